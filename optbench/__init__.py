@@ -1,0 +1,48 @@
+"""Find out whether one optimizer is really better than another.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from optbench.errors import InputError, OptbenchError
+
+if TYPE_CHECKING:
+    from optbench.analysis.comparison import compare
+    from optbench.optim.interface import Optimizer
+    from optbench.recipe.load import load_recipe
+    from optbench.store.results import load_params, load_results
+    from optbench.study.runner import run
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "OptbenchError",
+    "Optimizer",
+    "compare",
+    "load_params",
+    "load_recipe",
+    "load_results",
+    "run",
+]
+
+# Imported on first use, so that `--help` and `compare` never wait for JAX.
+_HOMES = {
+    "Optimizer": "optim.interface",
+    "compare": "analysis.comparison",
+    "load_params": "store.results",
+    "load_recipe": "recipe.load",
+    "load_results": "store.results",
+    "run": "study.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'optbench' has no attribute {name!r}")
+    return getattr(import_module(f"optbench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,66 @@
+"""The `optbench` command. Each subcommand imports what it needs only once it runs."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import optbench
+from optbench.cli import compare, score
+from optbench.cli.output import say
+from optbench.errors import OptbenchError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("compare")(compare.command)
+app.command("score")(score.command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"optbench {optbench.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Find out whether one optimizer is really better than another.
+
+    Start with: optbench run sophia_lm
+    """
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        say(prefix + record.getMessage())
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run a command and exit with its status."""
+    logger = logging.getLogger("optbench")
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)
+    try:
+        app(args, prog_name="optbench")
+    except OptbenchError as error:
+        say(f"error: {error}")
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`; Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

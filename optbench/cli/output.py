@@ -1,0 +1,32 @@
+"""What the commands share: the output formats and the two streams."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+    latex = "latex"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+
+
+def console(stderr: bool = False) -> "Console":
+    """A console that prints labels as they are, never as markup."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(message: str) -> None:
+    """Print a message on stderr, which leaves stdout to the data."""
+    console(stderr=True).print(message, soft_wrap=True)
