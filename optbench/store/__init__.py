@@ -1,0 +1,1 @@
+"""The results folder: ids, atomic writes, checkpoints and readers."""

@@ -1,0 +1,49 @@
+"""Named arrays and a JSON note in one `.npz` file, which holds no pickles."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optbench.store.atomic import DamagedFileError, replacing
+
+_HEADER = "__header__"
+
+
+def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], note: Any = None) -> None:
+    """Store the arrays and the note together, so that neither can be newer than the other."""
+    # NumPy reads bfloat16 and its kin back as raw bytes, so their names are kept beside them.
+    exotic = {
+        name: array.dtype.name for name, array in arrays.items() if array.dtype.isbuiltin == 2
+    }
+    entries: dict[str, Any] = {
+        name: array.view(f"u{array.itemsize}") if name in exotic else array
+        for name, array in arrays.items()
+    }
+    header = json.dumps({"note": note, "dtypes": exotic, "names": list(arrays)})
+    entries[_HEADER] = np.frombuffer(header.encode(), np.uint8)
+    with replacing(path) as file:
+        np.savez(file, **entries)
+
+
+def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
+    """The arrays and the note. The archive's checksums reveal damage."""
+    import ml_dtypes
+
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            # NumPy stops reading at the size in an array's header, which may skip the checksum.
+            if archive.zip.testzip() is not None:
+                raise zipfile.BadZipFile
+            header = json.loads(archive[_HEADER].tobytes())
+            arrays = {name: archive[name] for name in header["names"]}
+        for name, dtype in header["dtypes"].items():
+            arrays[name] = arrays[name].view(getattr(ml_dtypes, dtype))
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile and NumPy raise a dozen types for a broken archive
+        raise DamagedFileError(path) from error
+    return arrays, header["note"]

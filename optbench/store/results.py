@@ -1,0 +1,175 @@
+"""Reading and writing a study's results. Reading never runs code from the folder."""
+
+import hashlib
+import io
+import json
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from optbench.errors import InputError, suggest
+from optbench.store.arrays import load_arrays
+from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, write_sealed
+from optbench.store.study_folder import StudyFolder
+from optbench.store.tables import build_tables
+
+FORMAT_VERSION = 1
+_TABLES = ("runs.parquet", "metrics.parquet")
+
+logger = logging.getLogger("optbench")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    """A study's two tables, its description and the folder they came from."""
+
+    runs: pd.DataFrame
+    metrics: pd.DataFrame
+    study: dict[str, Any]
+    path: Path | None = None
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{n} {status}" for status, n in self.runs.status.value_counts().items())
+        return f"<Results of {self.study.get('name')} in {self.path}: {counts}>"
+
+
+def write_results(
+    folder: Path, study: dict[str, Any], runs: pd.DataFrame, metrics: pd.DataFrame
+) -> Results:
+    """Write both tables, then the description that vouches for them."""
+    digests = {}
+    for name, table in zip(_TABLES, (runs, metrics), strict=True):
+        data = table.to_parquet(index=False)
+        write_bytes(folder / name, data)
+        digests[name] = hashlib.sha256(data).hexdigest()
+    study = {"format_version": FORMAT_VERSION, **study}
+    write_sealed(folder / "study.json", {**study, "tables": digests}, indent=1)
+    return Results(runs, metrics, study, folder)
+
+
+def publish(folder: StudyFolder, study: dict[str, Any], plan: list[dict[str, Any]]) -> Results:
+    """Store the plan, and bring the tables up to date with its runs' records."""
+    study = {"format_version": FORMAT_VERSION, **study}
+    write_sealed(folder.index, {"study": study, "plan": plan})
+    tables = build_tables(plan, lambda run: folder.run(run).record(quiet=True), folder.costs())
+    return write_results(folder.path, study, *tables)
+
+
+def refuse_newer_format(folder: Path) -> None:
+    """Stop before a later release's files are misread or overwritten."""
+    try:
+        version = json.loads((folder / "study.json").read_bytes())["format_version"]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"these results have format version {version}, and this optbench reads up to "
+            f"version {FORMAT_VERSION}",
+            hint="upgrade optbench",
+            where=str(folder),
+        )
+
+
+def read_stored(folder: Path) -> Results:
+    """The tables exactly as last written; `DamagedFileError` names one that is not."""
+    study = read_sealed(folder / "study.json")
+    if study is None:
+        raise DamagedFileError(folder / "study.json")
+    digests, tables = study.pop("tables"), []
+    for name in _TABLES:
+        try:
+            data = (folder / name).read_bytes()
+        except OSError as error:
+            raise DamagedFileError(folder / name) from error
+        if hashlib.sha256(data).hexdigest() != digests[name]:
+            raise DamagedFileError(folder / name)
+        tables.append(pd.read_parquet(io.BytesIO(data)))
+    return Results(tables[0], tables[1], study, folder)
+
+
+def _rebuilt(folder: StudyFolder) -> Results | None:
+    try:
+        index = read_sealed(folder.index)
+    except DamagedFileError:
+        return None
+    if index is None or not all(re.fullmatch(r"\w+", run["run_id"]) for run in index["plan"]):
+        return None
+    runs, metrics = build_tables(
+        index["plan"], lambda run: folder.run(run).record(), folder.costs()
+    )
+    return Results(runs, metrics, index["study"], folder.path)
+
+
+def load_results(path: str | Path) -> Results:
+    """Open a study folder, even one that is still being written."""
+    folder = StudyFolder(Path(path))
+    if not (folder.path / "study.json").is_file() and not folder.index.is_file():
+        raise InputError(
+            "no study here",
+            hint="give a folder that `optbench run` wrote, such as results/sophia_lm",
+            where=str(path),
+        )
+    refuse_newer_format(folder.path)
+    try:
+        stored = read_stored(folder.path)
+    except DamagedFileError as damaged:
+        rebuilt = _rebuilt(folder)
+        if rebuilt is None:
+            raise InputError(
+                "this file is missing, damaged or edited, and the runs' records are not here "
+                "to rebuild it",
+                hint="copy the study's folder again, or repeat its `optbench run`",
+                where=str(damaged),
+            ) from None
+        # A writer replaces the three files one after another, so a mismatch then is no damage.
+        if rebuilt.study.get("complete"):
+            logger.warning("%s is damaged or edited; rebuilt it from the runs' records", damaged)
+        return rebuilt
+    return stored if stored.study.get("complete", True) else _rebuilt(folder) or stored
+
+
+def load_params(
+    results: Results | str | Path,
+    optimizer: str,
+    *,
+    seed: int | None = None,
+    workload: str | None = None,
+    collection: str = "params",
+) -> dict[str, Any]:
+    """A final run's evaluation weights, as nested dictionaries of NumPy arrays.
+
+    `seed` defaults to the first that finished. `collection="batch_stats"` gives the statistics
+    that belong to those weights.
+    """
+    results = results if isinstance(results, Results) else load_results(results)
+    runs = results.runs.query("phase == 'final' and status == 'finished'")
+    for column, wanted in (("workload", workload), ("optimizer", optimizer), ("seed", seed)):
+        if wanted is not None:
+            known = [str(value) for value in runs[column].unique()]
+            runs = runs[runs[column] == wanted]
+            if runs.empty:
+                hint = suggest(wanted, known) if known else "finish the study with `optbench run`"
+                raise InputError(f"no finished final run has {column} `{wanted}`", hint)
+    if runs.workload.nunique() > 1:
+        names = ", ".join(runs.workload.unique())
+        raise InputError("the study has several workloads", f"pass `workload=`, one of {names}")
+    path = StudyFolder(results.path or Path()).run(Path(runs.run_id.iloc[0]).name).weights
+    try:
+        arrays, _ = load_arrays(path)
+    except DamagedFileError:
+        hint = f"train them again with `optbench run --rerun --only {optimizer}`"
+        raise InputError("these weights are missing or damaged", hint, str(path)) from None
+    tree: dict[str, Any] = {}
+    for name, array in arrays.items():
+        *parents, leaf = name.split("/")
+        node = tree
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[leaf] = array
+    if collection not in tree:
+        raise InputError(f"the model has no `{collection}`", suggest(collection, tree))
+    return tree[collection]
