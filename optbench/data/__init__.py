@@ -1,0 +1,1 @@
+"""Data sets and their batches, in NumPy alone. `registry.SOURCES` lists the sources."""

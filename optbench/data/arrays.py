@@ -1,0 +1,201 @@
+"""Data given as arrays: an `.npz` file, a plug-in's result, or another source's."""
+
+import logging
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optbench.data.dataset import ArraySplit, Dataset, fingerprint
+from optbench.data.files import open_input
+from optbench.data.images import channel_statistics, check_images
+from optbench.data.labels import count_classes, count_tokens
+from optbench.errors import InputError
+
+logger = logging.getLogger("optbench")
+
+KEYS = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test")
+_LAYOUT = "give x_train, y_train, x_val and y_val, and optionally x_test and y_test"
+
+
+def arrays(*, path: Path, crop: int = 0, flip: bool = False) -> Dataset:
+    """An .npz file with x_train, y_train, x_val, y_val and optionally x_test, y_test."""
+    return from_arrays(_read_npz(path), str(path), crop=crop, flip=flip)
+
+
+def from_arrays(
+    arrays: Mapping[str, Any],
+    origin: str,
+    *,
+    crop: int = 0,
+    flip: bool = False,
+    num_classes: int | None = None,
+) -> Dataset:
+    """Check arrays and make a data set of them. `origin` names them in messages.
+
+    Integer targets are labels and float targets are regressed on. A source that knows
+    `num_classes`, and has checked its labels, passes it; otherwise the labels decide.
+    """
+    splits = _split_names(arrays, origin)
+    data = {key: _convert(key, arrays[key], origin) for key in KEYS[: 2 * len(splits)]}
+    _check_agreement(data, splits, origin)
+
+    x = data["x_train"]
+    if x.dtype == np.uint8 and x.ndim == 3:
+        data |= {f"x_{split}": data[f"x_{split}"][..., None] for split in splits}
+    if _is_column(data["y_train"]):
+        data |= {f"y_{split}": data[f"y_{split}"][:, 0] for split in splits}
+    x, y = data["x_train"], data["y_train"]
+    if x.dtype == np.uint8 or crop or flip:
+        check_images(x, crop, flip, origin)
+    if y.ndim > 2 and (crop or flip):
+        raise InputError(
+            f"`y_train` has shape {y.shape}, and would not move with a cropped or flipped image",
+            "remove `crop` and `flip`",
+            origin,
+        )
+
+    tokens_per_example = None
+    if y.dtype == np.int32 and y.shape != x.shape[: y.ndim]:
+        raise InputError(
+            f"`y_train` has shape {y.shape}, which is neither a label per example nor a label "
+            f"per position of `x_train`, of shape {x.shape}",
+            "turn one-hot rows into labels with y.argmax(-1); for regression, use floats",
+            origin,
+        )
+    if x.dtype == y.dtype == np.int32 and x.ndim == y.ndim == 2:
+        # A language model embeds its inputs in the vocabulary that it predicts.
+        num_classes, tokens_per_example = count_tokens(data, origin), x.shape[1]
+    elif y.dtype == np.int32 and num_classes is None:
+        num_classes = count_classes({f"y_{split}": data[f"y_{split}"] for split in splits}, origin)
+
+    mean, std = channel_statistics(x) if x.dtype == np.uint8 else (None, None)
+    made = {split: ArraySplit(data[f"x_{split}"], data[f"y_{split}"]) for split in splits}
+    _warn_of_copies(made, origin)
+    return Dataset(
+        train=made["train"],
+        val=made["val"],
+        test=made.get("test"),
+        num_classes=num_classes,
+        fingerprint=fingerprint("arrays", num_classes, crop, flip, *data.values()),
+        tokens_per_example=tokens_per_example,
+        mean=mean,
+        std=std,
+        crop=crop,
+        flip=flip,
+    )
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    remedy = "write it with np.savez(path, x_train=..., y_train=..., x_val=..., y_val=...)"
+    with open_input(path) as file:
+        if not zipfile.is_zipfile(file):
+            raise InputError("is not an .npz archive, or is cut short", remedy, str(path))
+        file.seek(0)
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                # Other members are not read, as they may be pickles. Their names serve messages.
+                return {key: archive[key] if key in KEYS else None for key in archive.files}
+        # Damage surfaces as the errors of zipfile, zlib, tokenize, ast and NumPy alike.
+        except Exception as error:
+            if "allow_pickle" in str(error):
+                raise InputError(
+                    "holds Python objects, which are never unpickled",
+                    "store numeric arrays whose rows are equally long",
+                    str(path),
+                ) from error
+            raise InputError(f"cannot be read as an .npz: {error}", remedy, str(path)) from error
+
+
+def _split_names(arrays: Mapping[str, Any], origin: str) -> list[str]:
+    if not isinstance(arrays, Mapping):
+        raise InputError(
+            f"expected a mapping of arrays, but got {type(arrays).__name__}", _LAYOUT, origin
+        )
+    splits = ["train", "val", "test"] if {"x_test", "y_test"} & set(arrays) else ["train", "val"]
+    if missing := [key for key in KEYS[: 2 * len(splits)] if key not in arrays]:
+        found = ", ".join(map(str, arrays)) or "nothing"
+        raise InputError(f"lacks {', '.join(missing)}; it has {found}", _LAYOUT, origin)
+    if unused := [str(key) for key in arrays if key not in KEYS]:
+        logger.warning("%s: ignoring %s; only %s are read", origin, unused, ", ".join(KEYS))
+    return splits
+
+
+def _convert(key: str, value: Any, origin: str) -> np.ndarray:
+    """One array as float32, int32 or, for images, uint8."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"`{key}` is not an array: {error}", "give rows of numbers, equally long", origin
+        ) from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(
+            f"`{key}` has dtype {array.dtype}",
+            "use integers or floats; np.unique(names, return_inverse=True) numbers class names",
+            origin,
+        )
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(
+            f"`{key}` is empty or a single number: its shape is {array.shape}",
+            "give each split at least one example, along the first axis",
+            origin,
+        )
+    is_input = key.startswith("x")
+    if is_input and array.ndim == 1:
+        array = array[:, None]
+    if is_input and array.dtype == np.uint8 and array.ndim in (3, 4):
+        return np.ascontiguousarray(array)
+    if array.dtype.kind == "f" or (is_input and array.dtype.kind == "b"):
+        with np.errstate(over="ignore"):
+            array = np.ascontiguousarray(array, np.float32)
+        finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
+        if not finite.all():
+            raise InputError(
+                f"`{key}` has NaN or a value that is infinite in float32, first in row "
+                f"{finite.argmin()}",
+                "drop or fill those rows",
+                origin,
+            )
+        return array
+    if not -(2**31) <= int(array.min()) <= int(array.max()) < 2**31:
+        raise InputError(
+            f"`{key}` has values from {array.min()} to {array.max()}, out of range for int32",
+            "number labels and tokens from 0, and store measurements as floats",
+            origin,
+        )
+    return np.ascontiguousarray(array, np.int32)
+
+
+def _check_agreement(data: dict[str, np.ndarray], splits: list[str], origin: str) -> None:
+    for split in splits:
+        x, y = data[f"x_{split}"], data[f"y_{split}"]
+        if len(x) != len(y):
+            raise InputError(
+                f"`x_{split}` has {len(x):,} examples but `y_{split}` has {len(y):,}",
+                "give both the same length along the first axis",
+                origin,
+            )
+        for side, array in (("x", x), ("y", y)):
+            train = data[f"{side}_train"]
+            if (array.dtype, array.shape[1:]) != (train.dtype, train.shape[1:]):
+                raise InputError(
+                    f"`{side}_{split}` is {array.dtype} of shape {array.shape}, but "
+                    f"`{side}_train` is {train.dtype} of shape {train.shape}",
+                    "prepare every split in the same way",
+                    origin,
+                )
+
+
+def _is_column(y: np.ndarray) -> bool:
+    return y.dtype == np.int32 and y.shape[1:] == (1,)
+
+
+def _warn_of_copies(splits: dict[str, ArraySplit], origin: str) -> None:
+    for other in ("train", "test"):
+        if other in splits and np.array_equal(splits["val"].x, splits[other].x):
+            logger.warning(
+                "%s: `x_val` is a copy of `x_%s`, so one of them is not held out", origin, other
+            )

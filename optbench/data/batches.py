@@ -1,0 +1,72 @@
+"""Training batches as a pure function of seed and step, so that a resume is exact."""
+
+import numpy as np
+
+from optbench.data.augment import augment
+from optbench.data.dataset import Batch, Dataset, TokenSplit
+from optbench.data.randomness import Permutation, Stream, raw_draws
+from optbench.errors import InputError, suggest
+
+ORDERS = ("shuffle", "shuffle_once", "fixed", "random")
+
+
+class Batches:
+    """The batches of one run. Threads may share a data set, but each needs its own `Batches`."""
+
+    def __init__(self, dataset: Dataset, *, batch_size: int, order: str, seed: int) -> None:
+        examples = len(dataset.train)
+        if order not in ORDERS:
+            raise InputError(f"unknown order `{order}`", suggest(order, ORDERS))
+        if batch_size < 1:
+            raise InputError(f"`batch_size` is {batch_size}", "use 1 or more")
+        if batch_size > examples and order != "random":
+            raise InputError(
+                f"`batch_size` is {batch_size:,}, but the training split has only "
+                f"{examples:,} examples",
+                "lower `train.batch_size`, add data, or set `train.order: random` to draw "
+                "with replacement",
+            )
+        self._dataset = dataset
+        self._batch_size = batch_size
+        self._order = order
+        self._seed = seed
+        self._latest: tuple[int, Permutation] | None = None
+
+    def steps(self, start: int, count: int) -> Batch:
+        """Inputs and targets, `[count, batch_size, ...]`, of `count` updates from `start` on."""
+        data, train = self._dataset, self._dataset.train
+        if self._order != "random":
+            x, y = train.take(self._epoch_indices(start, count))
+        elif isinstance(train, TokenSplit):
+            x, y = train.take_at(self._uniform(start, count, train.num_offsets))
+        else:
+            x, y = train.take(self._uniform(start, count, len(train)))
+        if data.crop or data.flip:
+            draws = self._draws(Stream.AUGMENTATION, start, count).ravel()
+            x = augment(x.reshape(-1, *x.shape[2:]), draws, data.crop, data.flip).reshape(x.shape)
+        return x, y
+
+    def _draws(self, stream: Stream, start: int, count: int) -> np.ndarray:
+        size = self._batch_size
+        return raw_draws(self._seed, stream, start * size, count * size).reshape(count, size)
+
+    def _uniform(self, start: int, count: int, limit: int) -> np.ndarray:
+        # The bias of the remainder is below limit / 2^64.
+        return (self._draws(Stream.SAMPLING, start, count) % limit).astype(np.int64)
+
+    def _epoch_indices(self, start: int, count: int) -> np.ndarray:
+        steps_per_epoch = len(self._dataset.train) // self._batch_size
+        epochs, slots = np.divmod(np.arange(start, start + count, dtype=np.int64), steps_per_epoch)
+        indices = slots[:, None] * self._batch_size + np.arange(self._batch_size)
+        if self._order == "shuffle_once":
+            return self._permutation(0)[indices]
+        if self._order == "shuffle":
+            for epoch in np.unique(epochs):
+                within = epochs == epoch
+                indices[within] = self._permutation(int(epoch))[indices[within]]
+        return indices
+
+    def _permutation(self, epoch: int) -> Permutation:
+        if self._latest is None or self._latest[0] != epoch:
+            self._latest = epoch, Permutation(len(self._dataset.train), self._seed, epoch)
+        return self._latest[1]

@@ -1,0 +1,57 @@
+"""A text file of the user's own."""
+
+import re
+from pathlib import Path
+
+from optbench.data.corpus import Unit, decode, from_texts
+from optbench.data.dataset import Dataset
+from optbench.data.files import open_input
+from optbench.errors import InputError
+
+_REST_OF_WORD = re.compile(r"\S*")
+
+
+def text(
+    *,
+    path: Path,
+    unit: Unit = "char",
+    vocab_size: int | None = None,
+    pretokenized: bool = False,
+    val_fraction: float = 0.1,
+    test_fraction: float = 0.0,
+    encoding: str | None = None,
+    context: int = 32,
+) -> Dataset:
+    """A text file, read as characters or words.
+
+    The file is cut in order: training text, then validation text, then test text.
+    """
+    if not (val_fraction > 0 and test_fraction >= 0 and val_fraction + test_fraction < 1):
+        raise InputError(
+            f"`val_fraction` is {val_fraction} and `test_fraction` is {test_fraction}",
+            "`val_fraction` must be above 0, `test_fraction` 0 or more, and their sum below 1",
+        )
+    with open_input(path) as file:
+        content = decode(file.read(), str(path), encoding)
+    val_start = _cut(content, 1 - val_fraction - test_fraction, unit)
+    test_start = _cut(content, 1 - test_fraction, unit)
+    texts = {"train": content[:val_start], "val": content[val_start:test_start]}
+    if test_fraction:
+        texts["test"] = content[test_start:]
+    return from_texts(
+        texts,
+        str(path),
+        unit=unit,
+        vocab_size=vocab_size,
+        context=context,
+        pretokenized=pretokenized,
+    )
+
+
+def _cut(content: str, fraction: float, unit: Unit) -> int:
+    """The position that far into the text, moved to the end of a word if words are the unit."""
+    # Rounded first, or 1 - 0.1 - 0.2 of 1,000 characters could come to 699.
+    position = int(round(len(content) * fraction, 6))
+    if unit == "word" and (rest := _REST_OF_WORD.match(content, position)):
+        return rest.end()
+    return position

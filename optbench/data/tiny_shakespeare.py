@@ -1,0 +1,49 @@
+"""Karpathy's tiny Shakespeare, split as nanoGPT splits it."""
+
+import hashlib
+import logging
+
+from optbench.data.corpus import Unit, decode
+from optbench.data.dataset import Dataset
+from optbench.data.download import Download, fetch, find_local
+from optbench.data.files import open_input
+from optbench.data.text import text
+
+logger = logging.getLogger("optbench")
+
+DOWNLOAD = Download(
+    name="tiny_shakespeare",
+    url="https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt",
+    size=1_115_394,
+    sha256="86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed",
+    local="tiny_shakespeare/input.txt",
+    offline_types=("prose", "digits"),
+)
+
+
+def tiny_shakespeare(
+    *,
+    unit: Unit = "char",
+    vocab_size: int | None = None,
+    val_fraction: float = 0.1,
+    test_fraction: float = 0.0,
+    context: int = 32,
+) -> Dataset:
+    """Tiny Shakespeare, split as in nanoGPT; a download of 1.1 MB."""
+    path = find_local(DOWNLOAD) or fetch(DOWNLOAD)
+    with open_input(path) as file:
+        content = decode(file.read(), str(path))
+    if hashlib.sha256(content.encode()).hexdigest() != DOWNLOAD.sha256:
+        logger.warning(
+            "%s differs from the published tiny Shakespeare, so results are not comparable with "
+            "published ones",
+            path,
+        )
+    return text(
+        path=path,
+        unit=unit,
+        vocab_size=vocab_size,
+        val_fraction=val_fraction,
+        test_fraction=test_fraction,
+        context=context,
+    )
