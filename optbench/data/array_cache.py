@@ -18,18 +18,31 @@ Arrays = dict[str, np.ndarray]
 
 
 def cached_arrays(folder: str, name: str, build: Callable[[], Arrays]) -> Arrays:
-    """What `build` returns, from the cache if it is there. `name` must cover all its inputs.
+    """What `build` returns, from the cache if it is there. `name` must cover all its inputs."""
+    arrays = load_arrays(folder, name)
+    if arrays is None:
+        arrays = build()
+        save_arrays(folder, name, arrays)
+    return arrays
 
-    The cache only saves time: a damaged entry is rebuilt, and a failed write is only reported.
-    """
+
+def load_arrays(folder: str, name: str) -> Arrays | None:
+    """A cache entry, or None if it is missing or damaged."""
     path = cache_folder(folder) / f"{name}.npz"
-    if os.path.exists(path):
-        try:
-            return _read(path)
-        # Damage surfaces as the errors of zipfile, tokenize, ast and NumPy alike.
-        except Exception as error:
-            logger.warning("%s: this cache entry is damaged (%s); rebuilding it", path, error)
-    arrays = build()
+    if not os.path.exists(path):
+        return None
+    try:
+        return _read(path)
+    # Damage surfaces as the errors of zipfile, tokenize, ast and NumPy alike.
+    except Exception as error:
+        logger.warning("%s: this cache entry is damaged; rebuilding it", path)
+        logger.debug("%s: %r", path, error)
+        return None
+
+
+def save_arrays(folder: str, name: str, arrays: Arrays) -> None:
+    """Write a cache entry. The cache only saves time, so a failure is only reported."""
+    path = cache_folder(folder) / f"{name}.npz"
     try:
         _write(path, arrays)
     except OSError as error:
@@ -38,7 +51,6 @@ def cached_arrays(folder: str, name: str, build: Callable[[], Arrays]) -> Arrays
             "OPTBENCH_CACHE to a folder that can be written",
             *(path, error.strerror or error),
         )
-    return arrays
 
 
 def _read(path: Path) -> Arrays:

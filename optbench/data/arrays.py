@@ -58,7 +58,7 @@ def from_arrays(
         )
 
     tokens_per_example = None
-    if y.dtype == np.int32 and y.shape != x.shape[: y.ndim]:
+    if y.dtype == np.int32 and y.ndim > 1 and y.shape != _positions(x):
         raise InputError(
             f"`y_train` has shape {y.shape}, which is neither a label per example nor a label "
             f"per position of `x_train`, of shape {x.shape}",
@@ -187,6 +187,11 @@ def _check_agreement(data: dict[str, np.ndarray], splits: list[str], origin: str
                     "prepare every split in the same way",
                     origin,
                 )
+
+
+def _positions(x: np.ndarray) -> tuple[int, ...]:
+    """The shape of labels per position: one for each token, or for each vector of features."""
+    return x.shape if x.dtype == np.int32 else x.shape[:-1]
 
 
 def _is_column(y: np.ndarray) -> bool:

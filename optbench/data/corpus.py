@@ -4,7 +4,7 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Mapping
-from itertools import repeat
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ Unit = Literal["char", "word"]
 UNKNOWN = "<unk>"
 _WORD = re.compile(r"\w+(?:['’-]\w+)*|<unk>|\S|\n")
 _PRETOKENIZED_WORD = re.compile(r"\S+|\n")
+_REST_OF_WORD = re.compile(r"\S*")
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -46,6 +47,15 @@ def decode(raw: bytes, origin: str, encoding: str | None = None) -> str:
             origin,
         )
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def cut_position(content: str, fraction: float, unit: Unit) -> int:
+    """The position that far into the text, moved to the end of a word if words are the unit."""
+    # Rounded first, or 1 - 0.1 - 0.2 of 1,000 characters could come to 699.
+    position = int(round(len(content) * fraction, 6))
+    if unit == "word" and (rest := _REST_OF_WORD.match(content, position)):
+        return rest.end()
+    return position
 
 
 def from_texts(
@@ -115,14 +125,21 @@ def _encode_words(
         raise InputError(
             f"`vocab_size` is {vocab_size}", "use 2 or more: the unknown token counts as one"
         )
-    words = {name: pattern.findall(text) for name, text in texts.items()}
-    counts = Counter(words["train"])
+    # The pattern is slow, so it sees each distinct run between spaces only once.
+    runs = {name: text.replace("\n", " \n ").split(" ") for name, text in texts.items()}
+    repeats = {name: Counter(split) for name, split in runs.items()}
+    words = {run: pattern.findall(run) for run in set().union(*repeats.values())}
+    counts: Counter[str] = Counter()
+    for run, times in repeats["train"].items():
+        for word in words[run]:
+            counts[word] += times
     del counts[UNKNOWN]
     vocabulary = [UNKNOWN, *sorted(counts, key=lambda word: (-counts[word], word))][:vocab_size]
     ids = {word: index for index, word in enumerate(vocabulary)}
+    run_ids = {run: [ids.get(word, 0) for word in within] for run, within in words.items()}
     dtype = np.min_scalar_type(len(ids))
     streams = {
-        name: np.fromiter(map(ids.get, split, repeat(0)), dtype, len(split))
-        for name, split in words.items()
+        name: np.fromiter(chain.from_iterable(map(run_ids.__getitem__, split)), dtype)
+        for name, split in runs.items()
     }
     return streams, len(ids)

@@ -14,7 +14,7 @@ _HELD_OUT = 300
 def digits(*, crop: int = 0, flip: bool = False) -> Dataset:
     """Handwritten digits, installed: 1,797 images of 8x8 pixels."""
     table = _read_table()
-    # The file is in order of writer, so a plain cut would give the splits different hands.
+    # Neighbouring rows look alike, so a plain cut would give the splits different handwriting.
     table = table[np.random.RandomState(0).permutation(len(table))]
     arrays = {}
     parts = np.split(table, [-2 * _HELD_OUT, -_HELD_OUT])

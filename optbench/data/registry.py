@@ -10,6 +10,7 @@ from optbench.data.mnist1d import mnist1d
 from optbench.data.prose import prose
 from optbench.data.quadratic import quadratic
 from optbench.data.text import text
+from optbench.data.tfds import tfds
 from optbench.data.tiny_shakespeare import tiny_shakespeare
 from optbench.data.tokens import tokens
 
@@ -22,6 +23,7 @@ SOURCES: dict[str, Callable[..., Dataset]] = {
     "prose": prose,
     "quadratic": quadratic,
     "text": text,
+    "tfds": tfds,
     "tiny_shakespeare": tiny_shakespeare,
     "tokens": tokens,
 }

@@ -1,14 +1,11 @@
 """A text file of the user's own."""
 
-import re
 from pathlib import Path
 
-from optbench.data.corpus import Unit, decode, from_texts
+from optbench.data.corpus import Unit, cut_position, decode, from_texts
 from optbench.data.dataset import Dataset
 from optbench.data.files import open_input
 from optbench.errors import InputError
-
-_REST_OF_WORD = re.compile(r"\S*")
 
 
 def text(
@@ -33,8 +30,8 @@ def text(
         )
     with open_input(path) as file:
         content = decode(file.read(), str(path), encoding)
-    val_start = _cut(content, 1 - val_fraction - test_fraction, unit)
-    test_start = _cut(content, 1 - test_fraction, unit)
+    val_start = cut_position(content, 1 - val_fraction - test_fraction, unit)
+    test_start = cut_position(content, 1 - test_fraction, unit)
     texts = {"train": content[:val_start], "val": content[val_start:test_start]}
     if test_fraction:
         texts["test"] = content[test_start:]
@@ -46,12 +43,3 @@ def text(
         context=context,
         pretokenized=pretokenized,
     )
-
-
-def _cut(content: str, fraction: float, unit: Unit) -> int:
-    """The position that far into the text, moved to the end of a word if words are the unit."""
-    # Rounded first, or 1 - 0.1 - 0.2 of 1,000 characters could come to 699.
-    position = int(round(len(content) * fraction, 6))
-    if unit == "word" and (rest := _REST_OF_WORD.match(content, position)):
-        return rest.end()
-    return position

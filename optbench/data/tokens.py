@@ -75,7 +75,19 @@ def _open(
             f"check `vocab_size`, and that the file was written as `dtype: {dtype.name}`",
             str(path),
         )
+    if _looks_wider(made.tokens):
+        raise InputError(
+            f"begins with every second token 0, as wider ids do when read as {dtype.name}",
+            "set `dtype` to the type that the file was written with",
+            str(path),
+        )
     return made, str(facts["sha256"])
+
+
+def _looks_wider(ids: np.ndarray) -> bool:
+    """Whether these seem the halves of wider ids, which would train to a fine and false loss."""
+    head = ids[:4096]
+    return len(head) >= 64 and not head[1::2].any() and bool(head.any())
 
 
 def _map(file: BinaryIO, size: int, dtype: np.dtype) -> np.ndarray:

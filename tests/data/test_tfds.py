@@ -1,0 +1,226 @@
+"""The real TensorFlow Datasets, with its own builders fed from local files."""
+
+import hashlib
+import io
+import json
+import math
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from optbench.data import tfds as source
+from optbench.data.tfds import tfds
+from optbench.data.tfds_builder import import_tfds
+from optbench.data.tiny_shakespeare import tiny_shakespeare
+from optbench.errors import InputError
+
+pytestmark = pytest.mark.skipif(
+    find_spec("tensorflow") is None, reason="preparing TFDS data needs the `tfds` extra"
+)
+
+RECORD = 3073
+PER_FILE = 40
+
+
+@pytest.fixture(scope="module")
+def library():
+    return import_tfds()
+
+
+@pytest.fixture(scope="module")
+def prepared(real_data, library, tmp_path_factory):
+    """A data folder in which the source has prepared `cifar10` and `tiny_shakespeare`."""
+    root = tmp_path_factory.mktemp("tfds")
+    manual = root / "manual"
+    manual.mkdir()
+    shutil.copy(real_data / "tiny_shakespeare" / "input.txt", manual)
+    path = manual / "cifar-10-binary.tar.gz"
+    with tarfile.open(path, "w:gz") as archive:
+        for file in (real_data / "cifar-10-batches-bin").iterdir():
+            content = file.read_bytes()[: PER_FILE * RECORD]
+            member = tarfile.TarInfo(f"cifar-10-batches-bin/{file.name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    builder = library.builder_cls("cifar10")
+    subset = library.download.checksums.UrlInfo(
+        path.stat().st_size, hashlib.sha256(path.read_bytes()).hexdigest(), path.name
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPTBENCH_OFFLINE", "1")
+        patch.setenv("OPTBENCH_CACHE", str(root / "cache"))
+        for url in builder.url_infos:
+            patch.setitem(builder.url_infos, url, subset)
+        for name in ("cifar10", "tiny_shakespeare"):
+            tfds(name=name, data_dir=root / "data", manual_dir=manual)
+    return root / "data"
+
+
+@pytest.fixture(scope="module")
+def shapes(library):
+    """A builder of images of many sizes, whose one download is its list of labels."""
+
+    class Shapes(library.core.GeneratorBasedBuilder):
+        VERSION = library.core.Version("1.0.0")
+        url = None
+
+        def _info(self):
+            features = {
+                "image": library.features.Image(shape=(None, None, 3)),
+                "label": library.features.ClassLabel(num_classes=4),
+            }
+            return library.core.DatasetInfo(
+                builder=self, features=library.features.FeaturesDict(features)
+            )
+
+        def _split_generators(self, dl_manager):
+            labels = dl_manager.download(self.url).read_bytes()
+            return {
+                "train": self._generate_examples(labels),
+                "validation": self._generate_examples(labels[:3]),
+                "test": self._generate_examples([-1, -1]),
+            }
+
+        def _generate_examples(self, labels):
+            for index, label in enumerate(labels):
+                image = np.full((6 + index, 9, 3), 50 * (label + 1), np.uint8)
+                yield index, {"image": image, "label": label}
+
+    return Shapes
+
+
+@pytest.fixture
+def online(shapes, server, monkeypatch):
+    server.files["/labels"] = bytes([0, 1, 2, 3] * 3)
+    monkeypatch.setattr(shapes, "url", f"{server.url}/labels")
+    monkeypatch.delenv("OPTBENCH_OFFLINE")
+
+
+def as_records(*splits):
+    return sorted(
+        bytes([label]) + image.transpose(2, 0, 1).tobytes()
+        for split in splits
+        for image, label in zip(split.x, split.y, strict=True)
+    )
+
+
+def test_cifar10_holds_the_records_of_its_files(prepared, real_data):
+    def stored(pattern):
+        files = (real_data / "cifar-10-batches-bin").glob(pattern)
+        heads = [file.read_bytes()[: PER_FILE * RECORD] for file in files]
+        return sorted(
+            head[i * RECORD : (i + 1) * RECORD] for head in heads for i in range(PER_FILE)
+        )
+
+    data = tfds(name="cifar10", data_dir=prepared)
+    assert (len(data.train), len(data.val), data.num_classes) == (180, 20, 10)
+    assert as_records(data.train, data.val) == stored("data_batch_*.bin")
+    assert as_records(data.test) == stored("test_batch.bin")
+
+
+def test_tiny_shakespeare_equals_the_built_in_source(prepared, real_data, monkeypatch):
+    monkeypatch.setenv("OPTBENCH_DATA", str(real_data))
+    data = tfds(name="tiny_shakespeare", data_dir=prepared)
+    assert (len(data.train.tokens), len(data.val.tokens)) == (1_003_854, 55_770)
+    assert data.fingerprint == tiny_shakespeare(val_fraction=0.05, test_fraction=0.05).fingerprint
+
+
+def test_a_second_load_needs_no_builder(prepared, monkeypatch):
+    first = tfds(name="cifar10", data_dir=prepared)
+    monkeypatch.delattr(source, "open_builder")
+    assert tfds(name="cifar10", data_dir=prepared).fingerprint == first.fingerprint
+
+
+def test_damaged_records_are_noticed_after_a_good_load(prepared, tmp_path):
+    copy = shutil.copytree(prepared, tmp_path / "copy")
+    tfds(name="cifar10", data_dir=copy)
+    (shard,) = copy.rglob("cifar10-train*")
+    shard.write_bytes(shard.read_bytes()[:100_000])
+    with pytest.raises(InputError, match="prepared again"):
+        tfds(name="cifar10", data_dir=copy)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": "cifar_10"}, "did you mean `cifar10`"),
+        ({"name": "../cifar10"}, "not the name"),
+        ({"name": "huggingface:mnist"}, "not the name"),
+        ({"name": "cifar10:9.9.9"}, "cannot open"),
+        ({"name": "iris"}, "neither labelled images nor text"),
+        ({"name": "cifar10", "label": "lable"}, "did you mean `label`"),
+        ({"name": "cifar10", "unit": "word"}, "`unit` does not apply"),
+        ({"name": "tiny_shakespeare", "flip": True}, "`flip` does not apply"),
+    ],
+)
+def test_bad_settings_are_refused(prepared, settings, message):
+    with pytest.raises(InputError, match=message):
+        tfds(data_dir=prepared, **settings)
+
+
+def test_a_download_with_images_of_many_sizes(online, server, capsys, caplog):
+    with pytest.raises(InputError, match="set `image_size`"):
+        tfds(name="shapes")
+    data = tfds(name="shapes", image_size=4)
+    assert (data.train.x.shape, len(data.val), data.test) == ((12, 4, 4, 3), 3, None)
+    assert np.all(50 * (data.train.y + 1) == data.train.x.T)
+    assert "test labels are not published" in caplog.text
+    assert (server.requests, capsys.readouterr().out) == (["/labels"], "")
+
+
+def test_tfrecord_shards_give_the_same_data(online, shapes, library, tmp_path):
+    config = library.download.DownloadConfig(try_download_gcs=False, num_shards=2)
+    builder = shapes(data_dir=tmp_path / "records", file_format="tfrecord")
+    builder.download_and_prepare(download_config=config)
+    records = tfds(name="shapes", data_dir=tmp_path / "records", image_size=4)
+    assert records.fingerprint == tfds(name="shapes", image_size=4).fingerprint
+
+
+def test_offline_stops_before_any_request(online, server, monkeypatch):
+    monkeypatch.setenv("OPTBENCH_OFFLINE", "1")
+    with pytest.raises(InputError, match="OPTBENCH_OFFLINE forbids") as caught:
+        tfds(name="shapes")
+    assert "manual_dir" in caught.value.hint and "--set data.type=digits" in caught.value.hint
+    assert server.requests == []
+
+
+def test_no_network_is_not_retried(online, shapes, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(shapes, "url", f"http://127.0.0.1:{closed.getsockname()[1]}/labels")
+        with pytest.raises(InputError, match=r"download failed \(ConnectionError\)"):
+            tfds(name="shapes")
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("cifar10", {"type": "mlp"}),
+        ("tiny_shakespeare", {"type": "gpt", "layers": 1, "width": 16, "heads": 2, "context": 16}),
+    ],
+)
+def test_the_command_trains_on_it(prepared, tmp_path, name, model):
+    import pandas as pd
+
+    recipe = {
+        "data": {"type": "tfds", "name": name, "data_dir": str(prepared)},
+        "model": model,
+        "train": {"steps": 20, "batch_size": 16, "eval_every": 10, "eval_examples": 64},
+        "optimizers": {"adamw": {"learning_rate": 0.003}},
+        "seeds": 1,
+    }
+    (tmp_path / "study.yaml").write_text(json.dumps(recipe))
+    command = ["run", tmp_path / "study.yaml", "--results", tmp_path / "out", "--format", "json"]
+    result = subprocess.run(
+        [sys.executable, "-m", "optbench", *command], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    (row,) = json.loads(result.stdout)["workloads"][0]["rows"]
+    assert row["diverged"] == 0 and math.isfinite(row["mean"])
+    metrics = pd.read_parquet(tmp_path / "out" / "study" / "metrics.parquet").set_index("step")
+    assert metrics.train_loss[20] < metrics.train_loss[10]
