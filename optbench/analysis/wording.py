@@ -1,0 +1,135 @@
+"""Numbers and verdicts in words, with only the digits that the noise supports."""
+
+import math
+from collections.abc import Sequence
+
+from optbench.analysis.rows import Row
+from optbench.analysis.workload import Question
+
+NOTHING = "–"
+
+
+def count(number: int, noun: str) -> str:
+    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{plural}"
+
+
+def listing(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def rounded(value: float, noise: float | None, sign: str = "") -> str:
+    """A value down to the second digit of its noise, or to four digits without any."""
+    size = max(abs(value), noise or 0)
+    if size == 0 or not math.isfinite(size):
+        return f"{value:g}"
+    leading = math.floor(math.log10(size))
+    place = max(math.floor(math.log10(noise)) - 1, leading - 6) if noise else leading - 3
+    if -7 <= place and leading < 6:
+        return f"{value:{sign}.{max(0, -place)}f}"
+    return f"{value:{sign}.{leading - place}e}"
+
+
+def short(value: float | None) -> str:
+    """Three digits, or all of a whole number's."""
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def result(row: Row) -> str:
+    """The mean with its spread, or why there is none."""
+    if row.mean is None:
+        if row.diverged:
+            return "diverged"
+        return "unfinished" if row.unfinished else "failed" if row.failed else "no result"
+    mean = rounded(row.mean, row.sd)
+    return mean if row.sd is None else f"{mean} ± {rounded(row.sd, row.sd)}"
+
+
+def difference(row: Row) -> str:
+    if row.delta is None:
+        return NOTHING
+    if row.delta_ci is None:
+        return rounded(row.delta, None, "+")
+    half = row.delta_ci[1] - row.delta
+    delta, low, high = (rounded(value, half, "+") for value in (row.delta, *row.delta_ci))
+    return f"{delta} [{low}, {high}]"
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return NOTHING
+    # Rounding must not carry a value across the line that decides the verdict.
+    return "<0.001" if p < 0.001 else "0.049" if 0.049 < p < 0.05 else f"{p:.3f}"
+
+
+def speedup(row: Row) -> str:
+    if row.speedup is None:
+        return "beyond the fit" if row.speedup_extrapolated else NOTHING
+    text = f"{row.speedup:#.3g}×".replace(".×", "×")
+    if row.speedup_ci:
+        low, high = row.speedup_ci
+        text += f" [{f'{low:.3g}' if low else 0}, {f'{high:.3g}' if high else '∞'}]"
+    return text + (" extrapolated" if row.speedup_extrapolated else "")
+
+
+def headline(question: Question, rows: Sequence[Row]) -> str:
+    """The verdict in a sentence, after anything that undermines the baseline."""
+    baseline = next((row for row in rows if row.verdict == "baseline"), None)
+    rivals = [row for row in rows if row is not baseline]
+    name, metric, lead = question.baseline, question.metric, ""
+    if baseline and baseline.diverged:
+        lead = (
+            f"The baseline, {name}, diverged on {baseline.diverged} of "
+            f"{count(baseline.seeds, 'seed')}. "
+        )
+    if all(row.mean is None for row in rows):
+        return lead + "No final run has finished, so there is nothing to compare."
+    if baseline is None or baseline.mean is None:
+        return lead + f"There is no verdict, because the baseline, {name}, has no result."
+    if not rivals:
+        finished = count(baseline.seeds - baseline.diverged, "seed")
+        return f"{lead}{name} ends at {metric} {result(baseline)} ({finished})."
+    outcomes: dict[str, list[str]] = {outcome: [] for outcome in _OUTCOMES}
+    for row in rivals:
+        outcomes[_outcome(row)].append(row.optimizer)
+    clauses = [
+        f"{listing(labels)} {_OUTCOMES[outcome][len(labels) > 1]}"
+        for outcome, labels in outcomes.items()
+        if labels
+    ]
+    return f"{lead}Against {name} on {metric}: {'; '.join(clauses)}."
+
+
+_OUTCOMES = {
+    "better": ("is better", "are better"),
+    "worse": ("is worse", "are worse"),
+    "inconclusive": ("is inconclusive", "are inconclusive"),
+    "unstable": ("diverged on some seeds",) * 2,
+    "diverged": ("diverged",) * 2,
+    "absent": ("has no result", "have no result"),
+}
+
+
+def _outcome(row: Row) -> str:
+    if row.mean is None:
+        return "diverged" if row.diverged else "absent"
+    return "unstable" if row.diverged and row.verdict == "inconclusive" else row.verdict
+
+
+def verdict_table(question: Question, rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+    """The header and cells of the table that answers the question."""
+    header = ["optimizer", question.metric, "difference [95% CI]", "p (Holm)", "verdict"]
+    cells = [
+        [row.optimizer, result(row), difference(row), p_value(row.p_adjusted), row.verdict]
+        for row in rows
+    ]
+    return without_empty_columns(header, cells) if len(rows) > 1 else (header[:2], [cells[0][:2]])
+
+
+def without_empty_columns(
+    header: list[str], cells: list[list[str]]
+) -> tuple[list[str], list[list[str]]]:
+    keep = [i for i in range(len(header)) if i == 0 or any(row[i] != NOTHING for row in cells)]
+    return [header[i] for i in keep], [[row[i] for i in keep] for row in cells]

@@ -1,0 +1,90 @@
+"""`optbench compare`."""
+
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from optbench.cli.output import Format, FormatOption, console, say
+
+if TYPE_CHECKING:
+    from optbench.analysis.comparison import Comparison
+
+RenameOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="THEIRS=OURS", help="Rename a column of outside files. Repeatable."),
+]
+
+
+def command(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[PATH]...",
+            help="Study folders, or CSV, TSV or Parquet logs. Default: every study in results/.",
+        ),
+    ] = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="What to compare.")] = None,
+    goal: Annotated[
+        str | None, typer.Option(metavar="min|max", help="Whether lower or higher is better.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The optimizer to compare with.")
+    ] = None,
+    target: Annotated[
+        float | None, typer.Option(metavar="VALUE", help="Time the runs to this value.")
+    ] = None,
+    targets: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A CSV of workload, metric, goal and target."),
+    ] = None,
+    rename: RenameOption = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the report goes. Default: the study's report/."),
+    ] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Show tables, figures and warnings from stored results."""
+    from optbench.analysis.comparison import compare
+    from optbench.analysis.sources import parse_renames
+
+    comparison = compare(
+        *(paths or ()),
+        metric=metric,
+        goal=goal,
+        baseline=baseline,
+        target=target,
+        targets=targets,
+        rename=parse_renames(rename or ()),
+    )
+    if out is None and comparison.folder is not None:
+        out = comparison.folder / "report"
+    present(comparison, format, out)
+    say(f"Report: {out / 'index.html'}" if out else "For a report with figures, add --out DIR.")
+
+
+def present(comparison: "Comparison", format: Format, out: Path | None) -> None:
+    """Print a comparison on stdout, and write its report into `out` if that is given."""
+    from optbench.report import columns, folder, tables, terminal
+
+    tolerate_narrow_encoding()
+    if format == Format.table:
+        terminal.print_comparison(console(), comparison)
+    else:
+        print(columns.export(comparison, format), end="", flush=True)
+    if format not in (Format.table, Format.json):
+        for finding in comparison.findings:
+            for caveat in finding.caveats:
+                message = f"warning [{caveat.code}]: {finding.workload.name}: {caveat.message}"
+                say(tables.printable(message))
+    if out is not None:
+        folder.write_report(comparison, out)
+
+
+def tolerate_narrow_encoding() -> None:
+    """Let a pipe that cannot carry `±` or a label show an escape rather than fail."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,45 @@
+"""`optbench score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from optbench.cli.compare import RenameOption, tolerate_narrow_encoding
+from optbench.cli.output import Format, FormatOption, console, say
+
+
+def command(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Study folders, or CSV, TSV or Parquet logs."),
+    ],
+    targets: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="A CSV of workload, metric, goal, target and perhaps variant_of."
+        ),
+    ],
+    rename: RenameOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the profile and tables go.")
+    ] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Compute AlgoPerf's performance profile and score across workloads."""
+    from optbench.analysis.score import score
+    from optbench.analysis.sources import parse_renames
+    from optbench.report import columns, folder, terminal
+
+    scores = score(paths, targets, parse_renames(rename or ()))
+    tolerate_narrow_encoding()
+    if format == Format.table:
+        terminal.print_table(console(), *columns.scores_table(scores))
+    else:
+        print(columns.export_scores(scores, format), end="", flush=True)
+    if out is None and len(paths) == 1 and (paths[0] / "study.json").is_file():
+        out = paths[0] / "report"
+    if out is None:
+        say("For the profile as a figure, add --out DIR.")
+    else:
+        say(f"Profile: {folder.write_scores(scores, out)}")

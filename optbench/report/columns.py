@@ -1,0 +1,214 @@
+"""What each table of a comparison holds."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from optbench.analysis import wording
+from optbench.analysis.comparison import Comparison, Finding, flat_records
+from optbench.analysis.rows import Row
+from optbench.analysis.score import Scores
+from optbench.analysis.statistics import MOST_SEEDS
+from optbench.analysis.wording import NOTHING, short
+from optbench.report import tables
+
+Table = tuple[list[str], list[list[str]]]
+
+
+def _size(size: float | None) -> str:
+    if size is None:
+        return NOTHING
+    units = ["B", "kB", "MB", "GB"]
+    while size >= 999.5 and len(units) > 1:
+        size, units = size / 1000, units[1:]
+    return f"{short(size)} {units[0]}"
+
+
+def _seeds(row: Row) -> str:
+    states = [(row.diverged, "diverged"), (row.failed, "more failed"), (row.unfinished, "to come")]
+    return ", ".join([str(row.seeds), *(f"{n} {state}" for n, state in states if n)])
+
+
+def _needed(row: Row) -> str:
+    if row.verdict != "inconclusive" or row.p is None or row.diverged:
+        return NOTHING
+    needed = f"{row.seeds_needed:,}" if row.seeds_needed else f">{MOST_SEEDS:,}"
+    return f"{needed} searches" if row.unit == "search" else needed
+
+
+def _to_target(row: Row, value: float | None) -> str:
+    # With more than half of the seeds there, a missing median means that it was not measured.
+    missed = row.reached is not None and 2 * row.reached <= row.seeds and row.mean_steps_to_target
+    return "not reached" if value is None and missed else short(value)
+
+
+def _trials(row: Row) -> str:
+    if row.trials is None:
+        return NOTHING
+    return f"{row.repeats} × {row.trials}" if row.trials and row.repeats > 1 else str(row.trials)
+
+
+_CELLS: dict[str, Callable[[Row], str]] = {
+    "seeds": _seeds,
+    "seeds needed": _needed,
+    "trials": _trials,
+    "reached": lambda row: NOTHING if row.reached is None else f"{row.reached} of {row.seeds}",
+    "steps to target": lambda row: _to_target(row, row.steps_to_target),
+    "mean steps": lambda row: (
+        NOTHING if row.mean_steps_to_target is None else f"{row.mean_steps_to_target:,.1f}"
+    ),
+    "seconds to target": lambda row: (
+        _to_target(row, row.seconds_to_target) if row.step_seconds else NOTHING
+    ),
+    "speed-up in steps [95% CI]": wording.speedup,
+    "in seconds": lambda row: (
+        f"{row.speedup_in_seconds:.2f}×" if row.speedup_in_seconds else NOTHING
+    ),
+    "ms per step": lambda row: short(row.step_seconds and 1000 * row.step_seconds),
+    "examples/s": lambda row: short(row.examples_per_second),
+    "tokens/s": lambda row: short(row.tokens_per_second),
+    "gradient evaluations": lambda row: short(row.gradient_evaluations),
+    "optimizer state": lambda row: _size(row.state_bytes),
+    "peak memory": lambda row: _size(row.peak_memory_bytes),
+    "skipped steps": lambda row: short(row.skipped_steps),
+}
+
+
+def table(finding: Finding, *names: str) -> Table:
+    """The optimizers with the named columns, less those in which nothing is known."""
+    cells = [[row.optimizer, *(_CELLS[name](row) for name in names)] for row in finding.rows]
+    return wording.without_empty_columns(["optimizer", *names], cells)
+
+
+def verdicts(finding: Finding, *more: str) -> Table:
+    header, cells = wording.verdict_table(finding.question, finding.rows)
+    extra_header, extra = table(finding, *more)
+    return header + extra_header[1:], [a + b[1:] for a, b in zip(cells, extra, strict=True)]
+
+
+def speedups(finding: Finding) -> Table:
+    return table(finding, "speed-up in steps [95% CI]", "in seconds")
+
+
+def times(finding: Finding) -> Table:
+    return table(finding, "reached", "steps to target", "mean steps", "seconds to target")
+
+
+def costs(finding: Finding) -> Table:
+    return table(
+        finding,
+        *("ms per step", "examples/s", "tokens/s", "gradient evaluations"),
+        *("optimizer state", "peak memory", "skipped steps"),
+    )
+
+
+def settings_text(settings: dict[str, Any], keys: Any = None) -> str:
+    """Hyperparameters as `key=value`, all of them or only `keys`."""
+    return ", ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={_plain(value)}"
+        for key, value in settings.items()
+        if keys is None or key in keys
+    )
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def chosen(finding: Finding, row: Row) -> str:
+    """What each of an optimizer's searches selected."""
+    space = finding.workload.optimizers[row.optimizer].get("space")
+    return "; ".join(settings_text(winner, space) for winner in row.hyperparameters if space)
+
+
+def hyperparameters(finding: Finding) -> Table:
+    cells = []
+    for row in finding.rows:
+        space = finding.workload.optimizers[row.optimizer].get("space") or {}
+        first = row.hyperparameters[0] if row.hyperparameters else {}
+        fixed = settings_text(first, set(first) - set(space))
+        texts = [chosen(finding, row), fixed, "; ".join(row.exceptions)]
+        cells.append([row.optimizer, _trials(row), *(text or NOTHING for text in texts)])
+    header = ["optimizer", "trials", "chosen by tuning", "fixed", "exceptions"]
+    return wording.without_empty_columns(header, cells)
+
+
+def across_workloads(comparison: Comparison) -> Table:
+    """Results beside costs, for studies that vary the workload and not the optimizer."""
+    names = ["seeds", "ms per step", "tokens/s", "examples/s", "peak memory", "skipped steps"]
+    if all(row.tokens_per_second for f in comparison.findings for row in f.rows):
+        names.remove("examples/s")
+    metrics = {finding.question.metric for finding in comparison.findings}
+    cells = [
+        [
+            finding.workload.name,
+            row.optimizer,
+            wording.result(row) + (f" {finding.question.metric}" if len(metrics) > 1 else ""),
+            *(_CELLS[name](row) for name in names),
+        ]
+        for finding in comparison.findings
+        for row in finding.rows
+    ]
+    header = ["workload", "optimizer", metrics.pop() if len(metrics) == 1 else "result", *names]
+    return wording.without_empty_columns(header, cells)
+
+
+def varies_only_workloads(comparison: Comparison) -> bool:
+    return len(comparison.findings) > 1 and all(len(f.rows) == 1 for f in comparison.findings)
+
+
+def target_text(finding: Finding) -> str:
+    if finding.target is None:
+        return ""
+    question = finding.question
+    source = f", the worst final value of {question.baseline}" if question.target is None else ""
+    relation = "≤" if question.goal == "min" else "≥"
+    return f"Target: {question.metric} {relation} {finding.target:.6g}{source}."
+
+
+def export(comparison: Comparison, format: str) -> str:
+    """The comparison as `json` or `csv` with every digit, or as `markdown` or `latex` to read."""
+    if format == "json":
+        return json.dumps(comparison.to_dict(), indent=2, allow_nan=False) + "\n"
+    if format == "csv":
+        records = flat_records(comparison)
+        cells = [[_csv_cell(value) for value in record.values()] for record in records]
+        return tables.render(list(records[0]), cells, format)
+    if varies_only_workloads(comparison):
+        return tables.render(*across_workloads(comparison), format)
+    sections = []
+    for finding in comparison.findings:
+        name = finding.workload.name
+        if format == "markdown":
+            title = f"### {tables.markdown(name)}\n\n{tables.markdown(finding.headline)}\n\n"
+            more = ["seeds", "trials", "steps to target", "seconds to target", "ms per step"]
+            parts = [verdicts(finding, *more), speedups(finding)]
+        else:
+            # Three narrow tables, because one wide one would not fit a page.
+            title = f"% {tables.printable(name)}: {tables.printable(finding.headline)}\n"
+            more = ["seeds", "trials", "steps to target", "ms per step"]
+            parts = [verdicts(finding), table(finding, *more), speedups(finding)]
+        rendered = [tables.render(*part, format) for part in parts if len(part[0]) > 1]
+        sections.append(title + "\n".join(rendered))
+    return "\n".join(sections)
+
+
+def _csv_cell(value: Any) -> str:
+    return "" if value is None or value == [] else _plain(value)
+
+
+def scores_table(scores: Scores) -> Table:
+    solved = (scores.ratios < float("inf")).sum(axis=1)
+    return ["optimizer", "score", "workloads solved"], [
+        [str(label), f"{value:.4f}", f"{solved[label]} of {scores.ratios.shape[1]}"]
+        for label, value in scores.scores.items()
+    ]
+
+
+def export_scores(scores: Scores, format: str) -> str:
+    if format == "json":
+        return json.dumps(scores.to_dict(), indent=2, allow_nan=False) + "\n"
+    if format == "csv":
+        cells = [[str(label), repr(float(value))] for label, value in scores.scores.items()]
+        return tables.render(["optimizer", "score"], cells, format)
+    return tables.render(*scores_table(scores), format)

@@ -1,0 +1,147 @@
+"""A paragraph that says how a comparison was made, to paste into a paper."""
+
+from typing import Any
+
+import optbench
+from optbench.analysis.comparison import Finding
+from optbench.analysis.wording import count, listing
+from optbench.report.columns import settings_text
+
+
+def methods(finding: Finding) -> str:
+    parts = [_design, _tuning, _seeds, _statistics, _target, _speedup, _conditions]
+    return " ".join(filter(None, (part(finding) for part in parts)))
+
+
+def _described(settings: Any) -> str:
+    if not isinstance(settings, dict):
+        return str(settings)
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        nested = isinstance(value, dict)
+        flat |= {f"{name}.{k}": v for k, v in value.items()} if nested else {name: value}
+    kind = flat.pop("type", None)
+    details = settings_text({name: value for name, value in flat.items() if value is not None})
+    return f"{kind} ({details})" if kind and details else str(kind or details)
+
+
+def _design(finding: Finding) -> str:
+    workload, labels = finding.workload, [row.optimizer for row in finding.rows]
+    verb = "compared" if len(labels) > 1 else "evaluated"
+    opening = f"We {verb} {listing(labels)} on {workload.name} with optbench {optbench.__version__}"
+    if workload.outside:
+        return f"{opening}, from the logs in {workload.origin}."
+    entry = workload.entry
+    settings = [
+        f"{part}: {_described(value)}" for part, value in entry["settings"].items() if value
+    ]
+    return (
+        f"{opening}. A run was {count(entry['steps'], 'step')} with batches of "
+        f"{entry['batch_size']:,}."
+        + (f" The workload was {'; '.join(settings)}." if settings else "")
+    )
+
+
+def _axis(key: str, axis: dict[str, Any]) -> str:
+    if "grid" in axis:
+        return f"{key} in {{{', '.join(map(str, axis['grid']))}}}"
+    kind = "log_uniform" if "log_uniform" in axis else "uniform"
+    return f"{key} {kind.replace('_', '-')} in [{axis[kind][0]:g}, {axis[kind][1]:g}]"
+
+
+def _tuning(finding: Finding) -> str:
+    workload = finding.workload
+    if workload.outside:
+        if (workload.runs.phase == "search").any():
+            return "Each seed's result is that of its best trial, selected on the reported metric."
+        return ""
+    tuned = {label: entry for label, entry in workload.optimizers.items() if entry["trials"]}
+    exceptions = [f"{row.optimizer} {text}." for row in finding.rows for text in row.exceptions]
+    if not tuned:
+        opening = "Hyperparameters were fixed, not tuned, so the results are about those settings."
+        return " ".join([opening, *exceptions])
+    searches = []
+    for label, entry in tuned.items():
+        kind = (
+            "grid point"
+            if all("grid" in a for a in entry["space"].values())
+            else "quasi-random trial"
+        )
+        repeats = f"{entry['repeats']} independent searches of " if entry["repeats"] > 1 else ""
+        axes = listing([_axis(key, axis) for key, axis in entry["space"].items()])
+        searches.append(f"{label} with {repeats}{count(entry['trials'], kind)} over {axes}")
+    untuned = [label for label in workload.optimizers if label not in tuned]
+    return " ".join(
+        [
+            f"We tuned {'; '.join(searches)}.",
+            *([f"We did not tune {listing(untuned)}."] if untuned else []),
+            f"The trial with the best {workload.entry['selection_metric']} at the last step was "
+            "trained again on fresh seeds; tuning runs are not in the reported results.",
+            *exceptions,
+        ]
+    )
+
+
+def _seeds(finding: Finding) -> str:
+    rows, question = finding.rows, finding.question
+    seeds = {row.seeds for row in rows}
+    over = count(min(seeds), "seed") if len(seeds) == 1 else f"{min(seeds)} to {max(seeds)} seeds"
+    what = "mean and sample standard deviation" if max(seeds) > 1 else "value"
+    better = "lower" if question.goal == "min" else "higher"
+    text = f"We report the {what} of the final {question.metric} ({better} is better) over {over}."
+    if not finding.workload.outside and len(rows) > 1:
+        text += " A seed gives every optimizer the same initial parameters and batches."
+    if lost := [f"{row.diverged} of {row.optimizer}" for row in rows if row.diverged]:
+        text += f" Seeds that diverged ({listing(lost)}) are left out of the means."
+    if open_runs := sum(row.unfinished + row.failed for row in rows):
+        text += f" The results omit {count(open_runs, 'final run')} that did not finish."
+    return text
+
+
+def _statistics(finding: Finding) -> str:
+    tested = [row for row in finding.rows if row.test]
+    if not tested:
+        return "No significance test was possible." if len(finding.rows) > 1 else ""
+    welch = [row.optimizer for row in tested if row.test == "welch"]
+    test = "Welch's t test" if len(welch) == len(tested) else "a paired t test"
+    if 0 < len(welch) < len(tested):
+        test += f" (Welch's for {listing(welch)}, whose seeds differ)"
+    text = (
+        f"Differences from {finding.question.baseline} were tested with {test}, two-sided, at the "
+        f"5% level after Holm's correction for {count(len(tested), 'comparison')}; "
+        "the 95% intervals are not adjusted."
+    )
+    if searched := [row.optimizer for row in tested if row.unit == "search"]:
+        whom = "" if len(searched) == len(tested) else f" for {listing(searched)}"
+        return f"{text} The unit of the test{whom} is the search, so it covers the luck of tuning."
+    return f"{text} A verdict is about the settings that were run, not the best possible ones."
+
+
+def _target(finding: Finding) -> str:
+    if finding.target is None or all(row.mean_steps_to_target is None for row in finding.rows):
+        return ""
+    source = " (the baseline's worst final value)" if finding.question.target is None else ""
+    return (
+        f"Time to the target of {finding.target:.6g}{source} is the median over seeds of the first "
+        "evaluation that meets it, with a miss counted as infinite."
+    )
+
+
+def _speedup(finding: Finding) -> str:
+    if finding.law is None or len(finding.rows) < 2:
+        return ""
+    budgets = listing([f"{steps:,}" for steps in finding.law["steps"]])
+    return (
+        f"For the speed-up we fitted L = a·D^−b + c to the baseline's finished runs of D = {budgets} "
+        "steps and divided the budget at which it matches each result by the budget used; its "
+        "interval comes from resampling seeds."
+    )
+
+
+def _conditions(finding: Finding) -> str:
+    finals = finding.workload.finals
+    sentences = list(dict.fromkeys(study.get("timing") for study in finding.workload.studies))
+    for column, opening in (("device", "Runs used"), ("versions", "Software:")):
+        found = sorted(map(str, finals[column].dropna().unique())) if column in finals else []
+        sentences += [f"{opening} {listing(found)}."] if found else []
+    return " ".join(filter(None, sentences))

@@ -1,0 +1,101 @@
+"""A table as CSV, Markdown or LaTeX, in which every cell stays text."""
+
+import csv
+import io
+import re
+import unicodedata
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMERIC_CELL = re.compile(r"[<>+-]?\.?\d.*|–|")
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    # After `\\`, LaTeX would read a leading bracket or star as an argument.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "∞": r"$\infty$",
+    "−": "$-$",
+    "–": "--",
+    "—": "---",
+    "µ": r"$\mu$",
+    "λ": r"$\lambda$",
+    "Λ": r"$\Lambda$",
+    "ο": "o",
+    "ς": r"$\varsigma$",
+}
+_GREEK = "αβγδεζηθικμνξπρστυφχψωΓΔΘΞΠΣΥΦΨΩ"
+# Accented letters that pdfLaTeX sets with no extra package.
+_LATIN = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿĆćČčĚěŁłŃńŘřŚśŠšŽž")
+
+
+def printable(text: str) -> str:
+    """Text on one line, with control characters spelled out rather than obeyed."""
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text
+    )
+
+
+def render(header: list[str], rows: list[list[str]], format: str) -> str:
+    """The table as `csv`, `markdown` or `latex` (booktabs), ending in a newline."""
+    if format == "csv":
+        text = io.StringIO()
+        table = [[_spreadsheet_cell(cell) for cell in row] for row in (header, *rows)]
+        csv.writer(text, lineterminator="\n").writerows(table)
+        return text.getvalue()
+    right = numeric_columns(header, rows)
+    if format == "markdown":
+        lines = [[markdown(cell) for cell in row] for row in (header, *rows)]
+        lines.insert(1, ["---:" if numeric else ":---" for numeric in right])
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    if format == "latex":
+        top, *body = (" & ".join(map(latex, row)) + r" \\" for row in (header, *rows))
+        columns = "".join("r" if numeric else "l" for numeric in right)
+        tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", top, r"\midrule", *body]
+        return "\n".join([*tabular, r"\bottomrule", r"\end{tabular}", ""])
+    raise ValueError(f"no table format is called {format!r}")
+
+
+def numeric_columns(header: list[str], rows: list[list[str]]) -> list[bool]:
+    """Which columns to align on the right. The first holds labels, whatever they look like."""
+    return [
+        index > 0 and any(row[index] and _NUMERIC_CELL.fullmatch(row[index]) for row in rows)
+        for index in range(len(header))
+    ]
+
+
+def markdown(text: str) -> str:
+    # An underscore inside a word is never emphasis, and `val_loss` reads better without a backslash.
+    special = r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])"
+    escaped = re.sub(special, r"\\\g<0>", printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def latex(text: str) -> str:
+    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", printable(text))))
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", escaped)
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX:
+        return _LATEX[character]
+    if character in _GREEK:
+        name = unicodedata.name(character).split()[-1]
+        return f"$\\{name.title() if character.isupper() else name.lower()}$"
+    # pdfLaTeX stops at a character that it has no glyph for.
+    return character if character.isascii() or character in _LATIN else f"(U+{ord(character):04X})"
+
+
+def _spreadsheet_cell(cell: str) -> str:
+    cell = printable(cell)
+    formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+    return "'" + cell if formula else cell

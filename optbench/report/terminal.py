@@ -1,0 +1,92 @@
+"""A comparison in 80 columns."""
+
+import re
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from optbench.analysis.comparison import Comparison, Finding
+from optbench.report import columns
+from optbench.report.tables import numeric_columns, printable
+
+_STYLES = {"better": "green", "worse": "red", "diverged": "red"}
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    if columns.varies_only_workloads(comparison):
+        header, cells = columns.across_workloads(comparison)
+        split = next((i + 1 for i, name in enumerate(header) if name == "seeds"), len(header))
+        print_table(console, header[:split], [row[:split] for row in cells])
+        print_table(console, header[:1] + header[split:], [row[:1] + row[split:] for row in cells])
+        console.print()
+        for finding in comparison.findings:
+            _print_notes(console, finding, f"{finding.workload.name}: ")
+        return
+    for index, finding in enumerate(comparison.findings):
+        if index:
+            console.print()
+        console.print(Text(printable(finding.workload.name), "bold"))
+        _print_wrapped(console, finding.headline, indent="")
+        print_table(console, *columns.verdicts(finding))
+        print_table(console, *columns.speedups(finding))
+        names = ("seeds", "seeds needed", "trials", "steps to target", "seconds to target")
+        print_table(console, *columns.table(finding, *names, "ms per step"))
+        console.print()
+        _print_wrapped(console, columns.target_text(finding))
+        _print_notes(console, finding, "")
+
+
+def _print_notes(console: Console, finding: Finding, prefix: str) -> None:
+    for row in finding.rows:
+        if chosen := columns.chosen(finding, row):
+            _print_wrapped(console, f"{prefix}Chosen for {row.optimizer}: {chosen}")
+        if row.exceptions:
+            _print_wrapped(console, f"{prefix}{row.optimizer} {'; '.join(row.exceptions)}.")
+    for caveat in finding.caveats:
+        _print_wrapped(console, f"warning [{caveat.code}]: {prefix}{caveat.message}", "yellow")
+
+
+def print_table(console: Console, header: list[str], cells: list[list[str]]) -> None:
+    """Print a table, folding labels and headers before any number."""
+    if len(header) < 2:
+        return
+    cells = [[printable(cell) for cell in row] for row in cells]
+    widths = [
+        max(map(cell_len, [*printable(name).split(), *(row[i] for row in cells)]))
+        for i, name in enumerate(header)
+    ]
+    spare = console.width - sum(widths) - 2 * (len(widths) - 1)
+    while spare < 0 and max(widths) > 12:
+        # Labels give way first, then the widest cell, which breaks between its numbers.
+        widest = 0 if widths[0] > 16 else widths.index(max(widths))
+        widths[widest], spare = widths[widest] - 1, spare + 1
+    for index, name in enumerate(header):
+        if 0 < (lacking := cell_len(name) - widths[index]) <= spare:
+            widths[index], spare = widths[index] + lacking, spare - lacking
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for name, width, right in zip(header, widths, numeric_columns(header, cells), strict=True):
+        table.add_column(
+            Text(printable(name)),
+            width=width,
+            justify="right" if right else "left",
+            overflow="fold",
+        )
+    for label, *others in cells:
+        table.add_row(Text(label), *(Text(cell, _STYLES.get(cell, "")) for cell in others))
+    console.print()
+    console.print(table)
+
+
+def _print_wrapped(console: Console, text: str, style: str = "", indent: str = "  ") -> None:
+    """Wrap between words, but never inside backticks, which hold something to copy."""
+    lines: list[str] = []
+    for word in re.findall(r"(?:`[^`]*`|\S)+", printable(text)):
+        if lines and cell_len(f"{lines[-1]} {word}") <= console.width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(indent + word if lines else word)
+    if lines:
+        console.print(Text("\n".join(lines), style), soft_wrap=True)
