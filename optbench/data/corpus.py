@@ -4,11 +4,12 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Mapping
-from itertools import chain
+from itertools import repeat
 from typing import Literal
 
 import numpy as np
 
+from optbench.data.array_cache import cached_arrays
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.errors import InputError
 
@@ -120,26 +121,30 @@ def _encode_characters(texts: Mapping[str, str]) -> tuple[dict[str, np.ndarray],
 def _encode_words(
     texts: Mapping[str, str], pattern: re.Pattern[str], vocab_size: int | None
 ) -> tuple[dict[str, np.ndarray], int]:
-    """Number the training split's words from 1 by falling frequency; 0 is any other word."""
     if vocab_size is not None and vocab_size < 2:
         raise InputError(
             f"`vocab_size` is {vocab_size}", "use 2 or more: the unknown token counts as one"
         )
-    # The pattern is slow, so it sees each distinct run between spaces only once.
-    runs = {name: text.replace("\n", " \n ").split(" ") for name, text in texts.items()}
-    repeats = {name: Counter(split) for name, split in runs.items()}
-    words = {run: pattern.findall(run) for run in set().union(*repeats.values())}
-    counts: Counter[str] = Counter()
-    for run, times in repeats["train"].items():
-        for word in words[run]:
-            counts[word] += times
+    # A million words take a second. Change the entry's name along with `_number_words`.
+    key = fingerprint(pattern.pattern, vocab_size, *texts, *texts.values())
+    streams = cached_arrays(
+        "decoded", f"words-1-{key}", lambda: _number_words(texts, pattern, vocab_size)
+    )
+    # Every word of the vocabulary occurs in the training split.
+    return streams, int(streams["train"].max(initial=0)) + 1
+
+
+def _number_words(
+    texts: Mapping[str, str], pattern: re.Pattern[str], vocab_size: int | None
+) -> dict[str, np.ndarray]:
+    """Number the training split's words from 1 by falling frequency; 0 is any other word."""
+    words = {name: pattern.findall(text) for name, text in texts.items()}
+    counts = Counter(words["train"])
     del counts[UNKNOWN]
     vocabulary = [UNKNOWN, *sorted(counts, key=lambda word: (-counts[word], word))][:vocab_size]
     ids = {word: index for index, word in enumerate(vocabulary)}
-    run_ids = {run: [ids.get(word, 0) for word in within] for run, within in words.items()}
     dtype = np.min_scalar_type(len(ids))
-    streams = {
-        name: np.fromiter(chain.from_iterable(map(run_ids.__getitem__, split)), dtype)
-        for name, split in runs.items()
+    return {
+        name: np.fromiter(map(ids.get, split, repeat(0)), dtype, len(split))
+        for name, split in words.items()
     }
-    return streams, len(ids)

@@ -32,7 +32,8 @@ def open_builder(name: str, data_dir: Path) -> Any:
     """The builder of a data set, which need not be prepared yet."""
     tfds = import_tfds()
     try:
-        return tfds.builder(name, data_dir=data_dir, try_gcs=False)
+        with redirect_stdout(sys.stderr):
+            return tfds.builder(name, data_dir=data_dir, try_gcs=False)
     except tfds.core.registered.DatasetNotFoundError as error:
         known = tfds.list_builders(with_community_datasets=False)
         hint = suggest(name, known)

@@ -75,6 +75,12 @@ def test_words_are_numbered_by_training_frequency():
     assert (capped.num_classes, capped.val.tokens.tolist()) == (3, [2, 0, 1, 0, 0])
 
 
+def test_cached_words_follow_text_and_settings(load):
+    variants = [{}, {"vocab_size": 5}, {"pretokenized": True}, {"content": SAMPLE + "far."}]
+    first, again = ([load(unit="word", **v).fingerprint for v in variants] for _ in range(2))
+    assert first == again and len(set(first)) == 4
+
+
 def test_no_word_is_cut_between_splits(load):
     data = load("alphabetical order " * 51, unit="word", val_fraction=0.13, test_fraction=0.11)
     tokens = np.concatenate([data.train.tokens, data.val.tokens, data.test.tokens])

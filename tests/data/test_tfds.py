@@ -130,6 +130,25 @@ def test_tiny_shakespeare_equals_the_built_in_source(prepared, real_data, monkey
     assert data.fingerprint == tiny_shakespeare(val_fraction=0.05, test_fraction=0.05).fingerprint
 
 
+def test_without_tensorflow_prepared_data_is_read_and_preparing_names_the_extra(prepared, tmp_path):
+    script = f"""
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "tensorflow" else find(name, *rest)
+from optbench.data.tfds import tfds
+
+print(tfds(name="cifar10", data_dir=Path({str(prepared)!r})).fingerprint)
+tfds(name="tiny_shakespeare", manual_dir=Path({str(prepared.with_name("manual"))!r}))
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    shutil.rmtree(tmp_path / "cache")
+    assert result.stdout.strip() == tfds(name="cifar10", data_dir=prepared).fingerprint
+    assert result.stderr.strip().endswith("pip install 'optbench[tfds]'")
+
+
 def test_a_second_load_needs_no_builder(prepared, monkeypatch):
     first = tfds(name="cifar10", data_dir=prepared)
     monkeypatch.delattr(source, "open_builder")
