@@ -181,12 +181,10 @@ def _with_speedups(findings: list[Finding]) -> list[Finding]:
     for family in speedup.families(budgets):
         law, tables, caveats = speedup.speedups(family)
         sign, steps = family[0].question.sign, sorted({budget.steps for budget in family})
-        fit = law and {
-            "a": sign * float(law.a),
-            "b": float(law.b),
-            "c": sign * float(law.c),
-            "steps": steps,
-        }
+        fit = None
+        if law is not None:
+            a, b, c = sign * float(law.a), float(law.b), sign * float(law.c)
+            fit = {"a": a, "b": b, "c": c, "steps": steps}
         for budget, rows in zip(family, tables, strict=True):
             finding = by_name[budget.workload.name]
             doubts = caveats + [

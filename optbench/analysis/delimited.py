@@ -48,9 +48,10 @@ class Sheet:
 
     def text(self, name: str, blank_ok: bool = False) -> pd.Series:
         """A column of labels, without the spaces around them."""
-        column = self.cells[name].astype(object).where(self.cells[name].notna(), "").map(str)
-        tidy = {cell: unicodedata.normalize("NFC", cell).strip() for cell in column.unique()}
-        labels = column.map(tidy)
+        codes, distinct = pd.factorize(self.cells[name])
+        tidy = [unicodedata.normalize("NFC", str(cell)).strip() for cell in distinct]
+        # A missing cell has the code -1.
+        labels = pd.Series([*tidy, ""]).take(codes).set_axis(self.cells.index)
         if not blank_ok and (labels == "").any():
             raise InputError(
                 f"`{name}` is empty",

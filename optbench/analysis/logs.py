@@ -74,7 +74,7 @@ def _parse(
             column = values[name]
             bad = np.isinf(column) | (column < 0) | (column.isna() & (name != "train_seconds"))
             if bad.any():
-                line = bad.idxmax()
+                line = int(cells.index.to_numpy()[bad][0])
                 raise InputError(
                     f"`{name}` is `{cells[name][line]}`, not a number from 0 up",
                     "mend or delete this row",
@@ -116,12 +116,12 @@ def _one_row_per_evaluation(
     groups = values.groupby(order)
     first = groups.transform("first")
     # Two rows of one step are written moments apart, so their clocks may differ.
-    measured = [name for name in first if "time" not in name and "seconds" not in name]
+    measured = [name for name in first.columns if "time" not in name and "seconds" not in name]
     clash = (values[measured].notna() & (values[measured] != first[measured])).any(axis=1)
     if clash.any():
-        second = clash.idxmax()
-        same_step = (values[order] == values.loc[second, order]).all(axis=1)
-        raise _two_runs_as_one(keys.loc[[same_step.idxmax(), second]], sheets)
+        evaluation, second = groups.ngroup(), int(clash.argmax())
+        earlier = int((evaluation == evaluation[second]).argmax())
+        raise _two_runs_as_one(keys.iloc[[earlier, second]], sheets)
     return groups.max().reset_index()
 
 

@@ -33,6 +33,9 @@ def numbers(sheet: Sheet, name: str, counts: bool = False) -> pd.Series:
         return column.dt.total_seconds()
     if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
         return column.astype(float)
+    plain = _plain(column)
+    if plain is not None:
+        return plain
     codes, distinct = pd.factorize(sheet.text(name, blank_ok=True))
     cells = [_tidy(cell) for cell in distinct]
     point = _decimal_mark(cells) or _mark_from_elsewhere(sheet, name, cells, counts)
@@ -43,6 +46,23 @@ def numbers(sheet: Sheet, name: str, counts: bool = False) -> pd.Series:
             raise _unreadable(sheet, name, distinct[index], column.index[codes == index][0], point)
         values[index] = value
     return pd.Series(values[codes], column.index)
+
+
+def _plain(column: pd.Series) -> pd.Series | None:
+    """The quick way, for a column that Python reads as it is and that can mean nothing else."""
+    filled = (column.notna() & (column != "")).to_numpy(bool)
+    cells = column.to_numpy(object)[filled]
+    dotted = next((cell.strip() for cell in map(str, cells) if "." in cell), "")
+    if _EITHER.fullmatch(dotted) or pd.api.types.infer_dtype(cells) != "string":
+        return None
+    values = np.full(len(column), np.nan)
+    try:
+        values[filled] = np.nan_to_num(
+            cells.astype(float), nan=np.inf, posinf=np.inf, neginf=np.inf
+        )
+    except ValueError:
+        return None
+    return pd.Series(values, column.index)
 
 
 def _tidy(cell: str) -> str:

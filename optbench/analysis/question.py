@@ -78,7 +78,9 @@ def _listed_column(inputs: Inputs, workload: Workload, metric: str) -> str:
 
 def _measured(workload: Workload) -> list[str]:
     return [
-        name for name in workload.curves if name not in _NOT_METRICS and workload.measures(name)
+        name
+        for name in workload.curves.columns
+        if name not in _NOT_METRICS and workload.measures(name)
     ]
 
 
@@ -103,7 +105,7 @@ def _default(workload: Workload) -> str:
         )
     raise next(iter(workload.unreadable.values()), None) or InputError(
         f"has no metric for {workload.name}; the columns of numbers are "
-        f"{', '.join(name for name in workload.curves if name != 'run')}",
+        f"{', '.join(name for name in workload.curves.columns if name != 'run')}",
         "add a column such as `val_loss`, or `--rename THEIRS=value`",
         workload.origin,
     )

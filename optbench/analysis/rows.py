@@ -42,6 +42,7 @@ class Row:
     speedup_in_seconds: float | None = None
     unfinished: int = 0
     failed: int = 0
+    diverged_trials: int = 0
     trials: int | None = None
     repeats: int = 1
     steps: float | None = None
@@ -56,6 +57,12 @@ class Row:
     skipped_steps: float | None = None
     hyperparameters: list[dict[str, Any]] = field(default_factory=list)
     exceptions: list[str] = field(default_factory=list)
+
+    @property
+    def always_diverged(self) -> bool:
+        """Whether divergence left no result, in the final runs or in every trial before them."""
+        untried = (self.trials or 0) * self.repeats - self.diverged_trials
+        return self.mean is None and bool(self.diverged or (self.diverged_trials and untried <= 0))
 
 
 def final_values(workload: Workload, metric: str) -> dict[str, pd.DataFrame]:
@@ -149,7 +156,8 @@ def _judge(
 
 def _summary(workload: Workload, label: str, values: pd.DataFrame) -> Row:
     entry, runs = workload.optimizers[label], workload.runs
-    planned = runs[(runs.optimizer == label) & (runs.phase == "final")]
+    own = runs[runs.optimizer == label]
+    planned = own[own.phase == "final"]
     ended = planned[planned.status.isin(ENDED)]
     finished = ended[ended.status == "finished"]
     if workload.outside:
@@ -169,6 +177,7 @@ def _summary(workload: Workload, label: str, values: pd.DataFrame) -> Row:
         *statistics.mean_and_sd(values.value),
         unfinished=int((planned.status == "unfinished").sum()),
         failed=int((planned.status == "failed").sum()),
+        diverged_trials=int(((own.phase == "tune") & (own.status == "diverged")).sum()),
         trials=entry.get("trials"),
         repeats=entry.get("repeats", 1),
         skipped_steps=float(skipped.mean()) if len(skipped) else None,
@@ -179,7 +188,7 @@ def _summary(workload: Workload, label: str, values: pd.DataFrame) -> Row:
 
 
 def _median(runs: pd.DataFrame, column: str) -> float | None:
-    values = runs[column].dropna().astype(float) if column in runs else []
+    values = runs.get(column, pd.Series(dtype=float)).dropna().astype(float)
     return _finite(np.median(values)) if len(values) else None
 
 
@@ -210,7 +219,7 @@ def _times_to_target(
         times[str(label)] = {"reached": int(np.isfinite(own.step).sum())} | (
             {
                 "steps_to_target": _finite(np.median(own.step)),
-                "mean_steps_to_target": _finite(np.mean(capped[own.index].to_numpy())),
+                "mean_steps_to_target": _finite(capped[own.index].mean(skipna=False)),
                 "seconds_to_target": _finite(np.median(own.train_seconds)),
             }
             if timed

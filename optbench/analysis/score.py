@@ -93,7 +93,7 @@ def _listed(inputs: Inputs) -> dict[str, Workload]:
         name = inputs.target_name(workload)
         if name is not None and listed.setdefault(name, workload) is not workload:
             raise InputError(
-                f"`{name}` names two unlike workloads, in {listed[name].origin} and {workload.origin}",
+                f"`{name}` names unlike workloads in {listed[name].origin} and {workload.origin}",
                 "score them apart, or rename one",
             )
     absent = [name for name in inputs.targets if name not in listed]

@@ -35,7 +35,7 @@ class Law:
     def budget_for(self, loss: ArrayLike) -> Array:
         """The budget at which the law gives this loss; infinite if it never does."""
         with np.errstate(all="ignore"):
-            budget = (np.maximum(loss - self.c, 0) / self.a) ** (-1 / self.b)
+            budget = (np.maximum(np.asarray(loss, float) - self.c, 0) / self.a) ** (-1 / self.b)
         return np.where(self.a > 0, budget, np.nan)
 
 

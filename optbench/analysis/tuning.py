@@ -95,7 +95,7 @@ def edges(search: Search, noise: float) -> list[Edge]:
                 improving = _sample_improves(position, losses, noise, len(search.space))
             wider = _wider(key, axis, side) if improving else None
             if wider:
-                found.append(Edge(key, side, float(values[losses.idxmin()]), wider))
+                found.append(Edge(key, side, float(values.iloc[losses.argmin()]), wider))
     return found
 
 
@@ -108,14 +108,14 @@ def _position(values: pd.Series, axis: dict[str, Any]) -> pd.Series:
 
 def _grid_improves(key: str, outward: pd.Series, losses: pd.Series, noise: float) -> bool:
     profile = losses.groupby(outward).min().to_numpy()
-    # One of two values is always at an edge. For anything but the rate that is a choice, not a range.
+    # One of two values is always at an edge. Except for the rate, two values are a choice.
     if len(profile) < (2 if key.endswith("learning_rate") else 3):
         return False
     return bool(profile[-1] < profile[:-1].min() and profile[-3:].max() - profile[-1] > noise)
 
 
 def _sample_improves(position: pd.Series, losses: pd.Series, noise: float, axes: int) -> bool:
-    count, best = len(losses), losses.idxmin()
+    count, best = len(losses), losses.index[int(losses.argmin())]
     if count < 3 or position.nunique() < 2:
         return False
     further_out = int((position > position[best]).sum())

@@ -25,7 +25,7 @@ def rounded(value: float, noise: float | None, sign: str = "") -> str:
         return f"{value:g}"
     leading = math.floor(math.log10(size))
     place = max(math.floor(math.log10(noise)) - 1, leading - 6) if noise else leading - 3
-    if -7 <= place and leading < 6:
+    if place >= -7 and leading < 6:
         return f"{value:{sign}.{max(0, -place)}f}"
     return f"{value:{sign}.{leading - place}e}"
 
@@ -40,7 +40,7 @@ def short(value: float | None) -> str:
 def result(row: Row) -> str:
     """The mean with its spread, or why there is none."""
     if row.mean is None:
-        if row.diverged:
+        if row.always_diverged:
             return "diverged"
         return "unfinished" if row.unfinished else "failed" if row.failed else "no result"
     mean = rounded(row.mean, row.sd)
@@ -67,10 +67,10 @@ def p_value(p: float | None) -> str:
 def speedup(row: Row) -> str:
     if row.speedup is None:
         return "beyond the fit" if row.speedup_extrapolated else NOTHING
-    text = f"{row.speedup:#.3g}×".replace(".×", "×")
+    text = f"{row.speedup:.2f}×" if 0.01 < row.speedup < 1000 else f"{row.speedup:.2g}×"
     if row.speedup_ci:
         low, high = row.speedup_ci
-        text += f" [{f'{low:.3g}' if low else 0}, {f'{high:.3g}' if high else '∞'}]"
+        text += f" [{low or 0:.2f}, {f'{high:.2f}' if high else '∞'}]"
     return text + (" extrapolated" if row.speedup_extrapolated else "")
 
 
@@ -84,6 +84,8 @@ def headline(question: Question, rows: Sequence[Row]) -> str:
             f"The baseline, {name}, diverged on {baseline.diverged} of "
             f"{count(baseline.seeds, 'seed')}. "
         )
+    elif baseline and baseline.always_diverged:
+        lead = f"The baseline, {name}, diverged in every tuning trial. "
     if all(row.mean is None for row in rows):
         return lead + "No final run has finished, so there is nothing to compare."
     if baseline is None or baseline.mean is None:
@@ -114,7 +116,7 @@ _OUTCOMES = {
 
 def _outcome(row: Row) -> str:
     if row.mean is None:
-        return "diverged" if row.diverged else "absent"
+        return "diverged" if row.always_diverged else "absent"
     return "unstable" if row.diverged and row.verdict == "inconclusive" else row.verdict
 
 

@@ -23,10 +23,10 @@ from matplotlib.lines import Line2D
 
 from optbench.report.tables import printable
 
-# Okabe and Ito's colours without their yellow, then five of Paul Tol's.
+# Okabe and Ito's colours without their yellow, then darker ones that stay apart from those.
 _COLOURS = (
     *("#222222", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
-    *("#882255", "#999933", "#332288", "#44aa99", "#888888"),
+    *("#882255", "#999933", "#332288", "#8c510a", "#888888"),
 )
 _DASHES = ("-", "-.", "--")
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Microsoft YaHei", "WenQuanYi Zen Hei")
@@ -119,7 +119,8 @@ def panels(
         ax = figure.add_axes((x / WIDTH, y / total, (cell - left - 0.25) / WIDTH, height / total))
         ax.set_title(title)
         for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(ticker.MaxNLocator(5 if columns < 3 else 4, steps=[1, 2, 5, 10]))
+            bins = 4 if axis is ax.xaxis and columns > 2 else 7
+            axis.set_major_locator(ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(ticker.FuncFormatter(_tick))
         # A fixed place spares matplotlib from measuring every tick label.
         ax.xaxis.set_label_coords(0.5, -0.28 / height)

@@ -25,8 +25,13 @@ def _size(size: float | None) -> str:
 
 
 def _seeds(row: Row) -> str:
-    states = [(row.diverged, "diverged"), (row.failed, "more failed"), (row.unfinished, "to come")]
-    return ", ".join([str(row.seeds), *(f"{n} {state}" for n, state in states if n)])
+    states = [
+        (row.diverged, "diverged"),
+        (row.failed, "more failed"),
+        (row.unfinished, "more unfinished"),
+    ]
+    notes = ", ".join(f"{n} {state}" for n, state in states if n)
+    return f"{row.seeds} ({notes})" if notes else str(row.seeds)
 
 
 def _needed(row: Row) -> str:
@@ -200,7 +205,7 @@ def _csv_cell(value: Any) -> str:
 def scores_table(scores: Scores) -> Table:
     solved = (scores.ratios < float("inf")).sum(axis=1)
     return ["optimizer", "score", "workloads solved"], [
-        [str(label), f"{value:.4f}", f"{solved[label]} of {scores.ratios.shape[1]}"]
+        [str(label), f"{value:.4f}", f"{solved[str(label)]} of {scores.ratios.shape[1]}"]
         for label, value in scores.scores.items()
     ]
 

@@ -94,15 +94,23 @@ def _set_range(ax: Axes, limits: tuple[float, float] | None) -> None:
             ax.set_ylim(low - (high - low) * 0.06, high + (high - low) * 0.08)
 
 
-def _draw(ax: Axes, band: Band, x: str, style: dict, limits: tuple[float, float] | None) -> None:
+def _draw(ax: Axes, band: Band, x: str, style: dict) -> None:
     seeds = band.seeds
     if len(seeds):
         ax.plot(seeds[x], seeds["mean"], marker="o" if len(seeds) == 1 else "", **style)
         ax.fill_between(seeds[x], seeds.low, seeds.high, color=style["color"], alpha=0.16, lw=0)
     for run in band.diverged:
         ax.plot(run[x], run.value, ":", color=style["color"], lw=1)
-        last = np.clip(run.value.iloc[-1], *limits) if limits else run.value.iloc[-1]
-        ax.plot(run[x].iloc[-1], last, "x", color=style["color"], clip_on=False)
+
+
+def _mark_ends(ax: Axes, found: dict[str, Band], x: str, styles: Styles) -> None:
+    """Put a cross where each diverged seed was last finite, on the frame if that is out of view."""
+    limits = ax.get_ylim()
+    for label, band in found.items():
+        for run in band.diverged:
+            last = np.clip(run.value.iloc[-1], *limits)
+            ax.plot(run[x].iloc[-1], last, "x", color=styles[label]["color"], clip_on=False)
+    ax.set_ylim(limits)
 
 
 def _draw_metric(
@@ -111,10 +119,11 @@ def _draw_metric(
     target = _drawn_target(finding)
     limits = _crop(found.values(), finding.question.sign, target)
     for label in labels:
-        _draw(ax, found[label], x, styles[label], limits)
+        _draw(ax, found[label], x, styles[label])
     if target is not None:
         ax.axhline(target, color="#777777", linestyle="--", lw=1)
     _set_range(ax, limits)
+    _mark_ends(ax, {label: found[label] for label in labels}, x, styles)
     ax.set_ylabel(canvas.wrapped(finding.workload.curve_metric(finding.question.metric), 36, 1))
     ax.set_xlabel("step" if x == "step" else "training seconds")
 
@@ -178,7 +187,7 @@ def diagnostics(finding: Finding, styles: Styles) -> Figure | None:
     workload = finding.workload
     own = [
         name
-        for name in workload.curves
+        for name in workload.curves.columns
         if name not in (*_DIAGNOSTICS, *_NOT_DIAGNOSTICS)
         and not name.startswith(("val_", "test_", "train_"))
     ]
@@ -198,8 +207,9 @@ def diagnostics(finding: Finding, styles: Styles) -> Figure | None:
         tables = [band.seeds[["low", "high"]] for band in by_label.values() if len(band.seeds)]
         limits = (0.0, 1.0) if name == "unclipped_share" else _extent(tables)
         for label, band in by_label.items():
-            _draw(ax, band, "step", styles[label], limits)
+            _draw(ax, band, "step", styles[label])
         _set_range(ax, limits)
+        _mark_ends(ax, by_label, "step", styles)
         ax.set_xlabel("step")
     return figure
 

@@ -132,9 +132,9 @@ def _speedup(finding: Finding) -> str:
         return ""
     budgets = listing([f"{steps:,}" for steps in finding.law["steps"]])
     return (
-        f"For the speed-up we fitted L = a·D^−b + c to the baseline's finished runs of D = {budgets} "
-        "steps and divided the budget at which it matches each result by the budget used; its "
-        "interval comes from resampling seeds."
+        f"For the speed-up we fitted L = a·D^−b + c to the baseline's finished runs of "
+        f"D = {budgets} steps and divided the budget at which it matches each result by the "
+        "budget used; its interval comes from resampling seeds."
     )
 
 

@@ -25,7 +25,7 @@ _FIGURES: dict[str, tuple[Callable[[Finding, canvas.Styles], Figure | None], str
     ),
     "differences": (
         summaries.differences,
-        "The final difference from {baseline}, with its unadjusted 95% interval where there is one.",
+        "The final difference from {baseline}, with its unadjusted 95% interval, if any.",
     ),
     "tuning": (
         searches.trials,
@@ -43,13 +43,13 @@ _FIGURES: dict[str, tuple[Callable[[Finding, canvas.Styles], Figure | None], str
     ),
 }
 _NOTES = {
-    "verdict": "The mean ± the standard deviation over finished seeds at the last step; {better} is "
+    "verdict": "Mean ± standard deviation over finished seeds at the last step; {better} is "
     "better. A verdict needs p < 0.05 after Holm's correction. Inconclusive does not mean equal.",
     "needed": " Seeds needed is an estimate of the total that would show a gap of this size four "
     "times in five.",
     "speedup": "How many times longer the baseline must train, with a finished schedule, to match "
     "each result.",
-    "times": " Steps and seconds are medians over seeds, in which a miss is infinite. In mean steps "
+    "times": " Steps and seconds are medians over seeds, with a miss as infinite. In mean steps "
     "a miss counts as one evaluation past the end. These are not speed-ups: they are read from the "
     "middle of a schedule.",
     "costs": "Medians over finished seeds. Gradient evaluations and skipped steps are per run; a "

@@ -1,6 +1,7 @@
 """Figures of the tuning: each trial's result, and what more trials buy."""
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -61,7 +62,7 @@ def _draw_trials(
     x, axis, sign, losses = search.settings[key], search.space[key], search.sign, search.losses
     if not is_numeric(x) or x.isna().any():
         codes, names = x.map(str).factorize()
-        x = x.to_frame().assign(code=codes).code
+        x = pd.Series(codes, x.index)
         ax.set_xticks(
             range(len(names)), [canvas.wrapped(name, 30 // len(names) + 2, 1) for name in names]
         )
@@ -83,7 +84,7 @@ def _draw_trials(
     ax.plot(x[off], np.full(off.sum(), sign * ceiling), "^" if sign > 0 else "v", color=colour)
     ax.plot(x[lost], np.full(lost.sum(), sign * ceiling), "x", color=colour)
     if on_scale.any():
-        ax.plot(x[losses.idxmin()], sign * losses.min(), "*", color=colour, markersize=11)
+        ax.plot(x.iloc[losses.argmin()], sign * losses.min(), "*", color=colour, markersize=11)
     ax.set_ylim(*sorted((sign * (best - 0.08 * span), sign * (worst + 0.17 * span))))
     if limits is None:
         ax.set_yticks([])

@@ -79,9 +79,9 @@ def profile(scores: Scores) -> Figure:
     legend = [canvas.key(label, f"{scores.scores[label]:.4f}", **styles[label]) for label in styles]
     figure, (ax,) = canvas.panels([""], 1, legend, height=3.8)
     for rank, (label, style) in enumerate(styles.items()):
-        # Equal shares would hide each other, so each curve is shifted by a hair.
-        shift = 0.04 * (0.5 - (rank + 0.5) / len(styles)) * min(1, len(styles) / 8)
-        ax.step(RATIOS, scores.profile.loc[label] + shift, where="post", **style)
+        # Each curve is thinner than the one beneath it, so that equal shares all show.
+        width = 1 + 3.5 * (1 - (rank + 1) / len(styles))
+        ax.step(RATIOS, scores.profile.loc[label], where="post", lw=width, **style)
     clock = "steps" if scores.clock == "step" else "seconds"
     ax.set(xlim=(RATIOS[0], RATIOS[-1]), ylim=(-0.04, 1.04))
     ax.set(xlabel=f"{clock} to target, as a multiple of the fastest", ylabel="share of workloads")

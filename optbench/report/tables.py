@@ -6,7 +6,7 @@ import re
 import unicodedata
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_NUMERIC_CELL = re.compile(r"[<>+-]?\.?\d.*|–|")
+_NUMERIC_CELL = re.compile(r"[<>+-]?\.?\d.*|not reached|diverged")
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -68,13 +68,13 @@ def render(header: list[str], rows: list[list[str]], format: str) -> str:
 def numeric_columns(header: list[str], rows: list[list[str]]) -> list[bool]:
     """Which columns to align on the right. The first holds labels, whatever they look like."""
     return [
-        index > 0 and any(row[index] and _NUMERIC_CELL.fullmatch(row[index]) for row in rows)
+        index > 0 and any(_NUMERIC_CELL.fullmatch(row[index]) for row in rows)
         for index in range(len(header))
     ]
 
 
 def markdown(text: str) -> str:
-    # An underscore inside a word is never emphasis, and `val_loss` reads better without a backslash.
+    # An underscore inside a word is never emphasis, so `val_loss` needs no backslash.
     special = r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])"
     escaped = re.sub(special, r"\\\g<0>", printable(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -54,18 +54,20 @@ def print_table(console: Console, header: list[str], cells: list[list[str]]) -> 
     if len(header) < 2:
         return
     cells = [[printable(cell) for cell in row] for row in cells]
-    widths = [
-        max(map(cell_len, [*printable(name).split(), *(row[i] for row in cells)]))
-        for i, name in enumerate(header)
-    ]
+    widths = _widths(header, cells)
+    if sum(widths) + 2 * (len(widths) - 1) > console.width:
+        # Intervals and remarks move to a second line, before any label is folded.
+        cells = [[label, *(re.sub(r" (?=[\[(])", "\n", c) for c in row)] for label, *row in cells]
+        widths = _widths(header, cells)
     spare = console.width - sum(widths) - 2 * (len(widths) - 1)
     while spare < 0 and max(widths) > 12:
-        # Labels give way first, then the widest cell, which breaks between its numbers.
         widest = 0 if widths[0] > 16 else widths.index(max(widths))
         widths[widest], spare = widths[widest] - 1, spare + 1
-    for index, name in enumerate(header):
-        if 0 < (lacking := cell_len(name) - widths[index]) <= spare:
-            widths[index], spare = widths[index] + lacking, spare - lacking
+    # What is left goes to the headers: first to put each on two lines, then on one.
+    for lines in (2, 1):
+        for index, name in enumerate(header):
+            if 0 < (lacking := _header_width(name, lines) - widths[index]) <= spare:
+                widths[index], spare = widths[index] + lacking, spare - lacking
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for name, width, right in zip(header, widths, numeric_columns(header, cells), strict=True):
         table.add_column(
@@ -78,6 +80,19 @@ def print_table(console: Console, header: list[str], cells: list[list[str]]) -> 
         table.add_row(Text(label), *(Text(cell, _STYLES.get(cell, "")) for cell in others))
     console.print()
     console.print(table)
+
+
+def _widths(header: list[str], cells: list[list[str]]) -> list[int]:
+    """The least that each column needs, with its header broken between words."""
+    return [
+        max(map(cell_len, [*name.split(), *(line for row in cells for line in row[i].split("\n"))]))
+        for i, name in enumerate(header)
+    ]
+
+
+def _header_width(name: str, lines: int) -> int:
+    breaks = [i for i, character in enumerate(name) if character == " " and lines > 1]
+    return min((max(i, len(name) - i - 1) for i in breaks), default=cell_len(name))
 
 
 def _print_wrapped(console: Console, text: str, style: str = "", indent: str = "  ") -> None:

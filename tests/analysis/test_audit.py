@@ -1,0 +1,127 @@
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from analysis.studies import NOISE, RATES, Entrant, answer, bowl, sound, study
+from scipy.stats import qmc
+
+from optbench.analysis.tuning import Search, edges
+
+MUON = 1.8 + NOISE[::-1]
+TRIALS = bowl(floor=1.8)
+BEHIND_UNTIL_LATE = np.add.outer(NOISE[::-1], [4, 3.5, 3, 2.8, 2.6, 2.5, 2.4, 2.3, 2.2, 2.1, 1.8])
+CASES = {
+    "unequal_tuning": Entrant(MUON, bowl(floor=1.8, count=4)),
+    "edge_optimum": Entrant(MUON, bowl(best=1.0, floor=1.8)),
+    "tuning_noise": Entrant(1.999 + NOISE[::-1], bowl()),
+    "few_seeds": Entrant(MUON[:2], TRIALS),
+    "unfinished": Entrant([*MUON, "unfinished"], TRIALS),
+    "failed": Entrant([*MUON, "failed"], TRIALS, run={"error": "Traceback\nValueError: no"}),
+    "ranking_flip": Entrant(BEHIND_UNTIL_LATE, TRIALS),
+    "diverged": Entrant([*MUON, np.nan], TRIALS),
+    "mostly_clipped": Entrant(MUON, TRIALS, logged={"unclipped_share": 0.02}),
+    "mixed_conditions": Entrant(MUON, TRIALS, run={"device": "H100"}),
+}
+
+
+def warnings(entrants):
+    return answer(study(entrants))["warnings"]
+
+
+def codes(entrants):
+    return [warning["code"] for warning in warnings(entrants)]
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_each_fault_raises_its_own_warning_only(code):
+    assert codes(sound(muon=CASES[code])) == [code]
+
+
+@pytest.mark.parametrize(
+    "entrants",
+    [
+        sound(),
+        sound(muon=Entrant(MUON, TRIALS, logged={"unclipped_share": 0.3})),
+        {"adamw": Entrant(2 + NOISE), "muon": Entrant(MUON)},
+        {
+            "adamw": Entrant(2 + NOISE, bowl(), repeats=5),
+            "b": Entrant(MUON + 0.2, bowl(), repeats=5),
+        },
+        sound(muon=Entrant([[4, 3.9, 3.8, *[1.8 + n] * 8] for n in NOISE[::-1]], TRIALS)),
+    ],
+    ids=["sound", "unclipped", "nobody tuned", "repeated searches", "crossed early"],
+)
+def test_a_sound_study_gets_no_warning(entrants):
+    assert warnings(entrants) == []
+
+
+def test_an_untuned_baseline_is_unequal_tuning():
+    (warning,) = warnings(sound(adamw=Entrant(2 + NOISE)))
+    assert (warning["code"], warning["optimizer"]) == ("unequal_tuning", "adamw")
+
+
+def test_a_diverged_baseline_leads_the_summary():
+    workload = answer(study(sound(adamw=Entrant([*(2 + NOISE), np.nan], bowl()))))
+    assert workload["summary"].startswith("The baseline, adamw, diverged on 1 of 6 seeds.")
+
+
+def test_an_optimizer_whose_trials_all_diverged_keeps_its_row():
+    workload = answer(study(sound(muon=Entrant([], [(s, np.nan) for s, _ in TRIALS]))))
+    assert workload["rows"]["muon"]["mean"] is None
+    assert [warning["code"] for warning in workload["warnings"]] == ["diverged"]
+    assert "muon diverged" in workload["summary"]
+
+
+def test_an_absent_baseline_gives_no_verdicts():
+    workload = answer(study(sound(), baseline="sgd"))
+    assert {row["verdict"] for row in workload["rows"].values()} == {"inconclusive"}
+    assert [warning["code"] for warning in workload["warnings"]] == ["no_baseline"]
+
+
+def test_unfinished_runs_are_left_out():
+    row = answer(study(sound(muon=CASES["unfinished"])))["rows"]["muon"]
+    assert (row["seeds"], row["unfinished"], row["mean"]) == (5, 1, pytest.approx(MUON.mean()))
+
+
+@pytest.mark.parametrize(
+    ("key", "axis", "points", "wider"),
+    [
+        ("learning_rate", {"log_uniform": [1e-3, 0.1]}, [2e-3, 0.02, 0.08], "[0.001, 1]"),
+        (
+            "learning_rate",
+            {"grid": [1e-3, 1e-2, 0.1]},
+            [0.1, 1e-2, 1e-3],
+            "[0.0001, 0.001, 0.01, 0.1]",
+        ),
+        ("b2", {"grid": [0.7, 0.9, 0.97]}, [0.7, 0.9, 0.97], "[0.7, 0.9, 0.97, 0.99]"),
+        ("k", {"uniform": [2, 10], "integer": True}, [3, 6, 10], "[2, 14], integer: true"),
+        ("weight_decay", {"grid": [0, 0.1, 0.2]}, [0.2, 0.1, 0], None),
+        ("nesterov", {"grid": [False, True]}, [False, True], None),
+    ],
+)
+def test_the_edge_warning_gives_the_option_that_widens_the_range(key, axis, points, wider):
+    trials = [({key: point}, 3.0 - 0.3 * rank) for rank, point in enumerate(points)]
+    found = warnings({"my opt": Entrant(MUON, trials, {key: axis})})
+    options = [shlex.split(warning["message"].split("`")[1]) for warning in found]
+    expected = ["--set", f"optimizers.my opt.{key}={{{next(iter(axis))}: {wider}}}"]
+    assert options == ([expected] if wider else [])
+
+
+def edge_rate(axes, optimum, studies=40):
+    """How often the first axis is flagged, for a noisy bowl with its optimum there."""
+    random, fired = np.random.default_rng(axes), 0
+    space = {f"x{axis}": RATES["learning_rate"] for axis in range(axes)}
+    for _ in range(studies):
+        points = qmc.Halton(axes, seed=random).random(8)
+        centre = [optimum, *[0.5] * (axes - 1)]
+        losses = pd.Series(((points - centre) ** 2).sum(1) + random.normal(0, 0.005, 8))
+        settings = pd.DataFrame(10 ** (3 * points - 4), columns=list(space))
+        fired += any(e.key == "x0" for e in edges(Search("a", space, settings, losses, 1), 0.005))
+    return fired / studies
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_the_edge_warning_tells_a_centred_optimum_from_one_outside(axes):
+    assert edge_rate(axes, optimum=0.5) <= 0.05
+    assert edge_rate(axes, optimum=1.3) >= 0.75

@@ -1,0 +1,138 @@
+import itertools
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from analysis.studies import NOISE, Entrant, bowl, optbench, sound, study
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+from optbench.analysis.comparison import compare
+from optbench.report import canvas, curves, searches, summaries
+from optbench.report.folder import write_report
+from optbench.report.methods import methods
+
+SCRIPT = r"<script>alert(1)</script> $\bad{$"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    rival = Entrant([*(2.1 - NOISE), np.nan], bowl(), exceptions=["uses its own schedule"])
+    study(sound(**{SCRIPT: rival}), folder)
+    assert optbench("compare", folder)[0] == 0
+    return folder
+
+
+def test_the_page_is_self_contained_and_in_order(folder):
+    page = (folder / "report/index.html").read_text("utf-8")
+    assert "<script" not in page
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    parts = ["muon is better", "<table", ">Warnings", "uses its own schedule", "<img", ">Methods"]
+    places = [page.index(part) for part in parts]
+    assert places == sorted(places)
+
+
+def test_every_figure_is_saved_twice(folder):
+    for name in ("curves", "differences", "tuning", "expected_best", "diagnostics"):
+        assert (folder / f"report/{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (folder / f"report/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_an_unchanged_report_loads_nothing_heavy(folder):
+    code = (
+        "import atexit, sys; from optbench.cli.main import main;"
+        "atexit.register(lambda: print({'matplotlib', 'scipy.stats', 'jax'} & set(sys.modules)));"
+        "main(sys.argv[1:])"
+    )
+    done = subprocess.run([sys.executable, "-c", code, "compare", folder], capture_output=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, b"set()")
+
+
+def test_a_report_follows_its_results_and_mends_itself(tmp_path):
+    write_report(compare(study({"a": Entrant([2.0]), "b": Entrant([1.0])})), tmp_path)
+    assert (tmp_path / "differences.png").exists()
+    (tmp_path / "notes.txt").write_text("mine")
+    alone = compare(study({"a": Entrant(["unfinished"])}))
+    page = write_report(alone, tmp_path)
+    assert not list(tmp_path.glob("*.png"))
+    assert (tmp_path / "notes.txt").exists()
+    page.write_text("damaged")
+    assert "No final run has finished" in write_report(alone, tmp_path).read_text("utf-8")
+
+
+def test_workload_names_cannot_choose_where_files_go(tmp_path):
+    logs = "workload,optimizer,step,val_loss\n../../x,a,1,2\n../../X,a,1,2\n"
+    (tmp_path / "logs.csv").write_text(logs)
+    assert optbench("compare", tmp_path / "logs.csv")[0] == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["logs.csv"]
+    assert optbench("compare", tmp_path / "logs.csv", "--out", tmp_path / "out")[0] == 0
+    figures = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.png"))
+    assert figures == ["out/1_x_curves.png", "out/2_X_curves.png"]
+
+
+def test_an_unwritable_report_still_prints_the_table(tmp_path):
+    study({"a": Entrant(["unfinished"])}, tmp_path)
+    (tmp_path / "report").write_text("a file in the way")
+    status, out, err = optbench("compare", tmp_path)
+    assert (status, "unfinished" in out, "cannot write" in err) == (1, True, True)
+
+
+def test_the_methods_say_what_was_done():
+    tuned = methods(compare(study(sound())).findings[0])
+    for fact in ("8 quasi-random trials", "[0.0001, 0.1]", "5 seeds", "paired", "Timed alone."):
+        assert fact in tuned
+    fixed = methods(compare(study({"a": Entrant([2.0]), "b": Entrant([1.0])})).findings[0])
+    assert "not tuned" in fixed
+    assert "t test" not in fixed
+
+
+def test_the_loss_curves_alone(tmp_path):
+    curves.save_loss_curves(compare(study(sound())), tmp_path / "loss.png")
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_band_is_the_range_of_the_finished_seeds():
+    results = study({"a": Entrant([[3, 2, 1], [5, 4, 2], np.nan, "unfinished"])})
+    band = curves.bands(compare(results).findings[0], "val_loss")["a"]
+    assert band.seeds[["step", "mean", "low", "high"]].to_numpy().tolist() == [
+        [0, 4, 3, 5],
+        [50, 3, 2, 4],
+        [100, 1.5, 1, 2],
+    ]
+    assert len(band.diverged) == 1
+
+
+@pytest.fixture(scope="module")
+def crowd():
+    entrants = {
+        "_a_long_label" * (i % 4 * 4) + str(i): Entrant(
+            2 + i * NOISE + i / 50, bowl(floor=2 + i / 50)
+        )
+        for i in range(10)
+    }
+    entrants["blown"] = Entrant(1e30 * (1 + NOISE), bowl(floor=1e30))
+    entrants["lost"] = Entrant([np.nan] * 5, [(settings, np.nan) for settings, _ in bowl()])
+    return compare(study(entrants))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        curves.metric_curves,
+        curves.diagnostics,
+        searches.trials,
+        searches.expected_best,
+        summaries.differences,
+    ],
+)
+def test_nothing_overlaps_or_is_cut_off_in_a_crowd(crowd, draw):
+    with canvas.drawing():
+        figure = draw(crowd.findings[0], curves.styles_of(crowd))
+        renderer = FigureCanvasAgg(figure).get_renderer()
+        boxes = [part.get_tightbbox(renderer) for part in (*figure.axes, *figure.legends)]
+    for box in boxes:
+        assert figure.bbox.contains(*box.min)
+        assert figure.bbox.contains(*box.max)
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
