@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from optbench.analysis import logs, speedup, wording
+from optbench.analysis import endings, speedup, wording
 from optbench.analysis.audit import audit
 from optbench.analysis.question import MissingMetricError, ask
 from optbench.analysis.rows import Row, build_rows
@@ -52,7 +52,7 @@ class Finding:
             "summary": self.headline,
             "rows": [asdict(row) for row in self.rows],
             "warnings": [asdict(caveat) for caveat in self.caveats],
-            "expected_best": {label: s.expected_best() for label, s in self.searches.items()},
+            "expected_best": {label: s.expected_best for label, s in self.searches.items()},
             "speedup_fit": self.law,
         }
 
@@ -167,7 +167,7 @@ def _examine(
 ) -> Finding:
     question = ask(inputs, workload, metric, goal, baseline, target)
     if workload.outside:
-        workload = logs.settle(workload, question)
+        workload = endings.settle(workload, question)
     rows, timed_to = build_rows(workload, question)
     searches = searches_of(workload)
     return Finding(

@@ -141,6 +141,13 @@ def _decode(path: Path, data: bytes) -> str:
                 continue
             if "\0" not in text:
                 return text.rstrip("\x1a")
+            if "\0" not in text.partition("\n")[0]:
+                line = text.count("\n", 0, text.index("\0")) + 1
+                raise InputError(
+                    "holds a NUL byte, as a file does whose writer crashed",
+                    "delete the damaged line",
+                    f"{path}:{line}",
+                )
     raise InputError(
         "is not a text or Parquet file",
         "unpack an archive first; save a spreadsheet as CSV",
@@ -175,7 +182,7 @@ def _delimited(
         header = next(reader)
         width = len(header)
         for row in reader:
-            remark = len(row) != width and row[:1] and row[0].startswith("#")
+            remark = len(row) != width and row[:1] and row[0].startswith(("#", "```"))
             if remark or row == header or not "".join(row).strip():
                 continue
             if "".join(row[width:]).strip():

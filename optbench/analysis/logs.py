@@ -1,20 +1,23 @@
 """Training logs from other tools, as workloads."""
 
+import logging
+import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from optbench.analysis.delimited import Sheet
 from optbench.analysis.numerals import numbers
-from optbench.analysis.workload import Caveat, Question, Workload
+from optbench.analysis.workload import Workload
 from optbench.errors import InputError
 
 REQUIRED = ("optimizer", "step")
 _RUN = ["workload", "optimizer", "phase", "seed", "trial"]
 _PLACE = ["file", "line"]
-_LOSSES = ("val_loss", "train_loss", "test_loss", "loss")
+_SUMMARIES = ("total", "grand total", "sum", "mean", "average")
+
+logger = logging.getLogger("optbench")
 
 
 def workloads_of(sheets: Sequence[Sheet]) -> list[Workload]:
@@ -25,6 +28,7 @@ def workloads_of(sheets: Sequence[Sheet]) -> list[Workload]:
     keys = pd.concat([part[0].assign(file=i) for i, part in enumerate(parts)], ignore_index=True)
     values = pd.concat([part[1] for part in parts], ignore_index=True)
     values = values.drop(columns=list(unreadable), errors="ignore")
+    _point_out_twins(keys)
     keys["run"] = values["run"] = keys.groupby(_RUN, sort=False).ngroup()
     curves = _one_row_per_evaluation(values, keys, sheets)
     runs = keys.drop_duplicates("run").set_index("run")[_RUN]
@@ -43,12 +47,31 @@ def workloads_of(sheets: Sequence[Sheet]) -> list[Workload]:
     ]
 
 
+def _point_out_twins(keys: pd.DataFrame) -> None:
+    """Names that differ only in case or punctuation are usually one name, typed twice."""
+    for column in ("optimizer", "workload"):
+        seen: dict[str, str] = {}
+        for name in keys[column].unique():
+            twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".*"), name)
+            if twin != name:
+                logger.warning(
+                    "%r and %r count as two %ss; if they are one, spell them alike",
+                    twin,
+                    name,
+                    column,
+                )
+
+
 def _parse(
     sheet: Sheet, workload: str, unreadable: dict[str, InputError]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A sheet's columns that identify runs, and those that hold numbers."""
     cells = sheet.cells
     keys = pd.DataFrame({"optimizer": sheet.text("optimizer"), "line": cells.index})
+    last = keys.optimizer.iloc[-1]
+    if last.lower().rstrip(":") in _SUMMARIES and (keys.optimizer == last).sum() == 1:
+        where = sheet.where(cells.index[-1])
+        raise InputError(f"`{last}` looks like a summary, not a run", "delete this row", where)
     keys["workload"] = sheet.text("workload") if "workload" in cells else workload
     for name in ("seed", "trial"):
         named = name in cells and (sheet.text(name, blank_ok=True) != "").any()
@@ -108,7 +131,7 @@ def _one_row_per_evaluation(
         raise InputError(
             "has no `eval` column, which other files have",
             "give the column in every file or in none",
-            str(sheets[keys.file[values["eval"].isna().idxmax()]].path),
+            str(sheets[keys.file[values["eval"].isna()].iloc[0]].path),
         )
     order = ["run", "eval", "step"] if "eval" in values else ["run", "step"]
     if not values.duplicated(order).any():
@@ -136,70 +159,3 @@ def _two_runs_as_one(pair: pd.DataFrame, sheets: Sequence[Sheet]) -> InputError:
         "`--rename THEIRS=seed`; if one run was restarted, delete the rows that it repeated",
         places[1][0].where(places[1][1]),
     )
-
-
-def settle(workload: Workload, question: Question) -> Workload:
-    """Work out what a study records and logs do not: how each run ended, and which count."""
-    runs, curves = workload.runs.copy(), workload.curves
-    measured = curves[np.isfinite(curves[question.metric])]
-    runs["steps"] = measured.groupby("run").step.max()
-    runs.loc[runs.steps.isna(), "status"] = "unfinished"
-    runs.loc[_diverged(curves, question.metric), "status"] = "diverged"
-    final = runs.phase == "final"
-    searched = runs[final].duplicated(["optimizer", "seed"]).any()
-    if not searched:
-        runs.loc[_cut_short(runs[final & (runs.status == "finished")]), "status"] = "unfinished"
-    settled = replace(workload, runs=runs)
-    optimizers = {
-        label: {"trials": _trials(runs[runs.optimizer == label])} for label in workload.optimizers
-    }
-    if not searched:
-        return replace(settled, optimizers=optimizers)
-    ranked = runs[final].assign(loss=question.sign * settled.last(question.metric))
-    ranked = ranked.sort_values(["loss", "status", "trial"])
-    runs.loc[ranked.index[ranked.duplicated(["optimizer", "seed"])], "phase"] = "search"
-    caveat = Caveat(
-        "best_of_trials",
-        None,
-        f"Each seed's result is the best of its trials, picked by the same {question.metric} "
-        "that is reported, which flatters noisy optimizers. Rerun the winners on fresh seeds, "
-        "and mark the rows `tune` or `final` in a `phase` column.",
-    )
-    return replace(workload, runs=runs, optimizers=optimizers, caveats=(*workload.caveats, caveat))
-
-
-def _trials(runs: pd.DataFrame) -> int | None:
-    tuning = runs[runs.phase == "tune"]
-    if len(tuning):
-        return int(tuning.trial.nunique())
-    most = int(runs.groupby("seed").size().max())
-    return most if most > 1 else None
-
-
-def _diverged(curves: pd.DataFrame, metric: str) -> pd.Index:
-    """The runs whose last evaluation is not finite.
-
-    pandas writes NaN as an empty cell, so an empty cell counts too: at a step where other runs
-    have a value, or in a row that holds no loss at all.
-    """
-    losses = list(dict.fromkeys([metric, *(name for name in _LOSSES if name in curves)]))
-    value = curves[metric]
-    due = value.notna() | curves.step.isin(curves.step[np.isfinite(value)])
-    if not (
-        value.isna() & np.isfinite(value).groupby(curves.run).shift(-1, fill_value=False)
-    ).any():
-        due |= curves[losses].isna().all(axis=1)
-    last = curves[due].drop_duplicates("run", keep="last")
-    broken = ~np.isfinite(last[metric]) | np.isinf(last[losses]).any(axis=1)
-    ever_measured = last.run.isin(curves.run[curves[losses].notna().any(axis=1) & value.notna()])
-    blank = last[losses].isna().all(axis=1)
-    return pd.Index(last.run[broken & (ever_measured | blank)])
-
-
-def _cut_short(runs: pd.DataFrame) -> pd.Index:
-    """The runs that stop before the step at which their optimizer's other runs end."""
-    end = runs.groupby("optimizer").steps.transform("max")
-    share = (runs.steps == end).groupby(runs.optimizer).transform("mean")
-    # Runs with a budget of time all end at different steps, and none of them is cut short.
-    agreed = (share >= 0.5) | (end.map(runs.steps.value_counts()) > 1)
-    return runs.index[agreed & (runs.steps < end)]

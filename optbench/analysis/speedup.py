@@ -39,6 +39,7 @@ class Law:
         return np.where(self.a > 0, budget, np.nan)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def fit_law(budgets: ArrayLike, losses: ArrayLike) -> Law:
     """Least squares over the last axis of `losses`: linear in a and c, so only b is searched."""
     d, y = np.asarray(budgets, float), np.asarray(losses, float)

@@ -74,7 +74,7 @@ def seeds_needed(delta: float, spread: float, comparisons: int, have: int) -> in
     """The seeds that would show a true gap of `delta` four times in five, if there are so many."""
     counts = np.unique(np.geomspace(have + 1, max(MOST_SEEDS, have + 1), 600).round())
     quantiles = stdtrit(counts - 1, 1 - ALPHA / comparisons / 2) + stdtrit(counts - 1, POWER)
-    enough = quantiles * spread <= abs(delta) * np.sqrt(counts)
+    enough = quantiles <= abs(delta) / spread * np.sqrt(counts)
     return int(counts[enough.argmax()]) if enough.any() else None
 
 

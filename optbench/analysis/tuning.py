@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,12 @@ class Search:
     values: pd.Series
     sign: int
 
-    @property
+    @cached_property
     def losses(self) -> pd.Series:
         """The values as something to minimise, with diverged trials worst."""
         return (self.sign * self.values).fillna(np.inf)
 
+    @cached_property
     def expected_best(self) -> list[float]:
         """The expected best of 1, 2, ... trials. A diverged one scores as the worst finite one."""
         losses = self.losses.to_numpy()

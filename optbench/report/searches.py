@@ -92,7 +92,7 @@ def _draw_trials(
 
 def expected_best(finding: Finding, styles: Styles) -> Figure | None:
     """The expected best of n trials, against n."""
-    curves = {label: search.expected_best() for label, search in finding.searches.items()}
+    curves = {label: search.expected_best for label, search in finding.searches.items()}
     curves = {label: c for label, c in curves.items() if len(c) > 1 and abs(c[0]) < 1e100}
     if not curves:
         return None

@@ -73,6 +73,8 @@ def test_every_way_of_saving_gives_the_same_result(read, form):
         ('optimizer,step,value\na,1,"1,234"\n', "decimal mark or separate thousands"),
         ("optimizer,step,Value,value\na,1,1,2\n", "two columns are called `value`"),
         ("optimizer,step,train_loss,test_loss\na,1,1,2\n", "--metric"),
+        (CLEAN + "Total,6,9000,41.5\n", "csv:20: `Total` looks like a summary"),
+        (CLEAN + "\0\0\n", "csv:20: holds a NUL"),
         (b"PK\x03\x04", "save a spreadsheet as CSV"),
         (TABLE.to_parquet()[:-20], "damaged Parquet"),
     ],
@@ -81,6 +83,13 @@ def test_every_way_of_saving_gives_the_same_result(read, form):
 def test_what_is_ambiguous_or_broken_is_named(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(tmp_path):
+    (tmp_path / "logs.csv").write_text(CLEAN.replace("adam", "ADAM", 1), "utf-8")
+    assert (
+        "'ADAM' and 'adam' count as two optimizers" in optbench("compare", tmp_path / "logs.csv")[2]
+    )
 
 
 def test_labels_stay_text(read):
@@ -94,6 +103,10 @@ def test_a_run_that_ends_without_a_finite_value_diverged(read, ending):
     row = read("".join([HEADER, *LINES[:-1], f"münz,2,1000,{ending}\n"]))["rows"]["münz"]
     assert (row["seeds"], row["diverged"]) == (3, 1)
     assert row["mean"] == pytest.approx(1.5076, abs=1e-4)
+
+
+def test_a_loss_that_was_never_logged_is_no_divergence(read):
+    assert read(TABLE.assign(test_loss="nan").to_csv(index=False)) == read(CLEAN)
 
 
 def test_a_run_cut_short_is_not_averaged_with_finished_ones(read):
