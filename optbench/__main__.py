@@ -1,3 +1,3 @@
-from optbench.cli.main import main
+from optbench.cli.main import script
 
-main()
+script()

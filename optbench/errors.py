@@ -26,6 +26,10 @@ class InputError(OptbenchError):
     exit_code = 2
 
 
+class MissingDataError(InputError):
+    """A named data set is not on this machine and cannot be downloaded."""
+
+
 class StorageError(OptbenchError):
     """A write failed. What was stored before it is intact."""
 

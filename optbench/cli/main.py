@@ -3,12 +3,13 @@
 import logging
 import os
 import sys
+import threading
 from typing import Annotated
 
 import typer
 
 import optbench
-from optbench.cli import compare, score
+from optbench.cli import check, compare, listing, reproduce, run, score, show
 from optbench.cli.output import say
 from optbench.errors import OptbenchError
 
@@ -19,8 +20,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("run")(run.command)
 app.command("compare")(compare.command)
 app.command("score")(score.command)
+app.command("reproduce")(reproduce.command)
+app.command("check")(check.command)
+app.command("list")(listing.command)
+app.command("show")(show.command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,7 +39,9 @@ def _print_version(wanted: bool) -> None:
 def _root(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version."),
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
     ] = False,
 ) -> None:
     """Find out whether one optimizer is really better than another.
@@ -64,3 +72,17 @@ def main(args: list[str] | None = None) -> None:
         # The reader has gone, as with `| head`; Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+
+
+def script() -> None:
+    """The installed command."""
+    try:
+        main()
+    except SystemExit as end:
+        # After an interruption a thread may still be compiling, and Python's orderly shutdown
+        # would abort under it. All that matters is on disk by now.
+        if any(thread.name.startswith("optbench") for thread in threading.enumerate()):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(int(end.code or 0))
+        raise

@@ -1,5 +1,9 @@
 """What the commands share: the output formats and the two streams."""
 
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,3 +34,17 @@ def console(stderr: bool = False) -> "Console":
 def say(message: str) -> None:
     """Print a message on stderr, which leaves stdout to the data."""
     console(stderr=True).print(message, soft_wrap=True)
+
+
+@contextlib.contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Send what plug-ins and native libraries print to stderr, so it stays out of the data."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -9,7 +9,7 @@ from typing import Any
 
 from optbench.cache import cache_folder
 from optbench.data.files import open_input
-from optbench.errors import InputError, StorageError
+from optbench.errors import InputError, MissingDataError, StorageError
 
 logger = logging.getLogger("optbench")
 
@@ -85,7 +85,7 @@ def _unavailable(download: Download, reason: str) -> InputError:
     searched = f"in OPTBENCH_DATA ({folder}) or in the cache" if folder else "in the cache"
     retry = "unset OPTBENCH_OFFLINE" if offline() else "try again with a network connection"
     others = " or ".join(f"`--set data.type={name}`" for name in download.offline_types)
-    return InputError(
+    return MissingDataError(
         f"`{download.name}` is not {searched}, and {reason}",
         f"{retry}; or get {download.url} elsewhere and set OPTBENCH_DATA to a folder that holds "
         f"{download.local}; or use installed data, with {others}",

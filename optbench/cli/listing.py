@@ -1,0 +1,41 @@
+"""`optbench list`."""
+
+from typing import Annotated
+
+import typer
+
+from optbench.cli.output import console
+from optbench.errors import InputError, suggest
+
+
+def command(
+    section: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[SECTION]", help="optimizers, schedules, models, losses, data or recipes."
+        ),
+    ] = None,
+) -> None:
+    """Show what exists, with arguments, defaults and search ranges."""
+    from rich.table import Table
+    from rich.text import Text
+
+    from optbench.study.catalogue import catalogue
+
+    sections, screen = catalogue(), console()
+    if section is not None and section not in sections:
+        raise InputError(f"there is no section `{section}`", suggest(section, sections))
+    for title in [section] if section else sections:
+        screen.print(title.capitalize(), style="bold underline")
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="bold", max_width=30)
+        for entry in sections[title]:
+            lines = (entry.summary, entry.arguments, entry.search and f"search {entry.search}")
+            table.add_row(Text(entry.name), Text("\n".join(filter(None, lines))))
+        screen.print(table)
+        if title == "optimizers":
+            screen.print(
+                "Each also takes learning_rate, weight_decay, l2, groups, layer_decay, schedule, "
+                "clip and like."
+            )
+        screen.print()

@@ -1,0 +1,129 @@
+"""A study's progress: live bars on a terminal, plain lines in a pipe."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from optbench.cli.output import console, say
+from optbench.report.tables import printable
+from optbench.store.run_folder import Record
+from optbench.study.plan import PlannedRun
+from optbench.study.progress import Progress
+
+_PHASES = {"tune": "Tuning", "final": "Final runs", "time": "Timing a step of each optimizer"}
+_HEARTBEAT_SECONDS = 30
+_MAX_BARS = 8
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")
+
+
+class Lines(Progress):
+    """A line for each run that ends, and one now and then from a long run."""
+
+    def __init__(self, several_workloads: bool) -> None:
+        self._several = several_workloads
+        self._lock = threading.RLock()
+        self._title, self._done, self._total = "", 0, 0
+        self._runs: dict[str, PlannedRun] = {}
+        self._active: dict[str, tuple[int, float | None]] = {}
+        self._steps_left = self._steps_done = 0
+        self._began = self._spoke = time.monotonic()
+
+    def phase(self, name: str, pending: Sequence[PlannedRun], stored: int, later: int) -> None:
+        with self._lock:
+            self._title, self._done, self._total = _PHASES[name], stored, stored + len(pending)
+            self._runs, self._active = {run.run_id: run for run in pending}, {}
+            self._steps_left = later + sum(run.job.task.steps for run in pending)
+        kept = f", {stored} stored already" if stored else ""
+        counted = f": {len(pending)} run{'s' * (len(pending) > 1)}{kept}" if pending else ""
+        say(self._title + counted)
+
+    def advanced(self, run_id: str, step: int, loss: float | None) -> None:
+        with self._lock:
+            if run_id not in self._runs:
+                return
+            if not self._steps_done:
+                self._began = time.monotonic()
+            # A resumed run's earlier steps were not made now, and must not count as speed.
+            before = self._active.get(run_id, (step - 1, None))[0]
+            self._steps_done += max(step - before, 0)
+            self._steps_left -= step - self._active.get(run_id, (0, None))[0]
+            self._active[run_id] = step, loss
+        self._heartbeat(run_id, step, loss)
+
+    def _heartbeat(self, run_id: str, step: int, loss: float | None) -> None:
+        if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS and (run := self._runs.get(run_id)):
+            shown = "" if loss is None else f", loss {loss:.4f}"
+            self._line(run, f"step {step:,} of {run.job.task.steps:,}{shown}")
+
+    def finished(self, run: PlannedRun, record: Record) -> None:
+        with self._lock:
+            self._steps_left -= run.job.task.steps - self._active.pop(run.run_id, (0, None))[0]
+            self._runs.pop(run.run_id, None)
+            self._done += 1
+        if record["status"] == "finished":
+            self._line(run, f"val_loss {record['metrics'][-1]['val_loss']:.4f}")
+        else:
+            self._line(
+                run, "failed" if "error" in record else f"diverged at step {record['steps']}"
+            )
+
+    def _name(self, run: PlannedRun) -> str:
+        which = f"seed {run.job.seed}" if run.job.final else f"trial {run.trial}"
+        return printable(f"{f'{run.workload}: ' if self._several else ''}{run.optimizer} {which}")
+
+    def _time_left(self) -> str:
+        elapsed = time.monotonic() - self._began
+        if elapsed < 3 or not self._steps_done or self._steps_left <= 0:
+            return ""
+        return f"about {_clock(elapsed * self._steps_left / self._steps_done)} left"
+
+    def _line(self, run: PlannedRun, news: str) -> None:
+        self._spoke, left = time.monotonic(), self._time_left()
+        say(f"[{self._done}/{self._total}] {self._name(run)}: {news}" + (left and f" ({left})"))
+
+
+class Bars(Lines):
+    """The same facts, redrawn in place."""
+
+    def _line(self, run: PlannedRun, news: str) -> None:
+        pass
+
+    def __rich__(self) -> Any:
+        table = Table.grid(padding=(0, 1))
+        table.add_column(min_width=20, max_width=32, no_wrap=True)
+        with self._lock:
+            if self._total:
+                note = self._time_left() if self._active or self._steps_done else "compiling"
+                bar = ProgressBar(self._total, self._done, width=18)
+                table.add_row(self._title, bar, f"{self._done}/{self._total} runs", note)
+            for run_id, (step, loss) in list(self._active.items())[:_MAX_BARS]:
+                run = self._runs[run_id]
+                table.add_row(
+                    Text(f"  {self._name(run)}"),
+                    ProgressBar(run.job.task.steps, step, width=18),
+                    f"step {step:,}",
+                    "" if loss is None else f"loss {loss:.4f}",
+                )
+        return table
+
+
+@contextlib.contextmanager
+def showing(several_workloads: bool) -> Iterator[Progress]:
+    screen = console(stderr=True)
+    if not screen.is_terminal or screen.is_dumb_terminal:
+        yield Lines(several_workloads)
+        return
+    bars = Bars(several_workloads)
+    with Live(bars, console=screen, transient=True, redirect_stdout=False):
+        yield bars

@@ -1,0 +1,59 @@
+"""`optbench reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from optbench.cli.compare import tolerate_narrow_encoding
+from optbench.cli.output import Format, FormatOption, console, say
+from optbench.cli.run import ResultsOption, report_failures, train
+from optbench.errors import MissingDataError
+from optbench.training.options import Options
+
+
+def command(
+    recipes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RECIPE]...", help="Default: all of the bundled papers/ recipes."),
+    ] = None,
+    results: ResultsOption = Path("results"),
+    format: FormatOption = Format.table,
+    require_all: Annotated[
+        bool, typer.Option("--require-all", help="Fail if a recipe's data cannot be had.")
+    ] = False,
+) -> None:
+    """Run recipes with an `expect` block, and print our numbers beside the published ones."""
+    from optbench.analysis import expectations
+    from optbench.recipe.bundled import bundled_recipes
+    from optbench.recipe.load import load_recipe
+    from optbench.report import reproduction
+
+    papers = [path for name, path in bundled_recipes().items() if name.startswith("papers/")]
+    loaded = [load_recipe(recipe) for recipe in recipes or papers]
+    for recipe in loaded:
+        expectations.check_expectations(recipe)
+    cells, crashed = [], False
+    for recipe in loaded:
+        try:
+            stored = train(recipe, results, Options())
+        except MissingDataError as error:
+            say(f"warning: {recipe.name} was not run: {error}")
+            stored = None
+        crashed |= stored is not None and report_failures(stored)
+        cells += expectations.cells(recipe, stored)
+
+    tolerate_narrow_encoding()
+    if format == Format.table:
+        reproduction.print_cells(console(), cells)
+    else:
+        print(reproduction.export(cells, format), end="", flush=True)
+    for cell in cells:
+        if cell.ok is False:
+            ours, published, tolerance = reproduction.numbers(cell)
+            place = dict.fromkeys((cell.recipe, cell.workload, cell.optimizer))
+            figure = reproduction.figure_name(cell)
+            say(f"miss: {', '.join(place)}, {figure}: {ours} is not {published} {tolerance}")
+    passed, missed, absent = (sum(cell.ok is ok for cell in cells) for ok in (True, False, None))
+    say(f"{passed} cells passed, {missed} missed, {absent} not run. Results: {results}")
+    raise typer.Exit(1 if missed or crashed or not passed or (absent and require_all) else 0)

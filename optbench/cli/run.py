@@ -1,0 +1,131 @@
+"""`optbench run`."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from optbench.cli.compare import present
+from optbench.cli.output import Format, FormatOption, console, say, stdout_reserved
+from optbench.training.options import Options
+
+if TYPE_CHECKING:
+    from optbench.recipe.resolved import Recipe
+    from optbench.store.results import Results
+
+RecipeArgument = Annotated[
+    str, typer.Argument(metavar="RECIPE", help="A YAML file, or a bundled recipe's name.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key. Repeatable."),
+]
+ResultsOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds studies.")]
+
+
+def _option(metavar: str, help: str) -> object:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def command(
+    recipe: RecipeArgument,
+    overrides: SetOption = None,
+    only: Annotated[
+        list[str] | None, _option("LABEL", "Train only this optimizer. Repeatable.")
+    ] = None,
+    results: ResultsOption = Path("results"),
+    format: FormatOption = Format.table,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the recipe and show the plan.")
+    ] = False,
+    rerun: Annotated[bool, typer.Option("--rerun", help="Train stored runs again.")] = False,
+    devices: Annotated[int | None, _option("N", "Use N devices; simulated on a CPU.")] = None,
+    parallel: Annotated[
+        str, _option("auto|data|runs", "Split each batch, or give each device its own run.")
+    ] = Options.parallel,
+    model_shards: Annotated[
+        int, _option("N", "Split parameters and optimizer state over N devices.")
+    ] = Options.model_shards,
+    jobs: Annotated[
+        int | None, _option("N", "Runs at a time. Default: one per device, or per CPU core.")
+    ] = None,
+    checkpoint_seconds: Annotated[
+        float, _option("SECONDS", "The time between a run's checkpoints.")
+    ] = Options.checkpoint_seconds,
+    executor: Annotated[str, _option("local|ray", "Who runs the runs.")] = Options.executor,
+    ray_address: Annotated[
+        str | None, _option("ADDRESS", "A Ray cluster. Default: RAY_ADDRESS, else start one here.")
+    ] = None,
+    coordinator: Annotated[
+        str | None,
+        _option("HOST:PORT|auto", "Spread each run over hosts; the first one's address."),
+    ] = None,
+    hosts: Annotated[int | None, _option("N", "The number of hosts.")] = None,
+    host_id: Annotated[int | None, _option("N", "This host's number, from 0.")] = None,
+) -> None:
+    """Tune, train, store and compare. Run again, it does only what is missing."""
+    from optbench.recipe.load import load_recipe
+
+    options = Options(
+        devices=devices,
+        parallel=parallel,
+        model_shards=model_shards,
+        jobs=jobs,
+        checkpoint_seconds=checkpoint_seconds,
+        executor=executor,
+        ray_address=ray_address,
+        coordinator=coordinator,
+        hosts=hosts,
+        host_id=host_id,
+    )
+    loaded = load_recipe(recipe, overrides or ())
+    if dry_run:
+        _preview(loaded, results, only or (), format)
+        return
+    stored = train(loaded, results, options, only or (), rerun)
+    if stored is None or stored.path is None:
+        return
+    from optbench.analysis.comparison import compare
+
+    if len(stored.metrics):
+        present(compare(stored), format, stored.path / "report")
+    failed = report_failures(stored, only or ())
+    report = stored.path / "report" / "index.html"
+    say(f"Results: {stored.path}" + (f" (open {report})" if report.exists() else ""))
+    raise typer.Exit(1 if failed else 0)
+
+
+def train(
+    recipe: "Recipe", results: Path, options: Options, only: Iterable[str] = (), rerun: bool = False
+) -> "Results | None":
+    """Complete a study with its progress on show."""
+    from optbench.cli.progress import showing
+    from optbench.study.runner import execute
+
+    with showing(len(recipe.workloads) > 1) as progress, stdout_reserved():
+        return execute(recipe, results, options, progress, only, rerun)
+
+
+def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
+    runs = results.runs[results.runs.status == "failed"]
+    runs = runs[runs.optimizer.isin(list(only))] if only else runs
+    for (label, error), count in runs.groupby(["optimizer", "error"], sort=False).size().items():
+        say(f"error: {count} run{'s' * (count > 1)} of {label} failed: {error}")
+    if len(runs):
+        say("hint: the same command retries them; `optbench check TYPE` tests an optimizer alone")
+    return bool(len(runs))
+
+
+def _preview(recipe: "Recipe", results: Path, only: Iterable[str], format: Format) -> None:
+    from optbench.report.preview import print_preview
+    from optbench.study.preview import preview
+
+    with stdout_reserved():
+        found = preview(recipe, results, only)
+    if format == Format.json:
+        print(json.dumps(found, indent=2))
+    else:
+        print_preview(console(), found)
+    say(f"Dry run: nothing was trained. Results would go to {results / recipe.name}")

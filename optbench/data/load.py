@@ -1,0 +1,39 @@
+"""From a recipe's `data` mapping to a data set."""
+
+from collections.abc import Mapping
+
+from optbench.data.arrays import from_arrays
+from optbench.data.dataset import Dataset
+from optbench.data.registry import SOURCES
+from optbench.errors import InputError
+from optbench.recipe import plugins
+from optbench.recipe.arguments import bind, lookup, parameters
+from optbench.recipe.schema import Component
+
+
+class Datasets:
+    """Loads each data set once, for as long as one command lasts."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, Dataset] = {}
+
+    def get(self, data: Component, model: Component) -> Dataset:
+        """The data set, cut into windows of the model's context if it is text."""
+        key = repr((data, model.arguments.get("context")))
+        if key not in self._loaded:
+            self._loaded[key] = _load(data, model)
+        return self._loaded[key]
+
+
+def _load(data: Component, model: Component) -> Dataset:
+    source, arguments = lookup(data.type, SOURCES, "data"), data.arguments
+    if "context" in parameters(source) and (context := model.arguments.get("context")) is not None:
+        if arguments.setdefault("context", context) != context:
+            raise InputError("`data.context` and `model.context` differ", "give only the model's")
+    loaded = source(**bind(source, arguments))
+    if not plugins.is_plugin(data.type):
+        return loaded
+    if not isinstance(loaded, Mapping):
+        hint = "return a dict with x_train, y_train, x_val and y_val"
+        raise InputError(f"{data.type} returned a {type(loaded).__name__}", hint)
+    return from_arrays(loaded, data.type)

@@ -1,0 +1,20 @@
+"""Annotations that a model's settings are checked against, and a check on its inputs."""
+
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+from pydantic import Field
+
+from optbench.recipe.arguments import SettingError
+
+Size = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+def with_channels(x: jax.Array) -> jax.Array:
+    """Signals and grey images get the channel axis that they lack."""
+    if not jnp.issubdtype(x.dtype, jnp.floating) or not 2 <= x.ndim <= 4:
+        message = f"this model takes images or signals, not {x.dtype} of shape {x.shape[1:]}"
+        raise SettingError(message, "use `gpt` for text, or `mlp`", "type")
+    return x[..., None] if x.ndim == 2 or (x.ndim == 3 and x.shape[-1] > 4) else x

@@ -1,0 +1,79 @@
+"""A decoder-only Transformer. Axes: B batch, L positions, N = B × L, D width, V vocabulary."""
+
+import math
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optbench.models.fields import Rate, Size
+from optbench.models.transformer import Activation, Block
+from optbench.recipe.arguments import SettingError
+
+
+def _sinusoids(length: int, width: int) -> np.ndarray:
+    angles = np.arange(length)[:, None] / 10_000 ** (np.arange(0, width, 2) / width)
+    return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(length, -1)[:, :width]
+
+
+def _uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+    return jax.random.uniform(key, shape, dtype, -0.1, 0.1)
+
+
+class GPT(nn.Module):
+    """GPT-2's architecture; `style: fairscale` is that benchmark's post-norm Transformer."""
+
+    num_classes: int
+    layers: Size = 2
+    width: Size = 64
+    heads: Size = 2
+    context: Size = 32
+    mlp_width: Size | None = None
+    activation: Activation | None = None
+    dropout: Rate = 0.0
+    bias: bool | None = None
+    tie_embeddings: bool | None = None
+    style: Literal["gpt2", "fairscale"] = "gpt2"
+
+    @nn.compact
+    def __call__(self, tokens_BxL: jax.Array, train: bool = False) -> jax.Array:
+        if tokens_BxL.ndim != 2 or not jnp.issubdtype(tokens_BxL.dtype, jnp.integer):
+            hint = "choose text data such as `prose`, or another model"
+            raise SettingError("`gpt` takes sequences of tokens", hint, "type")
+        length, gpt2 = tokens_BxL.shape[1], self.style == "gpt2"
+        bias = not gpt2 if self.bias is None else self.bias
+        tied = gpt2 if self.tie_embeddings is None else self.tie_embeddings
+        normal, glorot = nn.initializers.normal, nn.initializers.glorot_uniform()
+        outer: Any = normal(0.02) if gpt2 else _uniform
+
+        embed = nn.Embed(self.num_classes, self.width, embedding_init=outer, name="tokens")
+        x_BxLxD = embed(tokens_BxL)
+        if gpt2:
+            positions = nn.Embed(length, self.width, embedding_init=outer, name="positions")
+            x_BxLxD += positions(jnp.arange(length))
+        else:
+            waves = jnp.asarray(_sinusoids(length, self.width), x_BxLxD.dtype)
+            x_BxLxD = x_BxLxD * math.sqrt(self.width) + waves
+        x_NxD = nn.Dropout(self.dropout, deterministic=not train)(x_BxLxD.reshape(-1, self.width))
+        for layer in range(self.layers):
+            x_NxD = Block(
+                heads=self.heads,
+                mlp_width=self.mlp_width or 4 * self.width,
+                causal=True,
+                post_norm=not gpt2,
+                bias=bias,
+                activation=self.activation or ("gelu" if gpt2 else "relu"),
+                dropout=self.dropout,
+                kernel_init=outer if gpt2 else glorot,
+                output_init=normal(0.02 / math.sqrt(2 * self.layers)) if gpt2 else glorot,
+                name=f"block_{layer}",
+            )(x_NxD, length, train)
+        if gpt2:
+            x_NxD = nn.LayerNorm(1e-5, use_bias=bias, name="final_norm")(x_NxD)
+        if tied:
+            logits_NxV = embed.attend(x_NxD)
+        else:
+            logits_NxV = nn.Dense(self.num_classes, bias, kernel_init=outer, name="head")(x_NxD)
+        return logits_NxV.reshape(*tokens_BxL.shape, self.num_classes)

@@ -1,0 +1,73 @@
+"""The block that the GPT and the ViT share.
+
+Axes: B batch, L positions, N = B × L, D width, H heads, K = D / H.
+"""
+
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from optbench.recipe.arguments import SettingError
+
+Activation = Literal["gelu", "gelu_exact", "relu"]
+_ACTIVATIONS = {
+    "gelu": nn.gelu,
+    "gelu_exact": lambda x: nn.gelu(x, approximate=False),
+    "relu": nn.relu,
+}
+
+
+def attend(qkv_BxLx3xHxK: jax.Array, causal: bool) -> jax.Array:
+    """Scaled dot-product attention, as N × D."""
+    batch, length, _, heads, size = qkv_BxLx3xHxK.shape
+    # A CPU runs products with three axes much faster than those with four.
+    q, k, v = qkv_BxLx3xHxK.transpose(2, 0, 3, 1, 4).reshape(3, batch * heads, length, size)
+    scores = jnp.einsum("bqk,bpk->bqp", q * size**-0.5, k).astype(jnp.float32)
+    if causal:
+        scores = scores + jnp.where(jnp.tri(length, dtype=bool), 0.0, -1e30)
+    mixed = jnp.einsum("bqp,bpk->bqk", nn.softmax(scores).astype(v.dtype), v)
+    return mixed.reshape(batch, heads, length, size).transpose(0, 2, 1, 3).reshape(-1, heads * size)
+
+
+class Block(nn.Module):
+    """Self-attention and a feed-forward layer, on activations kept flat as N × D."""
+
+    heads: int
+    mlp_width: int
+    causal: bool
+    post_norm: bool
+    bias: bool
+    activation: Activation
+    dropout: float
+    kernel_init: Any
+    output_init: Any
+
+    @nn.compact
+    def __call__(self, x_NxD: jax.Array, length: int, train: bool) -> jax.Array:
+        width = x_NxD.shape[-1]
+        if width % self.heads:
+            message = f"{self.heads} heads do not divide a width of {width}"
+            raise SettingError(message, "change `heads` or `width`", "heads")
+
+        def dense(name: str, features: int, init: Any) -> nn.Dense:
+            return nn.Dense(features, self.bias, kernel_init=init, name=name)
+
+        def attention(x: jax.Array) -> jax.Array:
+            qkv = dense("qkv", 3 * width, self.kernel_init)(x)
+            mixed = attend(qkv.reshape(-1, length, 3, self.heads, width // self.heads), self.causal)
+            return dense("attention_out", width, self.output_init)(mixed)
+
+        def mlp(x: jax.Array) -> jax.Array:
+            hidden = dense("mlp_in", self.mlp_width, self.kernel_init)(x)
+            return dense("mlp_out", width, self.output_init)(_ACTIVATIONS[self.activation](hidden))
+
+        for name, layer in (("attention_norm", attention), ("mlp_norm", mlp)):
+            norm = nn.LayerNorm(1e-5, use_bias=self.bias, name=name)
+            drop = nn.Dropout(self.dropout, deterministic=not train)
+            if self.post_norm:
+                x_NxD = norm(x_NxD + drop(layer(x_NxD)))
+            else:
+                x_NxD = x_NxD + drop(layer(norm(x_NxD)))
+        return x_NxD

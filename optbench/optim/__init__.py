@@ -1,0 +1,1 @@
+"""The update chain that every optimizer shares, and the built-in optimizers."""

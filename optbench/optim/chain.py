@@ -1,0 +1,151 @@
+"""The one update chain: clip, add L2, the optimizer's step, decoupled decay, per-tensor scale."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from optbench.optim.groups import coefficients
+from optbench.optim.interface import Optimizer, Tree, add_decay, is_zero
+from optbench.optim.schedules import make_schedule
+from optbench.recipe.arguments import SettingError, bind, parameters, takes_any_keyword
+from optbench.recipe.schema import OptimizerSettings
+
+_MASKS = ("mask", "weight_decay_mask")
+# What an optimizer's function receives from the runner, if it names it.
+SUPPLIED = (
+    *("learning_rate", "weight_decay", "decay_rates", "rate_scales", *_MASKS),
+    *("roles", "key", "total_steps"),
+)
+RUNNER_KEYS = tuple(OptimizerSettings.model_fields)
+
+
+class ChainState(NamedTuple):
+    updates: jax.Array  # applied so far; a step skipped for overflow is not one
+    inner: Any
+
+
+def chain_settings(
+    function: Callable[..., Any], settings: OptimizerSettings, schedule: Any, clip: Any
+) -> dict[str, Any]:
+    """An optimizer's settings as `Chain` takes them, given the workload's schedule and clip."""
+    if "learning_rate" not in parameters(function) and not takes_any_keyword(function):
+        hint = "write `def make(learning_rate, ...)`, and pass that schedule on to optax"
+        raise SettingError("an optimizer's function must take `learning_rate`", hint, "type")
+    return {
+        **settings.model_dump(include=set(RUNNER_KEYS)),
+        "schedule": (settings.schedule or schedule).model_dump(),
+        "clip": (settings.clip or clip).model_dump(),
+        "arguments": bind(function, settings.arguments, SUPPLIED, (*RUNNER_KEYS, "like")),
+    }
+
+
+class Chain:
+    """An optimizer with the runner's part around it. Its settings may be traced."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        settings: Mapping[str, Any],
+        *,
+        shapes: Tree,
+        roles: Tree,
+        key: jax.Array,
+        total_steps: int,
+    ) -> None:
+        self._clip = settings["clip"]
+        self._schedule = make_schedule(settings["schedule"], settings["learning_rate"], total_steps)
+        self.coefficients = coefficients(settings, shapes, roles)
+        decay = self.coefficients.weight_decay
+        named = parameters(function)
+        mask = jax.tree.map(lambda rate: not is_zero(rate), decay)
+        offered = {
+            "weight_decay": settings["weight_decay"],
+            "decay_rates": decay,
+            "rate_scales": self.coefficients.learning_rate_scale,
+            **dict.fromkeys(_MASKS, mask),
+            "roles": roles,
+            "key": key,
+            "total_steps": total_steps,
+        }
+        self._decays_itself = "weight_decay" in named or "decay_rates" in named
+        self._scales_itself = "rate_scales" in named
+        self.exceptions: list[str] = []
+        if "weight_decay" in named and "decay_rates" not in named:
+            self._check_single_decay(settings, masked=any(name in named for name in _MASKS))
+        given = {name: value for name, value in offered.items() if name in named}
+        built = function(learning_rate=self._schedule, **given, **settings["arguments"])
+        self.optimizer = built if isinstance(built, Optimizer) else Optimizer(built)
+        if not all(hasattr(self.optimizer.transformation, name) for name in ("init", "update")):
+            raise TypeError(f"expected an optax transformation, got {type(built).__name__}")
+        self.learning_rate = self.optimizer.learning_rate or self._schedule
+        if self.optimizer.learning_rate and self._schedule.shape != "constant":
+            self.exceptions.append("sets its own rate over time, in place of the shared decay")
+
+    def _check_single_decay(self, settings: Mapping[str, Any], masked: bool) -> None:
+        """A function that takes one `weight_decay` cannot follow every pattern of decay."""
+        stated = [group["weight_decay"] for group in settings["groups"]]
+        stated = [rate for rate in stated if rate is not None]
+        same = settings["weight_decay"]
+        if any(not masked or not (is_zero(rate) or _equal(rate, same)) for rate in stated):
+            raise SettingError(
+                "this optimizer takes one `weight_decay`, so `groups` cannot give it several",
+                "remove `weight_decay` from its function's arguments and the runner decays for "
+                "it; or have it take `decay_rates`, a tree with a coefficient per tensor",
+                "groups",
+            )
+        if not masked and not is_zero(same):
+            self.exceptions.append("applies its own weight decay, without the shared exemptions")
+
+    def init(self, params: Tree) -> ChainState:
+        return ChainState(jnp.zeros((), jnp.int32), self.optimizer.transformation.init(params))
+
+    def update(
+        self, grads: Tree, state: ChainState, params: Tree, **extras: Any
+    ) -> tuple[Tree, ChainState]:
+        """The change to add to the parameters, and the next state."""
+        decay, l2, scales = self.coefficients
+        grads = add_decay(self._clipped(grads), params, l2)
+        update = self.optimizer.transformation.update
+        if not takes_any_keyword(update):
+            extras = {name: value for name, value in extras.items() if name in parameters(update)}
+        updates, inner = update(grads, state.inner, params, **extras)
+        if not self._decays_itself:
+            rate = self.learning_rate(state.updates)
+            shrink = jax.tree.map(lambda x: 0.0 if is_zero(x) else -rate * x, decay)
+            updates = add_decay(updates, params, shrink)
+        if not self._scales_itself:
+            updates = jax.tree.map(lambda u, scale: u * scale, updates, scales)
+        return updates, ChainState(state.updates + 1, inner)
+
+    def _clipped(self, grads: Tree) -> Tree:
+        if (limit := self._clip["global_norm"]) is not None:
+            factor = limit / jnp.maximum(optax.tree.norm(grads), limit)
+            return jax.tree.map(lambda g: g * factor, grads)
+        if (limit := self._clip["value"]) is not None:
+            return jax.tree.map(lambda g: jnp.clip(g, -limit, limit), grads)
+        return grads
+
+    def eval_params(self, state: ChainState, params: Tree) -> Tree:
+        """The weights to evaluate: `params` itself unless the optimizer keeps an average."""
+        if self.optimizer.eval_params:
+            return self.optimizer.eval_params(state.inner, params)
+        # optax's own schedule-free optimizers have no way to tell us.
+        for part in jax.tree.leaves(state.inner, is_leaf=_is_schedule_free):
+            if _is_schedule_free(part):
+                return optax.contrib.schedule_free_eval_params(part, params)
+        return params
+
+    def diagnostics(self, state: ChainState) -> dict[str, jax.Array]:
+        report = self.optimizer.diagnostics
+        return dict(report(state.inner)) if report else {}
+
+
+def _is_schedule_free(state: Any) -> bool:
+    return isinstance(state, optax.contrib.ScheduleFreeState)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return isinstance(a, float) and isinstance(b, float) and a == b

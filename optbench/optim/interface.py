@@ -1,0 +1,52 @@
+"""What an optimizer's function may return, built in or plug-in."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import jax
+import optax
+from pydantic import Field
+
+Tree = Any  # a pytree shaped like the parameters
+
+# Annotations that the recipe's values are checked against.
+Beta = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """An optax transformation, with what the runner cannot know about it.
+
+    Attributes:
+        transformation: Turns gradients into the updates that are added to the parameters.
+        eval_params: `(opt_state, params) -> params`, the weights to evaluate and export.
+        diagnostics: `opt_state -> {name: scalar}`, logged at every evaluation.
+        learning_rate: The schedule really applied, if it is not the one that was handed in.
+        gradient_evaluations: `updates -> total`, for an optimizer that makes passes of its own.
+        period: The updates between its costly ones, so that whole cycles are timed.
+        routes: A word per parameter that says which rule updates it, for `--dry-run`.
+    """
+
+    transformation: optax.GradientTransformation
+    eval_params: Callable[[Any, Tree], Tree] | None = None
+    diagnostics: Callable[[Any], Mapping[str, jax.Array]] | None = None
+    learning_rate: optax.Schedule | None = None
+    gradient_evaluations: Callable[[int], float] | None = None
+    period: int = 1
+    routes: Tree | None = None
+
+
+def is_zero(value: Any) -> bool:
+    """Whether a hyperparameter is switched off. A zero is never traced."""
+    return value is None or (isinstance(value, int | float) and value == 0)
+
+
+def add_decay(tree: Tree, params: Tree, rates: Tree) -> Tree:
+    """`tree + rates * params`, tensor by tensor."""
+    return jax.tree.map(
+        lambda x, p, rate: x if is_zero(rate) else x + rate * p, tree, params, rates
+    )

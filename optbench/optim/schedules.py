@@ -1,0 +1,64 @@
+"""Learning-rate schedules: a unit curve times a peak that may be traced."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from optbench.recipe.arguments import SettingError
+from optbench.recipe.schema import in_steps
+
+_WSD_DECAY = "20%"
+
+
+@dataclass(frozen=True, eq=False)
+class LearningRate:
+    """An optax schedule: call it with the number of updates made so far."""
+
+    peak: Any
+    shape: str = "constant"
+    warmup_steps: int = 0
+    decay_start: int = 0
+    decay_steps: int = 1
+    end: Any = 0.0
+
+    def __call__(self, count: Any) -> jax.Array:
+        count = jnp.asarray(count, float)
+        warmup = max(self.warmup_steps, 1)
+        if self.shape == "noam":
+            return self.peak * jnp.minimum((count + 1) / warmup, jnp.sqrt(warmup / (count + 1)))
+        if self.shape == "warmup_only":
+            return self.peak * jnp.minimum((count + 1) / warmup, 1)
+        done = jnp.clip((count - self.decay_start) / max(self.decay_steps, 1), 0, 1)
+        left = (1 + jnp.cos(jnp.pi * done)) / 2 if self.shape == "cosine" else 1 - done
+        after = 1.0 if self.shape == "constant" else self.end + (1 - self.end) * left
+        return self.peak * jnp.where(count < self.warmup_steps, count / warmup, after)
+
+    def with_peak(self, peak: Any) -> "LearningRate":
+        """The same curve at another height."""
+        return replace(self, peak=peak)
+
+    def without_decay(self) -> "LearningRate":
+        """The schedule-free family's rate: t/W for update t of the warm-up, then flat."""
+        return replace(self, shape="warmup_only")
+
+
+def make_schedule(settings: Mapping[str, Any], peak: Any, total_steps: int) -> LearningRate:
+    """The schedule that a recipe's `schedule` mapping describes."""
+    shape, warmup = settings["type"], in_steps(settings["warmup"], total_steps)
+    if warmup > total_steps:
+        raise SettingError(
+            f"the warm-up of {warmup} steps is longer than the run of {total_steps}",
+            "shorten `schedule.warmup`, or give it as a percentage such as 10%",
+            "schedule",
+        )
+    rest, stated = total_steps - warmup, settings["decay_steps"]
+    if shape == "wsd":
+        length = min(in_steps(_WSD_DECAY if stated is None else stated, total_steps), rest)
+        return LearningRate(peak, shape, warmup, total_steps - length, length, settings["end"])
+    length = rest if stated is None else in_steps(stated, total_steps)
+    if shape == "linear_from_zero":
+        return LearningRate(peak, shape, warmup, 0, warmup + length, settings["end"])
+    return LearningRate(peak, shape, warmup, warmup, length, settings["end"])

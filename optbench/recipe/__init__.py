@@ -1,0 +1,1 @@
+"""From YAML to frozen, typed settings, with errors that give file and line."""

@@ -1,0 +1,162 @@
+"""Reading a recipe: `extends`, then overrides, then `workloads`, then `like`."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from optbench.errors import InputError, suggest
+from optbench.recipe.bundled import find_recipe
+from optbench.recipe.located import Located, plain
+from optbench.recipe.merge import apply_override, merge, typed
+from optbench.recipe.optimizers import read_entry, resolve_likes
+from optbench.recipe.resolved import Recipe, Workload
+from optbench.recipe.schema import StudySection, WorkloadSection
+from optbench.recipe.validation import suggest_key, validate
+from optbench.recipe.yaml_reader import read_file
+
+MAX_EXTENDS = 16
+MAX_LABELS = 1000  # optimizers, summed over the workloads
+PATH_KEYS = ("path", "train", "val", "data_dir", "manual_dir")
+
+
+def load_recipe(recipe: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Recipe:
+    """Read and check a recipe, given its path or its bundled name.
+
+    `overrides` are `dotted.key=YAML_VALUE` strings, as for `--set`, or a mapping from dotted
+    keys to values.
+    """
+    if isinstance(overrides, Mapping):
+        overrides = [
+            f"{key}={json.dumps(value, ensure_ascii=False, default=_jsonable)}"
+            for key, value in overrides.items()
+        ]
+    overrides = (overrides,) if isinstance(overrides, str) else tuple(overrides)
+    path = find_recipe(recipe)
+    document = _extended(path, ())
+    for override in overrides:
+        document = apply_override(document, override)
+    if document.get("name") is None:
+        document.put("name", path.stem, document.position)
+    study_keys = list(StudySection.model_fields)
+    _refuse_unknown(document, [*study_keys, *WorkloadSection.model_fields, "workloads"], "")
+    section = {key: plain(document.get(key)) for key in study_keys}
+    study = validate(StudySection, section, document)
+    if study.tune.repeats > len(study.seeds):
+        raise InputError(
+            f"{study.tune.repeats} searches cannot share {len(study.seeds)} seeds",
+            "raise `seeds` to at least `tune.repeats`",
+            document.where("tune", "repeats"),
+        )
+    shared = document.clone(without=[*study_keys, "workloads"])
+    sources = _workload_sources(document, shared, study.name)
+    workloads = {name: _workload(name, source) for name, source in sources.items()}
+    return Recipe(workloads=workloads, overrides=overrides, source=document, **dict(study))
+
+
+def _jsonable(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _extended(path: Path, chain: tuple[Path, ...]) -> Located:
+    document = read_file(path)
+    if not isinstance(document, Located):
+        hint = "`optbench show sophia_lm` prints one to start from"
+        raise InputError(
+            "a recipe is a mapping of keys such as `data` and `model`", hint, str(path)
+        )
+    parent, own = document.get("extends"), document.clone(without=["extends"])
+    if parent is None:
+        return own
+    where, chain = document.where("extends"), (*chain, path.resolve())
+    if not isinstance(parent, str):
+        raise InputError("`extends` takes one recipe", "give a path or a bundled name", where)
+    parent_path = find_recipe(parent, path.parent, where)
+    if parent_path.resolve() in chain:
+        names = " -> ".join(link.name for link in (*chain, parent_path))
+        raise InputError(f"`extends` goes round in a circle: {names}", "remove one link", where)
+    if len(chain) > MAX_EXTENDS:
+        raise InputError(f"`extends` may go {MAX_EXTENDS} files deep", "merge some of them", where)
+    base = _extended(parent_path, chain).clone(without=["name", "description"])
+    base.position = own.position
+    return merge(base, own)
+
+
+def _refuse_unknown(mapping: Located, valid: list[str], prefix: str) -> None:
+    for key in mapping:
+        if key not in valid:
+            hint = suggest_key(key, valid)
+            raise InputError(f"unknown key `{prefix}{key}`", hint, mapping.where(key))
+
+
+def _workload_sources(document: Located, shared: Located, name: str) -> dict[str, Located]:
+    entries = document.get("workloads")
+    if not entries:
+        return {name: shared}
+    hint = "write `workloads: {short: {train: {steps: 100}}}`"
+    if not isinstance(entries, Located):
+        raise InputError("`workloads` should be a mapping", hint, document.where("workloads"))
+    sources, labels = {}, 0
+    for label, entry in entries.items():
+        changes = Located(entries.at(label)) if entry is None else entry
+        if not isinstance(changes, Located):
+            raise InputError(f"`workloads.{label}` should be a mapping", hint, entries.where(label))
+        _refuse_unknown(changes, list(WorkloadSection.model_fields), f"workloads.{label}.")
+        sources[label] = merge(shared, changes)
+        optimizers = sources[label].get("optimizers")
+        labels += len(optimizers) if isinstance(optimizers, dict) else 1
+        if labels > MAX_LABELS:
+            message = f"a recipe may hold {MAX_LABELS:,} optimizers over all its workloads"
+            raise InputError(message, "split it into several", entries.where(label))
+    return sources
+
+
+def _anchored(component: Located, keys: Iterable[str]) -> Located:
+    """The component with its files made absolute, each from the file that names it."""
+
+    def absolute(key: str, path: str) -> str:
+        if "\0" in path:
+            raise InputError(f"`{key}` is not a path", "retype it", component.where(key))
+        return os.path.abspath(component.at(key).folder / os.path.expanduser(path))
+
+    result = component.clone()
+    file, _, name = str(component.get("type")).rpartition(":")
+    if file.endswith(".py"):
+        result["type"] = f"{absolute('type', file)}:{name}"
+    for key in keys:
+        if isinstance(component.get(key), str):
+            result[key] = absolute(key, component[key])
+    return result
+
+
+def _workload(name: str, source: Located) -> Workload:
+    source = source.clone()
+    for key in ("data", "model", "loss"):
+        if isinstance(source.get(key), str):
+            source[key] = typed(source[key], source.at(key))
+        if isinstance(source.get(key), Located):
+            source[key] = _anchored(source[key], PATH_KEYS if key == "data" else ())
+    section = validate(WorkloadSection, plain(source), source)
+    source["optimizers"] = optimizers = resolve_likes(source["optimizers"])
+    for label in optimizers:
+        optimizers[label] = _anchored(optimizers[label], ())
+    baseline = section.baseline or next(iter(optimizers))
+    if baseline not in optimizers:
+        message = f"`baseline` names no optimizer: `{baseline}`"
+        raise InputError(message, suggest(baseline, optimizers), source.where("baseline"))
+    return Workload(
+        name=name,
+        data=section.data,
+        model=section.model,
+        loss=section.loss,
+        train=section.train,
+        optimizers={
+            label: read_entry(source, label, section.train.schedule) for label in optimizers
+        },
+        baseline=baseline,
+        metric=section.metric,
+        goal=section.goal or ("max" if "accuracy" in section.metric else "min"),
+        target=section.target,
+        source=source,
+    )

@@ -1,0 +1,89 @@
+"""The one merging rule behind `extends`, `like`, `workloads` and `--set`."""
+
+from pathlib import Path
+from typing import Any
+
+from optbench.errors import InputError, suggest
+from optbench.recipe import yaml_reader
+from optbench.recipe.located import Key, Located, Position, dotted
+from optbench.recipe.spaces import is_space
+
+RUN_LENGTHS = ("steps", "epochs", "examples")
+
+
+def merge(base: Any, over: Any, path: tuple[Key, ...] = ()) -> Any:
+    """`over` laid on `base`. Neither is changed."""
+    if isinstance(base, str) and isinstance(over, Located) and path[-1] in _TYPED:
+        base = typed(base, over.position)
+    if not (isinstance(base, Located) and isinstance(over, Located)) or _replaces(base, over, path):
+        return over
+    new_length = path[-1:] == ("train",) and any(over.get(key) is not None for key in RUN_LENGTHS)
+    result = base.clone(without=RUN_LENGTHS if new_length else ())
+    # A null inside a workload has yet to delete from the top level.
+    deferred = len(path) >= 2 and path[0] == "workloads"
+    for key, value in over.items():
+        if value is None and key in result and not deferred:
+            del result[key]
+        else:
+            merged = merge(result.get(key), value, (*path, key))
+            extended = isinstance(merged, Located) and merged is not value
+            result.put(key, merged, (result if extended else over).at(key))
+    return result
+
+
+_TYPED = ("data", "model", "loss", "schedule")
+
+
+def typed(name: str, position: Position) -> Located:
+    """The mapping for which a bare name is short."""
+    result = Located(position)
+    result.put("type", name, position)
+    return result
+
+
+def _replaces(base: Located, over: Located, path: tuple[Key, ...]) -> bool:
+    if is_space(base) or is_space(over) or path[-1:] == ("clip",):
+        return True
+    is_optimizer = path[-2:-1] == ("optimizers",)
+    old = base.get("type", path[-1] if is_optimizer and "like" not in base else None)
+    new = over.get("type")
+    return old is not None and new is not None and str(old).lower() != str(new).lower()
+
+
+def apply_override(document: Located, override: str) -> Located:
+    """The document with one `dotted.key=YAML_VALUE` applied."""
+    position = Position(f"--set {override}", Path.cwd())
+    key, equals, text = override.partition("=")
+    parts = key.strip().split(".")
+    if not equals or not all(parts) or len(parts) > yaml_reader.MAX_DEPTH:
+        raise InputError("expected KEY=VALUE", "write --set train.steps=100", position.text)
+    if not text.strip():
+        raise InputError("the value is missing", f"to delete, write {key}=null", position.text)
+    value = yaml_reader.parse(text, lambda _: position, parts[-1])
+    return merge(document, _patch(document, parts, value, position, ()))
+
+
+def _patch(
+    node: Any, parts: list[str], value: Any, position: Position, path: tuple[Key, ...]
+) -> Any:
+    """What must be merged onto `node` to set `parts` below it."""
+    if not parts:
+        return value
+    if isinstance(node, list):
+        if not parts[0].isdecimal() or int(parts[0]) >= len(node):
+            message = f"`{dotted(path)}` is a list of {len(node)}"
+            raise InputError(message, "index it from 0, or set it whole", position.text)
+        index, items = int(parts[0]), list(node)
+        patch = _patch(items[index], parts[1:], value, position, (*path, index))
+        items[index] = merge(items[index], patch, (*path, index))
+        return [item for item in items if item is not None]
+    known = node if isinstance(node, Located) else {}
+    # A label may hold dots, so the longest run of parts that names a key wins.
+    taken = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in known), 1)
+    key, rest = ".".join(parts[:taken]), parts[taken:]
+    if value is None and path in (("optimizers",), ("workloads",)) and key not in known:
+        message = f"there is no `{dotted((*path, key))}` to delete"
+        raise InputError(message, suggest(key, known), position.text)
+    result = Located(position)
+    result.put(key, _patch(known.get(key), rest, value, position, (*path, key)), position)
+    return result

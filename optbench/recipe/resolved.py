@@ -1,0 +1,83 @@
+"""A recipe once it has been read: nothing left to merge, every default filled in."""
+
+import io
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from optbench.recipe.located import Located
+from optbench.recipe.optimizers import OptimizerEntry
+from optbench.recipe.schema import Component, Expectation, Goal, Train, Tune
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    data: Component
+    model: Component
+    loss: Component
+    train: Train
+    optimizers: dict[str, OptimizerEntry]
+    baseline: str
+    metric: str
+    goal: Goal
+    target: float | None
+    source: Located = field(repr=False, compare=False)
+
+    @property
+    def selection(self) -> tuple[str, Goal]:
+        """The validation column on which tuning picks its winner, and which way is better."""
+        split, _, quantity = self.metric.partition("_")
+        return (f"val_{quantity}", self.goal) if split in ("val", "test") else ("val_loss", "min")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "data": self.data.model_dump(),
+            "model": self.model.model_dump(),
+            "loss": self.loss.model_dump(),
+            "train": self.train.model_dump(exclude_none=True),
+            "optimizers": {label: entry.settings for label, entry in self.optimizers.items()},
+            "baseline": self.baseline,
+            "metric": self.metric,
+            "goal": self.goal,
+            **({} if self.target is None else {"target": self.target}),
+        }
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A study to run. `name`, `to_dict` and `to_yaml` are public."""
+
+    name: str
+    description: str
+    workloads: dict[str, Workload] = field(repr=False)
+    tune: Tune
+    seeds: list[int]
+    expect: list[Expectation] = field(repr=False)
+    overrides: tuple[str, ...]
+    source: Located = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The recipe as plain values that load back to the same runs."""
+        workloads = {name: workload.to_dict() for name, workload in self.workloads.items()}
+        expect = [cell.model_dump(exclude_defaults=True) for cell in self.expect]
+        return {
+            "name": self.name,
+            **({"description": self.description} if self.description else {}),
+            **(
+                workloads[self.name] if list(workloads) == [self.name] else {"workloads": workloads}
+            ),
+            "tune": self.tune.model_dump(),
+            "seeds": self.seeds,
+            **({"expect": expect} if expect else {}),
+        }
+
+    def to_yaml(self) -> str:
+        yaml: Any = YAML(typ="safe", pure=True)
+        yaml.sort_base_mapping_type_on_output = False
+        yaml.width = 100
+        yaml.representer.ignore_aliases = lambda _: True
+        text = io.StringIO()
+        yaml.dump(self.to_dict(), text)
+        return text.getvalue()

@@ -1,0 +1,248 @@
+"""The typed settings of a recipe. Each default has its one home here."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
+
+MAX_RUNS = 20_000
+MAX_SEED = 10**9 - 1  # tuning seeds start above this, so no final run can share one
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _duration(value: Any) -> int | str:
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d+\.?\d*) ?%", value.strip())):
+        if float(found[1]) <= 100:
+            return f"{float(found[1]):g}%"
+    elif type(value) in (int, float) and 0 <= value < 2**31 and value == int(value):
+        return int(value)
+    raise ValueError("should be a whole number of steps, or a percentage such as 10%")
+
+
+Real = Annotated[float, BeforeValidator(_no_flag)]
+Whole = Annotated[int, BeforeValidator(_no_flag)]
+Count = Annotated[Whole, Field(ge=1, lt=2**31)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Duration = Annotated[Any, PlainValidator(_duration)]
+Goal = Literal["min", "max"]
+
+
+def in_steps(duration: int | str, total_steps: int) -> int:
+    """A duration as a number of steps."""
+    if isinstance(duration, str):
+        return round(float(duration.removesuffix("%")) * total_steps / 100)
+    return duration
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalise(cls, value: Any) -> Any:
+        if isinstance(value, str) and "type" in cls.model_fields:
+            value = {"type": value}
+        if not isinstance(value, dict):
+            return value
+        result = {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+        if isinstance(result.get("type"), str) and ":" not in result["type"]:
+            result["type"] = result["type"].lower().replace("-", "_")
+        return result
+
+
+class Component(Settings):
+    """A built-in or a plug-in. The other keys are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+    type: str
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Schedule(Settings):
+    type: Literal["constant", "cosine", "linear", "noam", "wsd", "linear_from_zero"] = "constant"
+    warmup: Duration = 0
+    decay_steps: Duration | None = None
+    end: Annotated[Real, Field(ge=0, le=1)] = 0.0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.type in ("constant", "noam") and (self.end or self.decay_steps is not None):
+            raise ValueError(f"of type {self.type} takes neither `end` nor `decay_steps`")
+        if self.type == "noam" and self.warmup in (0, "0%"):
+            raise ValueError("of type noam needs a `warmup`, where its rate peaks")
+        return self
+
+
+class Clip(Settings):
+    global_norm: Positive | None = None
+    value: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _off(cls, value: Any) -> Any:
+        return {} if value is False or value == "none" else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.global_norm and self.value:
+            raise ValueError("takes `global_norm` or `value`, not both")
+        return self
+
+
+class LossScale(Settings):
+    initial: Positive = 65536.0
+    growth_interval: Count = 2000
+    growth_factor: Annotated[Real, Field(ge=1)] = 2.0
+    backoff_factor: Annotated[Real, Field(gt=0, le=1)] = 0.5
+    patience: Count = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _static(cls, value: Any) -> Any:
+        if type(value) in (int, float):
+            return {"initial": value, "growth_factor": 1, "backoff_factor": 1}
+        return {} if value == "dynamic" else value
+
+
+class Train(Settings):
+    steps: Count | None = None
+    epochs: Annotated[Positive, Field(lt=2**31)] | None = None
+    examples: Annotated[Whole, Field(ge=1)] | None = None
+    batch_size: Count = 32
+    eval_every: Duration = "10%"
+    eval_examples: Count | None = None
+    order: Literal["shuffle", "shuffle_once", "fixed", "random"] = "shuffle"
+    accumulate: Count = 1
+    precision: Literal["float32", "bfloat16", "float16", "pure_float16"] = "float32"
+    loss_scale: LossScale | None = None
+    schedule: Schedule = Field(default_factory=Schedule)
+    clip: Clip = Field(default_factory=Clip)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if [self.steps, self.epochs, self.examples].count(None) != 2:
+            raise ValueError("needs exactly one of `steps`, `epochs` and `examples`")
+        if self.batch_size % self.accumulate:
+            raise ValueError(
+                f"has a `batch_size` of {self.batch_size}, which `accumulate: {self.accumulate}` "
+                "does not divide"
+            )
+        if self.eval_every in (0, "0%"):
+            raise ValueError("needs an `eval_every` above 0")
+        return self
+
+    def eval_interval(self, total_steps: int) -> int:
+        return max(in_steps(self.eval_every, total_steps), 1)
+
+    @property
+    def scaling(self) -> LossScale | None:
+        """The loss scaling in force: dynamic unless stated, where gradients are float16."""
+        needed = self.precision in ("float16", "pure_float16")
+        return self.loss_scale or (LossScale() if needed else None)
+
+
+class Group(Settings):
+    match: Annotated[list[str], Field(min_length=1)]
+    weight_decay: NonNegative | None = None
+    l2: NonNegative | None = None
+    learning_rate_scale: NonNegative | None = None
+
+    @field_validator("match", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+
+class OptimizerSettings(Component):
+    """One point of an optimizer's search space. The named keys belong to the runner."""
+
+    learning_rate: NonNegative
+    weight_decay: NonNegative = 0.0
+    l2: NonNegative = 0.0
+    layer_decay: Annotated[Real, Field(gt=0, le=1)] | None = None
+    groups: list[Group] = []
+    schedule: Schedule | None = None
+    clip: Clip | None = None
+
+
+class Tune(Settings):
+    trials: Annotated[Count, Field(le=MAX_RUNS)] = 8
+    repeats: Annotated[Count, Field(le=1000)] = 1
+    seed: Annotated[Whole, Field(ge=0, lt=10**6)] = 0
+
+
+class Expectation(Settings):
+    workload: str | None = None
+    optimizer: str
+    metric: str | None = None
+    statistic: str = "mean"
+    unit: Literal["percent", "epochs"] | None = None
+    value: Real
+    tolerance: NonNegative
+    source: str = ""
+    note: str = ""
+    claim: bool = False
+
+
+class WorkloadSection(Settings):
+    """The keys that an entry of `workloads` may change."""
+
+    data: Component
+    model: Component
+    loss: Component = Field(default_factory=lambda: Component(type="cross_entropy"))
+    train: Train
+    optimizers: Annotated[dict[str, Any], Field(min_length=1)]
+    baseline: str | None = None
+    metric: str = "val_loss"
+    goal: Goal | None = None
+    target: Real | None = None
+
+
+class StudySection(Settings):
+    """The keys that hold for a whole recipe."""
+
+    name: str
+    description: str = ""
+    tune: Tune = Field(default_factory=Tune)
+    seeds: list[Annotated[Whole, Field(ge=0, le=MAX_SEED)]] = [0, 1, 2, 3, 4]
+    expect: list[Expectation] = []
+
+    @field_validator("name")
+    @classmethod
+    def _a_folder_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w .,+=@()-]*", name) or len(name.encode()) > 200:
+            raise ValueError("becomes one folder's name, so use letters, digits, `_` and `-`")
+        return name
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _listed(cls, seeds: Any) -> Any:
+        if type(seeds) in (int, float) and 1 <= seeds <= MAX_RUNS and seeds == int(seeds):
+            return list(range(int(seeds)))
+        if not isinstance(seeds, list) or not seeds:
+            raise ValueError(f"should be a count from 1 to {MAX_RUNS:,}, or a list of seeds")
+        return seeds
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("lists a seed twice")
+        return seeds

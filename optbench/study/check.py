@@ -1,0 +1,156 @@
+"""Testing one optimizer on small problems, before hours are spent on it."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from optbench.errors import InputError
+from optbench.recipe.schema import OptimizerSettings
+from optbench.store.arrays import load_arrays, save_arrays
+from optbench.study.effects import idle_hyperparameters
+from optbench.study.rig import LANGUAGE_MODEL, Rig
+from optbench.training.devices import configure_jax
+from optbench.training.job import Control, describe_crash
+from optbench.training.loop import named_arrays
+from optbench.training.method import StateChangeError, seed_key, stand_in_extras, tree_bytes
+from optbench.training.placement import DataParallel
+from optbench.training.precision import all_finite
+
+_RATES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    passed: bool | None  # None where it could not be tried
+    detail: str
+
+
+def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[Outcome]:
+    """Each check's outcome as it becomes known. A failure's detail says what to mend."""
+    configure_jax(cpu_devices=2)
+    rig = Rig(settings)
+    name = "state keeps its shape"
+    try:
+        traced = rig.trainer.probe(rig.method()).traced
+    except InputError:
+        raise
+    except StateChangeError as error:
+        yield Outcome(name, False, describe_crash(error))
+        return
+    except Exception as error:
+        yield Outcome("builds and updates", False, describe_crash(error))
+        return
+    slow = "; it branches on a hyperparameter, so each trial will compile anew"
+    yield Outcome(name, True, "structure, shapes and dtypes" + ("" if traced else slow))
+    checks: dict[str, Callable[[Rig], tuple[bool | None, str]]] = {
+        "descends": _descends,
+        "finite on zero gradients": _finite_on_zero_gradients,
+        "survives a checkpoint": _survives_a_checkpoint,
+        "every setting has an effect": _every_setting_matters,
+        "replicas stay equal": _replicas_stay_equal,
+        **({"cost": _cost} if cost else {}),
+    }
+    for name, check in checks.items():
+        try:
+            yield Outcome(name, *check(rig))
+        except Exception as error:
+            yield Outcome(name, False, describe_crash(error))
+
+
+def _descends(rig: Rig) -> tuple[bool, str]:
+    start = rig.loss(0)
+    losses = {rate: rig.loss(_STEPS, learning_rate=rate) for rate in _RATES}
+    rate = min(losses, key=lambda rate: losses[rate] if math.isfinite(losses[rate]) else math.inf)
+    change = f"{start:.2f} to {losses[rate]:.2f} in {_STEPS} steps at rate {rate:g}"
+    if losses[rate] < 0.8 * start:
+        # The other checks go on at a rate that works, and is not on the edge of divergence.
+        rig.settings = rig.settings.model_copy(update={"learning_rate": rate / 3})
+        return True, f"loss {change}"
+    remedy = "the updates are too small or are noise: check that they use the gradient and the rate"
+    if not all(loss <= start for loss in losses.values()) and losses[rate] >= start:
+        remedy = (
+            "updates are added to the parameters, so they must point down the slope: end the "
+            "chain with optax.scale_by_learning_rate, which flips the sign"
+        )
+    return False, f"at best, loss {change}; {remedy}"
+
+
+def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
+    def flat(params: Any) -> jax.Array:
+        return 0 * optax.tree.sum(params)
+
+    def train(params: Any) -> jax.Array:
+        chain, zeros = rig.method().chain(seed_key(0), {}), optax.tree.zeros_like(params)
+        extras = stand_in_extras(flat, params, zeros)
+
+        def step(_: int, carry: Any) -> Any:
+            updates, state = chain.update(zeros, carry[1], carry[0], **extras)
+            return optax.apply_updates(carry[0], updates), state
+
+        return all_finite(jax.lax.fori_loop(0, 12, step, (params, chain.init(params))))
+
+    if jax.jit(train)(rig.train(0).params):
+        return True, "12 steps on a flat loss"
+    return False, "NaN or infinity on a flat loss: add an epsilon wherever you divide by a norm"
+
+
+def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
+    halfway = rig.placement.get(rig.train(7))
+    with tempfile.TemporaryDirectory() as folder:
+        save_arrays(Path(folder, "state.npz"), named_arrays(halfway))
+        arrays, _ = load_arrays(Path(folder, "state.npz"))
+    restored = jax.tree.structure(halfway).unflatten(arrays.values())
+    # A rig of its own traces the optimizer again, as a new process would.
+    resumed = Rig(rig.settings, datasets=rig.datasets).train(16, state=restored)
+    if all(jax.tree.leaves(jax.tree.map(_same, resumed, rig.train(23)))):
+        return True, "a resumed run equals an unbroken one"
+    return False, (
+        "a resumed run differs: keep all that changes in the optax state, and draw random "
+        "numbers from `key`, not from NumPy or Python"
+    )
+
+
+def _same(a: Any, b: Any) -> bool:
+    return np.asarray(a).tobytes() == np.asarray(b).tobytes()
+
+
+def _every_setting_matters(rig: Rig) -> tuple[bool, str]:
+    tried, idle, untried = idle_hyperparameters(rig)
+    if idle:
+        return (
+            False,
+            f"changing {', '.join(idle)} changes nothing: use it in the update, or remove it",
+        )
+    return True, ", ".join(tried) + (f"; not tried: {', '.join(untried)}" if untried else "")
+
+
+def _replicas_stay_equal(rig: Rig) -> tuple[bool | None, str]:
+    devices = jax.devices("cpu")[:2]
+    if len(devices) < 2:
+        return None, "JAX was started with one CPU device"
+    state = rig.train(12, placement=DataParallel(devices))
+    if all(_same(*np.asarray(leaf)) for leaf in jax.tree.leaves((state.params, state.opt_state))):
+        return True, "12 steps under pmap on 2 devices"
+    return False, "the devices' copies drift apart: average per-device values with `device_mean`"
+
+
+def _cost(rig: Rig) -> tuple[bool, str]:
+    adamw = OptimizerSettings(type="adamw", learning_rate=1e-3)
+    big = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
+    jobs = [big.job(big.settings), big.job(adamw)]
+    ours, theirs = big.trainer.step_seconds(jobs, big.placement, Control())
+    programs = [big.trainer.program(job, big.placement) for job in jobs]
+    sizes = [tree_bytes(program.start(knobs).opt_state.inner) / 1e3 for program, knobs in programs]
+    return True, (
+        f"on a small GPT, {1e3 * ours:.1f} ms a step against AdamW's {1e3 * theirs:.1f} "
+        f"({ours / theirs:.2f}×), and {sizes[0]:,.0f} kB of state against {sizes[1]:,.0f}"
+    )

@@ -1,0 +1,118 @@
+"""Spreading a study's runs over a Ray cluster whose machines share the results folder."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from optbench.errors import InputError, OptbenchError
+from optbench.recipe import plugins
+from optbench.recipe.schema import Train
+from optbench.store.run_folder import Record, is_settled
+from optbench.store.study_folder import StudyFolder
+from optbench.study import ray_worker
+from optbench.training.job import Control, Job, StoppedError
+from optbench.training.options import Options
+
+_RETRIES = 3
+_POLL_SECONDS = 0.3
+_SECONDS_TO_SAVE = 30
+
+logger = logging.getLogger("optbench")
+
+
+class RayExecutor:
+    def __init__(self, options: Options, folder: StudyFolder, control: Control) -> None:
+        self._folder, self._control = folder, control
+        self._count = options.devices or options.model_shards
+        self._options = replace(options, executor="local", ray_address=None, devices=self._count)
+        self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        self._unit = "GPU" if any(node.get("GPU") for node in self._nodes) else "CPU"
+        if self._count > max(max(node.get(self._unit, 0) for node in self._nodes), 1):
+            message = f"no machine of the cluster has {self._count} {self._unit}s for one run"
+            raise InputError(message, "lower --devices or --model-shards")
+        # The board lives beside the driver, so that no lost worker takes it along.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        board: Any = ray.remote(ray_worker.Board)
+        self._board = board.options(num_cpus=0, scheduling_strategy=here).remote()
+        self._running: set[str] = set()
+
+    def __str__(self) -> str:
+        total = sum(node.get(self._unit, 0) for node in self._nodes)
+        machines = f"{len(self._nodes)} machine{'s' * (len(self._nodes) > 1)}"
+        return f"Ray: {machines}, {total:g} {self._unit}s, {self._count} for each run"
+
+    def check(self, train: Train, runs: int) -> None:
+        """Each worker checks its own devices."""
+
+    def _submit(self, function: Any, jobs: Sequence[Job]) -> Any:
+        task = jobs[0].task
+        kinds = {part.type for part in (task.data, task.model, task.loss)}
+        files = {kind: plugins.sources(kind) for kind in kinds | {j.optimizer.type for j in jobs}}
+        shipped = {kind: (plugins.identity(kind), found) for kind, found in files.items() if found}
+        order = ray_worker.Order(
+            list(jobs), shipped, self._folder.path.resolve(), self._options, self._board
+        )
+        resources = {"num_gpus" if self._unit == "GPU" else "num_cpus": self._count}
+        return ray.remote(function).options(max_retries=_RETRIES, **resources).remote(order)
+
+    def _ready(self, waiting: Sequence[Any]) -> list[Any]:
+        ready, _ = ray.wait(list(waiting), timeout=_POLL_SECONDS)
+        for kind, item in ray.get(self._board.collect.remote(self._control.stopping)):
+            if kind == "progress":
+                self._running.add(item[0])
+                self._control.advanced(*item)
+            else:
+                logger.warning("%s", item)
+        return ready
+
+    def train(self, jobs: Sequence[Job], runs: int) -> Iterator[tuple[Job, Record]]:
+        waiting = {self._submit(ray_worker.train, [job]): job for job in jobs}
+        try:
+            while waiting:
+                for reference in self._ready(list(waiting)):
+                    job = waiting.pop(reference)
+                    if record := self._record(job, reference):
+                        yield job, record
+                if self._control.stopping:
+                    raise StoppedError
+        finally:
+            self._stop(waiting)
+
+    def _record(self, job: Job, reference: Any) -> Record | None:
+        try:
+            result = ray.get(reference)
+        except ray.exceptions.RayError as error:
+            folder, reason = self._folder.run(job.run_id), str(error).strip().splitlines()[-1]
+            result = folder.record(quiet=True)
+            if not is_settled(result):
+                result = {"status": "failed", "steps": 0, "error": f"Ray: {reason}", "metrics": []}
+                folder.save_record(result)
+        if isinstance(result, OptbenchError):
+            raise result
+        return result
+
+    def _stop(self, waiting: dict[Any, Job]) -> None:
+        """Drop the runs that have not begun, and give the others time to save."""
+        if not waiting:
+            return
+        self._control.stopping = True
+        self._ready(list(waiting))
+        saving = {ref for ref, job in waiting.items() if job.run_id in self._running}
+        for reference in waiting.keys() - saving:
+            ray.cancel(reference, force=True)
+        deadline = time.monotonic() + _SECONDS_TO_SAVE
+        while saving and time.monotonic() < deadline:
+            saving -= set(self._ready(list(saving)))
+
+    def time(self, jobs: Sequence[Job], runs: int) -> tuple[list[float], str]:
+        reference = self._submit(ray_worker.time, jobs)
+        while not self._ready([reference]):
+            if self._control.stopping:
+                ray.cancel(reference, force=True)
+                raise StoppedError
+        return ray.get(reference)

@@ -1,0 +1,1 @@
+"""One run: the pure step, evaluation, precision, device placement and the loop."""

@@ -1,0 +1,59 @@
+"""JAX's persistent cache of compiled programs, with the repair that it lacks."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from optbench.cache import cache_folder
+from optbench.training.provenance import cpu_facts
+
+_CACHE_WARNING = r"Error (reading|writing) persistent compilation cache entry for '(\w+)'"
+
+logger = logging.getLogger("optbench")
+
+
+def enable_compile_cache() -> None:
+    """Use our cache, unless the user has chosen one."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        # Machines that share a home folder may not share an instruction set.
+        processor = hashlib.sha256(cpu_facts().get("flags", "").encode()).hexdigest()[:12]
+        folder = cache_folder("compiled") / processor
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            logger.warning(
+                "cannot write to %s; set OPTBENCH_CACHE to keep compiled programs", folder
+            )
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not isinstance(warnings.showwarning, _Repairer):
+        warnings.showwarning = _Repairer(warnings.showwarning)
+        warnings.filterwarnings("always", _CACHE_WARNING)
+
+
+class _Repairer:
+    """JAX only warns of a truncated entry and never replaces it, so the warning is our cue."""
+
+    def __init__(self, show: Any) -> None:
+        self._show = show
+
+    def __call__(self, message: Any, *args: Any, **kwargs: Any) -> None:
+        found = re.match(_CACHE_WARNING, str(message))
+        if not found:
+            self._show(message, *args, **kwargs)
+            return
+        # The warning names the function, not the entry, so its other entries go too.
+        entries = Path(jax.config.values["jax_compilation_cache_dir"]) / f"{found[2]}-*"
+        if found[1] == "reading":
+            logger.warning("a cached program (%s) is damaged; compiling it again", entries)
+        for entry in entries.parent.glob(entries.name):
+            with contextlib.suppress(OSError):
+                entry.unlink()

@@ -1,0 +1,146 @@
+"""An optimizer on a task: which of its settings are arguments, and what it asks of the runner."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from optbench.errors import OptbenchError
+from optbench.optim.chain import Chain, chain_settings
+from optbench.optim.groups import tensor_paths
+from optbench.optim.registry import optimizer_function
+from optbench.recipe.arguments import SettingError
+from optbench.recipe.schema import OptimizerSettings
+from optbench.recipe.spaces import substitute, tunable_floats
+from optbench.training.task import Task
+
+# The seed's separate random streams.
+INIT_STREAM, DROPOUT_STREAM, OPTIMIZER_STREAM = range(3)
+
+
+class StateChangeError(OptbenchError):
+    """An optimizer's state must keep its structure, shapes and dtypes."""
+
+
+def seed_key(seed: int) -> np.ndarray:
+    """`jax.random.PRNGKey(seed)`, made without a device."""
+    return np.array([0, seed], np.uint32)
+
+
+def tree_bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What tracing one update revealed."""
+
+    traced: bool  # whether the numbers can be arguments of the compiled step
+    own_passes: bool  # whether it evaluates the model itself
+
+
+class Method:
+    def __init__(self, task: Task, optimizer: OptimizerSettings) -> None:
+        self.task = task
+        self._function = optimizer_function(optimizer.type)
+        self._settings = chain_settings(
+            self._function, optimizer, task.train.schedule, task.train.clip
+        )
+        self.numbers = tunable_floats(self._settings)
+        # Equal for all the trials that one compiled step can serve.
+        self.structure = repr(
+            (optimizer.type, substitute(self._settings, dict.fromkeys(self.numbers, "traced")))
+        )
+
+    def chain(self, key: Any, numbers: dict[str, Any]) -> Chain:
+        """The update chain, with `numbers` in the place of those settings."""
+        return Chain(
+            self._function,
+            substitute(self._settings, numbers),
+            shapes=self.task.shapes,
+            roles=self.task.roles,
+            key=jax.random.fold_in(key, OPTIMIZER_STREAM),
+            total_steps=self.task.settings.steps,
+        )
+
+    def outline(self) -> Chain:
+        """The chain for its facts alone: coefficients, routes, period and exceptions."""
+        chains = []
+        jax.eval_shape(lambda key: chains.append(self.chain(key, {})), seed_key(0))
+        return chains[0]
+
+    def probe(self) -> Probe:
+        """Trace an update on a stand-in loss, which shows most errors at no cost."""
+        numbers = {name: np.float32(value) for name, value in self.numbers.items()}
+        # A function that branches on a number can fail in any way; constants then decide.
+        with contextlib.suppress(Exception):
+            return Probe(True, self._trace(numbers))
+        return Probe(False, self._trace({}))
+
+    def rehearse(self, key: Any, numbers: dict[str, Any], params: Any, calls: list[str]) -> Any:
+        """All that the runner asks of the optimizer, once, on a stand-in loss."""
+
+        def obj_fn(params: Any) -> jax.Array:
+            calls.append("loss")
+            return jnp.sum(jax.tree.leaves(params)[0] ** 2)
+
+        def sampled_grad_fn(params: Any, key: jax.Array) -> Any:
+            calls.append("sampled")
+            if self.task.settings.loss.type != "cross_entropy":
+                message = "this optimizer samples labels, which needs the `cross_entropy` loss"
+                raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
+            return params
+
+        extras = stand_in_extras(obj_fn, params, params) | {"sampled_grad_fn": sampled_grad_fn}
+        calls.clear()
+        chain = self.chain(key, numbers)
+        before = chain.init(params)
+        updates, after = chain.update(params, before, params, **extras)
+        weights = chain.eval_params(after, optax.apply_updates(params, updates))
+        return before.inner, after.inner, weights, chain.diagnostics(after)
+
+    def _trace(self, numbers: dict[str, Any]) -> bool:
+        calls: list[str] = []
+        rehearse = functools.partial(self.rehearse, calls=calls)
+        before, after, _, diagnostics = jax.eval_shape(
+            rehearse, seed_key(0), numbers, self.task.shapes
+        )
+        _require_same(before, after)
+        for name, value in diagnostics.items():
+            if value.shape:
+                raise TypeError(f"the diagnostic `{name}` must be a scalar, not {value.shape}")
+        return bool(calls)
+
+
+def stand_in_extras(obj_fn: Callable[[Any], jax.Array], params: Any, grads: Any) -> dict[str, Any]:
+    """An update's extra arguments, for a loss that needs no data."""
+    return {
+        "value": obj_fn(params),
+        "grad": grads,
+        "obj_fn": obj_fn,
+        "value_fn": obj_fn,
+        "sampled_grad_fn": lambda params, key: jax.grad(obj_fn)(params),
+        "device_mean": lambda function: function(obj_fn, 0),
+        "num_predictions": 1,
+    }
+
+
+def _require_same(before: Any, after: Any) -> None:
+    hint = "make `init` return exactly the structure, shapes and dtypes that `update` returns"
+    if jax.tree.structure(before) != jax.tree.structure(after):
+        raise StateChangeError("the optimizer's state changes structure in an update", hint)
+    leaves = zip(tensor_paths(before), jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
+    for path, old, new in leaves:
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise StateChangeError(
+                f"the optimizer's state `{path}` changes from {old.dtype}{list(old.shape)} to "
+                f"{new.dtype}{list(new.shape)}",
+                hint,
+            )

@@ -1,0 +1,124 @@
+"""The loss of one batch as a function of the parameters, over micro-batches and devices."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from optbench.models.losses import cross_entropy
+from optbench.optim.interface import Tree
+from optbench.training.precision import scale_gradient
+from optbench.training.task import Task, Variables
+
+Losses = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _average_gradient(params: Tree, axis: str) -> Tree:
+    """The identity, whose backward pass averages over devices, so any derivative is global."""
+    return params
+
+
+_average_gradient.defvjp(
+    lambda params, axis: (params, None), lambda axis, _, grads: (jax.lax.pmean(grads, axis),)
+)
+
+
+def micro_batches(tree: Tree, count: int) -> Tree:
+    """Deal examples out in turn, so a micro-batch holds the same ones on any number of devices."""
+    return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), tree)
+
+
+@dataclass(frozen=True)
+class Objective:
+    task: Task
+    stats: Variables
+    inputs: jax.Array
+    targets: jax.Array
+    key: jax.Array
+    loss_scale: jax.Array | None
+    axis: str | None  # the `pmap` axis over which the batch is split
+
+    def value_and_grad(self, params: Tree) -> tuple[jax.Array, Tree, Variables]:
+        """The mean loss, its unscaled gradient, and the model's moved statistics."""
+        return self._differentiate(params, self.task.losses)
+
+    def __call__(self, params: Tree) -> jax.Array:
+        """The mean loss, for an optimizer to differentiate as it likes. No statistics move."""
+        if self.axis:
+            params = _average_gradient(params, self.axis)
+        return self._mean(self._own_loss(params))
+
+    def extras(self, loss: jax.Array, grads: Tree) -> dict[str, Any]:
+        """What an optimizer's `update` may ask for."""
+        return {
+            "value": loss,
+            "grad": grads,
+            "obj_fn": self,
+            "value_fn": lambda params: self(params),
+            "sampled_grad_fn": self._sampled_grad,
+            "device_mean": lambda function: self._mean(function(self._own_loss, self._device)),
+            "num_predictions": self.task.train.batch_size * self.task.predictions_per_example,
+        }
+
+    @property
+    def _device(self) -> Any:
+        return jax.lax.axis_index(self.axis) if self.axis else 0
+
+    def _mean(self, tree: Tree) -> Tree:
+        return jax.lax.pmean(tree, self.axis) if self.axis else tree
+
+    def _micro_loss(
+        self, params: Tree, stats: Variables, micro: Any, losses: Losses
+    ) -> tuple[jax.Array, Variables]:
+        inputs, targets, index = micro
+        key = jax.random.fold_in(self.key, self._device * self.task.train.accumulate + index)
+        if self.loss_scale is not None:
+            params = scale_gradient(params, 1 / self.loss_scale)
+        outputs, stats = self.task.forward(params, stats, inputs, key, axis_name=self.axis)
+        loss = losses(outputs, targets).mean()
+        return loss if self.loss_scale is None else scale_gradient(loss, self.loss_scale), stats
+
+    def _accumulate(self, add: Callable[[Any, Any], Any], total: Any) -> Any:
+        count = self.task.train.accumulate
+        if count == 1:
+            return add(total, (self.inputs, self.targets, 0))
+        micro = (*micro_batches((self.inputs, self.targets), count), jnp.arange(count))
+        return jax.lax.scan(lambda total, micro: (add(total, micro), None), total, micro)[0]
+
+    def _differentiate(self, params: Tree, losses: Losses) -> tuple[jax.Array, Tree, Variables]:
+        def add(total: Any, micro: Any) -> Any:
+            sums, stats = total
+            differentiate = jax.value_and_grad(self._micro_loss, has_aux=True)
+            (loss, stats), grads = differentiate(params, stats, micro, losses)
+            return optax.tree.add(sums, (loss, grads)), stats
+
+        zeros = (jnp.zeros((), jnp.float32), optax.tree.zeros_like(params))
+        sums, stats = self._accumulate(add, (zeros, self.stats))
+        loss, grads = self._mean(optax.tree.scale(1 / self.task.train.accumulate, sums))
+        return loss, grads, stats
+
+    def _own_loss(self, params: Tree) -> jax.Array:
+        def add(total: jax.Array, micro: Any) -> jax.Array:
+            return total + self._micro_loss(params, self.stats, micro, self.task.losses)[0]
+
+        count = self.task.train.accumulate
+        # Recomputing keeps one micro-batch's activations in memory rather than all of them.
+        return self._accumulate(jax.checkpoint(add) if count > 1 else add, jnp.float32(0)) / count
+
+    def _sampled_grad(self, params: Tree, key: jax.Array) -> Tree:
+        """The gradient of the mean cross-entropy on labels drawn from the model's own softmax."""
+        # Drawn for the whole batch, so an example's label does not depend on its device.
+        draws = jax.random.uniform(key, (self.task.train.batch_size, *self.targets.shape[1:]))
+        own = len(self.targets)
+        draws = jax.lax.dynamic_slice_in_dim(draws, self._device * own, own)
+
+        def losses(logits: jax.Array, draws: jax.Array) -> jax.Array:
+            below = jnp.cumsum(jax.nn.softmax(jax.lax.stop_gradient(logits)), -1) < draws[..., None]
+            return cross_entropy(logits, jnp.minimum(below.sum(-1), logits.shape[-1] - 1))
+
+        return replace(self, targets=draws)._differentiate(params, losses)[1]

@@ -1,0 +1,119 @@
+"""The one training step, pure, for every optimizer, model and placement."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from optbench.optim.chain import Chain
+from optbench.optim.interface import Tree
+from optbench.training import precision
+from optbench.training.objective import Objective
+from optbench.training.task import Task, Variables
+
+
+class Tally(NamedTuple):
+    """What the steps report. The sums run since the last evaluation."""
+
+    step: jax.Array
+    skipped: jax.Array
+    diverged: jax.Array
+    learning_rate: jax.Array
+    applied: jax.Array
+    loss_sum: jax.Array
+    grad_norm_sum: jax.Array
+
+
+class TrainState(NamedTuple):
+    params: Tree
+    stats: Variables
+    opt_state: Any  # packed
+    scale: precision.ScaleState | None
+    tally: Tally
+
+
+def _stored(task: Task, params: Tree, opt_state: Any) -> tuple[Tree, Any]:
+    pure = task.train.precision == "pure_float16"
+    return precision.cast(params, jnp.float16) if pure else params, precision.pack(opt_state, pure)
+
+
+def unpacked(task: Task, chain: Chain, state: TrainState) -> tuple[Tree, Any]:
+    """The parameters and the optimizer's state at full width, as its arithmetic needs them."""
+    params = jax.tree.map(lambda x, like: x.astype(like.dtype), state.params, task.shapes)
+    return params, precision.unpack(state.opt_state, jax.eval_shape(chain.init, task.shapes))
+
+
+def initial_state(task: Task, chain: Chain, variables: Variables) -> TrainState:
+    stats = {name: tree for name, tree in variables.items() if name != "params"}
+    params, opt_state = _stored(task, variables["params"], chain.init(variables["params"]))
+    scale = task.train.scaling and precision.initial_scale(task.train.scaling)
+    zero, none = jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32)
+    tally = Tally(none, none, jnp.zeros((), bool), zero, none, zero, zero)
+    return TrainState(params, stats, opt_state, scale, tally)
+
+
+def train_step(
+    task: Task, chain: Chain, state: TrainState, batch: Any, key: jax.Array, axis: str | None
+) -> TrainState:
+    """One update on one batch, or on this device's share of it."""
+    params, opt_state = unpacked(task, chain, state)
+    key = jax.random.fold_in(key, state.tally.step)
+    objective = Objective(task, state.stats, *batch, key, state.scale and state.scale.scale, axis)
+    loss, grads, stats = objective.value_and_grad(params)
+    rate = chain.learning_rate(opt_state.updates)
+    updates, opt_state = chain.update(grads, opt_state, params, **objective.extras(loss, grads))
+    params, opt_state = _stored(task, optax.apply_updates(params, updates), opt_state)
+
+    applied, scale = jnp.isfinite(loss), None
+    if task.train.scaling and state.scale:
+        # The state is tested too, since a Hessian product can overflow where the gradient did not.
+        applied = precision.all_finite((loss, grads, opt_state))
+        scale = precision.next_scale(task.train.scaling, state.scale, applied)
+        params, stats, opt_state = optax.tree.where(applied, (params, stats, opt_state), state[:3])
+    tally = _counted(task, state.tally, applied, rate, loss, optax.tree.norm(grads))
+    return TrainState(params, stats, opt_state, scale, tally)
+
+
+def _counted(
+    task: Task, tally: Tally, applied: jax.Array, rate: Any, loss: jax.Array, grad_norm: Any
+) -> Tally:
+    may_skip = task.train.scaling is not None
+    return Tally(
+        step=tally.step + 1,
+        skipped=tally.skipped + (~applied & may_skip),
+        diverged=~applied & (not may_skip),
+        learning_rate=jnp.where(applied, rate, tally.learning_rate).astype(jnp.float32),
+        applied=tally.applied + applied,
+        loss_sum=tally.loss_sum + jnp.where(applied, loss, 0).astype(jnp.float32),
+        grad_norm_sum=tally.grad_norm_sum + jnp.where(applied, grad_norm, 0).astype(jnp.float32),
+    )
+
+
+def train_steps(
+    task: Task,
+    chain: Chain,
+    state: TrainState,
+    batches: Any,
+    order: jax.Array,
+    key: jax.Array,
+    axis: str | None,
+) -> TrainState:
+    """Steps on the first `order[0]` batches, with new sums if `order[1]`. Divergence ends them.
+
+    The count is an argument, so a call of any length runs the same compiled step, and where a
+    run was cut into calls leaves no trace in its numbers.
+    """
+    count, fresh = order
+    sums = ("applied", "loss_sum", "grad_norm_sum")
+    cleared = {name: jnp.where(fresh, 0, getattr(state.tally, name)) for name in sums}
+    first = state.tally.step
+
+    def more(state: TrainState) -> jax.Array:
+        return (state.tally.step < first + count) & ~state.tally.diverged
+
+    def step(state: TrainState) -> TrainState:
+        batch = jax.tree.map(lambda x: x[state.tally.step - first], batches)
+        return train_step(task, chain, state, batch, key, axis)
+
+    return jax.lax.while_loop(more, step, state._replace(tally=state.tally._replace(**cleared)))

@@ -1,0 +1,147 @@
+"""A workload made concrete: its model, its loss and the shapes of its data."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optbench.data.dataset import Dataset
+from optbench.errors import InputError, OptbenchError
+from optbench.models.registry import LOSSES, MODELS
+from optbench.models.roles import trace_roles
+from optbench.optim.interface import Tree
+from optbench.recipe.arguments import SettingError, bind, lookup, parameters
+from optbench.training.job import TaskSettings
+from optbench.training.precision import COMPUTE_DTYPES, cast
+
+FLAX_FIELDS = ("parent", "name")
+Variables = dict[str, Any]
+
+
+@contextlib.contextmanager
+def _section(name: str) -> Iterator[None]:
+    """Attribute a complaint to one section of the recipe."""
+    try:
+        yield
+    except InputError as error:
+        key = f"{name}.{getattr(error, 'key', '')}".rstrip(".")
+        raise SettingError(error.message, error.hint, key) from None
+
+
+def _batch_norms(**fields: Any) -> contextlib.AbstractContextManager[None]:
+    """Override fields of every batch normalisation, in a user's model too."""
+
+    def override(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        if isinstance(context.module, nn.BatchNorm):
+            for name, value in fields.items():
+                object.__setattr__(context.module, name, value)
+        return call(*args, **kwargs)
+
+    return nn.intercept_methods(override)
+
+
+class Task:
+    """Building one traces the model and the loss, so their errors come before any training."""
+
+    def __init__(self, settings: TaskSettings, dataset: Dataset) -> None:
+        if dataset.fingerprint != settings.fingerprint:
+            message = "the data on this machine differs from the data that the study began with"
+            raise OptbenchError(message, "give every machine the same files")
+        self.settings, self.dataset, self.train = settings, dataset, settings.train
+        self.dtype = COMPUTE_DTYPES[self.train.precision]
+        self._inputs, targets = dataset.train.take(np.zeros(2, np.int64))
+        self.predictions_per_example = targets[0].size
+        with _section("model"):
+            self._module = self._build_module(targets)
+            outputs, variables, self.roles = trace_roles(
+                lambda: self._initialise(jax.random.PRNGKey(0))
+            )
+            if not jax.tree.leaves(self.roles):
+                raise InputError("the model has no parameters", "give it a layer to train")
+        self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
+        self.classifies = dataset.num_classes is not None and outputs.shape[:-1] == targets.shape
+        with _section("model"):
+            if self.classifies and outputs.shape[-1] < (dataset.num_classes or 0) > 2:
+                message = (
+                    f"{outputs.shape[-1]} outputs are too few for {dataset.num_classes} classes"
+                )
+                raise InputError(
+                    message, "give the model a `num_classes` field, which is filled in"
+                )
+        with _section("loss"):
+            loss = lookup(settings.loss.type, LOSSES, "loss")
+            arguments = bind(loss, settings.loss.arguments, list(parameters(loss))[:2])
+            self._loss = functools.partial(loss, **arguments)
+            jax.eval_shape(self.losses, outputs, targets)
+
+    def _build_module(self, targets: np.ndarray) -> nn.Module:
+        model = lookup(self.settings.model.type, MODELS, "model")
+        named, arguments = parameters(model), self.settings.model.arguments
+        outputs = self.dataset.num_classes or math.prod(targets.shape[1:])
+        offered = {
+            "num_classes": outputs,
+            "vocab_size": outputs,
+            "context": self.dataset.tokens_per_example,
+        }
+        given = {name: value for name, value in offered.items() if name in named and value}
+        module = model(**bind(model, {**given, **arguments}, FLAX_FIELDS))
+        if not isinstance(module, nn.Module):
+            message = f"expected a Flax linen module, got {type(module).__name__}"
+            raise SettingError(message, "subclass flax.linen.Module", "type")
+        return module
+
+    def _prepared(self, inputs: Any, dtype: Any) -> jax.Array:
+        inputs = jnp.asarray(inputs)
+        if self.dataset.mean is not None:
+            mean, std = (
+                np.array(moment, np.float32, ndmin=inputs.ndim)
+                for moment in (self.dataset.mean, self.dataset.std)
+            )
+            inputs = (inputs.astype(jnp.float32) - mean) / std
+        return cast(inputs, dtype)
+
+    def _initialise(self, key: jax.Array) -> tuple[jax.Array, Variables]:
+        inputs = self._prepared(self._inputs, jnp.float32)
+        rngs = {"params": key, "dropout": jax.random.fold_in(key, 1)}
+        outputs, variables = self._module.init_with_output(rngs, inputs, train=False)
+        return outputs, nn.unbox(dict(variables))
+
+    def init(self, key: jax.Array) -> Variables:
+        return self._initialise(key)[1]
+
+    def predict(self, variables: Variables, inputs: jax.Array) -> jax.Array:
+        """The outputs in evaluation mode."""
+        variables = {**variables, "params": cast(variables["params"], self.dtype)}
+        outputs = self._module.apply(variables, self._prepared(inputs, self.dtype), train=False)
+        return cast(outputs, jnp.float32)
+
+    def forward(
+        self, params: Tree, stats: Variables, inputs: jax.Array, key: jax.Array, **batch_norm: Any
+    ) -> tuple[jax.Array, Variables]:
+        """The outputs in training mode, and the moved statistics."""
+        with _batch_norms(**batch_norm):
+            outputs, moved = self._module.apply(
+                {**stats, "params": cast(params, self.dtype)},
+                self._prepared(inputs, self.dtype),
+                train=True,
+                rngs={"dropout": key},
+                mutable=list(stats),
+            )
+        return cast(outputs, jnp.float32), dict(moved)
+
+    def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        """One loss per example."""
+        losses = self._loss(cast(outputs, jnp.float32), targets)
+        if jnp.shape(losses)[:1] != targets.shape[:1]:
+            message = f"the loss has shape {jnp.shape(losses)} for {len(targets)} examples"
+            raise InputError(message, "return a loss per example, and do not average over them")
+        if losses.size > max(outputs.size, targets.size):
+            message = f"the loss has shape {losses.shape}: outputs and targets were broadcast"
+            raise InputError(message, "reshape the outputs to the targets' shape")
+        return losses.reshape(len(targets), -1).mean(1)
