@@ -63,7 +63,7 @@ def _diverged(curves: pd.DataFrame, metric: str) -> pd.Index:
         due |= curves[losses].isna().all(axis=1)
     last = curves[due].drop_duplicates("run", keep="last")
     # A loss that a run never had is not logged, even if its column says NaN.
-    logged = np.isfinite(curves[losses]).groupby(curves.run).transform("any").loc[last.index]
+    logged = (curves[losses].abs() < np.inf).groupby(curves.run).transform("any").loc[last.index]
     broken = ~np.isfinite(last[metric]) | (np.isinf(last[losses]) & logged).any(axis=1)
     ever_measured = last.run.isin(curves.run[curves[losses].notna().any(axis=1) & value.notna()])
     blank = last[losses].isna().all(axis=1)

@@ -110,7 +110,7 @@ def costs(finding: Finding) -> Table:
 def settings_text(settings: dict[str, Any], keys: Any = None) -> str:
     """Hyperparameters as `key=value`, all of them or only `keys`."""
     return ", ".join(
-        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={_plain(value)}"
+        f"{key}={value:.10g}" if isinstance(value, float) else f"{key}={_plain(value)}"
         for key, value in settings.items()
         if keys is None or key in keys
     )
@@ -158,6 +158,14 @@ def across_workloads(comparison: Comparison) -> Table:
     return wording.without_empty_columns(header, cells)
 
 
+def in_two(table: Table) -> list[Table]:
+    """`across_workloads` as results and then costs, where one table would be too wide."""
+    header, cells = table
+    cut = header.index("seeds") + 1
+    costs = (header[:1] + header[cut:], [row[:1] + row[cut:] for row in cells])
+    return [(header[:cut], [row[:cut] for row in cells]), costs]
+
+
 def varies_only_workloads(comparison: Comparison) -> bool:
     return len(comparison.findings) > 1 and all(len(f.rows) == 1 for f in comparison.findings)
 
@@ -179,8 +187,13 @@ def export(comparison: Comparison, format: str) -> str:
         records = flat_records(comparison)
         cells = [[_csv_cell(value) for value in record.values()] for record in records]
         return tables.render(list(records[0]), cells, format)
+    between = "\n\\medskip\n" if format == "latex" else "\n"
+
+    def rendered(parts: list[Table]) -> str:
+        return between.join(tables.render(*part, format) for part in parts if len(part[0]) > 1)
+
     if varies_only_workloads(comparison):
-        return tables.render(*across_workloads(comparison), format)
+        return rendered(in_two(across_workloads(comparison)))
     sections = []
     for finding in comparison.findings:
         name = finding.workload.name
@@ -193,9 +206,10 @@ def export(comparison: Comparison, format: str) -> str:
             title = f"% {tables.printable(name)}: {tables.printable(finding.headline)}\n"
             more = ["seeds", "trials", "steps to target", "ms per step"]
             parts = [verdicts(finding), table(finding, *more), speedups(finding)]
-        rendered = [tables.render(*part, format) for part in parts if len(part[0]) > 1]
-        sections.append(title + "\n".join(rendered))
-    return "\n".join(sections)
+            if len(comparison.findings) > 1:
+                parts = [([name, *header[1:]], cells) for header, cells in parts]
+        sections.append(title + rendered(parts))
+    return between.join(sections)
 
 
 def _csv_cell(value: Any) -> str:

@@ -20,7 +20,7 @@ def _range(searches: list[Search]) -> tuple[float, float] | None:
         return None
     pooled = np.concatenate(losses)
     best, middle = pooled.min(), np.quantile(pooled, 0.5, method="lower")
-    worst = pooled[pooled <= best + 5 * ((middle - best) or abs(best))].max()
+    worst = pooled[pooled <= best + max(5 * (middle - best), abs(best) / 4)].max()
     return best, worst if worst - best > 1e-9 * abs(best) else best + (abs(best) or 1) * 0.01
 
 

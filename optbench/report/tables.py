@@ -6,7 +6,9 @@ import re
 import unicodedata
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_NUMERIC_CELL = re.compile(r"[<>+-]?\.?\d.*|not reached|diverged")
+_NUMERIC_CELL = re.compile(r"[<>+-]?\.?\d.*|not reached|diverged", re.DOTALL)
+# An interval is no link and an underscore inside a word no emphasis, so those stay readable.
+_MARKDOWN = re.compile(r"[\\`*|~$#]|\[(?![-+.,\w% ]*\]( |$))|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -74,10 +76,8 @@ def numeric_columns(header: list[str], rows: list[list[str]]) -> list[bool]:
 
 
 def markdown(text: str) -> str:
-    # An underscore inside a word is never emphasis, so `val_loss` needs no backslash.
-    special = r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])"
-    escaped = re.sub(special, r"\\\g<0>", printable(text))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    escaped = _MARKDOWN.sub(r"\\\g<0>", printable(text)).replace("&", "&amp;")
+    return re.sub(r"<(?!0\.)", "&lt;", escaped)
 
 
 def latex(text: str) -> str:

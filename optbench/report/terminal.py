@@ -17,10 +17,8 @@ _STYLES = {"better": "green", "worse": "red", "diverged": "red"}
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
     if columns.varies_only_workloads(comparison):
-        header, cells = columns.across_workloads(comparison)
-        split = next((i + 1 for i, name in enumerate(header) if name == "seeds"), len(header))
-        print_table(console, header[:split], [row[:split] for row in cells])
-        print_table(console, header[:1] + header[split:], [row[:1] + row[split:] for row in cells])
+        for part in columns.in_two(columns.across_workloads(comparison)):
+            print_table(console, *part)
         console.print()
         for finding in comparison.findings:
             _print_notes(console, finding, f"{finding.workload.name}: ")

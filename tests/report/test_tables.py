@@ -44,11 +44,13 @@ def test_a_spreadsheet_sees_no_formula_but_keeps_numbers():
 
 
 def test_markdown_cells_stay_text():
-    lines = render(["val_loss", "n"], [["a|b <i> *c* _d_\n", "1"]], "markdown").splitlines()
+    lines = render(
+        ["val_loss", "n"], [["a|b <i> *c* _d_ [e](f)\n", "1 [0, 2]"]], "markdown"
+    ).splitlines()
     assert lines == [
         "| val_loss | n |",
         "| :--- | ---: |",
-        r"| a\|b &lt;i&gt; \*c\* \_d\_\\n | 1 |",
+        r"| a\|b &lt;i> \*c\* \_d\_ \[e](f)\\n | 1 [0, 2] |",
     ]
 
 
