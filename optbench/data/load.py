@@ -27,9 +27,9 @@ class Datasets:
 
 def _load(data: Component, model: Component) -> Dataset:
     source, arguments = lookup(data.type, SOURCES, "data"), data.arguments
-    if "context" in parameters(source) and (context := model.arguments.get("context")) is not None:
-        if arguments.setdefault("context", context) != context:
-            raise InputError("`data.context` and `model.context` differ", "give only the model's")
+    context = model.arguments.get("context") if "context" in parameters(source) else None
+    if context is not None and arguments.setdefault("context", context) != context:
+        raise InputError("`data.context` and `model.context` differ", "give only the model's")
     loaded = source(**bind(source, arguments))
     if not plugins.is_plugin(data.type):
         return loaded

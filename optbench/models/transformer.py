@@ -14,7 +14,8 @@ from optbench.recipe.arguments import SettingError
 Activation = Literal["gelu", "gelu_exact", "relu"]
 _ACTIVATIONS = {
     "gelu": nn.gelu,
-    "gelu_exact": lambda x: nn.gelu(x, approximate=False),
+    # Flax goes through erfc, which costs a CPU several times as much.
+    "gelu_exact": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "relu": nn.relu,
 }
 

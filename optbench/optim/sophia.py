@@ -57,7 +57,7 @@ def rademacher_like(key: jax.Array, tree: Tree) -> Tree:
 
 
 def hutchinson(obj_fn: Callable[[Tree], jax.Array], params: Tree, key: jax.Array, n: int) -> Tree:
-    """The mean of u * (H @ u) over `n` random sign vectors u: the Hessian's diagonal, on average."""
+    """The mean of u * (H @ u) over `n` random sign vectors u, which estimates H's diagonal."""
 
     def sample(index: Any) -> Tree:
         probe = rademacher_like(jax.random.fold_in(key, index), params)

@@ -18,7 +18,7 @@ _EMPTY = inspect.Parameter.empty
 
 
 class SettingError(InputError):
-    """A bad setting, raised where its file and line are not known. `key` lets the study find them."""
+    """A bad setting, whose file and line the study finds from `key`."""
 
     def __init__(self, message: str, hint: str | None = None, key: str = "") -> None:
         super().__init__(message, hint)

@@ -1,4 +1,4 @@
-"""Plug-ins: importing `file.py:name` or `module:name`, and reading their source to identify them."""
+"""Plug-ins: importing `file.py:name` or `module:name`, and identifying them by their source."""
 
 import ast
 import hashlib

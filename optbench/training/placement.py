@@ -61,8 +61,15 @@ class Placement:
         # A copy: on a CPU a view would keep the buffer from being donated.
         return jax.tree.map(np.array, tree)
 
-    def compile(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Compiled:
-        return Compiled(lambda *args: self._jit(function, donate, args).lower(*args).compile())
+    def compile(
+        self, function: Callable[..., Any], donate: tuple[int, ...] = (), rarely_run: bool = False
+    ) -> Compiled:
+        # On a CPU, optimising an initialiser's code takes seconds to save milliseconds.
+        hasty = rarely_run and self.devices[0].platform == "cpu"
+        options = {"xla_backend_optimization_level": 0} if hasty else None
+        return Compiled(
+            lambda *args: self._jit(function, donate, args).lower(*args).compile(options)
+        )
 
     def _jit(self, function: Callable[..., Any], donate: tuple[int, ...], args: Any) -> Any:
         sharding = SingleDeviceSharding(self.devices[0])

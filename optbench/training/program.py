@@ -34,7 +34,7 @@ class TaskProgram:
     def __init__(self, task: Task, placement: Placement) -> None:
         self.task, self.placement = task, placement
         self.evaluator = Evaluator(task, placement)
-        self.init = placement.compile(self._init)
+        self.init = placement.compile(self._init, rarely_run=True)
         self._statistics = placement.compile(self._average_statistics)
         example = task.dataset.train.take(np.zeros(1, np.int64))
         batch_bytes = task.train.batch_size * sum(array.nbytes for array in example)
