@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-BATCH, STEPS, TRIALS, EVAL_EVERY, EVAL_EXAMPLES = 64, 400, 8, 200, 1000
+BATCH, STEPS, TRIALS, EVAL_EVERY, EVAL_EXAMPLES = 64, 400, 16, 200, 1000
 
 
 def network() -> nn.Module:
@@ -29,7 +29,9 @@ def main(folder: str) -> None:
 
     @torch.no_grad()
     def accuracy(model: nn.Module) -> float:
-        right = [model(images[part]).argmax(1) == labels[part] for part in held_out.split(2 * BATCH)]
+        right = [
+            model(images[part]).argmax(1) == labels[part] for part in held_out.split(2 * BATCH)
+        ]
         return torch.cat(right).float().mean().item()
 
     for rate in np.geomspace(1e-3, 1e-2, TRIALS):

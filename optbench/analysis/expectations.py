@@ -75,7 +75,8 @@ def cells(recipe: Recipe, results: Results | None) -> list[Cell]:
             if isinstance(value, int | float) and runs.status.isin(allowed).all():
                 per_epoch = results.study["workloads"][workload.name]["steps_per_epoch"]
                 ours = value * {None: 1, "percent": 100, "epochs": 1 / per_epoch}[cell.unit]
-        close = ours is not None and abs(ours - cell.value) <= cell.tolerance * (1 + 1e-9)
+        # The last term only forgives binary fractions: 100 × 0.55 is not 55.
+        close = ours is not None and abs(ours - cell.value) <= cell.tolerance + 1e-12 * abs(ours)
         found.append(
             Cell(
                 recipe=recipe.name,

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+EXTRAS ?= test
+VENV ?= .venv
+BIN := $(VENV)/bin
+comma := ,
+INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test lint notebooks reproduce tables soak bench
+
+install: $(INSTALLED)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[$(EXTRAS)]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(INSTALLED)
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+$(VENV)/.bench: constraints.txt | $(INSTALLED)
+	$(PIP) torch
+	@touch $@
+
+demo: install
+	$(BIN)/optbench run recipes/sophia_lm.yaml
+
+test: install
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: $(VENV)/.dev
+	$(BIN)/python notebooks/execute.py
+
+reproduce: install
+	$(BIN)/optbench reproduce $(FLAGS)
+
+tables: install
+	$(BIN)/python results/published/regenerate.py $(FLAGS)
+
+soak: install
+	OPTBENCH_TEST_KILLS=100 $(BIN)/python -m pytest tests/study/test_faults.py -k killed
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(FLAGS)

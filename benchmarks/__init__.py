@@ -1,0 +1,1 @@
+"""Speed and memory, each against a baseline run in turn on the same machine."""

@@ -1,0 +1,69 @@
+"""Every test is offline, has a cache of its own, and sees four CPU devices."""
+
+import atexit
+import logging
+import os
+import shutil
+import tempfile
+
+import pytest
+
+_CACHE = tempfile.mkdtemp(prefix="optbench-tests-")
+atexit.register(shutil.rmtree, _CACHE, ignore_errors=True)
+os.environ.pop("OPTBENCH_DATA", None)
+os.environ.pop("RAY_ADDRESS", None)
+os.environ.update(OPTBENCH_OFFLINE="1", OPTBENCH_CACHE=_CACHE, NO_GCE_CHECK="true", COLUMNS="80")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The tests' programs are tiny, so nearly all their time would go into optimising them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+from optbench.training.devices import configure_jax  # noqa: E402
+
+configure_jax(cpu_devices=4)
+
+
+@pytest.fixture(autouse=True)
+def _plain_logger():
+    """The command takes over the logger; `caplog` needs it back."""
+    yield
+    logger = logging.getLogger("optbench")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture
+def drawn():
+    """Ask for this to have `cli` draw its reports, which takes seconds."""
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch, request):
+    """Runs the real command, in this process, in an empty folder."""
+    from support import Outcome
+
+    from optbench.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    if "drawn" not in request.fixturenames:
+        monkeypatch.setattr("optbench.report.folder.write_report", lambda *_: None)
+
+    def run(*args, status=0):
+        args = [str(arg) for arg in args]
+        if args[0] == "run" and "--devices" not in args:
+            args += ["--devices", "1"]
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as end:
+            main(args)
+        outcome = Outcome(end.value.code or 0, *capsys.readouterr())
+        assert status in (None, outcome.status), outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("OPTBENCH_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"may not be skipped here: {report.longrepr}"
+    return report

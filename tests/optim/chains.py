@@ -1,0 +1,32 @@
+"""The product's own chain, on bare trees of parameters."""
+
+import jax
+import optax
+
+from optbench.optim.chain import Chain, chain_settings
+from optbench.optim.registry import optimizer_function
+from optbench.recipe.schema import Clip, OptimizerSettings, Schedule
+
+
+def make_chain(params, roles=None, total_steps=30, **settings):
+    settings = OptimizerSettings.model_validate(settings)
+    function = optimizer_function(settings.type)
+    roles = roles or jax.tree.map(lambda p: "linear" if p.ndim > 1 else "bias", params)
+    return Chain(
+        function,
+        chain_settings(function, settings, Schedule(), Clip()),
+        shapes=params,
+        roles=roles,
+        key=jax.random.PRNGKey(0),
+        total_steps=total_steps,
+    )
+
+
+def follow(chain, params, gradients, **extras):
+    """The parameters and the state after the given gradients."""
+    state = chain.init(params)
+    update = jax.jit(lambda *args: chain.update(*args, **extras))
+    for grads in gradients:
+        updates, state = update(grads, state, params)
+        params = optax.apply_updates(params, updates)
+    return params, state

@@ -1,0 +1,36 @@
+"""Runs `optbench run` as two hosts of two devices each. Needs a network of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def launch(port):
+    layout = ["--coordinator", f"127.0.0.1:{port}", "--hosts", "2", "--devices", "2"]
+    command = [sys.executable, "-m", "optbench", "run", *layout, *sys.argv[1:]]
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
+    return [
+        subprocess.Popen([*command, "--host-id", str(n), "--results", f"host{n}"], env=environment)
+        for n in range(2)
+    ]
+
+
+def statuses(hosts):
+    try:
+        return [host.wait(150) for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+
+
+if __name__ == "__main__":
+    # The second host is pre-empted once there is a checkpoint, and then both start again.
+    hosts = launch(29500)
+    while hosts[0].poll() is None and not any(Path("host0").rglob("checkpoint.npz")):
+        time.sleep(0.01)
+    hosts[1].send_signal(signal.SIGTERM)
+    assert statuses(hosts) == [130, 130]
+    assert statuses(launch(29501)) == [0, 0]

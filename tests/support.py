@@ -1,0 +1,102 @@
+"""Small recipes, and ways to run and inspect them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import pytest
+
+from optbench import load_recipe
+from optbench.data.load import Datasets
+from optbench.study.plan import Plan
+from optbench.training.trainer import Trainer
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "optbench"]
+CLOCKS = ["train_seconds", "wall_seconds"]
+TINY = {
+    "data": {"type": "digits"},
+    "model": {"type": "mlp", "hidden": [8]},
+    "train": {"steps": 20, "batch_size": 16, "eval_every": 10},
+    "optimizers": {"adamw": {"learning_rate": 0.01}},
+    "seeds": 1,
+}
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def trained(self):
+        """How many runs the command reported as done."""
+        return sum(line.startswith("[") and "step " not in line for line in self.err.splitlines())
+
+
+def write_recipe(folder, name="study", **changes):
+    """The tiny recipe with some keys replaced; `train` is merged."""
+    recipe = {**TINY, **changes, "train": {**TINY["train"], **changes.get("train", {})}}
+    path = Path(folder, f"{name}.yaml")
+    path.write_text(json.dumps(recipe, indent=1))
+    return path
+
+
+def table(folder, name="metrics", study="study", results="results"):
+    return pd.read_parquet(Path(folder, results, study, f"{name}.parquet"))
+
+
+def numbers(folder, results="results"):
+    """Everything in the metrics that does not come from a clock."""
+    return table(folder, results=results).drop(columns=CLOCKS)
+
+
+def jobs(folder, **changes):
+    """A trainer, and the untuned recipe's jobs by label."""
+    datasets = Datasets()
+    plan = Plan(load_recipe(write_recipe(folder, **changes)), datasets)
+    return Trainer(datasets), {run.optimizer: run.job for run in plan.finals({})}
+
+
+def train(trainer, job, placement, steps):
+    """The program, and its state after some steps."""
+    program, knobs = trainer.program(job, placement)
+    batches = program.shared.feed(program.shared.batches(job.seed), 0, max(steps, 1))
+    return program, program.advance(program.start(knobs), knobs, batches, steps)
+
+
+def start(folder, *args, **options):
+    """The real command, as a process of its own."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    return subprocess.Popen([*COMMAND, *map(str, args)], cwd=folder, text=True, **options)
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status and "Traceback" not in err, err
+    return Outcome(process.returncode, out, err)
+
+
+def isolated(folder, script, *args):
+    """Run a script of this folder where there is no network but loopback."""
+    wrapper = [sys.executable, str(ROOT / "tests" / "loopback_only.py")]
+    unshare = ["unshare", "-nu" if os.geteuid() == 0 else "-rnu"]
+    try:
+        subprocess.run([*unshare, *wrapper, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("needs a network namespace of its own (Linux's unshare)")
+    command = [*unshare, *wrapper, sys.executable, str(script), *map(str, args)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,0 +1,145 @@
+"""One device, `pmap` on four and a 2 × 2 mesh take the same steps, to rounding."""
+
+import jax
+import numpy as np
+import pytest
+from support import jobs, numbers, table, train, write_recipe
+
+from optbench.optim.registry import OPTIMIZERS
+from optbench.training.placement import DataParallel, Placement, Sharded
+
+CPUS = jax.devices("cpu")
+ONE, FOUR, MESH = Placement(CPUS[:1]), DataParallel(CPUS), Sharded(CPUS, 2)
+# Rules that divide a gradient by its own size turn rounding into whole steps where it is near
+# zero, so they get a large eps here. Sophia gets settings under which its curvature matters.
+SOPHIA = {"update_interval": 2, "b2": 0.5}
+SETTINGS = {
+    **dict.fromkeys(["adam", "adamw", "nadamw", "amsgrad", "rmsprop", "adagrad"], {"eps": 1e-3}),
+    **dict.fromkeys(["lamb", "ademamix", "muon", "schedule_free_adamw"], {"eps": 1e-3}),
+    "prodigy": {"eps": 1e-3, "estim_lr0": 1.0},
+    "shampoo": {"eps": 1e-3, "matrix_epsilon": 1e-2, "precondition_frequency": 2},
+    "soap": {"eps": 1.0, "precondition_frequency": 2, "learning_rate": 0.1},
+    "sophia_h": {**SOPHIA, "gamma": 10, "eps": 1e-2},
+    "schedule_free_sophia": {**SOPHIA, "gamma": 10, "eps": 1e-2},
+    "sophia_g": {**SOPHIA, "rho": 10},
+}
+CNN = {"type": "cnn", "channels": [4], "hidden": [], "batch_norm": True}
+
+
+def optimizer(kind, **more):
+    return {kind: {"learning_rate": 0.01, "weight_decay": 0.1, **SETTINGS.get(kind, {}), **more}}
+
+
+def assert_replicas_identical(state):
+    for leaf in jax.tree.leaves(state):
+        assert all(np.array_equal(copy, leaf[0]) for copy in np.asarray(leaf))
+
+
+def assert_same_steps(ours, reference, atol=2e-5):
+    for name in ("grad_norm_sum", "loss_sum"):
+        assert getattr(ours.tally, name) == pytest.approx(
+            getattr(reference.tally, name), rel=5 * atol
+        )
+    for a, b in zip(jax.tree.leaves(ours[:2]), jax.tree.leaves(reference[:2]), strict=True):
+        np.testing.assert_allclose(a, b, atol=atol)
+
+
+def assert_placements_agree(trainer, job, atol=2e-5):
+    reference = ONE.get(train(trainer, job, ONE, 5)[1])
+    untrained = ONE.get(train(trainer, job, ONE, 0)[1])
+    assert (
+        np.abs(reference.params["head"]["kernel"] - untrained.params["head"]["kernel"]).max() > 1e-4
+    )
+    for placement in (FOUR, MESH):
+        state = train(trainer, job, placement, 5)[1]
+        assert_same_steps(placement.get(state), reference, atol)
+        if placement is FOUR:
+            assert_replicas_identical(state)
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_every_optimizer_agrees(tmp_path, kind):
+    trainer, found = jobs(
+        tmp_path, optimizers=optimizer(kind), train={"clip": {"global_norm": 0.5}}
+    )
+    assert_placements_agree(trainer, found[kind])
+
+
+@pytest.mark.parametrize("kind", ["sgd", "sophia_h", "sophia_g"])
+def test_batch_normalisation_with_accumulation_agrees(tmp_path, kind):
+    trainer, found = jobs(tmp_path, model=CNN, optimizers=optimizer(kind), train={"accumulate": 2})
+    assert_placements_agree(trainer, found[kind])
+
+
+def test_a_language_model_agrees(tmp_path):
+    model = {"type": "gpt", "layers": 1, "width": 8, "context": 8, "tie_embeddings": False}
+    trainer, found = jobs(tmp_path, data="prose", model=model, optimizers=optimizer("sophia_g"))
+    assert_placements_agree(trainer, found["sophia_g"])
+
+
+def test_loss_scaling_agrees(tmp_path):
+    trainer, found = jobs(
+        tmp_path, optimizers=optimizer("sgd"), train={"precision": "float16", "loss_scale": 64}
+    )
+    assert_placements_agree(trainer, found["sgd"], atol=5e-4)
+
+
+def test_dropout_and_a_probe_per_device_keep_the_replicas_identical(tmp_path):
+    own = {"type": "sophia_h", **optimizer("sophia_h", probe_per_device=True)["sophia_h"]}
+    model = {"type": "mlp", "hidden": [8], "dropout": 0.3}
+    trainer, found = jobs(tmp_path, model=model, optimizers={**optimizer("sophia_h"), "own": own})
+    shared, separate = (train(trainer, job, FOUR, 1)[1] for job in found.values())
+    assert_replicas_identical((shared, separate))
+    a, b = (
+        FOUR.get(state).opt_state.inner.hessian["head"]["kernel"] for state in (shared, separate)
+    )
+    assert not np.allclose(a, b)
+
+
+def test_the_mesh_splits_parameters_and_state(tmp_path):
+    trainer, found = jobs(tmp_path)
+    state = train(trainer, found["adamw"], MESH, 1)[1]
+    for tree in (state.params, state.opt_state.inner[0].mu):
+        assert tree["layer_0"]["kernel"].addressable_data(0).shape == (32, 8)
+
+
+@pytest.mark.parametrize("kind", ["sgd", "sophia_h", "sophia_g", "schedule_free_adamw"])
+def test_four_micro_batches_equal_one_batch(tmp_path, kind):
+    states = []
+    for accumulate in (1, 4):
+        trainer, found = jobs(
+            tmp_path, optimizers=optimizer(kind), train={"accumulate": accumulate}
+        )
+        states.append(ONE.get(train(trainer, found[kind], ONE, 6)[1]))
+    assert_same_steps(*states)
+
+
+def test_the_command_gives_the_same_curves_however_it_is_placed(cli, tmp_path):
+    recipe = write_recipe(tmp_path, model=CNN, optimizers=optimizer("schedule_free_sgd"), seeds=2)
+    flags = {
+        "single": ["--devices", 2, "--parallel", "runs"],
+        "data": ["--devices", 4],
+        "mesh": ["--devices", 4, "--model-shards", 2],
+    }
+    for name, more in flags.items():
+        first_line = cli("run", recipe, "--results", name, *more).err.splitlines()[0]
+        assert f"{more[1]} simulated devices" in first_line
+        runs = table(tmp_path, "runs", results=name)
+        assert set(runs.placement) == {name}
+        assert set(runs.state_bytes) == set(table(tmp_path, "runs", results="single").state_bytes)
+        columns = ["grad_norm", "train_loss", "val_loss", "test_loss"]
+        ours, reference = (numbers(tmp_path, folder)[columns] for folder in (name, "single"))
+        np.testing.assert_allclose(ours, reference, rtol=1e-4)
+
+
+def test_a_batch_that_does_not_divide_is_refused(cli, tmp_path):
+    recipe = write_recipe(tmp_path, train={"batch_size": 18})
+    error = cli("run", recipe, "--devices", 4, "--parallel", "data", status=2).err
+    assert "does not divide among 4 devices" in error and "multiple of 4" in error
+
+
+def test_an_unusable_gpu_is_pointed_out(cli, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS")
+    monkeypatch.setattr("optbench.training.devices._gpu_file", lambda: "/dev/nvidia0")
+    on_cpu = jax.default_backend() == "cpu"
+    assert ("that JAX cannot use" in cli("run", write_recipe(tmp_path)).err) == on_cpu
