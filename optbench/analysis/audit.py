@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from optbench.analysis.joining import other_lengths
 from optbench.analysis.rows import Row, final_values, gap
 from optbench.analysis.statistics import ALPHA
 from optbench.analysis.tuning import Search, edges
@@ -32,7 +33,7 @@ def audit(
     """Every warning that applies, the gravest first."""
     case = _Case(workload, question, {row.optimizer: row for row in rows}, searches)
     checks = (
-        *(_diverged, _unfinished, _no_baseline, _mixed_conditions, _unequal_tuning),
+        *(_diverged, _unfinished, _no_baseline, _joined_logs, _mixed_conditions, _unequal_tuning),
         *(_edge_optimum, _few_seeds, _tuning_noise, _ranking_flip, _mostly_clipped),
     )
     return [*(caveat for check in checks for caveat in check(case)), *workload.caveats]
@@ -62,7 +63,7 @@ def _unfinished(case: _Case) -> Iterator[Caveat]:
     for label in case.rows:
         own = runs[runs.optimizer == label]
         waiting, failed = own[own.status == "unfinished"], own[own.status == "failed"]
-        if len(waiting) and case.workload.outside:
+        if len(waiting) and case.workload.from_logs(label):
             yield Caveat(
                 "unfinished",
                 label,
@@ -104,6 +105,24 @@ def _no_baseline(case: _Case) -> Iterator[Caveat]:
         )
 
 
+def _joined_logs(case: _Case) -> Iterator[Caveat]:
+    for label, ends in other_lengths(case.workload):
+        yield Caveat(
+            "mixed_conditions",
+            label,
+            f"{ends}, so their final values had unlike budgets. Train it for the same length, or, "
+            "if its `step` counts epochs or starts from 0, convert it to updates made.",
+        )
+    for label, origin in case.workload.joined.items():
+        yield Caveat(
+            "mixed_conditions",
+            label,
+            f"{label} is from {origin}. That its data, model and tuning match the study's rests "
+            "on your word. Its seeds are not paired with the study's, and its seconds are left "
+            "out. To be sure, run it in the recipe, as a plug-in.",
+        )
+
+
 def _mixed_conditions(case: _Case) -> Iterator[Caveat]:
     finals = case.workload.finals
     rerun = "Train them together with `optbench run --rerun`."
@@ -128,7 +147,9 @@ def _mixed_conditions(case: _Case) -> Iterator[Caveat]:
 
 
 def _unequal_tuning(case: _Case) -> Iterator[Caveat]:
-    trials = {label: row.trials or 0 for label, row in case.rows.items()}
+    # Logs that show no search may still have had one.
+    unknown = {label for label in case.workload.joined if case.rows[label].trials is None}
+    trials = {label: row.trials or 0 for label, row in case.rows.items() if label not in unknown}
     if len(set(trials.values())) > 1:
         fewest = min(trials, key=lambda label: (trials[label], label != case.question.baseline))
         budgets = ", ".join(f"{label} {number}" for label, number in trials.items())
@@ -159,11 +180,13 @@ def _edge_optimum(case: _Case) -> Iterator[Caveat]:
 
 
 def _few_seeds(case: _Case) -> Iterator[Caveat]:
-    outside, rows = case.workload.outside, [row for row in case.rows.values() if row.seeds]
+    rows = [row for row in case.rows.values() if row.seeds]
     few = [row for row in rows if row.seeds < FEWEST_SEEDS]
-    remedy = "Log at least 5, with a `seed` column." if outside else "Add more: `--set seeds=5`."
-    together = len(few) == len(rows) and len({row.seeds for row in few}) == 1
+    together = len(few) == len(rows) and len({(row.seeds, row.outside) for row in few}) == 1
     for row in few[:1] if together else few:
+        remedy = "Add more: `--set seeds=5`."
+        if row.outside:
+            remedy = "Log at least 5, with a `seed` column."
         effect = "no interval and no verdict" if row.seeds == 1 else "a very wide interval"
         who = "Each optimizer" if together and len(rows) > 1 else row.optimizer
         yield Caveat(

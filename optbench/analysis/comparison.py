@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from optbench.analysis import endings, speedup, wording
+from optbench.analysis import endings, joining, speedup, wording
 from optbench.analysis.audit import audit
 from optbench.analysis.question import MissingMetricError, ask
 from optbench.analysis.rows import Row, build_rows
@@ -38,7 +38,9 @@ class Finding:
 
     @property
     def headline(self) -> str:
-        return wording.headline(self.question, self.rows)
+        # A verdict between unlike budgets must not be quoted without saying so.
+        unlike = [f" But {text}." for _, text in joining.other_lengths(self.workload)]
+        return wording.headline(self.question, self.rows) + "".join(unlike)
 
     def to_dict(self) -> dict[str, Any]:
         source = "baseline" if self.question.target is None else "given"
@@ -133,13 +135,14 @@ def compare(
     A source is a study's results or folder, or a CSV, TSV or Parquet file of logs. With none,
     every study in `results/` is compared. `metric`, `goal` (`min` or `max`), `baseline` and
     `target` replace the recipe's. `targets` is a file with a metric, goal and target for each
-    workload. `rename` maps the column names of outside files to ours.
+    workload. `rename` maps the column names of outside files to ours. Logs that name a study's
+    workload join its table.
     """
     goal = parse_goal(goal, "--goal") if goal is not None else None
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target is {target}", "give a finite number", "--target")
-    inputs = load(sources, targets, rename)
-    labels = {label for workload in inputs.workloads for label in workload.optimizers}
+    inputs = load(sources, targets, rename, join_logs=True)
+    labels = {label for workload in inputs.workloads for label in workload.labels}
     if baseline is not None and baseline not in labels:
         raise InputError(
             f"no optimizer is called `{baseline}`", suggest(baseline, labels), "--baseline"
@@ -168,6 +171,8 @@ def _examine(
     question = ask(inputs, workload, metric, goal, baseline, target)
     if workload.outside:
         workload = endings.settle(workload, question)
+    elif workload.guests:
+        workload = joining.join(workload, question)
     rows, timed_to = build_rows(workload, question)
     searches = searches_of(workload)
     return Finding(

@@ -2,7 +2,7 @@
 
 import logging
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,18 @@ _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 logger = logging.getLogger("optbench")
 
 
-def workloads_of(sheets: Sequence[Sheet]) -> list[Workload]:
-    """Join files of logs. Rows that name no workload belong to one named after the first file."""
+def workloads_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> list[Workload]:
+    """Join files of logs. Rows that name no workload belong to one named after the first file.
+
+    A file named after one of the `studied` workloads speaks for itself alone.
+    """
     unreadable: dict[str, InputError] = {}
-    default = next((sheet.path.stem for sheet in sheets if "workload" not in sheet.cells), "")
-    parts = [_parse(sheet, default, unreadable) for sheet in sheets]
+    stems = [sheet.path.stem for sheet in sheets if "workload" not in sheet.cells]
+    default = next((stem for stem in stems if stem not in studied), "")
+    parts = [
+        _parse(sheet, sheet.path.stem if sheet.path.stem in studied else default, unreadable)
+        for sheet in sheets
+    ]
     keys = pd.concat([part[0].assign(file=i) for i, part in enumerate(parts)], ignore_index=True)
     values = pd.concat([part[1] for part in parts], ignore_index=True)
     values = values.drop(columns=list(unreadable), errors="ignore")
@@ -33,14 +40,14 @@ def workloads_of(sheets: Sequence[Sheet]) -> list[Workload]:
     curves = _one_row_per_evaluation(values, keys, sheets)
     runs = keys.drop_duplicates("run").set_index("run")[_RUN]
     runs = runs.assign(repeat=0, status="finished", hyperparameters="{}")
-    origin = ", ".join(sheet.path.name for sheet in sheets)
+    files = keys.groupby("workload").file.unique()
     return [
         Workload(
             str(name),
             {label: {} for label in group.optimizer.unique()},
             group,
             curves[curves.run.isin(group.index)],
-            origin=origin,
+            origin=", ".join(sheets[file].path.name for file in files[str(name)]),
             unreadable=unreadable,
         )
         for name, group in runs.groupby("workload", sort=False)

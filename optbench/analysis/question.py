@@ -59,7 +59,7 @@ def ask(
     goal = goal or (stated[0][0] if stated else _goal_by_name(column, workload))
     if target is None and stated and stated[0][0] == goal:
         target = stated[0][1]
-    if baseline not in workload.optimizers:
+    if baseline not in workload.labels:
         first = "baseline" if "baseline" in workload.optimizers else next(iter(workload.optimizers))
         own = entry.get("baseline") or first
         if baseline is not None:

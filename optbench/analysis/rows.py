@@ -57,6 +57,7 @@ class Row:
     skipped_steps: float | None = None
     hyperparameters: list[dict[str, Any]] = field(default_factory=list)
     exceptions: list[str] = field(default_factory=list)
+    outside: bool = False
 
     @property
     def always_diverged(self) -> bool:
@@ -168,7 +169,7 @@ def _summary(workload: Workload, label: str, values: pd.DataFrame) -> Row:
         median = _median(finished, name)
         costs[name] = None if median is None else round(median)
     winners = ended.sort_values("repeat").drop_duplicates("repeat").hyperparameters.dropna()
-    settings = [json.loads(text) for text in winners] if not workload.outside else []
+    settings = [json.loads(text) for text in winners] if not workload.from_logs(label) else []
     skipped = ended.get("skipped_steps", pd.Series(dtype=float)).dropna()
     return Row(
         label,
@@ -183,6 +184,7 @@ def _summary(workload: Workload, label: str, values: pd.DataFrame) -> Row:
         skipped_steps=float(skipped.mean()) if len(skipped) else None,
         hyperparameters=settings if entry.get("trials") else settings[:1],
         exceptions=list(entry.get("exceptions", ())),
+        outside=workload.from_logs(label),
         **costs,
     )
 
@@ -210,10 +212,13 @@ def _times_to_target(
     # A run that diverged early must not make its miss look quick.
     end = by_run.max().reindex(runs.index)
     longest = workload.entry.get("steps") or end.max()
-    end = end.where(runs.status == "finished", longest)
+    logged_end = end.groupby(runs.optimizer).transform("max").clip(lower=longest)
+    full = logged_end.where(runs.optimizer.isin(list(workload.joined)), longest)
+    end = end.where(runs.status == "finished", full)
     spacing = by_run.diff().groupby(evaluated.run).median().reindex(runs.index)
     spacing = spacing.where(runs.status == "finished").fillna(by_run.diff().median())
     capped = hits.step.where(np.isfinite(hits.step), (end + spacing).reindex(hits.index))
+    followed = set(runs.optimizer[evaluated.run[evaluated.run.duplicated()].unique()])
     times = {}
     for label, own in hits.groupby("optimizer"):
         times[str(label)] = {"reached": int(np.isfinite(own.step).sum())} | (
@@ -222,7 +227,7 @@ def _times_to_target(
                 "mean_steps_to_target": _finite(capped[own.index].mean(skipna=False)),
                 "seconds_to_target": _finite(np.median(own.train_seconds)),
             }
-            if timed
+            if timed and (label in followed or label not in workload.joined)
             else {}
         )
     return times

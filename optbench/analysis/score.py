@@ -92,6 +92,12 @@ def _listed(inputs: Inputs) -> dict[str, Workload]:
     for workload in inputs.workloads:
         name = inputs.target_name(workload)
         if name is not None and listed.setdefault(name, workload) is not workload:
+            if listed[name].outside != workload.outside:
+                raise InputError(
+                    f"`{name}` is in both {listed[name].origin} and {workload.origin}, and a score "
+                    "would divide a study's seconds by those of outside logs",
+                    "score them apart, or use `optbench compare`, which joins them by steps",
+                )
             raise InputError(
                 f"`{name}` names unlike workloads in {listed[name].origin} and {workload.origin}",
                 "score them apart, or rename one",

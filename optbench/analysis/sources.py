@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from optbench.analysis import logs, merge, targets
+from optbench.analysis import joining, logs, merge, targets
 from optbench.analysis.delimited import Sheet, column_name, read_sheet
 from optbench.analysis.workload import Workload
 from optbench.errors import InputError, suggest
@@ -47,7 +47,10 @@ def parse_renames(options: Sequence[str]) -> dict[str, str]:
 
 
 def load(
-    sources: Sequence[Source], targets_file: str | Path | None, rename: Mapping[str, str] | None
+    sources: Sequence[Source],
+    targets_file: str | Path | None,
+    rename: Mapping[str, str] | None,
+    join_logs: bool = False,
 ) -> Inputs:
     """Read studies, outside logs and targets. No source means every study in `results/`."""
     names = {column_name(theirs): column_name(ours) for theirs, ours in (rename or {}).items()}
@@ -66,7 +69,10 @@ def load(
             sheets.append(read_sheet(source, logs.REQUIRED, names))
         else:
             raise InputError("no such file or folder", _near(source), str(source))
-    workloads = merge.workloads_of(studies, chosen) + (logs.workloads_of(sheets) if sheets else [])
+    studied = merge.workloads_of(studies, chosen)
+    known = {name for workload in studied for name in (workload.name, *workload.aliases)}
+    logged = logs.workloads_of(sheets, known) if sheets else []
+    workloads = joining.attach(studied, logged) if join_logs else studied + logged
     folder = studies[0].path if len(studies) == 1 and not sheets else None
     inputs = Inputs(merge.with_distinct_names(workloads, chosen), {}, names, folder)
     if targets_file is not None:

@@ -97,7 +97,8 @@ def families(budgets: Sequence[Budget]) -> list[list[Budget]]:
 
 
 def _sound(row: Row | None) -> bool:
-    return row is not None and row.mean is not None and not row.diverged
+    """Whether the row is known to be a finished schedule of its budget, on every seed."""
+    return row is not None and row.mean is not None and not row.diverged and not row.outside
 
 
 def _related(a: Budget, b: Budget) -> bool:

@@ -67,7 +67,7 @@ def searches_of(workload: Workload) -> dict[str, Search]:
     searches = {}
     for label, entry in workload.optimizers.items():
         own = trials[trials.optimizer == label]
-        if len(own):
+        if len(own) and label not in workload.joined:
             settings = pd.DataFrame([json.loads(text) for text in own.hyperparameters], own.index)
             space = {key: axis for key, axis in entry["space"].items() if key in settings}
             searches[label] = Search(label, space, settings[list(space)], values[own.index], sign)

@@ -54,10 +54,24 @@ class Workload:
     caveats: tuple[Caveat, ...] = ()
     # Columns of outside logs that hold more than numbers: an error only if one is asked for.
     unreadable: dict[str, InputError] = field(default_factory=dict)
+    guests: tuple["Workload", ...] = ()  # logs that name this workload, and are yet to be joined
+    joined: dict[str, str] = field(default_factory=dict)  # label: the logs that it came from
 
     @property
     def outside(self) -> bool:
         return not self.studies
+
+    @property
+    def labels(self) -> list[str]:
+        """Every optimizer that the table will have, the guests' included."""
+        return [label for part in (self, *self.guests) for label in part.optimizers]
+
+    def from_logs(self, label: str) -> bool:
+        return self.outside or label in self.joined
+
+    @cached_property
+    def _joined_rows(self) -> pd.Series:
+        return self.curves.run.isin(self.runs.index[self.runs.optimizer.isin(list(self.joined))])
 
     @cached_property
     def finals(self) -> pd.DataFrame:
@@ -76,18 +90,23 @@ class Workload:
         if column not in self.curves:
             return pd.Series(np.nan, self.runs.index)
         curves = self.curves[["run", column]]
+        # Other tools log training and validation figures on different rows.
         if self.outside:
-            # Other tools log training and validation figures on different rows.
             curves = curves.dropna()
+        elif self.joined:
+            curves = curves[curves[column].notna() | ~self._joined_rows]
         values = curves.drop_duplicates("run", keep="last").set_index("run")[column]
         values = values.reindex(self.runs.index).astype(float)
         return values.where((self.runs.status == "finished") & np.isfinite(values))
 
     def has_curve(self, column: str) -> bool:
         """Whether a column is measured along the way, as test metrics are not."""
-        return column in self.curves and bool(
-            self.curves.run[self.curves[column].notna()].duplicated().any()
-        )
+        if column not in self.curves:
+            return False
+        measured = self.curves[column].notna()
+        if self.joined:
+            measured &= ~self._joined_rows
+        return bool(self.curves.run[measured].duplicated().any())
 
     def curve_metric(self, metric: str) -> str:
         """The metric, or its validation twin where it is only measured at the end."""

@@ -20,7 +20,15 @@ _MOST_POINTS = 400
 _MOST_CURVES = 6
 _MOST_DIVERGED = 10
 _DIAGNOSTICS = ("grad_norm", "learning_rate", "unclipped_share", "loss_scale")
-_NOT_DIAGNOSTICS = ("run", "step", "examples", "train_seconds", "wall_seconds", "skipped_steps")
+_NOT_DIAGNOSTICS = (
+    "run",
+    "step",
+    "eval",
+    "examples",
+    "train_seconds",
+    "wall_seconds",
+    "skipped_steps",
+)
 # Beyond this, matplotlib's arithmetic on limits overflows.
 _LARGEST = 1e100
 
@@ -167,6 +175,8 @@ def metric_curves(finding: Finding, styles: Styles) -> Figure | None:
         if row.optimizer in labels:
             means = found[row.optimizer].seeds["mean"]
             notes = [f"{short(1000 * row.step_seconds)} ms/step"] if row.step_seconds else []
+            if row.optimizer in finding.workload.joined:
+                notes.append("outside log, not timed")
             if limits and len(means) and not limits[0] <= means.iloc[-1] <= limits[1]:
                 notes.append(f"ends off the scale at {means.iloc[-1]:.3g}")
             legend.append(canvas.key(row.optimizer, ", ".join(notes), **styles[row.optimizer]))

@@ -4,12 +4,13 @@ from typing import Any
 
 import optbench
 from optbench.analysis.comparison import Finding
+from optbench.analysis.joining import other_lengths
 from optbench.analysis.wording import count, listing
 from optbench.report.columns import settings_text
 
 
 def methods(finding: Finding) -> str:
-    parts = [_design, _tuning, _seeds, _statistics, _target, _speedup, _conditions]
+    parts = [_design, _tuning, _joined, _seeds, _statistics, _target, _speedup, _conditions]
     return " ".join(filter(None, (part(finding) for part in parts)))
 
 
@@ -35,8 +36,10 @@ def _design(finding: Finding) -> str:
     settings = [
         f"{part}: {_described(value)}" for part, value in entry["settings"].items() if value
     ]
+    own = [label for label in labels if label not in workload.joined]
+    run = f"We trained {listing(own)} with it, where a run" if workload.joined else "A run"
     return (
-        f"{opening}. A run was {count(entry['steps'], 'step')} with batches of "
+        f"{opening}. {run} was {count(entry['steps'], 'step')} with batches of "
         f"{entry['batch_size']:,}."
         + (f" The workload was {'; '.join(settings)}." if settings else "")
     )
@@ -55,10 +58,15 @@ def _tuning(finding: Finding) -> str:
         if (workload.runs.phase == "search").any():
             return "Each seed's result is that of its best trial, selected on the reported metric."
         return ""
-    tuned = {label: entry for label, entry in workload.optimizers.items() if entry["trials"]}
+    own = {label: e for label, e in workload.optimizers.items() if label not in workload.joined}
+    tuned = {label: entry for label, entry in own.items() if entry["trials"]}
     exceptions = [f"{row.optimizer} {text}." for row in finding.rows for text in row.exceptions]
     if not tuned:
-        opening = "Hyperparameters were fixed, not tuned, so the results are about those settings."
+        whose = f" of {listing(list(own))}" if workload.joined else ""
+        opening = (
+            f"Hyperparameters{whose} were fixed, not tuned, so the results are about those "
+            "settings."
+        )
         return " ".join([opening, *exceptions])
     searches = []
     for label, entry in tuned.items():
@@ -70,7 +78,7 @@ def _tuning(finding: Finding) -> str:
         repeats = f"{entry['repeats']} independent searches of " if entry["repeats"] > 1 else ""
         axes = listing([_axis(key, axis) for key, axis in entry["space"].items()])
         searches.append(f"{label} with {repeats}{count(entry['trials'], kind)} over {axes}")
-    untuned = [label for label in workload.optimizers if label not in tuned]
+    untuned = [label for label in own if label not in tuned]
     return " ".join(
         [
             f"We tuned {'; '.join(searches)}.",
@@ -82,6 +90,25 @@ def _tuning(finding: Finding) -> str:
     )
 
 
+def _joined(finding: Finding) -> str:
+    joined, runs = finding.workload.joined, finding.workload.runs
+    if not joined:
+        return ""
+    sentences = [
+        f"The results of {listing(list(joined))} are from outside logs "
+        f"({', '.join(dict.fromkeys(joined.values()))}). We took their data, model and training "
+        "to be the same, which optbench did not check, nor how they were tuned. Their seeds are "
+        "independent of the other runs', and their seconds are not reported.",
+        *(f"The budgets differ: {text}." for _, text in other_lengths(finding.workload)),
+    ]
+    if searched := list(runs.optimizer[runs.phase == "search"].unique()):
+        sentences.append(
+            f"For {listing(searched)}, each seed's result is that of its best trial, selected on "
+            "the reported metric."
+        )
+    return " ".join(sentences)
+
+
 def _seeds(finding: Finding) -> str:
     rows, question = finding.rows, finding.question
     seeds = {row.seeds for row in rows}
@@ -89,8 +116,9 @@ def _seeds(finding: Finding) -> str:
     what = "mean and sample standard deviation" if max(seeds) > 1 else "value"
     better = "lower" if question.goal == "min" else "higher"
     text = f"We report the {what} of the final {question.metric} ({better} is better) over {over}."
-    if not finding.workload.outside and len(rows) > 1:
-        text += " A seed gives every optimizer the same initial parameters and batches."
+    if len(own := [row.optimizer for row in rows if not row.outside]) > 1:
+        whom = "every optimizer" if len(own) == len(rows) else listing(own)
+        text += f" A seed gives {whom} the same initial parameters and batches."
     if lost := [f"{row.diverged} of {row.optimizer}" for row in rows if row.diverged]:
         text += f" Seeds that diverged ({listing(lost)}) are left out of the means."
     if open_runs := sum(row.unfinished + row.failed for row in rows):
@@ -113,7 +141,13 @@ def _statistics(finding: Finding) -> str:
     )
     if searched := [row.optimizer for row in tested if row.unit == "search"]:
         whom = "" if len(searched) == len(tested) else f" for {listing(searched)}"
-        return f"{text} The unit of the test{whom} is the search, so it covers the luck of tuning."
+        limit = ", except in the outside logs, whose unit is the seed" * bool(
+            finding.workload.joined
+        )
+        return (
+            f"{text} The unit of the test{whom} is the search, so it covers the luck of "
+            f"tuning{limit}."
+        )
     return f"{text} A verdict is about the settings that were run, not the best possible ones."
 
 
@@ -141,7 +175,8 @@ def _speedup(finding: Finding) -> str:
 def _conditions(finding: Finding) -> str:
     finals = finding.workload.finals
     sentences = list(dict.fromkeys(study.get("timing") for study in finding.workload.studies))
-    for column, opening in (("device", "Runs used"), ("versions", "Software:")):
+    used = "Runs trained with optbench used" if finding.workload.joined else "Runs used"
+    for column, opening in (("device", used), ("versions", "Software:")):
         found = sorted(map(str, finals[column].dropna().unique())) if column in finals else []
         sentences += [f"{opening} {listing(found)}."] if found else []
     return " ".join(filter(None, sentences))

@@ -79,6 +79,7 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
             sections.append(_section(finding) | {"figures": figures})
     names = [study.get("name", "") for f in findings for study in f.workload.studies]
     names += [f.workload.origin for f in findings if f.workload.outside]
+    names += [origin for f in findings for origin in f.workload.joined.values()]
     overview = columns.varies_only_workloads(comparison)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
