@@ -203,7 +203,8 @@ def _tuning_noise(case: _Case) -> Iterator[Caveat]:
     spreads = {}
     for label, search in case.searches.items():
         top = values[search.top_trials()].dropna()
-        spreads[label] = float(top.max() - top.min()) if len(top) else 0.0
+        # Another search lands near the runners-up. Their whole range would overstate its luck.
+        spreads[label] = float((top.iloc[1:] - top.iloc[0]).abs().mean()) if len(top) > 1 else 0.0
     for label, row in case.rows.items():
         spread = max(spreads.get(label, 0.0), spreads.get(case.question.baseline, 0.0))
         if row.delta is not None and row.unit == "seed" and abs(row.delta) < spread:

@@ -108,6 +108,10 @@ _OUTCOMES = {
     "better": ("is better", "are better"),
     "worse": ("is worse", "are worse"),
     "inconclusive": ("is inconclusive", "are inconclusive"),
+    "untested": (
+        "has no verdict (a test needs seeds that vary)",
+        "have no verdict (a test needs seeds that vary)",
+    ),
     "unstable": ("diverged on some seeds",) * 2,
     "diverged": ("diverged",) * 2,
     "absent": ("has no result", "have no result"),
@@ -117,7 +121,9 @@ _OUTCOMES = {
 def _outcome(row: Row) -> str:
     if row.mean is None:
         return "diverged" if row.always_diverged else "absent"
-    return "unstable" if row.diverged and row.verdict == "inconclusive" else row.verdict
+    if row.verdict != "inconclusive":
+        return row.verdict
+    return "unstable" if row.diverged else "untested" if row.p is None else "inconclusive"
 
 
 def verdict_table(question: Question, rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:

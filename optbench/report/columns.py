@@ -91,6 +91,23 @@ def verdicts(finding: Finding, *more: str) -> Table:
     return header + extra_header[1:], [a + b[1:] for a, b in zip(cells, extra, strict=True)]
 
 
+def effort(finding: Finding) -> tuple[str, list[str]]:
+    """The seeds and trials in words where all rows agree, and the columns still needed."""
+    rows, phrases, names = finding.rows, [], []
+    if len(set(map(_seeds, rows))) == 1 and _seeds(rows[0]).isdigit():
+        phrases.append(wording.count(rows[0].seeds, "seed"))
+    else:
+        names.append("seeds")
+    if len(set(map(_trials, rows))) > 1:
+        names.append("trials")
+    elif rows[0].trials is not None:
+        trials = _trials(rows[0])
+        phrases.append(
+            f"{trials} tuning trial{'s' * (trials != '1')}" if rows[0].trials else "no tuning"
+        )
+    return ", ".join(phrases), names
+
+
 def speedups(finding: Finding) -> Table:
     return table(finding, "speed-up in steps [95% CI]", "in seconds")
 
@@ -141,6 +158,8 @@ def hyperparameters(finding: Finding) -> Table:
 def across_workloads(comparison: Comparison) -> Table:
     """Results beside costs, for studies that vary the workload and not the optimizer."""
     names = ["seeds", "ms per step", "tokens/s", "examples/s", "peak memory", "skipped steps"]
+    if not any(row.skipped_steps for f in comparison.findings for row in f.rows):
+        names.remove("skipped steps")
     if all(row.tokens_per_second for f in comparison.findings for row in f.rows):
         names.remove("examples/s")
     metrics = {finding.question.metric for finding in comparison.findings}
@@ -190,7 +209,12 @@ def export(comparison: Comparison, format: str) -> str:
     between = "\n\\medskip\n" if format == "latex" else "\n"
 
     def rendered(parts: list[Table]) -> str:
-        return between.join(tables.render(*part, format) for part in parts if len(part[0]) > 1)
+        texts = [tables.render(*part, format) for part in parts if len(part[0]) > 1]
+        if format == "latex":
+            # At full size a verdict table is wider than an article's text.
+            opening = r"{\noindent\small\setlength{\tabcolsep}{3.5pt}%"
+            texts = [f"{opening}\n{text}}}\n" for text in texts]
+        return between.join(texts)
 
     if varies_only_workloads(comparison):
         return rendered(in_two(across_workloads(comparison)))

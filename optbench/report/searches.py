@@ -34,23 +34,22 @@ def trials(finding: Finding, styles: Styles) -> Figure | None:
     legend = [
         canvas.key("trial", marker="o", markersize=4, **grey),
         canvas.key("best trial", marker="*", markersize=11, **grey),
-        canvas.key("off the scale", marker="^" if searches[0].sign > 0 else "v", **grey),
-        canvas.key("diverged", marker="x", **grey),
         canvas.key("end of the range", color="#999999", linestyle=":", lw=1),
     ]
+    shared = _range(searches)
+    # One scale for all, unless that would put every trial of an optimizer off it.
+    scales = {
+        s: shared if shared and s.losses.min() <= shared[1] else _range([s]) for s in searches
+    }
+    if any(scale and (s.losses[s.values.notna()] > scale[1]).any() for s, scale in scales.items()):
+        marker = "^" if searches[0].sign > 0 else "v"
+        legend.append(canvas.key("off the scale", marker=marker, **grey))
+    if any(search.values.isna().any() for search in searches):
+        legend.append(canvas.key("diverged", marker="x", **grey))
     columns = 2 if len(plots) in (1, 2, 4) else 3
     figure, axes = canvas.panels([s.optimizer for s, _ in plots], columns, legend, height=1.9)
-    shared = _range(searches)
     for ax, (search, key) in zip(axes, plots, strict=True):
-        # One scale for all, unless that would put every trial of this optimizer off it.
-        within = shared is not None and search.losses.min() <= shared[1]
-        _draw_trials(
-            ax,
-            search,
-            key,
-            styles[search.optimizer]["color"],
-            shared if within else _range([search]),
-        )
+        _draw_trials(ax, search, key, styles[search.optimizer]["color"], scales[search])
         ax.set_xlabel(canvas.wrapped(key, 32, 1))
         ax.set_ylabel(canvas.wrapped(finding.workload.entry["selection_metric"], 26, 1))
     return figure

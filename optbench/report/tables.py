@@ -6,7 +6,12 @@ import re
 import unicodedata
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_NUMERIC_CELL = re.compile(r"[<>+-]?\.?\d.*|not reached|diverged", re.DOTALL)
+_STARTS_AS_NUMBER = re.compile(r"[<>+-]?\.?\d")
+_QUANTITY = re.compile(
+    r"[<>+-]?\.?\d[\d,.]*(e[+-]?\d+)?[×%]?(\s([±\[(].*|of \d+|[kMG]?B|searches|extrapolated))?"
+    r"|not reached|diverged",
+    re.DOTALL,
+)
 # An interval is no link and an underscore inside a word no emphasis, so those stay readable.
 _MARKDOWN = re.compile(r"[\\`*|~$#]|\[(?![-+.,\w% ]*\]( |$))|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = {
@@ -62,7 +67,13 @@ def render(header: list[str], rows: list[list[str]], format: str) -> str:
     if format == "latex":
         top, *body = (" & ".join(map(latex, row)) + r" \\" for row in (header, *rows))
         columns = "".join("r" if numeric else "l" for numeric in right)
-        tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", top, r"\midrule", *body]
+        tabular = [
+            rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
+            r"\toprule",
+            top,
+            r"\midrule",
+            *body,
+        ]
         return "\n".join([*tabular, r"\bottomrule", r"\end{tabular}", ""])
     raise ValueError(f"no table format is called {format!r}")
 
@@ -70,9 +81,15 @@ def render(header: list[str], rows: list[list[str]], format: str) -> str:
 def numeric_columns(header: list[str], rows: list[list[str]]) -> list[bool]:
     """Which columns to align on the right. The first holds labels, whatever they look like."""
     return [
-        index > 0 and any(_NUMERIC_CELL.fullmatch(row[index]) for row in rows)
+        index > 0 and _holds_quantities([row[index] for row in rows])
         for index in range(len(header))
     ]
+
+
+def _holds_quantities(cells: list[str]) -> bool:
+    """Text may start with a digit too, as `5 norm` and `64 × 64` do."""
+    others = [cell for cell in cells if not _QUANTITY.fullmatch(cell)]
+    return len(others) < len(cells) and not any(map(_STARTS_AS_NUMBER.match, others))
 
 
 def markdown(text: str) -> str:

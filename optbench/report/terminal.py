@@ -1,10 +1,12 @@
 """A comparison in 80 columns."""
 
 import re
+from itertools import zip_longest
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -26,11 +28,13 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     for index, finding in enumerate(comparison.findings):
         if index:
             console.print()
-        console.print(Text(printable(finding.workload.name), "bold"))
+        shared, differing = columns.effort(finding)
+        name = (printable(finding.workload.name), "bold")
+        console.print(Text.assemble(name, f" ({shared})" if shared else ""))
         _print_wrapped(console, finding.headline, indent="")
         print_table(console, *columns.verdicts(finding))
         print_table(console, *columns.speedups(finding))
-        names = ("seeds", "seeds needed", "trials", "steps to target", "seconds to target")
+        names = (*differing, "seeds needed", "steps to target", "seconds to target")
         print_table(console, *columns.table(finding, *names, "ms per step"))
         console.print()
         _print_wrapped(console, columns.target_text(finding))
@@ -39,12 +43,19 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
 
 def _print_notes(console: Console, finding: Finding, prefix: str) -> None:
     for row in finding.rows:
-        if chosen := columns.chosen(finding, row):
-            _print_wrapped(console, f"{prefix}Chosen for {row.optimizer}: {chosen}")
         if row.exceptions:
             _print_wrapped(console, f"{prefix}{row.optimizer} {'; '.join(row.exceptions)}.")
-    for caveat in finding.caveats:
-        _print_wrapped(console, f"warning [{caveat.code}]: {prefix}{caveat.message}", "yellow")
+    for caveat, following in zip_longest(finding.caveats, finding.caveats[1:]):
+        message = caveat.message
+        fault, _, remedy = message.rpartition(". ")
+        # Warnings in a row that have one remedy give it once, at the end.
+        if (
+            following
+            and following.code == caveat.code
+            and following.message.endswith(f". {remedy}")
+        ):
+            message = f"{fault}."
+        _print_wrapped(console, f"warning [{caveat.code}]: {prefix}{message}", "yellow")
 
 
 def print_table(console: Console, header: list[str], cells: list[list[str]]) -> None:
@@ -77,7 +88,12 @@ def print_table(console: Console, header: list[str], cells: list[list[str]]) -> 
     for label, *others in cells:
         table.add_row(Text(label), *(Text(cell, _STYLES.get(cell, "")) for cell in others))
     console.print()
-    console.print(table)
+    for line in console.render_lines(table, pad=False):
+        # Rich pads the last column, which shows once the table is pasted or diffed.
+        while line and not line[-1].text.strip():
+            line.pop()
+        last = [segment._replace(text=segment.text.rstrip()) for segment in line[-1:]]
+        console.print(Segments([*line[:-1], *last, Segment.line()]))
 
 
 def _widths(header: list[str], cells: list[list[str]]) -> list[int]:

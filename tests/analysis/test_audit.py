@@ -56,6 +56,18 @@ def test_a_sound_study_gets_no_warning(entrants):
     assert warnings(entrants) == []
 
 
+@pytest.mark.parametrize(("gap", "expected"), [(0.1, ["tuning_noise"]), (0.2, [])])
+def test_tuning_noise_goes_by_the_runners_up_and_not_the_worst_of_them(gap, expected):
+    lags = [0.9, 0.5, 0.25, 0.0, 0.05, 0.4, 0.7, 1.0]
+    trials = [(settings, 2 + gap + lag) for (settings, _), lag in zip(TRIALS, lags, strict=True)]
+    assert codes(sound(muon=Entrant(2 + gap + NOISE[::-1], trials))) == expected
+
+
+def test_one_seed_is_summarised_as_untested():
+    summary = answer(study({"adamw": Entrant([2.0]), "muon": Entrant([1.0])}))["summary"]
+    assert "muon has no verdict" in summary
+
+
 def test_an_untuned_baseline_is_unequal_tuning():
     (warning,) = warnings(sound(adamw=Entrant(2 + NOISE)))
     assert (warning["code"], warning["optimizer"]) == ("unequal_tuning", "adamw")

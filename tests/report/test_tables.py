@@ -13,7 +13,7 @@ from optbench.analysis.comparison import compare
 from optbench.cli.compare import present
 from optbench.cli.output import Format
 from optbench.report.columns import export
-from optbench.report.tables import render
+from optbench.report.tables import numeric_columns, render
 
 LABELS = [
     "=1+1",
@@ -66,6 +66,33 @@ def test_the_latex_tables_compile(awkward, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "table.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
     assert done.returncode == 0, (tmp_path / "table.log").read_text("latin-1")[-1500:]
+
+
+def test_the_latex_verdicts_fit_an_article(tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    body = export(compare(study(sound(adamw_split=Entrant(2.001 - NOISE)))), "latex")
+    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}"
+    (tmp_path / "table.tex").write_text(document + r"\end{document}", "utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "table.tex"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120, check=True)
+    assert "Overfull" not in (tmp_path / "table.log").read_text("latin-1")
+
+
+def test_text_that_starts_with_a_digit_is_aligned_as_text():
+    rows = [
+        ["a", "5 norm", "64", "1.2 ± 0.1", "12.3 MB", "not reached", "+1e-05 [-1, +2]"],
+        ["b", "1 head", "64 × 64", "unfinished", "–", "1,200", "–"],
+    ]
+    assert numeric_columns(["h"] * 7, rows) == [False] * 3 + [True] * 4
+
+
+def test_the_terminal_says_shared_facts_once_and_pads_no_line(capsys):
+    shaky = Entrant([*(2.2 + NOISE[1:]), np.nan])
+    out = printed(compare(study({"a": Entrant(2 + NOISE), "b": shaky, "c": shaky})), capsys)
+    assert out.startswith("demo (no tuning)\n")
+    assert (out.count("warning [diverged]"), out.count("Lower")) == (2, 1)
+    assert [line for line in out.splitlines() if line != line.rstrip()] == []
 
 
 def test_the_terminal_shows_labels_as_they_are(awkward, capsys):
