@@ -18,11 +18,11 @@ optimizers:
     weight_decay: 0.05
   # Lion's steps are all of full size, so it wants a lower rate and, to match, more decay.
   lion:
-    learning_rate: {log_uniform: [1e-4, 4e-3]}
+    learning_rate: {log_uniform: [3e-4, 1e-2]}
     weight_decay: 0.25
   muon:
-    learning_rate: {log_uniform: [3e-3, 1e-1]}
-    adam_learning_rate: {log_uniform: [1e-3, 2e-2]}
+    learning_rate: {log_uniform: [2e-3, 4e-2]}
+    adam_learning_rate: {log_uniform: [2e-3, 4e-2]}
     weight_decay: 0.05
 
 metric: val_accuracy

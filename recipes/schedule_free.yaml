@@ -12,25 +12,25 @@ train:
 
 optimizers:
   adamw:
-    learning_rate: {log_uniform: [1e-3, 1e-1]}
+    learning_rate: {log_uniform: [3e-3, 1e-1]}
     weight_decay: 0.3
   schedule_free_adamw:
-    learning_rate: {log_uniform: [1e-3, 1e-1]}
+    learning_rate: {log_uniform: [2e-2, 7e-1]}
     weight_decay: 0.3
   sgd:
-    learning_rate: {log_uniform: [2e-2, 2]}
+    learning_rate: {log_uniform: [4e-2, 1.2]}
     momentum: 0.9
     l2: 2e-3
   schedule_free_sgd:
-    learning_rate: {log_uniform: [0.1, 10]}
+    learning_rate: {log_uniform: [2, 60]}
     l2: 2e-3
   sophia_h:
-    learning_rate: {log_uniform: [5e-4, 3e-2]}
-    gamma: {log_uniform: [0.1, 1000]}
+    learning_rate: {log_uniform: [8e-4, 1.2e-2]}
+    gamma: {log_uniform: [0.1, 300]}
     weight_decay: 0.3
   schedule_free_sophia:
-    learning_rate: {log_uniform: [2e-3, 1e-1]}
-    gamma: {log_uniform: [0.1, 1000]}
+    learning_rate: {log_uniform: [8e-3, 1.2e-1]}
+    gamma: {log_uniform: [0.01, 30]}
     weight_decay: 0.3
 metric: val_accuracy
 tune: {trials: 8}

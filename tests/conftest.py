@@ -1,6 +1,7 @@
 """Every test is offline, has a cache of its own, and sees four CPU devices."""
 
 import atexit
+import importlib.metadata
 import logging
 import os
 import shutil
@@ -16,7 +17,9 @@ os.environ.update(OPTBENCH_OFFLINE="1", OPTBENCH_CACHE=_CACHE, NO_GCE_CHECK="tru
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The tests' programs are tiny, so nearly all their time would go into optimising them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_OLD_JAX = importlib.metadata.version("jaxlib").startswith("0.10.")
+_HASTY = "--xla_cpu_use_fusion_emitters=false" if _OLD_JAX else "--xla_cpu_opt_preset=fast_compile"
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_HASTY}")
 
 from optbench.training.devices import configure_jax  # noqa: E402
 

@@ -1,4 +1,4 @@
-"""A learning-rate sweep as a researcher would write it in Flax and optax: a jitted step per trial."""
+"""A sweep as a researcher would write it in Flax and optax: a jitted step per trial."""
 
 import sys
 from typing import Any

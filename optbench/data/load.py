@@ -6,7 +6,7 @@ from optbench.data.arrays import from_arrays
 from optbench.data.dataset import Dataset
 from optbench.data.registry import SOURCES
 from optbench.errors import InputError
-from optbench.recipe import plugins
+from optbench.recipe import plugin_sources
 from optbench.recipe.arguments import bind, lookup, parameters
 from optbench.recipe.schema import Component
 
@@ -31,7 +31,7 @@ def _load(data: Component, model: Component) -> Dataset:
     if context is not None and arguments.setdefault("context", context) != context:
         raise InputError("`data.context` and `model.context` differ", "give only the model's")
     loaded = source(**bind(source, arguments))
-    if not plugins.is_plugin(data.type):
+    if not plugin_sources.is_plugin(data.type):
         return loaded
     if not isinstance(loaded, Mapping):
         hint = "return a dict with x_train, y_train, x_val and y_val"

@@ -6,8 +6,11 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from optbench.models.vit import PatchEmbedding
+
 _KINDS: tuple[tuple[Any, str], ...] = (
     ((nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm), "norm"),
+    (PatchEmbedding, "embedding"),
     ((nn.Conv, nn.ConvLocal, nn.ConvTranspose), "conv"),
     ((nn.Dense, nn.DenseGeneral, nn.Einsum, nn.recurrent.DenseParams), "linear"),
     (nn.Embed, "embedding"),

@@ -22,6 +22,10 @@ def _patches(x: jax.Array, size: int) -> jax.Array:
     return x.reshape(batch, math.prod(sides) // size ** len(sides), -1)
 
 
+class PatchEmbedding(nn.Dense):
+    """A dense layer whose role is `embedding`."""
+
+
 class ViT(nn.Module):
     """Pre-norm blocks over patches, with learned positions and mean pooling."""
 
@@ -38,7 +42,7 @@ class ViT(nn.Module):
         x_BxLxP = _patches(with_channels(images), self.patch)
         batch, length, _ = x_BxLxP.shape
         glorot = nn.initializers.glorot_uniform()
-        x_NxD = nn.Dense(self.width, name="patches")(x_BxLxP.reshape(batch * length, -1))
+        x_NxD = PatchEmbedding(self.width, name="patches")(x_BxLxP.reshape(batch * length, -1))
         positions = nn.Embed(length, self.width, name="positions")(jnp.arange(length))
         x_NxD = (x_NxD.reshape(batch, length, -1) + positions).reshape(x_NxD.shape)
         for layer in range(self.layers):

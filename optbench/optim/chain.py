@@ -65,7 +65,8 @@ class Chain:
             "weight_decay": settings["weight_decay"],
             "decay_rates": decay,
             "rate_scales": self.coefficients.learning_rate_scale,
-            **dict.fromkeys(_MASKS, mask),
+            # A mask beside some other decay argument would switch that one off.
+            **dict.fromkeys(_MASKS if "weight_decay" in named else (), mask),
             "roles": roles,
             "key": key,
             "total_steps": total_steps,
@@ -100,7 +101,18 @@ class Chain:
             self.exceptions.append("applies its own weight decay, without the shared exemptions")
 
     def init(self, params: Tree) -> ChainState:
-        return ChainState(jnp.zeros((), jnp.int32), self.optimizer.transformation.init(params))
+        inner = self.optimizer.transformation.init(params)
+        decay, _, scales = self.coefficients
+        decayed = not self._decays_itself and not all(map(is_zero, jax.tree.leaves(decay)))
+        scaled = not self._scales_itself and not all(
+            _equal(x, 1.0) for x in jax.tree.leaves(scales)
+        )
+        if (decayed or scaled) and _schedule_free_states(inner):
+            raise SettingError(
+                "decay or rate scales applied from outside would corrupt a schedule-free average",
+                "use a built-in `schedule_free_` type, or take `decay_rates` and `rate_scales`",
+            )
+        return ChainState(jnp.zeros((), jnp.int32), inner)
 
     def update(
         self, grads: Tree, state: ChainState, params: Tree, **extras: Any
@@ -133,9 +145,8 @@ class Chain:
         if self.optimizer.eval_params:
             return self.optimizer.eval_params(state.inner, params)
         # optax's own schedule-free optimizers have no way to tell us.
-        for part in jax.tree.leaves(state.inner, is_leaf=_is_schedule_free):
-            if _is_schedule_free(part):
-                return optax.contrib.schedule_free_eval_params(part, params)
+        for part in _schedule_free_states(state.inner):
+            return optax.contrib.schedule_free_eval_params(part, params)
         return params
 
     def diagnostics(self, state: ChainState) -> dict[str, jax.Array]:
@@ -143,8 +154,11 @@ class Chain:
         return dict(report(state.inner)) if report else {}
 
 
-def _is_schedule_free(state: Any) -> bool:
-    return isinstance(state, optax.contrib.ScheduleFreeState)
+def _schedule_free_states(state: Any) -> list[Any]:
+    def wanted(part: Any) -> bool:
+        return isinstance(part, optax.contrib.ScheduleFreeState)
+
+    return list(filter(wanted, jax.tree.leaves(state, is_leaf=wanted)))
 
 
 def _equal(a: Any, b: Any) -> bool:

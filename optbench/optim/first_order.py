@@ -40,13 +40,6 @@ def nadamw(
     return optax.adam(learning_rate, b1, b2, eps, nesterov=True)
 
 
-def radam(
-    learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
-) -> Transformation:
-    """Rectified Adam: momentum alone until the second moment can be trusted."""
-    return optax.radam(learning_rate, b1, b2, eps)
-
-
 def rmsprop(
     learning_rate: optax.Schedule,
     decay: Beta = 0.99,

@@ -7,6 +7,7 @@ from optbench.optim import first_order, schedule_free, sophia
 from optbench.optim.amsgrad import amsgrad
 from optbench.optim.muon import muon
 from optbench.optim.prodigy import prodigy
+from optbench.optim.radam import radam
 from optbench.optim.shampoo import shampoo
 from optbench.optim.soap import soap
 from optbench.recipe.arguments import lookup
@@ -29,7 +30,7 @@ OPTIMIZERS = {
     "adamw": _entry(first_order.adam, 1e-4, 1e-1),
     "nadamw": _entry(first_order.nadamw, 1e-4, 1e-1),
     "amsgrad": _entry(amsgrad, 1e-4, 1e-1),
-    "radam": _entry(first_order.radam, 3e-4, 3e-1),
+    "radam": _entry(radam, 3e-4, 3e-1),
     "rmsprop": _entry(first_order.rmsprop, 3e-5, 3e-2),
     "adagrad": _entry(first_order.adagrad, 1e-3, 1),
     "adafactor": _entry(first_order.adafactor, 1e-3, 1),
@@ -50,6 +51,7 @@ OPTIMIZERS = {
 }
 
 
-def optimizer_function(kind: str) -> Callable[..., Any]:
+def optimizer_function(kind: str, identity: str | None = None) -> Callable[..., Any]:
     """The function behind an optimizer's `type`."""
-    return lookup(kind, {name: entry.function for name, entry in OPTIMIZERS.items()}, "optimizer")
+    functions = {name: entry.function for name, entry in OPTIMIZERS.items()}
+    return lookup(kind, functions, "optimizer", identity)

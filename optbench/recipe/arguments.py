@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from optbench.errors import InputError, suggest
 from optbench.recipe import plugins
+from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.spaces import KINDS
 from optbench.recipe.validation import suggest_key
 
@@ -25,10 +26,10 @@ class SettingError(InputError):
         self.key = key
 
 
-def lookup(kind: str, built_ins: Mapping[str, Any], noun: str) -> Any:
+def lookup(kind: str, built_ins: Mapping[str, Any], noun: str, identity: str | None = None) -> Any:
     """The built-in or plug-in that a `type` names."""
-    if plugins.is_plugin(kind):
-        return plugins.load(kind)
+    if is_plugin(kind):
+        return plugins.load(kind, identity)
     if kind not in built_ins:
         hint = f"{suggest(kind, built_ins)} (a plug-in is `type: file.py:name`)"
         raise SettingError(f"unknown {noun} type `{kind}`", hint, "type")

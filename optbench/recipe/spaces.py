@@ -49,7 +49,10 @@ class Space:
             raise ValueError("has an empty range", "give the lower end first")
         if kind == "log_uniform" and values[0] <= 0:
             raise ValueError("needs positive ends", "use `uniform` for a range that includes 0")
-        return Space(kind, tuple(values), bool(value.get("integer", key in COUNTS)))
+        whole = all(end == int(end) for end in values)
+        if value.get("integer") and not whole:
+            raise ValueError("is to be whole, but its ends are not", "round them")
+        return Space(kind, tuple(values), bool(value.get("integer", whole and key in COUNTS)))
 
     def at(self, fraction: float) -> Any:
         """The value at a fraction, in [0, 1), of the way through the space."""

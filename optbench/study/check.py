@@ -88,7 +88,7 @@ def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
     def flat(params: Any) -> jax.Array:
         return 0 * optax.tree.sum(params)
 
-    def train(params: Any) -> jax.Array:
+    def train(params: Any) -> tuple[jax.Array, jax.Array]:
         chain, zeros = rig.method().chain(seed_key(0), {}), optax.tree.zeros_like(params)
         extras = stand_in_extras(flat, params, zeros)
 
@@ -96,10 +96,14 @@ def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
             updates, state = chain.update(zeros, carry[1], carry[0], **extras)
             return optax.apply_updates(carry[0], updates), state
 
-        return all_finite(jax.lax.fori_loop(0, 12, step, (params, chain.init(params))))
+        after = jax.lax.fori_loop(0, 12, step, (params, chain.init(params)))
+        return all_finite(after), optax.tree.norm(optax.tree.sub(after[0], params))
 
-    if jax.jit(train)(rig.train(0).params):
-        return True, "12 steps on a flat loss"
+    finite, moved = jax.jit(train)(rig.train(0).params)
+    if finite:
+        hidden = moved > 0 and not (rig.settings.weight_decay or rig.settings.l2)
+        note = "; but the weights moved, so a library's default decay may be on: pass it 0"
+        return True, "12 steps on a flat loss" + (note if hidden else "")
     return False, "NaN or infinity on a flat loss: add an epsilon wherever you divide by a norm"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from optbench.data.load import Datasets
 from optbench.errors import InputError, MissingDataError, OptbenchError
-from optbench.recipe import plugins
+from optbench.recipe import plugin_sources
 from optbench.recipe.located import Key, dotted
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import Component, OptimizerSettings
@@ -35,7 +35,7 @@ def located(workload: Workload, *path: Key) -> Iterator[None]:
 
 def _by_content(workload: Workload, section: str, component: Component) -> dict[str, Any]:
     with located(workload, section):
-        return {**component.arguments, "type": plugins.identity(component.type)}
+        return {**component.arguments, "type": plugin_sources.identity(component.type)}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def identify_workload(workload: Workload, datasets: Datasets) -> WorkloadFacts:
         try:
             dataset = datasets.get(workload.data, workload.model)
         except Exception as error:
-            if isinstance(error, OptbenchError) or not plugins.is_plugin(workload.data.type):
+            if isinstance(error, OptbenchError) or not plugin_sources.is_plugin(workload.data.type):
                 raise
             raise OptbenchError(f"the data plug-in failed: {describe_crash(error)}") from error
     with located(workload, "train", "batch_size"):
@@ -71,11 +71,11 @@ def identify_workload(workload: Workload, datasets: Datasets) -> WorkloadFacts:
         raise InputError(
             f"{steps:,} steps are too many", "shorten the run", workload.source.where("train")
         )
+    parts = {key: _by_content(workload, key, getattr(workload, key)) for key in ("model", "loss")}
     # Defaults are left out, so that a key added by a later release changes no id.
     family = content_id(
         dataset.fingerprint,
-        _by_content(workload, "model", workload.model),
-        _by_content(workload, "loss", workload.loss),
+        *parts.values(),
         train.model_dump(
             exclude_defaults=True, exclude={"steps", "epochs", "examples", "eval_every"}
         ),
@@ -88,6 +88,7 @@ def identify_workload(workload: Workload, datasets: Datasets) -> WorkloadFacts:
         loss=workload.loss,
         train=train,
         steps=steps,
+        identities={key: part["type"] for key, part in parts.items()},
     )
     return WorkloadFacts(task, family, per_epoch, dataset.tokens_per_example)
 
@@ -95,7 +96,7 @@ def identify_workload(workload: Workload, datasets: Datasets) -> WorkloadFacts:
 def identify_type(workload: Workload, label: str) -> str:
     kind = workload.optimizers[label].settings["type"]
     with located(workload, "optimizers", label):
-        return plugins.identity(_ALIASES.get(kind, kind))
+        return plugin_sources.identity(_ALIASES.get(kind, kind))
 
 
 def essence(settings: OptimizerSettings, kind: str) -> dict[str, Any]:

@@ -90,9 +90,11 @@ class Launcher:
     def _make(self) -> Executor:
         if self.options.executor == "ray":
             from optbench.study.ray_cluster import connect
-            from optbench.study.ray_executor import RayExecutor
 
             self.stack.enter_context(connect(self.options.ray_address))
+            # Only now: Ray reads the settings that keep it on loopback when it is imported.
+            from optbench.study.ray_executor import RayExecutor
+
             return RayExecutor(self.options, self.folder, self.control)
         from optbench.study.hosts import Leader
         from optbench.study.local import LocalExecutor

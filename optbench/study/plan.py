@@ -82,9 +82,17 @@ class Plan:
         self, workload: Workload, label: str, point: dict[str, Any], seed: int, **place: Any
     ) -> PlannedRun:
         task, settings = self.facts[workload.name].task, workload.optimizers[label].at(point)
-        optimizer = essence(settings, self.types[workload.name, label])
+        identity = self.types[workload.name, label]
+        optimizer = essence(settings, identity)
         run_id = content_id(task.id, optimizer, seed)
-        job = Job(run_id=run_id, task=task, optimizer=settings, seed=seed, final=seed <= MAX_SEED)
+        job = Job(
+            run_id=run_id,
+            task=task,
+            optimizer=settings,
+            identity=identity,
+            seed=seed,
+            final=seed <= MAX_SEED,
+        )
         cost = cost_id(task, optimizer)
         return PlannedRun(job, workload.name, label, cost_id=cost, point=point, **place)
 

@@ -53,7 +53,8 @@ def _check_optimizer(
     entry = workload.optimizers[label]
     own = [run for run in plan.tuning if (run.workload, run.optimizer) == (workload.name, label)]
     methods = [
-        Method(task, settings) for settings in [run.job.optimizer for run in own] or [entry.at({})]
+        Method(task, settings, plan.types[workload.name, label])
+        for settings in [run.job.optimizer for run in own] or [entry.at({})]
     ]
     for method in {method.structure: method for method in methods}.values():
         with _crashes_deferred():

@@ -46,9 +46,6 @@ def private_settings(home: Path) -> dict[str, str]:
 def connect(address: str | None) -> Iterator[None]:
     address = address or os.environ.get("RAY_ADDRESS")
     with contextlib.ExitStack() as stack:
-        # The driver only traces shapes, and must leave the accelerators to the workers.
-        import jax
-
         if not address:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             stack.enter_context(_environment(private_settings(home)))
@@ -57,8 +54,10 @@ def connect(address: str | None) -> Iterator[None]:
         except ImportError:
             hint = "install optbench's `ray` extra: pip install '.[ray]'"
             raise InputError("--executor ray needs Ray", hint) from None
-        jax.config.update("jax_platforms", "cpu")
         if not ray.is_initialized():
+            if not address and ray._private.ray_constants.ENABLE_RAY_CLUSTER:
+                hint = "call `ray.init` yourself first, or do not import Ray before `run`"
+                raise InputError("Ray was imported too early to be kept on loopback", hint)
             local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
             try:
                 ray.init(
@@ -71,4 +70,6 @@ def connect(address: str | None) -> Iterator[None]:
                 hint = "check the address, and that Ray and Python match the cluster's versions"
                 raise OptbenchError(f"cannot reach Ray: {error}", hint) from None
             stack.callback(ray.shutdown)
+        # The driver only traces shapes, and must leave the GPUs' memory to the workers.
+        stack.enter_context(_environment({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}))
         yield

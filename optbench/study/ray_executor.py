@@ -1,6 +1,7 @@
 """Spreading a study's runs over a Ray cluster whose machines share the results folder."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from optbench.errors import InputError, OptbenchError
-from optbench.recipe import plugins
+from optbench.recipe import plugin_sources
 from optbench.recipe.schema import Train
 from optbench.store.run_folder import Record, is_settled
 from optbench.store.study_folder import StudyFolder
@@ -18,6 +19,7 @@ from optbench.study import ray_worker
 from optbench.training.job import Control, Job, StoppedError
 from optbench.training.options import Options
 
+_FORWARDED = ("OPTBENCH_DATA", "OPTBENCH_OFFLINE")
 _RETRIES = 3
 _POLL_SECONDS = 0.3
 _SECONDS_TO_SAVE = 30
@@ -31,6 +33,8 @@ class RayExecutor:
         self._count = options.devices or options.model_shards
         self._options = replace(options, executor="local", ray_address=None, devices=self._count)
         self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if any(node.get("TPU") for node in self._nodes):
+            raise InputError("Ray is not supported on TPUs", "use --coordinator on a TPU pod")
         self._unit = "GPU" if any(node.get("GPU") for node in self._nodes) else "CPU"
         if self._count > max(max(node.get(self._unit, 0) for node in self._nodes), 1):
             message = f"no machine of the cluster has {self._count} {self._unit}s for one run"
@@ -52,13 +56,25 @@ class RayExecutor:
     def _submit(self, function: Any, jobs: Sequence[Job]) -> Any:
         task = jobs[0].task
         kinds = {part.type for part in (task.data, task.model, task.loss)}
-        files = {kind: plugins.sources(kind) for kind in kinds | {j.optimizer.type for j in jobs}}
-        shipped = {kind: (plugins.identity(kind), found) for kind, found in files.items() if found}
+        files = {
+            kind: plugin_sources.sources(kind) for kind in kinds | {j.optimizer.type for j in jobs}
+        }
+        shipped = {
+            kind: (plugin_sources.identity(kind), found) for kind, found in files.items() if found
+        }
+        environment = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
         order = ray_worker.Order(
-            list(jobs), shipped, self._folder.path.resolve(), self._options, self._board
+            list(jobs),
+            shipped,
+            self._folder.path.resolve(),
+            self._options,
+            self._board,
+            environment,
         )
-        resources = {"num_gpus" if self._unit == "GPU" else "num_cpus": self._count}
-        return ray.remote(function).options(max_retries=_RETRIES, **resources).remote(order)
+        # JAX keeps the first GPU that it sees, so a GPU's worker may not be used again.
+        on_gpus = {"num_gpus": self._count, "max_calls": 1}
+        needs: dict[str, Any] = on_gpus if self._unit == "GPU" else {"num_cpus": self._count}
+        return ray.remote(max_retries=_RETRIES, **needs)(function).remote(order)
 
     def _ready(self, waiting: Sequence[Any]) -> list[Any]:
         ready, _ = ray.wait(list(waiting), timeout=_POLL_SECONDS)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +14,7 @@ import ray
 from optbench.cache import cache_folder
 from optbench.data.load import Datasets
 from optbench.errors import InputError, OptbenchError
-from optbench.recipe import plugins
+from optbench.recipe import plugin_sources
 from optbench.store.atomic import write_bytes
 from optbench.store.run_folder import Record, is_settled
 from optbench.store.study_folder import StudyFolder
@@ -30,10 +31,13 @@ class Order:
     """Jobs of one workload, with all that a worker needs to run them."""
 
     jobs: list[Job]
-    plugin_files: dict[str, tuple[str, dict[str, bytes]]]  # by type: identity and sources
+    plugin_files: dict[
+        str, tuple[str, dict[str, plugin_sources.Source]]
+    ]  # by type: identity and sources
     folder: Path
     options: Options
     board: Any
+    environment: dict[str, str]
 
 
 class Board:
@@ -66,14 +70,14 @@ class _Reporter(Control, logging.Handler):
         self._board.post.remote("warning", record.getMessage())
 
 
-def _local_type(kind: str, identity: str, files: dict[str, bytes]) -> str:
+def _local_type(kind: str, identity: str, files: dict[str, plugin_sources.Source]) -> str:
     """The plug-in where it is, if this machine has the same one; else the shipped copy."""
     with contextlib.suppress(InputError):
-        if plugins.identity(kind) == identity:
+        if plugin_sources.identity(kind) == identity:
             return kind
     folder = cache_folder("plugins") / identity.partition(":")[0][:16]
     for name, source in files.items():
-        write_bytes(folder / name, source)
+        write_bytes(folder / name, source.text)
     module, _, function = kind.rpartition(":")
     if module.endswith(".py"):
         return f"{folder / next(iter(files))}:{function}"
@@ -102,6 +106,7 @@ def _prepare(order: Order) -> tuple["Trainer", "Placement", list[Job]]:
     if not StudyFolder(order.folder).index.exists():
         hint = "give --results a folder that every machine mounts at the same path"
         raise OptbenchError("a worker cannot see the results folder", hint, str(order.folder))
+    os.environ.update(order.environment)
     trainer, devices = _workshop(order.options)
     jobs = [_localised(job, order) for job in order.jobs]
     return trainer, devices.placement(jobs[0].task.train, 1), jobs

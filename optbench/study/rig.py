@@ -35,6 +35,7 @@ class Rig:
             loss=Component(type="cross_entropy"),
             train=Train(steps=_STEPS, batch_size=workload["batch_size"]),
             steps=_STEPS,
+            identities={},
         )
 
     def job(self, settings: OptimizerSettings) -> Job:

@@ -4,6 +4,7 @@ import collections
 import itertools
 import logging
 import math
+import uuid
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -129,13 +130,14 @@ class Study:
         return seeds * sum(searching.values()) + sum(run.job.task.steps for run in known)
 
     def _measure_costs(self) -> None:
-        """If any of a workload's costs is missing, measure them all, so that they compare."""
+        """A workload's costs compare only if all were measured in one sitting."""
         runs = [
             r for r in self.runs() if (self._records[r.run_id] or {}).get("status") == "finished"
         ]
         for name, facts in self._plan.facts.items():
             subjects = {run.cost_id: run.job for run in runs if run.workload == name}
-            if subjects.keys() <= self._costs.keys():
+            sittings = {self._costs.get(cost_id, {}).get("sitting") for cost_id in subjects}
+            if len(sittings) <= 1 and None not in sittings:
                 continue
             executor = self._start()
             self._progress.phase("time", [], 0, 0)
@@ -148,9 +150,9 @@ class Study:
             except Exception as error:
                 logger.warning("step costs were not measured: %s", describe_crash(error))
                 continue
-            examples = facts.task.train.batch_size
+            examples, sitting = facts.task.train.batch_size, uuid.uuid4().hex
             for cost_id, cost in zip(subjects, seconds, strict=True):
-                self._costs[cost_id] = {"timed_on": hardware}
+                self._costs[cost_id] = {"timed_on": hardware, "sitting": sitting}
                 if math.isfinite(cost):
                     tokens = facts.tokens_per_example and facts.tokens_per_example * examples / cost
                     self._costs[cost_id] |= {

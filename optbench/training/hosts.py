@@ -1,6 +1,8 @@
 """One run over several hosts, through `jax.distributed`. The first host decides and writes."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,9 +15,11 @@ from optbench.training.placement import Sharded
 
 def join(coordinator: str, hosts: int | None, host_id: int | None) -> None:
     """Connect to the other hosts. With `auto`, JAX reads the layout from SLURM or a TPU pod."""
+    local = coordinator.startswith(("127.", "localhost:", "[::1]"))
     stated: dict[str, Any] = {
         "coordinator_address": coordinator,
-        "coordinator_bind_address": coordinator,
+        # JAX would listen on every interface. Other names may not be this machine's to bind.
+        "coordinator_bind_address": coordinator if local else None,
         "num_processes": hosts,
         "process_id": host_id,
         "cluster_detection_method": "deactivate",
@@ -52,6 +56,16 @@ class AcrossHosts(Sharded):
     def agree(self, count: int, save: bool, stop: bool) -> tuple[int, bool, bool]:
         votes = multihost_utils.process_allgather(np.array([count, save, stop], np.int32))
         return int(votes[0, 0]), bool(votes[0, 1]), bool(votes[:, 2].any())
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.agree(0, False, True)
+            raise
+        if self.agree(0, False, False)[2]:
+            raise OptbenchError("it failed on another host", "give every host the same files")
 
     def share(self, checkpoint: Any) -> Any:
         arrays, record = checkpoint or ({}, None)

@@ -20,6 +20,7 @@ class TaskSettings(Settings):
     loss: Component
     train: Train
     steps: int
+    identities: dict[str, str]  # the planned versions of the `model` and the `loss`
 
 
 class Job(Settings):
@@ -28,6 +29,7 @@ class Job(Settings):
     run_id: str
     task: TaskSettings
     optimizer: OptimizerSettings
+    identity: str | None = None  # the planned version of the optimizer
     seed: int
     final: bool
 

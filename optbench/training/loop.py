@@ -41,6 +41,7 @@ class Run:
         self._eval_every = job.task.train.eval_interval(self._total)
         self._rows: list[dict[str, Any]] = []
         self._seconds = 0.0
+        self._earlier: Record = {}
         self.state: TrainState = program.start(knobs)
         self._state_bytes = tree_bytes(self.state.opt_state.inner)
         if self._placement.axis:
@@ -70,6 +71,7 @@ class Run:
             return
         self.state = self._placement.put(jax.tree.structure(fresh).unflatten(arrays.values()))
         self._rows, self._seconds = record["metrics"], record["wall_seconds"]
+        self._earlier = record
 
     def complete(self, control: Control) -> Record:
         """Train to the end, or save and raise `StoppedError`."""
@@ -153,14 +155,19 @@ class Run:
 
     def _save(self) -> None:
         arrays = named_arrays(self._placement.get(self.state))
-        if self._folder:
-            self._folder.save_checkpoint(arrays, self._record("unfinished"))
+        with self._placement.together():
+            if self._folder:
+                self._folder.save_checkpoint(arrays, self._record("unfinished"))
 
     def _record(self, status: str) -> Record:
         program = self._program
         count = program.outline.optimizer.gradient_evaluations
         # Passes that an optimizer makes without declaring them cannot be counted.
-        evaluations = None if program.probe.own_passes else self._step
+        evaluations = None if program.probe.calls else self._step
+        exceptions = list(program.outline.exceptions)
+        if "device_mean" in program.probe.calls:
+            devices = self._placement.replicas if self._placement.axis else 1
+            exceptions.append(f"depends on the number of devices in a run, here {devices}")
         return {
             "status": status,
             "steps": self._step,
@@ -170,8 +177,8 @@ class Run:
             "parameters": sum(math.prod(x.shape) for x in jax.tree.leaves(program.task.shapes)),
             "state_bytes": self._state_bytes,
             "peak_memory_bytes": program.steps.peak_bytes(),
-            "exceptions": program.outline.exceptions,
-            **provenance(self._placement),
+            "exceptions": exceptions,
+            **provenance(self._placement, self._earlier),
             "job": self._job.model_dump(),
             "metrics": self._rows,
         }

@@ -43,20 +43,25 @@ class Probe:
     """What tracing one update revealed."""
 
     traced: bool  # whether the numbers can be arguments of the compiled step
-    own_passes: bool  # whether it evaluates the model itself
+    calls: frozenset[str]  # those of the extra arguments that it called
 
 
 class Method:
-    def __init__(self, task: Task, optimizer: OptimizerSettings) -> None:
+    def __init__(
+        self, task: Task, optimizer: OptimizerSettings, identity: str | None = None
+    ) -> None:
         self.task = task
-        self._function = optimizer_function(optimizer.type)
+        self._function = optimizer_function(optimizer.type, identity)
         self._settings = chain_settings(
             self._function, optimizer, task.train.schedule, task.train.clip
         )
         self.numbers = tunable_floats(self._settings)
         # Equal for all the trials that one compiled step can serve.
         self.structure = repr(
-            (optimizer.type, substitute(self._settings, dict.fromkeys(self.numbers, "traced")))
+            (
+                identity or optimizer.type,
+                substitute(self._settings, dict.fromkeys(self.numbers, "traced")),
+            )
         )
 
     def chain(self, key: Any, numbers: dict[str, Any]) -> Chain:
@@ -88,17 +93,22 @@ class Method:
         """All that the runner asks of the optimizer, once, on a stand-in loss."""
 
         def obj_fn(params: Any) -> jax.Array:
-            calls.append("loss")
+            calls.append("obj_fn")
             return jnp.sum(jax.tree.leaves(params)[0] ** 2)
 
         def sampled_grad_fn(params: Any, key: jax.Array) -> Any:
-            calls.append("sampled")
+            calls.append("sampled_grad_fn")
             if self.task.settings.loss.type != "cross_entropy":
                 message = "this optimizer samples labels, which needs the `cross_entropy` loss"
                 raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
             return params
 
-        extras = stand_in_extras(obj_fn, params, params) | {"sampled_grad_fn": sampled_grad_fn}
+        def device_mean(function: Callable[..., Any]) -> Any:
+            calls.append("device_mean")
+            return function(obj_fn, 0)
+
+        extras = stand_in_extras(obj_fn, params, params)
+        extras |= {"sampled_grad_fn": sampled_grad_fn, "device_mean": device_mean}
         calls.clear()
         chain = self.chain(key, numbers)
         before = chain.init(params)
@@ -106,7 +116,7 @@ class Method:
         weights = chain.eval_params(after, optax.apply_updates(params, updates))
         return before.inner, after.inner, weights, chain.diagnostics(after)
 
-    def _trace(self, numbers: dict[str, Any]) -> bool:
+    def _trace(self, numbers: dict[str, Any]) -> frozenset[str]:
         calls: list[str] = []
         rehearse = functools.partial(self.rehearse, calls=calls)
         before, after, _, diagnostics = jax.eval_shape(
@@ -116,7 +126,7 @@ class Method:
         for name, value in diagnostics.items():
             if value.shape:
                 raise TypeError(f"the diagnostic `{name}` must be a scalar, not {value.shape}")
-        return bool(calls)
+        return frozenset(calls)
 
 
 def stand_in_extras(obj_fn: Callable[[Any], jax.Array], params: Any, grads: Any) -> dict[str, Any]:

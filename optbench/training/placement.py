@@ -1,5 +1,6 @@
 """Where a run's arrays live. A placement wraps the step and never changes it."""
 
+import contextlib
 import functools
 import math
 import threading
@@ -78,6 +79,10 @@ class Placement:
     def agree(self, count: int, save: bool, stop: bool) -> tuple[int, bool, bool]:
         """Decisions that depend on a clock or a signal, made the same on every host."""
         return count, save, stop
+
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        """Around work that may fail on one host, while the others would wait for it for ever."""
+        return contextlib.nullcontext()
 
     def share(self, checkpoint: Any) -> Any:
         """The first host's checkpoint, on every host."""

@@ -45,12 +45,18 @@ def _commit(folder: Path) -> str | None:
     return None
 
 
-def provenance(placement: Placement) -> dict[str, Any]:
-    libraries = (optbench, jax, optax, flax)
+def provenance(placement: Placement, earlier: dict[str, Any]) -> dict[str, Any]:
+    """`earlier` is a resumed run's record, whose hardware and libraries had a part in it too."""
+
+    def with_earlier(key: str, names: list[str], separator: str) -> str:
+        before = earlier[key].split(separator) if earlier else []
+        return separator.join(dict.fromkeys([*before, *names]))
+
+    libraries = [f"{x.__name__} {x.__version__}" for x in (optbench, jax, optax, flax)]
     return {
-        "device": device_name(placement.devices[0]),
+        "device": with_earlier("device", [device_name(placement.devices[0])], " then "),
         "devices": len(placement.devices),
         "placement": placement.name,
-        "versions": ", ".join(f"{module.__name__} {module.__version__}" for module in libraries),
+        "versions": with_earlier("versions", libraries, ", "),
         "commit": _commit(Path.cwd()),
     }

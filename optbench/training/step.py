@@ -12,12 +12,16 @@ from optbench.training import precision
 from optbench.training.objective import Objective
 from optbench.training.task import Task, Variables
 
+# After this many smaller loss scales have all failed, the cause is not overflow.
+_HOPELESS_BACKOFFS = 40
+
 
 class Tally(NamedTuple):
     """What the steps report. The sums run since the last evaluation."""
 
     step: jax.Array
     skipped: jax.Array
+    failed_in_a_row: jax.Array
     diverged: jax.Array
     learning_rate: jax.Array
     applied: jax.Array
@@ -49,7 +53,7 @@ def initial_state(task: Task, chain: Chain, variables: Variables) -> TrainState:
     params, opt_state = _stored(task, variables["params"], chain.init(variables["params"]))
     scale = task.train.scaling and precision.initial_scale(task.train.scaling)
     zero, none = jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32)
-    tally = Tally(none, none, jnp.zeros((), bool), zero, none, zero, zero)
+    tally = Tally(none, none, none, jnp.zeros((), bool), zero, none, zero, zero)
     return TrainState(params, stats, opt_state, scale, tally)
 
 
@@ -78,11 +82,13 @@ def train_step(
 def _counted(
     task: Task, tally: Tally, applied: jax.Array, rate: Any, loss: jax.Array, grad_norm: Any
 ) -> Tally:
-    may_skip = task.train.scaling is not None
+    scaling = task.train.scaling
+    failed = jnp.where(applied, 0, tally.failed_in_a_row + 1)
     return Tally(
         step=tally.step + 1,
-        skipped=tally.skipped + (~applied & may_skip),
-        diverged=~applied & (not may_skip),
+        skipped=tally.skipped + (~applied & (scaling is not None)),
+        failed_in_a_row=failed,
+        diverged=failed > (_HOPELESS_BACKOFFS * scaling.patience if scaling else 0),
         learning_rate=jnp.where(applied, rate, tally.learning_rate).astype(jnp.float32),
         applied=tally.applied + applied,
         loss_sum=tally.loss_sum + jnp.where(applied, loss, 0).astype(jnp.float32),

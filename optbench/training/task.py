@@ -65,23 +65,24 @@ class Task:
             if not jax.tree.leaves(self.roles):
                 raise InputError("the model has no parameters", "give it a layer to train")
         self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
-        self.classifies = dataset.num_classes is not None and outputs.shape[:-1] == targets.shape
-        with _section("model"):
-            if self.classifies and outputs.shape[-1] < (dataset.num_classes or 0) > 2:
-                message = (
-                    f"{outputs.shape[-1]} outputs are too few for {dataset.num_classes} classes"
-                )
-                raise InputError(
-                    message, "give the model a `num_classes` field, which is filled in"
-                )
+        classes = dataset.num_classes or 0
+        labelled = classes > 0 and outputs.shape[:-1] == targets.shape
+        # One output may be a logit or a probability, so no accuracy can be read from it.
+        self.classifies = labelled and outputs.shape[-1] >= classes
+        if labelled and not self.classifies and settings.loss.type == "cross_entropy":
+            message = f"{outputs.shape[-1]} outputs are too few for {classes} classes"
+            hint = "give the model a `num_classes` field, which is filled in"
+            raise SettingError(message, hint, "model")
         with _section("loss"):
-            loss = lookup(settings.loss.type, LOSSES, "loss")
+            loss = lookup(settings.loss.type, LOSSES, "loss", settings.identities.get("loss"))
             arguments = bind(loss, settings.loss.arguments, list(parameters(loss))[:2])
             self._loss = functools.partial(loss, **arguments)
             jax.eval_shape(self.losses, outputs, targets)
 
     def _build_module(self, targets: np.ndarray) -> nn.Module:
-        model = lookup(self.settings.model.type, MODELS, "model")
+        model = lookup(
+            self.settings.model.type, MODELS, "model", self.settings.identities.get("model")
+        )
         named, arguments = parameters(model), self.settings.model.arguments
         outputs = self.dataset.num_classes or math.prod(targets.shape[1:])
         offered = {

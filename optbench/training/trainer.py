@@ -42,7 +42,7 @@ class Trainer:
 
     def program(self, job: Job, placement: Placement) -> tuple[Program, Knobs]:
         task = self.task(job.task)
-        method = Method(task, job.optimizer)
+        method = Method(task, job.optimizer, job.identity)
         probe, place = self.probe(method), (job.task.id, placement.key)
         shared = self._once(place, lambda: TaskProgram(task, placement))
         if probe.traced:
@@ -56,7 +56,9 @@ class Trainer:
     ) -> Record:
         """Run or resume a run. A crash becomes its status, and the next command retries it."""
         try:
-            return Run(job, *self.program(job, placement), folder).complete(control)
+            with placement.together():
+                program, knobs = self.program(job, placement)
+            return Run(job, program, knobs, folder).complete(control)
         except (StorageError, StoppedError):
             raise
         except (Exception, SystemExit) as error:

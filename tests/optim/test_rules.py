@@ -125,13 +125,20 @@ def test_a_rate_scale_equals_a_scaled_rate_decay_included(kind):
         ({"type": "sgd", "groups": [{"match": "*"}, {"match": "w", "l2": 1}]}, "first match"),
         ({"type": "optax:lamb", "groups": [{"match": "w", "weight_decay": 1}]}, "decay_rates"),
         ({"type": "sgd", "schedule": {"warmup": 31}}, "longer than the run"),
+        (
+            {
+                "type": "optax.contrib:schedule_free_sgd",
+                "groups": [{"match": "w", "learning_rate_scale": 2}],
+            },
+            "corrupt",
+        ),
         ({"type": "adamw", "b2": 1.5}, "less than 1"),
         ({"type": "adamw", "beta1": 0.5}, "did you mean `b1`"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, words):
     with pytest.raises(InputError, match=words):
-        make_chain(PARAMS, learning_rate=1, **settings)
+        make_chain(PARAMS, learning_rate=1, **settings).init(PARAMS)
 
 
 def rates(total, **settings):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from support import ROOT, isolated, numbers, table, write_recipe
 
-from optbench.recipe import plugins
+from optbench.recipe import plugin_sources, plugins
 
 HERE = Path(__file__).parent
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the `ray` extra")
@@ -79,6 +79,6 @@ def test_a_worker_without_the_plugin_gets_the_shipped_copy(tmp_path):
     (tmp_path / "shipped_part.py").write_text("VALUE = 7")
     (tmp_path / "mine.py").write_text("import shipped_part\ndef make(): return shipped_part.VALUE")
     kind = f"{tmp_path}/mine.py:make"
-    parcel = plugins.identity(kind), plugins.sources(kind)
+    parcel = plugin_sources.identity(kind), plugin_sources.sources(kind)
     (tmp_path / "shipped_part.py").write_text("VALUE = 'another version'")
     assert plugins.load(_local_type(kind, *parcel))() == 7

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from support import numbers, table, write_recipe
@@ -12,7 +14,7 @@ import optbench
 def data(slope):
     print("a plug-in's chatter")
     x = np.linspace(-1, 1, 200, dtype="f")[:, None]
-    return {"x_train": x[::2], "y_train": slope * x[::2], "x_val": x[1::2], "y_val": slope * x[1::2]}
+    return dict(x_train=x[::2], y_train=slope * x[::2], x_val=x[1::2], y_val=slope * x[1::2])
 
 class Net(nn.Module):
     width: int
@@ -36,7 +38,11 @@ def make(learning_rate, roles, key, total_steps, weight_decay=0.5):
         diagnostics=lambda state: {"gap": state},
     )
 """
-HELPED = "import optax\nfrom helper import B1\ndef make(learning_rate): return optax.adam(learning_rate, B1)"
+HELPED = """
+import optax
+from helper import B1
+def make(learning_rate): return optax.adam(learning_rate, B1)
+"""
 BROKEN = {
     "when imported": "raise RuntimeError('boom')",
     "when built": "def make(learning_rate): raise RuntimeError('boom')",
@@ -78,7 +84,7 @@ def test_editing_a_plugin_or_its_helper_reruns_only_its_runs(cli, tmp_path):
     (tmp_path / "helper.py").write_text("B1 = 0.1")
     assert cli("run", recipe).trained == 1
     assert numbers(tmp_path).groupby("optimizer").val_loss.last().nunique() == 2
-    assert cli("run", with_plugin(tmp_path, HELPED + "  # edited")).trained == 1
+    assert cli("run", with_plugin(tmp_path, HELPED + "# edited")).trained == 1
     assert len(table(tmp_path, "runs")) == 2 < len(list(tmp_path.glob("results/study/runs/*/")))
 
 
@@ -133,10 +139,54 @@ def test_a_loss_of_the_wrong_shape_is_refused(cli, tmp_path, body, words):
 
 
 def test_reading_results_never_runs_their_code(cli, tmp_path):
-    marked = "import optax\nopen('ran', 'w').close()\ndef make(learning_rate): return optax.sgd(learning_rate)"
+    marked = "from optax import sgd as make\nopen('ran', 'w').close()"
     cli("run", with_plugin(tmp_path, marked))
     (tmp_path / "ran").unlink()
     (tmp_path / "mine.py").write_text(marked + "\n")
     cli("compare")
     cli("show", "study.yaml")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_file_edited_while_its_study_runs_changes_no_number(cli, tmp_path):
+    original = "import optax\ndef make(learning_rate): return optax.sgd(learning_rate)\n"
+    recipe = with_plugin(tmp_path, original)
+    cli("run", recipe, "--results", "calm")
+    edit = original.replace("sgd", "adam")
+    with_plugin(tmp_path, original + f"open(__file__, 'w').write({edit!r})")
+    cli("run", recipe)
+    assert numbers(tmp_path).val_loss.equals(numbers(tmp_path, "calm").val_loss)
+
+
+@pytest.mark.parametrize("kind", ["own_package.rules:make", "wrapper.py:make"])
+def test_editing_a_local_package_is_noticed_within_one_process(cli, tmp_path, monkeypatch, kind):
+    (tmp_path / "src/own_package").mkdir(parents=True)
+    (tmp_path / "src/own_package/__init__.py").touch()
+    (tmp_path / "wrapper.py").write_text("from own_package.rules import make")
+    monkeypatch.syspath_prepend(tmp_path / "src")
+    monkeypatch.delitem(sys.modules, "own_package", raising=False)
+    recipe = write_recipe(tmp_path, optimizers={"mine": {"type": kind, "learning_rate": 0.01}})
+    losses = set()
+    for rule in ("sgd", "adam"):
+        (tmp_path / "src/own_package/rules.py").write_text(f"from optax import {rule} as make")
+        assert cli("run", recipe).trained == 1
+        losses.add(numbers(tmp_path).val_loss.iloc[-1])
+    assert len(losses) == 2
+
+
+def test_one_output_for_two_classes_gives_no_false_accuracy(cli, tmp_path):
+    x, y = np.ones((32, 2)), np.arange(32) % 2
+    np.savez(tmp_path / "d.npz", x_train=x, y_train=y, x_val=x, y_val=y)
+    (tmp_path / "loss.py").write_text("def loss(o, t): return (o[:, 0] - t) ** 2")
+    data, model = {"type": "arrays", "path": "d.npz"}, {"type": "mlp", "num_classes": 1}
+    recipe = write_recipe(tmp_path, data=data, model=model)
+    assert "too few for 2 classes" in cli("run", recipe, status=2).err
+    cli("run", recipe, "--set", "loss=loss.py:loss")
+    assert "val_accuracy" not in table(tmp_path)
+
+
+def test_an_optimizer_that_goes_nan_under_loss_scaling_has_diverged(cli, tmp_path):
+    source = "import optax\ndef make(learning_rate): return optax.trace(float('nan'))"
+    flags = ["--set", "train.precision=float16", "--set", "train.steps=60"]
+    cli("run", with_plugin(tmp_path, source), *flags)
+    assert list(table(tmp_path, "runs").status) == ["finished", "diverged"]

@@ -14,8 +14,8 @@ ONE, FOUR, MESH = Placement(CPUS[:1]), DataParallel(CPUS), Sharded(CPUS, 2)
 # zero, so they get a large eps here. Sophia gets settings under which its curvature matters.
 SOPHIA = {"update_interval": 2, "b2": 0.5}
 SETTINGS = {
-    **dict.fromkeys(["adam", "adamw", "nadamw", "amsgrad", "rmsprop", "adagrad"], {"eps": 1e-3}),
-    **dict.fromkeys(["lamb", "ademamix", "muon", "schedule_free_adamw"], {"eps": 1e-3}),
+    **{kind: {"eps": 1e-3} for kind in ("adam", "adamw", "nadamw", "amsgrad", "rmsprop", "lamb")},
+    **{kind: {"eps": 1e-3} for kind in ("adagrad", "ademamix", "muon", "schedule_free_adamw")},
     "prodigy": {"eps": 1e-3, "estim_lr0": 1.0},
     "shampoo": {"eps": 1e-3, "matrix_epsilon": 1e-2, "precondition_frequency": 2},
     "soap": {"eps": 1.0, "precondition_frequency": 2, "learning_rate": 0.1},

@@ -1,0 +1,119 @@
+"""A plug-in's source and the local files it imports, found without running any of it."""
+
+import ast
+import hashlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from optbench.errors import InputError
+
+# Libraries whose versions are recorded with each run rather than hashed into its id.
+_LIBRARIES = {"jax", "optax", "flax", "optbench", *sys.stdlib_module_names}
+
+
+class Source(NamedTuple):
+    path: Path
+    text: bytes
+
+
+def is_plugin(kind: str) -> bool:
+    return ":" in kind
+
+
+def _root_of(top: str) -> Path | None:
+    """The folder from which Python would import a top-level name."""
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):  # `__main__` in a notebook has no spec
+        return None
+    places = [*(spec.submodule_search_locations or []), spec.origin] if spec else []
+    return Path(places[0]).parent if places and places[0] else None
+
+
+def is_installed(path: Path) -> bool:
+    """Whether a path belongs to another installed package than ours, whose recipes are local."""
+    return "_recipes" not in path.parts and bool({"site-packages", "dist-packages"} & {*path.parts})
+
+
+def _module_files(root: Path, name: str) -> list[Path]:
+    """The files that importing a dotted name from `root` would run."""
+    parts = name.split(".")
+    stems = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
+    paths = [path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py"))]
+    return [path for path in paths if path.is_file()]
+
+
+def _entry(module: str) -> tuple[Path, Path] | None:
+    """The plug-in's file and the folder it imports from; None for one of our libraries."""
+    if module.endswith(".py"):
+        if not Path(module).is_file():
+            hint = "a plug-in's path is relative to the recipe that names it"
+            raise InputError(f"there is no file {module}", hint)
+        return Path(module), Path(module).parent
+    top = module.partition(".")[0]
+    if top in _LIBRARIES:
+        return None
+    root = _root_of(top) if top.isidentifier() and top != "__main__" else None
+    if root is None:
+        hint = "install it, or name a file, as in my_optimizer.py:make"
+        raise InputError(f"there is no module `{module}`", hint)
+    found = _module_files(root, module)
+    return (found[-1], root) if found else None
+
+
+def _imported(source: Source, root: Path) -> list[tuple[Path, Path]]:
+    """The files, with their roots, that a file imports: its own package's and any local ones."""
+    try:
+        tree = ast.parse(source.text)
+    except (SyntaxError, ValueError):
+        return []  # importing it will say what is wrong
+    found, absolute = [], []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            absolute += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
+            if node.level:
+                base = source.path.parents[min(node.level, len(source.path.parents)) - 1]
+                found += [(file, root) for name in names for file in _module_files(base, name)]
+            else:
+                absolute += names
+    package = source.path.relative_to(root).parts[0]
+    for name in absolute:
+        top = name.partition(".")[0]
+        home = root if _module_files(root, name) else None if top in _LIBRARIES else _root_of(top)
+        if home and top != "optbench" and (top == package or not is_installed(home)):
+            found += [(file, home) for file in _module_files(home, name)]
+    return found
+
+
+def sources(kind: str) -> dict[str, Source]:
+    """The plug-in's file first, then those it imports, each by its path below its root."""
+    entry = _entry(kind.rpartition(":")[0]) if is_plugin(kind) else None
+    found: dict[str, Source] = {}
+    waiting = [entry] if entry else []
+    while waiting:
+        path, root = waiting.pop()
+        if path.is_relative_to(root) and (name := path.relative_to(root).as_posix()) not in found:
+            try:
+                found[name] = Source(path, path.read_bytes().replace(b"\r\n", b"\n"))
+            except OSError as error:
+                raise InputError(f"cannot read {path}: {error.strerror}") from None
+            waiting += _imported(found[name], root)
+    return found
+
+
+def digest(files: dict[str, Source]) -> str:
+    first, *others = files
+    total = hashlib.sha256(files[first].text)
+    for name in sorted(others):
+        total.update(b"\0%s\0%s" % (name.encode(), files[name].text))
+    return total.hexdigest()
+
+
+def identity(kind: str) -> str:
+    """What stands for a type in a run's id: a plug-in's content, not its place or file name."""
+    files = sources(kind)
+    return f"{digest(files)}:{kind.rpartition(':')[2]}" if files else kind

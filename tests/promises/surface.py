@@ -1,0 +1,128 @@
+"""Today's public surface, and the numbers of every built-in."""
+
+import dataclasses
+import hashlib
+import inspect
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import typer
+from support import jobs, train
+
+import optbench
+from optbench.analysis.expectations import Cell
+from optbench.cli.main import app
+from optbench.data.batches import ORDERS, Batches
+from optbench.data.registry import SOURCES
+from optbench.models.registry import LOSSES, MODELS
+from optbench.optim.chain import SUPPLIED
+from optbench.optim.registry import OPTIMIZERS
+from optbench.recipe import schema
+from optbench.recipe.arguments import parameters
+from optbench.recipe.bundled import bundled_recipes
+from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
+from optbench.training.method import stand_in_extras
+from optbench.training.placement import Placement
+
+HERE = Path(__file__).parent
+SECTIONS = [
+    *(schema.StudySection, schema.WorkloadSection, schema.Train, schema.Schedule, schema.Clip),
+    *(schema.LossScale, schema.OptimizerSettings, schema.Group, schema.Tune, schema.Expectation),
+]
+BUILT_INS = {
+    "optimizer": {name: entry.function for name, entry in OPTIMIZERS.items()},
+    "model": MODELS,
+    "loss": LOSSES,
+    "data": SOURCES,
+}
+
+
+def pinned(name):
+    return json.loads((HERE / f"{name}.json").read_text())
+
+
+def arguments(function):
+    """A built-in's recipe keys, with their defaults."""
+    hidden = (*SUPPLIED, "parent", "name", "outputs", "targets", "num_classes")
+    return {k: p.default for k, p in parameters(function).items() if k not in hidden}
+
+
+def flags():
+    commands = typer.main.get_command(app).commands
+    return {
+        name: [o for p in c.params for o in p.opts if o[0] == "-"] for name, c in commands.items()
+    }
+
+
+def public_names():
+    (workload,) = optbench.compare(HERE / "format_1").to_dict()["workloads"]
+    functions = {name: getattr(optbench, name) for name in optbench.__all__}
+    return {
+        "python": optbench.__all__,
+        **{f"python {k}": list(inspect.signature(f).parameters) for k, f in functions.items()},
+        **{f"command {name}": options for name, options in flags().items()},
+        **{f"recipe {section.__name__}": list(section.model_fields) for section in SECTIONS},
+        **{
+            f"{kind} {name}": [f"{key}={default}" for key, default in arguments(function).items()]
+            for kind, registry in BUILT_INS.items()
+            for name, function in registry.items()
+        },
+        "bundled recipes": list(bundled_recipes()),
+        "plug-in arguments": [*SUPPLIED, *stand_in_extras(float, 0, 0)],
+        "runs.parquet": list(RUN_COLUMNS),
+        "metrics.parquet": list(METRIC_COLUMNS),
+        "json workload": list(workload),
+        "json row": list(workload["rows"][0]),
+        "json warning": list(workload["warnings"][0]),
+        "json cell": [field.name for field in dataclasses.fields(Cell)],
+    }
+
+
+def _cases():
+    small = {"layers": 1, "width": 8}
+    text = {"data": "prose", "model": {"type": "gpt", "context": 8, **small}}
+    # SOAP's usual eps amplifies rounding, which differs from one processor to the next.
+    steady = {
+        "soap": {"eps": 1.0},
+        "shampoo": {"matrix_epsilon": 0.01},
+        "prodigy": {"estim_lr0": 1},
+    }
+    steady |= {"sophia_g": {"rho": 10, "update_interval": 2}}
+    steady |= {k: {"gamma": 1e3, "eps": 0.01} for k in ("sophia_h", "schedule_free_sophia")}
+    for kind in OPTIMIZERS:
+        settings = {"learning_rate": 0.01, "weight_decay": 0.1, **steady.get(kind, {})}
+        yield kind, {"optimizers": {kind: settings}}
+    sgd = {"optimizers": {"sgd": {"learning_rate": 0.1}}}
+    yield "gpt", {**sgd, **text}
+    yield "gpt fairscale", {**sgd, **text, "model": {**text["model"], "style": "fairscale"}}
+    yield "vit", {**sgd, "model": {"type": "vit", **small}}
+    yield "cnn", {**sgd, "model": {"type": "cnn", "channels": [4], "dropout": 0.2}}
+    yield "resnet", {**sgd, "model": {"type": "resnet", "blocks": [1, 1], "width": 4}}
+    yield "squared_error", {**sgd, "loss": "squared_error"}
+
+
+CASES = dict(_cases())
+
+
+def measure(folder, name):
+    """The summed loss and gradient norm of a few steps, and how far the weights moved."""
+    trainer, found = jobs(folder, **CASES[name])
+    (job,), one = found.values(), Placement(jax.devices("cpu")[:1])
+    start, end = (one.get(train(trainer, job, one, steps)[1]) for steps in (0, 5))
+    moved = jax.tree.map(lambda a, b: np.abs(a - b).sum(), start.params, end.params)
+    return [
+        float(x) for x in (end.tally.loss_sum, end.tally.grad_norm_sum, sum(jax.tree.leaves(moved)))
+    ]
+
+
+def batch_digests():
+    datasets = {"digits": SOURCES["digits"](crop=1, flip=True), "prose": SOURCES["prose"]()}
+    return {
+        f"{name} {order}": hashlib.sha256(
+            Batches(dataset, batch_size=64, order=order, seed=3).steps(10, 30)[0].tobytes()
+        ).hexdigest()[:16]
+        for name, dataset in datasets.items()
+        for order in ORDERS
+    }

@@ -1,0 +1,57 @@
+"""The manual's examples run, and its tables keep up with the code."""
+
+import re
+import shlex
+
+import pytest
+from promises import surface
+from support import ROOT
+
+from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
+
+PAGES = {path.stem: path.read_text() for path in (ROOT / "docs").glob("*.md")}
+
+
+def code_words(*pages):
+    spans = re.findall(r"`([^`\n]+)`", "\n".join(PAGES[page] for page in pages))
+    return {word for span in spans for word in re.findall(r"[\w-]+", span)}
+
+
+@pytest.mark.parametrize("page", ["first-comparison", "plugins", "recipes", "reproductions"])
+def test_a_pages_examples_run(cli, tmp_path, page):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.DOTALL)
+    for language, code in blocks:
+        if named := re.match(r"# file: (\S+)", code):
+            (tmp_path / named[1]).write_text(code)
+            if language == "yaml":
+                cli(
+                    *(
+                        ["reproduce", named[1]]
+                        if "expect:" in code
+                        else ["run", named[1], "--dry-run"]
+                    )
+                )
+        elif language == "sh":
+            for line in code.splitlines():
+                assert cli(*shlex.split(line)[1:]).out
+        elif language == "python":
+            exec(code, {})
+    assert list(tmp_path.glob("*.yaml"))
+
+
+def test_every_key_type_flag_and_column_is_documented():
+    keys = {key for section in surface.SECTIONS for key in section.model_fields}
+    assert keys <= code_words("recipes", "reproductions")
+    assert set(surface.BUILT_INS["optimizer"]) <= code_words("optimizers")
+    for kind, page in (("model", "recipes"), ("loss", "recipes"), ("data", "data")):
+        for name, function in surface.BUILT_INS[kind].items():
+            assert {name, *surface.arguments(function)} <= code_words(page)
+    assert {*RUN_COLUMNS, *METRIC_COLUMNS} <= code_words("results")
+    manual = "\n".join(PAGES.values())
+    assert [f for options in surface.flags().values() for f in options if f not in manual] == []
+
+
+def test_links_lead_somewhere():
+    for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
+            assert (path.parent / target).exists(), f"{path.name}: {target}"
