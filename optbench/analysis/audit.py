@@ -17,6 +17,7 @@ from optbench.analysis.workload import Caveat, Question, Workload
 FEWEST_SEEDS = 3
 # Sophia's authors tune for a share between 0.1 and 0.5.
 LEAST_UNCLIPPED = 0.1
+MOST_SKIPPED = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ def audit(
     checks = (
         *(_diverged, _unfinished, _no_baseline, _joined_logs, _mixed_conditions, _unequal_tuning),
         *(_edge_optimum, _few_seeds, _tuning_noise, _ranking_flip, _mostly_clipped),
+        _often_skipped,
     )
     return [*(caveat for check in checks for caveat in check(case)), *workload.caveats]
 
@@ -275,3 +277,14 @@ def _mostly_clipped(case: _Case) -> Iterator[Caveat]:
             "so it acts as sign momentum and its curvature does little. Raise gamma or rho, or "
             "search over them.",
         )
+
+
+def _often_skipped(case: _Case) -> Iterator[Caveat]:
+    for label, row in case.rows.items():
+        if row.skipped_steps and row.steps and row.skipped_steps > MOST_SKIPPED * row.steps:
+            yield Caveat(
+                "often_skipped",
+                label,
+                f"{label} skipped {row.skipped_steps / row.steps:.0%} of its updates for overflow, "
+                "so it trained less than its steps suggest. Lower `train.loss_scale`.",
+            )

@@ -36,6 +36,7 @@ class GPT(nn.Module):
     bias: bool | None = None
     tie_embeddings: bool | None = None
     style: Literal["gpt2", "fairscale"] = "gpt2"
+    fused_attention: bool = False
 
     @nn.compact
     def __call__(self, tokens_BxL: jax.Array, train: bool = False) -> jax.Array:
@@ -68,6 +69,7 @@ class GPT(nn.Module):
                 dropout=self.dropout,
                 kernel_init=outer if gpt2 else glorot,
                 output_init=normal(0.02 / math.sqrt(2 * self.layers)) if gpt2 else glorot,
+                fused_attention=self.fused_attention,
                 name=f"block_{layer}",
             )(x_NxD, length, train)
         if gpt2:

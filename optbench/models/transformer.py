@@ -20,9 +20,16 @@ _ACTIVATIONS = {
 }
 
 
-def attend(qkv_BxLx3xHxK: jax.Array, causal: bool) -> jax.Array:
+def attend(qkv_BxLx3xHxK: jax.Array, causal: bool, fused: bool = False) -> jax.Array:
     """Scaled dot-product attention, as N × D."""
     batch, length, _, heads, size = qkv_BxLx3xHxK.shape
+    if fused:
+        q, k, v = jnp.moveaxis(qkv_BxLx3xHxK, 2, 0)
+        cudnn = jax.default_backend() == "gpu" and q.dtype != jnp.float32
+        mixed = jax.nn.dot_product_attention(
+            q, k, v, is_causal=causal, implementation="cudnn" if cudnn else "xla"
+        )
+        return mixed.reshape(-1, heads * size)
     # A CPU runs products with three axes much faster than those with four.
     q, k, v = qkv_BxLx3xHxK.transpose(2, 0, 3, 1, 4).reshape(3, batch * heads, length, size)
     scores = jnp.einsum("bqk,bpk->bqp", q * size**-0.5, k).astype(jnp.float32)
@@ -44,6 +51,7 @@ class Block(nn.Module):
     dropout: float
     kernel_init: Any
     output_init: Any
+    fused_attention: bool = False
 
     @nn.compact
     def __call__(self, x_NxD: jax.Array, length: int, train: bool) -> jax.Array:
@@ -57,7 +65,8 @@ class Block(nn.Module):
 
         def attention(x: jax.Array) -> jax.Array:
             qkv = dense("qkv", 3 * width, self.kernel_init)(x)
-            mixed = attend(qkv.reshape(-1, length, 3, self.heads, width // self.heads), self.causal)
+            qkv = qkv.reshape(-1, length, 3, self.heads, width // self.heads)
+            mixed = attend(qkv, self.causal, self.fused_attention)
             return dense("attention_out", width, self.output_init)(mixed)
 
         def mlp(x: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from optbench.data.load import Datasets
-from optbench.recipe.schema import Component, OptimizerSettings, Train
+from optbench.recipe.schema import Component, OptimizerSettings, Schedule, Train
 from optbench.training.job import Job, TaskSettings
 from optbench.training.method import Method
 from optbench.training.placement import Placement
@@ -33,7 +33,9 @@ class Rig:
             fingerprint=self.datasets.get(data, model).fingerprint,
             model=model,
             loss=Component(type="cross_entropy"),
-            train=Train(steps=_STEPS, batch_size=workload["batch_size"]),
+            train=Train(
+                steps=_STEPS, batch_size=workload["batch_size"], schedule=Schedule(warmup=3)
+            ),
             steps=_STEPS,
             identities={},
         )

@@ -21,6 +21,7 @@ CASES = {
     "ranking_flip": Entrant(BEHIND_UNTIL_LATE, TRIALS),
     "diverged": Entrant([*MUON, np.nan], TRIALS),
     "mostly_clipped": Entrant(MUON, TRIALS, logged={"unclipped_share": 0.02}),
+    "often_skipped": Entrant(MUON, TRIALS, run={"skipped_steps": 900}),
     "mixed_conditions": Entrant(MUON, TRIALS, run={"device": "H100"}),
 }
 
@@ -42,7 +43,9 @@ def test_each_fault_raises_its_own_warning_only(code):
     "entrants",
     [
         sound(),
-        sound(muon=Entrant(MUON, TRIALS, logged={"unclipped_share": 0.3})),
+        sound(
+            muon=Entrant(MUON, TRIALS, logged={"unclipped_share": 0.3}, run={"skipped_steps": 1})
+        ),
         {"adamw": Entrant(2 + NOISE), "muon": Entrant(MUON)},
         {
             "adamw": Entrant(2 + NOISE, bowl(), repeats=5),

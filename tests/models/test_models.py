@@ -59,7 +59,8 @@ def test_the_gpt_is_causal(style):
 def test_attention_equals_jaxs(causal):
     qkv = RNG.normal(size=(2, 5, 3, 3, 4)).astype("f")
     expected = jax.nn.dot_product_attention(*qkv.transpose(2, 0, 1, 3, 4), is_causal=causal)
-    np.testing.assert_allclose(attend(qkv, causal), expected.reshape(10, 12), atol=1e-5)
+    for fused in (False, True):
+        np.testing.assert_allclose(attend(qkv, causal, fused), expected.reshape(10, 12), atol=1e-5)
 
 
 def test_pooling_equals_flaxs_with_ties_and_odd_sides():

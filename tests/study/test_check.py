@@ -8,7 +8,7 @@ TEMPLATE = """
 import jax, jax.numpy as jnp, numpy as np, optax
 def make(learning_rate, scale=1.0{unused}):
     def update(grads, state, params=None):
-        return jax.tree.map(lambda g: {sign}learning_rate(0) * scale * {step}, grads), {state}
+        return jax.tree.map(lambda g: {sign}learning_rate.peak * scale * {step}, grads), {state}
     return optax.GradientTransformation(lambda params: jnp.zeros(1), update)
 """
 SOUND = {"unused": "", "sign": "-", "step": "g", "state": "state"}

@@ -130,7 +130,7 @@ def test_optaxs_own_optimizers_work_as_they_are(cli, tmp_path):
     ("body", "words"),
     [
         ("((o - t[:, None]) ** 2).mean()", "a loss per example"),
-        ("o[:, :1] * t * o[:, :, None]", "broadcast"),
+        ("o[:, None] - t[:, None]", "broadcast"),
     ],
 )
 def test_a_loss_of_the_wrong_shape_is_refused(cli, tmp_path, body, words):
