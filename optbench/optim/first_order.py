@@ -1,5 +1,7 @@
 """Optimizers that optax has, set to the conventions of their authors or of PyTorch."""
 
+from typing import TypeAlias
+
 import optax
 
 from optbench.optim.interface import (
@@ -12,7 +14,7 @@ from optbench.optim.interface import (
     is_zero,
 )
 
-Transformation = optax.GradientTransformation
+Transformation: TypeAlias = optax.GradientTransformation
 
 
 def _momentum(momentum: float, nesterov: bool = False) -> Transformation:

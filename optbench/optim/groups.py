@@ -41,7 +41,9 @@ def coefficients(settings: Mapping[str, Any], shapes: Tree, roles: Tree) -> Coef
         decays = [own.get(key, 0.0 if exempt else settings[key]) for key in ("weight_decay", "l2")]
         rows.append((*decays, own.get("learning_rate_scale", 1.0) * depth))
     structure = jax.tree.structure(shapes)
-    return Coefficients(*(structure.unflatten(column) for column in zip(*rows, strict=True)))
+    return Coefficients(
+        *(jax.tree.unflatten(structure, column) for column in zip(*rows, strict=True))
+    )
 
 
 def _first_matches(

@@ -53,7 +53,7 @@ def rademacher_like(key: jax.Array, tree: Tree) -> Tree:
         own = (bits[start : start + count] >> jnp.arange(32, dtype=jnp.uint32)) & 1
         signs.append(own.ravel()[: leaf.size].reshape(leaf.shape).astype(leaf.dtype) * 2 - 1)
         start += count
-    return structure.unflatten(signs)
+    return jax.tree.unflatten(structure, signs)
 
 
 def hutchinson(obj_fn: Callable[[Tree], jax.Array], params: Tree, key: jax.Array, n: int) -> Tree:

@@ -14,7 +14,7 @@ import optax
 from optbench.errors import InputError
 from optbench.recipe.schema import OptimizerSettings
 from optbench.store.arrays import load_arrays, save_arrays
-from optbench.study.effects import idle_hyperparameters
+from optbench.study.effects import effects
 from optbench.study.rig import LANGUAGE_MODEL, Rig
 from optbench.training.devices import configure_jax
 from optbench.training.job import Control, describe_crash
@@ -112,7 +112,7 @@ def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
     with tempfile.TemporaryDirectory() as folder:
         save_arrays(Path(folder, "state.npz"), named_arrays(halfway))
         arrays, _ = load_arrays(Path(folder, "state.npz"))
-    restored = jax.tree.structure(halfway).unflatten(arrays.values())
+    restored = jax.tree.unflatten(jax.tree.structure(halfway), arrays.values())
     # A rig of its own traces the optimizer again, as a new process would.
     resumed = Rig(rig.settings, datasets=rig.datasets).train(16, state=restored)
     if all(jax.tree.leaves(jax.tree.map(_same, resumed, rig.train(23)))):
@@ -128,7 +128,8 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _every_setting_matters(rig: Rig) -> tuple[bool, str]:
-    tried, idle, untried = idle_hyperparameters(rig)
+    found = effects(rig).items()
+    tried, idle, untried = ([k for k, v in found if v is x] for x in (True, False, None))
     if idle:
         return (
             False,

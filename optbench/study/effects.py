@@ -32,8 +32,8 @@ def _alternatives(value: Any, annotation: Any) -> Iterator[Any]:
             yield 0.5
 
 
-def idle_hyperparameters(rig: Rig) -> tuple[list[str], list[str], list[str]]:
-    """The names that were tried, those of them with no effect, and those that could not be."""
+def effects(rig: Rig) -> dict[str, bool | None]:
+    """Whether each hyperparameter changes anything; None if no other value could be tried."""
     named = parameters(optimizer_function(rig.settings.type))
     values = {name: p.default for name, p in named.items() if name not in SUPPLIED}
     values |= {"learning_rate": rig.settings.learning_rate, "weight_decay": 0.1}
@@ -56,7 +56,7 @@ def idle_hyperparameters(rig: Rig) -> tuple[list[str], list[str], list[str]]:
         return str(rehearse.lower(seed_key(0), method.task.shapes).as_text())
 
     references: dict[Callable[..., Any], Any] = {weights: weights(base), program: program(base)}
-    tried, idle, untried = [], [], []
+    verdicts: dict[str, bool | None] = {}
     for name, value in ({**values, **base}).items():
         annotation = named[name].annotation if name in named else inspect.Parameter.empty
         observe = weights if isinstance(value, float) and math.isfinite(value) else program
@@ -68,7 +68,5 @@ def idle_hyperparameters(rig: Rig) -> tuple[list[str], list[str], list[str]]:
                 continue
             if verdict:
                 break
-        (untried if verdict is None else tried).append(name)
-        if verdict is False:
-            idle.append(name)
-    return tried, idle, untried
+        verdicts[name] = verdict
+    return verdicts

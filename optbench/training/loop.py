@@ -69,7 +69,9 @@ class Run:
                 "run %s: its checkpoint no longer fits; it starts again", self._job.run_id
             )
             return
-        self.state = self._placement.put(jax.tree.structure(fresh).unflatten(arrays.values()))
+        self.state = self._placement.put(
+            jax.tree.unflatten(jax.tree.structure(fresh), arrays.values())
+        )
         self._rows, self._seconds = record["metrics"], record["wall_seconds"]
         self._earlier = record
 

@@ -144,7 +144,7 @@ def stand_in_extras(obj_fn: Callable[[Any], jax.Array], params: Any, grads: Any)
 
 def _require_same(before: Any, after: Any) -> None:
     hint = "make `init` return exactly the structure, shapes and dtypes that `update` returns"
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if tensor_paths(before) != tensor_paths(after):
         raise StateChangeError("the optimizer's state changes structure in an update", hint)
     leaves = zip(tensor_paths(before), jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
     for path, old, new in leaves:

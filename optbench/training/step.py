@@ -51,7 +51,7 @@ def unpacked(task: Task, chain: Chain, state: TrainState) -> tuple[Tree, Any]:
 def initial_state(task: Task, chain: Chain, variables: Variables) -> TrainState:
     stats = {name: tree for name, tree in variables.items() if name != "params"}
     params, opt_state = _stored(task, variables["params"], chain.init(variables["params"]))
-    scale = task.train.scaling and precision.initial_scale(task.train.scaling)
+    scale = precision.initial_scale(task.train.scaling) if task.train.scaling else None
     zero, none = jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32)
     tally = Tally(none, none, none, jnp.zeros((), bool), zero, none, zero, zero)
     return TrainState(params, stats, opt_state, scale, tally)
@@ -63,7 +63,8 @@ def train_step(
     """One update on one batch, or on this device's share of it."""
     params, opt_state = unpacked(task, chain, state)
     key = jax.random.fold_in(key, state.tally.step)
-    objective = Objective(task, state.stats, *batch, key, state.scale and state.scale.scale, axis)
+    (inputs, targets), loss_scale = batch, state.scale.scale if state.scale else None
+    objective = Objective(task, state.stats, inputs, targets, key, loss_scale, axis)
     loss, grads, stats = objective.value_and_grad(params)
     rate = chain.learning_rate(opt_state.updates)
     updates, opt_state = chain.update(grads, opt_state, params, **objective.extras(loss, grads))
