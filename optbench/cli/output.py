@@ -1,6 +1,7 @@
 """What the commands share: the output formats and the two streams."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -24,8 +25,12 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 
 
+@functools.cache
 def console(stderr: bool = False) -> "Console":
-    """A console that prints labels as they are, never as markup."""
+    """A console that prints labels as they are, never as markup.
+
+    There is one per stream, so that a message appears above the live progress and not inside it.
+    """
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
