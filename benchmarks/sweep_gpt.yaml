@@ -1,4 +1,4 @@
-# 16 runs: 15 trials and the winner on a fresh seed. baselines/flax_sweep.py does the same work.
+# 16 runs: 14 trials and the winner on two fresh seeds. baselines/flax_sweep.py does the same work.
 data: {type: tiny_shakespeare}
 model: {type: gpt, layers: 2, width: 64, heads: 2, context: 32}
 train:
@@ -11,5 +11,5 @@ train:
   clip: {global_norm: 1.0}
 optimizers:
   adamw: {learning_rate: {log_uniform: [1e-3, 3e-2]}, b2: 0.95, weight_decay: 0.1}
-tune: {trials: 15}
-seeds: 1
+tune: {trials: 14}
+seeds: 2

@@ -11,7 +11,7 @@ train:
   clip: {value: 0.05}  # each element, not the norm
 
 optimizers:
-  adam: {learning_rate: {log_uniform: [1.5e-3, 2e-2]}}
+  adam: {learning_rate: {log_uniform: [2e-3, 4e-2]}}
 
 workloads:
   float32: {}

@@ -49,7 +49,7 @@ def command(
         int, _option("N", "Split parameters and optimizer state over N devices.")
     ] = Options.model_shards,
     jobs: Annotated[
-        int | None, _option("N", "Runs at a time. Default: one per device, or per CPU core.")
+        int | None, _option("N", "Runs at a time. Default: one per device, two per CPU core.")
     ] = None,
     checkpoint_seconds: Annotated[
         float, _option("SECONDS", "The time between a run's checkpoints.")

@@ -13,7 +13,7 @@ from optbench.cache import cache_folder
 from optbench.data.download import TIMEOUT, offline
 from optbench.errors import InputError, OptbenchError, StorageError, suggest
 
-EXTRA = "install the extra: pip install 'optbench[tfds]'"
+EXTRA = "install the `tfds` extra: pip install '.[tfds]' in optbench's checkout"
 
 
 def import_tfds() -> ModuleType:

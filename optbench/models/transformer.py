@@ -20,6 +20,19 @@ _ACTIVATIONS = {
 }
 
 
+@jax.custom_jvp
+def _softmax(x: jax.Array) -> jax.Array:
+    """Its derivative in closed form needs fewer passes over the scores than JAX's own."""
+    powers = jnp.exp(x - x.max(-1, keepdims=True))
+    return powers * (1 / powers.sum(-1, keepdims=True))
+
+
+@_softmax.defjvp
+def _softmax_derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    y, (tangent,) = _softmax(*primals), tangents
+    return y, y * (tangent - (y * tangent).sum(-1, keepdims=True))
+
+
 def attend(qkv_BxLx3xHxK: jax.Array, causal: bool, fused: bool = False) -> jax.Array:
     """Scaled dot-product attention, as N × D."""
     batch, length, _, heads, size = qkv_BxLx3xHxK.shape
@@ -31,11 +44,14 @@ def attend(qkv_BxLx3xHxK: jax.Array, causal: bool, fused: bool = False) -> jax.A
         )
         return mixed.reshape(-1, heads * size)
     # A CPU runs products with three axes much faster than those with four.
-    q, k, v = qkv_BxLx3xHxK.transpose(2, 0, 3, 1, 4).reshape(3, batch * heads, length, size)
+    q, k, v = (
+        x.reshape(batch, length, heads, size).swapaxes(1, 2).reshape(-1, length, size)
+        for x in jnp.split(qkv_BxLx3xHxK.reshape(batch * length, -1), 3, 1)
+    )
     scores = jnp.einsum("bqk,bpk->bqp", q * size**-0.5, k).astype(jnp.float32)
     if causal:
         scores = scores + jnp.where(jnp.tri(length, dtype=bool), 0.0, -1e30)
-    mixed = jnp.einsum("bqp,bpk->bqk", nn.softmax(scores).astype(v.dtype), v)
+    mixed = jnp.einsum("bqp,bpk->bqk", _softmax(scores).astype(v.dtype), v)
     return mixed.reshape(batch, heads, length, size).transpose(0, 2, 1, 3).reshape(-1, heads * size)
 
 

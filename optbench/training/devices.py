@@ -12,7 +12,7 @@ from optbench.errors import InputError
 from optbench.recipe.schema import Train
 from optbench.training import hosts
 from optbench.training.compile_cache import enable_compile_cache
-from optbench.training.convolutions import lower_convolutions_fast
+from optbench.training.cpu_lowering import install_cpu_rewrites
 from optbench.training.options import Options
 from optbench.training.placement import DataParallel, Placement, Sharded
 from optbench.training.provenance import cpu_cores, device_name
@@ -32,7 +32,7 @@ def configure_jax(cpu_devices: int, shared: bool = False) -> None:
         # A call then runs in the thread that made it, so runs overlap yet compile only once.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
     enable_compile_cache()
-    lower_convolutions_fast()
+    install_cpu_rewrites()
 
 
 def _start(options: Options) -> list[Any]:
@@ -86,7 +86,10 @@ class Devices:
         if not self._one_run_each(runs):
             return 1
         alone = self.on_cpu and len(self.all) == 1
-        return self._options.jobs or (min(cpu_cores(), _MAX_CPU_JOBS) if alone else len(self.all))
+        # With one run per core, XLA's worker threads spend about a tenth of the time waiting.
+        return self._options.jobs or (
+            min(2 * cpu_cores(), _MAX_CPU_JOBS) if alone else len(self.all)
+        )
 
     def placement(self, train: Train, runs: int, lane: int = 0) -> Placement:
         """Where a run goes. `runs` counts finished ones too, so that a resume chooses the same."""

@@ -11,6 +11,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
+# Optimising an initialiser's code takes seconds to save milliseconds.
+_CPU_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+# Reusing buffers keeps a step's activations in the processor's cache.
+_CPU_QUICK_RUN = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
 
 class Compiled:
     """A function compiled at its first call, once, however many threads make that call."""
@@ -65,9 +70,8 @@ class Placement:
     def compile(
         self, function: Callable[..., Any], donate: tuple[int, ...] = (), rarely_run: bool = False
     ) -> Compiled:
-        # On a CPU, optimising an initialiser's code takes seconds to save milliseconds.
-        hasty = rarely_run and self.devices[0].platform == "cpu"
-        options = {"xla_backend_optimization_level": 0} if hasty else None
+        on_cpu = self.devices[0].platform == "cpu"
+        options = (_CPU_QUICK_COMPILE if rarely_run else _CPU_QUICK_RUN) if on_cpu else None
         return Compiled(
             lambda *args: self._jit(function, donate, args).lower(*args).compile(options)
         )

@@ -146,7 +146,7 @@ tfds(name="tiny_shakespeare", manual_dir=Path({str(prepared.with_name("manual"))
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     shutil.rmtree(tmp_path / "cache")
     assert result.stdout.strip() == tfds(name="cifar10", data_dir=prepared).fingerprint
-    assert result.stderr.strip().endswith("pip install 'optbench[tfds]'")
+    assert result.stderr.strip().endswith("pip install '.[tfds]' in optbench's checkout")
 
 
 def test_a_second_load_needs_no_builder(prepared, monkeypatch):

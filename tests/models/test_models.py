@@ -99,3 +99,13 @@ def test_roles_come_from_the_owning_layer():
 def test_a_tied_gpt_has_no_head():
     roles = traced(MODELS["gpt"](64, width=64), np.zeros((1, 4), "i"))[2]
     assert set(jax.tree.leaves(roles)) == {"embedding", "linear", "norm"}
+
+
+def test_attentions_first_and_second_derivatives_equal_jaxs():
+    qkv, direction = RNG.normal(size=(2, 1, 4, 3, 2, 3)).astype("f")
+
+    def derivatives(fused):
+        grad = jax.grad(lambda x: jnp.sum(jnp.sin(attend(x, True, fused))))
+        return jax.jit(lambda: jax.jvp(grad, (qkv,), (direction,)))()
+
+    np.testing.assert_allclose(derivatives(False), derivatives(True), atol=2e-5)

@@ -218,3 +218,10 @@ def test_our_lowering_of_convolutions_keeps_their_values(channels, stride, paddi
         == text.count("[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]")
         > 0
     )
+
+
+@pytest.mark.parametrize("widths", [(3, 5), (5, 3)])
+def test_our_lowering_of_long_products_keeps_their_values(widths):
+    a, b = (np.random.default_rng(n).normal(size=(300, n)).astype("f") for n in widths)
+    ours = jax.jit(lambda a, b: jnp.tensordot(a, b, (0, 0), precision="highest"))(a, b)
+    np.testing.assert_allclose(ours, a.T @ b, atol=1e-4)
