@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 # Optimising an initialiser's code takes seconds to save milliseconds.
 _CPU_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
@@ -77,7 +77,7 @@ class Placement:
         )
 
     def _jit(self, function: Callable[..., Any], donate: tuple[int, ...], args: Any) -> Any:
-        sharding = SingleDeviceSharding(self.devices[0])
+        sharding = self.put(np.int32(0)).sharding
         return jax.jit(function, donate_argnums=donate, out_shardings=sharding)
 
     def agree(self, count: int, save: bool, stop: bool) -> tuple[int, bool, bool]:
