@@ -83,9 +83,10 @@ def public_names():
 def _cases():
     small = {"layers": 1, "width": 8}
     text = {"data": "prose", "model": {"type": "gpt", "context": 8, **small}}
-    # SOAP's usual eps amplifies rounding, which differs from one processor to the next.
+    # The usual settings amplify rounding, which differs from one processor to the next. A long
+    # axis gives SOAP a factor of low rank, whose eigenbasis is arbitrary.
     steady = {
-        "soap": {"eps": 1.0},
+        "soap": {"eps": 1.0, "max_precond_dim": 10},
         "shampoo": {"matrix_epsilon": 0.01},
         "prodigy": {"estim_lr0": 1},
     }
