@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from optbench.optim.interface import Optimizer
     from optbench.recipe.load import load_recipe
     from optbench.store.results import load_params, load_results
+    from optbench.study.predict import predict
     from optbench.study.runner import run
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "load_params",
     "load_recipe",
     "load_results",
+    "predict",
     "run",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "load_params": "store.results",
     "load_recipe": "recipe.load",
     "load_results": "store.results",
+    "predict": "study.predict",
     "run": "study.runner",
 }
 

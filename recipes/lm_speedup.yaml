@@ -4,13 +4,17 @@ description: Is Sophia twice as fast as AdamW? The paper's question, at CPU size
 # baseline's rate has not decayed yet. So each budget is tuned and finished on its own.
 extends: sophia_lm.yaml
 train: {eval_every: 25%}
+# Longer runs want lower rates.
 optimizers:
+  adamw: {learning_rate: {log_uniform: [2e-3, 5e-2]}}
+  sophia_h: {learning_rate: {log_uniform: [1e-3, 1e-2]}}
   sophia_g: null
   muon: null
+# Below 400 steps the loss is still leaving its first plateau, and follows no power law.
 workloads:
-  steps_100: {train: {steps: 100}}
-  steps_200: {train: {steps: 200}}
   steps_400: {train: {steps: 400}}
   steps_800: {train: {steps: 800}}
+  steps_1600: {train: {steps: 1600}}
+  steps_3200: {train: {steps: 3200}}
 tune: {trials: 5}
 seeds: 3

@@ -26,11 +26,11 @@ optimizers:
     l2: 2e-3
   sophia_h:
     learning_rate: {log_uniform: [8e-4, 1.2e-2]}
-    gamma: {log_uniform: [0.1, 300]}
+    gamma: {log_uniform: [0.003, 30]}
     weight_decay: 0.3
   schedule_free_sophia:
     learning_rate: {log_uniform: [8e-3, 1.2e-1]}
-    gamma: {log_uniform: [0.01, 30]}
+    gamma: {log_uniform: [0.001, 3]}
     weight_decay: 0.3
 metric: val_accuracy
 tune: {trials: 8}

@@ -106,7 +106,8 @@ def _require(path: Path, found: list[str], required: Sequence[str]) -> None:
         raise InputError(
             f"no column {' or '.join(f'`{name}`' for name in missing)}; "
             f"the columns are {', '.join(name[:40] for name in found[:40]) or 'unnamed'}",
-            f"add {' '.join(rename_option(name, spare) for name in missing)}",
+            f"add {' '.join(rename_option(name, spare) for name in missing)}, "
+            "or add what is missing to the file",
             str(path),
         )
 

@@ -1,6 +1,7 @@
 """Outside logs in a study's table, where the user has named the study's workload in them."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -59,7 +60,10 @@ def _check_labels(host: Workload, log: Workload) -> None:
 def join(workload: Workload, question: Question) -> Workload:
     """Move the guests' runs in. It needs the question, which decides how their runs ended."""
     for log in workload.guests:
-        log = endings.settle(_with_metric(log, workload, question.metric), question)
+        log = _with_metric(log, workload, question.metric)
+        for column in {question.metric, workload.curve_metric(question.metric)}:
+            log = _as_fraction(log, column)
+        log = endings.settle(log, question)
         workload = _add(workload, log, question.metric)
     return replace(workload, guests=())
 
@@ -80,6 +84,29 @@ def _with_metric(log: Workload, host: Workload, metric: str) -> Workload:
         f"add `--rename THEIRS={metric}`, or choose a `--metric` that both have",
         log.origin,
     )
+
+
+def is_accuracy(metric: str) -> bool:
+    return bool({"acc", "accuracy"} & set(re.split(r"[\W_\d]+", metric.lower())))
+
+
+def _as_fraction(log: Workload, column: str) -> Workload:
+    """A study's accuracy is a fraction, and other programs often log per cent."""
+    if not is_accuracy(column) or not log.measures(column):
+        return log
+    values = log.curves[column].where(np.isfinite(log.curves[column]))
+    highest = values.groupby(log.curves.run.map(log.runs.optimizer)).max().dropna()
+    if (highest <= 1).all():
+        return log
+    if not highest.between(1, 100, inclusive="right").all():
+        reach = " and ".join(f"{value:g} for {label}" for label, value in highest.items())
+        raise InputError(
+            f"`{column}` reaches {reach}, so its unit is unclear",
+            "write every accuracy as a fraction from 0 to 1, or with a per cent sign",
+            log.origin,
+        )
+    logger.warning("%s: `%s` is above 1, so it is read as per cent", log.origin, column)
+    return replace(log, curves=log.curves.assign(**{column: log.curves[column] / 100}))
 
 
 def _add(host: Workload, log: Workload, metric: str) -> Workload:

@@ -130,16 +130,17 @@ def _join(parts: list[Workload]) -> Workload:
         )
         kept += index
         caveats += left_out
-    runs = runs.loc[sorted(kept)].drop(columns="part")
+    runs = runs.loc[sorted(kept)]
     return replace(
         parts[0],
         optimizers=optimizers,
-        runs=runs,
+        runs=runs.drop(columns="part"),
         curves=curves[curves.run.isin(runs.index)],
         studies=tuple(part.studies[0] for part in parts),
         origin=", ".join(dict.fromkeys(part.origin for part in parts)),
         aliases=tuple(part.name for part in parts),
         caveats=tuple(caveats),
+        timed_apart=runs.part[runs.phase == "final"].nunique() > 1,
     )
 
 

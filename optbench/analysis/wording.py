@@ -112,6 +112,7 @@ _OUTCOMES = {
         "has no verdict (a test needs seeds that vary)",
         "have no verdict (a test needs seeds that vary)",
     ),
+    "identical": ("has the same result", "have the same result"),
     "unstable": ("diverged on some seeds",) * 2,
     "diverged": ("diverged",) * 2,
     "absent": ("has no result", "have no result"),
@@ -123,7 +124,9 @@ def _outcome(row: Row) -> str:
         return "diverged" if row.always_diverged else "absent"
     if row.verdict != "inconclusive":
         return row.verdict
-    return "unstable" if row.diverged else "untested" if row.p is None else "inconclusive"
+    if row.diverged:
+        return "unstable"
+    return "inconclusive" if row.p is not None else "identical" if row.delta == 0 else "untested"
 
 
 def verdict_table(question: Question, rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:

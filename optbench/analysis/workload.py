@@ -55,6 +55,7 @@ class Workload:
     # Columns of outside logs that hold more than numbers: an error only if one is asked for.
     unreadable: dict[str, InputError] = field(default_factory=dict)
     guests: tuple["Workload", ...] = ()  # logs that name this workload, and are yet to be joined
+    timed_apart: bool = False  # its final runs come from several studies
     joined: dict[str, str] = field(default_factory=dict)  # label: the logs that it came from
 
     @property

@@ -1,5 +1,6 @@
 """The `optimizers` section: labels, `like` and search spaces."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from optbench.recipe.schema import OptimizerSettings, Schedule
 from optbench.recipe.spaces import KINDS, Space, is_space, leaves, substitute
 from optbench.recipe.validation import SYNONYMS, validate
 from optbench.recipe.yaml_reader import MAX_DEPTH
+
+logger = logging.getLogger("optbench")
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,14 @@ def resolve_likes(optimizers: Located) -> Located:
             if parent in chain or len(chain) > MAX_DEPTH:
                 message = f"`like` goes round in a circle: {' -> '.join((*chain, parent))}"
                 raise InputError(message, "give one of them its own settings", where)
-            result = merge(resolve(parent, (*chain, parent)), result, ("optimizers", label))
+            merged = merge(resolve(parent, (*chain, parent)), result, ("optimizers", label))
+            if merged is result and len(chain) == 1:
+                logger.warning(
+                    "%s: %s has another `type` than %s, so `like` passes nothing on, not even "
+                    "the decay; write its settings out in full",
+                    *(where, label, parent),
+                )
+            result = merged
         if result.get("type") is None:
             result.put("type", label, position)
         return result

@@ -198,6 +198,18 @@ def target_text(finding: Finding) -> str:
     return f"Target: {question.metric} {relation} {finding.target:.6g}{source}."
 
 
+def remarks(finding: Finding) -> list[str]:
+    """What a reader of the tables would otherwise assume wrongly."""
+    rows, notes = finding.rows, []
+    if welch := [row.optimizer for row in rows if row.test == "welch"]:
+        notes.append(f"Unpaired (Welch's test), as the seeds differ: {', '.join(welch)}.")
+    if outside := [row.optimizer for row in rows if row.outside and not finding.workload.outside]:
+        notes.append(f"From outside logs: {', '.join(outside)}.")
+    if finding.workload.timed_apart:
+        notes.append("Each folder's seconds were measured at another time: compare them loosely.")
+    return notes
+
+
 def export(comparison: Comparison, format: str) -> str:
     """The comparison as `json` or `csv` with every digit, or as `markdown` or `latex` to read."""
     if format == "json":
@@ -213,7 +225,7 @@ def export(comparison: Comparison, format: str) -> str:
         if format == "latex":
             # At full size a verdict table is wider than an article's text.
             opening = r"{\noindent\small\setlength{\tabcolsep}{3.5pt}%"
-            texts = [f"{opening}\n{text}}}\n" for text in texts]
+            texts = [f"{opening}\n{text}\\par}}\n" for text in texts]
         return between.join(texts)
 
     if varies_only_workloads(comparison):
@@ -232,7 +244,12 @@ def export(comparison: Comparison, format: str) -> str:
             parts = [verdicts(finding), table(finding, *more), speedups(finding)]
             if len(comparison.findings) > 1:
                 parts = [([name, *header[1:]], cells) for header, cells in parts]
-        sections.append(title + rendered(parts))
+        notes = " ".join(filter(None, [target_text(finding), *remarks(finding)]))
+        if notes and format == "markdown":
+            notes = f"\n{tables.markdown(notes)}\n"
+        elif notes:
+            notes = f"\\smallskip\n{{\\noindent\\footnotesize {tables.latex(notes)}\\par}}\n"
+        sections.append(title + rendered(parts) + notes)
     return between.join(sections)
 
 

@@ -133,6 +133,7 @@ def _table(table: columns.Table, note: str = "") -> dict[str, Any]:
 def _section(finding: Finding) -> dict[str, Any]:
     verdicts = columns.verdicts(finding, "seeds", "seeds needed")
     note = _NOTES["verdict"].format(better="lower" if finding.question.goal == "min" else "higher")
+    note += _NOTES["needed"] * ("seeds needed" in verdicts[0])
     outside = finding.workload.outside
     details = {
         "Speed-up": _table(columns.speedups(finding), _NOTES["speedup"]),
@@ -145,7 +146,7 @@ def _section(finding: Finding) -> dict[str, Any]:
     return {
         "name": finding.workload.name,
         "headline": finding.headline,
-        "table": _table(verdicts, note + _NOTES["needed"] * ("seeds needed" in verdicts[0])),
+        "table": _table(verdicts, " ".join([note, *columns.remarks(finding)])),
         "caveats": finding.caveats,
         "details": {name: table for name, table in details.items() if len(table["header"]) > 1},
         "methods": methods(finding),

@@ -37,7 +37,8 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         names = (*differing, "seeds needed", "steps to target", "seconds to target")
         print_table(console, *columns.table(finding, *names, "ms per step"))
         console.print()
-        _print_wrapped(console, columns.target_text(finding))
+        for note in (columns.target_text(finding), *columns.remarks(finding)):
+            _print_wrapped(console, note)
         _print_notes(console, finding, "")
 
 

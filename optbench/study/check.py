@@ -47,7 +47,10 @@ def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[
         yield Outcome(name, False, describe_crash(error))
         return
     except Exception as error:
-        yield Outcome("builds and updates", False, describe_crash(error))
+        detail = describe_crash(error)
+        if isinstance(error, TypeError) and "'LearningRate'" in detail:
+            detail += "; `learning_rate` is a schedule: pass it to optax.scale_by_learning_rate"
+        yield Outcome("builds and updates", False, detail)
         return
     slow = "; it branches on a hyperparameter, so each trial will compile anew"
     yield Outcome(name, True, "structure, shapes and dtypes" + ("" if traced else slow))

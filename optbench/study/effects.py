@@ -60,10 +60,15 @@ def effects(rig: Rig) -> dict[str, bool | None]:
     for name, value in ({**values, **base}).items():
         annotation = named[name].annotation if name in named else inspect.Parameter.empty
         observe = weights if isinstance(value, float) and math.isfinite(value) else program
+        start, reference = base, references[observe]
+        if name == "learning_rate":
+            # The runner's decay uses the rate, and would hide an optimizer that does not.
+            start = {**base, "weight_decay": 0.0}
+            reference = observe(start)
         verdict = None
         for other in _alternatives(value, annotation):
             try:
-                verdict = observe({**base, name: other}) != references[observe]
+                verdict = observe({**start, name: other}) != reference
             except Exception:  # a value that the optimizer refuses says nothing
                 continue
             if verdict:

@@ -1,15 +1,16 @@
 """The cost of a step, measured alone and in the same way for every optimizer."""
 
+import logging
 import math
-import statistics
 import time
 from collections.abc import Callable, Sequence
 
 from optbench.training.job import Control, StoppedError
 from optbench.training.program import Knobs, Program
 
-_ROUNDS = 3
-_SECONDS_PER_ROUND = 0.2
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
+_SECONDS_PER_ROUND = 0.1
+_AGREEMENT = 1.1
 # A plug-in may refresh something without declaring a period; ten is the usual one.
 _USUAL_PERIOD = 10
 
@@ -33,8 +34,16 @@ def _seconds_per_step(subject: Subject, steps: int) -> float:
     return (time.perf_counter() - began) / taken if taken else math.nan
 
 
+def _steady(samples: list[float]) -> bool:
+    fastest, _, third = sorted(samples)[:3]
+    return not third > _AGREEMENT * fastest  # NaN, from a run that diverges at once, counts too
+
+
 def step_seconds(subjects: Sequence[Subject], control: Control) -> list[float]:
-    """Each subject's median over rounds in which all take turns, so that drift hits all alike."""
+    """Each subject's fastest round, since other work on the machine only ever adds time.
+
+    All take turns, so that drift hits all alike, until each has three rounds that agree.
+    """
 
     def cycles(subject: Subject) -> Callable[[float], int]:
         program = subject[0]
@@ -46,7 +55,7 @@ def step_seconds(subjects: Sequence[Subject], control: Control) -> list[float]:
 
     lengths = [cycles(subject)(0) for subject in subjects]
     samples: list[list[float]] = [[] for _ in subjects]
-    for _ in range(_ROUNDS):
+    for done in range(1, _MOST_ROUNDS + 1):
         for index, subject in enumerate(subjects):
             steps, _, stop = subject[0].placement.agree(lengths[index], False, control.stopping)
             if stop:
@@ -55,4 +64,13 @@ def step_seconds(subjects: Sequence[Subject], control: Control) -> list[float]:
             samples[index].append(seconds)
             if math.isfinite(seconds):
                 lengths[index] = cycles(subject)(_SECONDS_PER_ROUND / seconds)
-    return [statistics.median(values) for values in samples]
+        # A lone optimizer is compared with nothing, and is not worth the wait.
+        settled = done >= _FEWEST_ROUNDS and (len(subjects) == 1 or all(map(_steady, samples)))
+        if subjects[0][0].placement.agree(0, settled, False)[1]:
+            break
+    else:
+        logging.getLogger("optbench").warning(
+            "the machine was too busy to time steps well; to measure them again, delete the "
+            "study's runs/costs.json and repeat the command"
+        )
+    return [min(values) for values in samples]

@@ -3,8 +3,27 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from optbench.data.quadratic import hessian
+DIMENSION = 100
+
+
+def hessian() -> np.ndarray:
+    """Q in float64: 90 eigenvalues below 1 and 10 from 30 to 60, in a random basis."""
+    random = np.random.RandomState(42)
+    eigenvalues = np.concatenate([random.uniform(0, 1, 90), random.uniform(30, 60, 10)])
+    angle = 2 * np.pi * random.uniform()
+    basis = np.eye(DIMENSION)
+    basis[-2:, -2:] = [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]
+    # Each reflection takes the corner's first axis to a random direction, one dimension up.
+    for size in range(3, DIMENSION + 1):
+        direction = random.normal(size=size)
+        normal = np.eye(size)[0] - direction / np.linalg.norm(direction)
+        normal /= np.linalg.norm(normal)
+        corner = basis[-size:, -size:]
+        corner -= 2 * np.outer(normal, normal @ corner)
+    return basis.T @ (eigenvalues[:, None] * basis)
+
 
 Q = hessian().astype("float32")
 

@@ -15,6 +15,7 @@ CASES = {
     "unequal_tuning": Entrant(MUON, bowl(floor=1.8, count=4)),
     "edge_optimum": Entrant(MUON, bowl(best=1.0, floor=1.8)),
     "tuning_noise": Entrant(1.999 + NOISE[::-1], bowl()),
+    "idle_search": Entrant(MUON, [(settings, 1.8) for settings, _ in TRIALS]),
     "few_seeds": Entrant(MUON[:2], TRIALS),
     "unfinished": Entrant([*MUON, "unfinished"], TRIALS),
     "failed": Entrant([*MUON, "failed"], TRIALS, run={"error": "Traceback\nValueError: no"}),
@@ -140,3 +141,19 @@ def edge_rate(axes, optimum, studies=40):
 def test_the_edge_warning_tells_a_centred_optimum_from_one_outside(axes):
     assert edge_rate(axes, optimum=0.5) <= 0.05
     assert edge_rate(axes, optimum=1.3) >= 0.75
+
+
+def test_seeds_that_are_still_to_come_are_not_too_few():
+    assert codes(sound(muon=Entrant([*MUON[:2], "unfinished"], TRIALS))) == ["unfinished"]
+
+
+@pytest.mark.parametrize(("seeds", "more"), [(3, " --set seeds=5"), (5, "")])
+def test_the_remedy_for_search_luck_leaves_each_search_a_seed(seeds, more):
+    close = Entrant(1.999 + NOISE[:seeds], bowl())
+    (warning,) = warnings({"adamw": Entrant(2 + NOISE[:seeds], bowl()), "muon": close})
+    assert f"`--set tune.repeats=5{more}`" in warning["message"]
+
+
+def test_a_copy_of_the_baseline_is_called_the_same():
+    workload = answer(study(sound(muon=Entrant(2 + NOISE, bowl()))))
+    assert "muon has the same result" in workload["summary"] and workload["warnings"] == []

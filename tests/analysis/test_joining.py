@@ -131,3 +131,41 @@ def test_the_report_claims_nothing_about_how_a_log_was_made(tmp_path):
     assert "A seed gives adamw and muon the same" in page
     assert "The results of torch are from outside logs (demo.csv)" in page
     assert "did not tune" not in page
+
+
+def accuracies(path, **finals):
+    rows = [
+        {"workload": "demo", "optimizer": label, "seed": seed, "step": 100, "val_accuracy": value}
+        for label, values in finals.items()
+        for seed, value in enumerate(values)
+    ]
+    pd.DataFrame(rows).to_csv(path, index=False)
+    return path
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_an_accuracy_in_per_cent_joins_as_a_fraction(tmp_path, caplog, scale):
+    ours = study({"adamw": Entrant(2 + NOISE, logged={"val_accuracy": 0.8})})
+    theirs = accuracies(tmp_path / "t.csv", torch=scale * (0.7 + NOISE))
+    row = answer(ours, theirs, metric="val_accuracy")["rows"]["torch"]
+    assert (row["mean"], row["verdict"]) == (pytest.approx(0.7), "worse")
+    assert ("read as per cent" in caplog.text) == (scale == 100)
+
+
+def test_accuracies_in_two_units_are_never_compared_in_silence(tmp_path):
+    ours = study({"adamw": Entrant(2 + NOISE, logged={"val_accuracy": 0.8})})
+    theirs = accuracies(tmp_path / "t.csv", a=0.7 + NOISE, b=70 + NOISE)
+    with pytest.raises(InputError, match="unit is unclear"):
+        compare(ours, theirs, metric="val_accuracy")
+    (warning,) = answer(theirs)["warnings"]
+    assert "above 1 for b alone" in warning["message"]
+
+
+@pytest.mark.parametrize("format", ["table", "markdown", "latex"])
+def test_every_table_says_what_is_unpaired_outside_or_timed_apart(tmp_path, format):
+    study(sound(), tmp_path / "a")
+    study({"lion": Entrant(1.9 + NOISE, bowl())}, tmp_path / "b")
+    paths = [tmp_path / "a", tmp_path / "b", log(tmp_path / "t.csv", workload="demo")]
+    text = " ".join(optbench("compare", *paths, "--format", format)[1].split())
+    assert "as the seeds differ: torch." in text and "From outside logs: torch." in text
+    assert "measured at another time" in text and "Target: val" in text

@@ -1,16 +1,20 @@
 """The sources that need no file, and the contract of all sources."""
 
 import inspect
+import runpy
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from optbench.data.digits import digits
 from optbench.data.mnist1d import mnist1d
-from optbench.data.quadratic import hessian, quadratic
+from optbench.data.quadratic import quadratic
 from optbench.data.registry import SOURCES
+
+hessian = runpy.run_path(str(ROOT / "recipes/papers/quadratic.py"))["hessian"]
 
 
 @pytest.mark.parametrize("source", SOURCES.values(), ids=list(SOURCES))

@@ -33,7 +33,7 @@ def test_a_pages_examples_run(cli, tmp_path, page):
                 )
         elif language == "sh":
             for line in code.splitlines():
-                assert cli(*shlex.split(line)[1:]).out
+                assert cli(*shlex.split(line, comments=True)[1:]).out
         elif language == "python":
             exec(code, {})
     assert list(tmp_path.glob("*.yaml"))

@@ -97,3 +97,14 @@ def test_grids_alone_run_every_point():
 def test_a_narrow_range_keeps_its_resolution():
     points = trial_points({"b2": Space("uniform", (0.999, 0.9999))}, 16, "")
     assert len({point["b2"] for point in points}) == 16
+
+
+def test_like_across_types_says_that_it_passes_nothing_on(tmp_path, caplog):
+    optimizers = {
+        "adamw": {"learning_rate": 1, "weight_decay": 0.1},
+        "kin": {"like": "adamw"},
+        "other": {"like": "adamw", "type": "lion", "learning_rate": 1},
+    }
+    assert "weight_decay" not in resolved(tmp_path, optimizers=optimizers)["optimizers"]["other"]
+    (message,) = caplog.messages
+    assert "other has another `type` than adamw" in message

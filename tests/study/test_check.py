@@ -51,3 +51,16 @@ def test_the_command_reports_cost_and_fails_with_exit_1(cli, tmp_path):
     (tmp_path / "mine.py").write_text(TEMPLATE.format(**SOUND | {"state": "()"}))
     assert "FAIL" in cli("check", "mine.py:make", status=1).out
     assert "did you mean `lion`" in cli("check", "lionn", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("body", "remedy"),
+    [
+        ("optax.adam(3e-3)", "changing learning_rate changes nothing"),
+        ("optax.scale(-learning_rate)", "`learning_rate` is a schedule"),
+    ],
+)
+def test_a_misused_rate_is_caught(tmp_path, body, remedy):
+    (tmp_path / "mine.py").write_text(f"import optax\ndef make(learning_rate): return {body}")
+    settings = OptimizerSettings(type=f"{tmp_path}/mine.py:make", learning_rate=1e-3)
+    assert remedy in next(o for o in check_optimizer(settings) if not o.passed).detail

@@ -1,0 +1,86 @@
+"""Warnings about what happened during training."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from optbench.analysis.audit.case import Case
+from optbench.analysis.rows import final_values, gap
+from optbench.analysis.statistics import ALPHA
+from optbench.analysis.workload import Caveat
+
+# Sophia's authors tune for a share between 0.1 and 0.5.
+LEAST_UNCLIPPED = 0.1
+MOST_SKIPPED = 0.1
+
+
+def ranking_flip(case: Case) -> Iterator[Caveat]:
+    workload, question = case.workload, case.question
+    rivals = [row for row in case.rows.values() if row.delta and (row.p or 0) < ALPHA]
+    if not rivals or not workload.has_curve(question.metric):
+        return
+    finals = final_values(workload, question.metric)
+    curves = workload.final_curves
+    curves = curves[np.isfinite(curves[question.metric])].drop_duplicates(["run", "step"])
+    end = case.rows[question.baseline].steps or 0
+    curves = curves[(curves.step >= end / 2) & (curves.step < end)]
+
+    def late(label: str) -> pd.DataFrame:
+        own = curves[curves.run.isin(finals[label].index)]
+        table = own.pivot(index="run", columns="step", values=question.metric)
+        return table.reindex(finals[label].index).dropna(axis=1)
+
+    baseline = late(question.baseline)
+    for row in rivals:
+        rival = late(row.optimizer)
+        leads = (rival.mean() - baseline.mean()).dropna() * -np.sign(row.delta or 0)
+        # One look, at the widest opposite gap; without seeds to test it, only at the halfway point.
+        leads = leads if row.p is not None else leads[:1]
+        if leads.empty or leads.max() <= 0:
+            continue
+        step = leads.idxmax()
+        then = gap(
+            finals[row.optimizer].assign(value=rival[step]),
+            finals[question.baseline].assign(value=baseline[step]),
+            row.unit,
+        )
+        if (then.p or 0) < ALPHA:
+            ahead = question.sign * then.delta < 0
+            yield Caveat(
+                "ranking_flip",
+                row.optimizer,
+                f"{row.optimizer} was {'ahead of' if ahead else 'behind'} {question.baseline} at "
+                f"step {step:,.10g} and ends {'behind' if ahead else 'ahead'}, so the order may "
+                "depend on the budget. Give each budget of interest its own finished schedule, "
+                "as `workloads`.",
+            )
+
+
+def mostly_clipped(case: Case) -> Iterator[Caveat]:
+    workload = case.workload
+    if not workload.measures("unclipped_share"):
+        return
+    curves = workload.final_curves
+    # The curvature estimate starts at zero, so the first steps are always clipped.
+    late = curves[curves.step >= curves.groupby("run").step.transform("max") / 2]
+    shares = late.unclipped_share.groupby(late.run.map(workload.finals.optimizer)).mean()
+    for label, share in shares[shares < LEAST_UNCLIPPED].items():
+        yield Caveat(
+            "mostly_clipped",
+            str(label),
+            f"Only {share:.1%} of {label}'s update is unclipped in the second half of training, "
+            "so it acts as sign momentum and its curvature does little. Raise gamma or rho, or "
+            "search over them.",
+        )
+
+
+def often_skipped(case: Case) -> Iterator[Caveat]:
+    for label, row in case.rows.items():
+        if row.skipped_steps and row.steps and row.skipped_steps > MOST_SKIPPED * row.steps:
+            yield Caveat(
+                "often_skipped",
+                label,
+                f"{label} skipped {row.skipped_steps / row.steps:.0%} of its updates for overflow, "
+                "so it trained less than its steps suggest. Lower `train.loss_scale`.",
+            )
