@@ -135,7 +135,11 @@ def speedups(family: list[Budget]) -> tuple[Law | None, list[list[Row]], list[Ca
             if row.verdict != "baseline" and _sound(row):
                 losses = budget.losses(row.optimizer)
                 needed = float(law.budget_for(losses.mean()))
-                draws = resampled.budget_for(_resample(losses)) / budget.steps
+                matched = resampled.budget_for(_resample(losses))
+                # The law misplaces the baseline itself a little, which is no gain of the rival's.
+                placed = resampled.budget_for(_resample(budget.losses(baseline)))
+                with np.errstate(all="ignore"):
+                    draws = np.stack([matched / budget.steps, matched / placed])
                 repeated = min(len(sample) for sample in (losses, *samples)) > 1
                 row = _with_speedup(row, budget, needed, _interval(draws) if repeated else None)
                 row = replace(row, speedup_extrapolated=not steps[0] <= needed <= steps[-1])
@@ -168,9 +172,13 @@ def _resample(losses: pd.Series) -> Array:
 
 
 def _interval(draws: Array) -> tuple[float | None, float | None] | None:
-    """The central 95 %. A draw with no fit counts against both ends; an open end is None."""
-    low = np.quantile(np.where(np.isnan(draws), 0, draws), ALPHA / 2, method="lower")
-    high = np.quantile(np.where(np.isnan(draws), np.inf, draws), 1 - ALPHA / 2, method="higher")
+    """What covers each row's central 95 %.
+
+    A draw with no fit counts against both ends; an open end is None.
+    """
+    unfit = np.isnan(draws)
+    low = np.quantile(np.where(unfit, 0, draws), ALPHA / 2, -1, method="lower").min()
+    high = np.quantile(np.where(unfit, np.inf, draws), 1 - ALPHA / 2, -1, method="higher").max()
     if np.isclose(low, high, rtol=1e-6):
         return None
     return (float(low) if 0 < low < np.inf else None, float(high) if high < np.inf else None)

@@ -1,5 +1,6 @@
 """The `optbench` command. Each subcommand imports what it needs only once it runs."""
 
+import io
 import logging
 import os
 import sys
@@ -76,6 +77,9 @@ def main(args: list[str] | None = None) -> None:
 
 def script() -> None:
     """The installed command."""
+    # Tables and recipes hold more than ASCII, and a file must not depend on the locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
         main()
     except SystemExit as end:

@@ -71,6 +71,10 @@ def parse(text: str, position: Callable[[int], Position], key: str = "") -> Any:
         hint = "check the indentation, brackets and quotes on this line and the one before"
         if "\t" in "".join(text.split("\n")[line : line + 1]):
             hint = "this line holds a tab; YAML takes only spaces"
+        elif "\xa0" in "".join(text.split("\n")[max(line - 1, 0) : line + 1]):
+            hint = "this line or the one before holds a no-break space; retype it as a plain one"
+        elif text.lstrip().startswith("```"):
+            hint = "delete the lines of backticks, which are Markdown's"
         problem = error.problem or error.context
         raise InputError(f"not valid YAML: {problem}", hint, position(line).text) from None
     except RecursionError:

@@ -81,3 +81,14 @@ def test_the_interval_covers_the_truth_with_few_seeds():
         low, high = speedup._interval(fits.budget_for(draws(300)) / 200)
         covered += low < 1.5 < high
     assert covered >= 54
+
+
+def test_a_misfit_alone_never_sets_an_equal_optimizer_apart():
+    losses = {400: 2.013, 800: 1.7834, 1600: 1.6001, 3200: 1.5234}
+    entrants = {
+        str(steps): (steps, {"a": Entrant(loss + NOISE / 9), "b": Entrant(loss + NOISE[::-1] / 9)})
+        for steps, loss in losses.items()
+    }
+    rows = [w["rows"][1] for w in compare(study(None, budgets=entrants)).to_dict()["workloads"]]
+    assert min(row["speedup"] for row in rows) < 0.96
+    assert all(row["speedup_ci"][0] < 1 < row["speedup_ci"][1] for row in rows)

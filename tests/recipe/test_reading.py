@@ -1,5 +1,6 @@
 """Recipes as people type and save them: the clean file's result, or a message with the cause."""
 
+import os
 import resource
 
 import pytest
@@ -63,6 +64,7 @@ def test_numbers_are_numbers_and_paths_may_be_any_script(tmp_path):
     ("old", "new", "line", "words"),
     [
         ("  steps", "\tsteps", 4, ["tab"]),
+        ("  steps: ", "  steps:\xa0", 5, ["no-break space"]),
         ("learning_rate", "lr", 9, ["optimizers.adam.lr", "did you mean `learning_rate`"]),
         ("learning_rate", "lerning_rate", 9, ["did you mean `learning_rate`"]),
         ("batch_size", "batchsize", 5, ["train.batchsize", "did you mean `batch_size`"]),
@@ -168,3 +170,9 @@ def test_a_mangled_value_gives_a_result_or_exit_2(cli, tmp_path, changes):
     (tmp_path / "study.yaml").write_text(CLEAN)
     flags = [f"--set={key}={value}" for key, value in changes]
     assert cli("run", "study.yaml", "--dry-run", *flags, status=None).status in (0, 2)
+
+
+def test_output_is_utf_8_whatever_the_locale(tmp_path):
+    (tmp_path / "r.yaml").write_text(f"description: Zoë\n{CLEAN}", encoding="utf-8")
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Zoë" in finish(start(tmp_path, "show", "r.yaml", env=ascii_only, encoding="utf-8")).out
