@@ -124,11 +124,11 @@ def steps(rounds: int) -> Iterator[Figure]:
         "A plug-in CNN": f"model.type={HERE}/baselines/textbook_cnn.py:CNN",
     }
     for (name, override), loop in zip(variants.items(), bare, strict=True):
-        ratio, _, theirs = in_turn(_runner(_job(_CNN, override, *_short(16))), loop, 5)
+        ratio, _, theirs = in_turn(_runner(_job(_CNN, override, *_short(16))), loop, 15)
         detail = f"which takes {1e3 * theirs / 16:.0f} ms a step"
         yield Figure(f"{name}, time over a bare loop", ratio, "×", 1.2, 1.0, detail)
     job = _job(_GPT, *_short(128))
-    ratio = in_turn(_runner(job), _same_compiled_step(job), 15)[0]
+    ratio = in_turn(_runner(job), _same_compiled_step(job), 61)[0]
     yield Figure("The runner's time over a bare loop on its step", ratio, "×", 1.05, 1.02)
     yield from _sophia("GPT", _GPT)
     yield from _sophia("CNN", _CNN)

@@ -13,7 +13,7 @@ from optbench.study.search import count_trials
 
 _TIMING = (
     "Seconds are steps times the cost of a step, which was measured on {device} after training, "
-    "one run at a time: the fastest of three or more rounds in which the optimizers took turns. "
+    "one run at a time: the median of several rounds in which the optimizers took turns. "
     "Compilation and evaluation are not counted."
 )
 

@@ -19,8 +19,8 @@ from jax.interpreters import mlir
 
 Rewrite = Callable[[jax.Array, jax.Array], jax.Array] | None
 
-# Below this many rows, a transposed copy costs more than it saves.
-_LONG_SUM = 256
+# Below this many rows, a transposed copy costs more than it saves: for a matrix, and for a stack.
+_LONG_SUM = (256, 32)
 
 
 def _is_thin(shapes: Any, params: dict[str, Any]) -> bool:
@@ -69,16 +69,21 @@ def _rewrite_convolution(shapes: Any, params: dict[str, Any]) -> Rewrite:
 
 
 def _rewrite_product(shapes: Any, params: dict[str, Any]) -> Rewrite:
-    """A weight's gradient sums over both operands' rows, which XLA's faster kernel cannot do."""
-    over_rows = params["dimension_numbers"] == (((0,), (0,)), ((), ()))
-    if not over_rows or any(x.ndim != 2 or x.shape[0] < _LONG_SUM for x in shapes):
+    """A gradient sums over both operands' rows, which XLA's faster kernel cannot do."""
+    rows = shapes[0].ndim - 2
+    if rows not in (0, 1) or shapes[1].ndim != rows + 2 or shapes[0].shape[rows] < _LONG_SUM[rows]:
         return None
-    plain = {**params, "dimension_numbers": (((1,), (0,)), ((), ()))}
+    batch = (tuple(range(rows)),) * 2
+    if params["dimension_numbers"] != (((rows,), (rows,)), batch):
+        return None
+    plain = {**params, "dimension_numbers": (((rows + 1,), (rows,)), batch)}
 
     def transposed_first(a: jax.Array, b: jax.Array) -> jax.Array:
-        if a.shape[1] > b.shape[1]:
-            return transposed_first(b, a).T
-        return product.bind(jax.lax.optimization_barrier(a.T), b, **plain)
+        if a.shape[-1] > b.shape[-1]:
+            return transposed_first(b, a).mT
+        # Without the barriers, XLA folds this transpose, or a later one, back into the product.
+        barrier = jax.lax.optimization_barrier
+        return barrier(product.bind(barrier(barrier(a).mT), b, **plain))
 
     return transposed_first
 

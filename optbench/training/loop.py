@@ -178,7 +178,7 @@ class Run:
             "skipped_steps": int(self._tally.skipped),
             "parameters": sum(math.prod(x.shape) for x in jax.tree.leaves(program.task.shapes)),
             "state_bytes": self._state_bytes,
-            "peak_memory_bytes": program.steps.peak_bytes(),
+            "peak_memory_bytes": program.steps.peak_bytes,
             "exceptions": exceptions,
             **provenance(self._placement, self._earlier),
             "job": self._job.model_dump(),

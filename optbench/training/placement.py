@@ -13,8 +13,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 # Optimising an initialiser's code takes seconds to save milliseconds.
 _CPU_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
-# Reusing buffers keeps a step's activations in the processor's cache.
-_CPU_QUICK_RUN = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 class Compiled:
@@ -34,6 +32,7 @@ class Compiled:
     def __call__(self, *args: Any) -> Any:
         return self.prepare(*args)(*args)
 
+    @functools.cached_property
     def peak_bytes(self) -> int | None:
         """The compiler's account of the memory that one call holds on one device."""
         usage = self._executable.memory_analysis()
@@ -70,8 +69,7 @@ class Placement:
     def compile(
         self, function: Callable[..., Any], donate: tuple[int, ...] = (), rarely_run: bool = False
     ) -> Compiled:
-        on_cpu = self.devices[0].platform == "cpu"
-        options = (_CPU_QUICK_COMPILE if rarely_run else _CPU_QUICK_RUN) if on_cpu else None
+        options = _CPU_QUICK_COMPILE if rarely_run and self.devices[0].platform == "cpu" else None
         return Compiled(
             lambda *args: self._jit(function, donate, args).lower(*args).compile(options)
         )

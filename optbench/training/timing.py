@@ -5,12 +5,14 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from optbench.training.job import Control, StoppedError
 from optbench.training.program import Knobs, Program
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 12
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
 _SECONDS_PER_ROUND = 0.1
-_AGREEMENT = 1.1
+_GOOD_ERROR, _BAD_ERROR = 0.02, 0.07
 # A plug-in may refresh something without declaring a period; ten is the usual one.
 _USUAL_PERIOD = 10
 
@@ -34,16 +36,25 @@ def _seconds_per_step(subject: Subject, steps: int) -> float:
     return (time.perf_counter() - began) / taken if taken else math.nan
 
 
-def _steady(samples: list[float]) -> bool:
-    fastest, _, third = sorted(samples)[:3]
-    return not third > _AGREEMENT * fastest  # NaN, from a run that diverges at once, counts too
+def _estimate(samples: list[list[float]]) -> tuple[list[float], float]:
+    """Each subject's typical cost, and the largest relative standard error among them.
+
+    A machine's speed drifts by more than optimizers differ, so each reading is taken relative
+    to the others of its round. A run that diverges at once has no readings, and gets NaN.
+    """
+    logs = np.log(samples)
+    timed = np.isfinite(logs).all(1)
+    if not timed.any():
+        return [math.nan] * len(samples), 0.0
+    pace = logs[timed].mean(0)
+    low, middle, high = np.quantile(logs - pace, [0.25, 0.5, 0.75], axis=1)
+    # For normal noise, a median's standard error is 0.93 of the interquartile range over √n.
+    error = 0.93 * (high - low)[timed].max() / math.sqrt(len(pace))
+    return np.exp(middle + np.median(pace)).tolist(), float(error)
 
 
 def step_seconds(subjects: Sequence[Subject], control: Control) -> list[float]:
-    """Each subject's fastest round, since other work on the machine only ever adds time.
-
-    All take turns, so that drift hits all alike, until each has three rounds that agree.
-    """
+    """Each subject's cost, from rounds in which all take turns until the ratios are known."""
 
     def cycles(subject: Subject) -> Callable[[float], int]:
         program = subject[0]
@@ -64,13 +75,14 @@ def step_seconds(subjects: Sequence[Subject], control: Control) -> list[float]:
             samples[index].append(seconds)
             if math.isfinite(seconds):
                 lengths[index] = cycles(subject)(_SECONDS_PER_ROUND / seconds)
+        costs, error = _estimate(samples)
         # A lone optimizer is compared with nothing, and is not worth the wait.
-        settled = done >= _FEWEST_ROUNDS and (len(subjects) == 1 or all(map(_steady, samples)))
-        if subjects[0][0].placement.agree(0, settled, False)[1]:
+        enough = done >= (_FEWEST_ROUNDS if len(subjects) > 1 else 3) and error <= _GOOD_ERROR
+        if subjects[0][0].placement.agree(0, enough, False)[1]:
             break
-    else:
+    if error > _BAD_ERROR:
         logging.getLogger("optbench").warning(
             "the machine was too busy to time steps well; to measure them again, delete the "
             "study's runs/costs.json and repeat the command"
         )
-    return [min(values) for values in samples]
+    return costs

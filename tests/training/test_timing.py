@@ -1,8 +1,9 @@
 """The rule for step costs, on made-up clock readings."""
 
-import itertools
+import math
 
 import jax
+import numpy as np
 import pytest
 from support import jobs
 
@@ -11,19 +12,23 @@ from optbench.training.job import Control
 from optbench.training.placement import Placement
 
 
-@pytest.mark.parametrize(
-    ("readings", "expected", "busy"),
-    [
-        ([1.02, 1.0, 1.05, 0.1], 1.0, False),
-        ([3.0, 1.02, 2.0, 1.0, 1.05, 0.1], 1.0, False),
-        (itertools.count(2), 2, True),
-    ],
-    ids=["quiet", "disturbed", "never steady"],
-)
-def test_rounds_go_on_until_three_agree(tmp_path, monkeypatch, caplog, readings, expected, busy):
-    trainer, found = jobs(tmp_path)
-    (job,), place = found.values(), Placement(jax.devices()[:1])
-    in_turn = itertools.chain.from_iterable((reading, 5.0) for reading in readings)
-    monkeypatch.setattr(timing, "_seconds_per_step", lambda *_: next(in_turn))
-    assert trainer.step_seconds([job, job], place, Control()) == [expected, 5.0]
-    assert ("too busy" in caplog.text) == busy
+def measured(folder, monkeypatch, rounds):
+    """The costs, and how many rounds were left unused."""
+    trainer, found = jobs(folder)
+    (job,), readings = found.values(), iter(np.ravel(rounds))
+    monkeypatch.setattr(timing, "_seconds_per_step", lambda *_: next(readings))
+    costs = trainer.step_seconds([job] * len(rounds[0]), Placement(jax.devices()[:1]), Control())
+    return costs, len(list(readings)) // len(rounds[0])
+
+
+def test_drift_and_one_disturbance_leave_the_ratio_alone(tmp_path, monkeypatch, caplog):
+    rounds = np.outer([1, 3, 2, 1, 2, 2, 2], [1, 1.5, math.nan])
+    rounds[1, 0] *= 4
+    costs, unused = measured(tmp_path, monkeypatch, rounds)
+    assert costs == pytest.approx([2, 3, math.nan], nan_ok=True)
+    assert unused == 2 and not caplog.messages
+
+
+def test_readings_that_never_settle_are_reported(tmp_path, monkeypatch, caplog):
+    _, unused = measured(tmp_path, monkeypatch, [[1, 3], [3, 1]] * 8)
+    assert unused == 1 and "too busy" in caplog.text
