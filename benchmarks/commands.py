@@ -32,6 +32,7 @@ def sweep(rounds: int) -> Iterator[Figure]:
 
 
 def nanogpt(rounds: int) -> Iterator[Figure]:
+    rounds = max(rounds, 3)  # its margin is smaller than a shared machine's drift
     race = _race("nanogpt_shakespeare", "torch_gpt.py", "tiny_shakespeare/input.txt", rounds)
     yield Figure("One nanoGPT run, speed over PyTorch", race[0], "×", 1.0, 1.5, race[1])
 

@@ -10,8 +10,9 @@ import optax
 
 
 def data() -> dict[str, np.ndarray]:
-    """One empty example, since the loss depends on the parameters alone."""
-    return dict.fromkeys(("x_train", "y_train", "x_val", "y_val"), np.zeros((1, 1), np.float32))
+    """One example a split, which nothing reads: the loss depends on the parameters alone."""
+    zero = np.zeros((1, 1), np.float32)
+    return {"x_train": zero, "y_train": zero, "x_val": zero + 1, "y_val": zero}
 
 
 class Point(nn.Module):

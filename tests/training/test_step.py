@@ -10,6 +10,7 @@ from support import ROOT, jobs, table, train, write_recipe
 import optbench
 from optbench.data.load import Datasets
 from optbench.recipe.schema import Component, LossScale
+from optbench.training.cpu_lowering import install_cpu_rewrites
 from optbench.training.objective import Objective
 from optbench.training.placement import Placement
 from optbench.training.precision import initial_scale, next_scale
@@ -221,7 +222,13 @@ def test_our_lowering_of_convolutions_keeps_their_values(channels, stride, paddi
 
 
 @pytest.mark.parametrize("widths", [(3, 5), (5, 3)])
-def test_our_lowering_of_long_products_keeps_their_values(widths):
-    a, b = (np.random.default_rng(n).normal(size=(300, n)).astype("f") for n in widths)
-    ours = jax.jit(lambda a, b: jnp.tensordot(a, b, (0, 0), precision="highest"))(a, b)
-    np.testing.assert_allclose(ours, a.T @ b, atol=1e-4)
+@pytest.mark.parametrize("rows", [(300,), (2, 40)], ids=["matrix", "stack"])
+def test_our_lowering_of_long_products_keeps_their_values(rows, widths):
+    install_cpu_rewrites()
+    a, b = (np.random.default_rng(n).normal(size=(*rows, n)).astype("f") for n in widths)
+    axes = (([len(rows) - 1],) * 2, (range(len(rows) - 1),) * 2)
+    product = jax.jit(lambda a, b: jax.lax.dot_general(a, b, axes, precision="highest"))
+    np.testing.assert_allclose(product(a, b), a.mT @ b, atol=1e-4)
+    assert "optimization_barrier" in product.lower(a, b).as_text(dialect="stablehlo") or (
+        jax.default_backend() != "cpu"
+    )
