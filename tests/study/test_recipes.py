@@ -17,7 +17,7 @@ SHORTER = {
     "precision_lm": [*SMALL_GPT, "model.mlp_width=8"],
     "lm_speedup": [
         *SMALL_GPT,
-        *(f"workloads.steps_{n}00.train.steps={4 * n}" for n in (1, 2, 4, 8)),
+        *(f"workloads.steps_{400 * n}.train.steps={4 * n}" for n in (1, 2, 4, 8)),
     ],
     "schedule_free": ["model.hidden=[16]"],
     "cifar_cnn": ["data.type=digits", "model.channels=[4]", "model.hidden=[8]"],
