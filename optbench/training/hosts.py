@@ -15,6 +15,9 @@ from optbench.training.placement import Sharded
 
 def join(coordinator: str, hosts: int | None, host_id: int | None) -> None:
     """Connect to the other hosts. With `auto`, JAX reads the layout from SLURM or a TPU pod."""
+    # The hosts reach a collective by different calls. If their programs record those calls, they
+    # differ, and on jax 0.12 each host then waits for the others for ever.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     local = coordinator.startswith(("127.", "localhost:", "[::1]"))
     stated: dict[str, Any] = {
         "coordinator_address": coordinator,

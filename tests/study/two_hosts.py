@@ -29,7 +29,10 @@ def statuses(hosts):
 if __name__ == "__main__":
     # The second host is pre-empted once there is a checkpoint, and then both start again.
     hosts = launch(29500)
-    while hosts[0].poll() is None and not any(Path("host0").rglob("checkpoint.npz")):
+    deadline = time.monotonic() + 100
+    while hosts[0].poll() is None and time.monotonic() < deadline:
+        if any(Path("host0").rglob("checkpoint.npz")):
+            break
         time.sleep(0.01)
     hosts[1].send_signal(signal.SIGTERM)
     assert statuses(hosts) == [130, 130]
