@@ -60,6 +60,10 @@ class Row:
     outside: bool = False
 
     @property
+    def planned_seeds(self) -> int:
+        return self.seeds + self.unfinished + self.failed
+
+    @property
     def always_diverged(self) -> bool:
         """Whether divergence left no result, in the final runs or in every trial before them."""
         untried = (self.trials or 0) * self.repeats - self.diverged_trials

@@ -19,7 +19,7 @@ from jax.interpreters import mlir
 
 Rewrite = Callable[[jax.Array, jax.Array], jax.Array] | None
 
-# Below this many rows, a transposed copy costs more than it saves: for a matrix, and for a stack.
+# Below this many rows, a transposed copy gains nothing: for a matrix, and for a stack of them.
 _LONG_SUM = (256, 32)
 
 

@@ -135,7 +135,7 @@ def mixed_conditions(case: Case) -> Iterator[Caveat]:
 def few_seeds(case: Case) -> Iterator[Caveat]:
     rows = [row for row in case.rows.values() if row.seeds]
     # Seeds that are planned but have not ended have their own warning and remedy.
-    few = [row for row in rows if row.seeds + row.unfinished + row.failed < FEWEST_SEEDS]
+    few = [row for row in rows if row.planned_seeds < FEWEST_SEEDS]
     together = len(few) == len(rows) and len({(row.seeds, row.outside) for row in few}) == 1
     for row in few[:1] if together else few:
         remedy = "Add more: `--set seeds=5`."

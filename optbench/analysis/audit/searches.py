@@ -76,7 +76,7 @@ def tuning_noise(case: Case) -> Iterator[Caveat]:
         # Another search lands near the runners-up. Their whole range would overstate its luck.
         spreads[label] = float((top.iloc[1:] - top.iloc[0]).abs().mean()) if len(top) > 1 else 0.0
     remedy = f"--set tune.repeats={_REPEATS}"
-    if any(0 < row.seeds + row.unfinished + row.failed < _REPEATS for row in case.rows.values()):
+    if any(0 < row.planned_seeds < _REPEATS for row in case.rows.values()):
         remedy += f" --set seeds={_REPEATS}"  # each search needs a final seed of its own
     for label, row in case.rows.items():
         spread = max(spreads.get(label, 0.0), spreads.get(case.question.baseline, 0.0))
