@@ -54,9 +54,9 @@ def table(folder, name="metrics", study="study", results="results"):
     return pd.read_parquet(Path(folder, results, study, f"{name}.parquet"))
 
 
-def numbers(folder, results="results"):
+def numbers(folder, results="results", study="study"):
     """Everything in the metrics that does not come from a clock."""
-    return table(folder, results=results).drop(columns=CLOCKS)
+    return table(folder, study=study, results=results).drop(columns=CLOCKS)
 
 
 def jobs(folder, **changes):

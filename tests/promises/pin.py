@@ -1,4 +1,4 @@
-"""Adds new names and numbers to the pins. It never removes or changes one."""
+"""Adds new names, numbers and ids to the pins. It never removes or changes one."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from promises import surface
+from promises import run_ids, surface
 
 from optbench.store.ids import NUMERICS_VERSION
 
@@ -32,6 +32,20 @@ def add_numbers(pins):
             pins.setdefault(f"{NUMERICS_VERSION}: {name}", surface.measure(folder, name))
 
 
+def add_layouts(pins):
+    for name in surface.CHECKPOINTS:
+        with tempfile.TemporaryDirectory() as folder:
+            pins.setdefault(name, surface.checkpoint_layout(folder, name))
+
+
+def add_ids(pins):
+    for case in [case for case in run_ids.CASES if case not in pins]:
+        with tempfile.TemporaryDirectory() as folder:
+            pins[case] = run_ids.ids(folder, case)
+
+
 if __name__ == "__main__":
     extend("surface", add_names)
     extend("numerics", add_numbers)
+    extend("checkpoints", add_layouts)
+    extend("run_ids", add_ids)

@@ -23,6 +23,7 @@ from optbench.recipe import schema
 from optbench.recipe.arguments import parameters
 from optbench.recipe.bundled import bundled_recipes
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
+from optbench.training.loop import named_arrays
 from optbench.training.method import stand_in_extras
 from optbench.training.placement import Placement
 
@@ -105,6 +106,11 @@ def _cases():
 
 
 CASES = dict(_cases())
+CHECKPOINTS = {
+    **CASES,
+    "momentum": {"optimizers": {"sgd": {"learning_rate": 0.1, "momentum": 0.9}}},
+    **{name: {"train": {"precision": name}} for name in ("bfloat16", "float16", "pure_float16")},
+}
 
 
 def measure(folder, name):
@@ -116,6 +122,16 @@ def measure(folder, name):
     return [
         float(x) for x in (end.tally.loss_sum, end.tally.grad_norm_sum, sum(jax.tree.leaves(moved)))
     ]
+
+
+def checkpoint_layout(folder, name):
+    """A digest of the names, shapes and types by which a stored checkpoint is recognised."""
+    trainer, found = jobs(folder, **CHECKPOINTS[name])
+    (job,), one = found.values(), Placement(jax.devices("cpu")[:1])
+    program, knobs = trainer.program(job, one)
+    arrays = named_arrays(one.get(program.start(knobs)))
+    layout = [(key, array.shape, array.dtype.name) for key, array in arrays.items()]
+    return hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:16]
 
 
 def batch_digests():
