@@ -13,34 +13,37 @@ from benchmarks.baselines import textbook_cnn
 from benchmarks.measure import HERE, Figure, clocked, in_turn
 from optbench import load_recipe
 from optbench.data.load import Datasets
+from optbench.devices.placement import Placement
+from optbench.devices.startup import configure_jax
 from optbench.models.cnn import CNN
+from optbench.recipe.schema import MAX_SEED
 from optbench.study.plan import Plan
-from optbench.training.devices import configure_jax
-from optbench.training.job import Control, Job
-from optbench.training.placement import Placement
-from optbench.training.trainer import Trainer
+from optbench.training import loop, timing
+from optbench.training.compiler import Compiler
+from optbench.training.control import Control
+from optbench.training.spec import RunSpec
 
-_DATASETS = Datasets()
-_TRAINER = Trainer(_DATASETS)
+_COMPILER = Compiler(Datasets())
 _GPT, _CNN = HERE / "sweep_gpt.yaml", HERE / "sweep_cnn.yaml"
 
 
-def _job(recipe: Any, *overrides: str, kind: str = "adamw") -> Job:
+def _spec(recipe: Any, *overrides: str, kind: str = "adamw") -> RunSpec:
     untuned = f"optimizers.it={{type: {kind}, learning_rate: 1e-3, weight_decay: 0.1}}"
-    plan = Plan(load_recipe(recipe, [untuned, "optimizers.adamw=null", *overrides]), _DATASETS)
-    return plan.finals({})[0].job.model_copy(update={"final": False})
+    plan = Plan(load_recipe(recipe, [untuned, "optimizers.adamw=null", *overrides]))
+    # A tuning seed, so that the run scores no test split and keeps no weights.
+    return plan.runs()[0].model_copy(update={"seed": MAX_SEED + 1})
 
 
 def _one_device() -> Placement:
     return Placement(jax.local_devices()[:1])
 
 
-def _runner(job: Job) -> Callable[[], float]:
+def _runner(spec: RunSpec) -> Callable[[], float]:
     """A whole run through the runner, with its evaluations cut to one example."""
 
     def run() -> None:
-        record = _TRAINER.train(job, _one_device(), None, Control())
-        assert record["status"] == "finished", record
+        record = loop.train(spec, _COMPILER, _one_device(), None, Control())
+        assert record.status == "finished", record
 
     run()
     return clocked(run)
@@ -50,18 +53,19 @@ def _short(steps: int) -> list[str]:
     return [f"train.steps={steps}", "train.eval_every=100%", "train.eval_examples=1"]
 
 
-def _same_compiled_step(job: Job) -> Callable[[], float]:
-    program, knobs = _TRAINER.program(job, _one_device())
-    shared, count = program.shared, program.shared.steps_per_call
-    fed = [shared.feed(shared.batches(0), n, count) for n in range(0, job.task.steps, count)]
+def _same_compiled_step(spec: RunSpec) -> Callable[[], float]:
+    compiled = _COMPILER.step(spec, _one_device())
+    shared, count, args = compiled.shared, compiled.shared.steps_per_call, compiled.args(spec)
+    fed = [shared.feed(shared.batches(0), n, count) for n in range(0, spec.task.steps, count)]
 
-    def loop() -> None:
-        state = program.start(knobs)
+    def bare() -> None:
+        state = compiled.start(shared.init(args.key), args)
         for batches in fed:
-            state = program.advance(state, knobs, batches, count)
+            order = compiled.placement.put(np.array([count, False], np.int32))
+            state = compiled.steps(state, args, batches, order)
         jax.block_until_ready(state)
 
-    return clocked(loop)
+    return clocked(bare)
 
 
 def _bare_loop(model: nn.Module, steps: int) -> Callable[[], float]:
@@ -78,19 +82,19 @@ def _bare_loop(model: nn.Module, steps: int) -> Callable[[], float]:
         updates, state = optimizer.update(jax.grad(loss)(params, images), state, params)
         return optax.apply_updates(params, updates), state
 
-    def loop() -> None:
+    def bare() -> None:
         params, state = first, optimizer.init(first)
         for _ in range(steps):
             params, state = step(params, state, images)
         jax.block_until_ready(params)
 
-    loop()
-    return clocked(loop)
+    bare()
+    return clocked(bare)
 
 
 def _sophia(name: str, recipe: Any) -> Iterator[Figure]:
-    jobs = [_job(recipe, kind=kind) for kind in ("adamw", "sophia_h", "sophia_g")]
-    rounds = [_TRAINER.step_seconds(jobs, _one_device(), Control()) for _ in range(3)]
+    specs = [_spec(recipe, kind=kind) for kind in ("adamw", "sophia_h", "sophia_g")]
+    rounds = [timing.step_seconds(specs, _COMPILER, _one_device(), Control()) for _ in range(3)]
     for column, label in ((1, "Sophia-H"), (2, "Sophia-G")):
         ratio = statistics.median(seconds[column] / seconds[0] for seconds in rounds)
         detail = f"AdamW takes {1e3 * statistics.median(s[0] for s in rounds):.1f} ms"
@@ -99,19 +103,20 @@ def _sophia(name: str, recipe: Any) -> Iterator[Figure]:
 
 def _share_of_peak() -> Figure:
     """The nanoGPT step's matrix products, counted by hand, against one large product."""
-    job, matrix = _job("nanogpt_shakespeare"), jax.numpy.ones((2048, 2048))
+    spec, matrix = _spec("nanogpt_shakespeare"), jax.numpy.ones((2048, 2048))
     tokens, layers, width, context, vocabulary = 12 * 64, 4, 128, 64, 65
     flops = 6 * tokens * (layers * (12 * width**2 + 2 * context * width) + vocabulary * width)
     product = jax.jit(lambda x: x @ x)
     large = clocked(lambda: product(matrix).block_until_ready())
     large()
-    share, training, peak = in_turn(
-        lambda: flops / _TRAINER.step_seconds([job], _one_device(), Control())[0],
+    _, training, peak = in_turn(
+        lambda: flops / timing.step_seconds([spec], _COMPILER, _one_device(), Control())[0],
         lambda: 2 * 2048**3 / statistics.median(large() for _ in range(3)),
         3,
     )
     detail = f"{training / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s"
-    return Figure("One nanoGPT run's share of the product rate", 100 * share, "%", detail=detail)
+    share = 100 * training / peak
+    return Figure("One nanoGPT run's share of the product rate", share, "%", detail=detail)
 
 
 def steps(rounds: int) -> Iterator[Figure]:
@@ -123,12 +128,12 @@ def steps(rounds: int) -> Iterator[Figure]:
         "CNN with 4 micro-batches": "train.accumulate=4",
         "A plug-in CNN": f"model.type={HERE}/baselines/textbook_cnn.py:CNN",
     }
-    for (name, override), loop in zip(variants.items(), bare, strict=True):
-        ratio, _, theirs = in_turn(_runner(_job(_CNN, override, *_short(16))), loop, 15)
+    for (name, override), plain in zip(variants.items(), bare, strict=True):
+        ratio, _, theirs = in_turn(_runner(_spec(_CNN, override, *_short(16))), plain, 15)
         detail = f"which takes {1e3 * theirs / 16:.0f} ms a step"
         yield Figure(f"{name}, time over a bare loop", ratio, "×", 1.2, 1.0, detail)
-    job = _job(_GPT, *_short(128))
-    ratio = in_turn(_runner(job), _same_compiled_step(job), 61)[0]
+    spec = _spec(_GPT, *_short(128))
+    ratio = in_turn(_runner(spec), _same_compiled_step(spec), 61)[0]
     yield Figure("The runner's time over a bare loop on its step", ratio, "×", 1.05, 1.02)
     yield from _sophia("GPT", _GPT)
     yield from _sophia("CNN", _CNN)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from optbench.store.description import StudyDescription
 from optbench.store.results import write_results
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
 
@@ -67,6 +68,7 @@ def write_study(folder: Path, runs: int, evaluations: int) -> None:
         "selection_metric": "val_loss",
         "selection_goal": "min",
         "steps": steps,
+        "steps_per_epoch": steps,
         "batch_size": 16,
         "settings": {},
         "optimizers": {
@@ -76,7 +78,9 @@ def write_study(folder: Path, runs: int, evaluations: int) -> None:
     }
     write_results(
         Path(folder),
-        {"name": "synthetic", "complete": True, "workloads": {"synthetic": workload}},
+        StudyDescription(
+            format_version=1, name="synthetic", complete=True, workloads={"synthetic": workload}
+        ),
         table.reindex(columns=list(RUN_COLUMNS)).astype(RUN_COLUMNS),
         metrics.reindex(columns=list(METRIC_COLUMNS)).astype(METRIC_COLUMNS),
     )

@@ -11,10 +11,10 @@ from optbench.errors import InputError, OptbenchError
 if TYPE_CHECKING:
     from optbench.analysis.comparison import compare
     from optbench.optim.interface import Optimizer
+    from optbench.prediction import predict
     from optbench.recipe.load import load_recipe
     from optbench.store.results import load_params, load_results
-    from optbench.study.predict import predict
-    from optbench.study.runner import run
+    from optbench.study.study import run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,8 +36,8 @@ _HOMES = {
     "load_params": "store.results",
     "load_recipe": "recipe.load",
     "load_results": "store.results",
-    "predict": "study.predict",
-    "run": "study.runner",
+    "predict": "prediction",
+    "run": "study.study",
 }
 
 

@@ -1,7 +1,12 @@
-"""Failures that are the user's to mend: each says where, what and the remedy."""
+"""Failures that are the user's to mend, each with where, what and the remedy; and warnings."""
 
 import difflib
+import logging
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
+
+logger = logging.getLogger("optbench")  # users are promised this name
 
 
 class OptbenchError(Exception):
@@ -42,3 +47,24 @@ def suggest(name: object, valid: Iterable[str]) -> str:
     if close:
         return f"did you mean `{folded[close[0]]}`?"
     return f"choose from {', '.join(names)}" if names else "remove it"
+
+
+def describe_crash(error: BaseException) -> str:
+    """One line on a failed run: what was raised, where in the user's code, and any remedy."""
+    text = str(error).strip()
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "Out of memory" in text:
+        return (
+            "out of memory. Raise `train.accumulate`, which splits each batch and keeps the "
+            "update; or lower `--jobs`, or use `--model-shards`"
+        )
+    if isinstance(error, OptbenchError):
+        return f"{error.message}; {error.hint}" if error.hint else error.message
+    package = str(Path(__file__).parent)
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((package, "<", str(Path(traceback.__file__).parent)))
+        and "-packages" not in frame.filename
+    ]
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{place}: {text.partition(chr(10))[0][:400]}"

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 from optbench import load_recipe
-from optbench.data.load import Datasets
 from optbench.study.plan import Plan
-from optbench.training.trainer import Trainer
+from optbench.training.compiler import Compiler
+from optbench.training.run import Run
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "optbench"]
@@ -59,18 +59,15 @@ def numbers(folder, results="results", study="study"):
     return table(folder, study=study, results=results).drop(columns=CLOCKS)
 
 
-def jobs(folder, **changes):
-    """A trainer, and the untuned recipe's jobs by label."""
-    datasets = Datasets()
-    plan = Plan(load_recipe(write_recipe(folder, **changes)), datasets)
-    return Trainer(datasets), {run.optimizer: run.job for run in plan.finals({})}
+def specs(folder, **changes):
+    """A compiler, and the untuned recipe's runs by label."""
+    plan = Plan(load_recipe(write_recipe(folder, **changes)))
+    return Compiler(plan.datasets), {spec.label: spec for spec in plan.runs()}
 
 
-def train(trainer, job, placement, steps):
-    """The program, and its state after some steps."""
-    program, knobs = trainer.program(job, placement)
-    batches = program.shared.feed(program.shared.batches(job.seed), 0, max(steps, 1))
-    return program, program.advance(program.start(knobs), knobs, batches, steps)
+def train(compiler, spec, placement, steps):
+    """The state after some steps."""
+    return Run(spec, compiler.step(spec, placement)).advance_to(steps).state
 
 
 def start(folder, *args, **options):

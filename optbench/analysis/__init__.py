@@ -1,1 +1,1 @@
-"""Statistics, the fairness audit, time to target and scores: tables in, data out."""
+"""Statistics, the fairness audit, time to target and scores: run sets in, data out."""

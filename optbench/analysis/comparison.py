@@ -2,61 +2,25 @@
 
 import html
 import json
-import logging
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from optbench.analysis import endings, joining, speedup, wording
+from optbench.analysis import wording
 from optbench.analysis.audit import audit
-from optbench.analysis.question import MissingMetricError, ask
-from optbench.analysis.rows import Row, build_rows
-from optbench.analysis.sources import Inputs, Source, load
-from optbench.analysis.targets import parse_goal
-from optbench.analysis.tuning import Search, searches_of
-from optbench.analysis.workload import Caveat, Question, Workload
-from optbench.errors import InputError, suggest
-
-logger = logging.getLogger("optbench")
-
-
-@dataclass(frozen=True, eq=False)
-class Finding:
-    """One workload's answer, with the runs that it rests on."""
-
-    workload: Workload
-    question: Question
-    target: float | None  # the question's, or else the baseline's worst final value
-    rows: list[Row]
-    searches: dict[str, Search]
-    caveats: list[Caveat]
-    law: dict[str, Any] | None = None
-
-    @property
-    def headline(self) -> str:
-        # A verdict between unlike budgets must not be quoted without saying so.
-        unlike = [f" But {text}." for _, text in joining.other_lengths(self.workload)]
-        return wording.headline(self.question, self.rows) + "".join(unlike)
-
-    def to_dict(self) -> dict[str, Any]:
-        source = "baseline" if self.question.target is None else "given"
-        return {
-            "name": self.workload.name,
-            "metric": self.question.metric,
-            "goal": self.question.goal,
-            "baseline": self.question.baseline,
-            "target": self.target,
-            "target_source": None if self.target is None else source,
-            "summary": self.headline,
-            "rows": [asdict(row) for row in self.rows],
-            "warnings": [asdict(caveat) for caveat in self.caveats],
-            "expected_best": {label: s.expected_best for label, s in self.searches.items()},
-            "speedup_fit": self.law,
-        }
+from optbench.analysis.finding import Finding
+from optbench.analysis.rows import build_rows
+from optbench.analysis.speedup import with_speedups
+from optbench.analysis.tuning import searches_of
+from optbench.errors import InputError
+from optbench.sources.load import Source, for_comparison
+from optbench.sources.question import Request
+from optbench.sources.run_set import Question, RunSet
+from optbench.sources.targets import parse_goal
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,13 +43,13 @@ class Comparison:
         sections = []
         for finding in self.findings:
             warnings = [f"warning [{c.code}]: {c.message}" for c in finding.caveats]
-            title = f"{finding.workload.name}: {finding.headline}"
+            title = f"{finding.run_set.name}: {finding.headline}"
             sections.append("\n".join([title, _table(finding).to_string(index=False), *warnings]))
         return "\n\n".join(sections)
 
     def _repr_html_(self) -> str:
         return "".join(
-            f"<p><b>{html.escape(finding.workload.name)}</b>: {html.escape(finding.headline)}</p>"
+            f"<p><b>{html.escape(finding.run_set.name)}</b>: {html.escape(finding.headline)}</p>"
             + _table(finding).to_html(index=False, border=0)
             + "".join(
                 f"<p><code>{caveat.code}</code> {html.escape(caveat.message)}</p>"
@@ -141,73 +105,12 @@ def compare(
     goal = parse_goal(goal, "--goal") if goal is not None else None
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target is {target}", "give a finite number", "--target")
-    inputs = load(sources, targets, rename, join_logs=True)
-    labels = {label for workload in inputs.workloads for label in workload.labels}
-    if baseline is not None and baseline not in labels:
-        raise InputError(
-            f"no optimizer is called `{baseline}`", suggest(baseline, labels), "--baseline"
-        )
-    findings, missing = [], []
-    for workload in inputs.workloads:
-        try:
-            findings.append(_examine(inputs, workload, metric, goal, baseline, target))
-        except MissingMetricError as error:
-            missing.append(error)
-    if missing and not findings:
-        raise missing[0]
-    for skipped in missing:
-        logger.warning("%s, so it is left out", skipped.message)
-    return Comparison(_with_speedups(findings), inputs.folder)
+    request = Request(metric, goal, baseline, target, rename=dict(rename or {}))
+    asked, folder = for_comparison(sources, targets, request)
+    return Comparison(with_speedups([_examine(*pair) for pair in asked]), folder)
 
 
-def _examine(
-    inputs: Inputs,
-    workload: Workload,
-    metric: str | None,
-    goal: str | None,
-    baseline: str | None,
-    target: float | None,
-) -> Finding:
-    question = ask(inputs, workload, metric, goal, baseline, target)
-    if workload.outside:
-        workload = endings.settle(workload, question)
-    elif workload.guests:
-        workload = joining.join(workload, question)
-    rows, timed_to = build_rows(workload, question)
-    searches = searches_of(workload)
-    return Finding(
-        workload, question, timed_to, rows, searches, audit(workload, question, rows, searches)
-    )
-
-
-def _with_speedups(findings: list[Finding]) -> list[Finding]:
-    by_name = {finding.workload.name: finding for finding in findings}
-    budgets = [speedup.Budget(f.workload, f.question, f.rows) for f in findings]
-    for family in speedup.families(budgets):
-        law, tables, caveats = speedup.speedups(family)
-        sign, steps = family[0].question.sign, sorted({budget.steps for budget in family})
-        fit = None
-        if law is not None:
-            a, b, c = sign * float(law.a), float(law.b), sign * float(law.c)
-            fit = {"a": a, "b": b, "c": c, "steps": steps}
-        for budget, rows in zip(family, tables, strict=True):
-            finding = by_name[budget.workload.name]
-            doubts = caveats + [
-                Caveat(
-                    "extrapolated",
-                    row.optimizer,
-                    f"{finding.question.baseline} would match {row.optimizer} outside the fitted "
-                    f"budgets ({steps[0]:,} to {steps[-1]:,} steps), so that speed-up is an "
-                    f"extrapolation. Add a {'shorter' if (row.speedup or 1) < 1 else 'longer'} "
-                    "budget to `workloads`.",
-                )
-                for row in rows
-                if row.speedup_extrapolated
-            ]
-            by_name[budget.workload.name] = replace(
-                finding,
-                rows=rows,
-                law=fit,
-                caveats=finding.caveats + (doubts if len(rows) > 1 else []),
-            )
-    return list(by_name.values())
+def _examine(run_set: RunSet, question: Question) -> Finding:
+    rows, timed_to = build_rows(run_set, question)
+    finding = Finding(run_set, question, timed_to, rows, searches_of(run_set))
+    return replace(finding, caveats=audit(finding))

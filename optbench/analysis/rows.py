@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis import statistics
-from optbench.analysis.targets import first_hits
-from optbench.analysis.workload import ENDED, Question, Workload
+from optbench.analysis.time_to_target import times_to_target
+from optbench.metrics import finite
+from optbench.sources.run_set import ENDED, Question, RunSet
 
 _COSTS = ("step_seconds", "train_seconds", "examples_per_second", "tokens_per_second")
 _COUNTS = ("peak_memory_bytes", "gradient_evaluations", "state_bytes", "parameters")
@@ -70,18 +71,18 @@ class Row:
         return self.mean is None and bool(self.diverged or (self.diverged_trials and untried <= 0))
 
 
-def final_values(workload: Workload, metric: str) -> dict[str, pd.DataFrame]:
+def final_values(run_set: RunSet, metric: str) -> dict[str, pd.DataFrame]:
     """Each optimizer's finished final runs, with the metric in a `value` column."""
-    finals = workload.finals[["optimizer", "seed", "repeat"]]
-    finals = finals.assign(value=workload.last(metric).reindex(finals.index)).dropna(subset="value")
+    finals = run_set.finals[["optimizer", "seed", "repeat"]]
+    finals = finals.assign(value=run_set.last(metric).reindex(finals.index)).dropna(subset="value")
     finals = finals.sort_values("seed")
-    return {label: finals[finals.optimizer == label] for label in workload.optimizers}
+    return {label: finals[finals.optimizer == label] for label in run_set.optimizers}
 
 
-def unit_of(workload: Workload, *labels: str) -> str:
+def unit_of(run_set: RunSet, *labels: str) -> str:
     """`search` where a verdict on these optimizers must cover the luck of repeated searches."""
-    entries = [workload.optimizers.get(label, {}) for label in labels]
-    repeated = any(entry.get("trials") and entry.get("repeats", 1) > 1 for entry in entries)
+    entrants = [run_set.optimizers[label] for label in labels if label in run_set.optimizers]
+    repeated = any(entrant.trials and entrant.repeats > 1 for entrant in entrants)
     return "search" if repeated else "seed"
 
 
@@ -100,27 +101,27 @@ def _units(finals: pd.DataFrame, unit: str) -> dict[frozenset[Any], float]:
     return {frozenset(group.seed): group.value.mean() for _, group in finals.groupby("repeat")}
 
 
-def build_rows(workload: Workload, question: Question) -> tuple[list[Row], float | None]:
+def build_rows(run_set: RunSet, question: Question) -> tuple[list[Row], float | None]:
     """Every optimizer's row, and the target that they were timed to."""
-    values = final_values(workload, question.metric)
+    values = final_values(run_set, question.metric)
     baseline = values.get(question.baseline, pd.DataFrame())
     target = question.target
     if target is None and len(baseline):
         target = question.sign * float((question.sign * baseline.value).max())
-    rows = {label: _summary(workload, label, finals) for label, finals in values.items()}
+    rows = {label: _summary(run_set, label, finals) for label, finals in values.items()}
     if target is not None:
-        for label, fields in _times_to_target(workload, question, target).items():
+        for label, fields in times_to_target(run_set, question, target).items():
             rows[label] = replace(rows[label], **fields)
     gaps = {}
     for label, finals in values.items():
         if label == question.baseline:
             rows[label] = replace(rows[label], verdict="baseline")
         elif len(finals) and len(baseline):
-            unit = unit_of(workload, label, question.baseline)
+            unit = unit_of(run_set, label, question.baseline)
             gaps[label] = gap(finals, baseline, unit)
             # The seeds of one surviving search say nothing about the luck of searches.
             if any(
-                unit_of(workload, name) == "search" and values[name].repeat.nunique() < 2
+                unit_of(run_set, name) == "search" and values[name].repeat.nunique() < 2
                 for name in (label, question.baseline)
             ):
                 gaps[label] = statistics.Difference(gaps[label].delta, gaps[label].paired)
@@ -159,21 +160,18 @@ def _judge(
     )
 
 
-def _summary(workload: Workload, label: str, values: pd.DataFrame) -> Row:
-    entry, runs = workload.optimizers[label], workload.runs
+def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
+    entrant, runs = run_set.optimizers[label], run_set.runs
     own = runs[runs.optimizer == label]
     planned = own[own.phase == "final"]
     ended = planned[planned.status.isin(ENDED)]
     finished = ended[ended.status == "finished"]
-    if workload.outside:
-        seconds = workload.last("train_seconds").reindex(finished.index)
-        finished = finished.assign(train_seconds=seconds, step_seconds=seconds / finished.steps)
     costs: dict[str, Any] = {name: _median(finished, name) for name in ("steps", *_COSTS)}
     for name in _COUNTS:
         median = _median(finished, name)
         costs[name] = None if median is None else round(median)
     winners = ended.sort_values("repeat").drop_duplicates("repeat").hyperparameters.dropna()
-    settings = [json.loads(text) for text in winners] if not workload.from_logs(label) else []
+    settings = [json.loads(text) for text in winners]
     skipped = ended.get("skipped_steps", pd.Series(dtype=float)).dropna()
     return Row(
         label,
@@ -183,55 +181,16 @@ def _summary(workload: Workload, label: str, values: pd.DataFrame) -> Row:
         unfinished=int((planned.status == "unfinished").sum()),
         failed=int((planned.status == "failed").sum()),
         diverged_trials=int(((own.phase == "tune") & (own.status == "diverged")).sum()),
-        trials=entry.get("trials"),
-        repeats=entry.get("repeats", 1),
+        trials=entrant.trials,
+        repeats=entrant.repeats,
         skipped_steps=float(skipped.mean()) if len(skipped) else None,
-        hyperparameters=settings if entry.get("trials") else settings[:1],
-        exceptions=list(entry.get("exceptions", ())),
-        outside=workload.from_logs(label),
+        hyperparameters=settings if entrant.trials else settings[:1],
+        exceptions=list(entrant.exceptions),
+        outside=entrant.log is not None,
         **costs,
     )
 
 
 def _median(runs: pd.DataFrame, column: str) -> float | None:
     values = runs.get(column, pd.Series(dtype=float)).dropna().astype(float)
-    return _finite(np.median(values)) if len(values) else None
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
-
-
-def _times_to_target(
-    workload: Workload, question: Question, target: float
-) -> dict[str, dict[str, Any]]:
-    runs, curves = workload.runs, workload.curves
-    runs = runs[(runs.phase != "tune") & runs.status.isin(ENDED)]
-    if runs.empty or question.metric not in curves:
-        return {}
-    hits = first_hits(runs, curves, question.metric, question.goal, target)
-    timed = workload.has_curve(question.metric)
-    evaluated = curves.loc[curves.run.isin(runs.index) & curves[question.metric].notna()]
-    by_run = evaluated.groupby("run").step
-    # A run that diverged early must not make its miss look quick.
-    end = by_run.max().reindex(runs.index)
-    longest = workload.entry.get("steps") or end.max()
-    logged_end = end.groupby(runs.optimizer).transform("max").clip(lower=longest)
-    full = logged_end.where(runs.optimizer.isin(list(workload.joined)), longest)
-    end = end.where(runs.status == "finished", full)
-    spacing = by_run.diff().groupby(evaluated.run).median().reindex(runs.index)
-    spacing = spacing.where(runs.status == "finished").fillna(by_run.diff().median())
-    capped = hits.step.where(np.isfinite(hits.step), (end + spacing).reindex(hits.index))
-    followed = set(runs.optimizer[evaluated.run[evaluated.run.duplicated()].unique()])
-    times = {}
-    for label, own in hits.groupby("optimizer"):
-        times[str(label)] = {"reached": int(np.isfinite(own.step).sum())} | (
-            {
-                "steps_to_target": _finite(np.median(own.step)),
-                "mean_steps_to_target": _finite(capped[own.index].mean(skipna=False)),
-                "seconds_to_target": _finite(np.median(own.train_seconds)),
-            }
-            if timed and (label in followed or label not in workload.joined)
-            else {}
-        )
-    return times
+    return finite(np.median(values)) if len(values) else None

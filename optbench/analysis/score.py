@@ -1,6 +1,5 @@
 """AlgoPerf's performance profile and score (Dahl et al., arXiv:2306.07179)."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.question import ask
-from optbench.analysis.sources import Inputs, Source, load
-from optbench.analysis.targets import Target, first_hits
-from optbench.analysis.wording import count
-from optbench.analysis.workload import ENDED, Workload
-from optbench.errors import InputError
+from optbench.analysis.time_to_target import first_hits
+from optbench.errors import InputError, logger
+from optbench.metrics import finite
+from optbench.phrases import count
+from optbench.sources.load import Source, for_score
+from optbench.sources.question import Request
+from optbench.sources.run_set import ENDED, Question, RunSet
+from optbench.sources.targets import Target
 
 SLOWEST_RATIO = 4
 RATIOS = np.linspace(1, SLOWEST_RATIO, 100)
-
-logger = logging.getLogger("optbench")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +32,16 @@ class Scores:
     clock: str
 
     def to_dict(self) -> dict[str, Any]:
-        def finite(row: pd.Series) -> dict[Any, float | None]:
-            return {name: float(x) if np.isfinite(x) else None for name, x in row.items()}
+        def cells(row: pd.Series) -> dict[Any, float | None]:
+            return {name: finite(x) for name, x in row.items()}
 
         return {
             "scores": [
                 {
                     "optimizer": label,
                     "score": float(self.scores[label]),
-                    "times": finite(self.times.loc[label]),
-                    "ratios": finite(self.ratios.loc[label]),
+                    "times": cells(self.times.loc[label]),
+                    "ratios": cells(self.ratios.loc[label]),
                 }
                 for label in self.scores.index
             ],
@@ -54,19 +53,20 @@ def score(
     sources: Sequence[Source], targets: str | Path, rename: Mapping[str, str] | None = None
 ) -> Scores:
     """Score every optimizer on the workloads that the targets file lists."""
-    inputs = load(sources, targets, rename)
-    workloads = _listed(inputs)
+    asked, listed = for_score(sources, targets, Request(rename=dict(rename or {})))
+    if absent := [name for name in listed if name not in asked]:
+        logger.warning("no runs on %s, which counts as a miss for everyone", ", ".join(absent))
     clock = "train_seconds"
-    if all(w.outside and not w.measures(clock) for w in workloads.values()):
+    if all(run_set.runs.clock.isna().all() for run_set, _ in asked.values()):
         clock = "step"
         logger.warning(
             "the logs have no `train_seconds`, so these scores count steps, which AlgoPerf's do "
             "not; if they have a column of seconds, add `--rename THEIRS=train_seconds`"
         )
-    medians = {name: _median_times(inputs, w, clock) for name, w in workloads.items()}
-    labels = list(dict.fromkeys(label for w in workloads.values() for label in w.optimizers))
-    times = pd.DataFrame(medians, index=labels, columns=list(inputs.targets), dtype=float)
-    return score_times(times.fillna(np.inf), inputs.targets, clock)
+    medians = {name: _median_times(*pair, clock) for name, pair in asked.items()}
+    labels = dict.fromkeys(label for run_set, _ in asked.values() for label in run_set.optimizers)
+    times = pd.DataFrame(medians, index=list(labels), columns=list(listed), dtype=float)
+    return score_times(times.fillna(np.inf), listed, clock)
 
 
 def score_times(times: pd.DataFrame, targets: Mapping[str, Target], clock: str) -> Scores:
@@ -87,46 +87,24 @@ def score_times(times: pd.DataFrame, targets: Mapping[str, Target], clock: str) 
     return Scores(scores[order], times.loc[order], ratios.loc[order], profile.loc[order], clock)
 
 
-def _listed(inputs: Inputs) -> dict[str, Workload]:
-    listed: dict[str, Workload] = {}
-    for workload in inputs.workloads:
-        name = inputs.target_name(workload)
-        if name is not None and listed.setdefault(name, workload) is not workload:
-            if listed[name].outside != workload.outside:
-                raise InputError(
-                    f"`{name}` is in both {listed[name].origin} and {workload.origin}, and a score "
-                    "would divide a study's seconds by those of outside logs",
-                    "score them apart, or use `optbench compare`, which joins them by steps",
-                )
-            raise InputError(
-                f"`{name}` names unlike workloads in {listed[name].origin} and {workload.origin}",
-                "score them apart, or rename one",
-            )
-    absent = [name for name in inputs.targets if name not in listed]
-    if absent:
-        logger.warning("no runs on %s, which counts as a miss for everyone", ", ".join(absent))
-    return listed
-
-
-def _median_times(inputs: Inputs, workload: Workload, clock: str) -> pd.Series:
-    question = ask(inputs, workload)
-    runs = workload.runs[workload.runs.phase != "tune"]
-    open_runs = int((~workload.runs.status.isin(ENDED)).sum())
+def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
+    runs = run_set.runs[run_set.runs.phase != "tune"]
+    open_runs = int((~run_set.runs.status.isin(ENDED)).sum())
     if open_runs:
         logger.warning(
-            "%s has %s that did not end, left out", workload.name, count(open_runs, "run")
+            "%s has %s that did not end, left out", run_set.name, count(open_runs, "run")
         )
     runs = runs[runs.status.isin(ENDED)]
-    if runs.empty or question.target is None or question.metric not in workload.curves:
+    if runs.empty or question.target is None or question.metric not in run_set.curves:
         return pd.Series(dtype=float)
     if "device" in runs and runs.device.nunique() > 1:
-        logger.warning("%s ran on unlike hardware, so its seconds do not compare", workload.name)
-    hits = first_hits(runs, workload.curves, question.metric, question.goal, question.target)
+        logger.warning("%s ran on unlike hardware, so its seconds do not compare", run_set.name)
+    hits = first_hits(runs, run_set.curves, question.metric, question.goal, question.target)
     if hits[clock].isna().any():
         raise InputError(
-            f"`{hits.optimizer[hits[clock].isna()].iloc[0]}` meets the target of {workload.name} "
+            f"`{hits.optimizer[hits[clock].isna()].iloc[0]}` meets the target of {run_set.name} "
             "at an evaluation with no `train_seconds`",
-            "fill in the column" if workload.outside else "let `optbench run` finish the study",
-            workload.origin,
+            "fill in the column of a log, or let `optbench run` finish a study",
+            run_set.origin,
         )
     return hits.groupby("optimizer")[clock].agg(lambda times: np.median(times.to_numpy()))

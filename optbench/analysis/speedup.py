@@ -5,7 +5,7 @@ budget D is ((L − c)/a)^(−1/b) / D times as fast.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +13,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
 
+from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row, final_values, unit_of
 from optbench.analysis.statistics import ALPHA
-from optbench.analysis.workload import Caveat, Question, Workload
+from optbench.sources.run_set import Caveat
 
 Array = NDArray[np.float64]
 FEWEST_BUDGETS = 3
@@ -58,66 +59,57 @@ def fit_law(budgets: ArrayLike, losses: ArrayLike) -> Law:
     return Law(a, b, y.mean(-1) - a * (d ** -b[..., None]).mean(-1))
 
 
-@dataclass(frozen=True)
-class Budget:
-    """One of a family's workloads, with its rows."""
-
-    workload: Workload
-    question: Question
-    rows: list[Row]
-
-    @property
-    def steps(self) -> int:
-        return self.workload.entry["steps"]
-
-    @property
-    def baseline(self) -> Row | None:
-        return next((row for row in self.rows if row.verdict == "baseline"), None)
-
-    def losses(self, label: str) -> pd.Series:
-        """The final losses by seed, or by search where searches were repeated."""
-        finals = final_values(self.workload, self.question.metric)[label]
-        unit = "repeat" if unit_of(self.workload, label) == "search" else "seed"
-        losses = self.question.sign * finals.groupby(unit).value.mean()
-        return losses.rename_axis(unit)
+def with_speedups(findings: Sequence[Finding]) -> list[Finding]:
+    """Fill in the speed-ups of workloads that differ only in length and have the same baseline."""
+    families: list[list[Finding]] = []
+    for finding in findings:
+        if finding.run_set.steps and finding.baseline and _sound(finding, finding.baseline):
+            family = next((family for family in families if _related(family[0], finding)), None)
+            if family is None:
+                families.append([finding])
+            else:
+                family.append(finding)
+    filled: dict[Finding, Finding] = {}
+    for family in families:
+        if len(set(map(_steps, family))) >= FEWEST_BUDGETS:
+            filled |= zip(family, _speedups(family), strict=True)
+    return [filled.get(finding, finding) for finding in findings]
 
 
-def families(budgets: Sequence[Budget]) -> list[list[Budget]]:
-    """Group workloads that differ only in length and have the same baseline."""
-    groups: list[list[Budget]] = []
-    for budget in budgets:
-        if budget.workload.outside or not _sound(budget.baseline):
-            continue
-        group = next((group for group in groups if _related(group[0], budget)), None)
-        if group is None:
-            groups.append([budget])
-        else:
-            group.append(budget)
-    return [g for g in groups if len({budget.steps for budget in g}) >= FEWEST_BUDGETS]
+def _steps(finding: Finding) -> int:
+    return finding.run_set.steps or 0
 
 
-def _sound(row: Row | None) -> bool:
+def _sound(finding: Finding, row: Row) -> bool:
     """Whether the row is known to be a finished schedule of its budget, on every seed."""
-    return row is not None and row.mean is not None and not row.diverged and not row.outside
+    known = bool(finding.run_set.optimizers[row.optimizer].id)
+    return known and row.mean is not None and not row.diverged
 
 
-def _related(a: Budget, b: Budget) -> bool:
-    if a.workload.entry["family"] != b.workload.entry["family"]:
+def _related(a: Finding, b: Finding) -> bool:
+    if len({x.run_set.design.family for x in (a, b) if x.run_set.design}) > 1:
         return False
     if replace(a.question, target=None) != replace(b.question, target=None):
         return False
     # Within a study a label may have its own range per budget; across studies it must not differ.
-    one, other = (budget.workload.optimizers[a.question.baseline] for budget in (a, b))
-    same_study = a.workload.studies[0] is b.workload.studies[0]
-    return one["id"] == other["id"] or (same_study and one["type"] == other["type"])
+    one, other = (finding.run_set.optimizers[a.question.baseline] for finding in (a, b))
+    same_study = a.run_set.studies[0] is b.run_set.studies[0]
+    return one.id == other.id or (same_study and one.type == other.type)
 
 
-def speedups(family: list[Budget]) -> tuple[Law | None, list[list[Row]], list[Caveat]]:
-    """The baseline's law, each budget's rows with their speed-ups, and doubts about the fit."""
-    baseline = family[0].question.baseline
-    fitted = sorted({b.steps: b for b in reversed(family)}.values(), key=lambda b: b.steps)
-    steps = np.array([budget.steps for budget in fitted], float)
-    samples = [budget.losses(baseline) for budget in fitted]
+def _losses(finding: Finding, label: str) -> pd.Series:
+    """The final losses by seed, or by search where searches were repeated."""
+    finals = final_values(finding.run_set, finding.question.metric)[label]
+    unit = "repeat" if unit_of(finding.run_set, label) == "search" else "seed"
+    return (finding.question.sign * finals.groupby(unit).value.mean()).rename_axis(unit)
+
+
+def _speedups(family: list[Finding]) -> Iterator[Finding]:
+    """Each budget with the baseline's law, its rows' speed-ups, and doubts about the fit."""
+    baseline, sign = family[0].question.baseline, family[0].question.sign
+    fitted = sorted({_steps(finding): finding for finding in reversed(family)}.items())
+    steps = [length for length, _ in fitted]
+    samples = [_losses(finding, baseline) for _, finding in fitted]
     means = np.array([sample.mean() for sample in samples])
     law = fit_law(steps, means)
     own = law.budget_for(means) / steps
@@ -126,36 +118,49 @@ def speedups(family: list[Budget]) -> tuple[Law | None, list[list[Row]], list[Ca
             f"There is no speed-up, because {baseline}'s final results do not improve with the "
             "budget as a power law does. Add seeds, tune it more, or spread the budgets wider."
         )
-        return None, [budget.rows for budget in family], [Caveat("poor_fit", baseline, message)]
+        for finding in family:
+            doubts = [Caveat("poor_fit", baseline, message)] if len(finding.rows) > 1 else []
+            yield replace(finding, caveats=finding.caveats + doubts)
+        return
     resampled = fit_law(steps, np.stack([_resample(sample) for sample in samples], axis=-1))
-    tables = []
-    for budget in family:
+    fit = {"a": sign * float(law.a), "b": float(law.b), "c": sign * float(law.c), "steps": steps}
+    for finding in family:
         rows = []
-        for row in budget.rows:
-            if row.verdict != "baseline" and _sound(row):
-                losses = budget.losses(row.optimizer)
+        for row in finding.rows:
+            if row is not finding.baseline and _sound(finding, row):
+                losses = _losses(finding, row.optimizer)
                 needed = float(law.budget_for(losses.mean()))
                 matched = resampled.budget_for(_resample(losses))
                 # The law misplaces the baseline itself a little, which is no gain of the rival's.
-                placed = resampled.budget_for(_resample(budget.losses(baseline)))
+                placed = resampled.budget_for(_resample(_losses(finding, baseline)))
                 with np.errstate(all="ignore"):
-                    draws = np.stack([matched / budget.steps, matched / placed])
+                    draws = np.stack([matched / _steps(finding), matched / placed])
                 repeated = min(len(sample) for sample in (losses, *samples)) > 1
-                row = _with_speedup(row, budget, needed, _interval(draws) if repeated else None)
+                row = _with_speedup(row, finding, needed, _interval(draws) if repeated else None)
                 row = replace(row, speedup_extrapolated=not steps[0] <= needed <= steps[-1])
             rows.append(row)
-        tables.append(rows)
-    return law, tables, []
+        doubts = [
+            Caveat(
+                "extrapolated",
+                row.optimizer,
+                f"{baseline} would match {row.optimizer} outside the fitted budgets "
+                f"({steps[0]:,} to {steps[-1]:,} steps), so that speed-up is an extrapolation. "
+                f"Add a {'shorter' if (row.speedup or 1) < 1 else 'longer'} budget to `workloads`.",
+            )
+            for row in rows
+            if row.speedup_extrapolated
+        ]
+        yield replace(finding, rows=rows, law=fit, caveats=finding.caveats + doubts)
 
 
 def _with_speedup(
-    row: Row, budget: Budget, needed: float, interval: tuple[float | None, float | None] | None
+    row: Row, finding: Finding, needed: float, interval: tuple[float | None, float | None] | None
 ) -> Row:
     if not math.isfinite(needed):
         return row
-    speedup, in_seconds = needed / budget.steps, None
-    if row.step_seconds and budget.baseline and budget.baseline.step_seconds:
-        in_seconds = speedup * budget.baseline.step_seconds / row.step_seconds
+    speedup, in_seconds = needed / _steps(finding), None
+    if row.step_seconds and finding.baseline and finding.baseline.step_seconds:
+        in_seconds = speedup * finding.baseline.step_seconds / row.step_seconds
     return replace(row, speedup=speedup, speedup_ci=interval, speedup_in_seconds=in_seconds)
 
 

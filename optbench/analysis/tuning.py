@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.statistics import expected_best
-from optbench.analysis.workload import ENDED, Workload
-
-# Averaging factors, which must stay below 1.
-_BELOW_ONE = {"b1", "b2", "b3", "beta", "beta3", "momentum", "decay", "decay_rate"}
+from optbench.sources.run_set import ENDED, RunSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +23,7 @@ class Search:
     settings: pd.DataFrame
     values: pd.Series
     sign: int
+    averaging_factors: Sequence[str] = ()  # the settings that must stay below 1
 
     @cached_property
     def losses(self) -> pd.Series:
@@ -56,21 +55,19 @@ class Edge:
     wider: str
 
 
-def searches_of(workload: Workload) -> dict[str, Search]:
-    """The search of every tuned optimizer of a study."""
-    if workload.outside:
-        return {}
-    runs = workload.runs
+def searches_of(run_set: RunSet) -> dict[str, Search]:
+    """The search of every optimizer whose space is known."""
+    runs, (metric, goal) = run_set.runs, run_set.selection
     trials = runs[(runs.phase == "tune") & runs.status.isin(ENDED)]
-    values = workload.last(workload.entry["selection_metric"])
-    sign = 1 if workload.entry["selection_goal"] == "min" else -1
+    values, sign = run_set.last(metric), 1 if goal == "min" else -1
     searches = {}
-    for label, entry in workload.optimizers.items():
+    for label, entrant in run_set.optimizers.items():
         own = trials[trials.optimizer == label]
-        if len(own) and label not in workload.joined:
+        if len(own) and entrant.space:
             settings = pd.DataFrame([json.loads(text) for text in own.hyperparameters], own.index)
-            space = {key: axis for key, axis in entry["space"].items() if key in settings}
-            searches[label] = Search(label, space, settings[list(space)], values[own.index], sign)
+            space = {key: axis for key, axis in entrant.space.items() if key in settings}
+            tried = settings[list(space)], values[own.index]
+            searches[label] = Search(label, space, *tried, sign, entrant.averaging_factors)
     return searches
 
 
@@ -95,7 +92,8 @@ def edges(search: Search, noise: float) -> list[Edge]:
                 position = _position(values, axis)
                 position = position if side == "upper" else 1 - position
                 improving = _sample_improves(position, losses, noise, len(search.space))
-            wider = _wider(key, axis, side) if improving else None
+            below_one = key.rpartition(".")[2] in search.averaging_factors
+            wider = _wider(key, axis, side, below_one) if improving else None
             if wider:
                 found.append(Edge(key, side, float(values.iloc[losses.argmin()]), wider))
     return found
@@ -136,7 +134,7 @@ def _sample_improves(position: pd.Series, losses: pd.Series, noise: float, axes:
     return bool(near and trend >= max(0.3, 1.645 / math.sqrt(count - 1)))
 
 
-def _wider(key: str, axis: dict[str, Any], side: str) -> str | None:
+def _wider(key: str, axis: dict[str, Any], side: str, below_one: bool) -> str | None:
     """The space with that end moved out, as YAML, or None if the end is a natural limit."""
     kind = next(name for name in ("grid", "log_uniform", "uniform") if name in axis)
     points = sorted(axis[kind])
@@ -150,7 +148,7 @@ def _wider(key: str, axis: dict[str, Any], side: str) -> str | None:
         beyond = edge * edge / inner
     else:
         beyond = edge * 10 if side == "upper" else edge / 10
-    if side == "upper" and key.rpartition(".")[2] in _BELOW_ONE and edge <= 1:
+    if side == "upper" and below_one and edge <= 1:
         beyond = 1 - (1 - edge) / 3
     whole = axis.get("integer") or (kind == "grid" and all(isinstance(p, int) for p in points))
     beyond = max(round(beyond), min(edge, 1)) if whole else float(f"{beyond:.4g}")

@@ -4,18 +4,10 @@ import math
 from collections.abc import Sequence
 
 from optbench.analysis.rows import Row
-from optbench.analysis.workload import Question
+from optbench.phrases import count, listing
+from optbench.sources.run_set import Question
 
 NOTHING = "–"
-
-
-def count(number: int, noun: str) -> str:
-    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{number:,} {noun}{plural}"
-
-
-def listing(items: Sequence[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def rounded(value: float, noise: float | None, sign: str = "") -> str:

@@ -24,11 +24,11 @@ def command(
     """Test one optimizer before hours are spent on it."""
     from rich.text import Text
 
+    from optbench.check.optimizer import check_optimizer
     from optbench.recipe.located import Located, Position, plain
     from optbench.recipe.merge import apply_override
     from optbench.recipe.schema import OptimizerSettings
     from optbench.recipe.validation import validate
-    from optbench.study.check import check_optimizer
 
     given = Located(Position("check", Path.cwd()))
     for override in overrides or ():

@@ -1,7 +1,5 @@
 """`optbench compare`."""
 
-import io
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,7 +47,7 @@ def command(
 ) -> None:
     """Show tables, figures and warnings from stored results."""
     from optbench.analysis.comparison import compare
-    from optbench.analysis.sources import parse_renames
+    from optbench.sources.load import parse_renames
 
     comparison = compare(
         *(paths or ()),
@@ -70,7 +68,6 @@ def present(comparison: "Comparison", format: Format, out: Path | None) -> None:
     """Print a comparison on stdout, and write its report into `out` if that is given."""
     from optbench.report import columns, folder, tables, terminal
 
-    tolerate_narrow_encoding()
     if format == Format.table:
         terminal.print_comparison(console(), comparison)
     else:
@@ -78,13 +75,7 @@ def present(comparison: "Comparison", format: Format, out: Path | None) -> None:
     if format not in (Format.table, Format.json):
         for finding in comparison.findings:
             for caveat in finding.caveats:
-                message = f"warning [{caveat.code}]: {finding.workload.name}: {caveat.message}"
+                message = f"warning [{caveat.code}]: {finding.run_set.name}: {caveat.message}"
                 say(tables.printable(message))
     if out is not None:
         folder.write_report(comparison, out)
-
-
-def tolerate_narrow_encoding() -> None:
-    """Let a pipe that cannot carry `±` or a label show an escape rather than fail."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")

@@ -20,7 +20,7 @@ def command(
     from rich.table import Table
     from rich.text import Text
 
-    from optbench.study.catalogue import catalogue
+    from optbench.catalogue import catalogue
 
     sections, screen = catalogue(), console()
     if section is not None and section not in sections:

@@ -12,7 +12,7 @@ import typer
 import optbench
 from optbench.cli import check, compare, listing, reproduce, run, score, show
 from optbench.cli.output import say
-from optbench.errors import OptbenchError
+from optbench.errors import OptbenchError, logger
 
 app = typer.Typer(
     add_completion=False,
@@ -59,7 +59,6 @@ class _Messages(logging.Handler):
 
 def main(args: list[str] | None = None) -> None:
     """Run a command and exit with its status."""
-    logger = logging.getLogger("optbench")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)
     try:
@@ -79,7 +78,9 @@ def script() -> None:
     """The installed command."""
     # Tables and recipes hold more than ASCII, and a file must not depend on the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        # A terminal that cannot show `±` or a label shows an escape rather than fail.
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         main()
     except SystemExit as end:

@@ -13,9 +13,9 @@ from rich.text import Text
 
 from optbench.cli.output import console, say
 from optbench.report.tables import printable
-from optbench.store.run_folder import Record
-from optbench.study.plan import PlannedRun
+from optbench.store.records import Record
 from optbench.study.progress import Progress
+from optbench.training.spec import RunSpec
 
 _PHASES = {"tune": "Tuning", "final": "Final runs", "time": "Timing a step of each optimizer"}
 _HEARTBEAT_SECONDS = 30
@@ -34,16 +34,16 @@ class Lines(Progress):
         self._several = several_workloads
         self._lock = threading.RLock()
         self._title, self._done, self._total = "", 0, 0
-        self._runs: dict[str, PlannedRun] = {}
+        self._runs: dict[str, RunSpec] = {}
         self._active: dict[str, tuple[int, float | None]] = {}
         self._steps_left = self._steps_done = 0
         self._began = self._spoke = time.monotonic()
 
-    def phase(self, name: str, pending: Sequence[PlannedRun], stored: int, later: int) -> None:
+    def phase(self, name: str, pending: Sequence[RunSpec], stored: int, later: int) -> None:
         with self._lock:
             self._title, self._done, self._total = _PHASES[name], stored, stored + len(pending)
             self._runs, self._active = {run.run_id: run for run in pending}, {}
-            self._steps_left = later + sum(run.job.task.steps for run in pending)
+            self._steps_left = later + sum(run.task.steps for run in pending)
         kept = f", {stored} stored already" if stored else ""
         counted = f": {len(pending)} run{'s' * (len(pending) > 1)}{kept}" if pending else ""
         say(self._title + counted)
@@ -64,23 +64,21 @@ class Lines(Progress):
     def _heartbeat(self, run_id: str, step: int, loss: float | None) -> None:
         if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS and (run := self._runs.get(run_id)):
             shown = "" if loss is None else f", loss {loss:.4f}"
-            self._line(run, f"step {step:,} of {run.job.task.steps:,}{shown}")
+            self._line(run, f"step {step:,} of {run.task.steps:,}{shown}")
 
-    def finished(self, run: PlannedRun, record: Record) -> None:
+    def finished(self, run: RunSpec, record: Record) -> None:
         with self._lock:
-            self._steps_left -= run.job.task.steps - self._active.pop(run.run_id, (0, None))[0]
+            self._steps_left -= run.task.steps - self._active.pop(run.run_id, (0, None))[0]
             self._runs.pop(run.run_id, None)
             self._done += 1
-        if record["status"] == "finished":
-            self._line(run, f"val_loss {record['metrics'][-1]['val_loss']:.4f}")
+        if record.status == "finished":
+            self._line(run, f"val_loss {record.metrics[-1]['val_loss']:.4f}")
         else:
-            self._line(
-                run, "failed" if "error" in record else f"diverged at step {record['steps']}"
-            )
+            self._line(run, "failed" if record.error else f"diverged at step {record.steps}")
 
-    def _name(self, run: PlannedRun) -> str:
-        which = f"seed {run.job.seed}" if run.job.final else f"trial {run.trial}"
-        return printable(f"{f'{run.workload}: ' if self._several else ''}{run.optimizer} {which}")
+    def _name(self, run: RunSpec) -> str:
+        which = f"seed {run.seed}" if run.phase == "final" else f"trial {run.trial}"
+        return printable(f"{f'{run.workload}: ' if self._several else ''}{run.label} {which}")
 
     def _time_left(self) -> str:
         elapsed = time.monotonic() - self._began
@@ -88,7 +86,7 @@ class Lines(Progress):
             return ""
         return f"about {_clock(elapsed * self._steps_left / self._steps_done)} left"
 
-    def _line(self, run: PlannedRun, news: str) -> None:
+    def _line(self, run: RunSpec, news: str) -> None:
         self._spoke, left = time.monotonic(), self._time_left()
         say(f"[{self._done}/{self._total}] {self._name(run)}: {news}" + (left and f" ({left})"))
 
@@ -96,7 +94,7 @@ class Lines(Progress):
 class Bars(Lines):
     """The same facts, redrawn in place."""
 
-    def _line(self, run: PlannedRun, news: str) -> None:
+    def _line(self, run: RunSpec, news: str) -> None:
         pass
 
     def __rich__(self) -> Any:
@@ -111,7 +109,7 @@ class Bars(Lines):
                 run = self._runs[run_id]
                 table.add_row(
                     Text(f"  {self._name(run)}"),
-                    ProgressBar(run.job.task.steps, step, width=18),
+                    ProgressBar(run.task.steps, step, width=18),
                     f"step {step:,}",
                     "" if loss is None else f"loss {loss:.4f}",
                 )

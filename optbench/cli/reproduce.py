@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from optbench.cli.compare import tolerate_narrow_encoding
 from optbench.cli.output import Format, FormatOption, console, say
 from optbench.cli.run import ResultsOption, report_failures, train
+from optbench.devices.options import Options
 from optbench.errors import MissingDataError
-from optbench.training.options import Options
 
 
 def command(
@@ -43,7 +42,6 @@ def command(
         crashed |= stored is not None and report_failures(stored)
         cells += expectations.cells(recipe, stored)
 
-    tolerate_narrow_encoding()
     if format == Format.table:
         reproduction.print_cells(console(), cells)
     else:

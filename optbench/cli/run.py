@@ -1,6 +1,5 @@
 """`optbench run`."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ import typer
 
 from optbench.cli.compare import present
 from optbench.cli.output import Format, FormatOption, console, say, stdout_reserved
-from optbench.training.options import Options
+from optbench.devices.options import Options
 
 if TYPE_CHECKING:
     from optbench.recipe.resolved import Recipe
@@ -82,6 +81,8 @@ def command(
     )
     loaded = load_recipe(recipe, overrides or ())
     if dry_run:
+        if rerun or options != Options():
+            say("warning: a dry run ignores --rerun and the flags for devices and executors")
         _preview(loaded, results, only or (), format)
         return
     stored = train(loaded, results, options, only or (), rerun)
@@ -102,10 +103,10 @@ def train(
 ) -> "Results | None":
     """Complete a study with its progress on show."""
     from optbench.cli.progress import showing
-    from optbench.study.runner import execute
+    from optbench.study.study import Study
 
     with showing(len(recipe.workloads) > 1) as progress, stdout_reserved():
-        return execute(recipe, results, options, progress, only, rerun)
+        return Study(recipe, results, options, progress, only).complete(rerun)
 
 
 def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
@@ -119,13 +120,13 @@ def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
 
 
 def _preview(recipe: "Recipe", results: Path, only: Iterable[str], format: Format) -> None:
-    from optbench.report.preview import print_preview
+    from optbench.report.preview import export, print_preview
     from optbench.study.preview import preview
 
     with stdout_reserved():
         found = preview(recipe, results, only)
-    if format == Format.json:
-        print(json.dumps(found, indent=2))
-    else:
+    if format == Format.table:
         print_preview(console(), found)
+    else:
+        print(export(found, format), end="")
     say(f"Dry run: nothing was trained. Results would go to {results / recipe.name}")

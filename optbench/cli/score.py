@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from optbench.cli.compare import RenameOption, tolerate_narrow_encoding
+from optbench.cli.compare import RenameOption
 from optbench.cli.output import Format, FormatOption, console, say
 
 
@@ -28,11 +28,10 @@ def command(
 ) -> None:
     """Compute AlgoPerf's performance profile and score across workloads."""
     from optbench.analysis.score import score
-    from optbench.analysis.sources import parse_renames
     from optbench.report import columns, folder, terminal
+    from optbench.sources.load import parse_renames
 
     scores = score(paths, targets, parse_renames(rename or ()))
-    tolerate_narrow_encoding()
     if format == Format.table:
         terminal.print_table(console(), *columns.scores_table(scores))
     else:

@@ -1,6 +1,5 @@
 """Data given as arrays: an `.npz` file, a plug-in's result, or another source's."""
 
-import logging
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +11,7 @@ from optbench.data.dataset import ArraySplit, Dataset, fingerprint
 from optbench.data.files import open_input
 from optbench.data.images import channel_statistics, check_images
 from optbench.data.labels import count_classes, count_tokens
-from optbench.errors import InputError
-
-logger = logging.getLogger("optbench")
+from optbench.errors import InputError, logger
 
 KEYS = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test")
 _LAYOUT = "give x_train, y_train, x_val and y_val, and optionally x_test and y_test"

@@ -1,22 +1,21 @@
 """CIFAR-10 and CIFAR-100, from their binary versions, which hold no pickles."""
 
-import logging
 import tarfile
+import tempfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from optbench.data.array_cache import Arrays, cached_arrays
+from optbench.data.array_cache import cached_arrays
 from optbench.data.arrays import from_arrays
 from optbench.data.dataset import Dataset
 from optbench.data.download import Download, fetch, find_local
 from optbench.data.files import open_input
 from optbench.data.holdout import hold_out
-from optbench.errors import InputError
-
-logger = logging.getLogger("optbench")
+from optbench.errors import InputError, logger
+from optbench.store.arrays import Arrays
 
 _PIXELS = 3 * 32 * 32
 _OFFICIAL_SIZES = (50_000, 10_000)
@@ -79,68 +78,54 @@ def _load(layout: Layout, val_examples: int | None, crop: int, flip: bool) -> Da
     download = layout.download
     if folder := find_local(download):
         arrays = _read_folder(layout, folder)
+        sizes = len(arrays["y_train"]), len(arrays["y_test"])
+        if sizes != _OFFICIAL_SIZES:
+            logger.warning(
+                "%s has %d training and %d test images, not the official %d and %d, so results "
+                "are not comparable with published ones",
+                *(folder, *sizes, *_OFFICIAL_SIZES),
+            )
     else:
-        arrays = cached_arrays(
-            "decoded",
-            f"{download.name}-{download.sha256[:16]}",
-            lambda: _read_archive(layout, fetch(download)),
-        )
+        entry = f"{download.name}-{download.sha256[:16]}"
+        arrays = cached_arrays("decoded", entry, lambda: _read_archive(layout, fetch(download)))
     arrays = hold_out(arrays, val_examples)
     return from_arrays(arrays, download.name, crop=crop, flip=flip, num_classes=layout.num_classes)
 
 
+def _read_archive(layout: Layout, path: Path) -> Arrays:
+    """Its checksum has been checked, so the names in it are the publisher's."""
+    import pooch
+
+    inside = layout.download.local
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            pooch.Untar([inside], folder)(str(path), "download", None)
+        except (tarfile.TarError, zlib.error, EOFError, OSError) as error:
+            hint = f"check that TMPDIR has room, or {_remedy(layout)}"
+            raise InputError(f"cannot be unpacked: {error}", hint, str(path)) from error
+        return _read_folder(layout, Path(folder, inside))
+
+
 def _read_folder(layout: Layout, folder: Path) -> Arrays:
-    contents = {}
+    width = layout.label_bytes + _PIXELS
+    records = {}
     for name in layout.files:
         if not (folder / name).is_file():
             raise InputError(f"has no file {name}", _remedy(layout), str(folder))
         with open_input(folder / name) as file:
-            contents[name] = file.read()
-    arrays = _decode(layout, contents, folder)
-    sizes = len(arrays["y_train"]), len(arrays["y_test"])
-    if sizes != _OFFICIAL_SIZES:
-        logger.warning(
-            "%s has %d training and %d test images, not the official %d and %d, so results "
-            "are not comparable with published ones",
-            *(folder, *sizes, *_OFFICIAL_SIZES),
-        )
-    return arrays
-
-
-def _read_archive(layout: Layout, path: Path) -> Arrays:
-    """Read the members that are needed into memory, so that no name in it becomes a path."""
-    wanted = {f"{layout.download.local}/{name}": name for name in layout.files}
-    contents = {}
-    try:
-        with tarfile.open(path, "r:gz") as archive:
-            for member in archive:
-                if member.name in wanted and member.isfile():
-                    file = archive.extractfile(member)
-                    assert file is not None
-                    contents[wanted[member.name]] = file.read()
-    except (tarfile.TarError, zlib.error, EOFError, OSError) as error:
-        raise InputError(f"is a broken archive: {error}", _remedy(layout), str(path)) from error
-    if missing := [name for name in layout.files if name not in contents]:
-        raise InputError(f"has no file {missing[0]}", _remedy(layout), str(path))
-    return _decode(layout, contents, path)
-
-
-def _decode(layout: Layout, contents: dict[str, bytes], origin: Path) -> Arrays:
-    width = layout.label_bytes + _PIXELS
-    records = {}
-    for name, raw in contents.items():
+            raw = file.read()
         if not raw or len(raw) % width:
             raise InputError(
                 f"has {len(raw):,} bytes, which is not one or more whole records of {width:,}",
                 _remedy(layout),
-                str(origin / name),
+                str(folder / name),
             )
         records[name] = np.frombuffer(raw, np.uint8).reshape(-1, width)
         if (label := records[name][:, layout.label_bytes - 1].max()) >= layout.num_classes:
             raise InputError(
                 f"has label {label}, out of range for {layout.num_classes} classes",
                 _remedy(layout),
-                str(origin / name),
+                str(folder / name),
             )
     arrays = {}
     for split, names in (("train", layout.train_files), ("test", (layout.test_file,))):

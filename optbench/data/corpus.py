@@ -1,6 +1,5 @@
 """From text to a data set: decoding, vocabularies, and windows over the tokens."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ import numpy as np
 from optbench.data.array_cache import cached_arrays
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.errors import InputError
+from optbench.text import to_text
 
 Unit = Literal["char", "word"]
 
@@ -19,27 +19,20 @@ UNKNOWN = "<unk>"
 _WORD = re.compile(r"\w+(?:['’-]\w+)*|<unk>|\S|\n")
 _PRETOKENIZED_WORD = re.compile(r"\S+|\n")
 _REST_OF_WORD = re.compile(r"\S*")
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 def decode(raw: bytes, origin: str, encoding: str | None = None) -> str:
     """The text of a file, without a byte-order mark and with every line end as `\\n`."""
     remedy = "save it as UTF-8, or name its encoding, as in `encoding: latin-1` or `utf-16-le`"
-    name = encoding or next((_MARKS[mark] for mark in _MARKS if raw.startswith(mark)), "utf-8")
     try:
-        text = raw.decode(name)
+        text = to_text(raw, encoding)
     except LookupError as error:
         raise InputError(
-            f"unknown text encoding `{name}`", "use one of Python's names, such as `cp1252`"
+            f"unknown text encoding `{encoding}`", "use one of Python's names, such as `cp1252`"
         ) from error
     except ValueError as error:
+        name = encoding or getattr(error, "encoding", "")
         raise InputError(f"is not {name.upper()} text: {error}", remedy, origin) from error
     if "\0" in text:
         raise InputError(
@@ -47,7 +40,7 @@ def decode(raw: bytes, origin: str, encoding: str | None = None) -> str:
             remedy,
             origin,
         )
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def cut_position(content: str, fraction: float, unit: Unit) -> int:

@@ -1,13 +1,10 @@
 """Checks on integer targets. JAX reads out of bounds silently, so a bad label must stop here."""
 
-import logging
 from collections.abc import Mapping
 
 import numpy as np
 
-from optbench.errors import InputError
-
-logger = logging.getLogger("optbench")
+from optbench.errors import InputError, logger
 
 # Several times the largest vocabulary in use. An id beyond it is a hash or a sentinel.
 LARGEST_VOCABULARY = 2**22

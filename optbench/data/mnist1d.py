@@ -5,9 +5,10 @@ The order of the random draws is theirs, on which their published numbers depend
 
 import numpy as np
 
-from optbench.data.array_cache import Arrays, cached_arrays
+from optbench.data.array_cache import cached_arrays
 from optbench.data.arrays import from_arrays
 from optbench.data.dataset import Dataset
+from optbench.store.arrays import Arrays
 
 _TEMPLATES = (
     (5, 6, 6.5, 6.75, 7, 7, 7, 7, 6.75, 6.5, 6, 5),

@@ -1,6 +1,5 @@
 """Image classification and text from TensorFlow Datasets."""
 
-import logging
 import os
 import re
 from importlib.metadata import version
@@ -8,17 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from optbench.cache import cache_folder
-from optbench.data.array_cache import Arrays, load_arrays, save_arrays
+from optbench.data.array_cache import read_entry, write_entry
 from optbench.data.arrays import from_arrays
 from optbench.data.corpus import Unit, cut_position, decode, from_texts
 from optbench.data.dataset import Dataset, fingerprint
 from optbench.data.holdout import hold_out
 from optbench.data.tfds_builder import open_builder, prepare
 from optbench.data.tfds_decode import choose_features, read_splits
-from optbench.errors import InputError
-
-logger = logging.getLogger("optbench")
+from optbench.environment import cache_folder
+from optbench.errors import InputError, logger
+from optbench.store.arrays import Arrays
 
 # No namespace, as in `huggingface:mnist`: such builders go online before they can be stopped.
 _NAME = re.compile(r"(?P<base>[a-z]\w*)(/\w[\w.+-]*)?(:\d+\.[\d*]+\.[\d*]+)?", re.ASCII)
@@ -59,13 +57,13 @@ def tfds(
         release, files = version("tensorflow-datasets"), _listing(root / match["base"])
         return "tfds-" + fingerprint(release, name, feature, label, image_size, files)
 
-    arrays = load_arrays("decoded", entry())
+    arrays = read_entry("decoded", entry())
     if arrays is None:
         builder = open_builder(name, root)
         features = choose_features(builder.info, feature, label, origin)
         prepare(builder, manual_dir, origin)
         arrays = read_splits(builder, features, image_size, origin)
-        save_arrays("decoded", entry(), arrays)
+        write_entry("decoded", entry(), arrays)
 
     if "num_classes" in arrays:
         _refuse("images", origin, unit=unit != "char", vocab_size=vocab_size is not None)

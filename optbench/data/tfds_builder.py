@@ -2,15 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from optbench.cache import cache_folder
 from optbench.data.download import TIMEOUT, offline
+from optbench.environment import cache_folder
 from optbench.errors import InputError, OptbenchError, StorageError, suggest
 
 EXTRA = "install the `tfds` extra: pip install '.[tfds]' in optbench's checkout"
@@ -62,8 +61,9 @@ def prepare(builder: Any, manual_dir: Path | None, origin: str) -> None:
     file_format = "array_record" if find_spec("array_record") else "tfrecord"
     tfds.display_progress_bar(sys.stderr.isatty())
     try:
+        _guard_downloads(builder, origin)
         # TFDS reports on stdout, which is kept for results.
-        with redirect_stdout(sys.stderr), _guarded_downloads(origin):
+        with redirect_stdout(sys.stderr):
             builder.download_and_prepare(
                 download_dir=cache_folder("tfds_downloads"),
                 download_config=config,
@@ -88,26 +88,28 @@ def prepare(builder: Any, manual_dir: Path | None, origin: str) -> None:
         ) from error
 
 
-@contextmanager
-def _guarded_downloads(origin: str) -> Iterator[None]:
+def _guard_downloads(builder: Any, origin: str) -> None:
     """Stop a download that is forbidden or hopeless: TFDS would retry it for minutes."""
-    from unittest.mock import patch
-
-    # TFDS calls `_download` only for a file that is neither in `manual_dir` nor in its cache.
-    manager = import_tfds().download.DownloadManager
-    download, download_kaggle = manager._download, manager.download_kaggle_data
     reached: set[str] = set()
+    make_manager = builder._make_download_manager
 
-    def guarded(self: Any, resource: Any) -> Any:
-        _check_download(resource.url, reached, origin)
-        return download(self, resource)
+    class Guarded(import_tfds().download.DownloadManager):  # type: ignore[misc]
+        # TFDS calls this only for a file that is neither in `manual_dir` nor in its cache.
+        def _download(self, resource: Any) -> Any:
+            _check_download(resource.url, reached, origin)
+            return super()._download(resource)
 
-    def guarded_kaggle(self: Any, competition_or_dataset: str) -> Any:
-        _check_download(f"Kaggle's {competition_or_dataset}", reached, origin)
-        return download_kaggle(self, competition_or_dataset)
+        def download_kaggle_data(self, competition_or_dataset: str) -> Any:
+            _check_download(f"Kaggle's {competition_or_dataset}", reached, origin)
+            return super().download_kaggle_data(competition_or_dataset)
 
-    with patch.multiple(manager, _download=guarded, download_kaggle_data=guarded_kaggle):
-        yield
+    def make_guarded(**settings: Any) -> Any:
+        manager = make_manager(**settings)
+        manager.__class__ = Guarded
+        return manager
+
+    # TFDS takes no manager as an argument. Only our builder changes, not the process's others.
+    builder._make_download_manager = make_guarded
 
 
 def _check_download(url: str, reached: set[str], origin: str) -> None:

@@ -1,17 +1,14 @@
 """Decoding a prepared TFDS data set into arrays."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from optbench.data.array_cache import Arrays
 from optbench.data.tfds_builder import EXTRA, import_tfds
-from optbench.errors import InputError, OptbenchError, suggest
-
-logger = logging.getLogger("optbench")
+from optbench.errors import InputError, OptbenchError, logger, suggest
+from optbench.store.arrays import Arrays
 
 _SPLIT_NAMES = {
     "train": ("train",),

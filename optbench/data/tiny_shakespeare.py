@@ -1,15 +1,13 @@
 """Karpathy's tiny Shakespeare, split as nanoGPT splits it."""
 
 import hashlib
-import logging
 
 from optbench.data.corpus import Unit, decode
 from optbench.data.dataset import Dataset
 from optbench.data.download import Download, fetch, find_local
 from optbench.data.files import open_input
 from optbench.data.text import text
-
-logger = logging.getLogger("optbench")
+from optbench.errors import logger
 
 DOWNLOAD = Download(
     name="tiny_shakespeare",

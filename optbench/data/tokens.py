@@ -1,7 +1,6 @@
 """Files of raw token ids, as nanoGPT writes them. They are mapped, so may exceed memory."""
 
 import hashlib
-import logging
 import mmap
 import os
 from pathlib import Path
@@ -9,14 +8,13 @@ from typing import BinaryIO, Literal
 
 import numpy as np
 
-from optbench.data.array_cache import Arrays, cached_arrays
+from optbench.data.array_cache import cached_arrays
 from optbench.data.corpus import windows
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.data.files import open_input
 from optbench.data.labels import LARGEST_VOCABULARY
-from optbench.errors import InputError
-
-logger = logging.getLogger("optbench")
+from optbench.errors import InputError, logger
+from optbench.store.arrays import Arrays
 
 _CHUNK_BYTES = 2**22
 

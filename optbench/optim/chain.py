@@ -1,6 +1,6 @@
 """The one update chain: clip, add L2, the optimizer's step, decoupled decay, per-tensor scale."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from optbench.optim.groups import coefficients
 from optbench.optim.interface import Optimizer, Tree, add_decay, is_zero
 from optbench.optim.schedules import make_schedule
 from optbench.recipe.arguments import SettingError, bind, parameters, takes_any_keyword
-from optbench.recipe.schema import OptimizerSettings
+from optbench.recipe.schema import OptimizerSettings, Train
 
 _MASKS = ("mask", "weight_decay_mask")
 # What an optimizer's function receives from the runner, if it names it.
@@ -27,42 +27,40 @@ class ChainState(NamedTuple):
     inner: Any
 
 
-def chain_settings(
-    function: Callable[..., Any], settings: OptimizerSettings, schedule: Any, clip: Any
-) -> dict[str, Any]:
-    """An optimizer's settings as `Chain` takes them, given the workload's schedule and clip."""
+def resolve(
+    function: Callable[..., Any], settings: OptimizerSettings, train: Train
+) -> OptimizerSettings:
+    """The settings with checked arguments, and the workload's schedule and clip by default."""
     if "learning_rate" not in parameters(function) and not takes_any_keyword(function):
         hint = "write `def make(learning_rate, ...)`, and pass that schedule on to optax"
         raise SettingError("an optimizer's function must take `learning_rate`", hint, "type")
-    return {
-        **settings.model_dump(include=set(RUNNER_KEYS)),
-        "schedule": (settings.schedule or schedule).model_dump(),
-        "clip": (settings.clip or clip).model_dump(),
-        "arguments": bind(function, settings.arguments, SUPPLIED, (*RUNNER_KEYS, "like")),
-    }
+    shared = {"schedule": settings.schedule or train.schedule, "clip": settings.clip or train.clip}
+    arguments = bind(function, settings.arguments, SUPPLIED, (*RUNNER_KEYS, "like"))
+    return settings.model_copy(update=shared | arguments)
 
 
 class Chain:
-    """An optimizer with the runner's part around it. Its settings may be traced."""
+    """An optimizer with the runner's part around it. Its resolved settings may be traced."""
 
     def __init__(
         self,
         function: Callable[..., Any],
-        settings: Mapping[str, Any],
+        settings: OptimizerSettings,
         *,
         shapes: Tree,
         roles: Tree,
         key: jax.Array,
         total_steps: int,
     ) -> None:
-        self._clip = settings["clip"]
-        self._schedule = make_schedule(settings["schedule"], settings["learning_rate"], total_steps)
+        assert settings.schedule is not None and settings.clip is not None
+        self._clip = settings.clip
+        self._schedule = make_schedule(settings.schedule, settings.learning_rate, total_steps)
         self.coefficients = coefficients(settings, shapes, roles)
         decay = self.coefficients.weight_decay
         named = parameters(function)
         mask = jax.tree.map(lambda rate: not is_zero(rate), decay)
         offered = {
-            "weight_decay": settings["weight_decay"],
+            "weight_decay": settings.weight_decay,
             "decay_rates": decay,
             "rate_scales": self.coefficients.learning_rate_scale,
             # A mask beside some other decay argument would switch that one off.
@@ -77,7 +75,7 @@ class Chain:
         if "weight_decay" in named and "decay_rates" not in named:
             self._check_single_decay(settings, masked=any(name in named for name in _MASKS))
         given = {name: value for name, value in offered.items() if name in named}
-        built = function(learning_rate=self._schedule, **given, **settings["arguments"])
+        built = function(learning_rate=self._schedule, **given, **settings.arguments)
         self.optimizer = built if isinstance(built, Optimizer) else Optimizer(built)
         if not all(hasattr(self.optimizer.transformation, name) for name in ("init", "update")):
             raise TypeError(f"expected an optax transformation, got {type(built).__name__}")
@@ -85,11 +83,10 @@ class Chain:
         if self.optimizer.learning_rate and self._schedule.shape != "constant":
             self.exceptions.append("sets its own rate over time, in place of the shared decay")
 
-    def _check_single_decay(self, settings: Mapping[str, Any], masked: bool) -> None:
+    def _check_single_decay(self, settings: OptimizerSettings, masked: bool) -> None:
         """A function that takes one `weight_decay` cannot follow every pattern of decay."""
-        stated = [group["weight_decay"] for group in settings["groups"]]
-        stated = [rate for rate in stated if rate is not None]
-        same = settings["weight_decay"]
+        stated = [group.weight_decay for group in settings.groups if group.weight_decay is not None]
+        same = settings.weight_decay
         if any(not masked or not (is_zero(rate) or _equal(rate, same)) for rate in stated):
             raise SettingError(
                 "this optimizer takes one `weight_decay`, so `groups` cannot give it several",
@@ -133,10 +130,10 @@ class Chain:
         return updates, ChainState(state.updates + 1, inner)
 
     def _clipped(self, grads: Tree) -> Tree:
-        if (limit := self._clip["global_norm"]) is not None:
+        if (limit := self._clip.global_norm) is not None:
             factor = limit / jnp.maximum(optax.tree.norm(grads), limit)
             return jax.tree.map(lambda g: g * factor, grads)
-        if (limit := self._clip["value"]) is not None:
+        if (limit := self._clip.value) is not None:
             return jax.tree.map(lambda g: jnp.clip(g, -limit, limit), grads)
         return grads
 

@@ -1,7 +1,6 @@
 """Each tensor's decay and rate scale, from its role, its path and the recipe's groups."""
 
 import re
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 
 from optbench.optim.interface import Tree
 from optbench.recipe.arguments import SettingError
+from optbench.recipe.schema import Group, OptimizerSettings
 
 _LAYER = re.compile(r"(?:^|/)\w*(?:block|layer)s?_(\d+)(?:/|$)", re.IGNORECASE)
 
@@ -27,49 +27,46 @@ def tensor_paths(tree: Tree) -> list[str]:
     return [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves]
 
 
-def coefficients(settings: Mapping[str, Any], shapes: Tree, roles: Tree) -> Coefficients:
+def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coefficients:
     """Apply an optimizer's `weight_decay`, `l2`, `groups` and `layer_decay` to a model."""
     paths, kinds = tensor_paths(shapes), jax.tree.leaves(roles)
-    groups = _first_matches(settings["groups"], paths, kinds)
-    depths = _depth_scales(settings["layer_decay"], paths, kinds)
+    groups = _first_matches(settings.groups, paths, kinds)
+    depths = _depth_scales(settings.layer_decay, paths, kinds)
     rows = []
     for leaf, role, group, depth in zip(
         jax.tree.leaves(shapes), kinds, groups, depths, strict=True
     ):
         exempt = role in ("norm", "bias") or (role == "other" and len(leaf.shape) <= 1)
-        own = {key: value for key, value in group.items() if value is not None}
-        decays = [own.get(key, 0.0 if exempt else settings[key]) for key in ("weight_decay", "l2")]
-        rows.append((*decays, own.get("learning_rate_scale", 1.0) * depth))
+        own = {key: value for key, value in dict(group or {}).items() if value is not None}
+        decay = own.get("weight_decay", 0.0 if exempt else settings.weight_decay)
+        l2 = own.get("l2", 0.0 if exempt else settings.l2)
+        rows.append((decay, l2, own.get("learning_rate_scale", 1.0) * depth))
     structure = jax.tree.structure(shapes)
     return Coefficients(
         *(jax.tree.unflatten(structure, column) for column in zip(*rows, strict=True))
     )
 
 
-def _first_matches(
-    groups: list[dict[str, Any]], paths: list[str], roles: list[str]
-) -> list[dict[str, Any]]:
-    chosen: list[dict[str, Any]] = [{} for _ in paths]
+def _first_matches(groups: list[Group], paths: list[str], roles: list[str]) -> list[Group | None]:
+    chosen: list[Group | None] = [None] * len(paths)
     for number, group in enumerate(groups):
         key, claimed = f"groups.{number}.match", False
         found = [
             index
             for index, (path, role) in enumerate(zip(paths, roles, strict=True))
-            if any(pattern == role or fnmatchcase(path, pattern) for pattern in group["match"])
+            if any(pattern == role or fnmatchcase(path, pattern) for pattern in group.match)
         ]
         if not found:
             hint = (
                 f"this model's roles are {', '.join(sorted(set(roles)))}, and its paths look like "
                 f"{paths[0]}; `optbench run --dry-run` lists them"
             )
-            raise SettingError(
-                f"the group `{', '.join(group['match'])}` matches nothing", hint, key
-            )
+            raise SettingError(f"the group `{', '.join(group.match)}` matches nothing", hint, key)
         for index in found:
             if not chosen[index]:
                 chosen[index], claimed = group, True
-        if not claimed and group["match"] != ["*"]:
-            message = f"earlier groups take all that `{', '.join(group['match'])}` matches"
+        if not claimed and group.match != ["*"]:
+            message = f"earlier groups take all that `{', '.join(group.match)}` matches"
             raise SettingError(message, "the first match wins, so move this group up", key)
     return chosen
 

@@ -9,19 +9,23 @@ versions shift the warm-up by a step against the weights, so they are not used.
 """
 
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from pydantic import Field
 
-from optbench.optim.interface import Beta, Count, NonNegative, Optimizer, Positive, Tree, add_decay
+from optbench.optim.declarations import (
+    Beta,
+    Count,
+    Interpolation,
+    NonNegative,
+    Positive,
+    search_ranges,
+)
+from optbench.optim.interface import Optimizer, Tree, add_decay
 from optbench.optim.schedules import LearningRate
 from optbench.optim.sophia import sophia_h
-
-# x is recovered from y and z, which needs some of x in y.
-Interpolation = Annotated[float, Field(gt=0, le=1)]
 
 
 class ScheduleFreeState(NamedTuple):
@@ -73,6 +77,7 @@ def _schedule_free(
     return Optimizer(transformation, eval_params=average, learning_rate=schedule)
 
 
+@search_ranges(learning_rate=(1e-2, 10))
 def schedule_free_sgd(
     learning_rate: LearningRate,
     decay_rates: Tree,
@@ -85,6 +90,7 @@ def schedule_free_sgd(
     return _schedule_free(direction, learning_rate, decay_rates, rate_scales, b1, weight_lr_power)
 
 
+@search_ranges(learning_rate=(3e-4, 3e-1))
 def schedule_free_adamw(
     learning_rate: LearningRate,
     decay_rates: Tree,
@@ -99,6 +105,7 @@ def schedule_free_adamw(
     return _schedule_free(direction, learning_rate, decay_rates, rate_scales, b1, weight_lr_power)
 
 
+@search_ranges(learning_rate=(3e-4, 1e-1), gamma=(0.01, 100))
 def schedule_free_sophia(
     learning_rate: LearningRate,
     decay_rates: Tree,

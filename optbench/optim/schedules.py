@@ -1,6 +1,5 @@
 """Learning-rate schedules: a unit curve times a peak that may be traced."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from optbench.recipe.arguments import SettingError
-from optbench.recipe.schema import in_steps
+from optbench.recipe.schema import Schedule, in_steps
 
 _WSD_DECAY = "20%"
 
@@ -45,20 +44,20 @@ class LearningRate:
         return replace(self, shape="warmup_only")
 
 
-def make_schedule(settings: Mapping[str, Any], peak: Any, total_steps: int) -> LearningRate:
+def make_schedule(settings: Schedule, peak: Any, total_steps: int) -> LearningRate:
     """The schedule that a recipe's `schedule` mapping describes."""
-    shape, warmup = settings["type"], in_steps(settings["warmup"], total_steps)
+    shape, warmup = settings.type, in_steps(settings.warmup, total_steps)
     if warmup > total_steps:
         raise SettingError(
             f"the warm-up of {warmup} steps is longer than the run of {total_steps}",
             "shorten `schedule.warmup`, or give it as a percentage such as 10%",
             "schedule",
         )
-    rest, stated = total_steps - warmup, settings["decay_steps"]
+    rest, stated = total_steps - warmup, settings.decay_steps
     if shape == "wsd":
         length = min(in_steps(_WSD_DECAY if stated is None else stated, total_steps), rest)
-        return LearningRate(peak, shape, warmup, total_steps - length, length, settings["end"])
+        return LearningRate(peak, shape, warmup, total_steps - length, length, settings.end)
     length = rest if stated is None else in_steps(stated, total_steps)
     if shape == "linear_from_zero":
-        return LearningRate(peak, shape, warmup, 0, warmup + length, settings["end"])
-    return LearningRate(peak, shape, warmup, warmup, length, settings["end"])
+        return LearningRate(peak, shape, warmup, 0, warmup + length, settings.end)
+    return LearningRate(peak, shape, warmup, warmup, length, settings.end)

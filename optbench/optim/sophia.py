@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.interface import Beta, Count, Optimizer, Positive, Tree, is_zero
+from optbench.optim.declarations import Beta, Count, Positive, search_ranges
+from optbench.optim.interface import Optimizer, Tree, is_zero
 
 
 class SophiaState(NamedTuple):
@@ -70,6 +71,7 @@ def hutchinson(obj_fn: Callable[[Tree], jax.Array], params: Tree, key: jax.Array
     return jax.lax.fori_loop(0, n, lambda i, total: optax.tree.add(total, sample(i)), zeros)
 
 
+@search_ranges(learning_rate=(1e-4, 3e-2), gamma=(0.01, 100))
 def sophia_h(
     learning_rate: optax.Schedule,
     key: jax.Array,
@@ -128,6 +130,7 @@ def sophia_h(
     )
 
 
+@search_ranges(learning_rate=(1e-4, 3e-2), rho=(0.01, 100))
 def sophia_g(
     learning_rate: optax.Schedule,
     key: jax.Array,

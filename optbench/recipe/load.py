@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from optbench.errors import InputError, suggest
+from optbench.metrics import goal_of
 from optbench.recipe.bundled import find_recipe
 from optbench.recipe.located import Located, plain
 from optbench.recipe.merge import apply_override, merge, typed
@@ -156,7 +157,7 @@ def _workload(name: str, source: Located) -> Workload:
         },
         baseline=baseline,
         metric=section.metric,
-        goal=section.goal or ("max" if "accuracy" in section.metric else "min"),
+        goal=section.goal or goal_of(section.metric) or "min",
         target=section.target,
         source=source,
     )

@@ -1,19 +1,16 @@
 """The `optimizers` section: labels, `like` and search spaces."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from optbench.errors import InputError, suggest
+from optbench.errors import InputError, logger, suggest
 from optbench.recipe.located import Key, Located, dotted, plain
 from optbench.recipe.merge import merge
 from optbench.recipe.schema import OptimizerSettings, Schedule
 from optbench.recipe.spaces import KINDS, Space, is_space, leaves, substitute
 from optbench.recipe.validation import SYNONYMS, validate
 from optbench.recipe.yaml_reader import MAX_DEPTH
-
-logger = logging.getLogger("optbench")
 
 
 @dataclass(frozen=True)

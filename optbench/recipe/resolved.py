@@ -6,9 +6,10 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from optbench.metrics import Goal
 from optbench.recipe.located import Located
 from optbench.recipe.optimizers import OptimizerEntry
-from optbench.recipe.schema import Component, Expectation, Goal, Train, Tune
+from optbench.recipe.schema import Component, Expectation, Train, Tune
 
 
 @dataclass(frozen=True)

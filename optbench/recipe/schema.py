@@ -13,6 +13,8 @@ from pydantic import (
     model_validator,
 )
 
+from optbench.metrics import Goal
+
 MAX_RUNS = 20_000
 MAX_SEED = 10**9 - 1  # tuning seeds start above this, so no final run can share one
 
@@ -38,7 +40,6 @@ Count = Annotated[Whole, Field(ge=1, lt=2**31)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Duration = Annotated[Any, PlainValidator(_duration)]
-Goal = Literal["min", "max"]
 
 
 def in_steps(duration: int | str, total_steps: int) -> int:

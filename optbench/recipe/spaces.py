@@ -7,10 +7,12 @@ from typing import Any
 
 from optbench.errors import suggest
 from optbench.recipe.located import Key, dotted
+from optbench.recipe.schema import Settings
 
 KINDS = ("log_uniform", "uniform", "grid")
-# Counts among the runner's and the built-ins' settings, whose ranges need no `integer: true`.
-COUNTS = frozenset(
+# Keys whose ranges need no `integer: true`, in a plug-in too. This is recipe syntax, and closed:
+# another name here would change the trials, and so the run ids, of every plug-in that uses it.
+_COUNTS = frozenset(
     {"warmup", "decay_steps", "update_interval", "num_probes", "ns_steps"}
     | {"precondition_frequency", "max_precond_dim", "min_dim_size_to_factor"}
 )
@@ -52,7 +54,7 @@ class Space:
         whole = all(end == int(end) for end in values)
         if value.get("integer") and not whole:
             raise ValueError("is to be whole, but its ends are not", "round them")
-        return Space(kind, tuple(values), bool(value.get("integer", whole and key in COUNTS)))
+        return Space(kind, tuple(values), bool(value.get("integer", whole and key in _COUNTS)))
 
     def at(self, fraction: float) -> Any:
         """The value at a fraction, in [0, 1), of the way through the space."""
@@ -79,8 +81,8 @@ class Space:
 
 def leaves(settings: Any, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:
     """Every value and search space in nested settings, with its path."""
-    if isinstance(settings, dict) and not is_space(settings):
-        for key, value in settings.items():
+    if isinstance(settings, dict | Settings) and not is_space(settings):
+        for key, value in settings.items() if isinstance(settings, dict) else settings:
             yield from leaves(value, (*path, key))
     elif isinstance(settings, list):
         for index, value in enumerate(settings):
@@ -93,6 +95,8 @@ def substitute(settings: Any, point: Mapping[str, Any], path: tuple[Key, ...] = 
     """A copy of the settings with the values at `point`'s dotted keys replaced."""
     if dotted(path) in point:
         return point[dotted(path)]
+    if isinstance(settings, Settings):  # not validated again, so the values may be traced
+        return settings.model_copy(update=substitute(dict(iter(settings)), point, path))
     if isinstance(settings, dict):
         return {key: substitute(value, point, (*path, key)) for key, value in settings.items()}
     if isinstance(settings, list):

@@ -1,6 +1,5 @@
 """YAML as people save it, turned into plain values that remember their lines."""
 
-import codecs
 import re
 import warnings
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from optbench.errors import InputError
 from optbench.recipe.located import Located, Position
+from optbench.text import to_text
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -40,22 +40,14 @@ def read_file(path: Path) -> Any:
     if len(data) > MAX_BYTES:
         hint = "keep data in its own file, and name that under `data`"
         raise InputError(f"a recipe may have {MAX_BYTES // 1024} KiB at most", hint, str(path))
-    folder = path.resolve().parent
-    return parse(_decode(data, path), lambda line: Position(f"{path}:{line + 1}", folder))
-
-
-def _decode(data: bytes, path: Path) -> str:
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+        text = re.sub(r"\r\n?", "\n", to_text(data, unmarked_utf16=True))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         hint = "save the file as UTF-8"
         raise InputError("the text is neither UTF-8 nor UTF-16", hint, f"{path}:{line}") from None
+    folder = path.resolve().parent
+    return parse(text, lambda line: Position(f"{path}:{line + 1}", folder))
 
 
 def parse(text: str, position: Callable[[int], Position], key: str = "") -> Any:

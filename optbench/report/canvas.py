@@ -1,7 +1,4 @@
-"""What all figures share: colours, a grid of panels, a legend, and saving.
-
-Margins are computed in inches, because matplotlib's layout engines triple the time to draw.
-"""
+"""What all figures share: colours, a grid of panels, a legend, and saving."""
 
 import io
 import logging
@@ -32,6 +29,8 @@ _DASHES = ("-", "-.", "--")
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Microsoft YaHei", "WenQuanYi Zen Hei")
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
+    # Text is then as wide in the PNG as in the PDF, so that one layout serves both.
+    "text.hinting": "no_hinting",
     "font.size": 9,
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
@@ -39,6 +38,8 @@ _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.titley": 1.0,
+    "figure.constrained_layout.h_pad": 0.09,
+    "figure.constrained_layout.w_pad": 0.12,
     "grid.color": "#e8e8e8",
     "lines.linewidth": 1.5,
     "legend.frameon": False,
@@ -94,45 +95,26 @@ def key(label: str, note: str = "", **style: Any) -> tuple[Artist, str]:
 
 
 def panels(
-    titles: Sequence[str],
-    columns: int,
-    legend: Legend = (),
-    height: float = 2.8,
-    left: float = 0.95,
+    titles: Sequence[str], columns: int, legend: Legend = (), height: float = 2.8
 ) -> tuple[Figure, list[Axes]]:
-    """A figure with a panel for each title, and the legend below them."""
+    """A figure with a panel of about `height` inches for each title, and the legend below them."""
     rows = math.ceil(len(titles) / columns)
-    cell = WIDTH / columns
-    titles = [wrapped(title, int((cell - left) * 11)) for title in titles]
-    above = 0.15 + LINE * max(len(title.splitlines()) for title in titles)
-    longest = max((len(line) for _, text in legend for line in text.splitlines()), default=1)
-    across = max(1, min(len(legend), int(WIDTH / (0.65 + 0.075 * longest))))
-    down = math.ceil(len(legend) / across)
-    tallest = sorted((text.count("\n") + 1 for _, text in legend), reverse=True)[:down]
-    below = sum(tallest) * LINE + down * 0.055 + 0.15
-    pitch = above + height + 0.55
-    total = rows * pitch + below
-    figure, axes = Figure((WIDTH, total)), []
-    for index, title in enumerate(titles):
-        row, column = divmod(index, columns)
-        x, y = column * cell + left, total - row * pitch - above - height
-        ax = figure.add_axes((x / WIDTH, y / total, (cell - left - 0.25) / WIDTH, height / total))
-        ax.set_title(title)
+    titles = [wrapped(title, int((WIDTH / columns - 1) * 11)) for title in titles]
+    above = LINE * max(len(title.splitlines()) for title in titles)
+    lines = [line for _, text in legend for line in text.splitlines()]
+    across = max(1, min(len(legend), int(WIDTH / (0.65 + 0.075 * max(map(len, lines), default=1)))))
+    below = 1.4 * LINE * math.ceil(len(lines) / across)
+    figure = Figure((WIDTH, rows * (above + height + 0.75) + below), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, n, title=title) for n, title in enumerate(titles, 1)]
+    for ax in axes:
         for axis in (ax.xaxis, ax.yaxis):
             bins = 4 if axis is ax.xaxis and columns > 2 else 7
             axis.set_major_locator(ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(ticker.FuncFormatter(_tick))
-        # A fixed place spares matplotlib from measuring every tick label.
-        ax.xaxis.set_label_coords(0.5, -0.28 / height)
-        ax.yaxis.set_label_coords(-0.68 / (cell - left - 0.25), 0.5)
-        axes.append(ax)
     if legend:
         handles, texts = zip(*legend, strict=True)
-        anchor = (0.5, below / total)
         # Set afterwards, because a legend drops labels that start with an underscore.
-        box = figure.legend(
-            handles, ["x"] * len(texts), loc="upper center", bbox_to_anchor=anchor, ncols=across
-        )
+        box = figure.legend(handles, ["x"] * len(texts), loc="outside lower center", ncols=across)
         for entry, text in zip(box.get_texts(), texts, strict=True):
             entry.set_text(text)
     return figure, axes
@@ -165,4 +147,5 @@ def encode(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     extra: dict[str, Any] = {"metadata": {"CreationDate": None}} if kind == "pdf" else {}
     figure.savefig(buffer, format=kind, dpi=130, **extra)
+    figure.set_layout_engine("none")  # the next format keeps this layout, and saves time
     return buffer.getvalue()

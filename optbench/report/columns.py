@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from optbench.analysis import wording
-from optbench.analysis.comparison import Comparison, Finding, flat_records
+from optbench.analysis.comparison import Comparison, flat_records
+from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
 from optbench.analysis.score import Scores
 from optbench.analysis.statistics import MOST_SEEDS
 from optbench.analysis.wording import NOTHING, short
+from optbench.phrases import count
 from optbench.report import tables
 
 Table = tuple[list[str], list[list[str]]]
@@ -95,7 +97,7 @@ def effort(finding: Finding) -> tuple[str, list[str]]:
     """The seeds and trials in words where all rows agree, and the columns still needed."""
     rows, phrases, names = finding.rows, [], []
     if len(set(map(_seeds, rows))) == 1 and _seeds(rows[0]).isdigit():
-        phrases.append(wording.count(rows[0].seeds, "seed"))
+        phrases.append(count(rows[0].seeds, "seed"))
     else:
         names.append("seeds")
     if len(set(map(_trials, rows))) > 1:
@@ -139,14 +141,14 @@ def _plain(value: Any) -> str:
 
 def chosen(finding: Finding, row: Row) -> str:
     """What each of an optimizer's searches selected."""
-    space = finding.workload.optimizers[row.optimizer].get("space")
+    space = finding.run_set.optimizers[row.optimizer].space
     return "; ".join(settings_text(winner, space) for winner in row.hyperparameters if space)
 
 
 def hyperparameters(finding: Finding) -> Table:
     cells = []
     for row in finding.rows:
-        space = finding.workload.optimizers[row.optimizer].get("space") or {}
+        space = finding.run_set.optimizers[row.optimizer].space
         first = row.hyperparameters[0] if row.hyperparameters else {}
         fixed = settings_text(first, set(first) - set(space))
         texts = [chosen(finding, row), fixed, "; ".join(row.exceptions)]
@@ -165,7 +167,7 @@ def across_workloads(comparison: Comparison) -> Table:
     metrics = {finding.question.metric for finding in comparison.findings}
     cells = [
         [
-            finding.workload.name,
+            finding.run_set.name,
             row.optimizer,
             wording.result(row) + (f" {finding.question.metric}" if len(metrics) > 1 else ""),
             *(_CELLS[name](row) for name in names),
@@ -198,14 +200,20 @@ def target_text(finding: Finding) -> str:
     return f"Target: {question.metric} {relation} {finding.target:.6g}{source}."
 
 
+def joined(finding: Finding) -> dict[str, str]:
+    """The optimizers from outside logs that stand in a study's table, each with its files."""
+    entrants = finding.run_set.optimizers if finding.run_set.design else {}
+    return {label: entrant.log for label, entrant in entrants.items() if entrant.log}
+
+
 def remarks(finding: Finding) -> list[str]:
     """What a reader of the tables would otherwise assume wrongly."""
     rows, notes = finding.rows, []
     if welch := [row.optimizer for row in rows if row.test == "welch"]:
         notes.append(f"Unpaired (Welch's test), as the seeds differ: {', '.join(welch)}.")
-    if outside := [row.optimizer for row in rows if row.outside and not finding.workload.outside]:
-        notes.append(f"From outside logs: {', '.join(outside)}.")
-    if finding.workload.timed_apart:
+    if logs := joined(finding):
+        notes.append(f"From outside logs: {', '.join(logs)}.")
+    if finding.run_set.runs.query("phase == 'final'").clock.nunique() > 1:
         notes.append("Each folder's seconds were measured at another time: compare them loosely.")
     return notes
 
@@ -232,7 +240,7 @@ def export(comparison: Comparison, format: str) -> str:
         return rendered(in_two(across_workloads(comparison)))
     sections = []
     for finding in comparison.findings:
-        name = finding.workload.name
+        name = finding.run_set.name
         if format == "markdown":
             title = f"### {tables.markdown(name)}\n\n{tables.markdown(finding.headline)}\n\n"
             more = ["seeds", "trials", "steps to target", "seconds to target", "ms per step"]

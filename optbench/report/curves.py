@@ -10,10 +10,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from optbench.analysis.comparison import Comparison, Finding
+from optbench.analysis.comparison import Comparison
+from optbench.analysis.finding import Finding
 from optbench.analysis.wording import short
 from optbench.report import canvas
 from optbench.report.canvas import Legend, Styles
+from optbench.report.columns import joined
 from optbench.store.atomic import write_bytes
 
 _MOST_POINTS = 400
@@ -46,12 +48,12 @@ def styles_of(comparison: Comparison) -> Styles:
 
 
 def bands(finding: Finding, column: str) -> dict[str, Band]:
-    finals, curves = finding.workload.finals, finding.workload.final_curves
+    finals, curves = finding.run_set.finals, finding.run_set.final_curves
     points = curves.reindex(columns=["run", "step", "train_seconds"])
     points = points.assign(value=curves.get(column, np.nan))
     points = points[points.value.abs() < _LARGEST].drop_duplicates(["run", "step"], keep="last")
     found = {}
-    for label in finding.workload.optimizers:
+    for label in finding.run_set.optimizers:
         own = finals[finals.optimizer == label]
         finished = points[points.run.isin(own.index[own.status == "finished"])]
         lost = points[points.run.isin(own.index[own.status == "diverged"][:_MOST_DIVERGED])]
@@ -132,14 +134,14 @@ def _draw_metric(
         ax.axhline(target, color="#777777", linestyle="--", lw=1)
     _set_range(ax, limits)
     _mark_ends(ax, {label: found[label] for label in labels}, x, styles)
-    ax.set_ylabel(canvas.wrapped(finding.workload.curve_metric(finding.question.metric), 36, 1))
+    ax.set_ylabel(canvas.wrapped(finding.run_set.curve_metric(finding.question.metric), 36, 1))
     ax.set_xlabel("step" if x == "step" else "training seconds")
 
 
 def _drawn_target(finding: Finding) -> float | None:
     metric, target = finding.question.metric, finding.target
     drawable = target is not None and abs(target) < _LARGEST
-    return target if drawable and finding.workload.curve_metric(metric) == metric else None
+    return target if drawable and finding.run_set.curve_metric(metric) == metric else None
 
 
 def _marks(findings: list[Finding], target: bool = True) -> Legend:
@@ -165,7 +167,7 @@ def _groups(finding: Finding, labels: list[str]) -> list[list[str]]:
 
 def metric_curves(finding: Finding, styles: Styles) -> Figure | None:
     """The metric against steps and against seconds."""
-    found = bands(finding, finding.workload.curve_metric(finding.question.metric))
+    found = bands(finding, finding.run_set.curve_metric(finding.question.metric))
     labels = [label for label, band in found.items() if len(band.seeds) or band.diverged]
     if not labels:
         return None
@@ -175,7 +177,7 @@ def metric_curves(finding: Finding, styles: Styles) -> Figure | None:
         if row.optimizer in labels:
             means = found[row.optimizer].seeds["mean"]
             notes = [f"{short(1000 * row.step_seconds)} ms/step"] if row.step_seconds else []
-            if row.optimizer in finding.workload.joined:
+            if row.optimizer in joined(finding):
                 notes.append("outside log, not timed")
             if limits and len(means) and not limits[0] <= means.iloc[-1] <= limits[1]:
                 notes.append(f"ends off the scale at {means.iloc[-1]:.3g}")
@@ -194,15 +196,15 @@ def metric_curves(finding: Finding, styles: Styles) -> Figure | None:
 
 def diagnostics(finding: Finding, styles: Styles) -> Figure | None:
     """Gradient norm, rate, unclipped share, loss scale and whatever a plug-in logs."""
-    workload = finding.workload
+    run_set = finding.run_set
     own = [
         name
-        for name in workload.curves.columns
+        for name in run_set.curves.columns
         if name not in (*_DIAGNOSTICS, *_NOT_DIAGNOSTICS)
         and not name.startswith(("val_", "test_", "train_"))
     ]
-    names = [*_DIAGNOSTICS, *([] if workload.outside else own[:8])]
-    found = {name: bands(finding, name) for name in names if workload.measures(name)}
+    names = [*_DIAGNOSTICS, *(own[:8] if run_set.design else [])]
+    found = {name: bands(finding, name) for name in names if run_set.measures(name)}
     shown = {
         name: {label: band for label, band in by_label.items() if len(band.seeds) or band.diverged}
         for name, by_label in found.items()
@@ -210,7 +212,7 @@ def diagnostics(finding: Finding, styles: Styles) -> Figure | None:
     shown = {name: by_label for name, by_label in shown.items() if by_label}
     if not shown:
         return None
-    labels = [label for label in workload.optimizers if any(label in b for b in shown.values())]
+    labels = [label for label in run_set.optimizers if any(label in b for b in shown.values())]
     legend = [*(canvas.key(label, **styles[label]) for label in labels), *_marks([finding], False)]
     figure, axes = canvas.panels(list(shown), 3 if len(shown) % 3 == 0 else 2, legend, height=2.1)
     for ax, (name, by_label) in zip(axes, shown.items(), strict=True):
@@ -239,9 +241,9 @@ def save_loss_curves(comparison: Comparison, path: Path) -> None:
             *(canvas.key(label, **style) for label, style in styles.items()),
             *_marks(findings),
         ]
-        titles = [finding.workload.name for finding in findings]
+        titles = [finding.run_set.name for finding in findings]
         figure, axes = canvas.panels(titles, min(2, len(titles)), legend)
         for ax, finding in zip(axes, findings, strict=True):
-            found = bands(finding, finding.workload.curve_metric(finding.question.metric))
+            found = bands(finding, finding.run_set.curve_metric(finding.question.metric))
             _draw_metric(ax, finding, found, list(found), "step", styles)
         write_bytes(path, canvas.encode(figure, "png"))

@@ -70,11 +70,11 @@ def _fingerprint(comparison: Comparison) -> str:
         if source.name.endswith((".py", ".html")):
             digest.update(source.read_bytes())
     for finding in comparison.findings:
-        workload = finding.workload
-        names = [study.get("name") for study in workload.studies]
-        runs = workload.finals[["optimizer", "status"]].to_json()
+        run_set = finding.run_set
+        names = [study.name for study in run_set.studies]
+        runs = run_set.finals[["optimizer", "status"]].to_json()
         tried = [(s.settings.to_json(), s.values.to_json()) for s in finding.searches.values()]
-        curves = workload.final_curves.drop(columns="wall_seconds", errors="ignore")
+        curves = run_set.final_curves.drop(columns="wall_seconds", errors="ignore")
         digest.update(json.dumps([names, methods(finding), runs, tried, list(curves)]).encode())
         digest.update(np.ascontiguousarray(curves.to_numpy(float)).data)
     return digest.hexdigest()

@@ -3,10 +3,9 @@
 from typing import Any
 
 import optbench
-from optbench.analysis.comparison import Finding
-from optbench.analysis.joining import other_lengths
-from optbench.analysis.wording import count, listing
-from optbench.report.columns import settings_text
+from optbench.analysis.finding import Finding
+from optbench.phrases import count, listing
+from optbench.report.columns import joined, settings_text
 
 
 def methods(finding: Finding) -> str:
@@ -27,20 +26,16 @@ def _described(settings: Any) -> str:
 
 
 def _design(finding: Finding) -> str:
-    workload, labels = finding.workload, [row.optimizer for row in finding.rows]
+    run_set, labels = finding.run_set, [row.optimizer for row in finding.rows]
     verb = "compared" if len(labels) > 1 else "evaluated"
-    opening = f"We {verb} {listing(labels)} on {workload.name} with optbench {optbench.__version__}"
-    if workload.outside:
-        return f"{opening}, from the logs in {workload.origin}."
-    entry = workload.entry
-    settings = [
-        f"{part}: {_described(value)}" for part, value in entry["settings"].items() if value
-    ]
-    own = [label for label in labels if label not in workload.joined]
-    run = f"We trained {listing(own)} with it, where a run" if workload.joined else "A run"
+    opening = f"We {verb} {listing(labels)} on {run_set.name} with optbench {optbench.__version__}"
+    if (design := run_set.design) is None:
+        return f"{opening}, from the logs in {run_set.origin}."
+    settings = [f"{part}: {_described(value)}" for part, value in design.settings.items() if value]
+    own = [row.optimizer for row in finding.rows if not row.outside]
+    run = f"We trained {listing(own)} with it, where a run" if joined(finding) else "A run"
     return (
-        f"{opening}. {run} was {count(entry['steps'], 'step')} with batches of "
-        f"{entry['batch_size']:,}."
+        f"{opening}. {run} was {count(design.steps, 'step')} with batches of {design.batch_size:,}."
         + (f" The workload was {'; '.join(settings)}." if settings else "")
     )
 
@@ -53,16 +48,16 @@ def _axis(key: str, axis: dict[str, Any]) -> str:
 
 
 def _tuning(finding: Finding) -> str:
-    workload = finding.workload
-    if workload.outside:
-        if (workload.runs.phase == "search").any():
+    run_set = finding.run_set
+    if run_set.design is None:
+        if (run_set.runs.phase == "search").any():
             return "Each seed's result is that of its best trial, selected on the reported metric."
         return ""
-    own = {label: e for label, e in workload.optimizers.items() if label not in workload.joined}
-    tuned = {label: entry for label, entry in own.items() if entry["trials"]}
+    own = {label: e for label, e in run_set.optimizers.items() if not e.log}
+    tuned = {label: entry for label, entry in own.items() if entry.trials}
     exceptions = [f"{row.optimizer} {text}." for row in finding.rows for text in row.exceptions]
     if not tuned:
-        whose = f" of {listing(list(own))}" if workload.joined else ""
+        whose = f" of {listing(list(own))}" if joined(finding) else ""
         opening = (
             f"Hyperparameters{whose} were fixed, not tuned, so the results are about those "
             "settings."
@@ -71,19 +66,17 @@ def _tuning(finding: Finding) -> str:
     searches = []
     for label, entry in tuned.items():
         kind = (
-            "grid point"
-            if all("grid" in a for a in entry["space"].values())
-            else "quasi-random trial"
+            "grid point" if all("grid" in a for a in entry.space.values()) else "quasi-random trial"
         )
-        repeats = f"{entry['repeats']} independent searches of " if entry["repeats"] > 1 else ""
-        axes = listing([_axis(key, axis) for key, axis in entry["space"].items()])
-        searches.append(f"{label} with {repeats}{count(entry['trials'], kind)} over {axes}")
+        repeats = f"{entry.repeats} independent searches of " if entry.repeats > 1 else ""
+        axes = listing([_axis(key, axis) for key, axis in entry.space.items()])
+        searches.append(f"{label} with {repeats}{count(entry.trials or 0, kind)} over {axes}")
     untuned = [label for label in own if label not in tuned]
     return " ".join(
         [
             f"We tuned {'; '.join(searches)}.",
             *([f"We did not tune {listing(untuned)}."] if untuned else []),
-            f"The trial with the best {workload.entry['selection_metric']} at the last step was "
+            f"The trial with the best {run_set.selection[0]} at the last step was "
             "trained again on fresh seeds; tuning runs are not in the reported results.",
             *exceptions,
         ]
@@ -91,15 +84,15 @@ def _tuning(finding: Finding) -> str:
 
 
 def _joined(finding: Finding) -> str:
-    joined, runs = finding.workload.joined, finding.workload.runs
-    if not joined:
+    logs, runs = joined(finding), finding.run_set.runs
+    if not logs:
         return ""
     sentences = [
-        f"The results of {listing(list(joined))} are from outside logs "
-        f"({', '.join(dict.fromkeys(joined.values()))}). We took their data, model and training "
+        f"The results of {listing(list(logs))} are from outside logs "
+        f"({', '.join(dict.fromkeys(logs.values()))}). We took their data, model and training "
         "to be the same, which optbench did not check, nor how they were tuned. Their seeds are "
         "independent of the other runs', and their seconds are not reported.",
-        *(f"The budgets differ: {text}." for _, text in other_lengths(finding.workload)),
+        *(f"The budgets differ: {text}." for _, text in finding.other_lengths()),
     ]
     if searched := list(runs.optimizer[runs.phase == "search"].unique()):
         sentences.append(
@@ -141,9 +134,7 @@ def _statistics(finding: Finding) -> str:
     )
     if searched := [row.optimizer for row in tested if row.unit == "search"]:
         whom = "" if len(searched) == len(tested) else f" for {listing(searched)}"
-        limit = ", except in the outside logs, whose unit is the seed" * bool(
-            finding.workload.joined
-        )
+        limit = ", except in the outside logs, whose unit is the seed" * bool(joined(finding))
         return (
             f"{text} The unit of the test{whom} is the search, so it covers the luck of "
             f"tuning{limit}."
@@ -173,9 +164,9 @@ def _speedup(finding: Finding) -> str:
 
 
 def _conditions(finding: Finding) -> str:
-    finals = finding.workload.finals
-    sentences = list(dict.fromkeys(study.get("timing") for study in finding.workload.studies))
-    used = "Runs trained with optbench used" if finding.workload.joined else "Runs used"
+    finals = finding.run_set.finals
+    sentences = list(dict.fromkeys(study.timing for study in finding.run_set.studies))
+    used = "Runs trained with optbench used" if joined(finding) else "Runs used"
     for column, opening in (("device", used), ("versions", "Software:")):
         found = sorted(map(str, finals[column].dropna().unique())) if column in finals else []
         sentences += [f"{opening} {listing(found)}."] if found else []

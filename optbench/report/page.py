@@ -10,7 +10,8 @@ import jinja2
 from matplotlib.figure import Figure
 
 import optbench
-from optbench.analysis.comparison import Comparison, Finding
+from optbench.analysis.comparison import Comparison
+from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
 from optbench.report import canvas, columns, curves, searches, summaries
 from optbench.report.methods import methods
@@ -68,7 +69,7 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
     sections = []
     with canvas.drawing():
         for number, finding in enumerate(findings, 1):
-            slug = re.sub(r"[^A-Za-z0-9]+", "_", finding.workload.name)[:40].strip("_")
+            slug = re.sub(r"[^A-Za-z0-9]+", "_", finding.run_set.name)[:40].strip("_")
             prefix = f"{number}_{slug}_" if len(findings) > 1 else ""
             figures = []
             for name, figure, caption in _figures(finding, findings, styles):
@@ -77,9 +78,8 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
                 encoded = base64.b64encode(files[f"{prefix}{name}.png"]).decode()
                 figures.append({"name": prefix + name, "caption": caption, "base64": encoded})
             sections.append(_section(finding) | {"figures": figures})
-    names = [study.get("name", "") for f in findings for study in f.workload.studies]
-    names += [f.workload.origin for f in findings if f.workload.outside]
-    names += [origin for f in findings for origin in f.workload.joined.values()]
+    names = [study.name for f in findings for study in f.run_set.studies]
+    names += [e.log for f in findings for e in f.run_set.optimizers.values() if e.log]
     overview = columns.varies_only_workloads(comparison)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
@@ -106,7 +106,7 @@ def _figures(
     finding: Finding, findings: list[Finding], styles: canvas.Styles
 ) -> list[tuple[str, Figure, str]]:
     seeds = sorted({row.seeds - row.diverged for row in finding.rows} - {0}) or [0]
-    devices = finding.workload.finals.get("device")
+    devices = finding.run_set.finals.get("device")
     named = [] if devices is None else sorted(map(str, devices.dropna().unique()))
     facts = {
         "seeds": seeds[0] if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}",
@@ -134,17 +134,16 @@ def _section(finding: Finding) -> dict[str, Any]:
     verdicts = columns.verdicts(finding, "seeds", "seeds needed")
     note = _NOTES["verdict"].format(better="lower" if finding.question.goal == "min" else "higher")
     note += _NOTES["needed"] * ("seeds needed" in verdicts[0])
-    outside = finding.workload.outside
     details = {
         "Speed-up": _table(columns.speedups(finding), _NOTES["speedup"]),
         "Time to target": _table(
             columns.times(finding), columns.target_text(finding) + _NOTES["times"]
         ),
-        "Costs": _table(columns.costs(finding), "" if outside else _NOTES["costs"]),
+        "Costs": _table(columns.costs(finding), _NOTES["costs"] if finding.run_set.design else ""),
         "Hyperparameters": _table(columns.hyperparameters(finding)),
     }
     return {
-        "name": finding.workload.name,
+        "name": finding.run_set.name,
         "headline": finding.headline,
         "table": _table(verdicts, " ".join([note, *columns.remarks(finding)])),
         "caveats": finding.caveats,

@@ -1,12 +1,28 @@
 """A dry run's findings, as tables."""
 
+import json
 import re
 from typing import Any
 
 from rich.console import Console
 
-from optbench.report.tables import printable
+from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
+
+_RUNS = ["optimizer", "tuning runs", "final runs", "stored", "searched"]
+
+
+def _runs(optimizer: dict[str, Any]) -> list[str]:
+    counts = (str(optimizer[key]) for key in ("tuning_runs", "final_runs", "stored_runs"))
+    return [optimizer["optimizer"], *counts, ", ".join(optimizer["searched"])]
+
+
+def export(preview: dict[str, Any], format: str) -> str:
+    """All of it as `json`, or the table of runs in another format."""
+    if format == "json":
+        return json.dumps(preview, indent=2) + "\n"
+    rows = [[w["name"], *_runs(o)] for w in preview["workloads"] for o in w["optimizers"]]
+    return render(["workload", *_RUNS], rows, format)
 
 
 def _number(value: Any) -> str:
@@ -41,15 +57,7 @@ def print_preview(console: Console, preview: dict[str, Any]) -> None:
             f"from {workload['train_examples']:,}",
             style="bold",
         )
-        counts = ("tuning_runs", "final_runs", "stored_runs")
-        print_table(
-            console,
-            ["optimizer", "tuning runs", "final runs", "stored", "searched"],
-            [
-                [o["optimizer"], *(str(o[k]) for k in counts), ", ".join(o["searched"])]
-                for o in optimizers
-            ],
-        )
+        print_table(console, _RUNS, list(map(_runs, optimizers)))
         console.print()
         rows = [row for optimizer in optimizers for row in _treatments(optimizer)]
         print_table(console, ["optimizer", "tensors", "rule", "weight_decay", "l2", "rate ×"], rows)

@@ -6,7 +6,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from optbench.analysis.comparison import Finding
+from optbench.analysis.finding import Finding
 from optbench.analysis.tuning import Search, is_numeric
 from optbench.report import canvas
 from optbench.report.canvas import Styles
@@ -51,7 +51,7 @@ def trials(finding: Finding, styles: Styles) -> Figure | None:
     for ax, (search, key) in zip(axes, plots, strict=True):
         _draw_trials(ax, search, key, styles[search.optimizer]["color"], scales[search])
         ax.set_xlabel(canvas.wrapped(key, 32, 1))
-        ax.set_ylabel(canvas.wrapped(finding.workload.entry["selection_metric"], 26, 1))
+        ax.set_ylabel(canvas.wrapped(finding.run_set.selection[0], 26, 1))
     return figure
 
 
@@ -114,7 +114,5 @@ def expected_best(finding: Finding, styles: Styles) -> Figure | None:
         ax.set_ylim(*sorted((sign * (best - 0.06 * span), sign * (worst + 0.06 * span))))
     ax.xaxis.set_major_locator(ticker.MaxNLocator(10, integer=True))
     ax.set_xlabel("tuning trials")
-    ax.set_ylabel(
-        canvas.wrapped(f"expected best {finding.workload.entry['selection_metric']}", 38, 1)
-    )
+    ax.set_ylabel(canvas.wrapped(f"expected best {finding.run_set.selection[0]}", 38, 1))
     return figure

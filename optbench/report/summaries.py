@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from optbench.analysis.comparison import Finding
+from optbench.analysis.finding import Finding
 from optbench.analysis.score import RATIOS, Scores
 from optbench.report import canvas
 from optbench.report.canvas import Styles
@@ -29,9 +29,8 @@ def differences(finding: Finding, styles: Styles) -> Figure | None:
         + (")" if low <= delta <= high else f", off the scale at {delta:+.2g})")
         for row, delta in rows
     ]
-    left = 0.3 + 0.085 * max(len(line) for label in labels for line in label.splitlines())
     pitch = 0.14 + canvas.LINE * max(label.count("\n") + 1 for label in labels)
-    figure, (ax,) = canvas.panels([""], 1, height=max(0.8, pitch * len(rows)), left=left)
+    figure, (ax,) = canvas.panels([""], 1, height=max(0.8, pitch * len(rows)))
     for y, ((row, delta), span) in enumerate(zip(rows, spans, strict=True)):
         colour, inside = styles[row.optimizer]["color"], low <= delta <= high
         ax.plot(np.clip(span, low, high), [y, y], color=colour, lw=2)
@@ -50,10 +49,10 @@ def differences(finding: Finding, styles: Styles) -> Figure | None:
 def budgets(family: list[Finding], styles: Styles) -> Figure:
     """Final results against the budget, with the law fitted to the baseline."""
     points: dict[str, list[tuple[int, float, float]]] = {}
-    for finding in sorted(family, key=lambda finding: finding.workload.entry["steps"]):
+    for finding in sorted(family, key=lambda finding: finding.run_set.steps or 0):
         for row in finding.rows:
             if row.mean is not None and not row.diverged and abs(row.mean) < 1e100:
-                point = (finding.workload.entry["steps"], row.mean, row.sd or 0.0)
+                point = (finding.run_set.steps or 0, row.mean, row.sd or 0.0)
                 points.setdefault(row.optimizer, []).append(point)
     law, question = family[0].law or {}, family[0].question
     legend = [

@@ -5,12 +5,13 @@ from itertools import zip_longest
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from optbench.analysis.comparison import Comparison, Finding
+from optbench.analysis.comparison import Comparison
+from optbench.analysis.finding import Finding
 from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
 
@@ -23,13 +24,13 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             print_table(console, *part)
         console.print()
         for finding in comparison.findings:
-            _print_notes(console, finding, f"{finding.workload.name}: ")
+            _print_notes(console, finding, f"{finding.run_set.name}: ")
         return
     for index, finding in enumerate(comparison.findings):
         if index:
             console.print()
         shared, differing = columns.effort(finding)
-        name = (printable(finding.workload.name), "bold")
+        name = (printable(finding.run_set.name), "bold")
         console.print(Text.assemble(name, f" ({shared})" if shared else ""))
         _print_wrapped(console, finding.headline, indent="")
         print_table(console, *columns.verdicts(finding))
@@ -60,32 +61,18 @@ def _print_notes(console: Console, finding: Finding, prefix: str) -> None:
 
 
 def print_table(console: Console, header: list[str], cells: list[list[str]]) -> None:
-    """Print a table, folding labels and headers before any number."""
+    """Rich narrows the widest column first, so a long label is folded before any number."""
     if len(header) < 2:
         return
     cells = [[printable(cell) for cell in row] for row in cells]
-    widths = _widths(header, cells)
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     if sum(widths) + 2 * (len(widths) - 1) > console.width:
         # Intervals and remarks move to a second line, before any label is folded.
         cells = [[label, *(re.sub(r" (?=[\[(])", "\n", c) for c in row)] for label, *row in cells]
-        widths = _widths(header, cells)
-    spare = console.width - sum(widths) - 2 * (len(widths) - 1)
-    while spare < 0 and max(widths) > 12:
-        widest = 0 if widths[0] > 16 else widths.index(max(widths))
-        widths[widest], spare = widths[widest] - 1, spare + 1
-    # What is left goes to the headers: first to put each on two lines, then on one.
-    for lines in (2, 1):
-        for index, name in enumerate(header):
-            if 0 < (lacking := _header_width(name, lines) - widths[index]) <= spare:
-                widths[index], spare = widths[index] + lacking, spare - lacking
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for name, width, right in zip(header, widths, numeric_columns(header, cells), strict=True):
-        table.add_column(
-            Text(printable(name)),
-            width=width,
-            justify="right" if right else "left",
-            overflow="fold",
-        )
+    for name, right in zip(header, numeric_columns(header, cells), strict=True):
+        justify: JustifyMethod = "right" if right else "left"
+        table.add_column(Text(printable(name)), justify=justify, overflow="fold")
     for label, *others in cells:
         table.add_row(Text(label), *(Text(cell, _STYLES.get(cell, "")) for cell in others))
     console.print()
@@ -95,19 +82,6 @@ def print_table(console: Console, header: list[str], cells: list[list[str]]) -> 
             line.pop()
         last = [segment._replace(text=segment.text.rstrip()) for segment in line[-1:]]
         console.print(Segments([*line[:-1], *last, Segment.line()]))
-
-
-def _widths(header: list[str], cells: list[list[str]]) -> list[int]:
-    """The least that each column needs, with its header broken between words."""
-    return [
-        max(map(cell_len, [*name.split(), *(line for row in cells for line in row[i].split("\n"))]))
-        for i, name in enumerate(header)
-    ]
-
-
-def _header_width(name: str, lines: int) -> int:
-    breaks = [i for i, character in enumerate(name) if character == " " and lines > 1]
-    return min((max(i, len(name) - i - 1) for i in breaks), default=cell_len(name))
 
 
 def _print_wrapped(console: Console, text: str, style: str = "", indent: str = "  ") -> None:

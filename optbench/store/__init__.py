@@ -1,1 +1,1 @@
-"""The results folder: ids, atomic writes, checkpoints and readers."""
+"""The results folder: typed records, ids, atomic writes, checkpoints and tables."""

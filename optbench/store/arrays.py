@@ -10,6 +10,7 @@ import numpy as np
 
 from optbench.store.atomic import DamagedFileError, replacing
 
+Arrays = dict[str, np.ndarray]
 _HEADER = "__header__"
 
 
@@ -29,7 +30,7 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], note: Any = None) 
         np.savez(file, **entries)
 
 
-def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
+def load_arrays(path: Path) -> tuple[Arrays, Any]:
     """The arrays and the note. The archive's checksums reveal damage."""
     import ml_dtypes
 
@@ -38,6 +39,8 @@ def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
             # NumPy stops reading at the size in an array's header, which may skip the checksum.
             if archive.zip.testzip() is not None:
                 raise zipfile.BadZipFile
+            if "_contents" in archive:  # the first release's cache entries have no header
+                return {name: archive[name] for name in archive if name != "_contents"}, None
             header = json.loads(archive[_HEADER].tobytes())
             arrays = {name: archive[name] for name in header["names"]}
         for name, dtype in header["dtypes"].items():

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-# Raise this whenever a built-in's numbers change, so that stored runs are not mixed with new ones.
+# Part of every id, so raising it would orphan every stored run. Never do.
 NUMERICS_VERSION = 1
 
 

@@ -3,24 +3,20 @@
 import hashlib
 import io
 import json
-import logging
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from optbench.errors import InputError, suggest
+from optbench.errors import InputError, logger, suggest
 from optbench.store.arrays import load_arrays
 from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, write_sealed
+from optbench.store.description import FORMAT_VERSION, Index, StudyDescription
 from optbench.store.study_folder import StudyFolder
 from optbench.store.tables import build_tables
 
-FORMAT_VERSION = 1
 _TABLES = ("runs.parquet", "metrics.parquet")
-
-logger = logging.getLogger("optbench")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,13 +28,18 @@ class Results:
     study: dict[str, Any]
     path: Path | None = None
 
+    @property
+    def description(self) -> StudyDescription:
+        """`study` with its types. Users are promised the plain dictionary."""
+        return StudyDescription.parse(self.study, (self.path or Path()) / "study.json")
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {status}" for status, n in self.runs.status.value_counts().items())
         return f"<Results of {self.study.get('name')} in {self.path}: {counts}>"
 
 
 def write_results(
-    folder: Path, study: dict[str, Any], runs: pd.DataFrame, metrics: pd.DataFrame
+    folder: Path, study: StudyDescription, runs: pd.DataFrame, metrics: pd.DataFrame
 ) -> Results:
     """Write both tables, then the description that vouches for them."""
     digests = {}
@@ -46,17 +47,16 @@ def write_results(
         data = table.to_parquet(index=False)
         write_bytes(folder / name, data)
         digests[name] = hashlib.sha256(data).hexdigest()
-    study = {"format_version": FORMAT_VERSION, **study}
-    write_sealed(folder / "study.json", {**study, "tables": digests}, indent=1)
-    return Results(runs, metrics, study, folder)
+    write_sealed(folder / "study.json", {**study.dump(), "tables": digests}, indent=1)
+    return Results(runs, metrics, study.dump(), folder)
 
 
-def publish(folder: StudyFolder, study: dict[str, Any], plan: list[dict[str, Any]]) -> Results:
+def publish(folder: StudyFolder, index: Index) -> Results:
     """Store the plan, and bring the tables up to date with its runs' records."""
-    study = {"format_version": FORMAT_VERSION, **study}
-    write_sealed(folder.index, {"study": study, "plan": plan})
-    tables = build_tables(plan, lambda run: folder.run(run).record(quiet=True), folder.costs())
-    return write_results(folder.path, study, *tables)
+    index.write(folder.index)
+    costs = folder.costs()
+    tables = build_tables(index.plan, lambda run: folder.run(run).record(quiet=True), costs)
+    return write_results(folder.path, index.study, *tables)
 
 
 def refuse_newer_format(folder: Path) -> None:
@@ -76,9 +76,8 @@ def refuse_newer_format(folder: Path) -> None:
 
 def read_stored(folder: Path) -> Results:
     """The tables exactly as last written; `DamagedFileError` names one that is not."""
-    study = read_sealed(folder / "study.json")
-    if study is None:
-        raise DamagedFileError(folder / "study.json")
+    study = read_sealed(folder / "study.json") or {}
+    StudyDescription.parse(study, folder / "study.json")
     digests, tables = study.pop("tables"), []
     for name in _TABLES:
         try:
@@ -93,15 +92,13 @@ def read_stored(folder: Path) -> Results:
 
 def _rebuilt(folder: StudyFolder) -> Results | None:
     try:
-        index = read_sealed(folder.index)
+        index = Index.read(folder.index)
     except DamagedFileError:
         return None
-    if index is None or not all(re.fullmatch(r"\w+", run["run_id"]) for run in index["plan"]):
+    if index is None:
         return None
-    runs, metrics = build_tables(
-        index["plan"], lambda run: folder.run(run).record(), folder.costs()
-    )
-    return Results(runs, metrics, index["study"], folder.path)
+    tables = build_tables(index.plan, lambda run: folder.run(run).record(), folder.costs())
+    return Results(*tables, index.study.dump(), folder.path)
 
 
 def load_results(path: str | Path) -> Results:
@@ -126,10 +123,10 @@ def load_results(path: str | Path) -> Results:
                 where=str(damaged),
             ) from None
         # A writer replaces the three files one after another, so a mismatch then is no damage.
-        if rebuilt.study.get("complete"):
+        if rebuilt.description.complete:
             logger.warning("%s is damaged or edited; rebuilt it from the runs' records", damaged)
         return rebuilt
-    return stored if stored.study.get("complete", True) else _rebuilt(folder) or stored
+    return stored if stored.description.complete else _rebuilt(folder) or stored
 
 
 def load_params(

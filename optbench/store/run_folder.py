@@ -1,24 +1,12 @@
 """One run's own files: its record, its checkpoint and its final weights."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from optbench.store.arrays import load_arrays, save_arrays
-from optbench.store.atomic import DamagedFileError, read_sealed, remove, write_sealed
-
-logger = logging.getLogger("optbench")
-
-Record = dict[str, Any]
-Arrays = dict[str, np.ndarray]
-
-
-def is_settled(record: Record | None) -> bool:
-    """Whether a run needs no more work. Divergence is a result; a crash is retried."""
-    return record is not None and record["status"] in ("finished", "diverged")
+from optbench.errors import logger
+from optbench.store.arrays import Arrays, load_arrays, save_arrays
+from optbench.store.atomic import DamagedFileError, remove
+from optbench.store.records import Record
 
 
 @dataclass(frozen=True)
@@ -40,7 +28,7 @@ class RunFolder:
     def record(self, quiet: bool = False) -> Record | None:
         """The run's status, costs and evaluations, or None if it has stored none."""
         try:
-            return read_sealed(self._record)
+            return Record.read(self._record)
         except DamagedFileError:
             if not quiet:
                 logger.warning("%s is damaged; `optbench run` repeats that run", self._record)
@@ -51,17 +39,18 @@ class RunFolder:
         if not self._checkpoint.exists():
             return None
         try:
-            return load_arrays(self._checkpoint)
+            state, record = load_arrays(self._checkpoint)
+            return state, Record.parse(record, self._checkpoint)
         except DamagedFileError:
             logger.warning("%s is damaged; that run starts again", self._checkpoint)
             return None
 
     def save_checkpoint(self, state: Arrays, record: Record) -> None:
-        save_arrays(self._checkpoint, state, record)
+        save_arrays(self._checkpoint, state, record.dump())
         self.save_record(record)
 
     def save_record(self, record: Record) -> None:
-        write_sealed(self._record, record)
+        record.write(self._record)
 
     def finish(self, record: Record, weights: Arrays | None) -> None:
         """Commit a result. The status is written last, so a settled run has all its files."""

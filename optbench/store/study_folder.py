@@ -1,16 +1,14 @@
 """A study's folder as its one writer sees it: the lock, the plan and the measured costs."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from optbench.errors import logger
 from optbench.store import atomic
+from optbench.store.records import StepCost
 from optbench.store.run_folder import RunFolder
-
-logger = logging.getLogger("optbench")
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,6 @@ class StudyFolder:
 
     @property
     def index(self) -> Path:
-        """The study's description and planned runs, from which all else can be rebuilt."""
         return self.path / "runs" / "index.json"
 
     @property
@@ -29,16 +26,17 @@ class StudyFolder:
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)
 
-    def costs(self) -> dict[str, dict[str, Any]]:
+    def costs(self) -> dict[str, StepCost]:
         """The time per step of each compiled program, by cost id."""
         try:
-            return atomic.read_sealed(self._costs) or {}
+            costs = atomic.read_sealed(self._costs) or {}
+            return {key: StepCost.parse(cost, self._costs) for key, cost in costs.items()}
         except atomic.DamagedFileError:
             logger.warning("%s is damaged; `optbench run` measures step costs again", self._costs)
             return {}
 
-    def save_costs(self, costs: dict[str, dict[str, Any]]) -> None:
-        atomic.write_sealed(self._costs, costs)
+    def save_costs(self, costs: dict[str, StepCost]) -> None:
+        atomic.write_sealed(self._costs, {key: cost.dump() for key, cost in costs.items()})
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from optbench.store.run_folder import Record
+from optbench.store.records import PlanRow, Record, StepCost
 
 _KEYS = {
     "run_id": "str",
@@ -61,26 +59,21 @@ def _typed(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
 
 
 def build_tables(
-    plan: Sequence[Mapping[str, Any]],
+    plan: Sequence[PlanRow],
     record_of: Callable[[str], Record | None],
-    costs: Mapping[str, Mapping[str, Any]],
+    costs: Mapping[str, StepCost],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row per planned run and a row per evaluation."""
     runs, evaluations, owners = [], [], []
     for position, planned in enumerate(plan):
-        record = record_of(planned["run_id"]) or {"status": "unfinished", "steps": 0, "metrics": []}
-        cost = costs.get(planned["cost_id"], {})
-        seconds = cost.get("step_seconds", np.nan)
-        row = {
-            **record,
-            **planned,
-            **cost,
-            "hyperparameters": json.dumps(planned["hyperparameters"], sort_keys=True),
-            "train_seconds": record["steps"] * seconds,
-        }
+        record = record_of(planned.run_id) or Record(status="unfinished", steps=0, metrics=[])
+        row = record.dump(exclude={"job", "metrics"}) | planned.dump()
+        row["hyperparameters"] = json.dumps(planned.hyperparameters, sort_keys=True)
+        if (cost := costs.get(planned.cost_id)) and cost.step_seconds is not None:
+            row |= cost.dump() | {"train_seconds": record.steps * cost.step_seconds}
         runs.append({name: row.get(name) for name in RUN_COLUMNS})
-        evaluations += record["metrics"]
-        owners += [position] * len(record["metrics"])
+        evaluations += record.metrics
+        owners += [position] * len(record.metrics)
     run_table = _typed(pd.DataFrame(runs), RUN_COLUMNS)
     owner = run_table[[*_KEYS, "step_seconds"]].iloc[owners].reset_index(drop=True)
     metrics = pd.concat([owner[list(_KEYS)], pd.DataFrame(evaluations)], axis=1)

@@ -1,1 +1,1 @@
-"""A recipe's runs: the search, the phases, what is missing, and who executes it."""
+"""Which runs a recipe needs, what identifies them, and which are missing."""

@@ -1,15 +1,23 @@
-"""The content of study.json: all that a comparison needs beyond the two tables."""
+"""A study's plan and what its runs reported, as the store keeps them."""
 
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Collection, Mapping
 
+from optbench.recipe.located import dotted
 from optbench.recipe.resolved import Workload
-from optbench.recipe.spaces import substitute
+from optbench.recipe.spaces import leaves, substitute
+from optbench.store.description import (
+    FORMAT_VERSION,
+    USUAL_FACTORS,
+    Index,
+    OptimizerDescription,
+    StudyDescription,
+    WorkloadDescription,
+)
 from optbench.store.ids import content_id
-from optbench.store.run_folder import Record
+from optbench.store.records import PlanRow, Record, StepCost
 from optbench.study.identity import essence
-from optbench.study.plan import Plan, PlannedRun
-from optbench.study.search import count_trials
+from optbench.study.plan import Plan, RecordOf
+from optbench.training.spec import RunSpec
 
 _TIMING = (
     "Seconds are steps times the cost of a step, which was measured on {device} after training, "
@@ -18,11 +26,20 @@ _TIMING = (
 )
 
 
-def _distinct(records: Iterable[Record], key: str) -> list[Any]:
-    return sorted({record[key] for record in records if key in record})
+def _row(spec: RunSpec) -> PlanRow:
+    flat = {dotted(path): v for path, v in leaves(spec.optimizer.model_dump(exclude_defaults=True))}
+    return PlanRow(
+        **spec.model_dump(include={"run_id", "workload", "trial", "seed", "repeat", "cost_id"}),
+        optimizer=spec.label,
+        phase=spec.phase,
+        planned_steps=spec.task.steps,
+        hyperparameters=flat | {k: v for k, v in spec.point.items() if k not in flat},
+    )
 
 
-def _optimizer(plan: Plan, workload: Workload, label: str, records: list[Record]) -> dict[str, Any]:
+def _optimizer(
+    plan: Plan, workload: Workload, label: str, records: list[Record]
+) -> OptimizerDescription:
     entry, tune = workload.optimizers[label], plan.recipe.tune
     first = next(entry.extremes())
     settings, space = entry.at(first), {key: s.to_dict() for key, s in entry.space.items()}
@@ -33,61 +50,65 @@ def _optimizer(plan: Plan, workload: Workload, label: str, records: list[Record]
         if getattr(settings, key) not in (None, getattr(workload.train, key))
         or any(searched.partition(".")[0] == key for searched in space)
     ]
-    declared = {phrase for record in records for phrase in record.get("exceptions", [])}
-    return {
-        "id": content_id(fixed, space),
-        "type": settings.type,
-        "space": space,
-        "trials": count_trials(entry.space, tune.trials),
-        "repeats": tune.repeats,
-        "seeds": plan.recipe.seeds,
-        "exceptions": exceptions + sorted(declared),
-    }
+    factors = sorted({name for record in records for name in record.averaging_factors})
+    return OptimizerDescription(
+        id=content_id(fixed, space),
+        type=settings.type,
+        space=space,
+        trials=plan.trials[workload.name, label],
+        repeats=tune.repeats,
+        seeds=plan.recipe.seeds,
+        exceptions=exceptions + sorted({text for record in records for text in record.exceptions}),
+        averaging_factors=factors or USUAL_FACTORS,
+    )
+
+
+def _workload(
+    plan: Plan, workload: Workload, records: Mapping[str, list[Record]]
+) -> WorkloadDescription:
+    task, settings = plan.tasks[workload.name], workload.to_dict()
+    labels = [label for label in workload.optimizers if label in records]
+    return WorkloadDescription(
+        **task.model_dump(include={"id", "family", "steps", "steps_per_epoch"}),
+        metric=workload.metric,
+        goal=workload.goal,
+        target=workload.target,
+        baseline=workload.baseline,
+        selection_metric=workload.selection[0],
+        selection_goal=workload.selection[1],
+        batch_size=workload.train.batch_size,
+        settings={key: settings[key] for key in ("data", "model", "loss", "train")},
+        optimizers={x: _optimizer(plan, workload, x, records[x]) for x in labels},
+    )
 
 
 def describe(
     plan: Plan,
-    runs: Collection[PlannedRun],
-    records: dict[str, Record | None],
-    costs: dict[str, dict[str, Any]],
+    specs: Collection[RunSpec],
+    record_of: RecordOf,
+    costs: Mapping[str, StepCost],
     complete: bool,
-) -> dict[str, Any]:
-    owned: dict[tuple[str, str], list[Record]] = {}
-    for run in runs:
-        owned.setdefault((run.workload, run.optimizer), []).append(records.get(run.run_id) or {})
-    workloads = {}
-    for name, workload in plan.recipe.workloads.items():
-        facts, settings = plan.facts[name], workload.to_dict()
-        labels = [label for label in workload.optimizers if (name, label) in owned]
-        if labels:
-            workloads[name] = {
-                "id": facts.task.id,
-                "family": facts.family,
-                "metric": workload.metric,
-                "goal": workload.goal,
-                "target": workload.target,
-                "baseline": workload.baseline,
-                "selection_metric": workload.selection[0],
-                "selection_goal": workload.selection[1],
-                "steps": facts.task.steps,
-                "steps_per_epoch": facts.steps_per_epoch,
-                "batch_size": workload.train.batch_size,
-                "settings": {key: settings[key] for key in ("data", "model", "loss", "train")},
-                "optimizers": {x: _optimizer(plan, workload, x, owned[name, x]) for x in labels},
-            }
-    stored = [record for group in owned.values() for record in group]
+) -> Index:
+    owned: dict[str, dict[str, list[Record]]] = {name: {} for name in plan.tasks}
+    for spec in specs:
+        records = owned[spec.workload].setdefault(spec.label, [])
+        records += filter(None, [record_of(spec.run_id)])
+    stored = [record for spec in specs if (record := record_of(spec.run_id))]
     versions: dict[str, str] = {}
-    pairs = {pair for line in _distinct(stored, "versions") for pair in line.split(", ")}
-    for library, version in sorted(pair.split() for pair in pairs):
-        versions[library] = f"{versions[library]} and {version}" if library in versions else version
-    timed_on = _distinct((costs.get(run.cost_id, {}) for run in runs), "timed_on")
-    return {
-        "name": plan.recipe.name,
-        "complete": complete,
-        "recipe": plan.recipe.to_dict(),
-        "overrides": list(plan.recipe.overrides),
-        "versions": versions,
-        "hardware": {"device": " and ".join(_distinct(stored, "device"))},
-        "timing": _TIMING.format(device=" and ".join(timed_on)) if timed_on else "",
-        "workloads": workloads,
-    }
+    for library, number in sorted({version for record in stored for version in record.versions}):
+        versions[library] = f"{versions[library]} and {number}" if library in versions else number
+    devices = sorted({" then ".join(record.device) for record in stored if record.device})
+    timed_on = sorted({costs[spec.cost_id].timed_on for spec in specs if spec.cost_id in costs})
+    workloads = plan.recipe.workloads
+    study = StudyDescription(
+        format_version=FORMAT_VERSION,
+        name=plan.recipe.name,
+        complete=complete,
+        recipe=plan.recipe.to_dict(),
+        overrides=list(plan.recipe.overrides),
+        versions=versions,
+        hardware={"device": " and ".join(devices)},
+        timing=_TIMING.format(device=" and ".join(timed_on)) if timed_on else "",
+        workloads={n: _workload(plan, workloads[n], own) for n, own in owned.items() if own},
+    )
+    return Index(study=study, plan=[_row(spec) for spec in specs])

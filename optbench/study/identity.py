@@ -3,18 +3,17 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from optbench.data.load import Datasets
-from optbench.errors import InputError, MissingDataError, OptbenchError
+from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash
 from optbench.recipe import plugin_sources
 from optbench.recipe.located import Key, dotted
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import Component, OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
 from optbench.store.ids import content_id
-from optbench.training.job import TaskSettings, describe_crash
+from optbench.training.spec import TaskSpec
 
 _ALIASES = {"adam": "adamw"}
 
@@ -38,17 +37,7 @@ def _by_content(workload: Workload, section: str, component: Component) -> dict[
         return {**component.arguments, "type": plugin_sources.identity(component.type)}
 
 
-@dataclass(frozen=True)
-class WorkloadFacts:
-    """A workload once its data is known."""
-
-    task: TaskSettings
-    family: str  # shared by workloads that differ only in run length
-    steps_per_epoch: int
-    tokens_per_example: int | None
-
-
-def identify_workload(workload: Workload, datasets: Datasets) -> WorkloadFacts:
+def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
     train = workload.train
     with located(workload, "data"):
         try:
@@ -80,17 +69,19 @@ def identify_workload(workload: Workload, datasets: Datasets) -> WorkloadFacts:
             exclude_defaults=True, exclude={"steps", "epochs", "examples", "eval_every"}
         ),
     )
-    task = TaskSettings(
+    return TaskSpec(
         id=content_id(family, steps, train.eval_interval(steps)),
+        family=family,
         data=workload.data,
         fingerprint=dataset.fingerprint,
         model=workload.model,
         loss=workload.loss,
         train=train,
         steps=steps,
+        steps_per_epoch=per_epoch,
+        tokens_per_example=dataset.tokens_per_example,
         identities={key: part["type"] for key, part in parts.items()},
     )
-    return WorkloadFacts(task, family, per_epoch, dataset.tokens_per_example)
 
 
 def identify_type(workload: Workload, label: str) -> str:
@@ -104,6 +95,6 @@ def essence(settings: OptimizerSettings, kind: str) -> dict[str, Any]:
     return {**settings.model_dump(exclude_defaults=True), "type": kind}
 
 
-def cost_id(task: TaskSettings, optimizer: dict[str, Any]) -> str:
+def cost_id(task: TaskSpec, optimizer: dict[str, Any]) -> str:
     """Equal for runs whose steps cost the same, because they differ only in real numbers."""
     return content_id(task.id, substitute(optimizer, dict.fromkeys(tunable_floats(optimizer))))

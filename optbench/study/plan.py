@@ -1,139 +1,98 @@
 """The runs that a recipe asks for, given what has been stored so far."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator
 
 from optbench.data.load import Datasets
-from optbench.errors import InputError
-from optbench.recipe.located import dotted
+from optbench.errors import InputError, suggest
 from optbench.recipe.resolved import Recipe, Workload
-from optbench.recipe.schema import MAX_RUNS, MAX_SEED
-from optbench.recipe.spaces import leaves
+from optbench.recipe.schema import MAX_RUNS
+from optbench.search import halton
+from optbench.search.trials import Trial, tuning_seed
 from optbench.store.ids import content_id
-from optbench.store.run_folder import Record, is_settled
+from optbench.store.records import Record
 from optbench.study.identity import cost_id, essence, identify_type, identify_workload
-from optbench.study.search import count_trials, trial_points
-from optbench.training.job import Job
+from optbench.training.spec import RunSpec
 
-
-@dataclass(frozen=True)
-class PlannedRun:
-    job: Job
-    workload: str
-    optimizer: str
-    trial: int | None
-    repeat: int
-    cost_id: str
-    point: dict[str, Any]  # the searched values
-
-    @property
-    def run_id(self) -> str:
-        return self.job.run_id
-
-    @property
-    def phase(self) -> str:
-        return "final" if self.job.final else "tune"
-
-    def row(self) -> dict[str, Any]:
-        """What the tables need to know beyond the run's own record."""
-        settings = self.job.optimizer.model_dump(exclude_defaults=True)
-        flat = {dotted(path): value for path, value in leaves(settings)}
-        return {
-            "run_id": self.run_id,
-            "workload": self.workload,
-            "optimizer": self.optimizer,
-            "phase": self.phase,
-            "trial": self.trial,
-            "seed": self.job.seed,
-            "repeat": self.repeat,
-            "planned_steps": self.job.task.steps,
-            "cost_id": self.cost_id,
-            "hyperparameters": flat | {k: v for k, v in self.point.items() if k not in flat},
-        }
-
-
-def count_runs(recipe: Recipe) -> tuple[int, int]:
-    """The numbers of tuning and final runs, if no search ends without a winner."""
-    entries = [entry for w in recipe.workloads.values() for entry in w.optimizers.values()]
-    trials = sum(count_trials(entry.space, recipe.tune.trials) for entry in entries)
-    return trials * recipe.tune.repeats, len(entries) * len(recipe.seeds)
+RecordOf = Callable[[str], Record | None]
 
 
 class Plan:
-    def __init__(self, recipe: Recipe, datasets: Datasets) -> None:
-        if (total := sum(count_runs(recipe))) > MAX_RUNS:
+    """`only` names the labels that are to be trained. The others are planned all the same."""
+
+    def __init__(self, recipe: Recipe, only: Iterable[str] = ()) -> None:
+        self.recipe, self.datasets = recipe, Datasets()
+        entries = [(w, label) for w in recipe.workloads.values() for label in w.optimizers]
+        known = {label for _, label in entries}
+        self.labels = ({only} if isinstance(only, str) else set(only)) or known
+        for label in sorted(self.labels - known):
+            message = f"the recipe has no optimizer `{label}`"
+            raise InputError(message, suggest(label, known), "--only")
+        tune = recipe.tune
+        self.trials = {
+            (w.name, label): halton.count_trials(w.optimizers[label].space, tune.trials)
+            for w, label in entries
+        }
+        # The numbers of runs, if no search ends without a winner.
+        trials = sum(self.trials.values()) * tune.repeats
+        self.sizes = {"tune": trials, "final": len(entries) * len(recipe.seeds)}
+        if (total := sum(self.sizes.values())) > MAX_RUNS:
             raise InputError(
                 f"the recipe asks for {total:,} runs, and the limit is {MAX_RUNS:,}",
                 "use fewer trials, grid points or seeds, or split the recipe",
                 recipe.source.where("optimizers"),
             )
-        self.recipe = recipe
-        self.facts = {n: identify_workload(w, datasets) for n, w in recipe.workloads.items()}
-        self.types = {(w.name, label): identify_type(w, label) for w, label in self.entries()}
-        self.tuning = [run for w, label in self.entries() for run in self._trials(w, label)]
+        self.tasks = {n: identify_workload(w, self.datasets) for n, w in recipe.workloads.items()}
+        self.types = {(w.name, label): identify_type(w, label) for w, label in entries}
+        self._specs: dict[tuple[str, str, str, int], RunSpec] = {}  # each is planned many times
 
-    def entries(self) -> Iterator[tuple[Workload, str]]:
-        for workload in self.recipe.workloads.values():
-            for label in workload.optimizers:
-                yield workload, label
+    def runs(self, record_of: RecordOf = lambda run_id: None) -> list[RunSpec]:
+        """Every run that is known so far, trials first. A search ends before its final runs."""
+        workloads = self.recipe.workloads
+        specs = [s for name, x in self.types for s in self._runs(workloads[name], x, record_of)]
+        return sorted(specs, key=lambda spec: spec.phase == "final")
 
-    def _run(
-        self, workload: Workload, label: str, point: dict[str, Any], seed: int, **place: Any
-    ) -> PlannedRun:
-        task, settings = self.facts[workload.name].task, workload.optimizers[label].at(point)
-        identity = self.types[workload.name, label]
+    def _runs(self, workload: Workload, label: str, record_of: RecordOf) -> Iterator[RunSpec]:
+        tune, entry = self.recipe.tune, workload.optimizers[label]
+
+        def spec(trial: Trial, seed: int | None = None) -> RunSpec:
+            seed = tuning_seed(tune, trial.repeat) if seed is None else seed
+            if (key := (workload.name, label, repr(trial), seed)) not in self._specs:
+                self._specs[key] = self._spec(workload, label, trial, seed)
+            return self._specs[key]
+
+        trials, winners = halton.search(
+            entry.space, tune, lambda trial: _loss(record_of(spec(trial).run_id), workload)
+        )
+        yield from map(spec, trials)
+        for index, seed in enumerate(self.recipe.seeds):
+            repeat = index % tune.repeats
+            if repeat in winners or not entry.space:
+                yield spec(winners.get(repeat, Trial(repeat, 0, {})), seed)
+
+    def _spec(self, workload: Workload, label: str, trial: Trial, seed: int) -> RunSpec:
+        task, identity = self.tasks[workload.name], self.types[workload.name, label]
+        settings = workload.optimizers[label].at(trial.point)
         optimizer = essence(settings, identity)
-        run_id = content_id(task.id, optimizer, seed)
-        job = Job(
-            run_id=run_id,
+        return RunSpec(
+            run_id=content_id(task.id, optimizer, seed),
             task=task,
             optimizer=settings,
             identity=identity,
             seed=seed,
-            final=seed <= MAX_SEED,
+            workload=workload.name,
+            label=label,
+            repeat=trial.repeat,
+            trial=trial.number if trial.point else None,
+            point=trial.point,
+            cost_id=cost_id(task, optimizer),
         )
-        cost = cost_id(task, optimizer)
-        return PlannedRun(job, workload.name, label, cost_id=cost, point=point, **place)
-
-    def _trials(self, workload: Workload, label: str) -> Iterator[PlannedRun]:
-        tune = self.recipe.tune
-        for repeat in range(tune.repeats):
-            seed = MAX_SEED + 1 + 1000 * tune.seed + repeat
-            points = trial_points(workload.optimizers[label].space, tune.trials, str(seed))
-            for trial, point in enumerate(points):
-                yield self._run(workload, label, point, seed, trial=trial, repeat=repeat)
-
-    def finals(self, records: dict[str, Record | None]) -> list[PlannedRun]:
-        """The final runs of every optimizer that needs no search or whose search is over."""
-        searches: dict[tuple[str, str, int], list[PlannedRun]] = {}
-        for run in self.tuning:
-            searches.setdefault((run.workload, run.optimizer, run.repeat), []).append(run)
-        runs = []
-        for workload, label in self.entries():
-            repeats = range(self.recipe.tune.repeats)
-            trials = [searches.get((workload.name, label, repeat), []) for repeat in repeats]
-            winners = [_winner(search, records, workload) for search in trials]
-            for index, seed in enumerate(self.recipe.seeds):
-                repeat = index % len(repeats)
-                if winner := winners[repeat]:
-                    point, trial = winner.point, winner.trial
-                    runs.append(self._run(workload, label, point, seed, trial=trial, repeat=repeat))
-                elif not trials[repeat]:
-                    runs.append(self._run(workload, label, {}, seed, trial=None, repeat=repeat))
-        return runs
 
 
-def _winner(
-    trials: list[PlannedRun], records: dict[str, Record | None], workload: Workload
-) -> PlannedRun | None:
-    """The best trial on the validation split at the last step; the earliest among equals."""
+def _loss(record: Record | None, workload: Workload) -> float | None:
+    """What a search minimises: a trial's result on the validation split at the last step."""
+    if record is None or record.status == "unfinished":
+        return None
     metric, goal = workload.selection
-    scores = {}
-    for index, trial in enumerate(trials):
-        record = records.get(trial.run_id)
-        if record is None or not (is_settled(record) or record["status"] == "failed"):
-            return None
-        if record["status"] == "finished" and record["metrics"][-1].get(metric) is not None:
-            scores[index] = record["metrics"][-1][metric] * (1 if goal == "min" else -1)
-    return trials[min(scores, key=scores.__getitem__)] if scores else None
+    value = record.metrics[-1].get(metric) if record.status == "finished" else None
+    return math.inf if value is None else value * (1 if goal == "min" else -1)

@@ -1,18 +1,16 @@
-"""The checks that need the model and the optimizers, made before any training."""
+"""The checks that need the model, the optimizers and the devices, made before any training."""
 
 import contextlib
-import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from optbench.errors import InputError, suggest
+from optbench.errors import InputError, logger, suggest
+from optbench.execution.executor import Executor
 from optbench.recipe.resolved import Workload
 from optbench.study.identity import located
 from optbench.study.plan import Plan
-from optbench.training.method import Method
+from optbench.training.compiler import Compiler
+from optbench.training.spec import RunSpec
 from optbench.training.task import Task
-from optbench.training.trainer import Trainer
-
-logger = logging.getLogger("optbench")
 
 
 @contextlib.contextmanager
@@ -26,37 +24,40 @@ def _crashes_deferred() -> Iterator[None]:
         logger.debug("a plug-in failed before training", exc_info=True)
 
 
-def check_settings(plan: Plan, trainer: Trainer, labels: Collection[str]) -> None:
+def check_settings(plan: Plan, compiler: Compiler) -> None:
     """Raise `InputError`, with file and line, for a setting that cannot work."""
+    planned: dict[tuple[str, str], list[RunSpec]] = {}
+    for spec in plan.runs():
+        planned.setdefault((spec.workload, spec.label), []).append(spec)
     for workload in plan.recipe.workloads.values():
         with _crashes_deferred():
             with located(workload):
-                task = trainer.task(plan.facts[workload.name].task)
+                task = compiler.task(plan.tasks[workload.name])
             _check_metric(workload, task)
-            for label in [label for label in workload.optimizers if label in labels]:
-                with _crashes_deferred(), located(workload, "optimizers", label):
-                    _check_optimizer(plan, trainer, task, workload, label)
+            for label in [label for label in workload.optimizers if label in plan.labels]:
+                with located(workload, "optimizers", label):
+                    _check_optimizer(compiler, planned[workload.name, label])
+
+
+def check_devices(plan: Plan, executor: Executor) -> None:
+    for workload in plan.recipe.workloads.values():
+        with located(workload, "train", "batch_size"):
+            for runs in filter(None, plan.sizes.values()):
+                executor.check(workload.train, runs)
 
 
 def _check_metric(workload: Workload, task: Task) -> None:
     splits = ["val", *(["test"] if task.dataset.test is not None else [])]
-    quantities = ["loss", *(["accuracy"] if task.classifies else [])]
-    known = ["train_loss", *(f"{split}_{quantity}" for split in splits for quantity in quantities)]
+    known = ["train_loss", *(f"{split}_{name}" for split in splits for name in task.metrics)]
     if workload.metric not in known:
         message = f"this workload does not measure `{workload.metric}`"
         raise InputError(message, suggest(workload.metric, known), workload.source.where("metric"))
 
 
-def _check_optimizer(
-    plan: Plan, trainer: Trainer, task: Task, workload: Workload, label: str
-) -> None:
-    entry = workload.optimizers[label]
-    own = [run for run in plan.tuning if (run.workload, run.optimizer) == (workload.name, label)]
-    methods = [
-        Method(task, settings, plan.types[workload.name, label])
-        for settings in [run.job.optimizer for run in own] or [entry.at({})]
-    ]
-    for method in {method.structure: method for method in methods}.values():
+def _check_optimizer(compiler: Compiler, specs: list[RunSpec]) -> None:
+    trials, traced = [spec for spec in specs if spec.phase == "tune"], True
+    for spec in reversed(trials or specs[:1]):  # the last trial of each structure is rehearsed
         with _crashes_deferred():
-            if not trainer.probe(method).traced and len(methods) > 1:
-                logger.info("%s cannot take traced numbers, so each trial compiles anew", label)
+            traced &= compiler.chains(spec).traced
+    if not traced and len(trials) > 1:
+        logger.info("%s cannot take traced numbers, so each trial compiles anew", specs[0].label)

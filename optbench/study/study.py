@@ -1,87 +1,131 @@
-"""One pass over a study: tune, rerun the winners, measure step costs, write the tables."""
+"""Completing a study: tune, rerun the winners, measure step costs, write the tables."""
 
 import collections
+import contextlib
 import itertools
-import logging
 import math
+import os
 import uuid
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from optbench.errors import OptbenchError
+from optbench.devices.options import Options
+from optbench.errors import OptbenchError, describe_crash, logger
+from optbench.recipe.load import load_recipe
+from optbench.recipe.resolved import Recipe
 from optbench.store.atomic import DamagedFileError
-from optbench.store.results import Results, publish, read_stored
-from optbench.store.run_folder import Record, is_settled
+from optbench.store.records import Record, StepCost, is_settled
+from optbench.store.results import Results, publish, read_stored, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study.description import describe
-from optbench.study.launcher import Executor
-from optbench.study.plan import Plan, PlannedRun, count_runs
+from optbench.study.plan import Plan
 from optbench.study.progress import Progress
-from optbench.training.job import StoppedError, describe_crash
+from optbench.training.control import Control, StoppedError
+from optbench.training.spec import RunSpec
 
-logger = logging.getLogger("optbench")
+if TYPE_CHECKING:
+    from optbench.execution.executor import Executor
 
 
-def _brief(record: Record | None) -> Record | None:
-    """A record without its curve, which only the tables need."""
-    return record and {**record, "metrics": record["metrics"][-1:], "job": None}
+def run(
+    recipe: Recipe | str | Path,
+    *,
+    results: str | Path = "results",
+    only: Iterable[str] = (),
+    rerun: bool = False,
+    devices: int | None = None,
+    parallel: str = "auto",
+    model_shards: int = 1,
+    jobs: int | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
+) -> Results:
+    """Tune, train and store whatever the recipe still lacks. The keywords are `run`'s flags.
+
+    A run that crashes does not raise: its status is `failed`, and its `error` says why.
+    """
+    options = Options(
+        devices, parallel, model_shards, jobs, executor=executor, ray_address=ray_address
+    )
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    stored = Study(recipe, Path(results), options, Progress(), only).complete(rerun)
+    assert stored is not None
+    return stored
 
 
 class Study:
-    """`start` makes the executor, and is called only if there is work, since it imports JAX."""
-
     def __init__(
         self,
-        plan: Plan,
-        folder: StudyFolder,
-        labels: Collection[str],
-        start: Callable[[], Executor],
+        recipe: Recipe,
+        results: Path,
+        options: Options,
         progress: Progress,
+        only: Iterable[str] = (),
     ) -> None:
-        self._start, self._progress = start, progress
-        self._plan, self._folder, self._labels = plan, folder, labels
+        # LAPACK's own threads would fight the runs for the cores; it reads this when first loaded.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        self._plan, self._folder = Plan(recipe, only), StudyFolder(results / recipe.name)
+        self._options, self._progress = options, progress
+        self._control = Control(options.checkpoint_seconds, progress.advanced)
+        self._held = contextlib.ExitStack()
         self._records: dict[str, Record | None] = {}
-        self._costs = folder.costs()
-        self._phase_sizes = dict(zip(("tune", "final"), count_runs(plan.recipe), strict=True))
-        self._trained = False
+        self._costs: dict[str, StepCost] = {}
+        self._checked = False
 
-    def runs(self) -> list[PlannedRun]:
-        """Every run that is known so far; a search must end before its final runs are."""
-        self._read(self._plan.tuning)
-        finals = self._plan.finals(self._records)
-        self._read(finals)
-        return [*self._plan.tuning, *finals]
-
-    def _read(self, runs: Sequence[PlannedRun]) -> None:
-        for run in runs:
-            if run.run_id not in self._records:
-                self._records[run.run_id] = _brief(self._folder.run(run.run_id).record())
-
-    def pending(self, phase: str) -> list[PlannedRun]:
-        """The phase's missing runs, optimizers in turn, so that lanes compile different ones."""
-        queues: dict[Any, dict[str, PlannedRun]] = collections.defaultdict(dict)
-        for run in self.runs():
-            wanted = run.phase == phase and run.optimizer in self._labels
-            if wanted and not is_settled(self._records[run.run_id]):
-                queues[run.workload, run.optimizer][run.run_id] = run
-        turns = itertools.zip_longest(*(queue.values() for queue in queues.values()))
-        return list({run.run_id: run for turn in turns for run in turn if run}.values())
-
-    def complete(self, rerun: bool) -> Results:
-        self._name_damaged_tables()
-        if rerun:
-            self._start()  # nothing is forgotten until the recipe has passed its checks
-            self._forget(self.runs())
+    def complete(self, rerun: bool = False) -> Results | None:
+        """Do whatever is missing. A host that only follows the first returns None."""
         try:
-            for phase in ("tune", "final"):
-                if rerun and phase == "final":
-                    self._forget([run for run in self.runs() if run.job.final])
-                self._train(phase)
+            with self._held:
+                if self._options.coordinator and self._executor.follow():
+                    return None
+                refuse_newer_format(self._folder.path)
+                if not os.path.exists(self._folder.path):
+                    self._check()  # so that a recipe that fails its checks leaves no folder behind
+                self._held.enter_context(self._folder.locked())
+                self._held.enter_context(self._control.stopping_on_signals())
+                return self._fill_in(rerun)
+        except StoppedError:
+            logger.info("Interrupted. What was done is saved; the same command resumes it")
+            raise KeyboardInterrupt from None
+
+    @cached_property
+    def _executor(self) -> "Executor":
+        """Made only once there is work, since it imports JAX."""
+        from optbench.execution.registry import make_executor
+
+        making = make_executor(self._options, self._plan.datasets, self._folder, self._control)
+        return self._held.enter_context(making)
+
+    def _check(self) -> None:
+        if not self._checked:
+            from optbench.study.preflight import check_devices, check_settings
+
+            check_settings(self._plan, self._executor.compiler)
+            check_devices(self._plan, self._executor)
+            logger.info("Training %s on %s", self._plan.recipe.name, self._executor)
+            self._checked = True
+
+    def _fill_in(self, rerun: bool) -> Results:
+        self._costs = self._folder.costs()
+        self._name_damaged_tables()
+        tried: set[str] = set()  # a run that failed waits for the next command
+        try:
+            while True:
+                if rerun:
+                    self._forget(self._wanted(tried))
+                missing = [s for s in self._wanted(tried) if not is_settled(self._record(s.run_id))]
+                if not missing:
+                    break
+                batch = [spec for spec in missing if spec.phase == missing[0].phase]
+                self._train(batch, later=_in_turn(missing[len(batch) :]))
+                tried.update(spec.run_id for spec in batch)
             self._measure_costs()
         except StoppedError:
             self._publish(complete=False)
             raise
-        if not self._trained:
+        if not tried:
             logger.info("Nothing to train: every run is stored already")
         return self._publish(complete=True)
 
@@ -92,82 +136,92 @@ class Study:
             except DamagedFileError as damaged:
                 logger.warning("%s is damaged or out of date; rebuilding it", damaged)
 
-    def _forget(self, runs: Sequence[PlannedRun]) -> None:
-        for run in runs:
-            if run.optimizer in self._labels:
-                self._folder.run(run.run_id).clear()
-                self._records[run.run_id] = None
-                self._costs.pop(run.cost_id, None)
+    def _record(self, run_id: str) -> Record | None:
+        if run_id not in self._records:
+            self._remember(run_id, self._folder.run(run_id).record())
+        return self._records[run_id]
+
+    def _remember(self, run_id: str, record: Record | None) -> None:
+        """Keep a record without its curve, which only the tables need."""
+        brief = record and record.model_copy(update={"metrics": record.metrics[-1:], "job": None})
+        self._records[run_id] = brief
+
+    def _wanted(self, but: Container[str] = ()) -> list[RunSpec]:
+        specs = self._plan.runs(self._record)
+        return [s for s in specs if s.label in self._plan.labels and s.run_id not in but]
+
+    def _forget(self, specs: Iterable[RunSpec]) -> None:
+        self._check()  # nothing is forgotten until the recipe has passed its checks
+        for spec in specs:
+            self._folder.run(spec.run_id).clear()
+            self._records[spec.run_id] = None
+            self._costs.pop(spec.cost_id, None)
         self._folder.save_costs(self._costs)
 
-    def _train(self, phase: str) -> None:
-        pending = {run.run_id: run for run in self.pending(phase)}
-        if not pending:
-            return
-        executor, self._trained = self._start(), True
+    def _train(self, batch: Sequence[RunSpec], later: Sequence[RunSpec]) -> None:
+        self._check()
         self._publish(complete=False)
-        planned = {
-            r.run_id for r in self.runs() if r.phase == phase and r.optimizer in self._labels
-        }
-        later = self._steps_after_tuning(pending.values()) if phase == "tune" else 0
-        self._progress.phase(phase, list(pending.values()), len(planned) - len(pending), later)
+        phase, specs = batch[0].phase, _in_turn(batch)
+        planned = {spec.run_id for spec in self._wanted() if spec.phase == phase}
+        # The final runs of the searches in this batch are not known yet, but their length is.
+        searching = {(s.workload, s.label): s.task.steps for s in specs if phase == "tune"}
+        steps = len(self._plan.recipe.seeds) * sum(searching.values())
+        steps += sum(s.task.steps for s in later if (s.workload, s.label) not in searching)
+        self._progress.phase(phase, specs, len(planned) - len(specs), steps)
         shown = set()
-        jobs = [run.job for run in pending.values()]
-        for job, record in executor.train(jobs, self._phase_sizes[phase]):
-            run = pending[job.run_id]
-            self._records[job.run_id] = _brief(record)
-            if record["status"] == "failed" and (run.optimizer, record["error"]) not in shown:
-                shown.add((run.optimizer, record["error"]))
-                logger.error("%s failed: %s", run.optimizer, record["error"])
-            self._progress.finished(run, record)
-
-    def _steps_after_tuning(self, pending: Collection[PlannedRun]) -> int:
-        searching = {(run.workload, run.optimizer): run.job.task.steps for run in pending}
-        known = [
-            run for run in self.pending("final") if (run.workload, run.optimizer) not in searching
-        ]
-        seeds = len(self._plan.recipe.seeds)
-        return seeds * sum(searching.values()) + sum(run.job.task.steps for run in known)
+        for spec, record in self._executor.train(specs, self._plan.sizes[phase]):
+            self._remember(spec.run_id, record)
+            if record.status == "failed" and (spec.label, record.error) not in shown:
+                shown.add((spec.label, record.error))
+                logger.error("%s failed: %s", spec.label, record.error)
+            self._progress.finished(spec, record)
 
     def _measure_costs(self) -> None:
         """A workload's costs compare only if all were measured in one sitting."""
-        runs = [
-            r for r in self.runs() if (self._records[r.run_id] or {}).get("status") == "finished"
-        ]
-        for name, facts in self._plan.facts.items():
-            subjects = {run.cost_id: run.job for run in runs if run.workload == name}
-            sittings = {self._costs.get(cost_id, {}).get("sitting") for cost_id in subjects}
+        records = [(spec, self._record(spec.run_id)) for spec in self._plan.runs(self._record)]
+        finished = [spec for spec, record in records if record and record.status == "finished"]
+        for name, task in self._plan.tasks.items():
+            subjects = {spec.cost_id: spec for spec in finished if spec.workload == name}
+            sittings = {self._costs[x].sitting if x in self._costs else None for x in subjects}
             if len(sittings) <= 1 and None not in sittings:
                 continue
-            executor = self._start()
+            self._check()
             self._progress.phase("time", [], 0, 0)
             try:
-                seconds, hardware = executor.time(
-                    list(subjects.values()), self._phase_sizes["final"]
+                seconds, hardware = self._executor.time(
+                    list(subjects.values()), self._plan.sizes["final"]
                 )
             except (StoppedError, OptbenchError):
                 raise
             except Exception as error:
                 logger.warning("step costs were not measured: %s", describe_crash(error))
                 continue
-            examples, sitting = facts.task.train.batch_size, uuid.uuid4().hex
+            examples, tokens = task.train.batch_size, task.tokens_per_example
+            untimed = StepCost(timed_on=hardware, sitting=uuid.uuid4().hex)
             for cost_id, cost in zip(subjects, seconds, strict=True):
-                self._costs[cost_id] = {"timed_on": hardware, "sitting": sitting}
-                if math.isfinite(cost):
-                    tokens = facts.tokens_per_example and facts.tokens_per_example * examples / cost
-                    self._costs[cost_id] |= {
-                        "step_seconds": cost,
-                        "examples_per_second": examples / cost,
-                        "tokens_per_second": tokens,
-                    }
+                rates = {
+                    "step_seconds": cost,
+                    "examples_per_second": examples / cost,
+                    "tokens_per_second": tokens and tokens * examples / cost,
+                }
+                self._costs[cost_id] = untimed.model_copy(
+                    update=rates if math.isfinite(cost) else {}
+                )
             self._folder.save_costs(self._costs)
 
     def _publish(self, complete: bool) -> Results:
-        runs = self.runs()
+        specs, labels = self._plan.runs(self._record), self._plan.labels
         # An optimizer that --only left out appears if an earlier command began it.
-        begun: set[Any] = {(r.workload, r.optimizer) for r in runs if self._records[r.run_id]}
-        runs = [
-            r for r in runs if r.optimizer in self._labels or (r.workload, r.optimizer) in begun
-        ]
-        description = describe(self._plan, runs, self._records, self._costs, complete)
-        return publish(self._folder, description, [run.row() for run in runs])
+        begun = {(spec.workload, spec.label) for spec in specs if self._record(spec.run_id)}
+        specs = [s for s in specs if s.label in labels or (s.workload, s.label) in begun]
+        index = describe(self._plan, specs, self._record, self._costs, complete)
+        return publish(self._folder, index)
+
+
+def _in_turn(specs: Iterable[RunSpec]) -> list[RunSpec]:
+    """Each run once, with the optimizers in turn, so that lanes compile different ones."""
+    queues = collections.defaultdict(list)
+    for spec in specs:
+        queues[spec.workload, spec.label].append(spec)
+    turns = itertools.zip_longest(*queues.values())
+    return list({spec.run_id: spec for turn in turns for spec in turn if spec}.values())

@@ -1,1 +1,1 @@
-"""One run: the pure step, evaluation, precision, device placement and the loop."""
+"""One run: the pure step, its compilation, evaluation, the loop and timing."""

@@ -4,11 +4,10 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from optbench.data.dataset import Split
-from optbench.training.placement import Placement
+from optbench.devices.placement import Placement
 from optbench.training.task import Task, Variables
 
 # Without a backward pass, this many micro-batches fit where one did.
@@ -24,15 +23,13 @@ class Evaluator:
         widest = max(_WIDENING * task.train.batch_size // task.train.accumulate, 32)
         size = math.ceil(self._validation / math.ceil(self._validation / widest))
         self._size = math.ceil(size / placement.replicas) * placement.replicas
-        self._score = placement.compile(self._per_example)
+        self._score = placement.compile(self._values)
 
-    def _per_example(self, variables: Variables, batches: Any) -> dict[str, jax.Array]:
+    def _values(self, variables: Variables, batches: Any) -> dict[str, jax.Array]:
         inputs, targets = (x[0] for x in batches)
         outputs = self._task.predict(variables, inputs)
-        scores = {"loss": self._task.losses(outputs, targets)}
-        if self._task.classifies:
-            right = outputs.argmax(-1) == targets
-            scores["accuracy"] = right.reshape(len(targets), -1).sum(1, dtype=jnp.int32)
+        given = outputs, targets, self._task.losses(outputs, targets)
+        scores = {name: metric.values(*given) for name, metric in self._task.metrics.items()}
         axis = self._placement.axis
         return jax.lax.all_gather(scores, axis, tiled=True) if axis else scores
 
@@ -43,16 +40,11 @@ class Evaluator:
             indices = np.minimum(np.arange(start, start + self._size), count - 1)
             batches = self._placement.put_batches(split.take(indices[None]))
             parts.append(self._placement.get(self._score(variables, batches)))
-        sizes = {"loss": count, "accuracy": count * self._task.predictions_per_example}
+        values = {
+            key: np.concatenate([p[key] for p in parts])[:count] for key in self._task.metrics
+        }
         with np.errstate(invalid="ignore"):
-            return {
-                f"{name}_{key}": float(
-                    np.concatenate([part[key] for part in parts])[:count].sum(dtype=np.float64)
-                    / size
-                )
-                for key, size in sizes.items()
-                if key in parts[0]
-            }
+            return {f"{name}_{key}": float(x.mean(dtype=np.float64)) for key, x in values.items()}
 
     def validate(self, variables: Variables) -> dict[str, float]:
         return self._means(variables, self._task.dataset.val, int(self._validation), "val")

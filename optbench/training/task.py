@@ -13,12 +13,13 @@ import numpy as np
 
 from optbench.data.dataset import Dataset
 from optbench.errors import InputError, OptbenchError
+from optbench.metrics import METRICS
 from optbench.models.registry import LOSSES, MODELS
 from optbench.models.roles import trace_roles
 from optbench.optim.interface import Tree
 from optbench.recipe.arguments import SettingError, bind, lookup, parameters
-from optbench.training.job import TaskSettings
 from optbench.training.precision import COMPUTE_DTYPES, cast
+from optbench.training.spec import TaskSpec
 
 FLAX_FIELDS = ("parent", "name")
 Variables = dict[str, Any]
@@ -49,11 +50,11 @@ def _batch_norms(**fields: Any) -> contextlib.AbstractContextManager[None]:
 class Task:
     """Building one traces the model and the loss, so their errors come before any training."""
 
-    def __init__(self, settings: TaskSettings, dataset: Dataset) -> None:
-        if dataset.fingerprint != settings.fingerprint:
+    def __init__(self, spec: TaskSpec, dataset: Dataset) -> None:
+        if dataset.fingerprint != spec.fingerprint:
             message = "the data on this machine differs from the data that the study began with"
             raise OptbenchError(message, "give every machine the same files")
-        self.settings, self.dataset, self.train = settings, dataset, settings.train
+        self.spec, self.dataset, self.train = spec, dataset, spec.train
         self.dtype = COMPUTE_DTYPES[self.train.precision]
         self._inputs, targets = dataset.train.take(np.zeros(2, np.int64))
         self.predictions_per_example = targets[0].size
@@ -65,25 +66,25 @@ class Task:
             if not jax.tree.leaves(self.roles):
                 raise InputError("the model has no parameters", "give it a layer to train")
         self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
+        self.parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(self.shapes))
         classes = dataset.num_classes or 0
         labelled = classes > 0 and outputs.shape[:-1] == targets.shape
         # One output may be a logit or a probability, so no accuracy can be read from it.
-        self.classifies = labelled and outputs.shape[-1] >= classes
-        if labelled and not self.classifies and settings.loss.type == "cross_entropy":
+        classifies = labelled and outputs.shape[-1] >= classes
+        self.metrics = {name: m for name, m in METRICS.items() if classifies or not m.needs_classes}
+        if labelled and not classifies and spec.loss.type == "cross_entropy":
             message = f"{outputs.shape[-1]} outputs are too few for {classes} classes"
             hint = "give the model a `num_classes` field, which is filled in"
             raise SettingError(message, hint, "model")
         with _section("loss"):
-            loss = lookup(settings.loss.type, LOSSES, "loss", settings.identities.get("loss"))
-            arguments = bind(loss, settings.loss.arguments, list(parameters(loss))[:2])
+            loss = lookup(spec.loss.type, LOSSES, "loss", spec.identities.get("loss"))
+            arguments = bind(loss, spec.loss.arguments, list(parameters(loss))[:2])
             self._loss = functools.partial(loss, **arguments)
             jax.eval_shape(self.losses, outputs, targets)
 
     def _build_module(self, targets: np.ndarray) -> nn.Module:
-        model = lookup(
-            self.settings.model.type, MODELS, "model", self.settings.identities.get("model")
-        )
-        named, arguments = parameters(model), self.settings.model.arguments
+        model = lookup(self.spec.model.type, MODELS, "model", self.spec.identities.get("model"))
+        named, arguments = parameters(model), self.spec.model.arguments
         outputs = self.dataset.num_classes or math.prod(targets.shape[1:])
         offered = {
             "num_classes": outputs,

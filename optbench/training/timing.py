@@ -1,14 +1,17 @@
 """The cost of a step, measured alone and in the same way for every optimizer."""
 
-import logging
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from optbench.training.job import Control, StoppedError
-from optbench.training.program import Knobs, Program
+from optbench.devices.placement import Placement
+from optbench.errors import logger
+from optbench.training.compiled import CompiledStep
+from optbench.training.compiler import Compiler
+from optbench.training.control import Control, StoppedError
+from optbench.training.run import Run
+from optbench.training.spec import RunSpec
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
 _SECONDS_PER_ROUND = 0.1
@@ -16,24 +19,20 @@ _GOOD_ERROR, _BAD_ERROR = 0.02, 0.07
 # A plug-in may refresh something without declaring a period; ten is the usual one.
 _USUAL_PERIOD = 10
 
-Subject = tuple[Program, Knobs, int]  # with the seed
 
-
-def _seconds_per_step(subject: Subject, steps: int) -> float:
-    program, knobs, seed = subject
-    shared, batches = program.shared, program.shared.batches(seed)
-    state = program.start(knobs)
+def _seconds_per_step(spec: RunSpec, compiled: CompiledStep, steps: int) -> float:
     # The first step is left off the clock: some optimizers set themselves up in it.
-    state = program.advance(state, knobs, shared.feed(batches, 0, 1), 1)
-    program.placement.get(state.tally)
-    began = time.perf_counter()
-    for start in range(1, steps + 1, shared.steps_per_call):
-        count = min(shared.steps_per_call, steps + 1 - start)
-        fed = shared.feed(batches, start, count)
-        program.placement.get(state.tally)
-        state = program.advance(state, knobs, fed, count)
-    taken = int(program.placement.get(state.tally).step) - 1
-    return (time.perf_counter() - began) / taken if taken else math.nan
+    run = Run(spec, compiled).advance_to(1)
+    before = run.seconds
+    taken = run.advance_to(1 + steps).step - 1
+    return (run.seconds - before) / taken if taken else math.nan
+
+
+def _whole_cycles(compiled: CompiledStep, wanted: float) -> int:
+    period = compiled.chains.sample.optimizer.period
+    period *= math.ceil(_USUAL_PERIOD / period)
+    longest = max(compiled.task.spec.steps - 1, 1)
+    return min(max(round(wanted / period), 1) * period, longest // period * period or longest)
 
 
 def _estimate(samples: list[list[float]]) -> tuple[list[float], float]:
@@ -53,35 +52,29 @@ def _estimate(samples: list[list[float]]) -> tuple[list[float], float]:
     return np.exp(middle + np.median(pace)).tolist(), float(error)
 
 
-def step_seconds(subjects: Sequence[Subject], control: Control) -> list[float]:
-    """Each subject's cost, from rounds in which all take turns until the ratios are known."""
-
-    def cycles(subject: Subject) -> Callable[[float], int]:
-        program = subject[0]
-        period = program.outline.optimizer.period
-        period *= math.ceil(_USUAL_PERIOD / period)
-        longest = max(program.task.settings.steps - 1, 1)
-        most = longest // period * period or longest
-        return lambda wanted: min(max(round(wanted / period), 1) * period, most)
-
-    lengths = [cycles(subject)(0) for subject in subjects]
+def step_seconds(
+    specs: Sequence[RunSpec], compiler: Compiler, placement: Placement, control: Control
+) -> list[float]:
+    """Each run's cost, from rounds in which all take turns until the ratios are known."""
+    subjects = [compiler.step(spec, placement) for spec in specs]
+    lengths = [_whole_cycles(compiled, 0) for compiled in subjects]
     samples: list[list[float]] = [[] for _ in subjects]
     for done in range(1, _MOST_ROUNDS + 1):
-        for index, subject in enumerate(subjects):
-            steps, _, stop = subject[0].placement.agree(lengths[index], False, control.stopping)
+        for index, compiled in enumerate(subjects):
+            steps, _, stop = placement.agree(lengths[index], False, control.stopping)
             if stop:
                 raise StoppedError
-            seconds = _seconds_per_step(subject, steps)
+            seconds = _seconds_per_step(specs[index], compiled, steps)
             samples[index].append(seconds)
             if math.isfinite(seconds):
-                lengths[index] = cycles(subject)(_SECONDS_PER_ROUND / seconds)
+                lengths[index] = _whole_cycles(compiled, _SECONDS_PER_ROUND / seconds)
         costs, error = _estimate(samples)
         # A lone optimizer is compared with nothing, and is not worth the wait.
         enough = done >= (_FEWEST_ROUNDS if len(subjects) > 1 else 3) and error <= _GOOD_ERROR
-        if subjects[0][0].placement.agree(0, enough, False)[1]:
+        if placement.agree(0, enough, False)[1]:
             break
     if error > _BAD_ERROR:
-        logging.getLogger("optbench").warning(
+        logger.warning(
             "the machine was too busy to time steps well; to measure them again, delete the "
             "study's runs/costs.json and repeat the command"
         )

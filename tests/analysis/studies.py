@@ -10,6 +10,7 @@ import pandas as pd
 
 from optbench.analysis.comparison import compare
 from optbench.cli.main import main
+from optbench.store.description import StudyDescription
 from optbench.store.results import Results, write_results
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
 
@@ -103,6 +104,7 @@ def study(entrants, folder=None, name="demo", budgets=None, **entry):
             "selection_metric": "val_loss",
             "selection_goal": "min",
             "steps": steps,
+            "steps_per_epoch": 10,
             "batch_size": 16,
             "settings": {"model": {"type": "gpt", "width": 64}, "loss": "cross_entropy"},
             "optimizers": {
@@ -119,11 +121,14 @@ def study(entrants, folder=None, name="demo", budgets=None, **entry):
             **entry,
         }
     described = {"name": name, "complete": True, "timing": "Timed alone.", "workloads": workloads}
+    described = StudyDescription(format_version=1, **described)
     run_table = pd.DataFrame(runs).reindex(columns=list(RUN_COLUMNS)).astype(RUN_COLUMNS)
     curves = pd.DataFrame(metrics).drop(columns="repeat", errors="ignore")
     curves = curves.reindex(columns=list(dict.fromkeys([*METRIC_COLUMNS, *curves])))
     tables = run_table, curves.astype(METRIC_COLUMNS)
-    return write_results(folder, described, *tables) if folder else Results(*tables, described)
+    return (
+        write_results(folder, described, *tables) if folder else Results(*tables, described.dump())
+    )
 
 
 def answer(*sources, **options):

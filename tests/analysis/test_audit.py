@@ -124,6 +124,14 @@ def test_the_edge_warning_gives_the_option_that_widens_the_range(key, axis, poin
     assert options == ([expected] if wider else [])
 
 
+def test_the_edge_warning_keeps_a_declared_factor_below_one():
+    grid = [0.7, 0.9, 0.97]
+    trials = [({"adam_b2": point}, 3.0 - point) for point in grid]
+    results = study({"muon": Entrant(MUON, trials, {"adam_b2": {"grid": grid}})})
+    results.study["workloads"]["demo"]["optimizers"]["muon"]["averaging_factors"] = ["adam_b2"]
+    assert "[0.7, 0.9, 0.97, 0.99]" in answer(results)["warnings"][0]["message"]
+
+
 def edge_rate(axes, optimum, studies=40):
     """How often the first axis is flagged, for a noisy bowl with its optimum there."""
     random, fired = np.random.default_rng(axes), 0

@@ -4,15 +4,16 @@ import hashlib
 import io
 import shutil
 import socket
+import sys
 import tarfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from optbench.cache import cache_folder
 from optbench.data import cifar
 from optbench.data import tiny_shakespeare as shakespeare
+from optbench.environment import cache_folder
 from optbench.errors import InputError, StorageError
 
 FOLDER = "cifar-10-batches-bin"
@@ -127,22 +128,21 @@ def test_val_examples_must_leave_both_splits(folder, count):
         cifar.cifar10(val_examples=count)
 
 
-def test_a_download_equals_the_folder_and_is_made_once(folder, server, monkeypatch, capsys):
+def test_a_download_equals_the_folder_and_is_made_once(folder, server, monkeypatch, capsys, caplog):
+    caplog.set_level("INFO", "optbench")
     expected = cifar.cifar10().fingerprint
     shutil.rmtree(folder)
     assert cifar.cifar10().fingerprint == expected
-    out, err = capsys.readouterr()
-    assert out == "" and "cifar10: 100%" in err and "\x1b" not in err
+    assert capsys.readouterr() == ("", "") and f"Downloading {server.url}" in caplog.text
     monkeypatch.setenv("OPTBENCH_OFFLINE", "1")
     assert cifar.cifar10().fingerprint == expected
     assert server.requests == ["/cifar.tar.gz"]
 
 
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     cifar.cifar10()
-    assert "━" in capsys.readouterr().err
+    assert "100%|" in capsys.readouterr().err
 
 
 def test_damaged_cache_entries_are_named_and_fetched_again(server, caplog):
@@ -200,7 +200,7 @@ def test_a_cache_that_cannot_be_written_is_a_storage_error(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(pack(MEMBERS)[:5000], "broken archive"), (pack({"other": b"x"}), "has no file")],
+    [(pack(MEMBERS)[:5000], "cannot be unpacked"), (pack({"other": b"x"}), "has no file")],
     ids=["cut", "other"],
 )
 def test_a_bad_archive_is_refused(publish, content, message):
@@ -209,7 +209,7 @@ def test_a_bad_archive_is_refused(publish, content, message):
         cifar.cifar10()
 
 
-def test_no_member_of_an_archive_is_written(publish, tmp_path):
+def test_an_archive_leaves_no_file_behind(publish, tmp_path):
     publish(pack(MEMBERS | {"../../stray": b"x", str(tmp_path / "stray"): b"x"}))
     assert len(cifar.cifar10().test) == 10
     assert not [*tmp_path.rglob("stray"), *tmp_path.rglob("*.bin")]

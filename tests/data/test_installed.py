@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from support import ROOT
 
+from optbench.data.array_cache import cached_arrays
 from optbench.data.digits import digits
 from optbench.data.mnist1d import mnist1d
 from optbench.data.quadratic import quadratic
 from optbench.data.registry import SOURCES
+from optbench.environment import cache_folder
 
 hessian = runpy.run_path(str(ROOT / "recipes/papers/quadratic.py"))["hessian"]
 
@@ -71,3 +73,10 @@ def test_the_quadratic_starts_at_the_published_loss():
     loss = 0.5 * np.einsum("ni,ij,nj->", 1 - y, hessian(), 1 - y) / 896
     assert loss == pytest.approx(353.44676, abs=1e-4)
     assert (len(data.train), len(data.val), data.num_classes) == (1000, 1000, None)
+
+
+def test_a_cache_entry_of_the_first_release_is_still_read(caplog):
+    cache_folder("decoded").mkdir(parents=True)
+    np.savez(cache_folder("decoded") / "old.npz", _contents="[('x', '<i8', (2,))]", x=[4, 5])
+    found = cached_arrays("decoded", "old", pytest.fail)
+    assert {name: list(x) for name, x in found.items()} == {"x": [4, 5]} and not caplog.messages

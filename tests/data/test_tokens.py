@@ -4,11 +4,11 @@ import shutil
 import numpy as np
 import pytest
 
-from optbench.cache import cache_folder
 from optbench.data import tokens as tokens_module
 from optbench.data.batches import Batches
 from optbench.data.dataset import Dataset, TokenSplit
 from optbench.data.tokens import tokens
+from optbench.environment import cache_folder
 from optbench.errors import InputError
 
 
@@ -66,7 +66,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(files, monkeypatch, capl
     # Permissions would not stop root; a folder below a file stops everyone.
     monkeypatch.setenv("OPTBENCH_CACHE", str(files["val"] / "cache"))
     assert tokens(**files).fingerprint == before
-    assert "cannot write this cache entry" in caplog.text
+    assert "cannot write" in caplog.text and "set OPTBENCH_CACHE" in caplog.text
 
 
 def test_offsets_beyond_32_bits(tmp_path):

@@ -3,18 +3,19 @@
 import jax
 import optax
 
-from optbench.optim.chain import Chain, chain_settings
-from optbench.optim.registry import optimizer_function
-from optbench.recipe.schema import Clip, OptimizerSettings, Schedule
+from optbench.optim.chain import Chain, resolve
+from optbench.optim.registry import OPTIMIZERS
+from optbench.recipe.arguments import lookup
+from optbench.recipe.schema import OptimizerSettings, Train
 
 
 def make_chain(params, roles=None, total_steps=30, **settings):
     settings = OptimizerSettings.model_validate(settings)
-    function = optimizer_function(settings.type)
+    function = lookup(settings.type, OPTIMIZERS, "optimizer")
     roles = roles or jax.tree.map(lambda p: "linear" if p.ndim > 1 else "bias", params)
     return Chain(
         function,
-        chain_settings(function, settings, Schedule(), Clip()),
+        resolve(function, settings, Train(steps=total_steps)),
         shapes=params,
         roles=roles,
         key=jax.random.PRNGKey(0),

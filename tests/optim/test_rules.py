@@ -13,8 +13,7 @@ from optbench.optim.registry import OPTIMIZERS
 from optbench.optim.schedules import make_schedule
 from optbench.optim.sophia import hutchinson
 from optbench.recipe.arguments import parameters
-from optbench.recipe.schema import Schedule
-from optbench.recipe.spaces import COUNTS
+from optbench.recipe.schema import OptimizerSettings, Schedule
 
 RNG = np.random.default_rng(0)
 
@@ -101,7 +100,8 @@ def test_layer_decay_and_groups_scale_the_rate():
         {"match": ["linear"], "l2": 1.0},
     ]
     settings = {"weight_decay": 0.0, "l2": 0.0, "layer_decay": 0.5, "groups": groups}
-    found = coefficients(settings, jax.tree.map(lambda _: np.zeros((2, 2)), roles), roles)
+    typed = OptimizerSettings(type="sgd", learning_rate=1, **settings)
+    found = coefficients(typed, jax.tree.map(lambda _: np.zeros((2, 2)), roles), roles)
     assert jax.tree.leaves(found.learning_rate_scale) == [0.25, 1.5, 0.125, 1]
     assert jax.tree.leaves(found.l2) == [1, 0, 0, 0]
 
@@ -142,7 +142,7 @@ def test_settings_that_cannot_work_are_refused(settings, words):
 
 
 def rates(total, **settings):
-    schedule = make_schedule(Schedule(**settings).model_dump(), 2.0, total)
+    schedule = make_schedule(Schedule(**settings), 2.0, total)
     return np.asarray(schedule(np.arange(total))) / 2
 
 
@@ -255,6 +255,8 @@ def test_sophias_clip_can_be_switched_off_and_its_momentum_narrowed(off):
     assert chain.diagnostics(state) == {"unclipped_share": 1}
 
 
-def test_ranges_over_the_built_ins_whole_numbers_are_known_to_be_whole():
-    named = [p for entry in OPTIMIZERS.values() for p in parameters(entry.function).values()]
-    assert {p.name for p in named if type(p.default) is int} == COUNTS - {"warmup", "decay_steps"}
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_a_built_in_declares_ranges_for_its_rate_and_for_arguments_that_it_has(kind):
+    ranges = OPTIMIZERS[kind].search_ranges
+    assert "learning_rate" in ranges and set(ranges) <= set(parameters(OPTIMIZERS[kind]))
+    assert all(0 < low < high for low, high in ranges.values())

@@ -6,9 +6,9 @@ import numpy as np
 from support import write_recipe
 
 from optbench import load_recipe
-from optbench.data.load import Datasets
 from optbench.optim.registry import OPTIMIZERS
 from optbench.recipe.bundled import bundled_recipes
+from optbench.store.records import Record
 from optbench.study.description import describe
 from optbench.study.plan import Plan
 
@@ -175,14 +175,14 @@ def _recipe(folder, case):
 
 def ids(folder, case):
     """Every id that a stored study depends on, as if each search's first trial had won."""
-    plan = Plan(_recipe(folder, case), Datasets())
-    tie = {"status": "finished", "metrics": [{"val_loss": 1, "val_accuracy": 1}]}
-    runs = [*plan.tuning, *plan.finals({run.run_id: tie for run in plan.tuning})]
+    plan = Plan(_recipe(folder, case))
+    tie = Record(status="finished", steps=1, metrics=[{"val_loss": 1, "val_accuracy": 1}])
+    index = describe(plan, plan.runs(lambda _: tie), lambda _: None, {}, True)
     found = {}
-    for name, workload in describe(plan, runs, {}, {}, True)["workloads"].items():
-        found[name] = f"{workload['id']} {workload['family']}"
-        for label, optimizer in workload["optimizers"].items():
-            own = [run for run in runs if (run.workload, run.optimizer) == (name, label)]
+    for name, workload in index.study.workloads.items():
+        found[name] = f"{workload.id} {workload.family}"
+        for label, optimizer in workload.optimizers.items():
+            own = [run for run in index.plan if (run.workload, run.optimizer) == (name, label)]
             costs = dict.fromkeys(run.cost_id for run in own)
-            found[f"{name}/{label}"] = " ".join([optimizer["id"], *costs, *(r.run_id for r in own)])
+            found[f"{name}/{label}"] = " ".join([optimizer.id, *costs, *(r.run_id for r in own)])
     return found

@@ -9,13 +9,14 @@ from pathlib import Path
 import jax
 import numpy as np
 import typer
-from support import jobs, train
+from support import specs, train
 
 import optbench
 from optbench.analysis.expectations import Cell
 from optbench.cli.main import app
 from optbench.data.batches import ORDERS, Batches
 from optbench.data.registry import SOURCES
+from optbench.devices.placement import Placement
 from optbench.models.registry import LOSSES, MODELS
 from optbench.optim.chain import SUPPLIED
 from optbench.optim.registry import OPTIMIZERS
@@ -23,17 +24,25 @@ from optbench.recipe import schema
 from optbench.recipe.arguments import parameters
 from optbench.recipe.bundled import bundled_recipes
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
-from optbench.training.loop import named_arrays
-from optbench.training.method import stand_in_extras
-from optbench.training.placement import Placement
+from optbench.training.chains import stand_in_extras
+from optbench.training.run import Run
 
 HERE = Path(__file__).parent
-SECTIONS = [
-    *(schema.StudySection, schema.WorkloadSection, schema.Train, schema.Schedule, schema.Clip),
-    *(schema.LossScale, schema.OptimizerSettings, schema.Group, schema.Tune, schema.Expectation),
-]
+# By where a recipe writes their keys, which is public, and not by class, which is not.
+SECTIONS = {
+    "study": schema.StudySection,
+    "workload": schema.WorkloadSection,
+    "train": schema.Train,
+    "schedule": schema.Schedule,
+    "clip": schema.Clip,
+    "loss_scale": schema.LossScale,
+    "optimizers": schema.OptimizerSettings,
+    "groups": schema.Group,
+    "tune": schema.Tune,
+    "expect": schema.Expectation,
+}
 BUILT_INS = {
-    "optimizer": {name: entry.function for name, entry in OPTIMIZERS.items()},
+    "optimizer": OPTIMIZERS,
     "model": MODELS,
     "loss": LOSSES,
     "data": SOURCES,
@@ -50,6 +59,10 @@ def arguments(function):
     return {k: p.default for k, p in parameters(function).items() if k not in hidden}
 
 
+def _shown(default):
+    return "(required)" if default is inspect.Parameter.empty else default
+
+
 def flags():
     commands = typer.main.get_command(app).commands
     return {
@@ -64,9 +77,11 @@ def public_names():
         "python": optbench.__all__,
         **{f"python {k}": list(inspect.signature(f).parameters) for k, f in functions.items()},
         **{f"command {name}": options for name, options in flags().items()},
-        **{f"recipe {section.__name__}": list(section.model_fields) for section in SECTIONS},
+        **{f"recipe {name}": list(section.model_fields) for name, section in SECTIONS.items()},
         **{
-            f"{kind} {name}": [f"{key}={default}" for key, default in arguments(function).items()]
+            f"{kind} {name}": [
+                f"{key}={_shown(default)}" for key, default in arguments(function).items()
+            ]
             for kind, registry in BUILT_INS.items()
             for name, function in registry.items()
         },
@@ -115,9 +130,9 @@ CHECKPOINTS = {
 
 def measure(folder, name):
     """The summed loss and gradient norm of a few steps, and how far the weights moved."""
-    trainer, found = jobs(folder, **CASES[name])
-    (job,), one = found.values(), Placement(jax.devices("cpu")[:1])
-    start, end = (one.get(train(trainer, job, one, steps)[1]) for steps in (0, 5))
+    compiler, found = specs(folder, **CASES[name])
+    (spec,), one = found.values(), Placement(jax.devices("cpu")[:1])
+    start, end = (one.get(train(compiler, spec, one, steps)) for steps in (0, 5))
     moved = jax.tree.map(lambda a, b: np.abs(a - b).sum(), start.params, end.params)
     return [
         float(x) for x in (end.tally.loss_sum, end.tally.grad_norm_sum, sum(jax.tree.leaves(moved)))
@@ -126,10 +141,9 @@ def measure(folder, name):
 
 def checkpoint_layout(folder, name):
     """A digest of the names, shapes and types by which a stored checkpoint is recognised."""
-    trainer, found = jobs(folder, **CHECKPOINTS[name])
-    (job,), one = found.values(), Placement(jax.devices("cpu")[:1])
-    program, knobs = trainer.program(job, one)
-    arrays = named_arrays(one.get(program.start(knobs)))
+    compiler, found = specs(folder, **CHECKPOINTS[name])
+    (spec,), one = found.values(), Placement(jax.devices("cpu")[:1])
+    arrays = Run(spec, compiler.step(spec, one)).checkpoint()
     layout = [(key, array.shape, array.dtype.name) for key, array in arrays.items()]
     return hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:16]
 

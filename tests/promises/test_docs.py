@@ -40,7 +40,7 @@ def test_a_pages_examples_run(cli, tmp_path, page):
 
 
 def test_every_key_type_flag_and_column_is_documented():
-    keys = {key for section in surface.SECTIONS for key in section.model_fields}
+    keys = {key for section in surface.SECTIONS.values() for key in section.model_fields}
     assert keys <= code_words("recipes", "reproductions")
     assert set(surface.BUILT_INS["optimizer"]) <= code_words("optimizers")
     for kind, page in (("model", "recipes"), ("loss", "recipes"), ("data", "data")):
@@ -55,3 +55,10 @@ def test_links_lead_somewhere():
     for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), f"{path.name}: {target}"
+
+
+def test_the_architecture_names_files_that_exist_and_every_package():
+    named = set(re.findall(r"`([\w/]+\.py|\w+/)`", PAGES["architecture"]))
+    homes = (ROOT / "optbench", ROOT)
+    assert [name for name in named if not any((home / name).exists() for home in homes)] == []
+    assert {f"{path.parent.name}/" for path in homes[0].glob("*/__init__.py")} <= named

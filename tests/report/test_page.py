@@ -3,10 +3,12 @@ import re
 import subprocess
 import sys
 
+import matplotlib.image
 import numpy as np
 import pytest
 from analysis.studies import NOISE, Entrant, bowl, optbench, sound, study
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
 
 from optbench.analysis.comparison import compare
 from optbench.report import canvas, curves, searches, summaries
@@ -34,10 +36,44 @@ def test_the_page_is_self_contained_and_in_order(folder):
     assert places == sorted(places)
 
 
-def test_every_figure_is_saved_twice(folder):
-    for name in ("curves", "differences", "tuning", "expected_best", "diagnostics"):
-        assert (folder / f"report/{name}.png").read_bytes().startswith(b"\x89PNG")
-        assert (folder / f"report/{name}.pdf").read_bytes().startswith(b"%PDF")
+def drawn_in(path, labels):
+    """The optimizers whose colour is in a picture, above any legend. The first is black."""
+    pixels = matplotlib.image.imread(path)[..., :3]
+    pixels = pixels[: len(pixels) * 3 // 4].reshape(-1, 3)
+    styles = list(canvas.styles_for(labels).items())[1:]
+    return [k for k, s in styles if (np.abs(pixels - to_rgb(s["color"])).max(1) < 0.01).sum() > 20]
+
+
+@pytest.mark.parametrize(
+    "name", ["curves", "differences", "tuning", "expected_best", "diagnostics"]
+)
+def test_every_figure_shows_the_optimizers_and_has_a_vector_copy(folder, name):
+    shown = drawn_in(folder / f"report/{name}.png", ["adamw", "muon", SCRIPT, "absent"])
+    # The diagnostics coincide, so only the last optimizer's are sure to be on top.
+    assert SCRIPT in shown and "absent" not in shown and ("muon" in shown or name == "diagnostics")
+    pdf = (folder / f"report/{name}.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf and b"/Subtype /Image" not in pdf
+
+
+def test_the_figures_plot_the_tables_numbers():
+    comparison = compare(study(sound()))
+    (finding,), styles = comparison.findings, curves.styles_of(comparison)
+
+    def lines(draw, panel=0):
+        ax = draw(finding, styles).axes[panel]
+        own = [line for line in ax.lines if line.get_color() == styles["muon"]["color"]]
+        return [line.get_xydata() for line in own if len(line.get_xdata())]
+
+    muon = finding.rows[1]
+    assert lines(curves.metric_curves)[0][-1] == pytest.approx([100, 1.8])
+    assert lines(curves.metric_curves, 1)[0][-1] == pytest.approx([1.0, 1.8])
+    interval, point = lines(summaries.differences)
+    assert (*interval[:, 0], point[0, 0]) == pytest.approx((*muon.delta_ci, -0.2))
+    tried = np.array([(point["learning_rate"], loss) for point, loss in bowl(floor=1.8)])
+    dots, star = lines(searches.trials, 1)
+    assert dots == pytest.approx(tried) and star[0] == pytest.approx(tried[tried[:, 1].argmin()])
+    (best,) = lines(searches.expected_best)
+    assert best[[0, -1], 1] == pytest.approx([tried[:, 1].mean(), tried[:, 1].min()])
 
 
 def test_an_unchanged_report_loads_nothing_heavy(folder):
@@ -90,7 +126,7 @@ def test_the_methods_say_what_was_done():
 
 def test_the_loss_curves_alone(tmp_path):
     curves.save_loss_curves(compare(study(sound())), tmp_path / "loss.png")
-    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+    assert drawn_in(tmp_path / "loss.png", ["adamw", "muon", "absent"]) == ["muon"]
 
 
 def test_a_band_is_the_range_of_the_finished_seeds():
@@ -130,6 +166,7 @@ def crowd():
 def test_nothing_overlaps_or_is_cut_off_in_a_crowd(crowd, draw):
     with canvas.drawing():
         figure = draw(crowd.findings[0], curves.styles_of(crowd))
+        canvas.encode(figure, "png")  # which lays it out
         renderer = FigureCanvasAgg(figure).get_renderer()
         boxes = [part.get_tightbbox(renderer) for part in (*figure.axes, *figure.legends)]
     for box in boxes:

@@ -15,7 +15,7 @@ from support import finish, numbers, start, table, write_recipe
 
 import optbench
 from optbench.store.run_folder import RunFolder
-from optbench.training.job import Control
+from optbench.training.control import Control
 
 KILLS = int(os.environ.get("OPTBENCH_TEST_KILLS", 5))
 DROPOUT = {"type": "mlp", "hidden": [16], "dropout": 0.2}
@@ -37,7 +37,7 @@ def assert_identical(folder, one, other):
 
 def steps_stored(folder):
     records = {path.name: RunFolder(path).record() for path in folder.glob("study/runs/*/")}
-    return {run: record["steps"] for run, record in records.items() if record}
+    return {run: record.steps for run, record in records.items() if record}
 
 
 def wait_for(condition):
@@ -109,8 +109,8 @@ def interrupted(cli, tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             controls = []
             patch.setattr(
-                "optbench.study.runner.Control",
-                lambda s: controls.append(Control(s)) or controls[0],
+                "optbench.study.study.Control",
+                lambda *args: controls.append(Control(*args)) or controls[0],
             )
             patch.setattr(
                 "optbench.cli.progress.Lines.advanced",
@@ -141,7 +141,8 @@ def test_a_run_resumes_on_another_device_count(cli, tmp_path, interrupted, flags
 
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
+    # An archive's middle may be a time stamp, on which nothing depends.
+    data[data.rindex(b"\x93NUMPY") + 200 if path.suffix == ".npz" else len(data) // 2] ^= 1
     path.write_bytes(data)
 
 

@@ -98,6 +98,23 @@ def test_a_plugin_that_raises_fails_its_own_runs_and_is_retried(cli, tmp_path, m
         assert list(table(tmp_path, "runs").status) == ["finished", "failed"]
 
 
+def test_a_data_plugin_that_raises_stops_the_study_before_it_begins(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("def data(): raise RuntimeError('boom')")
+    error = cli("run", write_recipe(tmp_path, data="mine.py:data"), status=1).err
+    assert "mine.py:1: boom" in error and not (tmp_path / "results").exists()
+
+
+def test_a_plugins_arguments_may_have_any_names(cli, tmp_path):
+    source = (
+        "import optax\ndef make(learning_rate, keys, items, arguments, copy):\n"
+        "    return optax.adam(learning_rate, keys, items, arguments['eps'] * copy[0])"
+    )
+    own = {"keys": 0.9, "items": 0.999, "arguments": {"eps": 1e-8}, "copy": [1.0]}
+    cli("run", with_plugin(tmp_path, source, **own))
+    losses = numbers(tmp_path).groupby("optimizer").val_loss.last()
+    assert losses["mine"] == pytest.approx(losses["adamw"], rel=1e-5)
+
+
 def test_running_out_of_memory_suggests_accumulation(cli, tmp_path):
     source = "import numpy\ndef make(learning_rate): numpy.empty(2**57)"
     assert "train.accumulate" in cli("run", with_plugin(tmp_path, source), status=1).err

@@ -12,18 +12,18 @@ from optbench.recipe.bundled import bundled_recipes
 SMALL_GPT = ["model.layers=1", "model.width=8", "model.context=8", "train.batch_size=4"]
 SHORTER = {
     "sophia_lm": SMALL_GPT,
-    "gptj_chain": [*SMALL_GPT, "train.schedule={warmup: 2, decay_steps: 8}"],
+    "gptj_chain": [*SMALL_GPT, "train.schedule={warmup: 4, decay_steps: 30}"],
     "bert_style": SMALL_GPT,
     "precision_lm": [*SMALL_GPT, "model.mlp_width=8"],
     "lm_speedup": [
         *SMALL_GPT,
-        *(f"workloads.steps_{400 * n}.train.steps={4 * n}" for n in (1, 2, 4, 8)),
+        *(f"workloads.steps_{400 * n}.train.steps={20 * n}" for n in (1, 2, 4, 8)),
     ],
     "schedule_free": ["model.hidden=[16]"],
     "cifar_cnn": ["data.type=digits", "model.channels=[4]", "model.hidden=[8]"],
     "cifar_vit": ["data.type=digits", "model.layers=1", "model.width=8", "model.patch=4"],
 }
-SHORT = ["train.steps=12", "train.eval_examples=32", "tune.trials=1", "seeds=1"]
+SHORT = ["train.steps=40", "train.eval_examples=256", "tune.trials=1", "seeds=1"]
 
 
 def flags(*overrides):
@@ -31,7 +31,7 @@ def flags(*overrides):
 
 
 @pytest.mark.parametrize("name", [name for name in bundled_recipes() if "/" not in name])
-def test_a_bundled_recipe_runs_shortened(cli, tmp_path, name):
+def test_a_bundled_recipe_lowers_every_runs_loss_when_shortened(cli, tmp_path, name):
     workloads = cli("run", name, "--format", "json", *flags(*SHORT, *SHORTER[name])).json[
         "workloads"
     ]
@@ -39,10 +39,10 @@ def test_a_bundled_recipe_runs_shortened(cli, tmp_path, name):
     assert {w["name"]: [r["optimizer"] for r in w["rows"]] for w in workloads} == {
         key: list(workload.optimizers) for key, workload in expected.items()
     }
-    curves = table(tmp_path, study=name).groupby("run_id").val_loss
-    assert (curves.last() != curves.first()).all() and set(
-        table(tmp_path, "runs", name).status
-    ) == {"finished"}
+    assert set(table(tmp_path, "runs", name).status) == {"finished"}
+    curves = table(tmp_path, study=name).groupby(["workload", "optimizer", "run_id"]).val_loss
+    gains = curves.first() - curves.last()
+    assert gains[~(gains > 0.02)].to_dict() == {}
 
 
 def test_the_cnn_trains_on_real_cifar(cli, monkeypatch):

@@ -1,16 +1,19 @@
 """`optbench run`, from recipe to table, and what a second command does and does not repeat."""
 
+import io
 import json
 import subprocess
 import sys
+import warnings
 
 import pandas as pd
 import pytest
 from support import numbers, table, write_recipe
 
 import optbench
+from optbench.devices.options import Options
 from optbench.optim.registry import OPTIMIZERS
-from optbench.training.job import StoppedError
+from optbench.training.control import StoppedError
 
 RANGE = {"log_uniform": [1e-3, 1e-1]}
 PAIR = {"adamw": {"learning_rate": RANGE, "b2": 0.9}, "sgd": {"learning_rate": RANGE}}
@@ -59,9 +62,9 @@ def test_only_what_is_new_is_run(cli, tmp_path):
 def test_a_sweep_stopped_after_3_of_8_trials_does_5_more(cli, tmp_path, monkeypatch):
     recipe = write_recipe(tmp_path, optimizers={"sgd": PAIR["sgd"]})
     with monkeypatch.context() as patch:
-        from optbench.training.trainer import Trainer
+        from optbench.training import loop
 
-        real, calls = Trainer.train, []
+        real, calls = loop.train, []
 
         def three_only(*args):
             calls.append(1)
@@ -69,7 +72,7 @@ def test_a_sweep_stopped_after_3_of_8_trials_does_5_more(cli, tmp_path, monkeypa
                 raise StoppedError
             return real(*args)
 
-        patch.setattr(Trainer, "train", three_only)
+        patch.setattr(loop, "train", three_only)
         cli("run", recipe, "--jobs", 1, status=130)
     warnings = cli("compare", "--format", "json").json["workloads"][0]["warnings"]
     assert "unfinished" in [warning["code"] for warning in warnings]
@@ -171,6 +174,53 @@ def test_a_dry_run_shows_muons_routing_and_writes_nothing(cli, tmp_path):
         assert {t["role"] for t in tensors if t["rule"] == "muon"} <= {"conv", "linear"}
     assert "3 conv, 1 linear  muon" in cli("run", vision, "--dry-run").out
     assert not (tmp_path / "results").exists()
+
+
+def test_a_dry_run_honours_every_format_and_names_what_it_ignores(cli, tmp_path):
+    recipe = write_recipe(tmp_path, optimizers=PAIR, tune={"trials": 3}, seeds=2)
+    outcome = cli("run", recipe, "--dry-run", "--format", "csv", "--rerun")
+    assert pd.read_csv(io.StringIO(outcome.out)).to_numpy().tolist() == [
+        ["study", label, 3, 2, 0, "learning_rate"] for label in PAIR
+    ]
+    assert "a dry run ignores --rerun" in outcome.err
+    assert "| study | sgd | 3 | 2 | 0 |" in cli("run", recipe, "--dry-run", "--format=markdown").out
+    assert "study & sgd & 3 & 2 & 0 &" in cli("run", recipe, "--dry-run", "--format=latex").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "warned"),
+    [
+        (["--parallel", "runs"], False),
+        (["--parallel", "data"], True),
+        (["--parallel", "auto"], True),
+        (["--model-shards", 2], True),
+    ],
+)
+def test_jobs_that_cannot_overlap_are_pointed_out(cli, tmp_path, flags, warned):
+    err = cli("run", write_recipe(tmp_path), "--devices", 2, "--jobs", 3, *flags).err
+    assert ("--jobs has no effect" in err) == warned
+
+
+@pytest.mark.parametrize(
+    "options", [{"coordinator": "auto"}, {"executor": "ray", "devices": 2}], ids=["hosts", "ray"]
+)
+def test_parallel_runs_is_pointed_out_where_a_run_holds_several_devices(caplog, options):
+    Options(**options)
+    assert not caplog.messages
+    Options(parallel="runs", **options)
+    assert "--parallel runs" in caplog.text
+
+
+def test_a_study_stores_which_settings_its_optimizers_declare_as_factors(cli, tmp_path):
+    cli("run", write_recipe(tmp_path, optimizers={"muon": {"learning_rate": 0.01}}))
+    described = optbench.load_results("results/study").study["workloads"]["study"]
+    assert described["optimizers"]["muon"]["averaging_factors"] == ["adam_b1", "adam_b2", "beta"]
+
+
+def test_a_study_puts_back_pythons_handler_of_warnings(cli, tmp_path):
+    handler = warnings.showwarning
+    cli("run", write_recipe(tmp_path))
+    assert warnings.showwarning is handler
 
 
 def test_list_and_version(cli):

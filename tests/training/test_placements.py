@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
-from support import jobs, numbers, table, train, write_recipe
+from support import numbers, specs, table, train, write_recipe
 
+from optbench.devices.placement import DataParallel, Placement, Sharded
 from optbench.optim.registry import OPTIMIZERS
-from optbench.training.placement import DataParallel, Placement, Sharded
 
 CPUS = jax.devices("cpu")
 ONE, FOUR, MESH = Placement(CPUS[:1]), DataParallel(CPUS), Sharded(CPUS, 2)
@@ -44,14 +44,14 @@ def assert_same_steps(ours, reference, atol=2e-5):
         np.testing.assert_allclose(a, b, atol=atol)
 
 
-def assert_placements_agree(trainer, job, atol=2e-5):
-    reference = ONE.get(train(trainer, job, ONE, 5)[1])
-    untrained = ONE.get(train(trainer, job, ONE, 0)[1])
+def assert_placements_agree(compiler, spec, atol=2e-5):
+    reference = ONE.get(train(compiler, spec, ONE, 5))
+    untrained = ONE.get(train(compiler, spec, ONE, 0))
     assert (
         np.abs(reference.params["head"]["kernel"] - untrained.params["head"]["kernel"]).max() > 1e-4
     )
     for placement in (FOUR, MESH):
-        state = train(trainer, job, placement, 5)[1]
+        state = train(compiler, spec, placement, 5)
         assert_same_steps(placement.get(state), reference, atol)
         if placement is FOUR:
             assert_replicas_identical(state)
@@ -59,36 +59,38 @@ def assert_placements_agree(trainer, job, atol=2e-5):
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_every_optimizer_agrees(tmp_path, kind):
-    trainer, found = jobs(
+    compiler, found = specs(
         tmp_path, optimizers=optimizer(kind), train={"clip": {"global_norm": 0.5}}
     )
-    assert_placements_agree(trainer, found[kind])
+    assert_placements_agree(compiler, found[kind])
 
 
 @pytest.mark.parametrize("kind", ["sgd", "sophia_h", "sophia_g"])
 def test_batch_normalisation_with_accumulation_agrees(tmp_path, kind):
-    trainer, found = jobs(tmp_path, model=CNN, optimizers=optimizer(kind), train={"accumulate": 2})
-    assert_placements_agree(trainer, found[kind])
+    compiler, found = specs(
+        tmp_path, model=CNN, optimizers=optimizer(kind), train={"accumulate": 2}
+    )
+    assert_placements_agree(compiler, found[kind])
 
 
 def test_a_language_model_agrees(tmp_path):
     model = {"type": "gpt", "layers": 1, "width": 8, "context": 8, "tie_embeddings": False}
-    trainer, found = jobs(tmp_path, data="prose", model=model, optimizers=optimizer("sophia_g"))
-    assert_placements_agree(trainer, found["sophia_g"])
+    compiler, found = specs(tmp_path, data="prose", model=model, optimizers=optimizer("sophia_g"))
+    assert_placements_agree(compiler, found["sophia_g"])
 
 
 def test_loss_scaling_agrees(tmp_path):
-    trainer, found = jobs(
+    compiler, found = specs(
         tmp_path, optimizers=optimizer("sgd"), train={"precision": "float16", "loss_scale": 64}
     )
-    assert_placements_agree(trainer, found["sgd"], atol=5e-4)
+    assert_placements_agree(compiler, found["sgd"], atol=5e-4)
 
 
 def test_dropout_and_a_probe_per_device_keep_the_replicas_identical(tmp_path):
     own = {"type": "sophia_h", **optimizer("sophia_h", probe_per_device=True)["sophia_h"]}
     model = {"type": "mlp", "hidden": [8], "dropout": 0.3}
-    trainer, found = jobs(tmp_path, model=model, optimizers={**optimizer("sophia_h"), "own": own})
-    shared, separate = (train(trainer, job, FOUR, 1)[1] for job in found.values())
+    compiler, found = specs(tmp_path, model=model, optimizers={**optimizer("sophia_h"), "own": own})
+    shared, separate = (train(compiler, spec, FOUR, 1) for spec in found.values())
     assert_replicas_identical((shared, separate))
     a, b = (
         FOUR.get(state).opt_state.inner.hessian["head"]["kernel"] for state in (shared, separate)
@@ -97,8 +99,8 @@ def test_dropout_and_a_probe_per_device_keep_the_replicas_identical(tmp_path):
 
 
 def test_the_mesh_splits_parameters_and_state(tmp_path):
-    trainer, found = jobs(tmp_path)
-    state = train(trainer, found["adamw"], MESH, 1)[1]
+    compiler, found = specs(tmp_path)
+    state = train(compiler, found["adamw"], MESH, 1)
     for tree in (state.params, state.opt_state.inner[0].mu):
         assert tree["layer_0"]["kernel"].addressable_data(0).shape == (32, 8)
 
@@ -107,10 +109,10 @@ def test_the_mesh_splits_parameters_and_state(tmp_path):
 def test_four_micro_batches_equal_one_batch(tmp_path, kind):
     states = []
     for accumulate in (1, 4):
-        trainer, found = jobs(
+        compiler, found = specs(
             tmp_path, optimizers=optimizer(kind), train={"accumulate": accumulate}
         )
-        states.append(ONE.get(train(trainer, found[kind], ONE, 6)[1]))
+        states.append(ONE.get(train(compiler, found[kind], ONE, 6)))
     assert_same_steps(*states)
 
 
@@ -140,6 +142,6 @@ def test_a_batch_that_does_not_divide_is_refused(cli, tmp_path):
 
 def test_an_unusable_gpu_is_pointed_out(cli, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_PLATFORMS")
-    monkeypatch.setattr("optbench.training.devices._gpu_file", lambda: "/dev/nvidia0")
+    monkeypatch.setattr("optbench.devices.startup._gpu_file", lambda: "/dev/nvidia0")
     on_cpu = jax.default_backend() == "cpu"
     assert ("that JAX cannot use" in cli("run", write_recipe(tmp_path)).err) == on_cpu

@@ -5,15 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
-from support import ROOT, jobs, table, train, write_recipe
+from support import ROOT, specs, table, train, write_recipe
 
 import optbench
 from optbench.data.load import Datasets
+from optbench.devices.cpu_lowering import cpu_rewrites
+from optbench.devices.placement import Placement
+from optbench.metrics import METRICS, Metric
 from optbench.recipe.schema import Component, LossScale
-from optbench.training.cpu_lowering import install_cpu_rewrites
 from optbench.training.objective import Objective
-from optbench.training.placement import Placement
 from optbench.training.precision import initial_scale, next_scale
+from optbench.training.run import Run
 
 ONE = Placement(jax.devices()[:1])
 LINEAR = {"type": "mlp", "hidden": []}
@@ -48,6 +50,21 @@ def test_103_examples_score_as_one_batch_and_the_weights_load(tmp_path):
         assert last[f"{name}_accuracy"] == pytest.approx((logp.argmax(1) == labels).mean())
 
 
+def test_a_metric_is_declared_in_one_place(tmp_path, monkeypatch):
+    def confidence(outputs, targets, losses):
+        return jnp.exp(-losses)
+
+    monkeypatch.setitem(METRICS, "confidence", Metric(confidence, "max", needs_classes=True))
+    optimizers = {"sgd": {"learning_rate": {"grid": [1e-6, 0.1]}}}
+    results = run(tmp_path, model=LINEAR, metric="test_confidence", optimizers=optimizers)
+    (found,) = optbench.compare(results).to_dict()["workloads"]
+    images, labels = DIGITS.test.take(np.arange(300))
+    logp = log_probabilities(optbench.load_params(results, "sgd"), images)
+    assert found["rows"][0]["mean"] == pytest.approx(np.exp(logp[range(300), labels]).mean(), 1e-5)
+    assert (found["goal"], found["rows"][0]["hyperparameters"][0]["learning_rate"]) == ("max", 0.1)
+    assert optbench.compare(results, metric="val_confidence").findings[0].question.goal == "max"
+
+
 def test_each_row_holds_the_rate_loss_and_norm_of_the_update_that_led_to_it(tmp_path):
     settings = {
         "model": LINEAR,
@@ -56,8 +73,8 @@ def test_each_row_holds_the_rate_loss_and_norm_of_the_update_that_led_to_it(tmp_
     }
     metrics = run(tmp_path, **settings).metrics
     np.testing.assert_allclose(metrics.learning_rate, [np.nan, 0, 0.025, 0.05, 0.075, 0.1])
-    trainer, found = jobs(tmp_path, **settings)
-    params = ONE.get(train(trainer, found["sgd"], ONE, 0)[1].params)
+    compiler, found = specs(tmp_path, **settings)
+    params = ONE.get(train(compiler, found["sgd"], ONE, 0).params)
     for row in metrics[1:].itertuples():
         images, labels = DIGITS.train.take(np.arange(16) + 16 * (row.step - 1))
         logp = log_probabilities(params, images)
@@ -73,9 +90,9 @@ def test_each_row_holds_the_rate_loss_and_norm_of_the_update_that_led_to_it(tmp_
 def test_sophias_extra_passes_leave_the_statistics_alone(tmp_path):
     frozen = {"learning_rate": 0.0, "update_interval": 1}
     optimizers = {"sgd": {"learning_rate": 0.0}, "sophia_h": frozen, "sophia_g": frozen}
-    trainer, found = jobs(tmp_path, model=CNN, optimizers=optimizers)
+    compiler, found = specs(tmp_path, model=CNN, optimizers=optimizers)
     plain, *others = (
-        jax.tree.leaves(train(trainer, job, ONE, 3)[1].stats) for job in found.values()
+        jax.tree.leaves(train(compiler, spec, ONE, 3).stats) for spec in found.values()
     )
     assert np.abs(plain[0]).max() > 0
     for stats in others:
@@ -88,8 +105,8 @@ def test_schedule_free_is_scored_at_its_average_with_statistics_of_its_own(tmp_p
     results = run(tmp_path, **settings)
     params = optbench.load_params(results, "schedule_free_sgd")
     stats = optbench.load_params(results, "schedule_free_sgd", collection="batch_stats")
-    trainer, found = jobs(tmp_path, **settings)
-    state = ONE.get(train(trainer, found["schedule_free_sgd"], ONE, 20)[1])
+    compiler, found = specs(tmp_path, **settings)
+    state = ONE.get(train(compiler, found["schedule_free_sgd"], ONE, 20))
     y, z = (tree["conv_0"]["kernel"] for tree in (state.params, state.opt_state.inner.z))
     np.testing.assert_allclose(params["conv_0"]["kernel"], 2 * y - z, atol=1e-5)
     images = standardised(DIGITS.train.take(np.arange(256))[0]).astype("f")
@@ -104,10 +121,10 @@ def test_schedule_free_is_scored_at_its_average_with_statistics_of_its_own(tmp_p
 
 
 def test_sampled_labels_give_the_gauss_newton_diagonal(tmp_path):
-    trainer, found = jobs(tmp_path, model=LINEAR)
+    compiler, found = specs(tmp_path, model=LINEAR)
     task, params = (
-        trainer.task(found["adamw"].task),
-        train(trainer, found["adamw"], ONE, 0)[1].params,
+        compiler.task(found["adamw"].task),
+        train(compiler, found["adamw"], ONE, 0).params,
     )
     images, labels = DIGITS.train.take(np.arange(16))
     extras = Objective(task, {}, images, labels, jax.random.PRNGKey(0), None, None).extras(0, None)
@@ -146,14 +163,14 @@ def test_the_step_applies_as_many_updates_as_torchs_scaler(tmp_path):
         tmp_path / "d.npz",
         **dict.fromkeys(["x_train", "y_train", "x_val", "y_val"], np.ones((2, 1))),
     )
-    trainer, found = jobs(
+    compiler, found = specs(
         tmp_path, data={"type": "arrays", "path": "d.npz"}, loss="squared_error", train=scaling
     )
-    program, knobs = trainer.program(found["adamw"], ONE)
-    state, seen = program.start(knobs), []
+    compiled = compiler.step(found["adamw"], ONE)
+    state, args, seen = Run(found["adamw"], compiled).state, compiled.args(found["adamw"]), []
     for finite in oracle["inputs"]["finite"]:
-        batches = jnp.full((program.shared.steps_per_call, 1, 1), 1.0 if finite else jnp.inf, "f")
-        state = program.advance(state, knobs, ONE.put((batches, batches)), 1)
+        batches = jnp.full((compiled.shared.steps_per_call, 1, 1), 1.0 if finite else jnp.inf, "f")
+        state = compiled.steps(state, args, *ONE.put(((batches, batches), np.array([1, 0], "i"))))
         seen.append((float(state.scale.scale), int(state.opt_state.updates)))
     assert seen == list(zip(*oracle["expected"].values(), strict=True))
 
@@ -170,10 +187,10 @@ def test_patience_waits_for_overflows_in_a_row():
 def test_a_loss_scale_does_not_reach_the_hessian(tmp_path):
     hessians = []
     for scale in (None, 4096):
-        trainer, found = jobs(
+        compiler, found = specs(
             tmp_path, optimizers={"sophia_h": {"learning_rate": 0.01}}, train={"loss_scale": scale}
         )
-        hessians.append(train(trainer, found["sophia_h"], ONE, 1)[1].opt_state.inner.hessian)
+        hessians.append(train(compiler, found["sophia_h"], ONE, 1).opt_state.inner.hessian)
     np.testing.assert_allclose(*(h["head"]["kernel"] for h in hessians), rtol=1e-4, atol=1e-8)
 
 
@@ -209,7 +226,7 @@ def test_our_lowering_of_convolutions_keeps_their_values(channels, stride, paddi
     def derivatives(conv):
         return jax.jit(jax.value_and_grad(lambda x, w: jnp.sum(jnp.sin(conv(x, w))), (0, 1)))
 
-    with jax.default_device(jax.devices("cpu")[0]):
+    with jax.default_device(jax.devices("cpu")[0]), cpu_rewrites():
         found, expected = (jax.tree.leaves(derivatives(conv)(x, w)) for conv in (ours, by_shifts))
         text = derivatives(ours).lower(x, w).as_text()
     for a, b in zip(found, expected, strict=True):
@@ -224,11 +241,25 @@ def test_our_lowering_of_convolutions_keeps_their_values(channels, stride, paddi
 @pytest.mark.parametrize("widths", [(3, 5), (5, 3)])
 @pytest.mark.parametrize("rows", [(300,), (2, 40)], ids=["matrix", "stack"])
 def test_our_lowering_of_long_products_keeps_their_values(rows, widths):
-    install_cpu_rewrites()
     a, b = (np.random.default_rng(n).normal(size=(*rows, n)).astype("f") for n in widths)
     axes = (([len(rows) - 1],) * 2, (range(len(rows) - 1),) * 2)
     product = jax.jit(lambda a, b: jax.lax.dot_general(a, b, axes, precision="highest"))
-    np.testing.assert_allclose(product(a, b), a.mT @ b, atol=1e-4)
-    assert "optimization_barrier" in product.lower(a, b).as_text(dialect="stablehlo") or (
-        jax.default_backend() != "cpu"
-    )
+    with jax.default_device(jax.devices("cpu")[0]), cpu_rewrites():
+        np.testing.assert_allclose(product(a, b), a.mT @ b, atol=1e-4)
+        assert "optimization_barrier" in product.lower(a, b).as_text(dialect="stablehlo")
+
+
+def test_the_rewrites_reach_only_our_programs_and_can_be_switched_off(monkeypatch):
+    a, on_cpu, barriers = np.ones((300, 3), "f"), Placement(jax.devices("cpu")[:1]), []
+    real = jax.lax.optimization_barrier
+    monkeypatch.setattr(jax.lax, "optimization_barrier", lambda x: barriers.append(x) or real(x))
+
+    def rewritten(compile):
+        barriers.clear()
+        gram = compile(lambda a: jax.lax.dot_general(a, a, (([0], [0]), ([], []))))
+        np.testing.assert_array_equal(gram(on_cpu.put(a)), np.full((3, 3), 300))
+        return bool(barriers)
+
+    assert rewritten(on_cpu.compile) and not rewritten(jax.jit)
+    monkeypatch.setenv("OPTBENCH_CPU_REWRITES", "0")
+    assert not rewritten(on_cpu.compile)

@@ -5,19 +5,21 @@ import math
 import jax
 import numpy as np
 import pytest
-from support import jobs
+from support import specs
 
+from optbench.devices.placement import Placement
 from optbench.training import timing
-from optbench.training.job import Control
-from optbench.training.placement import Placement
+from optbench.training.control import Control
 
 
 def measured(folder, monkeypatch, rounds):
     """The costs, and how many rounds were left unused."""
-    trainer, found = jobs(folder)
-    (job,), readings = found.values(), iter(np.ravel(rounds))
+    compiler, found = specs(folder)
+    (spec,), readings = found.values(), iter(np.ravel(rounds))
     monkeypatch.setattr(timing, "_seconds_per_step", lambda *_: next(readings))
-    costs = trainer.step_seconds([job] * len(rounds[0]), Placement(jax.devices()[:1]), Control())
+    costs = timing.step_seconds(
+        [spec] * len(rounds[0]), compiler, Placement(jax.devices()[:1]), Control()
+    )
     return costs, len(list(readings)) // len(rounds[0])
 
 

@@ -1,17 +1,15 @@
 """The fairness audit: what a reviewer would object to, each with its remedy."""
 
 from optbench.analysis.audit import curves, runs, searches
-from optbench.analysis.audit.case import Case
-from optbench.analysis.rows import Row
-from optbench.analysis.tuning import Search
-from optbench.analysis.workload import Caveat, Question, Workload
+from optbench.analysis.finding import Finding
+from optbench.sources.run_set import Caveat
 
 _CHECKS = (
     runs.diverged,
     runs.unfinished,
     runs.no_baseline,
     runs.mixed_units,
-    runs.joined_logs,
+    runs.unlike_lengths,
     runs.mixed_conditions,
     searches.unequal_tuning,
     searches.idle_search,
@@ -22,11 +20,10 @@ _CHECKS = (
     curves.mostly_clipped,
     curves.often_skipped,
 )
+_GRAVITY = {"diverged": 0, "unfinished": 1, "failed": 1, "no_baseline": 2, "mixed_conditions": 3}
 
 
-def audit(
-    workload: Workload, question: Question, rows: list[Row], tuned: dict[str, Search]
-) -> list[Caveat]:
+def audit(finding: Finding) -> list[Caveat]:
     """Every warning that applies, the gravest first."""
-    case = Case(workload, question, {row.optimizer: row for row in rows}, tuned)
-    return [*(caveat for check in _CHECKS for caveat in check(case)), *workload.caveats]
+    found = [*(caveat for check in _CHECKS for caveat in check(finding)), *finding.run_set.caveats]
+    return sorted(found, key=lambda caveat: _GRAVITY.get(caveat.code, len(_GRAVITY)))

@@ -5,25 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.audit.case import Case
+from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values, gap
 from optbench.analysis.statistics import ALPHA
-from optbench.analysis.workload import Caveat
+from optbench.sources.run_set import Caveat
 
 # Sophia's authors tune for a share between 0.1 and 0.5.
 LEAST_UNCLIPPED = 0.1
 MOST_SKIPPED = 0.1
 
 
-def ranking_flip(case: Case) -> Iterator[Caveat]:
-    workload, question = case.workload, case.question
-    rivals = [row for row in case.rows.values() if row.delta and (row.p or 0) < ALPHA]
-    if not rivals or not workload.has_curve(question.metric):
+def ranking_flip(finding: Finding) -> Iterator[Caveat]:
+    run_set, question = finding.run_set, finding.question
+    rivals = [row for row in finding.rows if row.delta and (row.p or 0) < ALPHA]
+    if not rivals or not finding.baseline or not run_set.has_curve(question.metric):
         return
-    finals = final_values(workload, question.metric)
-    curves = workload.final_curves
+    finals = final_values(run_set, question.metric)
+    curves = run_set.final_curves
     curves = curves[np.isfinite(curves[question.metric])].drop_duplicates(["run", "step"])
-    end = case.rows[question.baseline].steps or 0
+    end = finding.baseline.steps or 0
     curves = curves[(curves.step >= end / 2) & (curves.step < end)]
 
     def late(label: str) -> pd.DataFrame:
@@ -57,14 +57,14 @@ def ranking_flip(case: Case) -> Iterator[Caveat]:
             )
 
 
-def mostly_clipped(case: Case) -> Iterator[Caveat]:
-    workload = case.workload
-    if not workload.measures("unclipped_share"):
+def mostly_clipped(finding: Finding) -> Iterator[Caveat]:
+    run_set = finding.run_set
+    if not run_set.measures("unclipped_share"):
         return
-    curves = workload.final_curves
+    curves = run_set.final_curves
     # The curvature estimate starts at zero, so the first steps are always clipped.
     late = curves[curves.step >= curves.groupby("run").step.transform("max") / 2]
-    shares = late.unclipped_share.groupby(late.run.map(workload.finals.optimizer)).mean()
+    shares = late.unclipped_share.groupby(late.run.map(run_set.finals.optimizer)).mean()
     for label, share in shares[shares < LEAST_UNCLIPPED].items():
         yield Caveat(
             "mostly_clipped",
@@ -75,12 +75,12 @@ def mostly_clipped(case: Case) -> Iterator[Caveat]:
         )
 
 
-def often_skipped(case: Case) -> Iterator[Caveat]:
-    for label, row in case.rows.items():
+def often_skipped(finding: Finding) -> Iterator[Caveat]:
+    for row in finding.rows:
         if row.skipped_steps and row.steps and row.skipped_steps > MOST_SKIPPED * row.steps:
             yield Caveat(
                 "often_skipped",
-                label,
-                f"{label} skipped {row.skipped_steps / row.steps:.0%} of its updates for overflow, "
-                "so it trained less than its steps suggest. Lower `train.loss_scale`.",
+                row.optimizer,
+                f"{row.optimizer} skipped {row.skipped_steps / row.steps:.0%} of its updates for "
+                "overflow, so it trained less than its steps suggest. Lower `train.loss_scale`.",
             )

@@ -3,18 +3,18 @@
 import shlex
 from collections.abc import Iterator
 
-from optbench.analysis.audit.case import Case
-from optbench.analysis.joining import is_accuracy, other_lengths
-from optbench.analysis.wording import count, listing
-from optbench.analysis.workload import Caveat
+from optbench.analysis.finding import Finding
+from optbench.metrics import is_accuracy
+from optbench.phrases import count, listing
+from optbench.sources.run_set import Caveat
 
 FEWEST_SEEDS = 3
 
 
-def diverged(case: Case) -> Iterator[Caveat]:
+def diverged(finding: Finding) -> Iterator[Caveat]:
     remedy = "Lower its learning rate, or add a warm-up or clipping."
-    for label in sorted(case.rows, key=lambda label: label != case.question.baseline):
-        row, search = case.rows[label], case.searches.get(label)
+    for row in sorted(finding.rows, key=lambda row: row is not finding.baseline):
+        label, search = row.optimizer, finding.searches.get(row.optimizer)
         if row.diverged:
             effect = "Its mean leaves them out, so it cannot be called better."
             if row.mean is None:
@@ -30,19 +30,15 @@ def diverged(case: Case) -> Iterator[Caveat]:
             yield Caveat("diverged", label, f"{what} {remedy}")
 
 
-def unfinished(case: Case) -> Iterator[Caveat]:
-    runs = case.workload.runs
-    for label in case.rows:
+def unfinished(finding: Finding) -> Iterator[Caveat]:
+    runs = finding.run_set.runs
+    explained = {
+        caveat.optimizer for caveat in finding.run_set.caveats if caveat.code == "unfinished"
+    }
+    for label in finding.run_set.optimizers:
         own = runs[runs.optimizer == label]
         waiting, failed = own[own.status == "unfinished"], own[own.status == "failed"]
-        if len(waiting) and case.workload.from_logs(label):
-            yield Caveat(
-                "unfinished",
-                label,
-                f"{label} has {count(len(waiting), 'run')} with no {case.question.metric} at the "
-                "step where its other runs end, left out of the table. Finish or remove them.",
-            )
-        elif len(waiting):
+        if len(waiting) and label not in explained:
             phases = [
                 f"{(waiting.phase == phase).sum()} of {count((own.phase == phase).sum(), noun)}"
                 for phase, noun in (("tune", "tuning trial"), ("final", "final run"))
@@ -65,52 +61,54 @@ def unfinished(case: Case) -> Iterator[Caveat]:
             )
 
 
-def no_baseline(case: Case) -> Iterator[Caveat]:
-    baseline = case.rows.get(case.question.baseline)
-    others = [row.optimizer for row in case.rows.values() if row.mean is not None]
+def no_baseline(finding: Finding) -> Iterator[Caveat]:
+    baseline = finding.baseline
+    others = [row.optimizer for row in finding.rows if row.mean is not None]
     if others and (baseline is None or baseline.mean is None):
         yield Caveat(
             "no_baseline",
-            case.question.baseline,
-            f"The baseline, {case.question.baseline}, has no result, so there are no verdicts. "
+            finding.question.baseline,
+            f"The baseline, {finding.question.baseline}, has no result, so there are no verdicts. "
             f"Run it, or choose another with `--baseline {shlex.quote(others[0])}`.",
         )
 
 
-def mixed_units(case: Case) -> Iterator[Caveat]:
-    if not case.workload.outside or not is_accuracy(case.question.metric):
+def mixed_units(finding: Finding) -> Iterator[Caveat]:
+    if not is_accuracy(finding.question.metric):
         return
-    means = {label: row.mean for label, row in case.rows.items() if row.mean is not None}
+    means = {row.optimizer: row.mean for row in finding.rows if row.mean is not None}
     above = [label for label, mean in means.items() if mean > 1]
     if 0 < len(above) < len(means):
         yield Caveat(
             "mixed_conditions",
             None,
-            f"{case.question.metric} is above 1 for {listing(above)} alone, as if per cent and "
+            f"{finding.question.metric} is above 1 for {listing(above)} alone, as if per cent and "
             "fractions were mixed, which would void every verdict. Log all in one unit.",
         )
 
 
-def joined_logs(case: Case) -> Iterator[Caveat]:
-    for label, ends in other_lengths(case.workload):
+def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
+    for label, ends in finding.other_lengths():
         yield Caveat(
             "mixed_conditions",
             label,
             f"{ends}, so their final values had unlike budgets. Train it for the same length, or, "
             "if its `step` counts epochs or starts from 0, convert it to updates made.",
         )
-    for label, origin in case.workload.joined.items():
+    finals = finding.run_set.finals
+    lengths = finals.steps[finals.status == "finished"].dropna()
+    if finding.run_set.steps is None and lengths.nunique() > 1:
         yield Caveat(
             "mixed_conditions",
-            label,
-            f"{label} is from {origin}. That its data, model and tuning match the study's rests "
-            "on your word. Its seeds are not paired with the study's, and its seconds are left "
-            "out. To be sure, run it in the recipe, as a plug-in.",
+            None,
+            f"Runs end at different steps, from {lengths.min():,.10g} to {lengths.max():,.10g}, "
+            "so their final values had unlike budgets. Compare the time to a `--target`, or "
+            "train all for the same length.",
         )
 
 
-def mixed_conditions(case: Case) -> Iterator[Caveat]:
-    finals = case.workload.finals
+def mixed_conditions(finding: Finding) -> Iterator[Caveat]:
+    finals = finding.run_set.finals
     rerun = "Train them together with `optbench run --rerun`."
     for column, what, effect in (
         ("device", "hardware", "Their seconds cannot be compared."),
@@ -121,26 +119,16 @@ def mixed_conditions(case: Case) -> Iterator[Caveat]:
         if len(found) > 1:
             what = f"The final runs used different {what}: {'; '.join(found)}."
             yield Caveat("mixed_conditions", None, f"{what} {effect} {rerun}")
-    lengths = finals.steps[finals.status == "finished"].dropna()
-    if case.workload.outside and lengths.nunique() > 1:
-        yield Caveat(
-            "mixed_conditions",
-            None,
-            f"Runs end at different steps, from {lengths.min():,.10g} to {lengths.max():,.10g}, "
-            "so their final values had unlike budgets. Compare the time to a `--target`, or "
-            "train all for the same length.",
-        )
 
 
-def few_seeds(case: Case) -> Iterator[Caveat]:
-    rows = [row for row in case.rows.values() if row.seeds]
+def few_seeds(finding: Finding) -> Iterator[Caveat]:
+    rows = [row for row in finding.rows if row.seeds]
     # Seeds that are planned but have not ended have their own warning and remedy.
     few = [row for row in rows if row.planned_seeds < FEWEST_SEEDS]
-    together = len(few) == len(rows) and len({(row.seeds, row.outside) for row in few}) == 1
+    remedies = {row.optimizer: finding.run_set.optimizers[row.optimizer].more_seeds for row in few}
+    together = len(few) == len(rows) and len({(r.seeds, remedies[r.optimizer]) for r in few}) == 1
     for row in few[:1] if together else few:
-        remedy = "Add more: `--set seeds=5`."
-        if row.outside:
-            remedy = "Log at least 5, with a `seed` column."
+        remedy = remedies[row.optimizer]
         effect = "no interval and no verdict" if row.seeds == 1 else "a very wide interval"
         who = "Each optimizer" if together and len(rows) > 1 else row.optimizer
         yield Caveat(

@@ -5,21 +5,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optbench.analysis.audit.case import Case
+from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values
 from optbench.analysis.tuning import edges
-from optbench.analysis.wording import listing
-from optbench.analysis.workload import Caveat
+from optbench.phrases import listing
+from optbench.sources.run_set import Caveat
 
 _REPEATS = 5
 
 
-def unequal_tuning(case: Case) -> Iterator[Caveat]:
-    # Logs that show no search may still have had one.
-    unknown = {label for label in case.workload.joined if case.rows[label].trials is None}
-    trials = {label: row.trials or 0 for label, row in case.rows.items() if label not in unknown}
+def unequal_tuning(finding: Finding) -> Iterator[Caveat]:
+    entrants = finding.run_set.optimizers
+    trials = {label: e.trials or 0 for label, e in entrants.items() if e.effort_known}
     if len(set(trials.values())) > 1:
-        fewest = min(trials, key=lambda label: (trials[label], label != case.question.baseline))
+        fewest = min(trials, key=lambda label: (trials[label], label != finding.question.baseline))
         budgets = ", ".join(f"{label} {number}" for label, number in trials.items())
         yield Caveat(
             "unequal_tuning",
@@ -29,12 +28,12 @@ def unequal_tuning(case: Case) -> Iterator[Caveat]:
         )
 
 
-def idle_search(case: Case) -> Iterator[Caveat]:
-    if not case.searches:
+def idle_search(finding: Finding) -> Iterator[Caveat]:
+    if not finding.searches:
         return
     # Accuracies can tie by chance; losses cannot.
-    losses = case.workload.last("val_loss")
-    for label, search in case.searches.items():
+    losses = finding.run_set.last("val_loss")
+    for label, search in finding.searches.items():
         found = losses[search.values.index]
         varied = len(search.settings.drop_duplicates()) > 1
         if varied and found.notna().all() and found.nunique() == 1:
@@ -47,16 +46,16 @@ def idle_search(case: Case) -> Iterator[Caveat]:
             )
 
 
-def edge_optimum(case: Case) -> Iterator[Caveat]:
-    runs = case.workload.runs
+def edge_optimum(finding: Finding) -> Iterator[Caveat]:
+    runs = finding.run_set.runs
     searching = set(runs.optimizer[(runs.phase == "tune") & (runs.status == "unfinished")])
-    labels = [label for label in case.searches if label not in searching]
-    seeds = final_values(case.workload, case.workload.entry["selection_metric"]) if labels else {}
+    labels = [label for label in finding.searches if label not in searching]
+    seeds = final_values(finding.run_set, finding.run_set.selection[0]) if labels else {}
     for label in labels:
         noise = seeds[label].groupby("repeat").value.std().mean()
-        for edge in edges(case.searches[label], float(np.nan_to_num(noise))):
+        for edge in edges(finding.searches[label], float(np.nan_to_num(noise))):
             option = shlex.quote(f"optimizers.{label}.{edge.key}={edge.wider}")
-            thinner = "grid" not in case.searches[label].space[edge.key]
+            thinner = "grid" not in finding.searches[label].space[edge.key]
             yield Caveat(
                 "edge_optimum",
                 label,
@@ -66,25 +65,26 @@ def edge_optimum(case: Case) -> Iterator[Caveat]:
             )
 
 
-def tuning_noise(case: Case) -> Iterator[Caveat]:
-    if not case.searches:
+def tuning_noise(finding: Finding) -> Iterator[Caveat]:
+    if not finding.searches:
         return
-    values = case.workload.last(case.workload.curve_metric(case.question.metric))
+    values = finding.run_set.last(finding.run_set.curve_metric(finding.question.metric))
     spreads = {}
-    for label, search in case.searches.items():
+    for label, search in finding.searches.items():
         top = values[search.top_trials()].dropna()
         # Another search lands near the runners-up. Their whole range would overstate its luck.
         spreads[label] = float((top.iloc[1:] - top.iloc[0]).abs().mean()) if len(top) > 1 else 0.0
     remedy = f"--set tune.repeats={_REPEATS}"
-    if any(0 < row.planned_seeds < _REPEATS for row in case.rows.values()):
+    if any(0 < row.planned_seeds < _REPEATS for row in finding.rows):
         remedy += f" --set seeds={_REPEATS}"  # each search needs a final seed of its own
-    for label, row in case.rows.items():
-        spread = max(spreads.get(label, 0.0), spreads.get(case.question.baseline, 0.0))
+    for row in finding.rows:
+        label, baseline = row.optimizer, finding.question.baseline
+        spread = max(spreads.get(label, 0.0), spreads.get(baseline, 0.0))
         if row.delta and row.unit == "seed" and abs(row.delta) < spread:
             yield Caveat(
                 "tuning_noise",
                 label,
-                f"The gap between {label} and {case.question.baseline} ({abs(row.delta):.2g}) is "
+                f"The gap between {label} and {baseline} ({abs(row.delta):.2g}) is "
                 f"within the spread of their best trials ({spread:.2g}), so another search could "
                 f"change it. Cover that luck with `{remedy}`, or add trials.",
             )

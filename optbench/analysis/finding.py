@@ -1,0 +1,58 @@
+"""One workload's answer. The audit and the speed-up add to it, and the report shows it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from optbench.analysis import wording
+from optbench.analysis.rows import Row
+from optbench.analysis.tuning import Search
+from optbench.sources.run_set import Caveat, Question, RunSet
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    run_set: RunSet
+    question: Question
+    target: float | None  # the question's, or else the baseline's worst final value
+    rows: list[Row]
+    searches: dict[str, Search]
+    caveats: list[Caveat] = field(default_factory=list)
+    law: dict[str, Any] | None = None
+
+    @property
+    def baseline(self) -> Row | None:
+        return next((row for row in self.rows if row.optimizer == self.question.baseline), None)
+
+    def other_lengths(self) -> Iterator[tuple[str, str]]:
+        """Each optimizer that does not end at the stated last step, and where it does end."""
+        run_set = self.run_set
+        finished = run_set.finals[run_set.finals.status == "finished"]
+        for label in run_set.optimizers if run_set.steps else ():
+            steps = finished.steps[finished.optimizer == label]
+            if (steps != run_set.steps).any():
+                ends = dict.fromkeys(f"{step:,.10g}" for step in (steps.min(), steps.max()))
+                where = f"step{'s' * (len(ends) > 1)} {' to '.join(ends)}"
+                yield label, f"{label} ends at {where} and the study at {run_set.steps:,}"
+
+    @property
+    def headline(self) -> str:
+        # A verdict between unlike budgets must not be quoted without saying so.
+        unlike = [f" But {text}." for _, text in self.other_lengths()]
+        return wording.headline(self.question, self.rows) + "".join(unlike)
+
+    def to_dict(self) -> dict[str, Any]:
+        source = "baseline" if self.question.target is None else "given"
+        return {
+            "name": self.run_set.name,
+            "metric": self.question.metric,
+            "goal": self.question.goal,
+            "baseline": self.question.baseline,
+            "target": self.target,
+            "target_source": None if self.target is None else source,
+            "summary": self.headline,
+            "rows": [asdict(row) for row in self.rows],
+            "warnings": [asdict(caveat) for caveat in self.caveats],
+            "expected_best": {label: s.expected_best for label, s in self.searches.items()},
+            "speedup_fit": self.law,
+        }

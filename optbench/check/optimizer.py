@@ -1,0 +1,171 @@
+"""Testing one optimizer on small problems, before hours are spent on it."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from optbench.check.effects import effects
+from optbench.check.rig import LANGUAGE_MODEL, Rig
+from optbench.devices.compile_cache import repairing_cache
+from optbench.devices.placement import DataParallel
+from optbench.devices.startup import configure_jax
+from optbench.errors import InputError, describe_crash
+from optbench.recipe.schema import OptimizerSettings
+from optbench.store.arrays import load_arrays, save_arrays
+from optbench.training.chains import StateChangeError, seed_key, stand_in_extras
+from optbench.training.control import Control
+from optbench.training.precision import all_finite
+from optbench.training.run import Run
+from optbench.training.timing import step_seconds
+
+_RATES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    passed: bool | None  # None where it could not be tried
+    detail: str
+
+
+def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[Outcome]:
+    """Each check's outcome as it becomes known. A failure's detail says what to mend."""
+    configure_jax(cpu_devices=2)
+    with repairing_cache():
+        yield from _outcomes(Rig(settings), cost)
+
+
+def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
+    name = "state keeps its shape"
+    try:
+        traced = rig.compiler.chains(rig.spec(rig.settings)).traced
+    except InputError:
+        raise
+    except StateChangeError as error:
+        yield Outcome(name, False, describe_crash(error))
+        return
+    except Exception as error:
+        detail = describe_crash(error)
+        if isinstance(error, TypeError) and "'LearningRate'" in detail:
+            detail += "; `learning_rate` is a schedule: pass it to optax.scale_by_learning_rate"
+        yield Outcome("builds and updates", False, detail)
+        return
+    slow = "; it branches on a hyperparameter, so each trial will compile anew"
+    yield Outcome(name, True, "structure, shapes and dtypes" + ("" if traced else slow))
+    checks: dict[str, Callable[[Rig], tuple[bool | None, str]]] = {
+        "descends": _descends,
+        "finite on zero gradients": _finite_on_zero_gradients,
+        "survives a checkpoint": _survives_a_checkpoint,
+        "every setting has an effect": _every_setting_matters,
+        "replicas stay equal": _replicas_stay_equal,
+        **({"cost": _cost} if cost else {}),
+    }
+    for name, check in checks.items():
+        try:
+            yield Outcome(name, *check(rig))
+        except Exception as error:
+            yield Outcome(name, False, describe_crash(error))
+
+
+def _descends(rig: Rig) -> tuple[bool, str]:
+    start = rig.loss(0)
+    losses = {rate: rig.loss(_STEPS, learning_rate=rate) for rate in _RATES}
+    rate = min(losses, key=lambda rate: losses[rate] if math.isfinite(losses[rate]) else math.inf)
+    change = f"{start:.2f} to {losses[rate]:.2f} in {_STEPS} steps at rate {rate:g}"
+    if losses[rate] < 0.8 * start:
+        # The other checks go on at a rate that works, and is not on the edge of divergence.
+        rig.settings = rig.settings.model_copy(update={"learning_rate": rate / 3})
+        return True, f"loss {change}"
+    remedy = "the updates are too small or are noise: check that they use the gradient and the rate"
+    if not all(loss <= start for loss in losses.values()) and losses[rate] >= start:
+        remedy = (
+            "updates are added to the parameters, so they must point down the slope: end the "
+            "chain with optax.scale_by_learning_rate, which flips the sign"
+        )
+    return False, f"at best, loss {change}; {remedy}"
+
+
+def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
+    chains = rig.chains()
+
+    def flat(params: Any) -> jax.Array:
+        return 0 * optax.tree.sum(params)
+
+    def train(params: Any) -> tuple[jax.Array, jax.Array]:
+        chain, zeros = chains.chain(seed_key(0), {}), optax.tree.zeros_like(params)
+        extras = stand_in_extras(flat, params, zeros)
+
+        def step(_: int, carry: Any) -> Any:
+            updates, state = chain.update(zeros, carry[1], carry[0], **extras)
+            return optax.apply_updates(carry[0], updates), state
+
+        after = jax.lax.fori_loop(0, 12, step, (params, chain.init(params)))
+        return all_finite(after), optax.tree.norm(optax.tree.sub(after[0], params))
+
+    finite, moved = jax.jit(train)(rig.start().state.params)
+    if finite:
+        hidden = moved > 0 and not (rig.settings.weight_decay or rig.settings.l2)
+        note = "; but the weights moved, so a library's default decay may be on: pass it 0"
+        return True, "12 steps on a flat loss" + (note if hidden else "")
+    return False, "NaN or infinity on a flat loss: add an epsilon wherever you divide by a norm"
+
+
+def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        save_arrays(Path(folder, "state.npz"), rig.start().advance_to(7).checkpoint())
+        arrays, _ = load_arrays(Path(folder, "state.npz"))
+    # A rig of its own traces the optimizer again, as a new process would.
+    resumed = Rig(rig.settings, datasets=rig.datasets).start()
+    fits = resumed.restore(arrays)
+    ends = [run.advance_to(23).checkpoint().values() for run in (resumed, rig.start())]
+    if fits and all(map(_same, *ends)):
+        return True, "a resumed run equals an unbroken one"
+    return False, (
+        "a resumed run differs: keep all that changes in the optax state, and draw random "
+        "numbers from `key`, not from NumPy or Python"
+    )
+
+
+def _same(a: Any, b: Any) -> bool:
+    return np.asarray(a).tobytes() == np.asarray(b).tobytes()
+
+
+def _every_setting_matters(rig: Rig) -> tuple[bool, str]:
+    found = effects(rig).items()
+    tried, idle, untried = ([k for k, v in found if v is x] for x in (True, False, None))
+    if idle:
+        return (
+            False,
+            f"changing {', '.join(idle)} changes nothing: use it in the update, or remove it",
+        )
+    return True, ", ".join(tried) + (f"; not tried: {', '.join(untried)}" if untried else "")
+
+
+def _replicas_stay_equal(rig: Rig) -> tuple[bool | None, str]:
+    devices = jax.devices("cpu")[:2]
+    if len(devices) < 2:
+        return None, "JAX was started with one CPU device"
+    state = rig.start(placement=DataParallel(devices)).advance_to(12).state
+    if all(_same(*np.asarray(leaf)) for leaf in jax.tree.leaves((state.params, state.opt_state))):
+        return True, "12 steps under pmap on 2 devices"
+    return False, "the devices' copies drift apart: average per-device values with `device_mean`"
+
+
+def _cost(rig: Rig) -> tuple[bool, str]:
+    adamw = OptimizerSettings(type="adamw", learning_rate=1e-3)
+    big = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
+    specs = [big.spec(big.settings), big.spec(adamw)]
+    ours, theirs = step_seconds(specs, big.compiler, big.placement, Control())
+    sizes = [Run(spec, big.compiler.step(spec, big.placement)).state_bytes / 1e3 for spec in specs]
+    return True, (
+        f"on a small GPT, {1e3 * ours:.1f} ms a step against AdamW's {1e3 * theirs:.1f} "
+        f"({ours / theirs:.2f}×), and {sizes[0]:,.0f} kB of state against {sizes[1]:,.0f}"
+    )

@@ -1,0 +1,61 @@
+"""A small workload on which `check` trains an optimizer, through the ordinary step."""
+
+from typing import Any
+
+import jax
+
+from optbench.data.load import Datasets
+from optbench.devices.placement import Placement
+from optbench.recipe.schema import Component, OptimizerSettings, Schedule, Train
+from optbench.training.chains import ChainFactory
+from optbench.training.compiler import Compiler
+from optbench.training.run import Run
+from optbench.training.spec import RunSpec, TaskSpec
+
+CLASSIFIER = {"data": "digits", "model": {"type": "mlp", "hidden": [24]}, "batch_size": 32}
+LANGUAGE_MODEL = {"data": "prose", "model": "gpt", "batch_size": 16}
+_STEPS = 100
+
+
+class Rig:
+    def __init__(
+        self,
+        settings: OptimizerSettings,
+        workload: dict[str, Any] = CLASSIFIER,
+        datasets: Datasets | None = None,
+    ) -> None:
+        self.settings, self.datasets = settings, datasets or Datasets()
+        self.compiler, self.placement = Compiler(self.datasets), Placement(jax.local_devices()[:1])
+        data, model = (Component.model_validate(workload[key]) for key in ("data", "model"))
+        self._task = TaskSpec(
+            id="check",
+            data=data,
+            fingerprint=self.datasets.get(data, model).fingerprint,
+            model=model,
+            loss=Component(type="cross_entropy"),
+            train=Train(
+                steps=_STEPS, batch_size=workload["batch_size"], schedule=Schedule(warmup=3)
+            ),
+            steps=_STEPS,
+        )
+
+    def spec(self, settings: OptimizerSettings) -> RunSpec:
+        return RunSpec(run_id="check", task=self._task, optimizer=settings, seed=0)
+
+    def _changed(self, changes: dict[str, Any] | None) -> OptimizerSettings:
+        return OptimizerSettings.model_validate(self.settings.model_dump() | (changes or {}))
+
+    def chains(self, changes: dict[str, Any] | None = None) -> ChainFactory:
+        """A factory of its own, whose constants are these settings' numbers."""
+        return ChainFactory(self.compiler.task(self._task), self._changed(changes))
+
+    def start(
+        self, changes: dict[str, Any] | None = None, placement: Placement | None = None
+    ) -> Run:
+        spec = self.spec(self._changed(changes))
+        return Run(spec, self.compiler.step(spec, placement or self.placement))
+
+    def loss(self, steps: int, **changes: Any) -> float:
+        """The validation loss after some steps."""
+        run = self.start(changes).advance_to(steps)
+        return run.compiled.shared.evaluator.validate(run.readout()[0])["val_loss"]

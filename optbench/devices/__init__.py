@@ -1,0 +1,1 @@
+"""The hardware: starting JAX, placing a run's arrays, and compiling for them."""

@@ -1,0 +1,121 @@
+"""Starting JAX's devices, and choosing a placement for each run."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from optbench.devices import hosts
+from optbench.devices.compile_cache import enable_compile_cache
+from optbench.devices.hardware import cpu_cores, device_name
+from optbench.devices.options import Options
+from optbench.devices.placement import DataParallel, Placement, Sharded
+from optbench.errors import InputError, logger
+from optbench.recipe.schema import Train
+
+_MAX_CPU_JOBS = 16
+
+
+def configure_jax(cpu_devices: int, shared: bool = False) -> None:
+    """Settings that JAX reads when it starts. With `shared`, threads will share one CPU device."""
+    if cpu_devices > 1:
+        # Refused once JAX has started, as in a notebook; callers count the devices they get.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", cpu_devices)
+    if shared:
+        # A call then runs in the thread that made it, so runs overlap yet compile only once.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+    enable_compile_cache()
+
+
+def _start(options: Options) -> list[Any]:
+    simulated = options.devices or (1 if options.coordinator else options.model_shards)
+    configure_jax(simulated, shared=simulated == 1 and not options.coordinator)
+    if options.coordinator:
+        hosts.join(options.coordinator, options.hosts, options.host_id)
+        return list(jax.devices())
+    available = jax.local_devices()
+    if options.devices and options.devices > len(available):
+        message = f"{options.devices} devices were asked for, and JAX has {len(available)}"
+        hint = "ask for fewer; on a CPU, ask before anything else in the process uses JAX"
+        raise InputError(message, hint)
+    return available[: options.devices]
+
+
+class Devices:
+    """The devices of one command, and the rule that shares them among its runs."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self.all = options, _start(options)
+        self.leads = jax.process_index() == 0
+        self.on_cpu = self.all[0].platform == "cpu"
+        if len(self.all) % options.model_shards:
+            message = f"{options.model_shards} shards do not divide {len(self.all)} devices"
+            raise InputError(message, "change --model-shards or --devices")
+        chose_cpu = os.environ.get("JAX_PLATFORMS") == "cpu"
+        if self.on_cpu and not chose_cpu and (gpu := _gpu_file()):
+            logger.warning(
+                "this machine has a GPU (%s) that JAX cannot use, so training is on the CPU; "
+                "install optbench's `cuda` extra and check the driver",
+                gpu,
+            )
+
+    def __str__(self) -> str:
+        count, name = len(self.all), device_name(self.all[0])
+        if self._options.coordinator:
+            return f"{count} devices on {jax.process_count()} hosts ({name})"
+        if self.on_cpu:
+            return name if count == 1 else f"{count} simulated devices on {name}"
+        return f"{count} × {name}"
+
+    def _one_run_each(self, runs: int) -> bool:
+        options = self._options
+        if options.coordinator or options.model_shards > 1:
+            return False
+        return options.parallel == "runs" or (options.parallel == "auto" and runs >= len(self.all))
+
+    def lanes(self, runs: int) -> int:
+        """How many runs go at once, in a phase of that many."""
+        if not self._one_run_each(runs):
+            if (self._options.jobs or 1) > 1:
+                logger.warning(
+                    "--jobs has no effect on these runs, as each takes all the devices; it applies "
+                    "under --parallel runs, on one host"
+                )
+            return 1
+        alone = self.on_cpu and len(self.all) == 1
+        # With one run per core, XLA's worker threads spend about a tenth of the time waiting.
+        return self._options.jobs or (
+            min(2 * cpu_cores(), _MAX_CPU_JOBS) if alone else len(self.all)
+        )
+
+    def placement(self, train: Train, runs: int, lane: int = 0) -> Placement:
+        """Where a run goes. `runs` counts finished ones too, so that a resume chooses the same."""
+        options, micro = self._options, train.batch_size // train.accumulate
+        if self._one_run_each(runs) or (len(self.all) == 1 and not options.coordinator):
+            return Placement([self.all[lane % len(self.all)]])
+        placement: Placement
+        if options.coordinator:
+            placement = hosts.AcrossHosts(self.all, options.model_shards)
+        elif options.model_shards > 1:
+            placement = Sharded(self.all, options.model_shards)
+        elif options.parallel == "auto":
+            count = max(n for n in range(1, len(self.all) + 1) if micro % n == 0)
+            placement = DataParallel(self.all[:count]) if count > 1 else Placement(self.all[:1])
+        else:
+            placement = DataParallel(self.all)
+        if micro % placement.replicas:
+            split = f" in {train.accumulate} micro-batches" if train.accumulate > 1 else ""
+            raise InputError(
+                f"a batch of {train.batch_size}{split} does not divide among "
+                f"{placement.replicas} devices",
+                f"make `train.batch_size` a multiple of {placement.replicas * train.accumulate}, "
+                "or use --parallel runs",
+            )
+        return placement
+
+
+def _gpu_file() -> Path | None:
+    return next(Path("/dev").glob("nvidia[0-9]*"), None)

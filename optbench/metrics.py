@@ -1,0 +1,49 @@
+"""The metrics that are built in, and what other tools' names for theirs say. Needs no JAX."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+Goal = Literal["min", "max"]
+
+
+class Metric(NamedTuple):
+    """`values` maps outputs, targets and losses to an array whose mean over a split is reported."""
+
+    values: Callable[[Any, Any, Any], Any]
+    goal: Goal
+    needs_classes: bool = False
+
+
+# Each gives the columns `val_NAME` and `test_NAME`.
+METRICS = {
+    "loss": Metric(lambda outputs, targets, losses: losses, "min"),
+    "accuracy": Metric(lambda outputs, targets, losses: outputs.argmax(-1) == targets, "max", True),
+}
+_LOWER = {
+    *("loss", "error", "err", "perplexity", "ppl", "nll", "bpc"),
+    *("wer", "cer", "mse", "rmse", "mae"),
+}
+_HIGHER = {"accuracy", "acc", "bleu", "ssim", "psnr", "precision", "recall", "f1", "auc", "reward"}
+
+
+def finite(value: Any) -> float | None:
+    """What cannot be computed is stored and reported as None."""
+    return float(value) if math.isfinite(value) else None
+
+
+def goal_of(column: str) -> Goal | None:
+    """Which way a column such as `val_accuracy` is better, if it holds one of these."""
+    metric = METRICS.get(column.partition("_")[2])
+    return metric.goal if metric else None
+
+
+def guess_goal(column: str) -> Goal | None:
+    """Which way another tool's column is better, if its name says."""
+    words = set(re.split(r"[^a-z0-9]+", column.lower()))
+    return "min" if words & _LOWER else "max" if words & _HIGHER else None
+
+
+def is_accuracy(metric: str) -> bool:
+    return bool({"acc", "accuracy"} & set(re.split(r"[\W_\d]+", metric.lower())))

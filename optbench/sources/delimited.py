@@ -1,0 +1,93 @@
+"""CSV and TSV files, read as people and spreadsheets save them."""
+
+import contextlib
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from optbench.errors import InputError
+from optbench.text import to_text
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50
+_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+
+
+def column_name(header: object) -> str:
+    """A header without its case and spacing: `Val Loss` is `val_loss`."""
+    name = unicodedata.normalize("NFKC", str(header)).replace("\ufeff", "").strip().strip('"')
+    return re.sub(r"[\s-]+", "_", name.lower())
+
+
+def _decode(path: Path, data: bytes) -> str:
+    with contextlib.suppress(UnicodeDecodeError):
+        text = to_text(data, unmarked_utf16=True, legacy=True)
+        if not data.startswith(_ARCHIVES) and "\0" not in text.partition("\n")[0]:
+            if "\0" not in text:
+                return text.rstrip("\x1a")
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise InputError(
+                "holds a NUL byte, as a file does whose writer crashed",
+                "delete the damaged line",
+                f"{path}:{line}",
+            )
+    raise InputError(
+        "is not a text or Parquet file",
+        "unpack an archive first; save a spreadsheet as CSV",
+        str(path),
+    )
+
+
+def _find_header(text: str, required: Sequence[str], rename: Mapping[str, str]) -> tuple[int, str]:
+    """The line and delimiter that give the most required names, then the most cells."""
+    best, choice = (0, 0), (0, ",")
+    for number, line in enumerate(islice(io.StringIO(text, newline=""), _HEADER_WITHIN)):
+        for delimiter in _DELIMITERS:
+            names = [column_name(cell) for cell in line.split(delimiter)]
+            known = {rename.get(name, name) for name in names} & set(required)
+            merit = (len(known), sum(map(bool, names)))
+            # A later line needs more names to displace a header, not merely more cells.
+            if merit > best and (merit[0] > best[0] or number == choice[0] or best[1] < 3):
+                best, choice = merit, (number, delimiter)
+    return choice
+
+
+def read_delimited(
+    path: Path, data: bytes, required: Sequence[str], rename: Mapping[str, str]
+) -> tuple[pd.DataFrame, str]:
+    """The cells as text, by line number, and the delimiter."""
+    text = _decode(path, data)
+    if not text.strip():
+        raise InputError("is empty", f"it needs the columns {', '.join(required)}", str(path))
+    skipped, delimiter = _find_header(text, required, rename)
+    lines = islice(io.StringIO(text, newline=""), skipped, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, numbers = [], []
+    try:
+        header = next(reader)
+        width = len(header)
+        for row in reader:
+            remark = len(row) != width and row[:1] and row[0].startswith(("#", "```"))
+            if remark or row == header or not "".join(row).strip():
+                continue
+            if "".join(row[width:]).strip():
+                raise InputError(
+                    f"has {len(row)} cells, but the header has {width}",
+                    f"put quotes around labels and numbers that contain {delimiter!r}",
+                    f"{path}:{skipped + reader.line_num}",
+                )
+            rows.append(row if len(row) == width else (row + [""] * width)[:width])
+            numbers.append(skipped + reader.line_num)
+    except csv.Error as error:
+        raise InputError(
+            f"is not valid CSV ({error})",
+            "look for a quote that is never closed",
+            f"{path}:{skipped + reader.line_num}",
+        ) from None
+    return pd.DataFrame(rows, index=numbers, columns=header, dtype=object), delimiter

@@ -1,0 +1,166 @@
+"""From the paths that a user names to run sets, each with its question."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from optbench.errors import InputError, logger, suggest
+from optbench.sources import endings, joining, logs, merge, studies, targets
+from optbench.sources.delimited import column_name
+from optbench.sources.question import MissingMetricError, Request
+from optbench.sources.run_set import Question, RunSet
+from optbench.sources.sheet import Sheet, read_sheet
+from optbench.store.results import Results, load_results
+
+Source = Results | str | Path
+_RESULTS = Path("results")
+
+
+def parse_renames(options: Sequence[str]) -> dict[str, str]:
+    """`THEIRS=OURS` options as a mapping."""
+    pairs = [option.rpartition("=") for option in options]
+    for option, (theirs, _, ours) in zip(options, pairs, strict=True):
+        if not theirs.strip() or not ours.strip():
+            raise InputError(
+                f"`{option}` is not THEIRS=OURS", "write, say, `--rename epoch=step`", "--rename"
+            )
+    return {theirs: ours for theirs, _, ours in pairs}
+
+
+def for_comparison(
+    sources: Sequence[Source], targets_file: str | Path | None, request: Request
+) -> tuple[list[tuple[RunSet, Question]], Path | None]:
+    """The run sets, and the folder of the study if there is one study and nothing else."""
+    parts, request, folder = _load(sources, targets_file, request, join_logs=True)
+    labels = {label for host, guests in parts for x in (host, *guests) for label in x.optimizers}
+    if request.baseline is not None and request.baseline not in labels:
+        message = f"no optimizer is called `{request.baseline}`"
+        raise InputError(message, suggest(request.baseline, labels), "--baseline")
+    asked, missing = [], []
+    for run_set, guests in parts:
+        try:
+            question = request.question(run_set, [x for log in guests for x in log.optimizers])
+        except MissingMetricError as error:
+            missing.append(error)
+            continue
+        if guests:
+            run_set = joining.join(run_set, guests, question)
+        asked.append((run_set if run_set.design else endings.settle(run_set, question), question))
+    if missing and not asked:
+        raise missing[0]
+    for skipped in missing:
+        logger.warning("%s, so it is left out", skipped.message)
+    return asked, folder
+
+
+def for_score(
+    sources: Sequence[Source], targets_file: str | Path, request: Request
+) -> tuple[dict[str, tuple[RunSet, Question]], dict[str, targets.Target]]:
+    """The run sets under their names in the targets file, and that file's content.
+
+    Every run of a log counts as ended, since one that is timed to a target may stop there.
+    """
+    parts, request, _ = _load(sources, targets_file, request, join_logs=False)
+    listed: dict[str, RunSet] = {}
+    for run_set, _guests in parts:
+        name = request.target_name(run_set)
+        if name is not None and listed.setdefault(name, run_set) is not run_set:
+            both = f"{listed[name].origin} and {run_set.origin}"
+            if listed[name].design and run_set.design:
+                message = f"`{name}` names unlike workloads in {both}"
+                raise InputError(message, "score them apart, or rename one")
+            raise InputError(
+                f"`{name}` is in both {both}, and a score would divide a study's seconds by "
+                "those of outside logs",
+                "score them apart, or use `optbench compare`, which joins them by steps",
+            )
+    return {name: (x, request.question(x)) for name, x in listed.items()}, request.targets
+
+
+def _load(
+    sources: Sequence[Source], targets_file: str | Path | None, request: Request, join_logs: bool
+) -> tuple[list[tuple[RunSet, list[RunSet]]], Request, Path | None]:
+    """Read studies, outside logs and targets. No source means every study in `results/`."""
+    names = {column_name(theirs): column_name(ours) for theirs, ours in request.rename.items()}
+    stored: list[Results] = []
+    sheets: list[Sheet] = []
+    chosen = bool(sources)
+    for source in _once(sources or [_RESULTS]):
+        if isinstance(source, Results):
+            stored.append(source)
+        elif (source / "study.json").is_file():
+            stored.append(load_results(source))
+        elif source.is_dir() or not sources:
+            stored += _studies_in(source)
+            chosen &= len(sources) > 1
+        elif source.exists():
+            sheets.append(read_sheet(source, logs.REQUIRED, names))
+        else:
+            raise InputError("no such file or folder", _near(source), str(source))
+    studied = merge.merged([studies.run_sets_of(results) for results in stored], chosen)
+    known = {name for run_set in studied for name in (run_set.name, *run_set.aliases)}
+    logged = logs.run_sets_of(sheets, known) if sheets else []
+    parts = joining.attach(studied, logged) if join_logs else [(x, []) for x in studied + logged]
+    named = merge.with_distinct_names([host for host, _ in parts], chosen)
+    folder = stored[0].path if len(stored) == 1 and not sheets else None
+    request = replace(request, rename=names)
+    if targets_file is not None:
+        sheets.append(read_sheet(Path(targets_file), targets.REQUIRED, names))
+        request = replace(request, targets=targets.parse_targets(sheets[-1]))
+        _check_targets(request, named, str(targets_file))
+    for name in names:
+        if not any(name in sheet.original_names for sheet in sheets):
+            logger.warning("--rename %s changes nothing: no file has that column", name)
+    return [(host, part[1]) for host, part in zip(named, parts, strict=True)], request, folder
+
+
+def _once(sources: Sequence[Source]) -> list[Results | Path]:
+    distinct: dict[object, Results | Path] = {}
+    for source in sources:
+        if isinstance(source, Results):
+            distinct.setdefault(id(source), source)
+        elif isinstance(source, str | Path):
+            try:
+                Path(source).exists()
+                distinct.setdefault(Path(source).resolve(), Path(source))
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"cannot be opened: {error}", "check the path", str(source)
+                ) from None
+        else:
+            raise InputError(
+                f"cannot compare a {type(source).__name__}",
+                "pass paths, or what `run` and `load_results` return, each as its own argument",
+            )
+    return list(distinct.values())
+
+
+def _studies_in(folder: Path) -> list[Results]:
+    found = sorted(path.parent for path in folder.glob("*/study.json"))
+    if not found:
+        raise InputError(
+            "no study here",
+            "start one with `optbench run sophia_lm`, or name a study's folder or a file of logs",
+            str(folder),
+        )
+    return [load_results(path) for path in found]
+
+
+def _near(path: Path) -> str:
+    if (_RESULTS / path.name / "study.json").is_file():
+        return f"did you mean `{_RESULTS / path.name}`?"
+    studies = [str(found.parent) for found in path.parent.glob("*/study.json")]
+    return suggest(path, studies) if studies else "name a study's folder, or a CSV or Parquet file"
+
+
+def _check_targets(request: Request, run_sets: list[RunSet], where: str) -> None:
+    unlisted = [run_set.name for run_set in run_sets if request.target_name(run_set) is None]
+    if len(unlisted) == len(run_sets):
+        raise InputError(
+            f"lists {', '.join(request.targets)}, but the results hold {', '.join(unlisted)}",
+            "use the same workload names in both; `--rename THEIRS=workload` names the column "
+            "in outside logs",
+            where,
+        )
+    if unlisted:
+        logger.warning("%s has no target for %s", where, ", ".join(unlisted))

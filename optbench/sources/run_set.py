@@ -1,0 +1,118 @@
+"""The runs that may be compared with each other, and the question asked of them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from optbench.errors import InputError
+from optbench.store.description import OptimizerDescription, StudyDescription, WorkloadDescription
+
+ENDED = ("finished", "diverged")
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A reason to doubt a comparison. The message names the remedy."""
+
+    code: str
+    optimizer: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is compared, and with what."""
+
+    metric: str
+    goal: str
+    baseline: str
+    target: float | None
+
+    @property
+    def sign(self) -> int:
+        """The factor that turns the metric into something to minimise."""
+        return 1 if self.goal == "min" else -1
+
+
+class Entrant(OptimizerDescription):
+    """An optimizer in a run set. Its `id` is empty if its settings are not known."""
+
+    log: str | None = None  # the files that it was read from, for the report to name
+    effort_known: bool = True  # whether its `trials` can be held against the others'
+    followed: bool = True  # whether its curves can time it to a target
+    more_seeds: str = "Add more: `--set seeds=5`."
+
+
+@dataclass(frozen=True, eq=False)
+class RunSet:
+    """One workload's runs, wherever they came from.
+
+    `runs` has columns of runs.parquet, and says of each run how it may be used. Runs with the
+    same `seed` are pairs. Those with the same `clock` were timed together, and it is null for one
+    that was not timed. A `sparse` run's rows hold only some of its columns each.
+
+    The `run` column of `curves` holds labels of the index of `runs`; each run's rows are in order.
+    """
+
+    name: str
+    optimizers: dict[str, Entrant]
+    runs: pd.DataFrame
+    curves: pd.DataFrame
+    origin: str  # the folders or files that it came from
+    design: WorkloadDescription | None = None  # how it was trained, if that is known
+    studies: tuple[StudyDescription, ...] = ()
+    aliases: tuple[str, ...] = ()  # its names in its own studies
+    caveats: tuple[Caveat, ...] = ()
+    final_only: frozenset[str] = frozenset()  # columns that not every kind of run has as a curve
+    # Columns that hold more than numbers: an error only if one is asked for.
+    unreadable: dict[str, InputError] = field(default_factory=dict)
+
+    @property
+    def steps(self) -> int | None:
+        """The length that every run is meant to have, if one was stated."""
+        return self.design.steps if self.design else None
+
+    @property
+    def selection(self) -> tuple[str, str]:
+        """The column on which a search picks its winner, and which way is better."""
+        design = self.design
+        return (design.selection_metric, design.selection_goal) if design else ("val_loss", "min")
+
+    @cached_property
+    def finals(self) -> pd.DataFrame:
+        """The final runs that have ended, by finishing or by diverging."""
+        return self.runs[(self.runs.phase == "final") & self.runs.status.isin(ENDED)]
+
+    @cached_property
+    def final_curves(self) -> pd.DataFrame:
+        return self.curves[self.curves.run.isin(self.finals.index)]
+
+    @cached_property
+    def _sparse(self) -> pd.Index:
+        return self.runs.index[self.runs["sparse"]]
+
+    def measures(self, column: str) -> bool:
+        return column in self.curves and bool(self.curves[column].notna().any())
+
+    def last(self, column: str) -> pd.Series:
+        """Each finished run's value at its last evaluation; NaN for the other runs."""
+        if column not in self.curves:
+            return pd.Series(np.nan, self.runs.index)
+        curves = self.curves[["run", column]]
+        curves = curves[curves[column].notna() | ~curves.run.isin(self._sparse)]
+        values = curves.drop_duplicates("run", keep="last").set_index("run")[column]
+        values = values.reindex(self.runs.index).astype(float)
+        return values.where((self.runs.status == "finished") & np.isfinite(values))
+
+    def has_curve(self, column: str) -> bool:
+        """Whether a column is measured along the way, as test metrics are not."""
+        if column not in self.curves or column in self.final_only:
+            return False
+        return bool(self.curves.run[self.curves[column].notna()].duplicated().any())
+
+    def curve_metric(self, metric: str) -> str:
+        """The metric, or its validation twin where it is only measured at the end."""
+        twin = metric.replace("test_", "val_", 1)
+        return twin if not self.has_curve(metric) and self.has_curve(twin) else metric

@@ -1,0 +1,111 @@
+"""A file of any format as a table under our column names."""
+
+import difflib
+import shlex
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from optbench.errors import InputError
+from optbench.sources.delimited import column_name, read_delimited
+
+# Other tools' names for our columns. They are only ever suggested, never assumed.
+USUAL_NAMES = {
+    "optimizer": ("optimiser", "submission", "algorithm", "method", "opt", "optim", "name", "run"),
+    "step": ("global_step", "steps", "_step", "iteration", "iter", "epoch", "update"),
+    "workload": ("problem", "task", "dataset", "benchmark"),
+    "train_seconds": ("time_s", "seconds", "time", "elapsed", "_runtime", "wall_seconds"),
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A file's cells under our column names. The index is the line, or a Parquet file's row."""
+
+    path: Path
+    cells: pd.DataFrame
+    original_names: tuple[str, ...]
+    delimiter: str | None
+
+    def where(self, line: object) -> str:
+        return f"{self.path}:{line}" if self.delimiter else f"{self.path}, row {line}"
+
+    def text(self, name: str, blank_ok: bool = False) -> pd.Series:
+        """A column of labels, without the spaces around them."""
+        codes, distinct = pd.factorize(self.cells[name])
+        tidy = [unicodedata.normalize("NFC", str(cell)).strip() for cell in distinct]
+        # A missing cell has the code -1.
+        labels = pd.Series([*tidy, ""]).take(codes).set_axis(self.cells.index)
+        if not blank_ok and (labels == "").any():
+            raise InputError(
+                f"`{name}` is empty",
+                f"give every row its {name}, or delete this one",
+                self.where((labels == "").idxmax()),
+            )
+        return labels
+
+
+def read_sheet(path: Path, required: Sequence[str], rename: Mapping[str, str]) -> Sheet:
+    """Read a table that must have the `required` columns once `rename` is applied."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", "check the path", str(path)) from None
+    if data.startswith(b"PAR1"):
+        cells, delimiter = _parquet(path, data), None
+    else:
+        cells, delimiter = read_delimited(path, data, required, rename)
+    original = tuple(column_name(header) for header in cells.columns)
+    cells.columns = pd.Index([rename.get(name, name) for name in original])
+    cells = cells.loc[:, cells.columns != ""]
+    if cells.columns.has_duplicates:
+        twice = cells.columns[cells.columns.duplicated()][0]
+        hint = "remove one, or give it another name"
+        if twice in rename.values():
+            hint = f"move the file's own out of the way with `--rename {twice}=old_{twice}`"
+        raise InputError(f"two columns are called `{twice}`", hint, str(path))
+    _require(path, list(cells.columns), required)
+    if cells.empty:
+        raise InputError("has a header but no rows", "add the data below it", str(path))
+    return Sheet(path, cells, original, delimiter)
+
+
+def rename_option(wanted: str, found: Sequence[str]) -> str:
+    """The `--rename` that most likely supplies a missing column."""
+    likely = [name for name in USUAL_NAMES.get(wanted, ()) if name in found]
+    likely += difflib.get_close_matches(wanted, found, n=1, cutoff=0.7)
+    return "--rename " + shlex.quote(f"{likely[0] if likely else 'THEIRS'}={wanted}")
+
+
+def _require(path: Path, found: list[str], required: Sequence[str]) -> None:
+    missing = [name for name in required if name not in found]
+    if missing:
+        spare = [name for name in found if name not in required]
+        raise InputError(
+            f"no column {' or '.join(f'`{name}`' for name in missing)}; "
+            f"the columns are {', '.join(name[:40] for name in found[:40]) or 'unnamed'}",
+            f"add {' '.join(rename_option(name, spare) for name in missing)}, "
+            "or add what is missing to the file",
+            str(path),
+        )
+
+
+def _parquet(path: Path, data: bytes) -> pd.DataFrame:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data)).read()
+        table.validate(full=True)
+        flat = [i for i, field in enumerate(table.schema) if not pa.types.is_nested(field.type)]
+        # Without pandas' metadata, columns that were saved as the index stay columns.
+        cells = table.select(flat).replace_schema_metadata().to_pandas()
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(
+            f"is a damaged Parquet file ({error})", "write it again", str(path)
+        ) from None
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    return cells

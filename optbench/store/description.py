@@ -1,0 +1,56 @@
+"""study.json: all that a comparison needs beyond the two tables."""
+
+from typing import Any
+
+from optbench.metrics import Goal
+from optbench.store.records import PlanRow, Stored
+
+FORMAT_VERSION = 1
+# Assumed for an optimizer that declares none: a plug-in, or one in a study of the first release.
+USUAL_FACTORS = ["b1", "b2", "b3", "beta", "beta3", "momentum", "decay", "decay_rate"]
+
+
+class OptimizerDescription(Stored):
+    id: str  # of its fixed settings and its space, whatever its label
+    type: str
+    space: dict[str, dict[str, Any]] = {}  # as a recipe writes it
+    trials: int | None
+    repeats: int = 1
+    seeds: list[int] = []
+    exceptions: list[str] = []
+    averaging_factors: list[str] = USUAL_FACTORS
+
+
+class WorkloadDescription(Stored):
+    id: str
+    family: str  # shared by workloads that differ only in run length
+    metric: str
+    goal: Goal
+    target: float | None
+    baseline: str
+    selection_metric: str
+    selection_goal: Goal
+    steps: int
+    steps_per_epoch: int
+    batch_size: int
+    settings: dict[str, Any]
+    optimizers: dict[str, OptimizerDescription]
+
+
+class StudyDescription(Stored):
+    format_version: int
+    name: str
+    complete: bool
+    recipe: dict[str, Any] = {}
+    overrides: list[str] = []
+    versions: dict[str, str] = {}
+    hardware: dict[str, str] = {}
+    timing: str = ""
+    workloads: dict[str, WorkloadDescription]
+
+
+class Index(Stored):
+    """runs/index.json, from which the rest of a study can be rebuilt, given the runs' records."""
+
+    study: StudyDescription
+    plan: list[PlanRow]

@@ -1,0 +1,110 @@
+"""What is stored about a run, and how every typed file is read and written."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+
+from optbench.store.atomic import DamagedFileError, read_sealed, write_sealed
+
+Status = Literal["finished", "diverged", "failed", "unfinished"]
+Evaluation = dict[str, int | float | None]  # a row of metrics.parquet
+
+
+class Stored(BaseModel):
+    """The fields' names are the stored format: never rename one, and give a new one a default."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, content: Any, path: Path) -> Self:
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            raise DamagedFileError(path) from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        content = read_sealed(path)
+        return None if content is None else cls.parse(content, path)
+
+    def dump(self, **options: Any) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True, **options)
+
+    def write(self, path: Path) -> None:
+        write_sealed(path, self.dump())
+
+
+class Version(NamedTuple):
+    library: str
+    number: str
+
+
+# A resumed run may have had several of each. Format 1 stores each list as the line that is shown.
+Versions = Annotated[
+    list[Version],
+    BeforeValidator(lambda v: [x.split() for x in v.split(", ")] if isinstance(v, str) else v),
+    PlainSerializer(lambda versions: ", ".join(map(" ".join, versions))),
+]
+DeviceNames = Annotated[
+    list[str],
+    BeforeValidator(lambda v: v.split(" then ") if isinstance(v, str) else v),
+    PlainSerializer(lambda names: " then ".join(names)),
+]
+
+
+class Record(Stored):
+    """A run's record.json. docs/results.md defines the fields that are also columns."""
+
+    status: Status
+    steps: int
+    wall_seconds: float = 0.0
+    gradient_evaluations: float | None = None
+    skipped_steps: int | None = None
+    parameters: int | None = None
+    state_bytes: int | None = None
+    peak_memory_bytes: int | None = None
+    exceptions: list[str] = []
+    averaging_factors: list[str] = []  # the optimizer's settings that cannot exceed 1
+    device: DeviceNames = []
+    devices: int | None = None
+    placement: str | None = None
+    versions: Versions = []
+    commit: str | None = None
+    error: str | None = None
+    job: dict[str, Any] | None = None  # the run's settings, for people; nothing reads them back
+    metrics: list[Evaluation]
+
+    @classmethod
+    def failure(cls, error: str) -> Self:
+        return cls(status="failed", steps=0, error=error, metrics=[])
+
+
+def is_settled(record: Record | None) -> bool:
+    """Whether a run needs no more work. Divergence is a result; a crash is retried."""
+    return record is not None and record.status in ("finished", "diverged")
+
+
+class StepCost(Stored):
+    """An entry of costs.json. A run that diverges at once has no seconds."""
+
+    timed_on: str
+    sitting: str  # equal for the costs that were measured together
+    step_seconds: float | None = None
+    examples_per_second: float | None = None
+    tokens_per_second: float | None = None
+
+
+class PlanRow(Stored):
+    """A run's place in its study: what the tables need beyond the run's own record."""
+
+    run_id: Annotated[str, Field(pattern=r"^\w+$")]  # it becomes a folder's name
+    workload: str
+    optimizer: str
+    phase: Literal["tune", "final"]
+    trial: int | None
+    seed: int
+    repeat: int
+    planned_steps: int
+    cost_id: str
+    hyperparameters: dict[str, Any]

@@ -1,0 +1,30 @@
+"""Turning the bytes of a user's file into text, for recipes, corpora and logs alike."""
+
+import codecs
+import contextlib
+
+# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def to_text(
+    data: bytes, encoding: str | None = None, *, unmarked_utf16: bool = False, legacy: bool = False
+) -> str:
+    """Decode as `encoding`, else as a byte-order mark says, else as UTF-8.
+
+    The two guesses are released behaviour of recipes and CSV files. Give no new format either.
+    """
+    encoding = encoding or next((_MARKS[mark] for mark in _MARKS if data.startswith(mark)), None)
+    head = data[:200]
+    if not encoding and unmarked_utf16 and (0 in head[:2] or head.count(0) > len(head) / 4):
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    if not encoding and legacy:
+        for name in ("utf-8-sig", "cp1252", "latin-1"):
+            with contextlib.suppress(UnicodeDecodeError):
+                return data.decode(name)
+    return data.decode(encoding or "utf-8").removeprefix("\ufeff")

@@ -1,0 +1,159 @@
+"""An optimizer on a task: which of its settings are arguments, and what it asks of the runner."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from optbench.errors import OptbenchError
+from optbench.optim.chain import Chain, resolve
+from optbench.optim.declarations import averaging_factors
+from optbench.optim.groups import tensor_paths
+from optbench.optim.registry import OPTIMIZERS
+from optbench.recipe.arguments import SettingError, lookup
+from optbench.recipe.schema import OptimizerSettings
+from optbench.recipe.spaces import substitute, tunable_floats
+from optbench.training.task import Task
+
+# The seed's separate random streams.
+INIT_STREAM, DROPOUT_STREAM, OPTIMIZER_STREAM = range(3)
+
+
+class StateChangeError(OptbenchError):
+    """An optimizer's state must keep its structure, shapes and dtypes."""
+
+
+def seed_key(seed: int) -> np.ndarray:
+    """`jax.random.PRNGKey(seed)`, made without a device."""
+    return np.array([0, seed], np.uint32)
+
+
+def structure(task: Task, optimizer: OptimizerSettings, identity: str | None) -> str:
+    """Equal for all the trials that one factory, and so one compiled step, can serve."""
+    function = lookup(optimizer.type, OPTIMIZERS, "optimizer", identity)
+    settings = resolve(function, optimizer, task.train)
+    numbers = dict.fromkeys(tunable_floats(settings), "traced")
+    return repr(
+        (task.spec.id, substitute(settings, {**numbers, "type": identity or settings.type}))
+    )
+
+
+class ChainFactory:
+    """Making one traces an update on a stand-in loss, which shows most errors at no cost.
+
+    Attributes:
+        traced: Whether the numbers can be arguments of the compiled step.
+        calls: Those of an update's extra arguments that it calls.
+        averages: Whether it is evaluated at other weights than those it trains.
+        sample: A chain for its facts alone: coefficients, routes, period and exceptions.
+    """
+
+    def __init__(
+        self, task: Task, optimizer: OptimizerSettings, identity: str | None = None
+    ) -> None:
+        self.task = task
+        self._function = lookup(optimizer.type, OPTIMIZERS, "optimizer", identity)
+        self._settings = resolve(self._function, optimizer, task.train)
+        self.averaging_factors = averaging_factors(self._function)
+        self.traced = True
+        try:
+            self.calls, self.averages = self._probe(self.numbers(optimizer))
+        # A function that branches on a number can fail in any way; constants then decide.
+        except Exception:
+            self.traced = False
+        if not self.traced:  # outside the handler, so that its error is not chained to that one
+            self.calls, self.averages = self._probe({})
+        chains = []
+        jax.eval_shape(lambda key: chains.append(self.chain(key, {})), seed_key(0))
+        self.sample: Chain = chains[0]
+
+    def numbers(self, optimizer: OptimizerSettings) -> dict[str, Any]:
+        """What a trial of this structure passes to the compiled step, by dotted key."""
+        floats = tunable_floats(resolve(self._function, optimizer, self.task.train))
+        return {key: np.float32(value) for key, value in floats.items()} if self.traced else {}
+
+    def chain(self, key: Any, numbers: dict[str, Any]) -> Chain:
+        """The update chain, with `numbers` in the place of those settings."""
+        return Chain(
+            self._function,
+            substitute(self._settings, numbers),
+            shapes=self.task.shapes,
+            roles=self.task.roles,
+            key=jax.random.fold_in(key, OPTIMIZER_STREAM),
+            total_steps=self.task.spec.steps,
+        )
+
+    def rehearse(self, key: Any, numbers: dict[str, Any], params: Any, calls: list[str]) -> Any:
+        """All that the runner asks of the optimizer, once, on a stand-in loss.
+
+        Returns its state before and after, the parameters, any average of them, and diagnostics.
+        """
+
+        def obj_fn(params: Any) -> jax.Array:
+            calls.append("obj_fn")
+            return jnp.sum(jax.tree.leaves(params)[0] ** 2)
+
+        def sampled_grad_fn(params: Any, key: jax.Array) -> Any:
+            calls.append("sampled_grad_fn")
+            if self.task.spec.loss.type != "cross_entropy":
+                message = "this optimizer samples labels, which needs the `cross_entropy` loss"
+                raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
+            return params
+
+        def device_mean(function: Callable[..., Any]) -> Any:
+            calls.append("device_mean")
+            return function(obj_fn, 0)
+
+        extras = stand_in_extras(obj_fn, params, params)
+        extras |= {"sampled_grad_fn": sampled_grad_fn, "device_mean": device_mean}
+        calls.clear()
+        chain = self.chain(key, numbers)
+        before = chain.init(params)
+        updates, after = chain.update(params, before, params, **extras)
+        params = optax.apply_updates(params, updates)
+        weights = chain.eval_params(after, params)
+        average = None if weights is params else weights
+        return before.inner, after.inner, params, average, chain.diagnostics(after)
+
+    def _probe(self, numbers: dict[str, Any]) -> tuple[frozenset[str], bool]:
+        calls: list[str] = []
+        rehearse = functools.partial(self.rehearse, calls=calls)
+        before, after, _, average, diagnostics = jax.eval_shape(
+            rehearse, seed_key(0), numbers, self.task.shapes
+        )
+        _require_same(before, after)
+        for name, value in diagnostics.items():
+            if value.shape:
+                raise TypeError(f"the diagnostic `{name}` must be a scalar, not {value.shape}")
+        return frozenset(calls), average is not None
+
+
+def stand_in_extras(obj_fn: Callable[[Any], jax.Array], params: Any, grads: Any) -> dict[str, Any]:
+    """An update's extra arguments, for a loss that needs no data."""
+    return {
+        "value": obj_fn(params),
+        "grad": grads,
+        "obj_fn": obj_fn,
+        "value_fn": obj_fn,
+        "sampled_grad_fn": lambda params, key: jax.grad(obj_fn)(params),
+        "device_mean": lambda function: function(obj_fn, 0),
+        "num_predictions": 1,
+    }
+
+
+def _require_same(before: Any, after: Any) -> None:
+    hint = "make `init` return exactly the structure, shapes and dtypes that `update` returns"
+    if tensor_paths(before) != tensor_paths(after):
+        raise StateChangeError("the optimizer's state changes structure in an update", hint)
+    leaves = zip(tensor_paths(before), jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
+    for path, old, new in leaves:
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise StateChangeError(
+                f"the optimizer's state `{path}` changes from {old.dtype}{list(old.shape)} to "
+                f"{new.dtype}{list(new.shape)}",
+                hint,
+            )

@@ -1,0 +1,43 @@
+"""Building each task, chain factory and compiled step once, for all the runs that share it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from optbench.data.load import Datasets
+from optbench.devices.placement import Placement
+from optbench.training.chains import ChainFactory, structure
+from optbench.training.compiled import CompiledStep, CompiledTask
+from optbench.training.spec import RunSpec, TaskSpec
+from optbench.training.task import Task
+
+Value = TypeVar("Value")
+
+
+class Compiler:
+    """Safe to share between threads."""
+
+    def __init__(self, datasets: Datasets) -> None:
+        self._datasets = datasets
+        self._built: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+
+    def _once(self, key: Any, build: Callable[[], Value]) -> Value:
+        with self._lock:
+            if key not in self._built:
+                self._built[key] = build()
+            return self._built[key]
+
+    def task(self, spec: TaskSpec) -> Task:
+        return self._once(spec.id, lambda: Task(spec, self._datasets.get(spec.data, spec.model)))
+
+    def chains(self, spec: RunSpec) -> ChainFactory:
+        given = self.task(spec.task), spec.optimizer, spec.identity
+        return self._once(structure(*given), lambda: ChainFactory(*given))
+
+    def step(self, spec: RunSpec, placement: Placement) -> CompiledStep:
+        task, chains = self.task(spec.task), self.chains(spec)
+        shared = self._once((task, placement.key), lambda: CompiledTask(task, placement))
+        if not chains.traced:  # compiled for this trial's numbers alone, and so not kept
+            return CompiledStep(shared, ChainFactory(task, spec.optimizer, spec.identity))
+        return self._once((chains, placement.key), lambda: CompiledStep(shared, chains))

@@ -1,0 +1,91 @@
+"""Several processes and Ray, each in a network namespace that holds only loopback."""
+
+import importlib.util
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT, isolated, numbers, table, write_recipe
+
+from optbench.recipe import plugin_sources, plugins
+
+HERE = Path(__file__).parent
+needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the `ray` extra")
+
+# The first worker to reach step 30 kills itself. Every worker notes the steps that it takes.
+MORTAL = """
+import os, signal, jax, optax
+
+def note(count):
+    if os.environ.get("RAY_JOB_ID") or os.environ.get("RAY_RAYLET_PID"):
+        with open("{folder}/steps", "a") as file:
+            print(os.getppid(), count, file=file)
+        if count == 30 and not os.path.exists("{folder}/killed"):
+            open("{folder}/killed", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+def make(learning_rate):
+    def rate(count):
+        jax.debug.callback(note, count)
+        return learning_rate(count)
+    return optax.adam(rate)
+"""
+
+
+def test_two_hosts_agree_with_one_device_through_a_preemption(cli, tmp_path):
+    sophia = {"learning_rate": 0.01, "gamma": 10, "eps": 0.01, "update_interval": 2}
+    optimizers = {"sgd": {"learning_rate": 0.1}, "sophia_h": sophia}
+    train = {"steps": 12, "eval_every": 1, "clip": {"global_norm": 0.5}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train=train)
+    cli("run", recipe)
+    flags = ["--model-shards", 2, "--checkpoint-seconds", 0, "--format", "json"]
+    printed = json.loads(isolated(tmp_path, HERE / "two_hosts.py", recipe, *flags))
+    assert len(printed["workloads"][0]["rows"]) == 2 and not (tmp_path / "host1").exists()
+    assert set(table(tmp_path, "runs", results="host0").devices) == {4}
+    columns = ["grad_norm", "train_loss", "val_loss"]
+    np.testing.assert_allclose(
+        numbers(tmp_path, "host0")[columns], numbers(tmp_path)[columns], rtol=1e-4
+    )
+
+
+@needs_ray
+def test_a_ray_study_with_a_killed_worker_equals_the_local_one(cli, tmp_path):
+    (tmp_path / "mortal.py").write_text(MORTAL.format(folder=tmp_path))
+    optimizers = {"mine": {"type": "mortal.py:make", "learning_rate": {"grid": [0.01, 0.03]}}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train={"steps": 40}, seeds=2)
+    cli("run", recipe)
+    flags = ["--executor", "ray", "--results", "ray", "--checkpoint-seconds", 0]
+    assert "2 machines" in isolated(tmp_path, HERE / "ray_nodes.py", recipe, *flags)
+    pd.testing.assert_frame_equal(numbers(tmp_path, "ray"), numbers(tmp_path), check_exact=True)
+    steps = pd.read_csv(tmp_path / "steps", sep=" ", names=["node", "count"])
+    assert (tmp_path / "killed").exists() and steps.node.nunique() == 2
+    taken = steps["count"].value_counts()
+    assert taken[30] > taken[29] == taken[15]  # it went on from its checkpoint, not from the start
+
+
+@needs_ray
+def test_ray_starts_an_instance_when_given_no_address_and_honours_jobs(tmp_path):
+    (tmp_path / "killed").touch()
+    (tmp_path / "mortal.py").write_text(MORTAL.format(folder=tmp_path))
+    optimizers = {"mine": {"type": "mortal.py:make", "learning_rate": 0.01}}
+    train = {"steps": 200, "eval_every": 1}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train=train, seeds=2)
+    flags = ["--executor", "ray", "--jobs", 1]
+    isolated(tmp_path, ROOT / "optbench/__main__.py", "run", recipe, *flags)
+    assert list(table(tmp_path, "runs").status) == ["finished"] * 2
+    counts = pd.read_csv(tmp_path / "steps", sep=" ", names=["node", "count"])["count"]
+    assert list(counts[:400]) == [*range(200)] * 2  # one run after the other
+
+
+@needs_ray
+def test_a_worker_without_the_plugin_gets_the_shipped_copy(tmp_path):
+    from optbench.execution.ray_worker import _local_type
+
+    (tmp_path / "shipped_part.py").write_text("VALUE = 7")
+    (tmp_path / "mine.py").write_text("import shipped_part\ndef make(): return shipped_part.VALUE")
+    kind = f"{tmp_path}/mine.py:make"
+    parcel = plugin_sources.identity(kind), plugin_sources.sources(kind)
+    (tmp_path / "shipped_part.py").write_text("VALUE = 'another version'")
+    assert plugins.load(_local_type(kind, *parcel))() == 7
