@@ -17,7 +17,7 @@ def to_text(
 ) -> str:
     """Decode as `encoding`, else as a byte-order mark says, else as UTF-8.
 
-    The two guesses are released behaviour of recipes and CSV files. Give no new format either.
+    The two optional guesses are kept for recipes and CSV files. A new format should use neither.
     """
     encoding = encoding or next((_MARKS[mark] for mark in _MARKS if data.startswith(mark)), None)
     head = data[:200]

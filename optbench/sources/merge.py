@@ -138,5 +138,4 @@ def _one_search(
         for i in left_out.part.unique()
     ]
     tuning = runs[(runs.phase == "tune") & (runs.part == main)]
-    entry = entries[main].model_copy(update={"seeds": sorted(int(seed) for seed in pooled.seed)})
-    return entry, [*tuning.index, *pooled.index], caveats
+    return entries[main], [*tuning.index, *pooled.index], caveats

@@ -13,7 +13,7 @@ from optbench.errors import InputError
 from optbench.sources.delimited import column_name, read_delimited
 
 # Other tools' names for our columns. They are only ever suggested, never assumed.
-USUAL_NAMES = {
+_USUAL_NAMES = {
     "optimizer": ("optimiser", "submission", "algorithm", "method", "opt", "optim", "name", "run"),
     "step": ("global_step", "steps", "_step", "iteration", "iter", "epoch", "update"),
     "workload": ("problem", "task", "dataset", "benchmark"),
@@ -75,7 +75,7 @@ def read_sheet(path: Path, required: Sequence[str], rename: Mapping[str, str]) -
 
 def rename_option(wanted: str, found: Sequence[str]) -> str:
     """The `--rename` that most likely supplies a missing column."""
-    likely = [name for name in USUAL_NAMES.get(wanted, ()) if name in found]
+    likely = [name for name in _USUAL_NAMES.get(wanted, ()) if name in found]
     likely += difflib.get_close_matches(wanted, found, n=1, cutoff=0.7)
     return "--rename " + shlex.quote(f"{likely[0] if likely else 'THEIRS'}={wanted}")
 
