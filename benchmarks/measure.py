@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,20 @@ class Figure(NamedTuple):
         assert self.floor is not None
         more_is_better = self.goal is not None and self.goal > self.floor
         return self.value >= limit if more_is_better else self.value <= limit
+
+
+def report(figures: Iterable[Figure]) -> bool:
+    """Print each figure as it comes, and say whether all met their floors."""
+    met = True
+    for figure in figures:
+        notes = [figure.detail]
+        for word, limit in (("floor", figure.floor), ("goal", figure.goal)):
+            if limit is not None:
+                notes.append(f"{word} {limit:g} {'met' if figure.meets(limit) else 'NOT met'}")
+        met &= figure.floor is None or figure.meets(figure.floor)
+        details = "; ".join(filter(None, notes))
+        print(f"{figure.name}: {figure.value:.3g} {figure.unit} ({details})", flush=True)
+    return met
 
 
 class Usage(NamedTuple):

@@ -10,6 +10,7 @@ from optbench.errors import InputError, OptbenchError
 
 if TYPE_CHECKING:
     from optbench.analysis.comparison import compare
+    from optbench.optim.declarations import sensitive
     from optbench.optim.interface import Optimizer
     from optbench.prediction import predict
     from optbench.recipe.load import load_recipe
@@ -27,6 +28,7 @@ __all__ = [
     "load_results",
     "predict",
     "run",
+    "sensitive",
 ]
 
 # Imported on first use, so that `--help` and `compare` never wait for JAX.
@@ -38,6 +40,7 @@ _HOMES = {
     "load_results": "store.results",
     "predict": "prediction",
     "run": "study.study",
+    "sensitive": "optim.declarations",
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args
 from optbench.data.registry import SOURCES
 from optbench.models.registry import LOSSES, MODELS
 from optbench.optim.chain import SUPPLIED
+from optbench.optim.declarations import sensitive_settings, standard_search
 from optbench.optim.registry import OPTIMIZERS
 from optbench.recipe.arguments import parameters
 from optbench.recipe.bundled import bundled_recipes
@@ -19,7 +20,8 @@ class Entry(NamedTuple):
     name: str
     summary: str
     arguments: str = ""
-    search: str = ""
+    standard: str = ""  # the settings of the standard search
+    ranges: str = ""
 
 
 def _yaml(value: Any) -> str:
@@ -33,9 +35,11 @@ def _yaml(value: Any) -> str:
 def _entry(name: str, function: Callable[..., Any], hidden: Collection[str]) -> Entry:
     named = parameters(function).items()
     arguments = ", ".join(f"{key}: {_yaml(p.default)}" for key, p in named if key not in hidden)
-    ranges = getattr(function, "search_ranges", {}).items()
-    search = ", ".join(f"{key}: {{log_uniform: [{a:g}, {b:g}]}}" for key, (a, b) in ranges)
-    return Entry(name, (function.__doc__ or "").partition("\n")[0], arguments, search)
+    declared = sensitive_settings(function)
+    ranges = [(key, *ends) for key, ends in declared.items() if ends]
+    search = ", ".join(f"{key}: {{log_uniform: [{a:g}, {b:g}]}}" for key, a, b in ranges)
+    standard = ", ".join(standard_search(function)) if declared else ""
+    return Entry(name, (function.__doc__ or "").partition("\n")[0], arguments, standard, search)
 
 
 def catalogue() -> dict[str, list[Entry]]:

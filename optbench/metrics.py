@@ -46,4 +46,13 @@ def guess_goal(column: str) -> Goal | None:
 
 
 def is_accuracy(metric: str) -> bool:
-    return bool({"acc", "accuracy"} & set(re.split(r"[\W_\d]+", metric.lower())))
+    return bool({"acc", "accuracy"} & _words(metric))
+
+
+def is_share(metric: str) -> bool:
+    """Whether a metric counts examples, as an accuracy or an error rate does."""
+    return is_accuracy(metric) or bool({"err", "error"} & _words(metric))
+
+
+def _words(metric: str) -> set[str]:
+    return set(re.split(r"[\W_\d]+", metric.lower()))

@@ -12,10 +12,12 @@ import pandas as pd
 
 from optbench.analysis import wording
 from optbench.analysis.audit import audit
+from optbench.analysis.extremes import with_blow_ups_diverged
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.tuning import searches_of
+from optbench.analysis.verdicts import judged
 from optbench.errors import InputError
 from optbench.sources.load import Source, for_comparison
 from optbench.sources.question import Request
@@ -111,6 +113,8 @@ def compare(
 
 
 def _examine(run_set: RunSet, question: Question) -> Finding:
+    run_set = with_blow_ups_diverged(run_set, question)
     rows, timed_to = build_rows(run_set, question)
+    rows = judged(rows, run_set, question)
     finding = Finding(run_set, question, timed_to, rows, searches_of(run_set))
     return replace(finding, caveats=audit(finding))

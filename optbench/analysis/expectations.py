@@ -72,7 +72,10 @@ def cells(recipe: Recipe, results: Results | None) -> list[Cell]:
             # A mean over the seeds that survived is not the figure that was published.
             allowed = ["finished", *(["diverged"] if cell.statistic in _COUNTS else [])]
             value = row.get(cell.statistic)
-            if isinstance(value, int | float) and runs.status.isin(allowed).all():
+            whole = runs.status.isin(allowed).all() and (
+                "diverged" in allowed or not row.get("diverged")
+            )
+            if isinstance(value, int | float) and whole:
                 per_epoch = results.study["workloads"][workload.name]["steps_per_epoch"]
                 ours = value * {None: 1, "percent": 100, "epochs": 1 / per_epoch}[cell.unit]
         # The last term only forgives binary fractions: 100 × 0.55 is not 55.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from optbench.analysis import wording
+from optbench.analysis import remedies, wording
 from optbench.analysis.rows import Row
 from optbench.analysis.tuning import Search
 from optbench.sources.run_set import Caveat, Question, RunSet
@@ -39,7 +39,12 @@ class Finding:
     def headline(self) -> str:
         # A verdict between unlike budgets must not be quoted without saying so.
         unlike = [f" But {text}." for _, text in self.other_lengths()]
-        return wording.headline(self.question, self.rows) + "".join(unlike)
+        lucky = [row for row in self.rows if row.verdict != row.verdict_at_settings]
+        luck = wording.luck([(row, self.remedy_for_luck(row)) for row in lucky])
+        return wording.headline(self.question, self.rows) + luck + "".join(unlike)
+
+    def remedy_for_luck(self, row: Row) -> str:
+        return remedies.for_luck(self.run_set, self.question, row, self.rows)
 
     def to_dict(self) -> dict[str, Any]:
         source = "baseline" if self.question.target is None else "given"

@@ -1,4 +1,4 @@
-"""One optimizer's line of the table: its result, its verdict and its costs."""
+"""One optimizer's line of the table: its result and its costs."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -59,10 +59,19 @@ class Row:
     hyperparameters: list[dict[str, Any]] = field(default_factory=list)
     exceptions: list[str] = field(default_factory=list)
     outside: bool = False
+    verdict_at_settings: str = "inconclusive"
+    search_luck: float | None = None
+    resolution: float | None = None
+    converged: bool | None = None
+    not_searched: list[str] | None = None
 
     @property
     def planned_seeds(self) -> int:
         return self.seeds + self.unfinished + self.failed
+
+    @property
+    def within_rounding(self) -> bool:
+        return self.delta is not None and abs(self.delta) <= (self.resolution or 0)
 
     @property
     def always_diverged(self) -> bool:
@@ -86,14 +95,21 @@ def unit_of(run_set: RunSet, *labels: str) -> str:
     return "search" if repeated else "seed"
 
 
-def gap(rival: pd.DataFrame, baseline: pd.DataFrame, unit: str) -> statistics.Difference:
-    """Test two sets of `final_values`, in pairs if they share their seeds."""
-    a, b = _units(rival, unit), _units(baseline, unit)
-    paired = a.keys() == b.keys()
-    return statistics.difference([a[key] for key in (b if paired else a)], list(b.values()), paired)
+def gap(
+    rival: pd.DataFrame,
+    baseline: pd.DataFrame,
+    unit: str,
+    resolution: float = 0.0,
+    paired: bool = True,
+) -> statistics.Difference:
+    """Test two sets of `final_values`, in pairs if they may be and share their seeds."""
+    a, b = units(rival, unit), units(baseline, unit)
+    paired &= a.keys() == b.keys()
+    ordered = [a[key] for key in (b if paired else a)]
+    return statistics.difference(ordered, list(b.values()), paired, resolution)
 
 
-def _units(finals: pd.DataFrame, unit: str) -> dict[frozenset[Any], float]:
+def units(finals: pd.DataFrame, unit: str) -> dict[frozenset[Any], float]:
     searches = unit == "search" and finals.repeat.nunique() > 1
     if not searches:
         pairs = zip(finals.seed, finals.value, strict=True)
@@ -102,7 +118,7 @@ def _units(finals: pd.DataFrame, unit: str) -> dict[frozenset[Any], float]:
 
 
 def build_rows(run_set: RunSet, question: Question) -> tuple[list[Row], float | None]:
-    """Every optimizer's row, and the target that they were timed to."""
+    """Every optimizer's row before its verdict, and the target that they were timed to."""
     values = final_values(run_set, question.metric)
     baseline = values.get(question.baseline, pd.DataFrame())
     target = question.target
@@ -112,52 +128,7 @@ def build_rows(run_set: RunSet, question: Question) -> tuple[list[Row], float | 
     if target is not None:
         for label, fields in times_to_target(run_set, question, target).items():
             rows[label] = replace(rows[label], **fields)
-    gaps = {}
-    for label, finals in values.items():
-        if label == question.baseline:
-            rows[label] = replace(rows[label], verdict="baseline")
-        elif len(finals) and len(baseline):
-            unit = unit_of(run_set, label, question.baseline)
-            gaps[label] = gap(finals, baseline, unit)
-            # The seeds of one surviving search say nothing about the luck of searches.
-            if any(
-                unit_of(run_set, name) == "search" and values[name].repeat.nunique() < 2
-                for name in (label, question.baseline)
-            ):
-                gaps[label] = statistics.Difference(gaps[label].delta, gaps[label].paired)
-            rows[label] = replace(rows[label], delta=gaps[label].delta, unit=unit)
-    p_values = {label: found.p for label, found in gaps.items() if found.p is not None}
-    for label, adjusted in zip(p_values, statistics.holm(list(p_values.values())), strict=True):
-        have = min(len(_units(finals, rows[label].unit)) for finals in (values[label], baseline))
-        rows[label] = _judge(rows[label], gaps[label], adjusted, question, len(p_values), have)
     return list(rows.values()), target
-
-
-def _judge(
-    row: Row,
-    found: statistics.Difference,
-    adjusted: float,
-    question: Question,
-    comparisons: int,
-    have: int,
-) -> Row:
-    verdict, needed = "inconclusive", None
-    if adjusted >= statistics.ALPHA:
-        if found.spread and not row.diverged:
-            needed = statistics.seeds_needed(found.delta, found.spread, comparisons, have)
-    elif question.sign * found.delta > 0:
-        verdict = "worse"
-    elif not row.diverged:
-        verdict = "better"
-    return replace(
-        row,
-        delta_ci=found.interval,
-        p=found.p,
-        p_adjusted=adjusted,
-        verdict=verdict,
-        test="paired" if found.paired else "welch",
-        seeds_needed=needed,
-    )
 
 
 def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
@@ -187,6 +158,8 @@ def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
         hyperparameters=settings if entrant.trials else settings[:1],
         exceptions=list(entrant.exceptions),
         outside=entrant.log is not None,
+        converged=entrant.converged,
+        not_searched=entrant.not_searched,
         **costs,
     )
 

@@ -26,10 +26,28 @@ class Difference:
     interval: tuple[float, float] | None = None
     p: float | None = None
     spread: float | None = None  # the standard deviation of one rival-minus-baseline pair
+    error: float = 0.0  # the standard error of `delta`
+    freedom: float = 0.0
+
+    def p_beyond(self, margin: float = 0.0) -> float:
+        """The p value when an uncertainty of `margin` is added to the interval in quadrature."""
+        if self.p is None:
+            return 1.0
+        return float(2 * stdtr(self.freedom, -beyond(self.delta, margin) / self.error))
 
 
-def difference(rival: ArrayLike, baseline: ArrayLike, paired: bool) -> Difference:
-    """The paired t test or Welch's, two-sided, with a 95 % interval."""
+def beyond(delta: float, margin: float) -> float:
+    """√(delta² − margin²), or 0 for a gap within the margin."""
+    return math.sqrt(max(abs(delta) - margin, 0)) * math.sqrt(abs(delta) + margin)
+
+
+def difference(
+    rival: ArrayLike, baseline: ArrayLike, paired: bool, resolution: float = 0.0
+) -> Difference:
+    """The paired t test or Welch's, two-sided, with a 95 % interval.
+
+    Values that were rounded to a `resolution` are taken to vary at least as that makes them.
+    """
     a, b = np.asarray(rival, float), np.asarray(baseline, float)
     # In units of the largest value, so that squaring a huge but finite loss cannot overflow.
     unit = float(max(np.abs(a).max(), np.abs(b).max())) or 1.0
@@ -38,6 +56,7 @@ def difference(rival: ArrayLike, baseline: ArrayLike, paired: bool) -> Differenc
         return Difference(delta, paired)
     a, b = a / unit, b / unit
     variances = np.array([(a - b).var(ddof=1)] if paired else [a.var(ddof=1), b.var(ddof=1)])
+    variances = np.maximum(variances, (resolution / unit) ** 2 / (6 if paired else 12))
     counts = np.array([len(a)] if paired else [len(a), len(b)])
     spread = math.sqrt(variances.sum())
     if spread <= _ROUNDING:
@@ -47,7 +66,7 @@ def difference(rival: ArrayLike, baseline: ArrayLike, paired: bool) -> Differenc
     error = math.sqrt(shares.sum()) * unit
     half = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
     p = float(2 * stdtr(freedom, -abs(delta) / error))
-    return Difference(delta, paired, (delta - half, delta + half), p, spread * unit)
+    return Difference(delta, paired, (delta - half, delta + half), p, spread * unit, error, freedom)
 
 
 def mean_and_sd(values: ArrayLike) -> tuple[float | None, float | None]:

@@ -1,9 +1,11 @@
 """Numbers and verdicts in words, with only the digits that the noise supports."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from optbench.analysis.rows import Row
+from optbench.analysis.statistics import ALPHA
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Question
 
@@ -88,12 +90,31 @@ def headline(question: Question, rows: Sequence[Row]) -> str:
     outcomes: dict[str, list[str]] = {outcome: [] for outcome in _OUTCOMES}
     for row in rivals:
         outcomes[_outcome(row)].append(row.optimizer)
-    clauses = [
+    return f"{lead}Against {name} on {metric}: {_clauses(outcomes)}."
+
+
+def luck(remedies: Sequence[tuple[Row, str]]) -> str:
+    """What follows the headline for the rows that have a verdict only at their settings."""
+    if not remedies:
+        return ""
+    outcomes, ways = defaultdict(list), defaultdict(list)
+    for row, remedy in remedies:
+        outcomes[row.verdict_at_settings].append(row.optimizer)
+        ways[remedy].append(row.optimizer)
+    named = [f"{way} for {listing(labels)}" for way, labels in ways.items()]
+    return (
+        f" At the selected settings {_clauses(outcomes)}, but the luck of the search could make "
+        f"a gap of that size. The cheapest way to settle it is "
+        f"{', and '.join(named if len(ways) > 1 else ways)}."
+    )
+
+
+def _clauses(outcomes: Mapping[str, list[str]]) -> str:
+    return "; ".join(
         f"{listing(labels)} {_OUTCOMES[outcome][len(labels) > 1]}"
         for outcome, labels in outcomes.items()
         if labels
-    ]
-    return f"{lead}Against {name} on {metric}: {'; '.join(clauses)}."
+    )
 
 
 _OUTCOMES = {
@@ -105,6 +126,10 @@ _OUTCOMES = {
         "have no verdict (a test needs seeds that vary)",
     ),
     "identical": ("has the same result", "have the same result"),
+    "rounding": (
+        "differs by no more than rounding or one example",
+        "differ by no more than rounding or one example",
+    ),
     "unstable": ("diverged on some seeds",) * 2,
     "diverged": ("diverged",) * 2,
     "absent": ("has no result", "have no result"),
@@ -118,7 +143,13 @@ def _outcome(row: Row) -> str:
         return row.verdict
     if row.diverged:
         return "unstable"
-    return "inconclusive" if row.p is not None else "identical" if row.delta == 0 else "untested"
+    if row.p is None and row.delta == 0:
+        return "identical"
+    if row.within_rounding and (row.p or 0) < ALPHA and row.seeds > 1:
+        return "rounding"
+    return (
+        "untested" if row.p is None and row.verdict_at_settings == row.verdict else "inconclusive"
+    )
 
 
 def verdict_table(question: Question, rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:

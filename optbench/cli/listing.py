@@ -16,7 +16,7 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Show what exists, with arguments, defaults and search ranges."""
+    """Show what exists, with arguments, defaults and standard searches."""
     from rich.table import Table
     from rich.text import Text
 
@@ -30,12 +30,18 @@ def command(
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", max_width=30)
         for entry in sections[title]:
-            lines = (entry.summary, entry.arguments, entry.search and f"search {entry.search}")
+            lines = (
+                entry.summary,
+                entry.arguments,
+                entry.standard and f"standard search: {entry.standard}",
+                entry.ranges and f"starting from {entry.ranges}",
+            )
             table.add_row(Text(entry.name), Text("\n".join(filter(None, lines))))
         screen.print(table)
         if title == "optimizers":
             screen.print(
                 "Each also takes learning_rate, weight_decay, l2, groups, layer_decay, schedule, "
-                "clip and like."
+                "clip and like. Give no learning_rate for the standard search, which no range "
+                "limits."
             )
         screen.print()

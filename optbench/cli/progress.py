@@ -12,9 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from optbench.cli.output import console, say
+from optbench.phrases import count
 from optbench.report.tables import printable
 from optbench.store.records import Record
-from optbench.study.progress import Progress
+from optbench.study.progress import Progress, SearchState
 from optbench.training.spec import RunSpec
 
 _PHASES = {"tune": "Tuning", "final": "Final runs", "time": "Timing a step of each optimizer"}
@@ -36,17 +37,27 @@ class Lines(Progress):
         self._title, self._done, self._total = "", 0, 0
         self._runs: dict[str, RunSpec] = {}
         self._active: dict[str, tuple[int, float | None]] = {}
+        self._searches: dict[tuple[str, str], SearchState] = {}
         self._steps_left = self._steps_done = 0
         self._began = self._spoke = time.monotonic()
 
-    def phase(self, name: str, pending: Sequence[RunSpec], stored: int, later: int) -> None:
+    def batch(
+        self, phase: str, pending: Sequence[RunSpec], stored: int, more: int, later: int
+    ) -> None:
         with self._lock:
-            self._title, self._done, self._total = _PHASES[name], stored, stored + len(pending)
+            next_round, self._title = self._title == _PHASES[phase], _PHASES[phase]
+            self._done, self._total = stored, stored + len(pending) + more
             self._runs, self._active = {run.run_id: run for run in pending}, {}
             self._steps_left = later + sum(run.task.steps for run in pending)
-        kept = f", {stored} stored already" if stored else ""
-        counted = f": {len(pending)} run{'s' * (len(pending) > 1)}{kept}" if pending else ""
-        say(self._title + counted)
+            self._searches = self._searches if next_round else {}
+        if not next_round:
+            kept = f", {stored} stored already" if stored else ""
+            runs = f"{'up to ' * bool(more)}{count(len(pending) + more, 'run')}"
+            say(self._title + (f": {runs}{kept}" if pending else ""))
+
+    def searching(self, searches: Sequence[SearchState]) -> None:
+        with self._lock:
+            self._searches |= {(search.workload, search.label): search for search in searches}
 
     def advanced(self, run_id: str, step: int, loss: float | None) -> None:
         with self._lock:
@@ -78,7 +89,10 @@ class Lines(Progress):
 
     def _name(self, run: RunSpec) -> str:
         which = f"seed {run.seed}" if run.phase == "final" else f"trial {run.trial}"
-        return printable(f"{f'{run.workload}: ' if self._several else ''}{run.label} {which}")
+        return f"{self._label(run.workload, run.label)} {which}"
+
+    def _label(self, workload: str, label: str) -> str:
+        return printable(f"{workload}: {label}" if self._several else label)
 
     def _time_left(self) -> str:
         elapsed = time.monotonic() - self._began
@@ -105,6 +119,16 @@ class Bars(Lines):
                 note = self._time_left() if self._active or self._steps_done else "compiling"
                 bar = ProgressBar(self._total, self._done, width=18)
                 table.add_row(self._title, bar, f"{self._done}/{self._total} runs", note)
+            # Where they do not all fit, the searches that are under way come first.
+            searches = list(self._searches.values())
+            shown = sorted(searches, key=lambda search: search.ended >= search.most)[:_MAX_BARS]
+            for search in (search for search in searches if search in shown):
+                table.add_row(
+                    Text(f"  {self._label(search.workload, search.label)}"),
+                    ProgressBar(search.most, search.ended, width=18),
+                    f"{search.ended}/{search.most} trials",
+                    "" if search.best is None else f"best {search.metric} {search.best:.4f}",
+                )
             for run_id, (step, loss) in list(self._active.items())[:_MAX_BARS]:
                 run = self._runs[run_id]
                 table.add_row(

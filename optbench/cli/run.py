@@ -21,6 +21,14 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key. Repeatable."),
 ]
+WithOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with",
+        metavar="[LABEL=]TYPE",
+        help="Add an optimizer, with the standard search. Repeatable.",
+    ),
+]
 ResultsOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds studies.")]
 
 
@@ -30,6 +38,7 @@ def _option(metavar: str, help: str) -> object:
 
 def command(
     recipe: RecipeArgument,
+    additions: WithOption = None,
     overrides: SetOption = None,
     only: Annotated[
         list[str] | None, _option("LABEL", "Train only this optimizer. Repeatable.")
@@ -65,7 +74,7 @@ def command(
     host_id: Annotated[int | None, _option("N", "This host's number, from 0.")] = None,
 ) -> None:
     """Tune, train, store and compare. Run again, it does only what is missing."""
-    from optbench.recipe.load import load_recipe
+    from optbench.recipe.additions import load_with
 
     options = Options(
         devices=devices,
@@ -79,7 +88,7 @@ def command(
         hosts=hosts,
         host_id=host_id,
     )
-    loaded = load_recipe(recipe, overrides or ())
+    loaded = load_with(recipe, additions or (), overrides or ())
     if dry_run:
         if rerun or options != Options():
             say("warning: a dry run ignores --rerun and the flags for devices and executors")

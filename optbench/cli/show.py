@@ -1,10 +1,12 @@
 """`optbench show`."""
 
-from optbench.cli.run import RecipeArgument, SetOption
+from optbench.cli.run import RecipeArgument, SetOption, WithOption
 
 
-def command(recipe: RecipeArgument, overrides: SetOption = None) -> None:
+def command(
+    recipe: RecipeArgument, additions: WithOption = None, overrides: SetOption = None
+) -> None:
     """Print a recipe fully resolved, as YAML that runs."""
-    from optbench.recipe.load import load_recipe
+    from optbench.recipe.additions import load_with
 
-    print(load_recipe(recipe, overrides or ()).to_yaml(), end="")
+    print(load_with(recipe, additions or (), overrides or ()).to_yaml(), end="")

@@ -30,9 +30,13 @@ def configure_jax(cpu_devices: int, shared: bool = False) -> None:
     enable_compile_cache()
 
 
-def _start(options: Options) -> list[Any]:
+def configure_for(options: Options) -> None:
     simulated = options.devices or (1 if options.coordinator else options.model_shards)
     configure_jax(simulated, shared=simulated == 1 and not options.coordinator)
+
+
+def _start(options: Options) -> list[Any]:
+    configure_for(options)
     if options.coordinator:
         hosts.join(options.coordinator, options.hosts, options.host_id)
         return list(jax.devices())

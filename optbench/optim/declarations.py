@@ -1,4 +1,4 @@
-"""What a built-in optimizer says about its settings, where it is defined."""
+"""What an optimizer says about its settings, where it is defined."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
@@ -18,14 +18,31 @@ NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 
 
-def search_ranges(**ranges: tuple[float, float]) -> Callable[[Function], Function]:
-    """Declare log-uniform ranges that are a fair start on small models."""
+def sensitive(*names: str, **ranges: tuple[float, float]) -> Callable[[Function], Function]:
+    """Declare the arguments that the standard search tunes, beside the rate and the decay.
+
+    A name alone is searched from its default. One that is given a range of positive numbers, as
+    in `gamma=(0.01, 100)`, is searched from the middle of that. Neither limits the search.
+    """
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError('`sensitive` takes names, as in @optbench.sensitive("b1")')
+    for name, ends in ranges.items():
+        if not (isinstance(ends, tuple | list) and len(ends) == 2 and 0 < ends[0] <= ends[1]):
+            raise ValueError(f"`sensitive` needs two positive numbers for {name}, lower first")
 
     def declare(function: Function) -> Function:
-        vars(function)["search_ranges"] = ranges
+        vars(function)["sensitive_settings"] = ranges | dict.fromkeys(names)
         return function
 
     return declare
+
+
+def sensitive_settings(function: Callable[..., Any]) -> dict[str, tuple[float, float] | None]:
+    return getattr(function, "sensitive_settings", {})
+
+
+def standard_search(function: Callable[..., Any]) -> list[str]:
+    return list(dict.fromkeys(["learning_rate", "weight_decay", *sensitive_settings(function)]))
 
 
 def averaging_factors(function: Callable[..., Any]) -> list[str]:

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import optax
 
-from optbench.optim.declarations import Beta, Count, NonNegative, Positive, search_ranges
+from optbench.optim.declarations import Beta, Count, NonNegative, Positive, sensitive
 from optbench.optim.interface import Tree, add_decay, is_zero
 
 Transformation: TypeAlias = optax.GradientTransformation
@@ -14,7 +14,7 @@ def _momentum(momentum: float, nesterov: bool = False) -> Transformation:
     return optax.identity() if is_zero(momentum) else optax.trace(momentum, nesterov)
 
 
-@search_ranges(learning_rate=(3e-3, 3))
+@sensitive("momentum", learning_rate=(3e-3, 3))
 def sgd(
     learning_rate: optax.Schedule, momentum: Beta = 0.0, nesterov: bool = False
 ) -> Transformation:
@@ -22,7 +22,7 @@ def sgd(
     return optax.chain(_momentum(momentum, nesterov), optax.scale_by_learning_rate(learning_rate))
 
 
-@search_ranges(learning_rate=(1e-4, 1e-1))
+@sensitive("b1", learning_rate=(1e-4, 1e-1))
 def adam(
     learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
 ) -> Transformation:
@@ -30,7 +30,7 @@ def adam(
     return optax.adam(learning_rate, b1, b2, eps)
 
 
-@search_ranges(learning_rate=(1e-4, 1e-1))
+@sensitive("b1", learning_rate=(1e-4, 1e-1))
 def nadamw(
     learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
 ) -> Transformation:
@@ -38,7 +38,7 @@ def nadamw(
     return optax.adam(learning_rate, b1, b2, eps, nesterov=True)
 
 
-@search_ranges(learning_rate=(3e-5, 3e-2))
+@sensitive("momentum", learning_rate=(3e-5, 3e-2))
 def rmsprop(
     learning_rate: optax.Schedule,
     decay: Beta = 0.99,
@@ -55,7 +55,7 @@ def rmsprop(
     )
 
 
-@search_ranges(learning_rate=(1e-3, 1))
+@sensitive(learning_rate=(1e-3, 1))
 def adagrad(
     learning_rate: optax.Schedule,
     initial_accumulator_value: NonNegative = 0.0,
@@ -66,7 +66,7 @@ def adagrad(
     return optax.adagrad(learning_rate, initial_accumulator_value, eps**2)
 
 
-@search_ranges(learning_rate=(1e-3, 1))
+@sensitive("momentum", learning_rate=(1e-3, 1))
 def adafactor(
     learning_rate: optax.Schedule,
     decay_rate: Positive = 0.8,
@@ -88,7 +88,7 @@ def adafactor(
     )
 
 
-@search_ranges(learning_rate=(1e-3, 3e-1))
+@sensitive("b1", learning_rate=(1e-3, 3e-1))
 def lamb(
     learning_rate: optax.Schedule,
     decay_rates: Tree,
@@ -105,13 +105,13 @@ def lamb(
     )
 
 
-@search_ranges(learning_rate=(3e-5, 1e-2))
+@sensitive("b1", "b2", learning_rate=(3e-5, 1e-2))
 def lion(learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.99) -> Transformation:
     """Lion: the sign of a mix of momentum and gradient."""
     return optax.lion(learning_rate, b1, b2, weight_decay=0.0)
 
 
-@search_ranges(learning_rate=(1e-4, 1e-1))
+@sensitive("b1", "b3", learning_rate=(1e-4, 1e-1))
 def ademamix(
     learning_rate: optax.Schedule,
     b1: Beta = 0.9,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.declarations import Beta, Count, NonNegative, Positive, search_ranges
+from optbench.optim.declarations import Beta, Count, NonNegative, Positive, sensitive
 from optbench.optim.interface import Optimizer, Tree, add_decay
 from optbench.optim.schedules import LearningRate
 
@@ -43,7 +43,7 @@ def _inputs(shape: tuple[int, ...], role: str) -> int:
     return min(sides, key=lambda rows: max(rows, math.prod(shape) // rows))
 
 
-@search_ranges(learning_rate=(1e-3, 1e-1), adam_learning_rate=(3e-4, 1e-1))
+@sensitive("beta", learning_rate=(1e-3, 1e-1), adam_learning_rate=(3e-4, 1e-1))
 def muon(
     learning_rate: LearningRate,
     roles: Tree,

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.declarations import Beta, Positive, search_ranges
+from optbench.optim.declarations import Beta, Positive, sensitive
 from optbench.optim.interface import Optimizer, Tree, add_decay, is_zero
 
 
-@search_ranges(learning_rate=(0.1, 10))
+@sensitive("b1", learning_rate=(0.1, 10))
 def prodigy(
     learning_rate: optax.Schedule,
     decay_rates: Tree,

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.declarations import Beta, Positive, search_ranges
+from optbench.optim.declarations import Beta, Positive, sensitive
 from optbench.optim.interface import Tree
 
 
-@search_ranges(learning_rate=(3e-4, 3e-1))
+@sensitive("b1", learning_rate=(3e-4, 3e-1))
 def radam(
     learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
 ) -> optax.GradientTransformation:

@@ -21,7 +21,7 @@ from optbench.optim.declarations import (
     Interpolation,
     NonNegative,
     Positive,
-    search_ranges,
+    sensitive,
 )
 from optbench.optim.interface import Optimizer, Tree, add_decay
 from optbench.optim.schedules import LearningRate
@@ -77,7 +77,7 @@ def _schedule_free(
     return Optimizer(transformation, eval_params=average, learning_rate=schedule)
 
 
-@search_ranges(learning_rate=(1e-2, 10))
+@sensitive("b1", learning_rate=(1e-2, 10))
 def schedule_free_sgd(
     learning_rate: LearningRate,
     decay_rates: Tree,
@@ -90,7 +90,7 @@ def schedule_free_sgd(
     return _schedule_free(direction, learning_rate, decay_rates, rate_scales, b1, weight_lr_power)
 
 
-@search_ranges(learning_rate=(3e-4, 3e-1))
+@sensitive("b1", learning_rate=(3e-4, 3e-1))
 def schedule_free_adamw(
     learning_rate: LearningRate,
     decay_rates: Tree,
@@ -105,7 +105,7 @@ def schedule_free_adamw(
     return _schedule_free(direction, learning_rate, decay_rates, rate_scales, b1, weight_lr_power)
 
 
-@search_ranges(learning_rate=(3e-4, 1e-1), gamma=(0.01, 100))
+@sensitive("b1", learning_rate=(3e-4, 1e-1), gamma=(0.01, 100))
 def schedule_free_sophia(
     learning_rate: LearningRate,
     decay_rates: Tree,

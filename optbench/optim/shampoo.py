@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.declarations import Beta, Count, Positive, search_ranges
+from optbench.optim.declarations import Beta, Count, Positive, sensitive
 from optbench.optim.factors import Factors, accumulate, identities, product, transform
 from optbench.optim.interface import Optimizer, Tree
 
@@ -29,7 +29,7 @@ def _inverse_roots(factors: Factors, damping: float) -> Factors:
     return tuple(None if factor is None else root(factor) for factor in factors)
 
 
-@search_ranges(learning_rate=(1e-4, 1e-1))
+@sensitive("b1", learning_rate=(1e-4, 1e-1))
 def shampoo(
     learning_rate: optax.Schedule,
     b1: Beta = 0.9,

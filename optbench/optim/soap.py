@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.declarations import Beta, Count, Positive, search_ranges
+from optbench.optim.declarations import Beta, Count, Positive, sensitive
 from optbench.optim.factors import Factors, accumulate, identities, product, transform
 from optbench.optim.interface import Optimizer, Tree
 
@@ -35,7 +35,7 @@ def _power_iteration(nu: jax.Array, factors: Factors, bases: Factors) -> tuple[j
     return nu, tuple(improved)
 
 
-@search_ranges(learning_rate=(3e-4, 1e-1))
+@sensitive("b1", learning_rate=(3e-4, 1e-1))
 def soap(
     learning_rate: optax.Schedule,
     decay_rates: Tree,

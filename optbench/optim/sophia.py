@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.declarations import Beta, Count, Positive, search_ranges
+from optbench.optim.declarations import Beta, Count, Positive, sensitive
 from optbench.optim.interface import Optimizer, Tree, is_zero
 
 
@@ -71,7 +71,7 @@ def hutchinson(obj_fn: Callable[[Tree], jax.Array], params: Tree, key: jax.Array
     return jax.lax.fori_loop(0, n, lambda i, total: optax.tree.add(total, sample(i)), zeros)
 
 
-@search_ranges(learning_rate=(1e-4, 3e-2), gamma=(0.01, 100))
+@sensitive("b1", learning_rate=(1e-4, 3e-2), gamma=(0.01, 100))
 def sophia_h(
     learning_rate: optax.Schedule,
     key: jax.Array,
@@ -130,7 +130,7 @@ def sophia_h(
     )
 
 
-@search_ranges(learning_rate=(1e-4, 3e-2), rho=(0.01, 100))
+@sensitive("b1", learning_rate=(1e-4, 3e-2), rho=(0.01, 100))
 def sophia_g(
     learning_rate: optax.Schedule,
     key: jax.Array,

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from optbench.recipe.merge import apply_override, merge, typed
 from optbench.recipe.optimizers import read_entry, resolve_likes
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import StudySection, WorkloadSection
+from optbench.recipe.spaces import is_auto
 from optbench.recipe.validation import suggest_key, validate
 from optbench.recipe.yaml_reader import read_file
 
@@ -35,11 +37,16 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] | Mapping[str, Any]
         ]
     overrides = (overrides,) if isinstance(overrides, str) else tuple(overrides)
     path = find_recipe(recipe)
-    document = _extended(path, ())
+    return resolve(extended(path), path.stem, overrides)
+
+
+def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Recipe:
+    """The recipe that a file's keys describe. It is called `name` unless they say otherwise."""
+    document = document.clone()
     for override in overrides:
         document = apply_override(document, override)
     if document.get("name") is None:
-        document.put("name", path.stem, document.position)
+        document.put("name", name, document.position)
     study_keys = list(StudySection.model_fields)
     _refuse_unknown(document, [*study_keys, *WorkloadSection.model_fields, "workloads"], "")
     section = {key: plain(document.get(key)) for key in study_keys}
@@ -53,14 +60,28 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] | Mapping[str, Any]
     shared = document.clone(without=[*study_keys, "workloads"])
     sources = _workload_sources(document, shared, study.name)
     workloads = {name: _workload(name, source) for name, source in sources.items()}
-    return Recipe(workloads=workloads, overrides=overrides, source=document, **dict(study))
+    recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **dict(study))
+    wanted = any(entry.standard or entry.auto_keys for entry in recipe.entries)
+    return made_adaptive(recipe) if wanted or recipe.tune.method == "adaptive" else recipe
+
+
+def made_adaptive(recipe: Recipe) -> Recipe:
+    if recipe.tune.method == "halton":
+        raise InputError(
+            "`halton` needs a range for all that it searches, and an optimizer has `auto` or no "
+            "`learning_rate`",
+            "write `tune.method: adaptive`, or give numbers or ranges",
+            recipe.source.where("tune", "method"),
+        )
+    return replace(recipe, tune=recipe.tune.adaptive())
 
 
 def _jsonable(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _extended(path: Path, chain: tuple[Path, ...]) -> Located:
+def extended(path: Path, chain: tuple[Path, ...] = ()) -> Located:
+    """A file's keys, laid on those of the recipe that it extends."""
     document = read_file(path)
     if not isinstance(document, Located):
         hint = "`optbench show sophia_lm` prints one to start from"
@@ -79,7 +100,7 @@ def _extended(path: Path, chain: tuple[Path, ...]) -> Located:
         raise InputError(f"`extends` goes round in a circle: {names}", "remove one link", where)
     if len(chain) > MAX_EXTENDS:
         raise InputError(f"`extends` may go {MAX_EXTENDS} files deep", "merge some of them", where)
-    base = _extended(parent_path, chain).clone(without=["name", "description"])
+    base = extended(parent_path, chain).clone(without=["name", "description"])
     base.position = own.position
     return merge(base, own)
 
@@ -131,6 +152,18 @@ def _anchored(component: Located, keys: Iterable[str]) -> Located:
     return result
 
 
+def _take_auto_warmup(source: Located) -> bool:
+    """Whether the workload's warm-up says `auto`. If so, it becomes where the searches start."""
+    train = source.get("train")
+    schedule = train.get("schedule") if isinstance(train, Located) else None
+    if not (isinstance(schedule, Located) and is_auto(schedule.get("warmup"))):
+        return False
+    source["train"] = source["train"].clone()
+    source["train"]["schedule"] = schedule.clone()
+    source["train"]["schedule"]["warmup"] = "10%"
+    return True
+
+
 def _workload(name: str, source: Located) -> Workload:
     source = source.clone()
     for key in ("data", "model", "loss"):
@@ -138,6 +171,7 @@ def _workload(name: str, source: Located) -> Workload:
             source[key] = typed(source[key], source.at(key))
         if isinstance(source.get(key), Located):
             source[key] = _anchored(source[key], PATH_KEYS if key == "data" else ())
+    auto_warmup = _take_auto_warmup(source)
     section = validate(WorkloadSection, plain(source), source)
     source["optimizers"] = optimizers = resolve_likes(source["optimizers"])
     for label in optimizers:
@@ -153,7 +187,8 @@ def _workload(name: str, source: Located) -> Workload:
         loss=section.loss,
         train=section.train,
         optimizers={
-            label: read_entry(source, label, section.train.schedule) for label in optimizers
+            label: read_entry(source, label, section.train.schedule, auto_warmup)
+            for label in optimizers
         },
         baseline=baseline,
         metric=section.metric,

@@ -8,17 +8,43 @@ from optbench.errors import InputError, logger, suggest
 from optbench.recipe.located import Key, Located, dotted, plain
 from optbench.recipe.merge import merge
 from optbench.recipe.schema import OptimizerSettings, Schedule
-from optbench.recipe.spaces import KINDS, Space, is_space, leaves, substitute
+from optbench.recipe.spaces import KINDS, Space, is_auto, is_space, leaves, substitute
 from optbench.recipe.validation import SYNONYMS, validate
 from optbench.recipe.yaml_reader import MAX_DEPTH
+
+# The runner's keys that hold a number, wherever they are nested.
+_NUMERIC = (
+    *("learning_rate", "weight_decay", "l2", "layer_decay", "learning_rate_scale"),
+    *("warmup", "decay_steps", "end", "global_norm", "value"),
+)
 
 
 @dataclass(frozen=True)
 class OptimizerEntry:
-    """One label's settings, some of which may be search spaces."""
+    """One label's settings, some of which may be search spaces or `auto`."""
 
     settings: dict[str, Any]
     space: dict[str, Space]
+
+    @property
+    def standard(self) -> bool:
+        """Whether it asks for its type's standard search, by giving no rate."""
+        return "learning_rate" not in self.settings
+
+    @property
+    def auto_keys(self) -> list[str]:
+        """The runner's numeric keys that say `auto`."""
+        return [
+            dotted(path)
+            for path, value in leaves(self.settings)
+            if is_auto(value) and path[0] in OptimizerSettings.model_fields and path[-1] in _NUMERIC
+        ]
+
+    @property
+    def auto_arguments(self) -> list[str]:
+        """The arguments that say `auto`. Only their function can tell a search from text."""
+        own = self.settings.keys() - OptimizerSettings.model_fields.keys()
+        return sorted(key for key in own if is_auto(self.settings[key]))
 
     def at(self, point: Mapping[str, Any]) -> OptimizerSettings:
         return OptimizerSettings.model_validate(substitute(self.settings, point))
@@ -68,15 +94,23 @@ def resolve_likes(optimizers: Located) -> Located:
     return resolved
 
 
-def read_entry(source: Located, label: str, schedule: Schedule) -> OptimizerEntry:
+def read_entry(
+    source: Located, label: str, schedule: Schedule, auto_warmup: bool
+) -> OptimizerEntry:
     """Check one optimizer of the workload in `source`, whose own schedule is `schedule`."""
     path: tuple[Key, ...] = ("optimizers", label)
     settings = plain(source["optimizers"][label])
-    _require_rate(settings, source, path)
+    if settings.get("learning_rate") is None:
+        settings.pop("learning_rate", None)
+        _refuse_misspelt_rate(settings, source, path)
     if "clip" in settings and settings["clip"] is None:
         settings["clip"] = "none"
-    if isinstance(own := settings.get("schedule"), dict) and not {"type", *KINDS} & set(own):
-        settings["schedule"] = {**schedule.model_dump(exclude_defaults=True), **own}
+    shared = schedule.model_dump(exclude_defaults=True) | (
+        {"warmup": "auto"} if auto_warmup else {}
+    )
+    own = settings.get("schedule", {} if auto_warmup else None)
+    if isinstance(own, dict) and not {"type", *KINDS} & set(own):
+        settings["schedule"] = shared | own
     space = {}
     for inner, value in leaves(settings):
         if is_space(value):
@@ -94,22 +128,18 @@ def read_entry(source: Located, label: str, schedule: Schedule) -> OptimizerEntr
             raise InputError(
                 message, suggest(next(iter(value), ""), KINDS), source.where(*path, key)
             )
-    for point in OptimizerEntry(settings, space).extremes():
-        typed = validate(OptimizerSettings, substitute(settings, point), source, path)
+    entry = OptimizerEntry(settings, space)
+    stand_ins = substitute({"learning_rate": 1, **settings}, dict.fromkeys(entry.auto_keys, 1))
+    for point in entry.extremes():
+        typed = validate(OptimizerSettings, substitute(stand_ins, point), source, path)
     return OptimizerEntry({**settings, "type": typed.type}, space)
 
 
-def _require_rate(settings: dict[str, Any], source: Located, path: tuple[Key, ...]) -> None:
-    if settings.get("learning_rate") is not None:
-        return
+def _refuse_misspelt_rate(settings: dict[str, Any], source: Located, path: tuple[Key, ...]) -> None:
+    """A rate under another name must not turn into a search without a word."""
     for key in settings:
         hint = suggest(SYNONYMS.get(key.lower(), key), ["learning_rate"])
-        if hint.startswith("did you mean"):
+        if hint.startswith("did you mean") and "learning_rate" not in key:
             raise InputError(
                 f"unknown key `{dotted((*path, key))}`", hint, source.where(*path, key)
             )
-    raise InputError(
-        f"`{dotted(path)}` has no `learning_rate`",
-        "add a number or a range such as {log_uniform: [1e-4, 1e-1]}; `optbench list` has ranges",
-        source.where(*path),
-    )

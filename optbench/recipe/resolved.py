@@ -59,6 +59,10 @@ class Recipe:
     overrides: tuple[str, ...]
     source: Located = field(repr=False, compare=False)
 
+    @property
+    def entries(self) -> list[OptimizerEntry]:
+        return [entry for w in self.workloads.values() for entry in w.optimizers.values()]
+
     def to_dict(self) -> dict[str, Any]:
         """The recipe as plain values that load back to the same runs."""
         workloads = {name: workload.to_dict() for name, workload in self.workloads.items()}
@@ -69,10 +73,18 @@ class Recipe:
             **(
                 workloads[self.name] if list(workloads) == [self.name] else {"workloads": workloads}
             ),
-            "tune": self.tune.model_dump(),
+            "tune": self._stated_tuning(),
             "seeds": self.seeds,
             **({"expect": expect} if expect else {}),
         }
+
+    def _stated_tuning(self) -> dict[str, Any]:
+        """The tuning, less the defaults that depend on a method which is not yet certain."""
+        tune = self.tune
+        unstated = {"method", "start_trials"}
+        if tune.method is None and any(entry.auto_arguments for entry in self.entries):
+            unstated.add("trials")
+        return tune.model_dump(exclude=unstated - tune.model_fields_set)
 
     def to_yaml(self) -> str:
         yaml: Any = YAML(typ="safe", pure=True)

@@ -16,6 +16,7 @@ from pydantic import (
 from optbench.metrics import Goal
 
 MAX_RUNS = 20_000
+ADAPTIVE_CAP, START_TRIALS = 64, 8
 MAX_SEED = 10**9 - 1  # tuning seeds start above this, so no final run can share one
 
 
@@ -184,9 +185,21 @@ class OptimizerSettings(Component):
 
 
 class Tune(Settings):
+    method: Literal["adaptive", "halton"] | None = None  # by default, what the optimizers need
     trials: Annotated[Count, Field(le=MAX_RUNS)] = 8
+    start_trials: Annotated[Count, Field(le=MAX_RUNS)] = START_TRIALS
     repeats: Annotated[Count, Field(le=1000)] = 1
     seed: Annotated[Whole, Field(ge=0, lt=10**6)] = 0
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _any_case(cls, method: Any) -> Any:
+        return method.lower() if isinstance(method, str) else method
+
+    def adaptive(self) -> "Tune":
+        """These settings under the adaptive method, whose `trials` has another default."""
+        cap = {} if "trials" in self.model_fields_set else {"trials": ADAPTIVE_CAP}
+        return self.model_copy(update={"method": "adaptive", **cap})
 
 
 class Expectation(Settings):

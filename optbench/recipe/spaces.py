@@ -22,6 +22,10 @@ def is_space(value: Any) -> bool:
     return isinstance(value, dict) and any(kind in value for kind in KINDS)
 
 
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value.lower() == "auto"
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
@@ -29,7 +33,7 @@ def is_number(value: Any) -> bool:
 @dataclass(frozen=True)
 class Space:
     kind: str
-    values: tuple[Any, ...]  # a grid's points, or a range's two ends
+    values: tuple[Any, ...]  # a grid's points, a range's two ends, or where `auto` starts
     integer: bool = False
 
     @staticmethod

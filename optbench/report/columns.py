@@ -1,6 +1,7 @@
 """What each table of a comparison holds."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from optbench.analysis.rows import Row
 from optbench.analysis.score import Scores
 from optbench.analysis.statistics import MOST_SEEDS
 from optbench.analysis.wording import NOTHING, short
-from optbench.phrases import count
+from optbench.phrases import count, listing
 from optbench.report import tables
 
 Table = tuple[list[str], list[list[str]]]
@@ -39,6 +40,10 @@ def _seeds(row: Row) -> str:
 def _needed(row: Row) -> str:
     if row.verdict != "inconclusive" or row.p is None or row.diverged:
         return NOTHING
+    if row.within_rounding:
+        return NOTHING
+    if abs(row.delta or 0) <= (row.search_luck or 0):
+        return "more searches"
     needed = f"{row.seeds_needed:,}" if row.seeds_needed else f">{MOST_SEEDS:,}"
     return f"{needed} searches" if row.unit == "search" else needed
 
@@ -59,6 +64,7 @@ _CELLS: dict[str, Callable[[Row], str]] = {
     "seeds": _seeds,
     "seeds needed": _needed,
     "trials": _trials,
+    "converged": lambda row: {None: NOTHING, True: "yes", False: "no"}[row.converged],
     "reached": lambda row: NOTHING if row.reached is None else f"{row.reached} of {row.seeds}",
     "steps to target": lambda row: _to_target(row, row.steps_to_target),
     "mean steps": lambda row: (
@@ -151,9 +157,18 @@ def hyperparameters(finding: Finding) -> Table:
         space = finding.run_set.optimizers[row.optimizer].space
         first = row.hyperparameters[0] if row.hyperparameters else {}
         fixed = settings_text(first, set(first) - set(space))
-        texts = [chosen(finding, row), fixed, "; ".join(row.exceptions)]
-        cells.append([row.optimizer, _trials(row), *(text or NOTHING for text in texts)])
-    header = ["optimizer", "trials", "chosen by tuning", "fixed", "exceptions"]
+        texts = [_trials(row), _CELLS["converged"](row), chosen(finding, row), fixed]
+        texts += [", ".join(row.not_searched or ()), "; ".join(row.exceptions)]
+        cells.append([row.optimizer, *(text or NOTHING for text in texts)])
+    header = [
+        "optimizer",
+        "trials",
+        "converged",
+        "chosen by tuning",
+        "fixed",
+        "not searched",
+        "exceptions",
+    ]
     return wording.without_empty_columns(header, cells)
 
 
@@ -211,10 +226,29 @@ def remarks(finding: Finding) -> list[str]:
     rows, notes = finding.rows, []
     if welch := [row.optimizer for row in rows if row.test == "welch"]:
         notes.append(f"Unpaired (Welch's test), as the seeds differ: {', '.join(welch)}.")
+    if lucky := [row.optimizer for row in rows if row.verdict != row.verdict_at_settings]:
+        notes.append(f"Significant only at the selected settings: {', '.join(lucky)}.")
+    notes += _adaptive_remarks(rows)
     if logs := joined(finding):
         notes.append(f"From outside logs: {', '.join(logs)}.")
     if finding.run_set.runs.query("phase == 'final'").clock.nunique() > 1:
         notes.append("Each folder's seconds were measured at another time: compare them loosely.")
+    return notes
+
+
+def _adaptive_remarks(rows: list[Row]) -> list[str]:
+    notes, left_out = [], defaultdict(list)
+    for converged, outcome in ((True, "converged"), (False, "did not converge")):
+        if labels := [row.optimizer for row in rows if row.converged is converged]:
+            notes.append(f"Tuning {outcome} for {listing(labels)}.")
+    searched = [row for row in rows if row.not_searched is not None]
+    for key in dict.fromkeys(key for row in searched for key in row.not_searched or ()):
+        labels = [row.optimizer for row in searched if key in (row.not_searched or ())]
+        left_out[None if len(labels) == len(searched) else listing(labels)].append(key)
+    if left_out:
+        groups = sorted(left_out.items(), key=lambda group: group[0] is not None)
+        parts = [listing(keys) + (f" of {whose}" if whose else "") for whose, keys in groups]
+        notes.append(f"Not searched: {'; '.join(parts)}.")
     return notes
 
 

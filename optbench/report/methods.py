@@ -6,10 +6,11 @@ import optbench
 from optbench.analysis.finding import Finding
 from optbench.phrases import count, listing
 from optbench.report.columns import joined, settings_text
+from optbench.report.methods_tuning import luck, tuning
 
 
 def methods(finding: Finding) -> str:
-    parts = [_design, _tuning, _joined, _seeds, _statistics, _target, _speedup, _conditions]
+    parts = [_design, tuning, _joined, _seeds, _statistics, _target, _speedup, _conditions]
     return " ".join(filter(None, (part(finding) for part in parts)))
 
 
@@ -37,49 +38,6 @@ def _design(finding: Finding) -> str:
     return (
         f"{opening}. {run} was {count(design.steps, 'step')} with batches of {design.batch_size:,}."
         + (f" The workload was {'; '.join(settings)}." if settings else "")
-    )
-
-
-def _axis(key: str, axis: dict[str, Any]) -> str:
-    if "grid" in axis:
-        return f"{key} in {{{', '.join(map(str, axis['grid']))}}}"
-    kind = "log_uniform" if "log_uniform" in axis else "uniform"
-    return f"{key} {kind.replace('_', '-')} in [{axis[kind][0]:g}, {axis[kind][1]:g}]"
-
-
-def _tuning(finding: Finding) -> str:
-    run_set = finding.run_set
-    if run_set.design is None:
-        if (run_set.runs.phase == "search").any():
-            return "Each seed's result is that of its best trial, selected on the reported metric."
-        return ""
-    own = {label: e for label, e in run_set.optimizers.items() if not e.log}
-    tuned = {label: entry for label, entry in own.items() if entry.trials}
-    exceptions = [f"{row.optimizer} {text}." for row in finding.rows for text in row.exceptions]
-    if not tuned:
-        whose = f" of {listing(list(own))}" if joined(finding) else ""
-        opening = (
-            f"Hyperparameters{whose} were fixed, not tuned, so the results are about those "
-            "settings."
-        )
-        return " ".join([opening, *exceptions])
-    searches = []
-    for label, entry in tuned.items():
-        kind = (
-            "grid point" if all("grid" in a for a in entry.space.values()) else "quasi-random trial"
-        )
-        repeats = f"{entry.repeats} independent searches of " if entry.repeats > 1 else ""
-        axes = listing([_axis(key, axis) for key, axis in entry.space.items()])
-        searches.append(f"{label} with {repeats}{count(entry.trials or 0, kind)} over {axes}")
-    untuned = [label for label in own if label not in tuned]
-    return " ".join(
-        [
-            f"We tuned {'; '.join(searches)}.",
-            *([f"We did not tune {listing(untuned)}."] if untuned else []),
-            f"The trial with the best {run_set.selection[0]} at the last step was "
-            "trained again on fresh seeds; tuning runs are not in the reported results.",
-            *exceptions,
-        ]
     )
 
 
@@ -130,7 +88,8 @@ def _statistics(finding: Finding) -> str:
     text = (
         f"Differences from {finding.question.baseline} were tested with {test}, two-sided, at the "
         f"5% level after Holm's correction for {count(len(tested), 'comparison')}; "
-        "the 95% intervals are not adjusted."
+        "the 95% intervals are not adjusted. A gap within rounding, or of one example, gets no "
+        "verdict."
     )
     if searched := [row.optimizer for row in tested if row.unit == "search"]:
         whom = "" if len(searched) == len(tested) else f" for {listing(searched)}"
@@ -138,8 +97,8 @@ def _statistics(finding: Finding) -> str:
         return (
             f"{text} The unit of the test{whom} is the search, so it covers the luck of "
             f"tuning{limit}."
-        )
-    return f"{text} A verdict is about the settings that were run, not the best possible ones."
+        ) + (f" {luck(finding)}" if any(row.search_luck is not None for row in tested) else "")
+    return f"{text} {luck(finding)}"
 
 
 def _target(finding: Finding) -> str:

@@ -31,7 +31,8 @@ _FIGURES: dict[str, tuple[Callable[[Finding, canvas.Styles], Figure | None], str
     "tuning": (
         searches.trials,
         "Each tuning trial's final result against each tuned hyperparameter. Where several were "
-        "tuned, the others vary too.",
+        "tuned, the others vary too. An adaptive search also has its path: each setting against the "
+        "trial's number, darker where the result was better.",
     ),
     "expected_best": (
         searches.expected_best,
@@ -45,7 +46,8 @@ _FIGURES: dict[str, tuple[Callable[[Finding, canvas.Styles], Figure | None], str
 }
 _NOTES = {
     "verdict": "Mean ± standard deviation over finished seeds at the last step; {better} is "
-    "better. A verdict needs p < 0.05 after Holm's correction. Inconclusive does not mean equal.",
+    "better. A verdict needs p < 0.05 after Holm's correction, and a gap beyond rounding and the "
+    "luck of any search. Inconclusive does not mean equal.",
     "needed": " Seeds needed is an estimate of the total that would show a gap of this size four "
     "times in five.",
     "speedup": "How many times longer the baseline must train, with a finished schedule, to match "

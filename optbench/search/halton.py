@@ -8,25 +8,23 @@ does not promise the same points from one release to the next.
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
 
-from optbench.recipe.schema import Tune
 from optbench.recipe.spaces import Space
-from optbench.search.trials import Loss, Standing, Trial, tuning_seed
+from optbench.search.trials import Loss, Point, Standing, Trial
 
 _DIGITS = 20
 
 
-def _is_grid(space: Mapping[str, Space]) -> bool:
+def is_grid(space: Mapping[str, Space]) -> bool:
     return all(dimension.kind == "grid" for dimension in space.values())
 
 
 def count_trials(space: Mapping[str, Space], trials: int) -> int:
     if not space:
         return 0
-    return math.prod(len(d.values) for d in space.values()) if _is_grid(space) else trials
+    return math.prod(len(d.values) for d in space.values()) if is_grid(space) else trials
 
 
 def _primes() -> Iterator[int]:
@@ -48,13 +46,13 @@ def _halton(index: int, base: int, seed: str) -> float:
     return min(fraction, 1 - 1e-12)
 
 
-def trial_points(space: Mapping[str, Space], trials: int, seed: str) -> list[dict[str, Any]]:
+def trial_points(space: Mapping[str, Space], trials: int, seed: str) -> list[Point]:
     """The same points whatever the order of the keys, and more of them for more trials."""
     if not space:
         return []
     # The rate matters most, so it takes base 2, whose first points are spread the most evenly.
     keys = sorted(space, key=lambda key: (key != "learning_rate", key))
-    if _is_grid(space):
+    if is_grid(space):
         points = itertools.product(*(space[key].values for key in keys))
         return [dict(zip(keys, point, strict=True)) for point in points]
     bases = dict(zip(keys, _primes(), strict=False))
@@ -64,14 +62,9 @@ def trial_points(space: Mapping[str, Space], trials: int, seed: str) -> list[dic
     ]
 
 
-def search(space: Mapping[str, Space], tune: Tune, loss: Loss) -> Standing:
+def search(points: Sequence[Point], loss: Loss) -> Standing:
     """All trials are known at once. The best wins, and the earliest among equals."""
-    trials, winners = [], {}
-    for repeat in range(tune.repeats):
-        points = trial_points(space, tune.trials, str(tuning_seed(tune, repeat)))
-        own = [Trial(repeat, number, point) for number, point in enumerate(points)]
-        ended = [value for value in map(loss, own) if value is not None]
-        if own and len(ended) == len(own) and min(ended) < math.inf:
-            winners[repeat] = own[ended.index(min(ended))]
-        trials += own
-    return trials, winners
+    trials = [Trial(number, point) for number, point in enumerate(points)]
+    ended = [value for value in map(loss, trials) if value is not None]
+    over = len(ended) == len(trials) and min(ended) < math.inf
+    return Standing(trials, len(trials), trials[ended.index(min(ended))] if over else None)

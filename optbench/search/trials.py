@@ -5,18 +5,31 @@ from typing import Any, NamedTuple
 
 from optbench.recipe.schema import MAX_SEED, Tune
 
+Point = dict[str, Any]  # the searched values, by dotted key
+
 
 class Trial(NamedTuple):
-    repeat: int  # which of the independent searches it belongs to
     number: int
-    point: dict[str, Any]  # the searched values, by dotted key
+    point: Point
+    own_seed: bool = False  # otherwise it has the seed that its search's trials share
 
 
 # A trial's result, where lower is better. Infinite if it gave none, and None until it ends.
 Loss = Callable[[Trial], float | None]
-# Every trial that is known so far, and the winner of each repeat that is over and has one.
-Standing = tuple[list[Trial], dict[int, Trial]]
 
 
-def tuning_seed(tune: Tune, repeat: int) -> int:
-    return MAX_SEED + 1 + 1000 * tune.seed + repeat
+class Standing(NamedTuple):
+    """Where one search stands."""
+
+    trials: list[Trial]  # all that are known so far
+    most: int  # how many there may be in the end
+    winner: Trial | None = None  # once it is over, if any trial gave a result
+    converged: bool | None = None  # once it is over, if its method can tell
+
+
+def tuning_seed(tune: Tune, repeat: int, trial: Trial | None = None) -> int:
+    search = 1000 * tune.seed + repeat
+    if trial is None or not trial.own_seed:
+        return MAX_SEED + 1 + search
+    # Above every shared seed, and below 2**31.
+    return 2 * (MAX_SEED + 1) + (1009 * search + trial.number) % 10**8

@@ -44,6 +44,10 @@ class Entrant(OptimizerDescription):
     followed: bool = True  # whether its curves can time it to a target
     more_seeds: str = "Add more: `--set seeds=5`."
 
+    @property
+    def adaptive(self) -> bool:
+        return self.method == "adaptive"
+
 
 @dataclass(frozen=True, eq=False)
 class RunSet:

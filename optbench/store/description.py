@@ -14,11 +14,17 @@ class OptimizerDescription(Stored):
     id: str  # of its fixed settings and its space, whatever its label
     type: str
     space: dict[str, dict[str, Any]] = {}  # as a recipe writes it
-    trials: int | None
+    trials: int | None  # in each search; of adaptive ones, the most that any has used
     repeats: int = 1
     seeds: list[int] = []
     exceptions: list[str] = []
     averaging_factors: list[str] = USUAL_FACTORS
+    method: str = "halton"
+    # The rest are those of an adaptive search.
+    cap: int | None = None
+    start_trials: int | None = None
+    converged: bool | None = None  # None until it is over
+    not_searched: list[str] | None = None
 
 
 class WorkloadDescription(Stored):

@@ -1,6 +1,7 @@
 """A study's plan and what its runs reported, as the store keeps them."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from optbench.recipe.located import dotted
 from optbench.recipe.resolved import Workload
@@ -38,9 +39,10 @@ def _row(spec: RunSpec) -> PlanRow:
 
 
 def _optimizer(
-    plan: Plan, workload: Workload, label: str, records: list[Record]
+    plan: Plan, workload: Workload, label: str, records: list[Record], record_of: RecordOf
 ) -> OptimizerDescription:
-    entry, tune = workload.optimizers[label], plan.recipe.tune
+    entry, tune = plan.entries[workload.name, label], plan.recipe.tune
+    standings = plan.standings((workload.name, label), record_of)
     first = next(entry.extremes())
     settings, space = entry.at(first), {key: s.to_dict() for key, s in entry.space.items()}
     fixed = substitute(essence(settings, plan.types[workload.name, label]), dict.fromkeys(first))
@@ -51,20 +53,31 @@ def _optimizer(
         or any(searched.partition(".")[0] == key for searched in space)
     ]
     factors = sorted({name for record in records for name in record.averaging_factors})
+    adaptive: dict[str, Any] = {}
+    if coverage := plan.coverage.get((workload.name, label)):
+        outcomes = {standing.converged for standing in standings}
+        adaptive = {
+            "method": "adaptive",
+            "cap": tune.trials,
+            "start_trials": tune.start_trials,
+            "converged": all(outcomes) if outcomes and None not in outcomes else None,
+            "not_searched": coverage.left_out,
+        }
     return OptimizerDescription(
         id=content_id(fixed, space),
         type=settings.type,
         space=space,
-        trials=plan.trials[workload.name, label],
+        trials=max((len(standing.trials) for standing in standings), default=0),
         repeats=tune.repeats,
         seeds=plan.recipe.seeds,
         exceptions=exceptions + sorted({text for record in records for text in record.exceptions}),
         averaging_factors=factors or USUAL_FACTORS,
+        **adaptive,
     )
 
 
 def _workload(
-    plan: Plan, workload: Workload, records: Mapping[str, list[Record]]
+    plan: Plan, workload: Workload, records: Mapping[str, list[Record]], record_of: RecordOf
 ) -> WorkloadDescription:
     task, settings = plan.tasks[workload.name], workload.to_dict()
     labels = [label for label in workload.optimizers if label in records]
@@ -78,7 +91,7 @@ def _workload(
         selection_goal=workload.selection[1],
         batch_size=workload.train.batch_size,
         settings={key: settings[key] for key in ("data", "model", "loss", "train")},
-        optimizers={x: _optimizer(plan, workload, x, records[x]) for x in labels},
+        optimizers={x: _optimizer(plan, workload, x, records[x], record_of) for x in labels},
     )
 
 
@@ -109,6 +122,8 @@ def describe(
         versions=versions,
         hardware={"device": " and ".join(devices)},
         timing=_TIMING.format(device=" and ".join(timed_on)) if timed_on else "",
-        workloads={n: _workload(plan, workloads[n], own) for n, own in owned.items() if own},
+        workloads={
+            n: _workload(plan, workloads[n], own, record_of) for n, own in owned.items() if own
+        },
     )
     return Index(study=study, plan=[_row(spec) for spec in specs])

@@ -2,94 +2,152 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from optbench.data.load import Datasets
 from optbench.errors import InputError, suggest
+from optbench.recipe.load import made_adaptive
 from optbench.recipe.resolved import Recipe, Workload
-from optbench.recipe.schema import MAX_RUNS
-from optbench.search import halton
-from optbench.search.trials import Trial, tuning_seed
+from optbench.recipe.schema import ADAPTIVE_CAP, MAX_RUNS
+from optbench.search import adaptive, halton
+from optbench.search.trials import Loss, Point, Standing, Trial, tuning_seed
 from optbench.store.ids import content_id
 from optbench.store.records import Record
-from optbench.study.identity import cost_id, essence, identify_type, identify_workload
+from optbench.study.identity import cost_id, essence, identify_type, identify_workload, located
 from optbench.training.spec import RunSpec
 
+if TYPE_CHECKING:
+    from optbench.study.spaces import Coverage
+
 RecordOf = Callable[[str], Record | None]
+Key = tuple[str, str]  # a workload's name and a label
 
 
 class Plan:
-    """`only` names the labels that are to be trained. The others are planned all the same."""
+    """`only` names the labels that are to be trained. The others are planned all the same.
 
-    def __init__(self, recipe: Recipe, only: Iterable[str] = ()) -> None:
-        self.recipe, self.datasets = recipe, Datasets()
-        entries = [(w, label) for w in recipe.workloads.values() for label in w.optimizers]
-        known = {label for _, label in entries}
+    An adaptive search reads its optimizer's function. `before_import` is called before any is
+    imported, since a plug-in may start JAX.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        only: Iterable[str] = (),
+        datasets: Datasets | None = None,
+        before_import: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.recipe, self.datasets = recipe, datasets or Datasets()
+        workloads = recipe.workloads
+        self.entries = {(n, x): e for n, w in workloads.items() for x, e in w.optimizers.items()}
+        known = {label for _, label in self.entries}
         self.labels = ({only} if isinstance(only, str) else set(only)) or known
         for label in sorted(self.labels - known):
             message = f"the recipe has no optimizer `{label}`"
             raise InputError(message, suggest(label, known), "--only")
-        tune = recipe.tune
-        self.trials = {
-            (w.name, label): halton.count_trials(w.optimizers[label].space, tune.trials)
-            for w, label in entries
-        }
-        # The numbers of runs, if no search ends without a winner.
-        trials = sum(self.trials.values()) * tune.repeats
-        self.sizes = {"tune": trials, "final": len(entries) * len(recipe.seeds)}
+        self.coverage: dict[Key, Coverage] = {}
+        self._count_runs()  # before any data is loaded for a recipe that is too large
+        self.tasks = {n: identify_workload(w, self.datasets) for n, w in workloads.items()}
+        self.types = {(n, label): identify_type(workloads[n], label) for n, label in self.entries}
+        if recipe.tune.method == "adaptive" or any(e.auto_arguments for e in recipe.entries):
+            before_import()
+            self._read_functions()
+            self._count_runs()
+        self._specs: dict[tuple[Key, str, int], RunSpec] = {}  # each is planned many times
+
+    def _read_functions(self) -> None:
+        from optbench.study import spaces  # it imports JAX
+
+        for (name, label), entry in self.entries.items():
+            if self.recipe.tune.method != "adaptive" and entry.auto_arguments:
+                with located(self.recipe.workloads[name], "optimizers", label):
+                    function = spaces.function_of(entry, self.types[name, label])
+                if spaces.searched_arguments(entry, function):
+                    self.recipe = made_adaptive(self.recipe)
+        for name, label in self.entries if self.recipe.tune.method == "adaptive" else ():
+            with located(self.recipe.workloads[name], "optimizers", label):
+                entry = self.entries[name, label]
+                function = spaces.function_of(entry, self.types[name, label])
+                self.coverage[name, label] = spaces.cover(entry, function, self.tasks[name])
+        self.entries |= {key: coverage.entry for key, coverage in self.coverage.items()}
+
+    def _count_runs(self) -> None:
+        """The numbers of runs, if every search goes to its cap and has a winner."""
+        recipe, tune, trials = self.recipe, self.recipe.tune, 0
+        for entry in self.entries.values():
+            count = halton.count_trials(entry.space, tune.trials)
+            trials += min(count, tune.trials) if tune.method == "adaptive" else count
+        self.sizes = {"tune": trials * tune.repeats, "final": len(self.entries) * len(recipe.seeds)}
         if (total := sum(self.sizes.values())) > MAX_RUNS:
             raise InputError(
                 f"the recipe asks for {total:,} runs, and the limit is {MAX_RUNS:,}",
                 "use fewer trials, grid points or seeds, or split the recipe",
                 recipe.source.where("optimizers"),
             )
-        self.tasks = {n: identify_workload(w, self.datasets) for n, w in recipe.workloads.items()}
-        self.types = {(w.name, label): identify_type(w, label) for w, label in entries}
-        self._specs: dict[tuple[str, str, str, int], RunSpec] = {}  # each is planned many times
 
     def runs(self, record_of: RecordOf = lambda run_id: None) -> list[RunSpec]:
         """Every run that is known so far, trials first. A search ends before its final runs."""
-        workloads = self.recipe.workloads
-        specs = [s for name, x in self.types for s in self._runs(workloads[name], x, record_of)]
+        specs = [spec for key in self.entries for spec in self._runs(key, record_of)]
         return sorted(specs, key=lambda spec: spec.phase == "final")
 
-    def _runs(self, workload: Workload, label: str, record_of: RecordOf) -> Iterator[RunSpec]:
-        tune, entry = self.recipe.tune, workload.optimizers[label]
-
-        def spec(trial: Trial, seed: int | None = None) -> RunSpec:
-            seed = tuning_seed(tune, trial.repeat) if seed is None else seed
-            if (key := (workload.name, label, repr(trial), seed)) not in self._specs:
-                self._specs[key] = self._spec(workload, label, trial, seed)
-            return self._specs[key]
-
-        trials, winners = halton.search(
-            entry.space, tune, lambda trial: _loss(record_of(spec(trial).run_id), workload)
-        )
-        yield from map(spec, trials)
+    def _runs(self, key: Key, record_of: RecordOf) -> Iterator[RunSpec]:
+        standings = self.standings(key, record_of)
+        for repeat, standing in enumerate(standings):
+            yield from (self.spec(key, repeat, trial) for trial in standing.trials)
         for index, seed in enumerate(self.recipe.seeds):
-            repeat = index % tune.repeats
-            if repeat in winners or not entry.space:
-                yield spec(winners.get(repeat, Trial(repeat, 0, {})), seed)
+            repeat = index % self.recipe.tune.repeats
+            if winner := standings[repeat].winner if standings else Trial(0, {}):
+                yield self.spec(key, repeat, winner, seed)
 
-    def _spec(self, workload: Workload, label: str, trial: Trial, seed: int) -> RunSpec:
-        task, identity = self.tasks[workload.name], self.types[workload.name, label]
-        settings = workload.optimizers[label].at(trial.point)
-        optimizer = essence(settings, identity)
-        return RunSpec(
-            run_id=content_id(task.id, optimizer, seed),
-            task=task,
-            optimizer=settings,
-            identity=identity,
-            seed=seed,
-            workload=workload.name,
-            label=label,
-            repeat=trial.repeat,
-            trial=trial.number if trial.point else None,
-            point=trial.point,
-            cost_id=cost_id(task, optimizer),
-        )
+    def standings(self, key: Key, record_of: RecordOf) -> list[Standing]:
+        """Each of an optimizer's independent searches. It has none if nothing is searched."""
+        workload = self.recipe.workloads[key[0]]
+
+        def loss(repeat: int) -> Loss:
+            return lambda trial: result(record_of(self.spec(key, repeat, trial).run_id), workload)
+
+        repeats = self.recipe.tune.repeats if self.entries[key].space else 0
+        return [self._search(key, repeat, loss(repeat)) for repeat in range(repeats)]
+
+    def _search(self, key: Key, repeat: int, loss: Loss) -> Standing:
+        tune, space = self.recipe.tune, self.entries[key].space
+        seed = tuning_seed(tune, repeat)
+        if tune.method != "adaptive":
+            return halton.search(halton.trial_points(space, tune.trials, str(seed)), loss)
+        if halton.is_grid(space) and halton.count_trials(space, 0) <= ADAPTIVE_CAP:
+            points = halton.trial_points(space, 0, "")
+            standing = halton.search(points[: tune.trials], loss)
+            return standing._replace(converged=standing.winner and len(points) <= tune.trials)
+        # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
+        stated = {name: part for name, part in space.items() if part.kind != "auto"}
+        starts: list[Point] = halton.trial_points(stated, tune.start_trials, str(seed))
+        starts = starts[: tune.start_trials]
+        return adaptive.search(self.coverage[key].axes, starts, tune.trials, seed, loss)
+
+    def spec(self, key: Key, repeat: int, trial: Trial, seed: int | None = None) -> RunSpec:
+        """A trial's own run, or with `seed` a final run at its settings."""
+        seed = tuning_seed(self.recipe.tune, repeat, trial) if seed is None else seed
+        if (known := (key, repr((repeat, trial)), seed)) not in self._specs:
+            task, identity = self.tasks[key[0]], self.types[key]
+            settings = self.entries[key].at(trial.point)
+            optimizer = essence(settings, identity)
+            self._specs[known] = RunSpec(
+                run_id=content_id(task.id, optimizer, seed),
+                task=task,
+                optimizer=settings,
+                identity=identity,
+                seed=seed,
+                workload=key[0],
+                label=key[1],
+                repeat=repeat,
+                trial=trial.number if trial.point else None,
+                point=trial.point,
+                cost_id=cost_id(task, optimizer),
+            )
+        return self._specs[known]
 
 
-def _loss(record: Record | None, workload: Workload) -> float | None:
+def result(record: Record | None, workload: Workload) -> float | None:
     """What a search minimises: a trial's result on the validation split at the last step."""
     if record is None or record.status == "unfinished":
         return None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from optbench.errors import InputError, logger, suggest
 from optbench.execution.executor import Executor
 from optbench.recipe.resolved import Workload
+from optbench.search.trials import Trial
 from optbench.study.identity import located
 from optbench.study.plan import Plan
 from optbench.training.compiler import Compiler
@@ -29,6 +30,11 @@ def check_settings(plan: Plan, compiler: Compiler) -> None:
     planned: dict[tuple[str, str], list[RunSpec]] = {}
     for spec in plan.runs():
         planned.setdefault((spec.workload, spec.label), []).append(spec)
+    for key, coverage in plan.coverage.items():
+        # A search starts without decay, which some optimizers cannot take from the runner.
+        decays = {axis.key: 0.1 for axis in coverage.axes if axis.scale == "decay"}
+        if decays:
+            planned[key].append(plan.spec(key, 0, Trial(0, planned[key][0].point | decays)))
     for workload in plan.recipe.workloads.values():
         with _crashes_deferred():
             with located(workload):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,10 @@ def preview(recipe: Recipe, results: Path, only: Iterable[str] = ()) -> dict[str
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)
     compiler = Compiler(plan.datasets)
     check_settings(plan, compiler)
-    known = plan.runs(lambda run_id: folder.run(run_id).record())
-    trials = Counter((spec.workload, spec.label) for spec in known if spec.phase == "tune")
-    settled = [spec for spec in known if is_settled(folder.run(spec.run_id).record(quiet=True))]
+    record_of = cache(lambda run_id: folder.run(run_id).record())
+    known = plan.runs(record_of)
+    trials = {key: sum(s.most for s in plan.standings(key, record_of)) for key in plan.entries}
+    settled = [spec for spec in known if is_settled(record_of(spec.run_id))]
     stored = Counter((spec.workload, spec.label) for spec in settled)
     workloads = []
     for workload in recipe.workloads.values():
@@ -42,8 +44,8 @@ def preview(recipe: Recipe, results: Path, only: Iterable[str] = ()) -> dict[str
                     "stored_runs": stored[workload.name, label],
                     "tensors": _tensors(task, entry),
                 }
-                for label, entry in workload.optimizers.items()
-                if label in plan.labels
+                for (name, label), entry in plan.entries.items()
+                if name == workload.name and label in plan.labels
             ]
         except Exception as error:
             raise OptbenchError(f"{workload.name}: {describe_crash(error)}") from error
@@ -57,12 +59,15 @@ def preview(recipe: Recipe, results: Path, only: Iterable[str] = ()) -> dict[str
                 "optimizers": optimizers,
             }
         )
-    return {"workloads": workloads}
+    return {"method": plan.recipe.tune.method or "halton", "workloads": workloads}
 
 
 def _tensors(task: Task, entry: OptimizerEntry) -> list[dict[str, Any]]:
     low = next(entry.extremes())
     high = {key: space.values[-1] for key, space in entry.space.items()}
+    # Where `auto` has one value, any other shows which tensors it reaches.
+    auto = [key for key, space in entry.space.items() if space.kind == "auto"]
+    high |= {key: low[key] / 2 or 0.1 for key in auto if isinstance(low[key], float)}
     paths = tensor_paths(task.shapes)
     routes = ChainFactory(task, entry.at(low)).sample.optimizer.routes
     both = [coefficients(entry.at(point), task.shapes, task.roles) for point in (low, high)]

@@ -11,17 +11,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from optbench.data.load import Datasets
 from optbench.devices.options import Options
 from optbench.errors import OptbenchError, describe_crash, logger
+from optbench.metrics import finite
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
+from optbench.search.trials import Standing
 from optbench.store.atomic import DamagedFileError
 from optbench.store.records import Record, StepCost, is_settled
 from optbench.store.results import Results, publish, read_stored, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study.description import describe
-from optbench.study.plan import Plan
-from optbench.study.progress import Progress
+from optbench.study.plan import Key, Plan, result
+from optbench.study.progress import Progress, SearchState
 from optbench.training.control import Control, StoppedError
 from optbench.training.spec import RunSpec
 
@@ -66,7 +69,8 @@ class Study:
     ) -> None:
         # LAPACK's own threads would fight the runs for the cores; it reads this when first loaded.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        self._plan, self._folder = Plan(recipe, only), StudyFolder(results / recipe.name)
+        self._recipe, self._only, self._datasets = recipe, only, Datasets()
+        self._folder = StudyFolder(results / recipe.name)
         self._options, self._progress = options, progress
         self._control = Control(options.checkpoint_seconds, progress.advanced)
         self._held = contextlib.ExitStack()
@@ -78,6 +82,7 @@ class Study:
         """Do whatever is missing. A host that only follows the first returns None."""
         try:
             with self._held:
+                self._plan = Plan(self._recipe, self._only, self._datasets, self._start_jax)
                 if self._options.coordinator and self._executor.follow():
                     return None
                 refuse_newer_format(self._folder.path)
@@ -95,8 +100,17 @@ class Study:
         """Made only once there is work, since it imports JAX."""
         from optbench.execution.registry import make_executor
 
-        making = make_executor(self._options, self._plan.datasets, self._folder, self._control)
+        making = make_executor(self._options, self._datasets, self._folder, self._control)
         return self._held.enter_context(making)
+
+    def _start_jax(self) -> None:
+        """JAX takes its devices from the options only if nothing has used it before."""
+        from optbench.devices.startup import configure_for
+
+        if self._options.coordinator:
+            _ = self._executor
+        elif self._options.executor == "local":
+            configure_for(self._options)
 
     def _check(self) -> None:
         if not self._checked:
@@ -163,11 +177,16 @@ class Study:
         self._publish(complete=False)
         phase, specs = batch[0].phase, _in_turn(batch)
         planned = {spec.run_id for spec in self._wanted() if spec.phase == phase}
-        # The final runs of the searches in this batch are not known yet, but their length is.
+        searches = {key: self._standings(key) for key in self._plan.entries if phase == "tune"}
+        searches = {key: own for key, own in searches.items() if key[1] in self._plan.labels}
+        # The later trials and final runs of open searches are not known yet, but their length is.
         searching = {(s.workload, s.label): s.task.steps for s in specs if phase == "tune"}
-        steps = len(self._plan.recipe.seeds) * sum(searching.values())
+        more = {key: sum(s.most - len(s.trials) for s in searches[key]) for key in searching}
+        seeds = len(self._plan.recipe.seeds)
+        steps = sum((more[key] + seeds) * length for key, length in searching.items())
         steps += sum(s.task.steps for s in later if (s.workload, s.label) not in searching)
-        self._progress.phase(phase, specs, len(planned) - len(specs), steps)
+        self._progress.batch(phase, specs, len(planned) - len(specs), sum(more.values()), steps)
+        self._progress.searching([self._state(key, own) for key, own in searches.items() if own])
         shown = set()
         for spec, record in self._executor.train(specs, self._plan.sizes[phase]):
             self._remember(spec.run_id, record)
@@ -175,6 +194,21 @@ class Study:
                 shown.add((spec.label, record.error))
                 logger.error("%s failed: %s", spec.label, record.error)
             self._progress.finished(spec, record)
+            if (key := (spec.workload, spec.label)) in searches:
+                self._progress.searching([self._state(key, searches[key])])
+
+    def _standings(self, key: Key) -> list[Standing]:
+        return self._plan.standings(key, self._record)
+
+    def _state(self, key: Key, standings: Sequence[Standing]) -> SearchState:
+        workload = self._plan.recipe.workloads[key[0]]
+        specs = [self._plan.spec(key, i, t) for i, s in enumerate(standings) for t in s.trials]
+        results = (result(self._record(spec.run_id), workload) for spec in specs)
+        ended = [loss for loss in results if loss is not None]
+        loss = min(ended, default=math.inf)
+        (metric, goal), most = workload.selection, sum(s.most for s in standings)
+        best = finite(loss if goal == "min" else -loss)
+        return SearchState(*key, metric, len(ended), most, best)
 
     def _measure_costs(self) -> None:
         """A workload's costs compare only if all were measured in one sitting."""
@@ -186,7 +220,7 @@ class Study:
             if len(sittings) <= 1 and None not in sittings:
                 continue
             self._check()
-            self._progress.phase("time", [], 0, 0)
+            self._progress.batch("time", [], 0, 0, 0)
             try:
                 seconds, hardware = self._executor.time(
                     list(subjects.values()), self._plan.sizes["final"]

@@ -14,6 +14,7 @@ _CHECKS = (
     searches.unequal_tuning,
     searches.idle_search,
     searches.edge_optimum,
+    searches.not_converged,
     runs.few_seeds,
     searches.tuning_noise,
     curves.ranking_flip,

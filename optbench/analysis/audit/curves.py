@@ -18,6 +18,7 @@ MOST_SKIPPED = 0.1
 def ranking_flip(finding: Finding) -> Iterator[Caveat]:
     run_set, question = finding.run_set, finding.question
     rivals = [row for row in finding.rows if row.delta and (row.p or 0) < ALPHA]
+    rivals = [row for row in rivals if not row.within_rounding]
     if not rivals or not finding.baseline or not run_set.has_curve(question.metric):
         return
     finals = final_values(run_set, question.metric)

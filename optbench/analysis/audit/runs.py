@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Iterator
 
+from optbench.analysis import remedies
 from optbench.analysis.finding import Finding
+from optbench.analysis.verdicts import FEWEST_SEEDS
+from optbench.analysis.wording import short
 from optbench.metrics import is_accuracy
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
-
-FEWEST_SEEDS = 3
 
 
 def diverged(finding: Finding) -> Iterator[Caveat]:
@@ -22,12 +23,29 @@ def diverged(finding: Finding) -> Iterator[Caveat]:
             elif row.verdict == "baseline":
                 effect = "It is the baseline, so every difference is from its surviving seeds."
             what = f"{label} diverged on {row.diverged} of {count(row.seeds, 'seed')}."
+            what += _blow_ups(finding, label)
             yield Caveat("diverged", label, f"{what} {effect} {remedy}")
         elif search and not row.seeds and search.values.isna().all():
             what = (
                 f"{label} diverged in all {count(len(search.values), 'tuning trial')} that ended."
             )
-            yield Caveat("diverged", label, f"{what} {remedy}")
+            if remedies.is_sampled(entrant := finding.run_set.optimizers[label]):
+                option = remedies.adaptive_tuning(finding.run_set)
+                wider = f"Search beyond its range with {option}."
+                what += " Test it with `optbench check`." if entrant.adaptive else f" {wider}"
+            else:
+                what += f" {remedy}"
+            yield Caveat("diverged", label, what)
+
+
+def _blow_ups(finding: Finding, label: str) -> str:
+    runs = finding.run_set.runs
+    blown = runs[(runs.optimizer == label) & (runs.get("blew_up", 0) > 0)]
+    if blown.empty:
+        return ""
+    ends = " to ".join(dict.fromkeys(map(short, (blown.blew_up.min(), blown.blew_up.max()))))
+    which = f"seed{'s' * (len(blown) > 1)} {listing([str(seed) for seed in blown.seed])}"
+    return f" That counts {which}, which blew up to a finite {finding.question.metric} of {ends}."
 
 
 def unfinished(finding: Finding) -> Iterator[Caveat]:
@@ -125,10 +143,10 @@ def few_seeds(finding: Finding) -> Iterator[Caveat]:
     rows = [row for row in finding.rows if row.seeds]
     # Seeds that are planned but have not ended have their own warning and remedy.
     few = [row for row in rows if row.planned_seeds < FEWEST_SEEDS]
-    remedies = {row.optimizer: finding.run_set.optimizers[row.optimizer].more_seeds for row in few}
-    together = len(few) == len(rows) and len({(r.seeds, remedies[r.optimizer]) for r in few}) == 1
+    advice = {row.optimizer: finding.run_set.optimizers[row.optimizer].more_seeds for row in few}
+    together = len(few) == len(rows) and len({(r.seeds, advice[r.optimizer]) for r in few}) == 1
     for row in few[:1] if together else few:
-        remedy = remedies[row.optimizer]
+        remedy = advice[row.optimizer]
         effect = "no interval and no verdict" if row.seeds == 1 else "a very wide interval"
         who = "Each optimizer" if together and len(rows) > 1 else row.optimizer
         yield Caveat(

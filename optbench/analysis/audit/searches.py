@@ -1,30 +1,38 @@
 """Warnings about the tuning."""
 
+import json
 import shlex
 from collections.abc import Iterator
 
 import numpy as np
 
+from optbench.analysis import remedies
+from optbench.analysis.edges import Edge, edges
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values
-from optbench.analysis.tuning import edges
-from optbench.phrases import listing
+from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
-
-_REPEATS = 5
 
 
 def unequal_tuning(finding: Finding) -> Iterator[Caveat]:
     entrants = finding.run_set.optimizers
     trials = {label: e.trials or 0 for label, e in entrants.items() if e.effort_known}
-    if len(set(trials.values())) > 1:
+    # Adaptive searches are equal if they have one cap and one rule, wherever that stops them.
+    efforts = {
+        (entrants[label].cap,) if entrants[label].adaptive and number else number
+        for label, number in trials.items()
+    }
+    if len(efforts) > 1:
         fewest = min(trials, key=lambda label: (trials[label], label != finding.question.baseline))
         budgets = ", ".join(f"{label} {number}" for label, number in trials.items())
+        remedy = "Give each a search space and the same number of trials."
+        if any(entrants[label].adaptive for label in trials):
+            remedy = "Run all from one recipe, and give `learning_rate: auto` to any that is fixed."
         yield Caveat(
             "unequal_tuning",
             fewest,
             f"The optimizers had different numbers of tuning trials ({budgets}), which favours "
-            "those with more. Give each a search space and the same number of trials.",
+            f"those with more. {remedy}",
         )
 
 
@@ -35,13 +43,13 @@ def idle_search(finding: Finding) -> Iterator[Caveat]:
     losses = finding.run_set.last("val_loss")
     for label, search in finding.searches.items():
         found = losses[search.values.index]
-        varied = len(search.settings.drop_duplicates()) > 1
+        varied = [key for key, tried in search.settings.items() if tried.map(str).nunique() > 1]
         if varied and found.notna().all() and found.nunique() == 1:
             yield Caveat(
                 "idle_search",
                 label,
                 f"All {len(found)} trials of {label} ended at the same loss, so "
-                f"{listing(list(search.space))} had no effect and it was not tuned. Test it "
+                f"{listing(varied)} had no effect and it was not tuned. Test it "
                 "with `optbench check`, or search other settings.",
             )
 
@@ -54,37 +62,52 @@ def edge_optimum(finding: Finding) -> Iterator[Caveat]:
     for label in labels:
         noise = seeds[label].groupby("repeat").value.std().mean()
         for edge in edges(finding.searches[label], float(np.nan_to_num(noise))):
-            option = shlex.quote(f"optimizers.{label}.{edge.key}={edge.wider}")
-            thinner = "grid" not in finding.searches[label].space[edge.key]
             yield Caveat(
                 "edge_optimum",
                 label,
                 f"{label} still improves toward the {edge.side} end of its {edge.key} range "
-                f"(best: {edge.best:.3g}), so it may be under-tuned. Widen the range with "
-                f"`--set {option}`{', and add trials to cover it as densely' * thinner}.",
+                f"(best: {edge.best:.3g}), so it may be under-tuned. "
+                + _beyond(finding, label, edge),
+            )
+
+
+def _beyond(finding: Finding, label: str, edge: Edge) -> str:
+    if not edge.longer_grid:
+        option = remedies.adaptive_tuning(finding.run_set)
+        return f"Let the search go on beyond the range with {option}."
+    if not remedies.is_sampled(finding.run_set.optimizers[label]):
+        option = shlex.quote(f"optimizers.{label}.{edge.key}={edge.longer_grid}")
+        return f"Add a value with `--set {option}`."
+    # Beside a range, a longer grid would be paired with other points of it.
+    copy = f"optimizers.{label}_wider"
+    changes = f"{copy}={{like: {json.dumps(label)}}}", f"{copy}.{edge.key}={edge.longer_grid}"
+    options = " ".join(f"--set {shlex.quote(change)}" for change in changes)
+    return f"Try a value more under a second label with `{options}`."
+
+
+def not_converged(finding: Finding) -> Iterator[Caveat]:
+    for row in finding.rows:
+        entrant = finding.run_set.optimizers[row.optimizer]
+        if row.converged is False and row.seeds and entrant.cap:
+            capped = (row.trials or 0) >= entrant.cap
+            remedy = f"Let it go on with {remedies.larger_cap(entrant.cap)}."
+            yield Caveat(
+                "not_converged",
+                row.optimizer,
+                f"{row.optimizer}'s search had not converged after "
+                f"{count(row.trials or 0, 'trial')}, so it may be under-tuned. "
+                + (remedy if capped else "Look at its trials in the report's tuning figure."),
             )
 
 
 def tuning_noise(finding: Finding) -> Iterator[Caveat]:
-    if not finding.searches:
-        return
-    values = finding.run_set.last(finding.run_set.curve_metric(finding.question.metric))
-    spreads = {}
-    for label, search in finding.searches.items():
-        top = values[search.top_trials()].dropna()
-        # Another search lands near the runners-up. Their whole range would overstate its luck.
-        spreads[label] = float((top.iloc[1:] - top.iloc[0]).abs().mean()) if len(top) > 1 else 0.0
-    remedy = f"--set tune.repeats={_REPEATS}"
-    if any(0 < row.planned_seeds < _REPEATS for row in finding.rows):
-        remedy += f" --set seeds={_REPEATS}"  # each search needs a final seed of its own
     for row in finding.rows:
-        label, baseline = row.optimizer, finding.question.baseline
-        spread = max(spreads.get(label, 0.0), spreads.get(baseline, 0.0))
-        if row.delta and row.unit == "seed" and abs(row.delta) < spread:
+        if row.delta and abs(row.delta) < (row.search_luck or 0) and not row.within_rounding:
             yield Caveat(
                 "tuning_noise",
-                label,
-                f"The gap between {label} and {baseline} ({abs(row.delta):.2g}) is "
-                f"within the spread of their best trials ({spread:.2g}), so another search could "
-                f"change it. Cover that luck with `{remedy}`, or add trials.",
+                row.optimizer,
+                f"The gap between {row.optimizer} and {finding.question.baseline} "
+                f"({abs(row.delta):.2g}) is within the luck of their searches "
+                f"({row.search_luck:.2g}), so another search could change it. "
+                f"Cover that luck with {finding.remedy_for_luck(row)}.",
             )

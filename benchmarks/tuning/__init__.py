@@ -1,0 +1,1 @@
+"""How honest the verdict is, and how good the search, measured by real training."""

@@ -1,0 +1,169 @@
+"""Each rival's verdict: at the settings that were selected, and with the luck of the search."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from optbench.analysis import extremes, statistics
+from optbench.analysis.rows import Row, final_values, gap, unit_of, units
+from optbench.analysis.statistics import ALPHA, Difference
+from optbench.analysis.tuning import trial_spread
+from optbench.sources.run_set import Question, RunSet
+
+FEWEST_SEEDS = 3
+# An adaptive search takes a thousandth of the loss as its noise where seeds differ by less.
+_LEAST_DEVIATION = 1e-3
+
+
+def judged(rows: list[Row], run_set: RunSet, question: Question) -> list[Row]:
+    values, by_label = final_values(run_set, question.metric), {row.optimizer: row for row in rows}
+    if (baseline := by_label.get(question.baseline)) is None:
+        return rows
+    by_label[question.baseline] = _with_verdicts(baseline, "baseline")
+    pairs = []
+    for row in [row for row in rows if row is not baseline and baseline.mean is not None]:
+        if row.mean is not None:
+            pairs.append(_Pair(run_set, question, row, baseline, values))
+        elif row.diverged >= FEWEST_SEEDS and not baseline.diverged:
+            by_label[row.optimizer] = _with_verdicts(row, "worse")
+    tested = [pair for pair in pairs if pair.found.p is not None]
+    at_settings = statistics.holm([pair.found.p_beyond() for pair in tested])
+    with_luck = statistics.holm([pair.p_with_luck for pair in tested])
+    adjusted = dict(zip(tested, zip(at_settings, with_luck, strict=True), strict=True))
+    for pair in pairs:
+        by_label[pair.row.optimizer] = pair.judged(adjusted.get(pair), len(tested), len(pairs))
+    return list(by_label.values())
+
+
+def _with_verdicts(row: Row, verdict: str) -> Row:
+    return replace(row, verdict=verdict, verdict_at_settings=verdict)
+
+
+@dataclass(frozen=True, eq=False)
+class _Pair:
+    """A rival and the baseline, both of which have a result."""
+
+    run_set: RunSet
+    question: Question
+    row: Row
+    baseline: Row
+    values: dict[str, pd.DataFrame]
+
+    @property
+    def _finals(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return self.values[self.row.optimizer], self.values[self.baseline.optimizer]
+
+    @cached_property
+    def _unit(self) -> str:
+        return unit_of(self.run_set, self.row.optimizer, self.baseline.optimizer)
+
+    def _test(self, resolution: float = 0.0, paired: bool = True) -> Difference:
+        found = gap(*self._finals, self._unit, resolution, paired)
+        # The seeds of one surviving search say nothing about the luck of searches.
+        lone = any(
+            unit_of(self.run_set, label) == "search" and self.values[label].repeat.nunique() < 2
+            for label in (self.row.optimizer, self.baseline.optimizer)
+        )
+        return Difference(found.delta, found.paired) if lone else found
+
+    @cached_property
+    def found(self) -> Difference:
+        return self._test()
+
+    @cached_property
+    def _resolution(self) -> float:
+        values = np.concatenate([finals.value for finals in self._finals])
+        return extremes.resolution(values, self.question.metric)
+
+    @cached_property
+    def _rounded(self) -> Difference:
+        """The test that also answers where the values do not vary beyond their rounding."""
+        return self._test(self._resolution)
+
+    @cached_property
+    def _unpaired(self) -> Difference:
+        return self._test(self._resolution, paired=False)
+
+    @property
+    def _behind(self) -> bool:
+        return self.question.sign * self.found.delta > 0
+
+    @cached_property
+    def _luck(self) -> float | None:
+        """The gap that another search could make, or None if none needs allowing for.
+
+        A search can only fall short. So luck cannot explain a gap where the one that is behind
+        was not searched, and repeated searches have theirs inside the test already.
+        """
+        rows = (self.row, self.baseline) if self._behind else (self.baseline, self.row)
+        single = [
+            row for row in rows if row.trials and unit_of(self.run_set, row.optimizer) == "seed"
+        ]
+        spreads = {
+            row.optimizer: spread
+            for row in single
+            if (spread := trial_spread(self.run_set, self.question, row.optimizer)) is not None
+        }
+        if rows[0].optimizer not in spreads:
+            return None
+        lucks = []
+        for row in [row for row in single if row.optimizer in spreads]:
+            # The best trials of a search that converged differ by their seeds, not their settings.
+            lucks += [row.sd or 0.0, spreads[row.optimizer] / (2 if row.converged else 1)]
+            lucks += [_LEAST_DEVIATION * abs(row.mean or 0)] if row.converged else []
+        return max(lucks)
+
+    @property
+    def p_with_luck(self) -> float:
+        """Pairing removes the seeds' noise and leaves the search's, so Welch's test must agree."""
+        if self._luck is None:
+            return self.found.p_beyond()
+        return max(self._rounded.p_beyond(self._luck), self._unpaired.p_beyond())
+
+    @property
+    def _far_apart(self) -> bool:
+        (rival, baseline), loser = self._finals, self.row if self._behind else self.baseline
+        worse, better = (rival, baseline) if self._behind else (baseline, rival)
+        enough = self.question.goal == "min" and loser.seeds > 1
+        return enough and extremes.far_above(worse.value, better.value)
+
+    def judged(self, adjusted: tuple[float, float] | None, tested: int, rivals: int) -> Row:
+        """`adjusted` holds Holm's p at the settings and with the luck, if there is a test."""
+        found, luck = self.found, self._luck
+        if adjusted:
+            p_adjusted, with_luck = adjusted
+            clear = max(p_adjusted, self._rounded.p_beyond()) < ALPHA
+        else:  # Without variance between pairs, the gap must stand out from that between seeds.
+            p_adjusted, with_luck = None, self.p_with_luck * rivals if luck is not None else 0
+            clear = self._unpaired.p_beyond() * rivals < ALPHA
+        clear &= abs(found.delta) > self._resolution
+        word = "worse" if self._behind else "inconclusive" if self.row.diverged else "better"
+        settled = self._far_apart or (clear and (luck is None or with_luck < ALPHA))
+        return replace(
+            self.row,
+            delta=found.delta,
+            delta_ci=found.interval,
+            p=found.p,
+            p_adjusted=p_adjusted,
+            verdict=word if settled else "inconclusive",
+            verdict_at_settings=word if settled or clear else "inconclusive",
+            test=None if found.p is None else "paired" if found.paired else "welch",
+            unit=self._unit,
+            seeds_needed=None if settled else self._seeds_needed(tested),
+            search_luck=luck,
+            resolution=self._resolution,
+        )
+
+    def _seeds_needed(self, comparisons: int) -> int | None:
+        delta, spread = self.found.delta, self.found.spread
+        if not spread or self.row.diverged or abs(delta) <= self._resolution:
+            return None
+        gaps = [(statistics.beyond(delta, self._luck or 0), spread)]
+        if self._luck is not None:
+            gaps.append((delta, self._unpaired.spread or spread))
+        have = min(len(units(finals, self._unit)) for finals in self._finals)
+        return statistics.seeds_needed(
+            *min(gaps, key=lambda g: abs(g[0]) / g[1]), comparisons, have
+        )

@@ -1,0 +1,69 @@
+"""`--with`: optimizers that are added to a recipe from the command line."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from optbench.errors import InputError
+from optbench.recipe.bundled import find_recipe
+from optbench.recipe.load import extended, resolve
+from optbench.recipe.located import Located, Position
+from optbench.recipe.merge import merge, typed
+from optbench.recipe.resolved import Recipe
+
+
+def load_with(recipe: str, additions: Sequence[str], overrides: Sequence[str]) -> Recipe:
+    """The recipe with each `TYPE` or `LABEL=TYPE` added. The overrides apply to those too."""
+    path = find_recipe(recipe)
+    document, recorded = extended(path), []
+    if additions and _counts_halton_trials(document, path.stem):
+        document["tune"] = document["tune"].clone(without=["trials"])
+        recorded.append("tune.trials=null")
+    for addition in additions:
+        position = Position(f"--with {addition}", Path.cwd())
+        label, kind = _parse(addition, position)
+        if label in _labels(document):
+            hint = f"give it another label, as in --with new={kind}"
+            raise InputError(f"there is an optimizer `{label}` already", hint, position.text)
+        added = Located(position)
+        added.put("optimizers", Located(position), position)
+        added["optimizers"].put(label, typed(kind, position), position)
+        document = merge(document, added)
+        recorded.append(f"optimizers.{label}={{type: {json.dumps(kind, ensure_ascii=False)}}}")
+    resolved = resolve(document, path.stem, tuple(overrides))
+    return replace(resolved, overrides=(*recorded, *overrides))
+
+
+def _counts_halton_trials(document: Located, name: str) -> bool:
+    """Whether `tune.trials` is a number of Halton points, which would be far too low a cap."""
+    tune = document.get("tune")
+    if not isinstance(tune, Located) or "trials" not in tune:
+        return False
+    with contextlib.suppress(InputError):  # it may be complete only with the additions
+        alone = resolve(document, name)
+        return alone.tune.method != "adaptive" and not any(e.auto_arguments for e in alone.entries)
+    return str(tune.get("method")).lower() != "adaptive"
+
+
+def _parse(addition: str, position: Position) -> tuple[str, str]:
+    label, equals, kind = (part.strip() for part in addition.partition("="))
+    if not equals:
+        kind = label
+        place, _, name = kind.rpartition(":")
+        # A function called `make` says nothing, so its file names it.
+        label = Path(place).stem if name == "make" else name
+    if not label or not kind:
+        hint = "write --with lion, --with mine.py:make or --with LABEL=mine.py:make"
+        raise InputError("expected TYPE or LABEL=TYPE", hint, position.text)
+    if kind.endswith(".py"):
+        raise InputError(f"{kind} names no function", f"write {kind}:make", position.text)
+    return label, kind
+
+
+def _labels(document: Located) -> set[str]:
+    workloads = document.get("workloads")
+    sections = [document, *(workloads.values() if isinstance(workloads, dict) else ())]
+    found = [section.get("optimizers") for section in sections if isinstance(section, dict)]
+    return {label for optimizers in found if isinstance(optimizers, dict) for label in optimizers}

@@ -1,0 +1,104 @@
+"""The sentences of the methods paragraph that describe the tuning."""
+
+import math
+from typing import Any
+
+from optbench.analysis.finding import Finding
+from optbench.analysis.remedies import is_sampled
+from optbench.phrases import count, listing
+from optbench.recipe.schema import ADAPTIVE_CAP
+from optbench.report.columns import joined
+from optbench.sources.run_set import Entrant
+
+# search/adaptive.py is what this describes, and a test holds the figures to its constants.
+_PROTOCOL = (
+    "An adaptive search used any ranges only for its first {starts} trials, which were quasi-random. "
+    "Without weight decay it scanned the learning rate at every second decade from 1e-7 to 1e3 and "
+    "narrowed the best to half a decade, then scanned the decay by decades, all on one tuning "
+    "seed. Further trials, each with its own seed, were a Latin hypercube of all searched settings "
+    "and then rounds of 4, chosen by the knowledge gradient of a Gaussian process (Matérn 5/2) "
+    "fitted to the final {metric}. Every search stopped when the process expected under 0.1 seed "
+    "standard deviations more to be gained, or at the cap of {cap} (at most 35 for a single "
+    "setting), and counts as converged if under 0.5 were left. The trial with the best fitted "
+    "value, at least 0.3 decades from any that blew up, was trained again on fresh seeds"
+)
+
+
+def luck(finding: Finding) -> str:
+    if all(row.search_luck is None for row in finding.rows):
+        return "A verdict is about the settings that were run, not the best possible ones."
+    converged = any(row.converged for row in finding.rows)
+    return (
+        "Those p values and intervals are at the selected settings. Where the optimizer that was "
+        "behind had one search, a verdict also had to cover the luck of searching: Welch's test "
+        "had to agree, and the interval, widened in quadrature, had to exclude zero. It was "
+        "widened by the larger of the standard deviation between seeds and the mean distance from "
+        "the best trial to the next two (next one, of fewer than 7 trials"
+        f"{'; halved for a search that converged' * converged}), of either optimizer."
+    )
+
+
+def _axis(key: str, axis: dict[str, Any]) -> str:
+    if "auto" in axis:
+        return f"{key} (from {axis['auto'][0]:g})"
+    if "grid" in axis:
+        return f"{key} in {{{', '.join(map(str, axis['grid']))}}}"
+    kind = "log_uniform" if "log_uniform" in axis else "uniform"
+    return f"{key} {kind.replace('_', '-')} in [{axis[kind][0]:g}, {axis[kind][1]:g}]"
+
+
+def tuning(finding: Finding) -> str:
+    run_set = finding.run_set
+    if run_set.design is None:
+        if (run_set.runs.phase == "search").any():
+            return "Each seed's result is that of its best trial, selected on the reported metric."
+        return ""
+    own = {label: e for label, e in run_set.optimizers.items() if not e.log}
+    tuned = {label: entry for label, entry in own.items() if entry.trials}
+    exceptions = [f"{row.optimizer} {text}." for row in finding.rows for text in row.exceptions]
+    if not tuned:
+        whose = f" of {listing(list(own))}" if joined(finding) else ""
+        opening = (
+            f"Hyperparameters{whose} were fixed, not tuned, so the results are about those "
+            "settings."
+        )
+        return " ".join([opening, *exceptions])
+    searches = [f"{label} with {_search(entry)}" for label, entry in tuned.items()]
+    untuned = [label for label in own if label not in tuned]
+    metric, adaptive = run_set.selection[0], [e for e in tuned.values() if _is_fitted(e)]
+    selections = []
+    if adaptive:
+        cap = " or ".join(dict.fromkeys(count(entry.cap or 0, "trial") for entry in adaptive))
+        selections.append(_PROTOCOL.format(starts=adaptive[0].start_trials, metric=metric, cap=cap))
+    if len(adaptive) < len(tuned):
+        selections.append(
+            f"{'otherwise the' if adaptive else 'The'} trial with the best {metric} at the last "
+            "step was trained again on fresh seeds"
+        )
+    left_out = [f"{listing(e.not_searched)} of {x}" for x, e in tuned.items() if e.not_searched]
+    return " ".join(
+        [
+            f"We tuned {'; '.join(searches)}.",
+            *([f"We did not tune {listing(untuned)}."] if untuned else []),
+            *([f"We did not search {'; '.join(left_out)}."] if left_out else []),
+            f"{'; '.join(selections)}; tuning runs are not in the reported results.",
+            *exceptions,
+        ]
+    )
+
+
+def _is_fitted(entry: Entrant) -> bool:
+    """Under either method, a small grid is simply run in full."""
+    grids = [axis.get("grid", ()) for axis in entry.space.values()]
+    return entry.adaptive and not 0 < math.prod(map(len, grids)) <= ADAPTIVE_CAP
+
+
+def _search(entry: Entrant) -> str:
+    kind = "quasi-random trial" if is_sampled(entry) else "grid point"
+    repeats = f"{entry.repeats} independent searches of " if entry.repeats > 1 else ""
+    axes = listing([_axis(key, axis) for key, axis in entry.space.items()])
+    if not _is_fitted(entry):
+        return f"{repeats}{count(entry.trials or 0, kind)} over {axes}"
+    outcome = {True: "converged", False: "not converged", None: "unfinished"}[entry.converged]
+    trials = count(entry.trials or 0, "adaptive trial")
+    return f"{repeats and f'{repeats}up to '}{trials} ({outcome}) over {axes}"

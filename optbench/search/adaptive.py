@@ -1,0 +1,224 @@
+"""A search that needs no range: scans that find each scale, and then rounds on a fitted surface.
+
+It is replayed from its first trial whenever it is asked, up to the first round whose results are
+missing. The cap only cuts that sequence short, so a larger one reuses every trial. Any change to
+the sequence costs users their stored trials. docs/tuning.md has the protocol and its evidence.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from optbench.recipe.schema import START_TRIALS
+from optbench.search import rounds
+from optbench.search.axes import RATE, Axis
+from optbench.search.trials import Loss, Point, Standing, Trial
+
+SCANNED_RATES = 1e-7, 1e3
+MOST_FOR_ONE_SETTING = 35
+# What is left to gain, in seed deviations: the search stops at the first, and has converged at
+# the second. A thousandth of the loss counts as one deviation where seeds differ by less.
+STOP, CONVERGED, _LEAST_NOISE = 0.1, 0.5, 1e-3
+# Trials whose rate is further from the best one's, in decades, say nothing about the valley.
+_NEAR = 1.5
+# A decay harms, and a trial has blown up, once it loses this share of what training gains.
+_HARM, _BLOW_UP = 0.03, 0.5
+# A strong decay lets the rate be higher, in a valley of its own that small steps would not reach.
+# These are multiples of the best rate without decay, each with a product in the decay's unit.
+_STRONG_DECAYS = ((3, 30), (6, 200))
+
+
+class _Waiting(Exception):
+    """A round's results are not all there."""
+
+
+class _Capped(Exception):
+    """The cap cut a round short."""
+
+
+def most_trials(axes: Sequence[Axis], starts: Sequence[Point], cap: int) -> int:
+    if len(axes) > 1:
+        return cap
+    return min(cap, MOST_FOR_ONE_SETTING + max(len(starts) - START_TRIALS, 0))
+
+
+def search(
+    axes: Sequence[Axis], starts: Sequence[Point], cap: int, seed: int, loss: Loss
+) -> Standing:
+    """`starts` are points in the recipe's own ranges, which are tried first."""
+    state = _Search(axes, most_trials(axes, starts, cap), seed, loss)
+    try:
+        winner, converged = state.run(starts)
+    except _Waiting:
+        return Standing(state.trials, state.cap)
+    return Standing(state.trials, len(state.trials), winner, converged)
+
+
+class _Search:
+    def __init__(self, axes: Sequence[Axis], cap: int, seed: int, loss: Loss) -> None:
+        self._axes = sorted(axes, key=lambda axis: (axis.key != RATE, axis.key))
+        self.cap, self._seed, self._loss = cap, seed, loss
+        self.trials: list[Trial] = []
+        self._losses: list[float] = []
+        self._scans_rate = self._axes[0].key == RATE and self._axes[0].scale == "log"
+        self._untrained: float | None = None  # the result at the lowest rate
+
+    def run(self, starts: Sequence[Point]) -> tuple[Trial | None, bool]:
+        try:
+            base = self._begin(starts)
+            if self._scans_rate:
+                base = self._scan_rate(base, [start[RATE] for start in starts if RATE in start])
+                if len(set(self._losses)) == 1:  # all diverged, or the rate has no effect
+                    return self._best_trial(), False
+            self._axes = [self._scaled(a, base) if a.scale == "decay" else a for a in self._axes]
+            self._ask(self._first_spread(base), own_seeds=True)
+        except _Capped:
+            return self._best_trial(), False
+        while self._best_trial():
+            winner, left, points = self._advice()
+            if len(self.trials) == self.cap or (left < STOP and self._explored):
+                return winner, left < CONVERGED and self._explored
+            self._ask(points[: self.cap - len(self.trials)], own_seeds=True)
+        return None, False
+
+    @property
+    def _explored(self) -> bool:
+        """A surface through too few trials can be sure of itself and wrong."""
+        return sum(trial.own_seed for trial in self.trials) >= 4 + 6 * len(self._axes)
+
+    def _ask(self, points: Iterable[Point], own_seeds: bool = False) -> list[float]:
+        """The results of one round. Scans share a seed, so that they see the smallest slope."""
+        numbers = []
+        for point in points:
+            same = (t.number for t in self.trials if t.point == point and not own_seeds)
+            numbers.append(next(same, len(self.trials)))
+            if numbers[-1] == len(self.trials) < self.cap:
+                self.trials.append(Trial(len(self.trials), point, own_seeds))
+        for trial in self.trials[len(self._losses) :]:
+            if (loss := self._loss(trial)) is None:
+                raise _Waiting
+            self._losses.append(loss)
+        if self.cap in numbers:
+            raise _Capped
+        return [self._losses[number] for number in numbers]
+
+    def _best_trial(self) -> Trial | None:
+        least = min(self._losses)
+        return self.trials[self._losses.index(least)] if least < math.inf else None
+
+    @property
+    def _gain(self) -> float:
+        """What training gains, as far as the trials show."""
+        least = min(self._losses)
+        if self._untrained is not None and least < self._untrained < math.inf:
+            return self._untrained - least
+        return abs(least) or 1.0
+
+    def _begin(self, starts: Sequence[Point]) -> Point:
+        """The point from which the scans start. It has no decay, which could spoil high rates."""
+        base = {axis.key: axis.start for axis in self._axes}
+        if starts:
+            losses = self._ask(base | start for start in starts)
+            base |= starts[losses.index(min(losses))]
+        return base | {axis.key: 0.0 for axis in self._axes if axis.scale == "decay"}
+
+    def _scan_rate(self, base: Point, covered: Sequence[float]) -> Point:
+        """Every second decade, and then ever closer around the best.
+
+        A walk from one start could stop on the plateau of rates that are far too high.
+        """
+        axis, found = self._axes[0], dict[int, float]()
+        origin, (low, high) = axis.position(base), map(math.log10, SCANNED_RATES)
+
+        def best_of(halves: Iterable[int]) -> int:
+            """Try rates that are so many half decades from the start."""
+            halves = list(halves)
+            points = (base | {RATE: axis.value(origin + half / 2)} for half in halves)
+            found.update(zip(halves, self._ask(points), strict=True))
+            return min(found, key=lambda half: (found[half], abs(half), half))
+
+        def wanted(position: float) -> bool:
+            near_range = any(abs(position - math.log10(rate)) < 0.5 for rate in covered if rate)
+            return low - 0.5 <= position <= high + 0.5 and not near_range
+
+        best = best_of(h for h in range(-120, 121, 4) if h == 0 or wanted(origin + h / 2))
+        for _ in range(3):
+            if best in (min(found), max(found)) and len(set(found.values())) > 1:
+                best = best_of([best + (4 if best == max(found) else -4)])
+        self._untrained = found[min(found)]
+        for reach in (2, 1) if found[best] < math.inf else ():
+            best = best_of([best - reach, best + reach])
+        return base | {RATE: axis.value(origin + best / 2)}
+
+    def _scaled(self, axis: Axis, base: Point) -> Axis:
+        """The decay's axis, with a tenth of the largest harmless decay as its unit.
+
+        That is usually near the reciprocal of rate × steps, but not where an optimizer rescales
+        its steps, as Prodigy does.
+        """
+        (plain,) = self._ask([base])
+
+        def harms(*decades: int) -> dict[int, bool]:
+            decays = (axis.unit * 10.0**decade / (base.get(RATE) or 1) for decade in decades)
+            losses = self._ask(base | {axis.key: float(f"{decay:.3g}")} for decay in decays)
+            limit = plain + _HARM * self._gain
+            return {decade: loss >= limit for decade, loss in zip(decades, losses, strict=True)}
+
+        found = harms(0, 1)
+        while not found[max(found)] and max(found) < 5:
+            found |= harms(max(found) + 1)
+        while found[min(found)] and min(found) > -4:
+            found |= harms(min(found) - 1)
+        harmless = max((decade for decade in found if not found[decade]), default=-5)
+        return replace(axis, unit=axis.unit * 10.0 ** (harmless - 1))
+
+    def _first_spread(self, base: Point) -> list[Point]:
+        """Trials in which all settings vary together, for the surface to start from."""
+        ranges = []
+        for axis in self._axes:
+            here = axis.position(base)
+            # Short runs can want far less momentum than any default.
+            special = {"decay": (0, 1.45), "factor": (0, here + 0.25), "choice": axis.span}
+            ranges.append(special.get(axis.scale, (here - 0.7, here + 0.7)))
+        cube = rounds.spread_out(max(2 * len(ranges), 4), len(ranges), self._seed).tolist()
+        points = [
+            self._point(a + (b - a) * (x + 1) / 2 for x, (a, b) in zip(row, ranges, strict=True))
+            for row in cube
+        ]
+        decays = [axis for axis in self._axes if axis.scale == "decay"]
+        for times, product in _STRONG_DECAYS if decays and self._scans_rate else ():
+            rate = times * base[RATE]
+            strong = {RATE: rate} | {axis.key: product * axis.unit / rate for axis in decays}
+            points.append(base | {key: float(f"{value:.3g}") for key, value in strong.items()})
+        return points
+
+    def _point(self, positions: Iterable[float]) -> Point:
+        point: Point = {}
+        for axis, position in zip(self._axes, positions, strict=True):  # the rate is the first
+            point[axis.key] = axis.value(position, point.get(RATE))
+        return point
+
+    def _advice(self) -> tuple[Trial, float, list[Point]]:
+        """The best trial, the seed deviations that are left to gain, and the next round."""
+        least, gain = min(self._losses), self._gain
+        places = [tuple(axis.position(trial.point) for axis in self._axes) for trial in self.trials]
+        centre = places[self._losses.index(least)][0]
+        near = [i for i, x in enumerate(places) if abs(x[0] - centre) < _NEAR + 0.01]
+        near = near if self._scans_rate else list(range(len(places)))
+        lows, highs = zip(*(axis.span for axis in self._axes), strict=True)
+        advice = rounds.advise(
+            tuple(places[i] for i in near),
+            tuple(min(self._losses[i], least + gain) for i in near),
+            tuple(places[i] for i in near if self._blew_up(i, centre)),
+            rounds.Field(lows, highs, tuple(axis.rungs for axis in self._axes)),
+            self._seed,
+        )
+        noise = max(advice.noise, _LEAST_NOISE * min(abs(least), gain)) or 1.0
+        points = [self._point(position) for position in advice.next]
+        return self.trials[near[advice.best]], advice.left / noise, points
+
+    def _blew_up(self, number: int, best_rate: float) -> bool:
+        """Whether a trial diverged or, at a rate above the best one's, learnt next to nothing."""
+        loss = self._losses[number]
+        higher = self._scans_rate and self._axes[0].position(self.trials[number].point) > best_rate
+        return loss == math.inf or (higher and loss > min(self._losses) + _BLOW_UP * self._gain)

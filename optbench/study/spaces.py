@@ -1,0 +1,141 @@
+"""What an adaptive search covers, from the recipe and from the optimizer's own function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from optbench.errors import OptbenchError, describe_crash, suggest
+from optbench.optim.chain import SUPPLIED
+from optbench.optim.declarations import averaging_factors, sensitive_settings, standard_search
+from optbench.optim.registry import OPTIMIZERS
+from optbench.recipe.arguments import SettingError, lookup, parameters
+from optbench.recipe.located import dotted
+from optbench.recipe.optimizers import OptimizerEntry
+from optbench.recipe.schema import in_steps
+from optbench.recipe.spaces import Space, is_number, leaves
+from optbench.search.axes import RATE, Axis
+from optbench.store.description import USUAL_FACTORS
+from optbench.training.spec import TaskSpec
+
+# An exact zero would be another compiled program, and some optimizers refuse it.
+_FACTOR_LIMITS = 0.01, 0.99999
+_USUAL_FACTOR, _USUAL_RATE = 0.9, 0.01
+
+
+@dataclass(frozen=True)
+class Coverage:
+    entry: OptimizerEntry  # with every searched key in its settings and in its space
+    axes: list[Axis]
+    left_out: list[str]  # the numeric settings that could matter and are not searched
+
+
+def function_of(entry: OptimizerEntry, identity: str) -> Callable[..., Any]:
+    try:
+        return lookup(entry.settings["type"], OPTIMIZERS, "optimizer", identity)
+    except OptbenchError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise OptbenchError(f"the optimizer's plug-in failed: {describe_crash(error)}") from error
+
+
+def _defaults(function: Callable[..., Any]) -> dict[str, float]:
+    """The arguments whose default is a number, other than those that the runner gives."""
+    named = parameters(function).items()
+    return {
+        name: float(given.default) if given.annotation in (float, "float") else given.default
+        for name, given in named
+        if is_number(given.default) and name not in SUPPLIED
+    }
+
+
+def searched_arguments(entry: OptimizerEntry, function: Callable[..., Any]) -> list[str]:
+    """The arguments whose `auto` means a search. For the others it is text."""
+    return [key for key in entry.auto_arguments if key in _defaults(function)]
+
+
+def cover(entry: OptimizerEntry, function: Callable[..., Any], task: TaskSpec) -> Coverage:
+    defaults, declared = _defaults(function), sensitive_settings(function)
+    for key, ends in declared.items():
+        if key not in (*defaults, RATE, "weight_decay") and not (
+            ends and key in parameters(function)
+        ):
+            message = f"`{key}` is declared sensitive, but is no argument with a numeric default"
+            raise SettingError(message, suggest(key, defaults), "type")
+    unstated = [key for key in standard_search(function) if entry.settings.get(key) is None]
+    standard = unstated if entry.standard else []
+    settings = entry.settings | dict.fromkeys(standard, "auto")
+    rate = float(settings[RATE]) if is_number(settings[RATE]) else 1
+    space, axes = dict(entry.space), []
+    for key in [*space, *entry.auto_keys, *searched_arguments(entry, function), *standard]:
+        axis = _runner_axis(key, task, rate or 1) or _argument_axis(key, function)
+        if key in space:
+            axis = _in_space(axis, space[key])
+        elif ends := declared.get(key):
+            axis = replace(axis, start=_middle(axis, *ends))
+        space.setdefault(key, Space("auto", (axis.start,)))
+        axes.append(axis)
+    stated = [dotted(path) for path, value in leaves(settings) if is_number(value)]
+    usual = [RATE, "weight_decay", "schedule.warmup", *defaults, *stated]
+    left_out = [key for key in dict.fromkeys(usual) if key not in space]
+    return Coverage(OptimizerEntry(settings, space), axes, left_out)
+
+
+def _runner_axis(key: str, task: TaskSpec, fixed_rate: float) -> Axis | None:
+    section, name, steps = key.partition(".")[0], key.rpartition(".")[2], task.steps
+    if section != name and section not in ("schedule", "clip", "groups"):
+        return None
+    if name in ("weight_decay", "l2"):
+        return Axis(key, 0.0, "decay", unit=1 / (steps * fixed_rate))
+    warmup = min(in_steps(task.train.schedule.warmup, steps), steps) or max(steps // 10, 1)
+    return {
+        RATE: Axis(key, _USUAL_RATE),
+        "layer_decay": Axis(key, _USUAL_FACTOR, "factor", _FACTOR_LIMITS),
+        "learning_rate_scale": Axis(key, 1.0),
+        "schedule.warmup": Axis(key, warmup, "whole", (1, steps)),
+        "schedule.decay_steps": Axis(key, max(steps // 2, 1), "whole", (1, steps)),
+        "schedule.end": Axis(key, 0.1, limits=(1e-4, 1)),
+        "clip.global_norm": Axis(key, 1.0),
+        "clip.value": Axis(key, 0.1),
+    }.get(name if section == "groups" else key)
+
+
+def _argument_axis(key: str, function: Callable[..., Any]) -> Axis:
+    default = _defaults(function).get(key, 1.0)
+    if key in averaging_factors(function) or _looks_like_factor(key, default):
+        return Axis(key, default if 0 < default < 1 else _USUAL_FACTOR, "factor", _FACTOR_LIMITS)
+    if default < 0:
+        return Axis(key, float(default), "linear", (-1e30, 1e30), abs(default))
+    if isinstance(default, int):
+        return Axis(key, default or 1, "whole", (min(default, 1), 64 * max(default, 1)))
+    return Axis(key, default or 0.1)
+
+
+def _looks_like_factor(key: str, default: float) -> bool:
+    """A plug-in need not say that its momentum stays below 1, so its name or default must."""
+    named = key.rstrip("_0123456789") in USUAL_FACTORS or key in USUAL_FACTORS
+    return 0.8 <= default < 1 or (
+        named and (0.5 <= default < 1 or (default, key) == (0, "momentum"))
+    )
+
+
+def _in_space(axis: Axis, space: Space) -> Axis:
+    """The axis for a key that has a grid, or a range that its scale must be able to hold."""
+    if space.kind == "grid":
+        ordered = sorted(space.values) if all(map(is_number, space.values)) else space.values
+        return Axis(axis.key, ordered[0], "choice", choices=tuple(ordered))
+    (low, high), runner = space.values, axis.key.partition(".")[0] in ("schedule", "layer_decay")
+    start = space.at(0.5)
+    if axis.scale == "decay":
+        return axis
+    if runner:
+        return replace(axis, start=start or axis.start)
+    if space.integer and low >= 0:
+        return Axis(axis.key, start, "whole", (min(low, 1), 64 * high))
+    if low < 0:
+        return Axis(axis.key, start, "linear", (-1e30, 1e30), (high - low) / 2)
+    is_factor = axis.scale == "factor" and high <= 1
+    return replace(axis, start=start) if is_factor else Axis(axis.key, start)
+
+
+def _middle(axis: Axis, low: float, high: float) -> float:
+    return axis.value((axis.position({axis.key: low}) + axis.position({axis.key: high})) / 2)
