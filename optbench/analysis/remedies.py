@@ -2,6 +2,7 @@
 
 from optbench.analysis.rows import Row
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
+from optbench.recipe.spaces import runs_in_full
 from optbench.sources.run_set import Entrant, Question, RunSet
 
 _REPEATS = 5
@@ -9,7 +10,10 @@ _REPEATS = 5
 
 def adaptive_tuning(run_set: RunSet) -> str:
     """The adaptive search begins with as many of Halton's points as `start_trials` says."""
-    trials = max((e.trials or 0 for e in run_set.optimizers.values() if is_sampled(e)), default=0)
+    entrants = [entrant for entrant in run_set.optimizers.values() if entrant.space]
+    trials = max(
+        (e.trials or 0 for e in entrants if not runs_in_full(e.space.values(), 0)), default=0
+    )
     more = max(trials - START_TRIALS, 0)
     options = ["method=adaptive", f"trials={ADAPTIVE_CAP + more}"]
     options += [f"start_trials={trials}"] if more else []

@@ -74,6 +74,12 @@ class Row:
         return self.delta is not None and abs(self.delta) <= (self.resolution or 0)
 
     @property
+    def within_luck(self) -> bool:
+        """Whether no number of seeds could give it a verdict."""
+        luck = (self.search_luck or 0) * (1 + 1e-9)
+        return self.delta is not None and abs(self.delta) <= luck
+
+    @property
     def always_diverged(self) -> bool:
         """Whether divergence left no result, in the final runs or in every trial before them."""
         untried = (self.trials or 0) * self.repeats - self.diverged_trials

@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.extremes import BLOW_UP, is_loss
 from optbench.analysis.statistics import expected_best
-from optbench.sources.run_set import ENDED, Question, RunSet
+from optbench.sources.run_set import ENDED, RunSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +24,8 @@ class Search:
     sign: int
     averaging_factors: Sequence[str] = ()  # the settings that must stay below 1
     adaptive: bool = False
+    # Each trial's `repeat` and `trial` number, and whether it was `selected` for the final runs.
+    order: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @cached_property
     def losses(self) -> pd.Series:
@@ -52,31 +53,15 @@ def searches_of(run_set: RunSet) -> dict[str, Search]:
         if len(own) and entrant.space:
             settings = pd.DataFrame([json.loads(text) for text in own.hyperparameters], own.index)
             space = {key: axis for key, axis in entrant.space.items() if key in settings}
+            order = own[["repeat", "trial"]].astype(float)
+            finals = runs.loc[(runs.optimizer == label) & (runs.phase == "final"), list(order)]
+            chosen = pd.MultiIndex.from_frame(finals.astype(float))
+            order["selected"] = pd.MultiIndex.from_frame(order).isin(chosen)
             tried = settings[list(space)], values[own.index]
             searches[label] = Search(
-                label, space, *tried, sign, entrant.averaging_factors, entrant.adaptive
+                label, space, *tried, sign, entrant.averaging_factors, entrant.adaptive, order
             )
     return searches
-
-
-def trial_spread(run_set: RunSet, question: Question, label: str) -> float | None:
-    """The mean distance from an optimizer's best trial to the next two, or one in a small search.
-
-    Another search lands near those. Their whole range would overstate its luck.
-    """
-    runs = run_set.runs
-    own = runs.index[(runs.optimizer == label) & (runs.phase == "tune") & runs.status.isin(ENDED)]
-    if own.empty:
-        return None
-    metric = run_set.curve_metric(question.metric)
-    selection, goal = (
-        run_set.selection if run_set.measures(run_set.selection[0]) else (metric, question.goal)
-    )
-    losses = run_set.last(selection)[own].dropna() * (1 if goal == "min" else -1)
-    top = run_set.last(metric)[losses.nsmallest(3 if len(own) >= 7 else 2).index].dropna()
-    if len(top) and is_loss(question) and top.iloc[0] > 0:
-        top = top[top < BLOW_UP * max(top.iloc[0], 1)]
-    return float((top.iloc[1:] - top.iloc[0]).abs().mean()) if len(top) > 1 else 0.0
 
 
 def is_numeric(values: pd.Series) -> bool:

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis import extremes, statistics
+from optbench.analysis.luck import search_luck
 from optbench.analysis.rows import Row, final_values, gap, unit_of, units
 from optbench.analysis.statistics import ALPHA, Difference
-from optbench.analysis.tuning import trial_spread
 from optbench.sources.run_set import Question, RunSet
 
 FEWEST_SEEDS = 3
-# An adaptive search takes a thousandth of the loss as its noise where seeds differ by less.
-_LEAST_DEVIATION = 1e-3
 
 
 def judged(rows: list[Row], run_set: RunSet, question: Question) -> list[Row]:
@@ -29,7 +27,7 @@ def judged(rows: list[Row], run_set: RunSet, question: Question) -> list[Row]:
         elif row.diverged >= FEWEST_SEEDS and not baseline.diverged:
             by_label[row.optimizer] = _with_verdicts(row, "worse")
     tested = [pair for pair in pairs if pair.found.p is not None]
-    at_settings = statistics.holm([pair.found.p_beyond() for pair in tested])
+    at_settings = statistics.holm([pair.found.p or 0.0 for pair in tested])
     with_luck = statistics.holm([pair.p_with_luck for pair in tested])
     adjusted = dict(zip(tested, zip(at_settings, with_luck, strict=True), strict=True))
     for pair in pairs:
@@ -92,34 +90,14 @@ class _Pair:
 
     @cached_property
     def _luck(self) -> float | None:
-        """The gap that another search could make, or None if none needs allowing for.
-
-        A search can only fall short. So luck cannot explain a gap where the one that is behind
-        was not searched, and repeated searches have theirs inside the test already.
-        """
         rows = (self.row, self.baseline) if self._behind else (self.baseline, self.row)
-        single = [
-            row for row in rows if row.trials and unit_of(self.run_set, row.optimizer) == "seed"
-        ]
-        spreads = {
-            row.optimizer: spread
-            for row in single
-            if (spread := trial_spread(self.run_set, self.question, row.optimizer)) is not None
-        }
-        if rows[0].optimizer not in spreads:
-            return None
-        lucks = []
-        for row in [row for row in single if row.optimizer in spreads]:
-            # The best trials of a search that converged differ by their seeds, not their settings.
-            lucks += [row.sd or 0.0, spreads[row.optimizer] / (2 if row.converged else 1)]
-            lucks += [_LEAST_DEVIATION * abs(row.mean or 0)] if row.converged else []
-        return max(lucks)
+        return search_luck(self.run_set, self.question, *rows)
 
     @property
     def p_with_luck(self) -> float:
         """Pairing removes the seeds' noise and leaves the search's, so Welch's test must agree."""
         if self._luck is None:
-            return self.found.p_beyond()
+            return self.found.p or 0.0
         return max(self._rounded.p_beyond(self._luck), self._unpaired.p_beyond())
 
     @property
@@ -136,7 +114,7 @@ class _Pair:
             p_adjusted, with_luck = adjusted
             clear = max(p_adjusted, self._rounded.p_beyond()) < ALPHA
         else:  # Without variance between pairs, the gap must stand out from that between seeds.
-            p_adjusted, with_luck = None, self.p_with_luck * rivals if luck is not None else 0
+            p_adjusted, with_luck = None, self.p_with_luck * rivals
             clear = self._unpaired.p_beyond() * rivals < ALPHA
         clear &= abs(found.delta) > self._resolution
         word = "worse" if self._behind else "inconclusive" if self.row.diverged else "better"

@@ -1,13 +1,13 @@
 """Search spaces, and the dotted keys at which they stand in an optimizer's settings."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from optbench.errors import suggest
 from optbench.recipe.located import Key, dotted
-from optbench.recipe.schema import Settings
+from optbench.recipe.schema import ADAPTIVE_CAP, Settings
 
 KINDS = ("log_uniform", "uniform", "grid")
 # Keys whose ranges need no `integer: true`, in a plug-in too. This is recipe syntax, and closed:
@@ -81,6 +81,12 @@ class Space:
 
     def to_dict(self) -> dict[str, Any]:
         return {self.kind: list(self.values), **({"integer": True} if self.integer else {})}
+
+
+def runs_in_full(spaces: Iterable[Mapping[str, Any]], start_trials: int) -> bool:
+    """Whether these are grids with so few points that adaptive tuning simply tries them all."""
+    points = math.prod(len(space.get("grid", ())) for space in spaces)
+    return 0 < points <= max(ADAPTIVE_CAP, start_trials)
 
 
 def leaves(settings: Any, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:

@@ -128,11 +128,16 @@ def _tick(value: float, _position: int | None = None) -> str:
     return f"{value:.7g}".replace("e-0", "e-").replace("-", "−")
 
 
-def log_axis(axis: Axis, low: float, high: float) -> None:
+def log_axis(axis: Axis, low: float, high: float, few: bool = False) -> None:
     """Make an axis logarithmic, with a few plain labels between `low` and `high`."""
     getattr(axis.axes, f"set_{axis.axis_name}scale")("log")  # type: ignore[attr-defined]
     decades = math.log10(high) - math.log10(low)
-    if decades < 0.7:
+    if few and decades >= 2:
+        powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+        axis.set_major_locator(
+            ticker.FixedLocator([10.0**p for p in powers[:: math.ceil(len(powers) / 3)]])
+        )
+    elif decades < 0.7:
         axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
     elif decades < 2.2:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 1.2 else (1, 3)))

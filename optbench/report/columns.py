@@ -42,7 +42,7 @@ def _needed(row: Row) -> str:
         return NOTHING
     if row.within_rounding:
         return NOTHING
-    if abs(row.delta or 0) <= (row.search_luck or 0):
+    if row.within_luck:
         return "more searches"
     needed = f"{row.seeds_needed:,}" if row.seeds_needed else f">{MOST_SEEDS:,}"
     return f"{needed} searches" if row.unit == "search" else needed
@@ -237,19 +237,23 @@ def remarks(finding: Finding) -> list[str]:
 
 
 def _adaptive_remarks(rows: list[Row]) -> list[str]:
-    notes, left_out = [], defaultdict(list)
+    notes = []
     for converged, outcome in ((True, "converged"), (False, "did not converge")):
         if labels := [row.optimizer for row in rows if row.converged is converged]:
             notes.append(f"Tuning {outcome} for {listing(labels)}.")
-    searched = [row for row in rows if row.not_searched is not None]
-    for key in dict.fromkeys(key for row in searched for key in row.not_searched or ()):
-        labels = [row.optimizer for row in searched if key in (row.not_searched or ())]
-        left_out[None if len(labels) == len(searched) else listing(labels)].append(key)
-    if left_out:
-        groups = sorted(left_out.items(), key=lambda group: group[0] is not None)
-        parts = [listing(keys) + (f" of {whose}" if whose else "") for whose, keys in groups]
-        notes.append(f"Not searched: {'; '.join(parts)}.")
-    return notes
+    return [*notes, f"Not searched: {text}."] if (text := not_searched(rows)) else notes
+
+
+def not_searched(rows: list[Row]) -> str:
+    """The settings that adaptive tuning left alone, each with the optimizers that have it."""
+    left_out = {row.optimizer: row.not_searched for row in rows if row.not_searched is not None}
+    groups = defaultdict(list)
+    for key in dict.fromkeys(key for keys in left_out.values() for key in keys):
+        groups[tuple(label for label, keys in left_out.items() if key in keys)].append(key)
+    return "; ".join(
+        f"{listing(keys)} ({'all' if 1 < len(labels) == len(rows) else ', '.join(labels)})"
+        for labels, keys in sorted(groups.items(), key=lambda group: -len(group[0]))
+    )
 
 
 def export(comparison: Comparison, format: str) -> str:

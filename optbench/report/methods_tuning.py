@@ -1,18 +1,17 @@
 """The sentences of the methods paragraph that describe the tuning."""
 
-import math
 from typing import Any
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.remedies import is_sampled
 from optbench.phrases import count, listing
-from optbench.recipe.schema import ADAPTIVE_CAP
-from optbench.report.columns import joined
+from optbench.recipe.spaces import runs_in_full
+from optbench.report.columns import joined, not_searched
 from optbench.sources.run_set import Entrant
 
 # search/adaptive.py is what this describes, and a test holds the figures to its constants.
 _PROTOCOL = (
-    "An adaptive search used any ranges only for its first {starts} trials, which were quasi-random. "
+    "An adaptive search used any ranges only for its first {starts} trials, drawn quasi-randomly. "
     "Without weight decay it scanned the learning rate at every second decade from 1e-7 to 1e3 and "
     "narrowed the best to half a decade, then scanned the decay by decades, all on one tuning "
     "seed. Further trials, each with its own seed, were a Latin hypercube of all searched settings "
@@ -35,6 +34,9 @@ def luck(finding: Finding) -> str:
         "widened by the larger of the standard deviation between seeds and the mean distance from "
         "the best trial to the next two (next one, of fewer than 7 trials"
         f"{'; halved for a search that converged' * converged}), of either optimizer."
+    ) + (
+        " Where winners were simply the best trials, the leader's also had to lead by half a "
+        "standard deviation." * any(row.trials and not row.converged for row in finding.rows)
     )
 
 
@@ -75,12 +77,12 @@ def tuning(finding: Finding) -> str:
             f"{'otherwise the' if adaptive else 'The'} trial with the best {metric} at the last "
             "step was trained again on fresh seeds"
         )
-    left_out = [f"{listing(e.not_searched)} of {x}" for x, e in tuned.items() if e.not_searched]
+    left_out = not_searched(finding.rows)
     return " ".join(
         [
             f"We tuned {'; '.join(searches)}.",
             *([f"We did not tune {listing(untuned)}."] if untuned else []),
-            *([f"We did not search {'; '.join(left_out)}."] if left_out else []),
+            *([f"We did not search {left_out}."] if left_out else []),
             f"{'; '.join(selections)}; tuning runs are not in the reported results.",
             *exceptions,
         ]
@@ -88,9 +90,7 @@ def tuning(finding: Finding) -> str:
 
 
 def _is_fitted(entry: Entrant) -> bool:
-    """Under either method, a small grid is simply run in full."""
-    grids = [axis.get("grid", ()) for axis in entry.space.values()]
-    return entry.adaptive and not 0 < math.prod(map(len, grids)) <= ADAPTIVE_CAP
+    return entry.adaptive and not runs_in_full(entry.space.values(), entry.start_trials or 0)
 
 
 def _search(entry: Entrant) -> str:

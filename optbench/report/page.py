@@ -31,8 +31,8 @@ _FIGURES: dict[str, tuple[Callable[[Finding, canvas.Styles], Figure | None], str
     "tuning": (
         searches.trials,
         "Each tuning trial's final result against each tuned hyperparameter. Where several were "
-        "tuned, the others vary too. An adaptive search also has its path: each setting against the "
-        "trial's number, darker where the result was better.",
+        "tuned, the others vary too. An adaptive search also has its path: each setting against "
+        "the trial's number, darker where the result was better.",
     ),
     "expected_best": (
         searches.expected_best,

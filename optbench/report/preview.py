@@ -59,9 +59,7 @@ def print_preview(console: Console, preview: dict[str, Any]) -> None:
         )
         print_table(console, _RUNS, list(map(_runs, optimizers)))
         if preview["method"] == "adaptive":
-            console.print(
-                "\nThe tuning is adaptive, and may stop before it has made that many runs."
-            )
+            console.print("The tuning is adaptive, and may stop before it has made so many runs.")
         console.print()
         rows = [row for optimizer in optimizers for row in _treatments(optimizer)]
         print_table(console, ["optimizer", "tensors", "rule", "weight_decay", "l2", "rate ×"], rows)

@@ -17,14 +17,14 @@ from optbench.search.trials import Loss, Point, Standing, Trial
 _DIGITS = 20
 
 
-def is_grid(space: Mapping[str, Space]) -> bool:
+def _is_grid(space: Mapping[str, Space]) -> bool:
     return all(dimension.kind == "grid" for dimension in space.values())
 
 
 def count_trials(space: Mapping[str, Space], trials: int) -> int:
     if not space:
         return 0
-    return math.prod(len(d.values) for d in space.values()) if is_grid(space) else trials
+    return math.prod(len(d.values) for d in space.values()) if _is_grid(space) else trials
 
 
 def _primes() -> Iterator[int]:
@@ -52,7 +52,7 @@ def trial_points(space: Mapping[str, Space], trials: int, seed: str) -> list[Poi
         return []
     # The rate matters most, so it takes base 2, whose first points are spread the most evenly.
     keys = sorted(space, key=lambda key: (key != "learning_rate", key))
-    if is_grid(space):
+    if _is_grid(space):
         points = itertools.product(*(space[key].values for key in keys))
         return [dict(zip(keys, point, strict=True)) for point in points]
     bases = dict(zip(keys, _primes(), strict=False))

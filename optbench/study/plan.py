@@ -8,9 +8,10 @@ from optbench.data.load import Datasets
 from optbench.errors import InputError, suggest
 from optbench.recipe.load import made_adaptive
 from optbench.recipe.resolved import Recipe, Workload
-from optbench.recipe.schema import ADAPTIVE_CAP, MAX_RUNS
+from optbench.recipe.schema import MAX_RUNS
+from optbench.recipe.spaces import runs_in_full
 from optbench.search import adaptive, halton
-from optbench.search.trials import Loss, Point, Standing, Trial, tuning_seed
+from optbench.search.trials import Loss, Standing, Trial, tuning_seed
 from optbench.store.ids import content_id
 from optbench.store.records import Record
 from optbench.study.identity import cost_id, essence, identify_type, identify_workload, located
@@ -114,14 +115,13 @@ class Plan:
         seed = tuning_seed(tune, repeat)
         if tune.method != "adaptive":
             return halton.search(halton.trial_points(space, tune.trials, str(seed)), loss)
-        if halton.is_grid(space) and halton.count_trials(space, 0) <= ADAPTIVE_CAP:
+        if runs_in_full([part.to_dict() for part in space.values()], tune.start_trials):
             points = halton.trial_points(space, 0, "")
             standing = halton.search(points[: tune.trials], loss)
             return standing._replace(converged=standing.winner and len(points) <= tune.trials)
         # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
         stated = {name: part for name, part in space.items() if part.kind != "auto"}
-        starts: list[Point] = halton.trial_points(stated, tune.start_trials, str(seed))
-        starts = starts[: tune.start_trials]
+        starts = halton.trial_points(stated, tune.start_trials, str(seed))[: tune.start_trials]
         return adaptive.search(self.coverage[key].axes, starts, tune.trials, seed, loss)
 
     def spec(self, key: Key, repeat: int, trial: Trial, seed: int | None = None) -> RunSpec:

@@ -31,6 +31,7 @@ class Entrant:
     run: dict = field(default_factory=dict)
     logged: dict = field(default_factory=dict)
     exceptions: list = field(default_factory=list)
+    described: dict = field(default_factory=dict)  # more of its entry in study.json
 
 
 def bowl(best=3e-3, floor=2.0, count=8, depth=0.02):
@@ -60,12 +61,14 @@ def _curve(outcome):
 
 def _runs_of(entrant):
     ranked = [trial for trial in entrant.trials if isinstance(trial[1], float) and trial[1] > 0]
-    winner = min(ranked, key=lambda trial: trial[1])[0] if ranked else {"learning_rate": 0.01}
+    winner = min(ranked, key=lambda trial: trial[1]) if ranked else ({"learning_rate": 0.01}, 0)
+    chosen = {"trial": entrant.trials.index(winner)} if ranked else {}
     for trial, (settings, outcome) in enumerate(entrant.trials):
         yield {"phase": "tune", "trial": trial, "seed": 999, "repeat": 0}, settings, outcome
     for index, outcome in enumerate(entrant.finals):
         seed = entrant.seeds[index] if entrant.seeds else index
-        yield {"phase": "final", "seed": seed, "repeat": index % entrant.repeats}, winner, outcome
+        keys = {"phase": "final", "seed": seed, "repeat": index % entrant.repeats, **chosen}
+        yield keys, winner[0], outcome
 
 
 def study(entrants, folder=None, name="demo", budgets=None, **entry):
@@ -115,6 +118,7 @@ def study(entrants, folder=None, name="demo", budgets=None, **entry):
                     "trials": len(entrant.trials),
                     "repeats": entrant.repeats,
                     "exceptions": entrant.exceptions,
+                    **entrant.described,
                 }
                 for label, entrant in members.items()
             },

@@ -6,7 +6,8 @@ import pytest
 from analysis.studies import NOISE, RATES, Entrant, answer, bowl, sound, study
 from scipy.stats import qmc
 
-from optbench.analysis.tuning import Search, edges
+from optbench.analysis.edges import edges
+from optbench.analysis.tuning import Search
 
 MUON = 1.8 + NOISE[::-1]
 TRIALS = bowl(floor=1.8)
@@ -103,7 +104,6 @@ def test_unfinished_runs_are_left_out():
 @pytest.mark.parametrize(
     ("key", "axis", "points", "wider"),
     [
-        ("learning_rate", {"log_uniform": [1e-3, 0.1]}, [2e-3, 0.02, 0.08], "[0.001, 1]"),
         (
             "learning_rate",
             {"grid": [1e-3, 1e-2, 0.1]},
@@ -111,17 +111,42 @@ def test_unfinished_runs_are_left_out():
             "[0.0001, 0.001, 0.01, 0.1]",
         ),
         ("b2", {"grid": [0.7, 0.9, 0.97]}, [0.7, 0.9, 0.97], "[0.7, 0.9, 0.97, 0.99]"),
-        ("k", {"uniform": [2, 10], "integer": True}, [3, 6, 10], "[2, 14], integer: true"),
+        ("k", {"grid": [2, 4, 8]}, [2, 4, 8], "[2, 4, 8, 16]"),
         ("weight_decay", {"grid": [0, 0.1, 0.2]}, [0.2, 0.1, 0], None),
         ("nesterov", {"grid": [False, True]}, [False, True], None),
     ],
 )
-def test_the_edge_warning_gives_the_option_that_widens_the_range(key, axis, points, wider):
+def test_the_edge_warning_gives_the_option_that_lengthens_a_grid(key, axis, points, wider):
     trials = [({key: point}, 3.0 - 0.3 * rank) for rank, point in enumerate(points)]
     found = warnings({"my opt": Entrant(MUON, trials, {key: axis})})
     options = [shlex.split(warning["message"].split("`")[1]) for warning in found]
     expected = ["--set", f"optimizers.my opt.{key}={{{next(iter(axis))}: {wider}}}"]
     assert options == ([expected] if wider else [])
+
+
+@pytest.mark.parametrize(
+    ("trials", "options"), [(8, "trials=64`"), (20, "trials=76 --set tune.start_trials=20`")]
+)
+def test_the_remedy_for_a_narrow_range_is_adaptive_tuning_that_keeps_its_trials(trials, options):
+    (warning,) = warnings({"muon": Entrant(MUON, bowl(best=1.0, count=trials))})
+    assert f"`--set tune.method=adaptive --set tune.{options}" in warning["message"]
+
+
+def adaptive(finals, trials, converged=True, cap=64):
+    described = {"method": "adaptive", "cap": cap, "converged": converged, "not_searched": []}
+    return Entrant(finals, trials, described=described)
+
+
+def test_adaptive_searches_under_one_cap_are_equal_wherever_they_stop():
+    adamw = adaptive(2 + NOISE, bowl(count=22))
+    assert codes({"adamw": adamw, "muon": adaptive(MUON, bowl(best=1.0, floor=1.8))}) == []
+    assert codes({"adamw": adamw, "muon": adaptive(MUON, TRIALS, cap=30)}) == ["unequal_tuning"]
+    assert codes({"adamw": adamw, "muon": Entrant(MUON)}) == ["unequal_tuning"]
+
+
+def test_a_search_that_its_cap_cut_short_is_given_a_larger_one():
+    (warning,) = warnings({"muon": adaptive(MUON, TRIALS, converged=False, cap=8)})
+    assert warning["code"] == "not_converged" and "`--set tune.trials=64`" in warning["message"]
 
 
 def test_the_edge_warning_keeps_a_declared_factor_below_one():

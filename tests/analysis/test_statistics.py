@@ -58,12 +58,12 @@ def test_a_higher_goal_reverses_the_verdict():
     assert answer(results, goal="max")["rows"]["b"]["verdict"] == "worse"
 
 
-@pytest.mark.parametrize("baseline", [[2.0], 2.0 + NOISE])
-def test_one_seed_or_no_variance_gives_no_interval(baseline):
+@pytest.mark.parametrize(("baseline", "verdict"), [([2.0], "inconclusive"), (2 + NOISE, "better")])
+def test_one_seed_or_no_variance_gives_no_interval(baseline, verdict):
     entrants = {"a": Entrant(baseline), "b": Entrant(np.add(baseline, -0.1))}
     row = answer(study(entrants))["rows"]["b"]
     assert row["delta"] == pytest.approx(-0.1)
-    assert (row["delta_ci"], row["p"], row["verdict"]) == (None, None, "inconclusive")
+    assert (row["delta_ci"], row["p"], row["verdict"]) == (None, None, verdict)
 
 
 def test_a_row_with_a_diverged_seed_is_never_better():

@@ -4,11 +4,9 @@ import math
 
 import pytest
 
-from optbench.recipe.schema import Tune
-from optbench.recipe.spaces import Space
 from optbench.search.halton import search
 
-GRID = {"learning_rate": Space("grid", (0.1, 0.2, 0.3))}
+POINTS = [{"learning_rate": rate} for rate in (0.1, 0.2, 0.3)]
 
 
 @pytest.mark.parametrize(
@@ -22,11 +20,6 @@ GRID = {"learning_rate": Space("grid", (0.1, 0.2, 0.3))}
     ],
 )
 def test_the_best_trial_wins_once_all_have_ended(losses, winner):
-    trials, winners = search(GRID, Tune(), lambda trial: losses[trial.number])
-    assert [trial.point["learning_rate"] for trial in trials] == [0.1, 0.2, 0.3]
-    assert winners == ({} if winner is None else {0: trials[winner]})
-
-
-def test_each_repeat_ends_on_its_own():
-    trials, winners = search(GRID, Tune(repeats=2), lambda t: -t.number if t.repeat else None)
-    assert len(trials) == 6 and winners == {1: trials[5]}
+    standing = search(POINTS, lambda trial: losses[trial.number])
+    assert [trial.point for trial in standing.trials] == POINTS
+    assert standing.winner == (None if winner is None else standing.trials[winner])

@@ -102,12 +102,14 @@ def not_converged(finding: Finding) -> Iterator[Caveat]:
 
 def tuning_noise(finding: Finding) -> Iterator[Caveat]:
     for row in finding.rows:
-        if row.delta and abs(row.delta) < (row.search_luck or 0) and not row.within_rounding:
+        # Searches that converged and end close together have simply found no difference.
+        alike = row.converged and finding.baseline and finding.baseline.converged
+        alike = alike and row.verdict_at_settings == "inconclusive"
+        if row.delta and row.within_luck and row.verdict == "inconclusive" and not alike:
             yield Caveat(
                 "tuning_noise",
                 row.optimizer,
                 f"The gap between {row.optimizer} and {finding.question.baseline} "
-                f"({abs(row.delta):.2g}) is within the luck of their searches "
-                f"({row.search_luck:.2g}), so another search could change it. "
+                f"({abs(row.delta):.2g}) is one that another search could close. "
                 f"Cover that luck with {finding.remedy_for_luck(row)}.",
             )

@@ -1,0 +1,214 @@
+"""Adaptive tuning through the real command."""
+
+import json
+import re
+import shlex
+
+import pytest
+from support import finish, numbers, start, table, write_recipe
+
+from optbench import load_recipe
+from optbench.optim.declarations import standard_search
+from optbench.optim.registry import OPTIMIZERS
+from optbench.search import adaptive, rounds
+from optbench.study.plan import Plan
+
+MINE = """
+import optax
+import optbench
+
+@optbench.sensitive("inertia")
+def make(learning_rate, inertia=0.9, scale=1e-4, mode="fast"):
+    assert mode in ("fast", "auto")
+    return optax.sgd(lambda step: scale * learning_rate(step), inertia)
+"""
+NARROW = {"adamw": {"learning_rate": {"log_uniform": [1e-5, 1e-3]}}}
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+
+
+def rows(outcome):
+    return {row["optimizer"]: row for row in outcome.json["workloads"][0]["rows"]}
+
+
+def trial_ids(folder):
+    return set(table(folder, "runs").query("phase == 'tune'").run_id)
+
+
+def searched(folder, **changes):
+    plan = Plan(load_recipe(write_recipe(folder, **changes)))
+    return plan.recipe.tune.method, [sorted(entry.space) for entry in plan.entries.values()]
+
+
+def test_with_takes_a_new_optimizer_to_a_tuned_verdict(cli, tmp_path, mine):
+    recipe = write_recipe(tmp_path, optimizers=NARROW, tune={"trials": 3}, seeds=3)
+    cli("run", recipe)
+    before = trial_ids(tmp_path)
+    command = "run", recipe, "--with", "mine.py:make", "--format", "json"
+    found = rows(first := cli(*command))
+    assert before < trial_ids(tmp_path)
+    assert found["adamw"]["hyperparameters"][0]["learning_rate"] > 0.01
+    assert found["mine"]["hyperparameters"][0]["learning_rate"] > 100
+    assert 3 < found["adamw"]["trials"] <= 35 < found["mine"]["trials"] <= 64
+    assert found["adamw"]["converged"] and found["mine"]["search_luck"] is not None
+    assert found["mine"]["not_searched"] == ["schedule.warmup", "scale"]
+    again = cli(*command)
+    assert again.trained == 0 and again.out == first.out
+    for format in ("table", "markdown", "latex"):
+        text = " ".join(cli("compare", "--format", format).out.split())
+        assert "Tuning converged for adamw" in text and "schedule.warmup (all)" in text
+
+
+def test_a_larger_cap_reuses_every_trial_and_ends_as_a_fresh_search(cli, tmp_path):
+    recipe = write_recipe(tmp_path, optimizers={"adamw": {}}, tune={"trials": 27})
+    assert "[not_converged]" in cli("run", recipe, "--set", "tune.trials=13").out
+    before = trial_ids(tmp_path)
+    assert cli("run", recipe).trained == 27 - 13 + 1 and before < trial_ids(tmp_path)
+    rounds.advise.cache_clear()
+    cli("run", recipe, "--results", "fresh", "--jobs", "1")
+    assert numbers(tmp_path).equals(numbers(tmp_path, "fresh"))
+
+
+@pytest.mark.parametrize("trials", [5, 11])
+def test_the_printed_remedy_keeps_the_trials_and_mends_the_result(cli, tmp_path, trials):
+    recipe = write_recipe(tmp_path, optimizers=NARROW, tune={"trials": trials}, seeds=3)
+    narrow = cli("run", recipe, "--format", "json")
+    before, (warning,) = trial_ids(tmp_path), narrow.json["workloads"][0]["warnings"]
+    mended = cli("run", recipe, "--format", "json", *shlex.split(warning["message"].split("`")[1]))
+    assert before < trial_ids(tmp_path) and mended.json["workloads"][0]["warnings"] == []
+    assert rows(mended)["adamw"]["mean"] < rows(narrow)["adamw"]["mean"] - 0.5
+
+
+def test_a_grid_beside_a_range_is_lengthened_under_a_second_label(cli, tmp_path):
+    adamw = {"learning_rate": {"grid": [1e-4, 1e-3, 1e-2]}, "eps": {"log_uniform": [1e-9, 1e-8]}}
+    recipe = write_recipe(tmp_path, optimizers={"my adam": {"type": "adamw", **adamw}}, seeds=3)
+    warnings = cli("run", recipe, "--format", "json").json["workloads"][0]["warnings"]
+    before = trial_ids(tmp_path)
+    options = shlex.split(warnings[0]["message"].split("`")[1])
+    cli("run", recipe, *options)
+    assert before < trial_ids(tmp_path)
+    wider = table(tmp_path, "runs").query("optimizer == 'my adam_wider'").hyperparameters
+    assert {json.loads(text)["learning_rate"] for text in wider} == {1e-4, 1e-3, 1e-2, 0.1}
+
+
+@pytest.mark.parametrize(
+    ("settings", "method", "keys"),
+    [
+        ({}, "adaptive", ["b1", "learning_rate", "weight_decay"]),
+        (None, "adaptive", ["b1", "learning_rate", "weight_decay"]),
+        ({"b1": 0.8, "b2": "auto"}, "adaptive", ["b2", "learning_rate", "weight_decay"]),
+        ({"learning_rate": "Auto"}, "adaptive", ["learning_rate"]),
+        ({"learning_rate": 0.1, "eps": "auto"}, "adaptive", ["eps"]),
+        ({"learning_rate": 0.1, "schedule": {"warmup": "auto"}}, "adaptive", ["schedule.warmup"]),
+        ({"type": "mine.py:make"}, "adaptive", ["inertia", "learning_rate", "weight_decay"]),
+        ({"type": "optax:sgd"}, "adaptive", ["learning_rate", "weight_decay"]),
+        ({"type": "mine.py:make", "learning_rate": 1, "mode": "auto"}, None, []),
+        ({"learning_rate": {"grid": [0.1, 1]}}, None, ["learning_rate"]),
+    ],
+)
+def test_what_a_recipe_searches(tmp_path, mine, settings, method, keys):
+    assert searched(tmp_path, optimizers={"adamw": settings}) == (method, [keys])
+
+
+def test_auto_in_the_workloads_warm_up_is_searched_by_every_optimizer(cli, tmp_path):
+    train = {"schedule": {"type": "cosine", "warmup": "auto"}}
+    optimizers = {"sgd": {"learning_rate": 3}, "adamw": {"learning_rate": 0.1}}
+    recipe = write_recipe(tmp_path, train=train, optimizers=optimizers, tune={"trials": 6})
+    for row in rows(cli("run", recipe, "--format", "json")).values():
+        assert row["hyperparameters"][0]["schedule.type"] == "cosine"
+        assert "schedule.warmup" not in row["not_searched"]
+    tried = {json.loads(x)["schedule.warmup"] for x in table(tmp_path, "runs").hyperparameters}
+    assert len(tried) > 2 and tried <= {1, 2, 4, 8, 16, 20}
+
+
+def test_auto_works_on_every_numeric_key_of_the_runner(cli, tmp_path):
+    group = {"match": "head", "weight_decay": "auto", "learning_rate_scale": "auto"}
+    schedule = {"type": "linear", "end": "auto"}
+    sgd = {"l2": "auto", "groups": [group], "schedule": schedule, "clip": {"global_norm": "auto"}}
+    recipe = write_recipe(tmp_path, optimizers={"sgd": {"learning_rate": 0.5, **sgd}})
+    cli("run", recipe, "--set", "tune.trials=24")
+    settings = [json.loads(text) for text in table(tmp_path, "runs").hyperparameters]
+    for key in ("l2", "groups.0.weight_decay", "groups.0.learning_rate_scale", "schedule.end"):
+        assert len({point[key] for point in settings}) > 5
+
+
+def test_a_grid_stays_a_list_of_choices(cli, tmp_path):
+    optimizers = {"sgd": {"learning_rate": {"grid": [0.01, 0.1]}}}
+    optimizers["adamw"] = {"learning_rate": "auto", "b1": {"grid": [0.5, 0.9]}}
+    cli("run", write_recipe(tmp_path, optimizers=optimizers, tune={"trials": 24}))
+    runs = table(tmp_path, "runs").query("phase == 'tune'").groupby("optimizer").hyperparameters
+    sgd, adamw = ([json.loads(x) for x in runs.get_group(label)] for label in optimizers)
+    assert [point["learning_rate"] for point in sgd] == [0.01, 0.1]
+    assert {point["b1"] for point in adamw} == {0.5, 0.9}
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_every_built_in_has_a_standard_search(tmp_path, kind):
+    keys = standard_search(OPTIMIZERS[kind])
+    assert searched(tmp_path, optimizers={kind: {}}) == ("adaptive", [sorted(keys)])
+    assert 2 <= len(keys) <= 4
+
+
+@pytest.mark.parametrize(
+    ("tune", "optimizers", "more", "cap"),
+    [
+        ({"trials": 8}, NARROW, [], 64),
+        ({"trials": 8}, NARROW, ["--set", "tune.trials=20"], 20),
+        ({"trials": 30}, {"adamw": {}}, [], 30),
+        ({"trials": 30, "method": "adaptive"}, NARROW, [], 30),
+    ],
+)
+def test_with_keeps_a_cap_and_drops_a_count_of_halton_trials(
+    cli, tmp_path, tune, optimizers, more, cap
+):
+    recipe = write_recipe(tmp_path, optimizers=optimizers, tune=tune)
+    shown = cli("show", recipe, "--with", "lion", "--with", "b=optax:sgd", *more).out
+    (tmp_path / "shown.yaml").write_text(shown)
+    loaded = load_recipe("shown.yaml").to_dict()
+    assert loaded["tune"]["trials"] == cap and list(loaded["optimizers"]) == ["adamw", "lion", "b"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--with adamw", "`adamw` already.*--with new=adamw"),
+        ("--with mine.py", "names no function.*mine.py:make"),
+        ("--with =lion", "expected TYPE or LABEL=TYPE"),
+        ("--with loin", "--with loin.*did you mean `lion`"),
+        ("--with gone.py:make", "--with gone.py:make.*gone.py"),
+        ("--with lion --set tune.method=halton", "`halton` needs a range.*tune.method: adaptive"),
+        ("--with lion --set optimizers.lion.lr=0.1", "did you mean `learning_rate`"),
+        ("--with sgd --set optimizers.sgd.nesterov=auto", "`nesterov` should be a valid boolean"),
+        ("--with bad.py:make", "`b` is declared sensitive.*choose from b1"),
+        ("--set tune.method=bayes", "cannot be `bayes`"),
+    ],
+)
+def test_bad_input_is_refused_before_training(cli, tmp_path, arguments, words):
+    (tmp_path / "bad.py").write_text(MINE.replace('"inertia"', '"b"').replace("inertia", "b1"))
+    outcome = cli("run", write_recipe(tmp_path), *arguments.split(), status=2)
+    assert re.search(words, " ".join(outcome.err.split())) and not (tmp_path / "results").exists()
+
+
+def test_a_plug_in_that_starts_jax_when_imported_leaves_the_devices_to_the_flags(tmp_path):
+    (tmp_path / "mine.py").write_text(f"import jax.numpy\nONE = jax.numpy.ones(1)\n{MINE}")
+    options = "--with", "mine.py:make", "--set", "tune.trials=2", "--devices", "2"
+    outcome = finish(start(tmp_path, "run", write_recipe(tmp_path), *options, "--format", "json"))
+    assert "2 simulated devices" in outcome.err and rows(outcome)["mine"]["trials"] == 2
+
+
+def test_the_methods_paragraph_gives_the_protocols_own_figures(cli, tmp_path, drawn):
+    cli("run", write_recipe(tmp_path, optimizers={"sgd": {}}, tune={"trials": 9}))
+    page = (tmp_path / "results/study/report/index.html").read_text()
+    for words in (
+        "9 adaptive trials (not converged) over learning_rate",
+        "We did not search schedule.warmup",
+        f"rounds of {rounds.ROUND}",
+        f"under {adaptive.STOP} seed",
+        f"under {adaptive.CONVERGED} were left",
+        f"at most {adaptive.MOST_FOR_ONE_SETTING} for",
+        f"at least {rounds.CLIFF_MARGIN} decades",
+    ):
+        assert words in page
