@@ -6,7 +6,7 @@ comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint notebooks reproduce tables soak bench
+.PHONY: install demo test lint notebooks reproduce tables soak bench tuning
 
 install: $(INSTALLED)
 
@@ -23,6 +23,10 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(INSTALLED)
 
 $(VENV)/.bench: constraints.txt | $(INSTALLED)
 	$(PIP) torch
+	@touch $@
+
+$(VENV)/.tuning: constraints.txt | $(INSTALLED)
+	$(PIP) optuna
 	@touch $@
 
 demo: install
@@ -51,3 +55,6 @@ soak: install
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(FLAGS)
+
+tuning: $(VENV)/.tuning
+	$(BIN)/python -m benchmarks.tuning $(FLAGS)

@@ -66,6 +66,15 @@ def test_a_ray_study_with_a_killed_worker_equals_the_local_one(cli, tmp_path):
 
 
 @needs_ray
+def test_an_adaptive_search_on_ray_equals_the_local_one(cli, tmp_path):
+    optimizers = {"sgd": {"learning_rate": "auto"}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, tune={"trials": 18})
+    cli("run", recipe)
+    isolated(tmp_path, HERE / "ray_nodes.py", recipe, "--executor", "ray", "--results", "ray")
+    pd.testing.assert_frame_equal(numbers(tmp_path, "ray"), numbers(tmp_path), check_exact=True)
+
+
+@needs_ray
 def test_ray_starts_an_instance_when_given_no_address_and_honours_jobs(tmp_path):
     (tmp_path / "killed").touch()
     (tmp_path / "mortal.py").write_text(MORTAL.format(folder=tmp_path))

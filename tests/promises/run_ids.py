@@ -136,6 +136,16 @@ SETTINGS = {
         "tune": {"trials": 3, "repeats": 2, "seed": 7},
         "seeds": [3, 11, 12],
     },
+    "adaptive searches": {
+        "optimizers": {
+            "adamw": {},
+            "muon": {"beta": 0.9, "ns_steps": "auto", "nesterov": {"grid": [True, False]}},
+            "sgd": {"learning_rate": RANGE},
+            "lion": {**RATE, "l2": "auto", "schedule": {"warmup": "auto"}},
+            "mine": {"type": "optax:yogi", "b2": "auto"},
+        },
+        "tune": {"trials": 40, "seed": 3},
+    },
     "plug-ins": {
         "data": {"type": "parts.py:data", "n": 48},
         "model": {"type": "parts.py:Net", "width": 5},
@@ -174,10 +184,17 @@ def _recipe(folder, case):
 
 
 def ids(folder, case):
-    """Every id that a stored study depends on, as if each search's first trial had won."""
+    """Every id that a stored study depends on, as if each search's first trial had won.
+
+    An adaptive search would stop at such ties, so its trials get results made from their ids.
+    """
     plan = Plan(_recipe(folder, case))
-    tie = Record(status="finished", steps=1, metrics=[{"val_loss": 1, "val_accuracy": 1}])
-    index = describe(plan, plan.runs(lambda _: tie), lambda _: None, {}, True)
+
+    def record_of(run_id):
+        loss = 1 + (int(run_id[:4], 16) / 2**16 if plan.coverage else 0)
+        return Record(status="finished", steps=1, metrics=[{"val_loss": loss, "val_accuracy": 1}])
+
+    index = describe(plan, plan.runs(record_of), lambda _: None, {}, True)
     found = {}
     for name, workload in index.study.workloads.items():
         found[name] = f"{workload.id} {workload.family}"

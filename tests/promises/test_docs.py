@@ -17,7 +17,9 @@ def code_words(*pages):
     return {word for span in spans for word in re.findall(r"[\w-]+", span)}
 
 
-@pytest.mark.parametrize("page", ["first-comparison", "plugins", "recipes", "reproductions"])
+@pytest.mark.parametrize(
+    "page", ["first-comparison", "plugins", "recipes", "reproductions", "tuning"]
+)
 def test_a_pages_examples_run(cli, tmp_path, page):
     blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.DOTALL)
     for language, code in blocks:
