@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from optbench.analysis import remedies, wording
-from optbench.analysis.rows import Row
+from optbench.analysis.edges import Edge, edges
+from optbench.analysis.rows import Row, final_values
 from optbench.analysis.tuning import Search
+from optbench.metrics import finite
 from optbench.sources.run_set import Caveat, Question, RunSet
 
 
@@ -40,11 +43,18 @@ class Finding:
         # A verdict between unlike budgets must not be quoted without saying so.
         unlike = [f" But {text}." for _, text in self.other_lengths()]
         lucky = [row for row in self.rows if row.verdict != row.verdict_at_settings]
-        luck = wording.luck([(row, self.remedy_for_luck(row)) for row in lucky])
+        luck = wording.luck(lucky, remedies.for_luck(self, lucky)) if lucky else ""
         return wording.headline(self.question, self.rows) + luck + "".join(unlike)
 
-    def remedy_for_luck(self, row: Row) -> str:
-        return remedies.for_luck(self.run_set, self.question, row, self.rows)
+    @cached_property
+    def edges(self) -> dict[str, list[Edge]]:
+        """The ends toward which each search that is over still improves."""
+        runs = self.run_set.runs
+        searching = set(runs.optimizer[(runs.phase == "tune") & (runs.status == "unfinished")])
+        labels = [label for label in self.searches if label not in searching]
+        seeds = final_values(self.run_set, self.run_set.selection[0]) if labels else {}
+        noises = {label: seeds[label].groupby("repeat").value.std().mean() for label in labels}
+        return {x: edges(self.searches[x], finite(noise) or 0.0) for x, noise in noises.items()}
 
     def to_dict(self) -> dict[str, Any]:
         source = "baseline" if self.question.target is None else "given"

@@ -1,9 +1,14 @@
 """The options that mend a study's tuning. Each keeps the trials that were run."""
 
+from typing import TYPE_CHECKING
+
 from optbench.analysis.rows import Row
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
 from optbench.recipe.spaces import runs_in_full
-from optbench.sources.run_set import Entrant, Question, RunSet
+from optbench.sources.run_set import Entrant, RunSet
+
+if TYPE_CHECKING:
+    from optbench.analysis.finding import Finding
 
 _REPEATS = 5
 
@@ -25,22 +30,22 @@ def is_sampled(entrant: Entrant) -> bool:
     return any("grid" not in axis for axis in entrant.space.values())
 
 
-def for_luck(run_set: RunSet, question: Question, row: Row, rows: list[Row]) -> str:
-    """The cheapest way to a verdict that the luck of the search stands in the way of."""
-    pair = [run_set.optimizers[label] for label in (row.optimizer, question.baseline)]
-    if any(entrant.log for entrant in pair):
+def for_luck(finding: "Finding", rows: list[Row]) -> str:
+    """The cheapest way to the verdicts that the luck of the search stands in the way of."""
+    labels = [finding.question.baseline, *(row.optimizer for row in rows)]
+    entrants = [finding.run_set.optimizers[label] for label in labels]
+    if any(entrant.log for entrant in entrants):
         return "a search of its own for each seed"
-    if caps := [
-        entrant.cap
-        for entrant in pair
-        if entrant.converged is False and entrant.cap and entrant.trials == entrant.cap
-    ]:
+    if caps := [e.cap for e in entrants if e.converged is False and e.cap and e.trials == e.cap]:
         return larger_cap(max(caps))
-    repeated = (_REPEATS - 1) * (max(entrant.trials or 0 for entrant in pair) + 1)
-    if row.unit == "seed" and row.seeds_needed and row.seeds_needed - row.seeds < repeated:
-        return f"`--set seeds={row.seeds_needed}`"
+    if any(not edge.longer_grid for label in labels for edge in finding.edges.get(label, ())):
+        return adaptive_tuning(finding.run_set)  # repeats would all miss the same optimum
+    repeated = (_REPEATS - 1) * (max(entrant.trials or 0 for entrant in entrants) + 1)
+    needed = [row.seeds_needed for row in rows if row.seeds_needed and row.unit == "seed"]
+    if len(needed) == len(rows) and max(needed) - rows[0].seeds < repeated:
+        return f"`--set seeds={max(needed)}`"
     # Each search needs a final seed of its own.
-    few = any(0 < other.planned_seeds < _REPEATS for other in rows)
+    few = any(0 < row.planned_seeds < _REPEATS for row in finding.rows)
     return f"`--set tune.repeats={_REPEATS}{f' --set seeds={_REPEATS}' * few}`"
 
 

@@ -93,24 +93,20 @@ def headline(question: Question, rows: Sequence[Row]) -> str:
     return f"{lead}Against {name} on {metric}: {_clauses(outcomes)}."
 
 
-def luck(remedies: Sequence[tuple[Row, str]]) -> str:
+def luck(rows: Sequence[Row], remedy: str) -> str:
     """What follows the headline for the rows that have a verdict only at their settings."""
-    if not remedies:
-        return ""
-    outcomes, ways = defaultdict(list), defaultdict(list)
-    for row, remedy in remedies:
+    outcomes = defaultdict(list)
+    for row in rows:
         outcomes[row.verdict_at_settings].append(row.optimizer)
-        ways[remedy].append(row.optimizer)
-    named = [f"{way} for {listing(labels)}" for way, labels in ways.items()]
     return (
-        f" At the selected settings {_clauses(outcomes)}, but the luck of the search could make "
-        f"a gap of that size. The cheapest way to settle it is "
-        f"{', and '.join(named if len(ways) > 1 else ways)}."
+        f" At the selected settings {_clauses(outcomes, ' and ')}, but the luck of the search "
+        f"could make {'gaps' if len(rows) > 1 else 'a gap'} of that size. The cheapest way to "
+        f"settle it is {remedy}."
     )
 
 
-def _clauses(outcomes: Mapping[str, list[str]]) -> str:
-    return "; ".join(
+def _clauses(outcomes: Mapping[str, list[str]], joint: str = "; ") -> str:
+    return joint.join(
         f"{listing(labels)} {_OUTCOMES[outcome][len(labels) > 1]}"
         for outcome, labels in outcomes.items()
         if labels

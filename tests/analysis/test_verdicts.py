@@ -50,6 +50,12 @@ def test_a_loser_that_kept_up_in_the_trials_may_have_picked_a_lucky_one():
     assert workload["summary"].endswith("settle it is `--set tune.repeats=5`.")
 
 
+def test_repeats_are_not_offered_for_a_range_that_is_too_narrow():
+    rival = Entrant(2.1 + NOISE[::-1], bowl(best=0.2, floor=1.99))
+    summary = answer(study({"adamw": Entrant(2 + NOISE, bowl()), "rival": rival}))["summary"]
+    assert summary.endswith("settle it is `--set tune.method=adaptive --set tune.trials=64`.")
+
+
 def test_luck_cannot_excuse_a_loser_that_was_not_searched():
     tuned = Entrant(2 + SHARED, bowl(depth=5))
     workload = answer(study({"adamw": tuned, "rival": Entrant(2.04 + SHARED + NOISE)}))

@@ -4,12 +4,9 @@ import json
 import shlex
 from collections.abc import Iterator
 
-import numpy as np
-
 from optbench.analysis import remedies
-from optbench.analysis.edges import Edge, edges
+from optbench.analysis.edges import Edge
 from optbench.analysis.finding import Finding
-from optbench.analysis.rows import final_values
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
 
@@ -55,13 +52,8 @@ def idle_search(finding: Finding) -> Iterator[Caveat]:
 
 
 def edge_optimum(finding: Finding) -> Iterator[Caveat]:
-    runs = finding.run_set.runs
-    searching = set(runs.optimizer[(runs.phase == "tune") & (runs.status == "unfinished")])
-    labels = [label for label in finding.searches if label not in searching]
-    seeds = final_values(finding.run_set, finding.run_set.selection[0]) if labels else {}
-    for label in labels:
-        noise = seeds[label].groupby("repeat").value.std().mean()
-        for edge in edges(finding.searches[label], float(np.nan_to_num(noise))):
+    for label, edges in finding.edges.items():
+        for edge in edges:
             yield Caveat(
                 "edge_optimum",
                 label,
@@ -111,5 +103,5 @@ def tuning_noise(finding: Finding) -> Iterator[Caveat]:
                 row.optimizer,
                 f"The gap between {row.optimizer} and {finding.question.baseline} "
                 f"({abs(row.delta):.2g}) is one that another search could close. "
-                f"Cover that luck with {finding.remedy_for_luck(row)}.",
+                f"Cover that luck with {remedies.for_luck(finding, [row])}.",
             )
