@@ -44,8 +44,11 @@ def edges(search: Search, noise: float) -> list[Edge]:
                 position = _position(values, axis)
                 position = position if side == "upper" else 1 - position
                 end = (axis.get("log_uniform") or axis["uniform"])[side == "upper"]
+                # Rates that are far too low gain less than seeds vary, but gain without exception.
+                trend = -position.rank().corr(losses.rank()) if losses.nunique() > 4 else 0
+                least = 0 if key == "learning_rate" and trend > 0.95 else noise
                 improving = not _is_limit(key, end) and _sample_improves(
-                    position, losses, noise, len(search.space)
+                    position, losses, least, len(search.space)
                 )
             if improving:
                 found.append(Edge(key, side, float(values.iloc[losses.argmin()]), longer))

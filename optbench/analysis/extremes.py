@@ -12,6 +12,7 @@ from optbench.sources.run_set import Question, RunSet
 BLOW_UP = 10  # times
 # float32 keeps seven digits, and a run's errors add up.
 _COMPUTED = 1e-5
+_SOLVED = 1e-12  # of the untrained loss: the square of an error in the sixth digit
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 100, 100_000
 
 
@@ -53,9 +54,14 @@ def _start(run_set: RunSet, question: Question) -> float | None:
 
 
 def far_above(worse: pd.Series, better: pd.Series) -> bool:
-    """Whether every value is ten times those of an optimizer whose own seeds agree."""
-    agree = len(better) > 1 and 0 < better.max() <= 2 * better.min()
-    return bool(agree and worse.min() >= BLOW_UP * better.max())
+    """Whether every value is ten times the other's. Near zero, that other's must agree too."""
+    ceiling = better.max() if 0 < better.max() <= 2 * better.min() else max(better.max(), 1)
+    return bool(len(better) > 1 and better.min() > 0 and worse.min() >= BLOW_UP * ceiling)
+
+
+def solved(run_set: RunSet, question: Question) -> float:
+    """The loss below which float32 cannot tell a squared error from zero, if that is known."""
+    return _SOLVED * (_start(run_set, question) or 0) if is_loss(question) else 0.0
 
 
 def resolution(values: NDArray[np.float64], metric: str) -> float:

@@ -10,6 +10,7 @@ from optbench.analysis.edges import Edge, edges
 from optbench.analysis.rows import Row, final_values
 from optbench.analysis.tuning import Search
 from optbench.metrics import finite
+from optbench.phrases import listing
 from optbench.sources.run_set import Caveat, Question, RunSet
 
 
@@ -40,17 +41,26 @@ class Finding:
 
     @property
     def headline(self) -> str:
-        # A verdict between unlike budgets must not be quoted without saying so.
+        # A verdict that unlike budgets or a range decided must not be quoted without saying so.
         unlike = [f" But {text}." for _, text in self.other_lengths()]
         lucky = [row for row in self.rows if row.verdict != row.verdict_at_settings]
         luck = wording.luck(lucky, remedies.for_luck(self, lucky)) if lucky else ""
+        decided = [row for row in self.rows if row.verdict in ("better", "worse")]
+        if cramped := [label for label in self.behind(decided) if self.edges.get(label)]:
+            unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
         return wording.headline(self.question, self.rows) + luck + "".join(unlike)
+
+    def behind(self, rows: list[Row]) -> list[str]:
+        """Of each of these rivals and the baseline, the one with the worse result."""
+        leads = [(row.optimizer, self.question.sign * (row.delta or 0) < 0) for row in rows]
+        return list(dict.fromkeys(self.question.baseline if ahead else x for x, ahead in leads))
 
     @cached_property
     def edges(self) -> dict[str, list[Edge]]:
-        """The ends toward which each search that is over still improves."""
+        """The ends toward which each search that came to its end still improves."""
         runs = self.run_set.runs
         searching = set(runs.optimizer[(runs.phase == "tune") & (runs.status == "unfinished")])
+        searching |= {row.optimizer for row in self.rows if row.converged is False}
         labels = [label for label in self.searches if label not in searching]
         seeds = final_values(self.run_set, self.run_set.selection[0]) if labels else {}
         noises = {label: seeds[label].groupby("repeat").value.std().mean() for label in labels}

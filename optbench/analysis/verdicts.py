@@ -12,19 +12,17 @@ from optbench.analysis.rows import Row, final_values, gap, unit_of, units
 from optbench.analysis.statistics import ALPHA, Difference
 from optbench.sources.run_set import Question, RunSet
 
-FEWEST_SEEDS = 3
-
 
 def judged(rows: list[Row], run_set: RunSet, question: Question) -> list[Row]:
     values, by_label = final_values(run_set, question.metric), {row.optimizer: row for row in rows}
     if (baseline := by_label.get(question.baseline)) is None:
         return rows
     by_label[question.baseline] = _with_verdicts(baseline, "baseline")
-    pairs = []
+    pairs, solved = [], extremes.solved(run_set, question)
     for row in [row for row in rows if row is not baseline and baseline.mean is not None]:
         if row.mean is not None:
-            pairs.append(_Pair(run_set, question, row, baseline, values))
-        elif row.diverged >= FEWEST_SEEDS and not baseline.diverged:
+            pairs.append(_Pair(run_set, question, row, baseline, values, solved))
+        elif row.diverged > 1 and not baseline.diverged:
             by_label[row.optimizer] = _with_verdicts(row, "worse")
     tested = [pair for pair in pairs if pair.found.p is not None]
     at_settings = statistics.holm([pair.found.p or 0.0 for pair in tested])
@@ -48,6 +46,7 @@ class _Pair:
     row: Row
     baseline: Row
     values: dict[str, pd.DataFrame]
+    solved: float
 
     @property
     def _finals(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -73,7 +72,7 @@ class _Pair:
     @cached_property
     def _resolution(self) -> float:
         values = np.concatenate([finals.value for finals in self._finals])
-        return extremes.resolution(values, self.question.metric)
+        return max(extremes.resolution(values, self.question.metric), self.solved)
 
     @cached_property
     def _rounded(self) -> Difference:
@@ -105,6 +104,7 @@ class _Pair:
         (rival, baseline), loser = self._finals, self.row if self._behind else self.baseline
         worse, better = (rival, baseline) if self._behind else (baseline, rival)
         enough = self.question.goal == "min" and loser.seeds > 1
+        enough &= abs(self.found.delta) > self._resolution
         return enough and extremes.far_above(worse.value, better.value)
 
     def judged(self, adjusted: tuple[float, float] | None, tested: int, rivals: int) -> Row:

@@ -47,9 +47,8 @@ class Lines(Progress):
         with self._lock:
             next_round, self._title = self._title == _PHASES[phase], _PHASES[phase]
             self._done, self._total = stored, stored + len(pending) + more
-            self._runs, self._active = {run.run_id: run for run in pending}, {}
+            self._runs, self._active, self._searches = {r.run_id: r for r in pending}, {}, {}
             self._steps_left = later + sum(run.task.steps for run in pending)
-            self._searches = self._searches if next_round else {}
         if not next_round:
             kept = f", {stored} stored already" if stored else ""
             runs = f"{'up to ' * bool(more)}{count(len(pending) + more, 'run')}"
@@ -57,7 +56,7 @@ class Lines(Progress):
 
     def searching(self, searches: Sequence[SearchState]) -> None:
         with self._lock:
-            self._searches |= {(search.workload, search.label): search for search in searches}
+            self._searches = {(search.workload, search.label): search for search in searches}
 
     def advanced(self, run_id: str, step: int, loss: float | None) -> None:
         with self._lock:
@@ -82,6 +81,8 @@ class Lines(Progress):
             self._steps_left -= run.task.steps - self._active.pop(run.run_id, (0, None))[0]
             self._runs.pop(run.run_id, None)
             self._done += 1
+            if search := self._searches.get((run.workload, run.label)):
+                self._searches[run.workload, run.label] = search.with_trial(record)
         if record.status == "finished":
             self._line(run, f"val_loss {record.metrics[-1]['val_loss']:.4f}")
         else:
@@ -127,7 +128,7 @@ class Bars(Lines):
                     Text(f"  {self._label(search.workload, search.label)}"),
                     ProgressBar(search.most, search.ended, width=18),
                     f"{search.ended}/{search.most} trials",
-                    "" if search.best is None else f"best {search.metric} {search.best:.4f}",
+                    "" if search.best is None else f"best {search.selection[0]} {search.best:.4f}",
                 )
             for run_id, (step, loss) in list(self._active.items())[:_MAX_BARS]:
                 run = self._runs[run_id]

@@ -1,6 +1,7 @@
 """What an optimizer says about its settings, where it is defined."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
@@ -38,7 +39,8 @@ def sensitive(*names: str, **ranges: tuple[float, float]) -> Callable[[Function]
 
 
 def sensitive_settings(function: Callable[..., Any]) -> dict[str, tuple[float, float] | None]:
-    return getattr(function, "sensitive_settings", {})
+    inherited = sensitive_settings(function.func) if isinstance(function, partial) else {}
+    return getattr(function, "sensitive_settings", inherited)
 
 
 def standard_search(function: Callable[..., Any]) -> list[str]:

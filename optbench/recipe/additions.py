@@ -4,14 +4,20 @@ import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from optbench.errors import InputError
 from optbench.recipe.bundled import find_recipe
 from optbench.recipe.load import extended, resolve
 from optbench.recipe.located import Located, Position
-from optbench.recipe.merge import merge, typed
+from optbench.recipe.merge import apply_override, merge, typed
 from optbench.recipe.resolved import Recipe
+from optbench.recipe.schema import START_TRIALS
+from optbench.recipe.spaces import is_number
+
+# Of a recipe's Halton trials. More would leave too little of the cap for the search itself.
+_MOST_KEPT = 16
 
 
 def load_with(recipe: str, additions: Sequence[str], overrides: Sequence[str]) -> Recipe:
@@ -19,8 +25,10 @@ def load_with(recipe: str, additions: Sequence[str], overrides: Sequence[str]) -
     path = find_recipe(recipe)
     document, recorded = extended(path), []
     if additions and _counts_halton_trials(document, path.stem):
-        document["tune"] = document["tune"].clone(without=["trials"])
-        recorded.append("tune.trials=null")
+        count, recorded = document["tune"]["trials"], ["tune.trials=null"]
+        if is_number(count) and count > START_TRIALS and "start_trials" not in document["tune"]:
+            recorded.append(f"tune.start_trials={min(count, _MOST_KEPT)}")
+        document = reduce(apply_override, recorded, document)
     for addition in additions:
         position = Position(f"--with {addition}", Path.cwd())
         label, kind = _parse(addition, position)

@@ -7,20 +7,36 @@ from optbench.analysis.remedies import is_sampled
 from optbench.phrases import count, listing
 from optbench.recipe.spaces import runs_in_full
 from optbench.report.columns import joined, not_searched
+from optbench.search import adaptive, rounds
 from optbench.sources.run_set import Entrant
 
-# search/adaptive.py is what this describes, and a test holds the figures to its constants.
-_PROTOCOL = (
-    "An adaptive search used any ranges only for its first {starts} trials, drawn quasi-randomly. "
-    "Without weight decay it scanned the learning rate at every second decade from 1e-7 to 1e3 and "
-    "narrowed the best to half a decade, then scanned the decay by decades, all on one tuning "
-    "seed. Further trials, each with its own seed, were a Latin hypercube of all searched settings "
-    "and then rounds of 4, chosen by the knowledge gradient of a Gaussian process (Matérn 5/2) "
-    "fitted to the final {metric}. Every search stopped when the process expected under 0.1 seed "
-    "standard deviations more to be gained, or at the cap of {cap} (at most 35 for a single "
-    "setting), and counts as converged if under 0.5 were left. The trial with the best fitted "
-    "value, at least 0.3 decades from any that blew up, was trained again on fresh seeds"
-)
+
+def _protocol(entrants: list[Entrant], metric: str) -> str:
+    """The steps of search/adaptive.py that these searches had."""
+    axes = [(key, axis) for entrant in entrants for key, axis in entrant.space.items()]
+    free = {key.rpartition(".")[2] for key, axis in axes if "grid" not in axis}
+    starts, steps = entrants[0].start_trials or 0, []
+    if any("auto" not in axis for _, axis in axes):
+        steps.append(f"{starts} quasi-random points of any ranges and grids")
+    if "learning_rate" in free:
+        steps.append(
+            "a searched learning rate at every second decade from 1e-7 to 1e3, and then one and "
+            "half a decade around the best"
+        )
+    if free & {"weight_decay", "l2"}:
+        steps.append("a searched decay, zero until then, by decades until it harmed")
+    first = f"On one tuning seed, an adaptive search first tried {'; '.join(steps)}. " * bool(steps)
+    cap = " or ".join(dict.fromkeys(count(entrant.cap or 0, "trial") for entrant in entrants))
+    return (
+        f"{first}Trials with a seed each followed: a Latin hypercube of all searched settings, and "
+        f"then rounds of {rounds.ROUND}, chosen by the knowledge gradient of a Gaussian process "
+        f"(Matérn 5/2) fitted to the final {metric}. Every search stopped when the process "
+        f"expected under {adaptive.STOP} seed standard deviations more to be gained, or at the "
+        f"cap of {cap} (at most {adaptive.most_for_one_setting(starts)} for a single setting), "
+        f"and counts as converged if under {adaptive.CONVERGED} were left. The trial with the best "
+        f"fitted value, at least {rounds.CLIFF_MARGIN} decades from any that blew up, was trained "
+        "again on fresh seeds"
+    )
 
 
 def luck(finding: Finding) -> str:
@@ -40,13 +56,14 @@ def luck(finding: Finding) -> str:
     )
 
 
-def _axis(key: str, axis: dict[str, Any]) -> str:
+def _axis(key: str, axis: dict[str, Any], only_a_start: bool) -> str:
     if "auto" in axis:
         return f"{key} (from {axis['auto'][0]:g})"
     if "grid" in axis:
         return f"{key} in {{{', '.join(map(str, axis['grid']))}}}"
     kind = "log_uniform" if "log_uniform" in axis else "uniform"
-    return f"{key} {kind.replace('_', '-')} in [{axis[kind][0]:g}, {axis[kind][1]:g}]"
+    text = f"{kind.replace('_', '-')} in [{axis[kind][0]:g}, {axis[kind][1]:g}]"
+    return f"{key} (at first {text})" if only_a_start else f"{key} {text}"
 
 
 def tuning(finding: Finding) -> str:
@@ -67,14 +84,11 @@ def tuning(finding: Finding) -> str:
         return " ".join([opening, *exceptions])
     searches = [f"{label} with {_search(entry)}" for label, entry in tuned.items()]
     untuned = [label for label in own if label not in tuned]
-    metric, adaptive = run_set.selection[0], [e for e in tuned.values() if _is_fitted(e)]
-    selections = []
-    if adaptive:
-        cap = " or ".join(dict.fromkeys(count(entry.cap or 0, "trial") for entry in adaptive))
-        selections.append(_PROTOCOL.format(starts=adaptive[0].start_trials, metric=metric, cap=cap))
-    if len(adaptive) < len(tuned):
+    metric, fitted = run_set.selection[0], [e for e in tuned.values() if _is_fitted(e)]
+    selections = [_protocol(fitted, metric)] if fitted else []
+    if len(fitted) < len(tuned):
         selections.append(
-            f"{'otherwise the' if adaptive else 'The'} trial with the best {metric} at the last "
+            f"{'otherwise the' if fitted else 'The'} trial with the best {metric} at the last "
             "step was trained again on fresh seeds"
         )
     left_out = not_searched(finding.rows)
@@ -96,7 +110,7 @@ def _is_fitted(entry: Entrant) -> bool:
 def _search(entry: Entrant) -> str:
     kind = "quasi-random trial" if is_sampled(entry) else "grid point"
     repeats = f"{entry.repeats} independent searches of " if entry.repeats > 1 else ""
-    axes = listing([_axis(key, axis) for key, axis in entry.space.items()])
+    axes = listing([_axis(key, axis, entry.adaptive) for key, axis in entry.space.items()])
     if not _is_fitted(entry):
         return f"{repeats}{count(entry.trials or 0, kind)} over {axes}"
     outcome = {True: "converged", False: "not converged", None: "unfinished"}[entry.converged]

@@ -9,16 +9,15 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from optbench.recipe.schema import START_TRIALS
 from optbench.search import rounds
 from optbench.search.axes import RATE, Axis
 from optbench.search.trials import Loss, Point, Standing, Trial
 
 SCANNED_RATES = 1e-7, 1e3
-MOST_FOR_ONE_SETTING = 35
 # What is left to gain, in seed deviations: the search stops at the first, and has converged at
 # the second. A thousandth of the loss counts as one deviation where seeds differ by less.
 STOP, CONVERGED, _LEAST_NOISE = 0.1, 0.5, 1e-3
+_SOLVED = 1e-12  # of what training gains: a squared error this small is rounding
 # Trials whose rate is further from the best one's, in decades, say nothing about the valley.
 _NEAR = 1.5
 # A decay harms, and a trial has blown up, once it loses this share of what training gains.
@@ -36,17 +35,17 @@ class _Capped(Exception):
     """The cap cut a round short."""
 
 
-def most_trials(axes: Sequence[Axis], starts: Sequence[Point], cap: int) -> int:
-    if len(axes) > 1:
-        return cap
-    return min(cap, MOST_FOR_ONE_SETTING + max(len(starts) - START_TRIALS, 0))
+def most_for_one_setting(starts: int) -> int:
+    """35, unless a study brings more than 16 trials along and the rest would not fit."""
+    return max(35, starts + 19)
 
 
 def search(
     axes: Sequence[Axis], starts: Sequence[Point], cap: int, seed: int, loss: Loss
 ) -> Standing:
     """`starts` are points in the recipe's own ranges, which are tried first."""
-    state = _Search(axes, most_trials(axes, starts, cap), seed, loss)
+    cap = cap if len(axes) > 1 else min(cap, most_for_one_setting(len(starts)))
+    state = _Search(axes, cap, seed, loss)
     try:
         winner, converged = state.run(starts)
     except _Waiting:
@@ -132,7 +131,7 @@ class _Search:
 
         def best_of(halves: Iterable[int]) -> int:
             """Try rates that are so many half decades from the start."""
-            halves = list(halves)
+            halves = sorted(halves, key=abs)  # a small cap then goes to the likeliest
             points = (base | {RATE: axis.value(origin + half / 2)} for half in halves)
             found.update(zip(halves, self._ask(points), strict=True))
             return min(found, key=lambda half: (found[half], abs(half), half))
@@ -213,7 +212,7 @@ class _Search:
             rounds.Field(lows, highs, tuple(axis.rungs for axis in self._axes)),
             self._seed,
         )
-        noise = max(advice.noise, _LEAST_NOISE * min(abs(least), gain)) or 1.0
+        noise = max(advice.noise, _LEAST_NOISE * min(abs(least), gain), _SOLVED * gain)
         points = [self._point(position) for position in advice.next]
         return self.trials[near[advice.best]], advice.left / noise, points
 

@@ -25,6 +25,7 @@ class OptimizerDescription(Stored):
     start_trials: int | None = None
     converged: bool | None = None  # None until it is over
     not_searched: list[str] | None = None
+    at_default: list[str] = []  # settings of the standard search that are not even stated
 
 
 class WorkloadDescription(Stored):

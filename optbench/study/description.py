@@ -62,6 +62,7 @@ def _optimizer(
             "start_trials": tune.start_trials,
             "converged": all(outcomes) if outcomes and None not in outcomes else None,
             "not_searched": coverage.left_out,
+            "at_default": coverage.at_default,
         }
     return OptimizerDescription(
         id=content_id(fixed, space),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from optbench.data.load import Datasets
-from optbench.errors import InputError, suggest
+from optbench.errors import InputError, logger, suggest
 from optbench.recipe.load import made_adaptive
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import MAX_RUNS
@@ -60,11 +60,17 @@ class Plan:
         from optbench.study import spaces  # it imports JAX
 
         for (name, label), entry in self.entries.items():
-            if self.recipe.tune.method != "adaptive" and entry.auto_arguments:
+            if entry.auto_arguments:
                 with located(self.recipe.workloads[name], "optimizers", label):
                     function = spaces.function_of(entry, self.types[name, label])
                 if spaces.searched_arguments(entry, function):
                     self.recipe = made_adaptive(self.recipe)
+                for key in spaces.optional_arguments(entry, function):
+                    logger.warning(
+                        "%s's `%s` gets the text `auto`, since its default is not a number; to "
+                        "search it, give it a range",
+                        *(label, key),
+                    )
         for name, label in self.entries if self.recipe.tune.method == "adaptive" else ():
             with located(self.recipe.workloads[name], "optimizers", label):
                 entry = self.entries[name, label]
@@ -105,7 +111,7 @@ class Plan:
         workload = self.recipe.workloads[key[0]]
 
         def loss(repeat: int) -> Loss:
-            return lambda trial: result(record_of(self.spec(key, repeat, trial).run_id), workload)
+            return lambda trial: _loss(record_of(self.spec(key, repeat, trial).run_id), workload)
 
         repeats = self.recipe.tune.repeats if self.entries[key].space else 0
         return [self._search(key, repeat, loss(repeat)) for repeat in range(repeats)]
@@ -118,7 +124,8 @@ class Plan:
         if runs_in_full([part.to_dict() for part in space.values()], tune.start_trials):
             points = halton.trial_points(space, 0, "")
             standing = halton.search(points[: tune.trials], loss)
-            return standing._replace(converged=standing.winner and len(points) <= tune.trials)
+            cut_short = standing.winner and len(points) > tune.trials
+            return standing._replace(converged=False) if cut_short else standing
         # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
         stated = {name: part for name, part in space.items() if part.kind != "auto"}
         starts = halton.trial_points(stated, tune.start_trials, str(seed))[: tune.start_trials]
@@ -147,7 +154,7 @@ class Plan:
         return self._specs[known]
 
 
-def result(record: Record | None, workload: Workload) -> float | None:
+def _loss(record: Record | None, workload: Workload) -> float | None:
     """What a search minimises: a trial's result on the validation split at the last step."""
     if record is None or record.status == "unfinished":
         return None

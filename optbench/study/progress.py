@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from optbench.metrics import Goal
 from optbench.store.records import Record
 from optbench.training.spec import RunSpec
 
@@ -12,10 +13,19 @@ class SearchState(NamedTuple):
 
     workload: str
     label: str
-    metric: str
-    ended: int  # trials
-    most: int
-    best: float | None  # of the metric
+    selection: tuple[str, Goal]
+    most: int  # trials
+    ended: int = 0
+    best: float | None = None
+
+    def with_trial(self, record: Record | None) -> "SearchState":
+        if record is None or record.status == "unfinished":
+            return self
+        metric, goal = self.selection
+        value = record.metrics[-1].get(metric) if record.status == "finished" else None
+        values = [x for x in (self.best, value) if x is not None]
+        best = (min if goal == "min" else max)(values, default=None)
+        return self._replace(ended=self.ended + 1, best=best)
 
 
 class Progress:
@@ -30,7 +40,7 @@ class Progress:
         """
 
     def searching(self, searches: Sequence[SearchState]) -> None:
-        """These searches have news."""
+        """The searches as a batch begins. Its trials are still to be added."""
 
     def advanced(self, run_id: str, step: int, loss: float | None) -> None:
         """A run has reached a step."""

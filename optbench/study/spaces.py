@@ -1,6 +1,6 @@
 """What an adaptive search covers, from the recipe and from the optimizer's own function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ class Coverage:
     entry: OptimizerEntry  # with every searched key in its settings and in its space
     axes: list[Axis]
     left_out: list[str]  # the numeric settings that could matter and are not searched
+    at_default: list[str]  # those of them that the standard search has and the recipe omits
 
 
 def function_of(entry: OptimizerEntry, identity: str) -> Callable[..., Any]:
@@ -53,31 +54,44 @@ def searched_arguments(entry: OptimizerEntry, function: Callable[..., Any]) -> l
     return [key for key in entry.auto_arguments if key in _defaults(function)]
 
 
+def optional_arguments(entry: OptimizerEntry, function: Callable[..., Any]) -> list[str]:
+    """The arguments that get `auto` as text, where the user may well have meant a number."""
+    named = parameters(function)
+    return [key for key in entry.auto_arguments if key in named and named[key].default is None]
+
+
+def _check_declarations(function: Callable[..., Any]) -> None:
+    defaults, named = _defaults(function), parameters(function)
+    for key, ends in sensitive_settings(function).items():
+        if key in (*defaults, RATE, "weight_decay") or (ends and key in named):
+            continue
+        message = f"`{key}` is declared sensitive, but is no argument with a numeric default"
+        hint = f"give it a range, as in {key}=(0.1, 10)" if key in named else suggest(key, defaults)
+        raise SettingError(message, hint, "type")
+
+
 def cover(entry: OptimizerEntry, function: Callable[..., Any], task: TaskSpec) -> Coverage:
     defaults, declared = _defaults(function), sensitive_settings(function)
-    for key, ends in declared.items():
-        if key not in (*defaults, RATE, "weight_decay") and not (
-            ends and key in parameters(function)
-        ):
-            message = f"`{key}` is declared sensitive, but is no argument with a numeric default"
-            raise SettingError(message, suggest(key, defaults), "type")
+    _check_declarations(function)
     unstated = [key for key in standard_search(function) if entry.settings.get(key) is None]
     standard = unstated if entry.standard else []
     settings = entry.settings | dict.fromkeys(standard, "auto")
     rate = float(settings[RATE]) if is_number(settings[RATE]) else 1
     space, axes = dict(entry.space), []
     for key in [*space, *entry.auto_keys, *searched_arguments(entry, function), *standard]:
-        axis = _runner_axis(key, task, rate or 1) or _argument_axis(key, function)
+        ranged = key in space and space[key].kind != "grid"
+        ends = space[key].values if ranged else declared.get(key)
+        axis = _runner_axis(key, task, rate or 1) or _argument_axis(key, function, ends)
         if key in space:
             axis = _in_space(axis, space[key])
-        elif ends := declared.get(key):
+        elif ends:
             axis = replace(axis, start=_middle(axis, *ends))
         space.setdefault(key, Space("auto", (axis.start,)))
         axes.append(axis)
     stated = [dotted(path) for path, value in leaves(settings) if is_number(value)]
     usual = [RATE, "weight_decay", "schedule.warmup", *defaults, *stated]
     left_out = [key for key in dict.fromkeys(usual) if key not in space]
-    return Coverage(OptimizerEntry(settings, space), axes, left_out)
+    return Coverage(OptimizerEntry(settings, space), axes, left_out, [] if standard else unstated)
 
 
 def _runner_axis(key: str, task: TaskSpec, fixed_rate: float) -> Axis | None:
@@ -99,23 +113,23 @@ def _runner_axis(key: str, task: TaskSpec, fixed_rate: float) -> Axis | None:
     }.get(name if section == "groups" else key)
 
 
-def _argument_axis(key: str, function: Callable[..., Any]) -> Axis:
-    default = _defaults(function).get(key, 1.0)
-    if key in averaging_factors(function) or _looks_like_factor(key, default):
+def _argument_axis(key: str, function: Callable[..., Any], ends: Sequence[float] | None) -> Axis:
+    default = _defaults(function).get(key, 0.0)
+    if key in averaging_factors(function) or _looks_like_factor(key, ends or [default]):
         return Axis(key, default if 0 < default < 1 else _USUAL_FACTOR, "factor", _FACTOR_LIMITS)
     if default < 0:
         return Axis(key, float(default), "linear", (-1e30, 1e30), abs(default))
-    if isinstance(default, int):
+    if isinstance(default, int) and not any(end % 1 for end in ends or ()):
         return Axis(key, default or 1, "whole", (min(default, 1), 64 * max(default, 1)))
     return Axis(key, default or 0.1)
 
 
-def _looks_like_factor(key: str, default: float) -> bool:
-    """A plug-in need not say that its momentum stays below 1, so its name or default must."""
-    named = key.rstrip("_0123456789") in USUAL_FACTORS or key in USUAL_FACTORS
-    return 0.8 <= default < 1 or (
-        named and (0.5 <= default < 1 or (default, key) == (0, "momentum"))
-    )
+def _looks_like_factor(key: str, values: Sequence[float]) -> bool:
+    """A plug-in need not say that its momentum stays below 1, so its name or values must."""
+    low, high = min(values), max(values)
+    if key in USUAL_FACTORS or key.rstrip("_0123456789") in USUAL_FACTORS:
+        return low >= 0 and low < 1 and (high == 0 or 0.5 <= high <= 1)
+    return low >= 0.5 and 0.8 <= high < 1
 
 
 def _in_space(axis: Axis, space: Space) -> Axis:

@@ -14,16 +14,14 @@ from typing import TYPE_CHECKING
 from optbench.data.load import Datasets
 from optbench.devices.options import Options
 from optbench.errors import OptbenchError, describe_crash, logger
-from optbench.metrics import finite
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
-from optbench.search.trials import Standing
 from optbench.store.atomic import DamagedFileError
 from optbench.store.records import Record, StepCost, is_settled
 from optbench.store.results import Results, publish, read_stored, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study.description import describe
-from optbench.study.plan import Key, Plan, result
+from optbench.study.plan import Plan
 from optbench.study.progress import Progress, SearchState
 from optbench.training.control import Control, StoppedError
 from optbench.training.spec import RunSpec
@@ -176,17 +174,7 @@ class Study:
         self._check()
         self._publish(complete=False)
         phase, specs = batch[0].phase, _in_turn(batch)
-        planned = {spec.run_id for spec in self._wanted() if spec.phase == phase}
-        searches = {key: self._standings(key) for key in self._plan.entries if phase == "tune"}
-        searches = {key: own for key, own in searches.items() if key[1] in self._plan.labels}
-        # The later trials and final runs of open searches are not known yet, but their length is.
-        searching = {(s.workload, s.label): s.task.steps for s in specs if phase == "tune"}
-        more = {key: sum(s.most - len(s.trials) for s in searches[key]) for key in searching}
-        seeds = len(self._plan.recipe.seeds)
-        steps = sum((more[key] + seeds) * length for key, length in searching.items())
-        steps += sum(s.task.steps for s in later if (s.workload, s.label) not in searching)
-        self._progress.batch(phase, specs, len(planned) - len(specs), sum(more.values()), steps)
-        self._progress.searching([self._state(key, own) for key, own in searches.items() if own])
+        self._announce(phase, specs, later)
         shown = set()
         for spec, record in self._executor.train(specs, self._plan.sizes[phase]):
             self._remember(spec.run_id, record)
@@ -194,21 +182,26 @@ class Study:
                 shown.add((spec.label, record.error))
                 logger.error("%s failed: %s", spec.label, record.error)
             self._progress.finished(spec, record)
-            if (key := (spec.workload, spec.label)) in searches:
-                self._progress.searching([self._state(key, searches[key])])
 
-    def _standings(self, key: Key) -> list[Standing]:
-        return self._plan.standings(key, self._record)
-
-    def _state(self, key: Key, standings: Sequence[Standing]) -> SearchState:
-        workload = self._plan.recipe.workloads[key[0]]
-        specs = [self._plan.spec(key, i, t) for i, s in enumerate(standings) for t in s.trials]
-        results = (result(self._record(spec.run_id), workload) for spec in specs)
-        ended = [loss for loss in results if loss is not None]
-        loss = min(ended, default=math.inf)
-        (metric, goal), most = workload.selection, sum(s.most for s in standings)
-        best = finite(loss if goal == "min" else -loss)
-        return SearchState(*key, metric, len(ended), most, best)
+    def _announce(self, phase: str, specs: Sequence[RunSpec], later: Sequence[RunSpec]) -> None:
+        plan, wanted = self._plan, [spec for spec in self._wanted() if spec.phase == phase]
+        searches, more = {}, {}
+        for key in dict.fromkeys((s.workload, s.label) for s in wanted if phase == "tune"):
+            standings = plan.standings(key, self._record)
+            most = sum(standing.most for standing in standings)
+            searches[key] = SearchState(*key, plan.recipe.workloads[key[0]].selection, most)
+            more[key] = most - sum(len(standing.trials) for standing in standings)
+        pending = {spec.run_id for spec in specs}
+        for spec in (spec for spec in wanted if searches and spec.run_id not in pending):
+            key = spec.workload, spec.label
+            searches[key] = searches[key].with_trial(self._record(spec.run_id))
+        # The later trials and final runs of open searches are not known yet, but their length is.
+        lengths = {(s.workload, s.label): s.task.steps for s in specs if phase == "tune"}
+        steps = sum((more[key] + len(plan.recipe.seeds)) * n for key, n in lengths.items())
+        steps += sum(s.task.steps for s in later if (s.workload, s.label) not in lengths)
+        stored = len({spec.run_id for spec in wanted}) - len(specs)
+        self._progress.batch(phase, specs, stored, sum(more.values()), steps)
+        self._progress.searching(list(searches.values()))
 
     def _measure_costs(self) -> None:
         """A workload's costs compare only if all were measured in one sitting."""

@@ -56,6 +56,15 @@ def test_repeats_are_not_offered_for_a_range_that_is_too_narrow():
     assert summary.endswith("settle it is `--set tune.method=adaptive --set tune.trials=64`.")
 
 
+def test_a_verdict_against_a_range_that_is_far_too_low_says_so():
+    flat = [(settings, 2.5 - 1e-4 * number) for number, (settings, _) in enumerate(bowl())]
+    workload = answer(
+        study({"adamw": Entrant(2.5 + SHARED, flat), "b": Entrant(2 + NOISE, bowl())})
+    )
+    assert workload["summary"].endswith("But adamw may do better beyond the range searched.")
+    assert [warning["code"] for warning in workload["warnings"]] == ["edge_optimum"]
+
+
 def test_luck_cannot_excuse_a_loser_that_was_not_searched():
     tuned = Entrant(2 + SHARED, bowl(depth=5))
     workload = answer(study({"adamw": tuned, "rival": Entrant(2.04 + SHARED + NOISE)}))
@@ -94,6 +103,18 @@ def test_adamw_is_not_called_worse_than_itself(cli, tmp_path):
 def test_a_rival_that_blows_up_is_worse(tmp_path, blown, metric):
     workload = logged(tmp_path, metric, adamw=1 + NOISE[: len(blown)], rival=blown)
     assert verdicts(workload) == ("worse", "worse")
+
+
+def test_a_blow_up_is_worse_than_a_noisy_baseline_and_on_two_seeds(tmp_path):
+    noisy = logged(tmp_path, adamw=[0.6, 1.3, 1, 0.9, 1.2], rival=[40, 3e5, 500, 9e3, 77])
+    two = answer(study({"adamw": Entrant([2.0, 2.1]), "rival": Entrant([[4, 9, 50], [4, 9, 3e5]])}))
+    assert verdicts(noisy) == verdicts(two) == ("worse", "worse")
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(1e-14, "inconclusive"), (1e-9, "worse")])
+def test_losses_that_are_zero_to_rounding_are_alike(size, verdict):
+    adamw, rival = (Entrant([[4, 1, size * (x + n)] for n in NOISE]) for x in (1, 20))
+    assert verdicts(answer(study({"adamw": adamw, "rival": rival})))[0] == verdict
 
 
 def test_a_rival_that_blows_up_on_some_seeds_has_diverged_and_is_never_better(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from optim.chains import follow, make_chain
 
 from optbench import InputError
+from optbench.optim.declarations import sensitive_settings
 from optbench.optim.groups import coefficients
 from optbench.optim.registry import OPTIMIZERS
 from optbench.optim.schedules import make_schedule
@@ -256,7 +257,6 @@ def test_sophias_clip_can_be_switched_off_and_its_momentum_narrowed(off):
 
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
-def test_a_built_in_declares_ranges_for_its_rate_and_for_arguments_that_it_has(kind):
-    ranges = OPTIMIZERS[kind].search_ranges
-    assert "learning_rate" in ranges and set(ranges) <= set(parameters(OPTIMIZERS[kind]))
-    assert all(0 < low < high for low, high in ranges.values())
+def test_a_built_in_declares_a_start_for_its_rate_and_only_arguments_that_it_has(kind):
+    declared = sensitive_settings(OPTIMIZERS[kind])
+    assert declared["learning_rate"] and set(declared) <= set(parameters(OPTIMIZERS[kind]))

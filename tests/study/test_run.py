@@ -226,5 +226,5 @@ def test_a_study_puts_back_pythons_handler_of_warnings(cli, tmp_path):
 def test_list_and_version(cli):
     listing = cli("list").out
     assert all(name in listing for name in [*OPTIMIZERS, "resnet", "tfds", "papers/mnist1d", "wsd"])
-    assert listing.count("search learning_rate") == len(OPTIMIZERS)
+    assert listing.count("standard search: learning_rate") == len(OPTIMIZERS)
     assert cli("--version").out == f"optbench {optbench.__version__}\n"

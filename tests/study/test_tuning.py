@@ -1,17 +1,22 @@
 """Adaptive tuning through the real command."""
 
+import io
 import json
 import re
 import shlex
 
 import pytest
+from rich.console import Console
 from support import finish, numbers, start, table, write_recipe
 
 from optbench import load_recipe
+from optbench.cli.progress import Bars
+from optbench.devices.options import Options
 from optbench.optim.declarations import standard_search
 from optbench.optim.registry import OPTIMIZERS
-from optbench.search import adaptive, rounds
+from optbench.search import rounds
 from optbench.study.plan import Plan
+from optbench.study.study import Study
 
 MINE = """
 import optax
@@ -44,7 +49,7 @@ def searched(folder, **changes):
 
 
 def test_with_takes_a_new_optimizer_to_a_tuned_verdict(cli, tmp_path, mine):
-    recipe = write_recipe(tmp_path, optimizers=NARROW, tune={"trials": 3}, seeds=3)
+    recipe = write_recipe(tmp_path, optimizers=NARROW, tune={"trials": 11}, seeds=3)
     cli("run", recipe)
     before = trial_ids(tmp_path)
     command = "run", recipe, "--with", "mine.py:make", "--format", "json"
@@ -52,7 +57,7 @@ def test_with_takes_a_new_optimizer_to_a_tuned_verdict(cli, tmp_path, mine):
     assert before < trial_ids(tmp_path)
     assert found["adamw"]["hyperparameters"][0]["learning_rate"] > 0.01
     assert found["mine"]["hyperparameters"][0]["learning_rate"] > 100
-    assert 3 < found["adamw"]["trials"] <= 35 < found["mine"]["trials"] <= 64
+    assert 11 < found["adamw"]["trials"] <= 35 < found["mine"]["trials"] <= 64
     assert found["adamw"]["converged"] and found["mine"]["search_luck"] is not None
     assert found["mine"]["not_searched"] == ["schedule.warmup", "scale"]
     again = cli(*command)
@@ -199,16 +204,84 @@ def test_a_plug_in_that_starts_jax_when_imported_leaves_the_devices_to_the_flags
     assert "2 simulated devices" in outcome.err and rows(outcome)["mine"]["trials"] == 2
 
 
-def test_the_methods_paragraph_gives_the_protocols_own_figures(cli, tmp_path, drawn):
-    cli("run", write_recipe(tmp_path, optimizers={"sgd": {}}, tune={"trials": 9}))
+def test_the_methods_paragraph_has_the_steps_that_were_taken(cli, tmp_path, drawn):
+    cli("run", write_recipe(tmp_path, optimizers=NARROW, tune={"trials": 9, "method": "adaptive"}))
     page = (tmp_path / "results/study/report/index.html").read_text()
-    for words in (
-        "9 adaptive trials (not converged) over learning_rate",
-        "We did not search schedule.warmup",
-        f"rounds of {rounds.ROUND}",
-        f"under {adaptive.STOP} seed",
-        f"under {adaptive.CONVERGED} were left",
-        f"at most {adaptive.MOST_FOR_ONE_SETTING} for",
-        f"at least {rounds.CLIFF_MARGIN} decades",
-    ):
-        assert words in page
+    assert "9 adaptive trials (not converged) over learning_rate (at first log-uniform" in page
+    assert "We did not search weight_decay, schedule.warmup" in page
+    assert "at every second decade" in page and "a searched decay" not in page
+
+
+def test_a_grid_is_lengthened_in_its_own_workload_alone(cli, tmp_path):
+    grids = {"a": [0.003, 0.03, 3.0], "b.1": [1e-4, 1e-3, 1e-2]}
+    workloads = {
+        name: {"optimizers": {"adamw": {"learning_rate": {"grid": grid}}}}
+        for name, grid in grids.items()
+    }
+    recipe = write_recipe(tmp_path, workloads=workloads)
+    warnings = cli("run", recipe, "--format", "json").json["workloads"][1]["warnings"]
+    before = trial_ids(tmp_path)
+    cli("run", recipe, *shlex.split(warnings[0]["message"].split("`")[1]))
+    assert before < trial_ids(tmp_path) and len(trial_ids(tmp_path) - before) == 1
+
+
+def test_a_baseline_with_a_narrower_search_is_named_and_given_a_full_one(cli, tmp_path):
+    sgd = {"learning_rate": "auto", "weight_decay": 0.01}
+    recipe = write_recipe(tmp_path, optimizers={"sgd": sgd}, tune={"trials": 2})
+    command = "run", recipe, "--with", "same=sgd", "--format", "json"
+    warning = cli(*command).json["workloads"][0]["warnings"][0]
+    assert warning["code"] == "narrower_search" and "(sgd's momentum)" in warning["message"]
+    mended = cli(*command, *shlex.split(warning["message"].split("`")[1]))
+    assert rows(mended)["sgd_standard"]["not_searched"] == ["weight_decay", "schedule.warmup"]
+    assert "narrower_search" not in mended.out
+
+
+@pytest.mark.parametrize(
+    ("signature", "declared", "settings", "scale"),
+    [
+        ("momentum=None", "", {"momentum": {"uniform": [0.5, 0.99]}}, "factor"),
+        ("momentum=None", "momentum=(0.5, 0.99)", {}, "factor"),
+        ("**others", "", {"b1": {"uniform": [0.8, 0.99]}}, "factor"),
+        ("**others", "", {"decay": {"log_uniform": [1e-4, 1e-2]}}, "log"),
+        ("beta=0.0", "'beta'", {}, "factor"),
+        ("gain=1.0", "'gain'", {}, "log"),
+        ("period=10", "'period'", {}, "whole"),
+        ("shift=-1.0", "'shift'", {}, "linear"),
+    ],
+)
+def test_a_plug_ins_argument_gets_a_scale_that_suits_it(
+    tmp_path, signature, declared, settings, scale
+):
+    (tmp_path / "odd.py").write_text(
+        f"import functools, optbench\n@optbench.sensitive({declared})\n"
+        f"def inner(learning_rate, {signature}): pass\nmake = functools.partial(inner)"
+    )
+    optimizers = {"odd": {"type": "odd.py:make", "weight_decay": 0, **settings}}
+    (coverage,) = Plan(load_recipe(write_recipe(tmp_path, optimizers=optimizers))).coverage.values()
+    assert [axis.scale for axis in coverage.axes if axis.key != "learning_rate"] == [scale]
+
+
+def test_auto_that_stays_text_in_place_of_none_is_pointed_out(tmp_path, caplog):
+    sgd = {"type": "optax:sgd", "learning_rate": 0.1, "momentum": "auto"}
+    assert searched(tmp_path, optimizers={"sgd": sgd}) == (None, [[]])
+    assert "`momentum` gets the text `auto`" in caplog.text
+
+
+def test_a_terminal_shows_each_searchs_trials_and_best_result(tmp_path):
+    frames = []
+
+    class Filmed(Bars):
+        def finished(self, run, record):
+            super().finished(run, record)
+            screen = Console(record=True, file=io.StringIO(), width=80)
+            screen.print(self)
+            frames.append(screen.export_text())
+
+    optimizers = {"adamw": {"learning_rate": "auto"}, "sgd": {"learning_rate": {"grid": [0.1, 1]}}}
+    recipe = load_recipe(write_recipe(tmp_path, optimizers=optimizers, tune={"trials": 12}))
+    results = Study(recipe, tmp_path, Options(devices=1), Filmed(False)).complete()
+    trials = results.metrics.query("phase == 'tune' and step == 20").groupby("optimizer").val_loss
+    for label, count in (("adamw", 12), ("sgd", 2)):
+        line = f"{label} .* {count}/{count} trials +best val_loss {trials.min()[label]:.4f}"
+        assert re.search(line, frames[13])
+    assert "/12 trials" in frames[0] and "trials" not in frames[-1]

@@ -12,6 +12,7 @@ _CHECKS = (
     runs.unlike_lengths,
     runs.mixed_conditions,
     searches.unequal_tuning,
+    searches.narrower_search,
     searches.idle_search,
     searches.edge_optimum,
     searches.not_converged,

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from optbench.analysis import remedies
 from optbench.analysis.finding import Finding
-from optbench.analysis.verdicts import FEWEST_SEEDS
 from optbench.analysis.wording import short
 from optbench.metrics import is_accuracy
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
+
+FEWEST_SEEDS = 3
 
 
 def diverged(finding: Finding) -> Iterator[Caveat]:

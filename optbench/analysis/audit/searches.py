@@ -1,11 +1,8 @@
 """Warnings about the tuning."""
 
-import json
-import shlex
 from collections.abc import Iterator
 
 from optbench.analysis import remedies
-from optbench.analysis.edges import Edge
 from optbench.analysis.finding import Finding
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
@@ -59,22 +56,25 @@ def edge_optimum(finding: Finding) -> Iterator[Caveat]:
                 label,
                 f"{label} still improves toward the {edge.side} end of its {edge.key} range "
                 f"(best: {edge.best:.3g}), so it may be under-tuned. "
-                + _beyond(finding, label, edge),
+                f"Search beyond it with {remedies.beyond(finding.run_set, label, edge)}.",
             )
 
 
-def _beyond(finding: Finding, label: str, edge: Edge) -> str:
-    if not edge.longer_grid:
-        option = remedies.adaptive_tuning(finding.run_set)
-        return f"Let the search go on beyond the range with {option}."
-    if not remedies.is_sampled(finding.run_set.optimizers[label]):
-        option = shlex.quote(f"optimizers.{label}.{edge.key}={edge.longer_grid}")
-        return f"Add a value with `--set {option}`."
-    # Beside a range, a longer grid would be paired with other points of it.
-    copy = f"optimizers.{label}_wider"
-    changes = f"{copy}={{like: {json.dumps(label)}}}", f"{copy}.{edge.key}={edge.longer_grid}"
-    options = " ".join(f"--set {shlex.quote(change)}" for change in changes)
-    return f"Try a value more under a second label with `{options}`."
+def narrower_search(finding: Finding) -> Iterator[Caveat]:
+    entrants = finding.run_set.optimizers
+    full = [x for x, e in entrants.items() if e.adaptive and len(e.space) > 1 and not e.at_default]
+    narrow = {label: e.at_default for label, e in entrants.items() if e.space and e.at_default}
+    narrow = {x: keys for x, keys in narrow.items() if f"{x}_standard" not in entrants}
+    if full and narrow:
+        first = min(narrow, key=lambda label: label != finding.question.baseline)
+        left = "; ".join(f"{label}'s {listing(keys)}" for label, keys in narrow.items())
+        yield Caveat(
+            "narrower_search",
+            first,
+            f"{listing(full)} had the whole standard search, while others kept defaults that it "
+            f"would tune ({left}). Add a fully tuned {first} with "
+            f"{remedies.standard_copy(finding.run_set, first)}.",
+        )
 
 
 def not_converged(finding: Finding) -> Iterator[Caveat]:
