@@ -72,6 +72,7 @@ class RunSet:
     final_only: frozenset[str] = frozenset()  # columns that not every kind of run has as a curve
     # Columns that hold more than numbers: an error only if one is asked for.
     unreadable: dict[str, InputError] = field(default_factory=dict)
+    _lasts: dict[str, pd.Series] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def steps(self) -> int | None:
@@ -102,6 +103,11 @@ class RunSet:
 
     def last(self, column: str) -> pd.Series:
         """Each finished run's value at its last evaluation; NaN for the other runs."""
+        if column not in self._lasts:
+            self._lasts[column] = self._last(column)
+        return self._lasts[column]
+
+    def _last(self, column: str) -> pd.Series:
         if column not in self.curves:
             return pd.Series(np.nan, self.runs.index)
         curves = self.curves[["run", column]]
@@ -119,4 +125,8 @@ class RunSet:
     def curve_metric(self, metric: str) -> str:
         """The metric, or its validation twin where it is only measured at the end."""
         twin = metric.replace("test_", "val_", 1)
-        return twin if not self.has_curve(metric) and self.has_curve(twin) else metric
+        return (
+            twin
+            if twin != metric and not self.has_curve(metric) and self.has_curve(twin)
+            else metric
+        )
