@@ -1,5 +1,6 @@
 """Figures of the tuning: each trial's result, and what more trials buy."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -111,7 +112,14 @@ def _placed(axis: Axis, search: Search, key: str, values: pd.Series) -> pd.Serie
         # Scans run without decay, which a logarithmic axis cannot show.
         values, given = values.where(values != 0), [end for end in given if end]
         low, high = min([*values.dropna(), *given], default=0), max([values.max(), *given])
-        logarithmic = 0 < 10 * low < high and key.rpartition(".")[2] not in search.averaging_factors
+        factor = key.rpartition(".")[2] in search.averaging_factors and 0 < low <= high < 1
+        logarithmic = 0 < 10 * low < high and not factor
+        if factor:  # 0.99 and 0.999 differ as much as 0.9 and 0.99
+            (ax.set_yscale if upright else ax.set_xscale)("logit")
+            ticks = [x for x in (0.1, 0.5, 0.9, 0.99, 0.999, 0.9999) if low <= x <= high] or [low]
+            ticks = ticks[:: 1 if upright else math.ceil(len(ticks) / 3)]
+            axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+            axis.set_minor_locator(ticker.NullLocator())
     else:
         low, high = given
         logarithmic = "log_uniform" in space or ("grid" in space and 0 < 4 * low <= high)
@@ -133,13 +141,13 @@ def _draw_path(ax: Axes, search: Search, key: str, colour: str, limits: Limits) 
     shade = 1 - 0.85 * ((search.losses[~lost] - best) / (worst - best)).clip(0, 1)
     ax.scatter(order.trial[~lost], y[~lost], 12, to_rgba_array([colour] * len(shade), shade), lw=0)
     ax.plot(order.trial[lost], y[lost], "x", color=colour, markersize=4)
-    _mark_winners(ax, search, order.trial, y, colour)
+    _mark_winners(ax, search, order.trial, y)
     ax.set_xlim(-1, order.trial.max() + 2)
 
 
-def _mark_winners(ax: Axes, search: Search, x: pd.Series, y: pd.Series, colour: str) -> None:
+def _mark_winners(ax: Axes, search: Search, x: pd.Series, y: pd.Series) -> None:
     winners = search.order.index[search.order.selected]
-    ax.plot(x[winners], y[winners], "*", color=colour, mfc="white", markersize=12, mew=1.2)
+    ax.plot(x[winners], y[winners], "*", color="black", mfc="white", markersize=12, mew=0.9)
 
 
 def _draw_trials(ax: Axes, search: Search, key: str, colour: str, limits: Limits) -> None:
@@ -163,7 +171,7 @@ def _draw_trials(ax: Axes, search: Search, key: str, colour: str, limits: Limits
     )
     ax.plot(x[off], np.full(off.sum(), sign * ceiling), "^" if sign > 0 else "v", color=colour)
     ax.plot(x[lost], np.full(lost.sum(), sign * ceiling), "x", color=colour)
-    _mark_winners(ax, search, x, sign * losses, colour)
+    _mark_winners(ax, search, x, sign * losses)
     ax.set_ylim(*sorted((sign * (best - 0.08 * span), sign * (worst + 0.17 * span))))
     if limits is None:
         ax.set_yticks([])
