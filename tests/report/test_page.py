@@ -70,7 +70,9 @@ def test_the_figures_plot_the_tables_numbers():
     interval, point = lines(summaries.differences)
     assert (*interval[:, 0], point[0, 0]) == pytest.approx((*muon.delta_ci, -0.2))
     tried = np.array([(point["learning_rate"], loss) for point, loss in bowl(floor=1.8)])
-    dots, star = lines(searches.trials, 1)
+    (dots,) = lines(searches.trials, 1)
+    panel = searches.trials(finding, styles).axes[1]
+    (star,) = [line.get_xydata() for line in panel.lines if line.get_marker() == "*"]
     assert dots == pytest.approx(tried) and star[0] == pytest.approx(tried[tried[:, 1].argmin()])
     (best,) = lines(searches.expected_best)
     assert best[[0, -1], 1] == pytest.approx([tried[:, 1].mean(), tried[:, 1].min()])
