@@ -18,10 +18,11 @@ from optbench.analysis.rows import build_rows
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.tuning import searches_of
 from optbench.analysis.verdicts import judged
+from optbench.cautions import Caution, keeping_cautions
 from optbench.errors import InputError
 from optbench.sources.load import Source, for_comparison
 from optbench.sources.question import Request
-from optbench.sources.run_set import Question, RunSet
+from optbench.sources.run_set import LoggedCaveat, Question, RunSet
 from optbench.sources.targets import parse_goal
 
 
@@ -78,12 +79,10 @@ def flat_records(comparison: Comparison) -> list[dict[str, Any]]:
                     record[f"{name}_low"], record[f"{name}_high"] = value or (None, None)
                 else:
                     record[name] = value
-            codes = [
-                w["code"]
-                for w in workload["warnings"]
-                if w["optimizer"] in (None, row["optimizer"])
-            ]
-            records.append(record | {"warnings": " ".join(dict.fromkeys(codes))})
+            own = [w for w in workload["warnings"] if w["optimizer"] in (None, row["optimizer"])]
+            record["warnings"] = " ".join(dict.fromkeys(w["code"] for w in own))
+            record["warning_messages"] = " ".join(f"[{w['code']}] {w['message']}" for w in own)
+            records.append(record | {"summary": workload["summary"]})
     return records
 
 
@@ -108,11 +107,15 @@ def compare(
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target is {target}", "give a finite number", "--target")
     request = Request(metric, goal, baseline, target, rename=dict(rename or {}))
-    asked, folder = for_comparison(sources, targets, request)
-    return Comparison(with_speedups([_examine(*pair) for pair in asked]), folder)
+    with keeping_cautions() as cautions:
+        asked, folder = for_comparison(sources, targets, request)
+    return Comparison(with_speedups([_examine(*pair, cautions) for pair in asked]), folder)
 
 
-def _examine(run_set: RunSet, question: Question) -> Finding:
+def _examine(run_set: RunSet, question: Question, cautions: list[Caution]) -> Finding:
+    names = (None, run_set.name, *run_set.aliases)
+    logged = [LoggedCaveat(x.code, None, x.message) for x in cautions if x.workload in names]
+    run_set = replace(run_set, caveats=(*run_set.caveats, *dict.fromkeys(logged)))
     run_set = with_blow_ups_diverged(run_set, question)
     rows, timed_to = build_rows(run_set, question)
     rows = judged(rows, run_set, question)

@@ -11,7 +11,7 @@ from optbench.analysis.rows import Row, final_values
 from optbench.analysis.tuning import Search
 from optbench.metrics import finite
 from optbench.phrases import listing
-from optbench.sources.run_set import Caveat, Question, RunSet
+from optbench.sources.run_set import Caveat, LoggedCaveat, Question, RunSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,10 @@ class Finding:
     @property
     def baseline(self) -> Row | None:
         return next((row for row in self.rows if row.optimizer == self.question.baseline), None)
+
+    @property
+    def unlogged_caveats(self) -> list[Caveat]:
+        return [caveat for caveat in self.caveats if not isinstance(caveat, LoggedCaveat)]
 
     def other_lengths(self) -> Iterator[tuple[str, str]]:
         """Each optimizer that does not end at the stated last step, and where it does end."""
@@ -48,6 +52,8 @@ class Finding:
         decided = [row for row in self.rows if row.verdict in ("better", "worse")]
         if cramped := [label for label in self.behind(decided) if self.edges.get(label)]:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
+        if any(caveat.code == "assumed_goal" for caveat in self.run_set.caveats):
+            unlike.append(f" This assumes that a lower {self.question.metric} is better.")
         return wording.headline(self.question, self.rows) + luck + "".join(unlike)
 
     def behind(self, rows: list[Row]) -> list[str]:

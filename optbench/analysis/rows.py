@@ -64,6 +64,7 @@ class Row:
     resolution: float | None = None
     converged: bool | None = None
     not_searched: list[str] | None = None
+    parameter_shares: dict[str, float] | None = None
 
     @property
     def planned_seeds(self) -> int:
@@ -166,6 +167,7 @@ def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
         outside=entrant.log is not None,
         converged=entrant.converged,
         not_searched=entrant.not_searched,
+        parameter_shares=dict(entrant.shares) or None,
         **costs,
     )
 

@@ -1,15 +1,17 @@
 """AlgoPerf's performance profile and score (Dahl et al., arXiv:2306.07179)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from optbench.analysis.audit.conditions import stale, unlike_inputs
 from optbench.analysis.time_to_target import first_hits
-from optbench.errors import InputError, logger
+from optbench.cautions import Caution, caution, keeping_cautions
+from optbench.errors import InputError
 from optbench.metrics import finite
 from optbench.phrases import count
 from optbench.sources.load import Source, for_score
@@ -30,6 +32,7 @@ class Scores:
     ratios: pd.DataFrame  # to the fastest, on the base workloads
     profile: pd.DataFrame  # the share of base workloads within each of RATIOS
     clock: str
+    cautions: tuple[Caution, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         def cells(row: pd.Series) -> dict[Any, float | None]:
@@ -46,6 +49,7 @@ class Scores:
                 for label in self.scores.index
             ],
             "clock": self.clock,
+            "warnings": [{"code": x.code, "message": x.message} for x in self.cautions],
         }
 
 
@@ -53,15 +57,21 @@ def score(
     sources: Sequence[Source], targets: str | Path, rename: Mapping[str, str] | None = None
 ) -> Scores:
     """Score every optimizer on the workloads that the targets file lists."""
-    asked, listed = for_score(sources, targets, Request(rename=dict(rename or {})))
+    with keeping_cautions() as cautions:
+        scores = _score(*for_score(sources, targets, Request(rename=dict(rename or {}))))
+    return replace(scores, cautions=tuple(cautions))
+
+
+def _score(asked: Mapping[str, tuple[RunSet, Question]], listed: Mapping[str, Target]) -> Scores:
     if absent := [name for name in listed if name not in asked]:
-        logger.warning("no runs on %s, which counts as a miss for everyone", ", ".join(absent))
+        caution("left_out", f"no runs on {', '.join(absent)}, which counts as a miss for everyone")
     clock = "train_seconds"
     if all(run_set.runs.clock.isna().all() for run_set, _ in asked.values()):
         clock = "step"
-        logger.warning(
+        caution(
+            "assumed",
             "the logs have no `train_seconds`, so these scores count steps, which AlgoPerf's do "
-            "not; if they have a column of seconds, add `--rename THEIRS=train_seconds`"
+            "not; if they have a column of seconds, add `--rename THEIRS=train_seconds`",
         )
     medians = {name: _median_times(*pair, clock) for name, pair in asked.items()}
     labels = dict.fromkeys(label for run_set, _ in asked.values() for label in run_set.optimizers)
@@ -91,14 +101,16 @@ def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
     runs = run_set.runs[run_set.runs.phase != "tune"]
     open_runs = int((~run_set.runs.status.isin(ENDED)).sum())
     if open_runs:
-        logger.warning(
-            "%s has %s that did not end, left out", run_set.name, count(open_runs, "run")
-        )
+        message = f"{run_set.name} has {count(open_runs, 'run')} that did not end, left out"
+        caution("unfinished", message)
+    for caveat in (*run_set.caveats, *stale(run_set), *unlike_inputs(run_set)):
+        caution(caveat.code, f"{run_set.name}: {caveat.message}")
     runs = runs[runs.status.isin(ENDED)]
     if runs.empty or question.target is None or question.metric not in run_set.curves:
         return pd.Series(dtype=float)
     if "device" in runs and runs.device.nunique() > 1:
-        logger.warning("%s ran on unlike hardware, so its seconds do not compare", run_set.name)
+        message = f"{run_set.name} ran on unlike hardware, so its seconds do not compare"
+        caution("mixed_conditions", message)
     hits = first_hits(runs, run_set.curves, question.metric, question.goal, question.target)
     if hits[clock].isna().any():
         raise InputError(

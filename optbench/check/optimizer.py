@@ -17,6 +17,7 @@ from optbench.devices.compile_cache import repairing_cache
 from optbench.devices.placement import DataParallel
 from optbench.devices.startup import configure_jax
 from optbench.errors import InputError, describe_crash
+from optbench.recipe import plugins
 from optbench.recipe.schema import OptimizerSettings
 from optbench.store.arrays import load_arrays, save_arrays
 from optbench.training.chains import StateChangeError, seed_key, stand_in_extras
@@ -39,6 +40,7 @@ class Outcome:
 def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[Outcome]:
     """Each check's outcome as it becomes known. A failure's detail says what to mend."""
     configure_jax(cpu_devices=2)
+    plugins.forget()
     with repairing_cache():
         yield from _outcomes(Rig(settings), cost)
 

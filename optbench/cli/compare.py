@@ -66,15 +66,15 @@ def command(
 
 def present(comparison: "Comparison", format: Format, out: Path | None) -> None:
     """Print a comparison on stdout, and write its report into `out` if that is given."""
-    from optbench.report import columns, folder, tables, terminal
+    from optbench.report import exports, folder, tables, terminal
 
     if format == Format.table:
         terminal.print_comparison(console(), comparison)
     else:
-        print(columns.export(comparison, format), end="", flush=True)
+        print(exports.export(comparison, format), end="", flush=True)
     if format not in (Format.table, Format.json):
         for finding in comparison.findings:
-            for caveat in finding.caveats:
+            for caveat in finding.unlogged_caveats:
                 message = f"warning [{caveat.code}]: {finding.run_set.name}: {caveat.message}"
                 say(tables.printable(message))
     if out is not None:

@@ -40,6 +40,10 @@ def command(
             say(f"warning: {recipe.name} was not run: {error}")
             stored = None
         crashed |= stored is not None and report_failures(stored)
+        for workload in stored.description.workloads.values() if stored else ():
+            for label, entry in workload.optimizers.items():
+                for doubt in entry.stale:
+                    say(f"warning [stale]: {recipe.name}: a stored run of {label} {doubt}")
         cells += expectations.cells(recipe, stored)
 
     if format == Format.table:

@@ -44,6 +44,9 @@ def command(
         list[str] | None, _option("LABEL", "Train only this optimizer. Repeatable.")
     ] = None,
     results: ResultsOption = Path("results"),
+    reuse: Annotated[
+        list[Path] | None, _option("PATH", "Count another study's runs as done. Repeatable.")
+    ] = None,
     format: FormatOption = Format.table,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the recipe and show the plan.")
@@ -92,30 +95,38 @@ def command(
     if dry_run:
         if rerun or options != Options():
             say("warning: a dry run ignores --rerun and the flags for devices and executors")
-        _preview(loaded, results, only or (), format)
+        _preview(loaded, results, only or (), reuse or (), format)
         return
-    stored = train(loaded, results, options, only or (), rerun)
+    stored = train(loaded, results, options, only or (), rerun, reuse or ())
     if stored is None or stored.path is None:
         return
     from optbench.analysis.comparison import compare
+    from optbench.store.report_folder import discard_report
 
-    if len(stored.metrics):
-        present(compare(stored), format, stored.path / "report")
+    report = stored.path / "report"
+    if measured := len(stored.metrics):
+        present(compare(stored), format, report)
+    else:
+        discard_report(report)  # the first release left one behind
     failed = report_failures(stored, only or ())
-    report = stored.path / "report" / "index.html"
-    say(f"Results: {stored.path}" + (f" (open {report})" if report.exists() else ""))
+    say(f"Results: {stored.path}" + f" (open {report / 'index.html'})" * bool(measured))
     raise typer.Exit(1 if failed else 0)
 
 
 def train(
-    recipe: "Recipe", results: Path, options: Options, only: Iterable[str] = (), rerun: bool = False
+    recipe: "Recipe",
+    results: Path,
+    options: Options,
+    only: Iterable[str] = (),
+    rerun: bool = False,
+    reuse: Iterable[Path] = (),
 ) -> "Results | None":
     """Complete a study with its progress on show."""
     from optbench.cli.progress import showing
     from optbench.study.study import Study
 
     with showing(len(recipe.workloads) > 1) as progress, stdout_reserved():
-        return Study(recipe, results, options, progress, only).complete(rerun)
+        return Study(recipe, results, options, progress, only, reuse).complete(rerun)
 
 
 def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
@@ -128,12 +139,14 @@ def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
     return bool(len(runs))
 
 
-def _preview(recipe: "Recipe", results: Path, only: Iterable[str], format: Format) -> None:
+def _preview(
+    recipe: "Recipe", results: Path, only: Iterable[str], reuse: Iterable[Path], format: Format
+) -> None:
     from optbench.report.preview import export, print_preview
     from optbench.study.preview import preview
 
     with stdout_reserved():
-        found = preview(recipe, results, only)
+        found = preview(recipe, results, only, reuse)
     if format == Format.table:
         print_preview(console(), found)
     else:

@@ -28,14 +28,14 @@ def command(
 ) -> None:
     """Compute AlgoPerf's performance profile and score across workloads."""
     from optbench.analysis.score import score
-    from optbench.report import columns, folder, terminal
+    from optbench.report import columns, exports, folder, terminal
     from optbench.sources.load import parse_renames
 
     scores = score(paths, targets, parse_renames(rename or ()))
     if format == Format.table:
         terminal.print_table(console(), *columns.scores_table(scores))
     else:
-        print(columns.export_scores(scores, format), end="", flush=True)
+        print(exports.export_scores(scores, format), end="", flush=True)
     if out is None and len(paths) == 1 and (paths[0] / "study.json").is_file():
         out = paths[0] / "report"
     if out is None:

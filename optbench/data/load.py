@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
+from optbench.cautions import keeping_cautions
 from optbench.data.arrays import from_arrays
 from optbench.data.dataset import Dataset
 from optbench.data.registry import SOURCES
 from optbench.errors import InputError
-from optbench.recipe import plugin_sources
+from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.arguments import bind, lookup, parameters
 from optbench.recipe.schema import Component
 
@@ -16,12 +17,15 @@ class Datasets:
 
     def __init__(self) -> None:
         self._loaded: dict[str, Dataset] = {}
+        self.warnings: dict[str, list[str]] = {}  # by fingerprint
 
     def get(self, data: Component, model: Component) -> Dataset:
         """The data set, cut into windows of the model's context if it is text."""
         key = repr((data, model.arguments.get("context")))
         if key not in self._loaded:
-            self._loaded[key] = _load(data, model)
+            with keeping_cautions() as cautions:
+                self._loaded[key] = _load(data, model)
+            self.warnings[self._loaded[key].fingerprint] = [x.message for x in cautions]
         return self._loaded[key]
 
 
@@ -30,7 +34,9 @@ def _load(data: Component, model: Component) -> Dataset:
     context = model.arguments.get("context") if "context" in parameters(source) else None
     if context is not None and arguments.setdefault("context", context) != context:
         raise InputError("`data.context` and `model.context` differ", "give only the model's")
-    loaded = source(**bind(source, arguments))
+    # Only the arrays count, but the model may be in the same file, and must not inherit its reads.
+    with plugins.watched("data", data.type):
+        loaded = source(**bind(source, arguments))
     if not plugin_sources.is_plugin(data.type):
         return loaded
     if not isinstance(loaded, Mapping):

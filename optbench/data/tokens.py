@@ -3,20 +3,24 @@
 import hashlib
 import mmap
 import os
+import time
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 import numpy as np
 
+from optbench.cautions import caution
 from optbench.data.array_cache import cached_arrays
 from optbench.data.corpus import windows
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.data.files import open_input
 from optbench.data.labels import LARGEST_VOCABULARY
-from optbench.errors import InputError, logger
+from optbench.errors import InputError
 from optbench.store.arrays import Arrays
 
 _CHUNK_BYTES = 2**22
+# On the coarsest file systems, two writes this close together may leave the same times.
+_CLOCK_TICK_SECONDS = 2
 
 
 def tokens(
@@ -34,7 +38,7 @@ def tokens(
     train_split, train_digest = _open(train, "train", stored, vocab_size, context)
     val_split, val_digest = _open(val, "val", stored, vocab_size, context)
     if train_digest == val_digest:
-        logger.warning("%s has the same tokens as %s, so it is not held out", val, train)
+        caution("data", f"{val} has the same tokens as {train}, so it is not held out")
     return Dataset(
         train=train_split,
         val=val_split,
@@ -63,8 +67,13 @@ def _open(
             )
         made = windows(_map(file, status.st_size, dtype), context, split, str(path))
         # Scanning takes a second a gigabyte, and every command needs the result.
-        key = fingerprint(str(path.resolve()), status.st_size, status.st_mtime_ns, dtype.str)
-        facts = cached_arrays("digests", key, lambda: _scan(file, dtype))
+        # Copying can restore the time of modification, but nothing restores that of the change.
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        key = fingerprint(str(path.resolve()), *stamp, dtype.str)
+        if time.time() - status.st_ctime < _CLOCK_TICK_SECONDS:
+            facts = _scan(file, dtype)
+        else:
+            facts = cached_arrays("digests", key, lambda: _scan(file, dtype))
     lowest, highest = facts["range"].tolist()
     if lowest < 0 or highest >= vocab_size:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass, replace
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from optbench.devices import numerics
 from optbench.devices.options import Options
 from optbench.errors import InputError, OptbenchError, logger
 from optbench.execution import ray_worker
 from optbench.execution.executor import Executor
 from optbench.execution.ray_cluster import Board
-from optbench.recipe import plugin_sources
+from optbench.recipe import plugins
 from optbench.recipe.schema import Train
 from optbench.store.records import Record, is_settled
 from optbench.training.control import StoppedError
@@ -45,6 +47,7 @@ class RayExecutor(Executor):
         board: Any = ray.remote(Board)
         self._board = board.options(num_cpus=0, scheduling_strategy=here).remote()
         self._running: set[str] = set()
+        self._command = uuid.uuid4().hex
 
     def __str__(self) -> str:
         total = sum(node.get(self._unit, 0) for node in self._nodes)
@@ -57,15 +60,13 @@ class RayExecutor(Executor):
     def _submit(self, function: Any, specs: Sequence[RunSpec]) -> Any:
         task = specs[0].task
         kinds = {part.type for part in (task.data, task.model, task.loss)}
-        files = {
-            kind: plugin_sources.sources(kind) for kind in kinds | {s.optimizer.type for s in specs}
-        }
-        shipped = {
-            kind: (plugin_sources.identity(kind), found) for kind, found in files.items() if found
-        }
+        kinds |= {spec.optimizer.type for spec in specs}
+        shipped = {kind: files for kind in kinds if (files := plugins.planned(kind))}
         environment = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-        folder = self._folder.path.resolve()
-        shipment = ray_worker.Shipment(shipped, folder, self._options, self._board, environment)
+        folder, settings = self._folder.path.resolve(), numerics.unusual_settings()
+        shipment = ray_worker.Shipment(
+            self._command, shipped, folder, self._options, self._board, environment, settings
+        )
         # JAX keeps the first GPU that it sees, so a GPU's worker may not be used again.
         on_gpus = {"num_gpus": self._count, "max_calls": 1}
         needs: dict[str, Any] = on_gpus if self._unit == "GPU" else {"num_cpus": self._count}

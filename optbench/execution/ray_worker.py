@@ -1,24 +1,24 @@
 """What runs on a Ray worker: the same "run or resume" as on one machine."""
 
-import contextlib
 import logging
 import os
 import sys
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from optbench.data.load import Datasets
+from optbench.devices import numerics
 from optbench.devices.compile_cache import repairing_cache
 from optbench.devices.options import Options
 from optbench.devices.placement import Placement
 from optbench.devices.startup import Devices
 from optbench.environment import cache_folder
-from optbench.errors import InputError, OptbenchError, logger
-from optbench.recipe import plugin_sources
+from optbench.errors import OptbenchError, logger
+from optbench.recipe import plugin_sources, plugins
 from optbench.store.atomic import write_bytes
 from optbench.store.records import Record, is_settled
 from optbench.store.study_folder import StudyFolder
@@ -32,12 +32,13 @@ from optbench.training.spec import RunSpec
 class Shipment:
     """What a worker needs beside the runs' specs."""
 
-    # By type: its identity and its sources.
-    plugin_files: dict[str, tuple[str, dict[str, plugin_sources.Source]]]
+    command: str  # differs between the studies that one worker may serve
+    plugin_files: dict[str, dict[str, plugin_sources.Source]]  # by type
     folder: Path
     options: Options
     board: Any
     environment: dict[str, str]
+    settings: dict[str, Any]  # JAX's
 
 
 class _Reporter(Control, logging.Handler):
@@ -54,18 +55,19 @@ class _Reporter(Control, logging.Handler):
         self._board.post.remote("warning", record.getMessage())
 
 
-def _local_type(kind: str, identity: str, files: dict[str, plugin_sources.Source]) -> str:
+def _local_type(kind: str, files: dict[str, plugin_sources.Source]) -> str:
     """The plug-in where it is, if this machine has the same one; else the shipped copy."""
-    with contextlib.suppress(InputError):
-        if plugin_sources.identity(kind) == identity:
-            return kind
-    folder = cache_folder("plugins") / identity.partition(":")[0][:16]
+    if plugins.expect(kind, files):
+        return kind
+    folder = cache_folder("plugins") / plugin_sources.digest(files)[:16]
     for name, source in files.items():
         write_bytes(folder / name, source.text)
     module, _, function = kind.rpartition(":")
     if module.endswith(".py"):
-        return f"{folder / next(iter(files))}:{function}"
-    sys.path.insert(0, str(folder))
+        kind = f"{folder / next(iter(files))}:{function}"
+    else:
+        sys.path.insert(0, str(folder))
+    plugins.expect(kind, {name: x._replace(path=folder / name) for name, x in files.items()})
     return kind
 
 
@@ -73,13 +75,14 @@ def _localised(spec: RunSpec, shipment: Shipment) -> RunSpec:
     settings = spec.model_dump()
     for part in (settings["optimizer"], *(settings["task"][k] for k in ("data", "model", "loss"))):
         if part["type"] in shipment.plugin_files:
-            part["type"] = _local_type(part["type"], *shipment.plugin_files[part["type"]])
+            part["type"] = _local_type(part["type"], shipment.plugin_files[part["type"]])
     return RunSpec.model_validate(settings)
 
 
-@cache
-def _workshop(options: Options) -> tuple[Compiler, Devices]:
-    """Kept for the worker's life, so that its later runs compile nothing."""
+@lru_cache(maxsize=1)
+def _workshop(command: str, options: Options) -> tuple[Compiler, Devices]:
+    """Kept while the command lasts, so that the worker's later runs compile nothing."""
+    plugins.forget()
     return Compiler(Datasets()), Devices(options)
 
 
@@ -88,7 +91,8 @@ def _prepare(specs: list[RunSpec], shipment: Shipment) -> tuple[list[RunSpec], C
         hint = "give --results a folder that every machine mounts at the same path"
         raise OptbenchError("a worker cannot see the results folder", hint, str(shipment.folder))
     os.environ.update(shipment.environment)
-    compiler, devices = _workshop(shipment.options)
+    numerics.apply(shipment.settings)
+    compiler, devices = _workshop(shipment.command, shipment.options)
     placement = devices.placement(specs[0].task.train, 1)
     return [_localised(spec, shipment) for spec in specs], compiler, placement
 

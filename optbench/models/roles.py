@@ -1,12 +1,18 @@
 """Each parameter's role, from the Flax layer that owns it. Rank would mislead."""
 
-from collections.abc import Callable
-from typing import Any
+import itertools
+import re
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 
+from optbench.models import nnx_layers
+from optbench.models.size import LayerCount
 from optbench.models.vit import PatchEmbedding
+from optbench.recipe.arguments import SettingError
 
 _KINDS: tuple[tuple[Any, str], ...] = (
     ((nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm), "norm"),
@@ -15,32 +21,123 @@ _KINDS: tuple[tuple[Any, str], ...] = (
     ((nn.Dense, nn.DenseGeneral, nn.Einsum, nn.recurrent.DenseParams), "linear"),
     (nn.Embed, "embedding"),
 )
+Path = tuple[str, ...]
+Shapes = Mapping[str, tuple[int, ...]]
 
 
-def trace_roles(init: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any, Any]:
-    """Trace `init`, which returns outputs and variables: their shapes, and a role per parameter."""
-    owners: dict[tuple[str, ...], str] = {}
-    last: list[Any] = []
+class Role(str):
+    """`stacked` are the axes along which a transform such as `nn.scan` has stacked its layers."""
 
-    def watch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        result = call(*args, **kwargs)
+    stacked: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, stacked: tuple[int, ...]) -> Self:
+        role = cls(name)
+        role.stacked = stacked
+        return role
+
+
+def stacked_axes(role: str) -> tuple[int, ...]:
+    return role.stacked if isinstance(role, Role) else ()
+
+
+def rank(tensor: Any, role: str) -> int:
+    """The number of axes that a tensor has in one layer."""
+    return len(tensor.shape) - len(stacked_axes(role))
+
+
+class Traced(NamedTuple):
+    """A model's shapes and roles. The first release knew only `plain_roles`."""
+
+    outputs: Any
+    variables: Any
+    roles: Any
+    plain_roles: Any
+
+
+def trace_roles(init: Callable[[], tuple[Any, Any]]) -> Traced:
+    """Trace `init`, which returns outputs and variables."""
+    layers = _Layers(init, thorough=False)
+    plain = jax.tree.map(str, layers.roles())
+    if "other" in jax.tree.leaves(plain):
+        # A jitted block is traced once for all its uses, so the later ones would go unseen.
+        with jax.disable_jit():
+            layers = _Layers(init, thorough=True)
+    return Traced(layers.outputs, layers.variables, layers.roles(), plain)
+
+
+class _Layers:
+    """What was seen of a model's layers while it was initialised."""
+
+    def __init__(self, init: Callable[[], tuple[Any, Any]], thorough: bool) -> None:
+        self._kinds: dict[Path, str] = {}
+        self._shapes: dict[Path, Shapes] = {}  # of each layer's parameters, as the layer sees them
+        self._last: tuple[Path, tuple[int, ...]] | None = None
+        self._thorough, self._count = thorough, LayerCount()
+        with nn.intercept_methods(self._watch):
+            # A new function, since JAX would not trace the same one twice.
+            self.outputs, self.variables = jax.eval_shape(lambda: init())
+        # The head is the last layer called, if it is dense and as wide as the outputs.
+        if self._last and self._kinds[self._last[0]] == "linear":
+            path, shape = self._last
+            if shape[-1:] in (self.outputs.shape[-1:], (1,)):
+                self._kinds[path] = "head"
+
+    def _watch(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         module = context.module
-        kind = next((kind for layers, kind in _KINDS if isinstance(module, layers)), None)
-        if kind and context.method_name in ("__call__", "attend"):
-            owners[module.path] = kind
-            if kind != "norm":
-                last[:] = module.path, getattr(result, "shape", ())
+        if self._thorough and context.method_name == "__call__":
+            nnx_layers.watch(module, self._called)
+        result = call(*args, **kwargs)
+        if module.scope is not None and context.method_name in ("__call__", "attend"):
+            self._count.add(module.path)
+            kind = next((kind for layers, kind in _KINDS if isinstance(module, layers)), "other")
+            own = module.variables.get("params", {}).items()
+            shapes = {name: nn.unbox(x).shape for name, x in own if not isinstance(x, Mapping)}
+            self._called(module.path, kind, shapes, result)
         return result
 
-    with nn.intercept_methods(watch):
-        outputs, variables = jax.eval_shape(init)
-    # The head is the last layer called, if it is dense and as wide as the outputs.
-    if last and owners[last[0]] == "linear" and last[1][-1:] in (outputs.shape[-1:], (1,)):
-        owners[last[0]] = "head"
+    def _called(self, path: Path, kind: str, shapes: Shapes, result: Any) -> None:
+        self._kinds[path], self._shapes[path] = kind, shapes
+        if kind not in ("norm", "other"):
+            self._last = path, getattr(result, "shape", ())
 
-    def role(path: tuple[Any, ...], _: Any) -> str:
-        *owner, name = (entry.key for entry in path if hasattr(entry, "key"))
-        kind = owners.get(tuple(owner), "other")
-        return "bias" if name == "bias" and kind not in ("norm", "other") else kind
+    def roles(self) -> Any:
+        def role(path: tuple[Any, ...], tensor: Any) -> str:
+            *owner, name = (str(entry.key) for entry in path if hasattr(entry, "key"))
+            kind = self._kinds.get(tuple(owner), "other")
+            kind = "bias" if name == "bias" and kind not in ("norm", "other") else kind
+            inner = self._shapes.get(tuple(owner), {}).get(name, tensor.shape)
+            return Role.of(kind, _added_axes(tensor.shape, inner))
 
-    return outputs, variables, jax.tree.map_with_path(role, variables.get("params", {}))
+        return jax.tree.map_with_path(role, self.variables.get("params", {}))
+
+
+def _added_axes(outer: tuple[int, ...], inner: tuple[int, ...]) -> tuple[int, ...]:
+    """The first axes whose removal leaves the inner shape."""
+    for axes in itertools.combinations(range(len(outer)), max(len(outer) - len(inner), 0)):
+        if tuple(size for axis, size in enumerate(outer) if axis not in axes) == inner:
+            return axes
+    return ()
+
+
+def with_stated(roles: Any, shapes: Any, stated: Mapping[str, str]) -> Any:
+    """The roles with a recipe's `roles` applied, of which the first that matches wins."""
+    used, paths = set(), []
+
+    def role(keys: Any, found: str, tensor: Any) -> str:
+        paths.append(path := jax.tree_util.keystr(keys, simple=True, separator="/"))
+        pattern = next((pattern for pattern in stated if fnmatchcase(path, pattern)), None)
+        if pattern is None:
+            return found
+        used.add(pattern)
+        if stated[pattern] in ("linear", "conv") and rank(tensor, found) < 2:
+            message = f"`{pattern}` calls {path} {stated[pattern]}, but it is not a matrix"
+            raise SettingError(message, "narrow the pattern, or name that tensor first", pattern)
+        return Role.of(stated[pattern], stacked_axes(found))
+
+    result = jax.tree.map_with_path(role, roles, shapes)
+    for pattern in (pattern for pattern in stated if pattern not in used):
+        examples = list(dict.fromkeys(re.sub(r"_\d+/", "_*/", path) for path in paths))[:6]
+        hint = f"the first match wins, and this model has {', '.join(examples)}"
+        raise SettingError(f"`{pattern}` gives no tensor its role", hint, pattern)
+    return result

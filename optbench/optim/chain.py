@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.optim.groups import coefficients
-from optbench.optim.interface import Optimizer, Tree, add_decay, is_zero
+from optbench.models.roles import rank, stacked_axes
+from optbench.optim.groups import coefficients, tensor_paths
+from optbench.optim.interface import Optimizer, Tree, add_decay, is_zero, routes_of
 from optbench.optim.schedules import make_schedule
+from optbench.optim.stacks import Stacks, is_per_layer
 from optbench.recipe.arguments import SettingError, bind, parameters, takes_any_keyword
 from optbench.recipe.schema import OptimizerSettings, Train
 
@@ -75,13 +77,27 @@ class Chain:
         if "weight_decay" in named and "decay_rates" not in named:
             self._check_single_decay(settings, masked=any(name in named for name in _MASKS))
         given = {name: value for name, value in offered.items() if name in named}
+        self.takes_roles, self.per_layer = "roles" in named, is_per_layer(function)
+        stacked = self.per_layer and any(map(stacked_axes, jax.tree.leaves(roles)))
+        stacks = Stacks(shapes, roles) if stacked else None
+        given = {name: stacks.repeated(tree) for name, tree in given.items()} if stacks else given
         built = function(learning_rate=self._schedule, **given, **settings.arguments)
         self.optimizer = built if isinstance(built, Optimizer) else Optimizer(built)
         if not all(hasattr(self.optimizer.transformation, name) for name in ("init", "update")):
             raise TypeError(f"expected an optax transformation, got {type(built).__name__}")
+        self.optimizer = stacks.around(self.optimizer) if stacks else self.optimizer
+        self.routes = routes_of(self.optimizer, shapes)
+        if self.takes_roles:
+            self._name_unknown_matrices(shapes, roles)
         self.learning_rate = self.optimizer.learning_rate or self._schedule
         if self.optimizer.learning_rate and self._schedule.shape != "constant":
             self.exceptions.append("sets its own rate over time, in place of the shared decay")
+
+    def _name_unknown_matrices(self, shapes: Tree, roles: Tree) -> None:
+        tensors = zip(tensor_paths(shapes), *map(jax.tree.leaves, (shapes, roles)), strict=True)
+        if unknown := [path for path, x, role in tensors if role == "other" and rank(x, role) > 1]:
+            more = f" and {len(unknown) - 1} more" * (len(unknown) > 1)
+            self.exceptions.append(f"goes by roles, and `roles` states none for {unknown[0]}{more}")
 
     def _check_single_decay(self, settings: OptimizerSettings, masked: bool) -> None:
         """A function that takes one `weight_decay` cannot follow every pattern of decay."""

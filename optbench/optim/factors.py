@@ -1,7 +1,11 @@
 """Kronecker factors, one per axis of a tensor, as Shampoo and SOAP keep them."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
+
+from optbench.optim.interface import Tree
 
 Factors = tuple[jax.Array | None, ...]  # None for an axis that is left alone
 
@@ -15,6 +19,15 @@ def identities(tensor: jax.Array, max_size: int, fill: float = 1.0) -> Factors:
         fill * jnp.eye(size, dtype=tensor.dtype) if tensor.ndim > 1 and size <= max_size else None
         for size in tensor.shape
     )
+
+
+def routes(name: str, max_size: int) -> Callable[[Tree], Tree]:
+    """`name` for each tensor that has a factor. The others take Adam's step."""
+
+    def route(tensor: jax.Array) -> str:
+        return name if tensor.ndim > 1 and min(tensor.shape) <= max_size else "adamw"
+
+    return lambda shapes: jax.tree.map(route, shapes)
 
 
 def accumulate(factors: Factors, grad: jax.Array, decay: float) -> Factors:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from optbench.models.roles import rank
 from optbench.optim.interface import Tree
 from optbench.recipe.arguments import SettingError
 from optbench.recipe.schema import Group, OptimizerSettings
@@ -36,7 +37,7 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
     for leaf, role, group, depth in zip(
         jax.tree.leaves(shapes), kinds, groups, depths, strict=True
     ):
-        exempt = role in ("norm", "bias") or (role == "other" and len(leaf.shape) <= 1)
+        exempt = role in ("norm", "bias") or (role == "other" and rank(leaf, role) <= 1)
         own = {key: value for key, value in dict(group or {}).items() if value is not None}
         decay = own.get("weight_decay", 0.0 if exempt else settings.weight_decay)
         l2 = own.get("l2", 0.0 if exempt else settings.l2)

@@ -21,7 +21,7 @@ class Optimizer:
         learning_rate: The schedule really applied, if it is not the one that was handed in.
         gradient_evaluations: `updates -> total`, for an optimizer that makes passes of its own.
         period: The updates between its costly ones, so that whole cycles are timed.
-        routes: A word per parameter that says which rule updates it, for `--dry-run`.
+        routes: A word per parameter that says which rule updates it, or `shapes -> words`.
     """
 
     transformation: optax.GradientTransformation
@@ -30,7 +30,11 @@ class Optimizer:
     learning_rate: optax.Schedule | None = None
     gradient_evaluations: Callable[[int], float] | None = None
     period: int = 1
-    routes: Tree | None = None
+    routes: Tree | Callable[[Tree], Tree] | None = None
+
+
+def routes_of(optimizer: Optimizer, shapes: Tree) -> Tree | None:
+    return optimizer.routes(shapes) if callable(optimizer.routes) else optimizer.routes
 
 
 def is_zero(value: Any) -> bool:

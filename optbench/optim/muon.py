@@ -10,6 +10,7 @@ import optax
 from optbench.optim.declarations import Beta, Count, NonNegative, Positive, sensitive
 from optbench.optim.interface import Optimizer, Tree, add_decay
 from optbench.optim.schedules import LearningRate
+from optbench.optim.stacks import per_layer
 
 # The authors' quintic. It trades exact convergence for speed: singular values end near 1.
 _A, _B, _C = 3.4445, -4.7750, 2.0315
@@ -43,6 +44,7 @@ def _inputs(shape: tuple[int, ...], role: str) -> int:
     return min(sides, key=lambda rows: max(rows, math.prod(shape) // rows))
 
 
+@per_layer
 @sensitive("beta", learning_rate=(1e-3, 1e-1), adam_learning_rate=(3e-4, 1e-1))
 def muon(
     learning_rate: LearningRate,

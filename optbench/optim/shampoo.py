@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from optbench.optim.declarations import Beta, Count, Positive, sensitive
-from optbench.optim.factors import Factors, accumulate, identities, product, transform
+from optbench.optim.factors import Factors, accumulate, identities, product, routes, transform
 from optbench.optim.interface import Optimizer, Tree
+from optbench.optim.stacks import per_layer
 
 
 class ShampooState(NamedTuple):
@@ -29,6 +30,7 @@ def _inverse_roots(factors: Factors, damping: float) -> Factors:
     return tuple(None if factor is None else root(factor) for factor in factors)
 
 
+@per_layer
 @sensitive("b1", learning_rate=(1e-4, 1e-1))
 def shampoo(
     learning_rate: optax.Schedule,
@@ -74,4 +76,5 @@ def shampoo(
         return updates, ShampooState(moments, factors, roots)
 
     transformation = optax.GradientTransformation(init, update)  # type: ignore[arg-type]
-    return Optimizer(transformation, period=precondition_frequency)
+    parts = routes("shampoo", max_precond_dim)
+    return Optimizer(transformation, period=precondition_frequency, routes=parts)

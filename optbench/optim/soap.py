@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from optbench.optim.declarations import Beta, Count, Positive, sensitive
-from optbench.optim.factors import Factors, accumulate, identities, product, transform
+from optbench.optim.factors import Factors, accumulate, identities, product, routes, transform
 from optbench.optim.interface import Optimizer, Tree
+from optbench.optim.stacks import per_layer
 
 
 class SoapState(NamedTuple):
@@ -35,6 +36,7 @@ def _power_iteration(nu: jax.Array, factors: Factors, bases: Factors) -> tuple[j
     return nu, tuple(improved)
 
 
+@per_layer
 @sensitive("b1", learning_rate=(3e-4, 1e-1))
 def soap(
     learning_rate: optax.Schedule,
@@ -86,4 +88,5 @@ def soap(
         return updates, SoapState(state.calls + 1, mu, nu, factors, bases)
 
     transformation = optax.GradientTransformation(init, update)  # type: ignore[arg-type]
-    return Optimizer(transformation, period=precondition_frequency)
+    parts = routes("soap", max_precond_dim)
+    return Optimizer(transformation, period=precondition_frequency, routes=parts)

@@ -60,7 +60,9 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     shared = document.clone(without=[*study_keys, "workloads"])
     sources = _workload_sources(document, shared, study.name)
     workloads = {name: _workload(name, source) for name, source in sources.items()}
-    recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **dict(study))
+    reuse = [_absolute(document, "reuse", path) for path in study.reuse]
+    stated: dict[str, Any] = dict(study) | {"reuse": reuse}
+    recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **stated)
     wanted = any(entry.standard or entry.auto_keys for entry in recipe.entries)
     return made_adaptive(recipe) if wanted or recipe.tune.method == "adaptive" else recipe
 
@@ -134,21 +136,22 @@ def _workload_sources(document: Located, shared: Located, name: str) -> dict[str
     return sources
 
 
+def _absolute(mapping: Located, key: str, path: str) -> str:
+    """A path, taken from the file that names it."""
+    if "\0" in path:
+        raise InputError(f"`{key}` is not a path", "retype it", mapping.where(key))
+    return os.path.abspath(mapping.at(key).folder / os.path.expanduser(path))
+
+
 def _anchored(component: Located, keys: Iterable[str]) -> Located:
-    """The component with its files made absolute, each from the file that names it."""
-
-    def absolute(key: str, path: str) -> str:
-        if "\0" in path:
-            raise InputError(f"`{key}` is not a path", "retype it", component.where(key))
-        return os.path.abspath(component.at(key).folder / os.path.expanduser(path))
-
+    """The component with its files made absolute."""
     result = component.clone()
     file, _, name = str(component.get("type")).rpartition(":")
     if file.endswith(".py"):
-        result["type"] = f"{absolute('type', file)}:{name}"
+        result["type"] = f"{_absolute(component, 'type', file)}:{name}"
     for key in keys:
         if isinstance(component.get(key), str):
-            result[key] = absolute(key, component[key])
+            result[key] = _absolute(component, key, component[key])
     return result
 
 
@@ -185,6 +188,7 @@ def _workload(name: str, source: Located) -> Workload:
         data=section.data,
         model=section.model,
         loss=section.loss,
+        roles=section.roles,
         train=section.train,
         optimizers={
             label: read_entry(source, label, section.train.schedule, auto_warmup)

@@ -4,13 +4,15 @@ import ast
 import hashlib
 import importlib.util
 import sys
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
 from optbench.errors import InputError
 
 # Libraries whose versions are recorded with each run rather than hashed into its id.
-_LIBRARIES = {"jax", "optax", "flax", "optbench", *sys.stdlib_module_names}
+LIBRARIES = {"jax", "optax", "flax", "optbench", *sys.stdlib_module_names}
+_STANDARD = sysconfig.get_path("stdlib")
 
 
 class Source(NamedTuple):
@@ -37,6 +39,11 @@ def is_installed(path: Path) -> bool:
     return "_recipes" not in path.parts and bool({"site-packages", "dist-packages"} & {*path.parts})
 
 
+def is_foreign(path: Path) -> bool:
+    """Whether a path belongs to an installed package or to Python itself."""
+    return "_recipes" not in path.parts and (is_installed(path) or path.is_relative_to(_STANDARD))
+
+
 def _module_files(root: Path, name: str) -> list[Path]:
     """The files that importing a dotted name from `root` would run."""
     parts = name.split(".")
@@ -53,7 +60,7 @@ def _entry(module: str) -> tuple[Path, Path] | None:
             raise InputError(f"there is no file {module}", hint)
         return Path(module), Path(module).parent
     top = module.partition(".")[0]
-    if top in _LIBRARIES:
+    if top in LIBRARIES:
         return None
     root = _root_of(top) if top.isidentifier() and top != "__main__" else None
     if root is None:
@@ -63,13 +70,13 @@ def _entry(module: str) -> tuple[Path, Path] | None:
     return (found[-1], root) if found else None
 
 
-def _imported(source: Source, root: Path) -> list[tuple[Path, Path]]:
-    """The files, with their roots, that a file imports: its own package's and any local ones."""
+def _import_names(source: Source) -> tuple[list[str], list[Path]]:
+    """The dotted names of a file's absolute imports, and the files of its relative ones."""
     try:
         tree = ast.parse(source.text)
     except (SyntaxError, ValueError):
-        return []  # importing it will say what is wrong
-    found, absolute = [], []
+        return [], []  # importing it will say what is wrong
+    absolute, relative = [], []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             absolute += [alias.name for alias in node.names]
@@ -77,16 +84,30 @@ def _imported(source: Source, root: Path) -> list[tuple[Path, Path]]:
             names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
             if node.level:
                 base = source.path.parents[min(node.level, len(source.path.parents)) - 1]
-                found += [(file, root) for name in names for file in _module_files(base, name)]
+                relative += [file for name in names for file in _module_files(base, name)]
             else:
                 absolute += names
+    return absolute, relative
+
+
+def _imported(source: Source, root: Path) -> list[tuple[Path, Path]]:
+    """The files, with their roots, that a file imports: its own package's and any local ones."""
+    absolute, relative = _import_names(source)
+    found = [(file, root) for file in relative]
     package = source.path.relative_to(root).parts[0]
     for name in absolute:
         top = name.partition(".")[0]
-        home = root if _module_files(root, name) else None if top in _LIBRARIES else _root_of(top)
+        home = root if _module_files(root, name) else None if top in LIBRARIES else _root_of(top)
         if home and top != "optbench" and (top == package or not is_installed(home)):
             found += [(file, home) for file in _module_files(home, name)]
     return found
+
+
+def read_source(path: Path) -> bytes:
+    try:
+        return path.read_bytes().replace(b"\r\n", b"\n")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def sources(kind: str) -> dict[str, Source]:
@@ -97,10 +118,7 @@ def sources(kind: str) -> dict[str, Source]:
     while waiting:
         path, root = waiting.pop()
         if path.is_relative_to(root) and (name := path.relative_to(root).as_posix()) not in found:
-            try:
-                found[name] = Source(path, path.read_bytes().replace(b"\r\n", b"\n"))
-            except OSError as error:
-                raise InputError(f"cannot read {path}: {error.strerror}") from None
+            found[name] = Source(path, read_source(path))
             waiting += _imported(found[name], root)
     return found
 
@@ -113,7 +131,7 @@ def digest(files: dict[str, Source]) -> str:
     return total.hexdigest()
 
 
-def identity(kind: str) -> str:
-    """What stands for a type in a run's id: a plug-in's content, not its place or file name."""
-    files = sources(kind)
-    return f"{digest(files)}:{kind.rpartition(':')[2]}" if files else kind
+def libraries(files: dict[str, Source]) -> set[str]:
+    """The top-level names that these files import, less those that every run has."""
+    names = (name for source in files.values() for name in _import_names(source)[0])
+    return {name.partition(".")[0] for name in names} - LIBRARIES

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from optbench.metrics import Goal
 from optbench.recipe.located import Located
 from optbench.recipe.optimizers import OptimizerEntry
-from optbench.recipe.schema import Component, Expectation, Train, Tune
+from optbench.recipe.schema import Component, Expectation, RoleName, Train, Tune
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Workload:
     data: Component
     model: Component
     loss: Component
+    roles: dict[str, RoleName]
     train: Train
     optimizers: dict[str, OptimizerEntry]
     baseline: str
@@ -37,6 +38,7 @@ class Workload:
             "data": self.data.model_dump(),
             "model": self.model.model_dump(),
             "loss": self.loss.model_dump(),
+            **({"roles": self.roles} if self.roles else {}),
             "train": self.train.model_dump(exclude_none=True),
             "optimizers": {label: entry.settings for label, entry in self.optimizers.items()},
             "baseline": self.baseline,
@@ -56,6 +58,7 @@ class Recipe:
     tune: Tune
     seeds: list[int]
     expect: list[Expectation] = field(repr=False)
+    reuse: list[str]
     overrides: tuple[str, ...]
     source: Located = field(repr=False, compare=False)
 
@@ -75,6 +78,7 @@ class Recipe:
             ),
             "tune": self._stated_tuning(),
             "seeds": self.seeds,
+            **({"reuse": self.reuse} if self.reuse else {}),
             **({"expect": expect} if expect else {}),
         }
 

@@ -41,6 +41,10 @@ Count = Annotated[Whole, Field(ge=1, lt=2**31)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Duration = Annotated[Any, PlainValidator(_duration)]
+RoleName = Annotated[
+    Literal["linear", "conv", "head", "embedding", "norm", "bias", "other"],
+    BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
+]
 
 
 def in_steps(duration: int | str, total_steps: int) -> int:
@@ -221,6 +225,7 @@ class WorkloadSection(Settings):
     data: Component
     model: Component
     loss: Component = Field(default_factory=lambda: Component(type="cross_entropy"))
+    roles: dict[str, RoleName] = {}  # by a glob on the tensors' paths
     train: Train
     optimizers: Annotated[dict[str, Any], Field(min_length=1)]
     baseline: str | None = None
@@ -237,6 +242,7 @@ class StudySection(Settings):
     tune: Tune = Field(default_factory=Tune)
     seeds: list[Annotated[Whole, Field(ge=0, le=MAX_SEED)]] = [0, 1, 2, 3, 4]
     expect: list[Expectation] = []
+    reuse: list[Annotated[str, Field(min_length=1)]] = []
 
     @field_validator("name")
     @classmethod
@@ -244,6 +250,11 @@ class StudySection(Settings):
         if not re.fullmatch(r"\w[\w .,+=@()-]*", name) or len(name.encode()) > 200:
             raise ValueError("becomes one folder's name, so use letters, digits, `_` and `-`")
         return name
+
+    @field_validator("reuse", mode="before")
+    @classmethod
+    def _one_or_more(cls, paths: Any) -> Any:
+        return [paths] if isinstance(paths, str) else paths
 
     @field_validator("seeds", mode="before")
     @classmethod

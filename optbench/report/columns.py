@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from optbench.analysis import wording
-from optbench.analysis.comparison import Comparison, flat_records
+from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
 from optbench.analysis.score import Scores
 from optbench.analysis.statistics import MOST_SEEDS
 from optbench.analysis.wording import NOTHING, short
 from optbench.phrases import count, listing
-from optbench.report import tables
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -135,13 +134,13 @@ def costs(finding: Finding) -> Table:
 def settings_text(settings: dict[str, Any], keys: Any = None) -> str:
     """Hyperparameters as `key=value`, all of them or only `keys`."""
     return ", ".join(
-        f"{key}={value:.10g}" if isinstance(value, float) else f"{key}={_plain(value)}"
+        f"{key}={value:.10g}" if isinstance(value, float) else f"{key}={plain(value)}"
         for key, value in settings.items()
         if keys is None or key in keys
     )
 
 
-def _plain(value: Any) -> str:
+def plain(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -228,12 +227,36 @@ def remarks(finding: Finding) -> list[str]:
         notes.append(f"Unpaired (Welch's test), as the seeds differ: {', '.join(welch)}.")
     if lucky := [row.optimizer for row in rows if row.verdict != row.verdict_at_settings]:
         notes.append(f"Significant only at the selected settings: {', '.join(lucky)}.")
-    notes += _adaptive_remarks(rows)
+    notes += _adaptive_remarks(rows) + _shares_remark(rows)
     if logs := joined(finding):
         notes.append(f"From outside logs: {', '.join(logs)}.")
     if finding.run_set.runs.query("phase == 'final'").clock.nunique() > 1:
         notes.append("Each folder's seconds were measured at another time: compare them loosely.")
     return notes
+
+
+def _shares_remark(rows: list[Row]) -> list[str]:
+    def percent(share: float) -> str:
+        # Rounding must not hide a part.
+        return "<1%" if share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+    text = "; ".join(
+        f"{row.optimizer} ({', '.join(f'{percent(x)} {part}' for part, x in shares.items())})"
+        for row in rows
+        if (shares := row.parameter_shares)
+    )
+    return [f"Parameters by the part that trained them: {text}."] if text else []
+
+
+def asides(finding: Finding) -> list[str]:
+    """What is said of a workload that is one row of a table."""
+    return [*_shares_remark(finding.rows), *exceptions(finding)]
+
+
+def exceptions(finding: Finding) -> list[str]:
+    return [
+        f"{row.optimizer} {'; '.join(row.exceptions)}." for row in finding.rows if row.exceptions
+    ]
 
 
 def _adaptive_remarks(rows: list[Row]) -> list[str]:
@@ -256,65 +279,9 @@ def not_searched(rows: list[Row]) -> str:
     )
 
 
-def export(comparison: Comparison, format: str) -> str:
-    """The comparison as `json` or `csv` with every digit, or as `markdown` or `latex` to read."""
-    if format == "json":
-        return json.dumps(comparison.to_dict(), indent=2, allow_nan=False) + "\n"
-    if format == "csv":
-        records = flat_records(comparison)
-        cells = [[_csv_cell(value) for value in record.values()] for record in records]
-        return tables.render(list(records[0]), cells, format)
-    between = "\n\\medskip\n" if format == "latex" else "\n"
-
-    def rendered(parts: list[Table]) -> str:
-        texts = [tables.render(*part, format) for part in parts if len(part[0]) > 1]
-        if format == "latex":
-            # At full size a verdict table is wider than an article's text.
-            opening = r"{\noindent\small\setlength{\tabcolsep}{3.5pt}%"
-            texts = [f"{opening}\n{text}\\par}}\n" for text in texts]
-        return between.join(texts)
-
-    if varies_only_workloads(comparison):
-        return rendered(in_two(across_workloads(comparison)))
-    sections = []
-    for finding in comparison.findings:
-        name = finding.run_set.name
-        if format == "markdown":
-            title = f"### {tables.markdown(name)}\n\n{tables.markdown(finding.headline)}\n\n"
-            more = ["seeds", "trials", "steps to target", "seconds to target", "ms per step"]
-            parts = [verdicts(finding, *more), speedups(finding)]
-        else:
-            # Three narrow tables, because one wide one would not fit a page.
-            title = f"% {tables.printable(name)}: {tables.printable(finding.headline)}\n"
-            more = ["seeds", "trials", "steps to target", "ms per step"]
-            parts = [verdicts(finding), table(finding, *more), speedups(finding)]
-            if len(comparison.findings) > 1:
-                parts = [([name, *header[1:]], cells) for header, cells in parts]
-        notes = " ".join(filter(None, [target_text(finding), *remarks(finding)]))
-        if notes and format == "markdown":
-            notes = f"\n{tables.markdown(notes)}\n"
-        elif notes:
-            notes = f"\\smallskip\n{{\\noindent\\footnotesize {tables.latex(notes)}\\par}}\n"
-        sections.append(title + rendered(parts) + notes)
-    return between.join(sections)
-
-
-def _csv_cell(value: Any) -> str:
-    return "" if value is None or value == [] else _plain(value)
-
-
 def scores_table(scores: Scores) -> Table:
     solved = (scores.ratios < float("inf")).sum(axis=1)
     return ["optimizer", "score", "workloads solved"], [
         [str(label), f"{value:.4f}", f"{solved[str(label)]} of {scores.ratios.shape[1]}"]
         for label, value in scores.scores.items()
     ]
-
-
-def export_scores(scores: Scores, format: str) -> str:
-    if format == "json":
-        return json.dumps(scores.to_dict(), indent=2, allow_nan=False) + "\n"
-    if format == "csv":
-        cells = [[str(label), repr(float(value))] for label, value in scores.scores.items()]
-        return tables.render(["optimizer", "score"], cells, format)
-    return tables.render(*scores_table(scores), format)

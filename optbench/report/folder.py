@@ -11,29 +11,20 @@ import optbench
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.score import Scores
 from optbench.report.methods import methods
-from optbench.store.atomic import remove, write_bytes
-
-_MANIFEST = ".manifest.json"
+from optbench.store.atomic import write_bytes
+from optbench.store.report_folder import update_report
 
 
 def write_report(comparison: Comparison, folder: Path) -> Path:
     """Write the page, figures and tables, unless they are there already. Returns the page."""
-    fingerprint = _fingerprint(comparison)
-    before, digests = _manifest(folder)
-    intact = [name for name, digest in digests.items() if _digest_of(folder / name) == digest]
-    if before != fingerprint or len(intact) < len(digests):
+
+    def draw() -> dict[str, bytes]:
         # Importing matplotlib takes longer than all the rest of an unchanged `compare`.
         from optbench.report.page import comparison_files
 
-        files = comparison_files(comparison)
-        for name, data in files.items():
-            write_bytes(folder / name, data)
-        # A figure left from other results would pass for one of these.
-        for name in set(intact) - set(files):
-            remove(folder / name)
-        digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-        manifest = {"fingerprint": fingerprint, "files": digests}
-        write_bytes(folder / _MANIFEST, json.dumps(manifest).encode())
+        return comparison_files(comparison)
+
+    update_report(folder, _fingerprint(comparison), draw)
     return folder / "index.html"
 
 
@@ -44,23 +35,6 @@ def write_scores(scores: Scores, folder: Path) -> Path:
     for name, data in score_files(scores).items():
         write_bytes(folder / name, data)
     return folder / "profile.png"
-
-
-def _manifest(folder: Path) -> tuple[str | None, dict[str, str]]:
-    try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        # The folder may be someone else's, so only plain names inside it are believed.
-        files = {name: d for name, d in manifest["files"].items() if Path(name).name == name}
-        return manifest["fingerprint"] if files else None, files
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return None, {}
-
-
-def _digest_of(path: Path) -> str | None:
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except (OSError, ValueError):
-        return None
 
 
 def _fingerprint(comparison: Comparison) -> str:

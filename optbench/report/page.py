@@ -13,7 +13,7 @@ import optbench
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
-from optbench.report import canvas, columns, curves, searches, summaries
+from optbench.report import canvas, columns, curves, exports, searches, summaries
 from optbench.report.methods import methods
 from optbench.report.tables import numeric_columns
 
@@ -64,7 +64,7 @@ _NOTES = {
 def comparison_files(comparison: Comparison) -> dict[str, bytes]:
     """Every file of the report, by name."""
     files = {
-        f"comparison.{suffix}": columns.export(comparison, format).encode()
+        f"comparison.{suffix}": exports.export(comparison, format).encode()
         for format, suffix in _SUFFIXES.items()
     }
     findings, styles = comparison.findings, curves.styles_of(comparison)
@@ -96,7 +96,7 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
 
 def score_files(scores: Scores) -> dict[str, bytes]:
     files = {
-        f"scores.{suffix}": columns.export_scores(scores, format).encode()
+        f"scores.{suffix}": exports.export_scores(scores, format).encode()
         for format, suffix in _SUFFIXES.items()
     }
     with canvas.drawing():

@@ -94,6 +94,21 @@ def _holds_quantities(cells: list[str]) -> bool:
     return len(others) < len(cells) and not any(map(_STARTS_AS_NUMBER.match, others))
 
 
+def prose(text: str, format: str) -> str:
+    """A message as `markdown` or `latex`, in which what stands in backticks is code."""
+    plain = markdown if format == "markdown" else latex
+
+    def code(piece: str) -> str:
+        # In a cell a hyphen before a digit is a minus, but here it may be part of a flag.
+        typed = latex(piece).replace("$-$", "-")
+        return f"`{printable(piece)}`" if format == "markdown" else rf"\texttt{{{typed}}}"
+
+    pieces = text.split("`")
+    if len(pieces) % 2 == 0 or not all(pieces[1:-1]):  # a label holds one
+        return plain(text)
+    return "".join(code(piece) if index % 2 else plain(piece) for index, piece in enumerate(pieces))
+
+
 def markdown(text: str) -> str:
     escaped = _MARKDOWN.sub(r"\\\g<0>", printable(text)).replace("&", "&amp;")
     return re.sub(r"<(?!0\.)", "&lt;", escaped)

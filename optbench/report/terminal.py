@@ -24,7 +24,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             print_table(console, *part)
         console.print()
         for finding in comparison.findings:
-            _print_notes(console, finding, f"{finding.run_set.name}: ")
+            _print_notes(console, finding, columns.asides(finding), f"{finding.run_set.name}: ")
         return
     for index, finding in enumerate(comparison.findings):
         if index:
@@ -40,14 +40,14 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         console.print()
         for note in (columns.target_text(finding), *columns.remarks(finding)):
             _print_wrapped(console, note)
-        _print_notes(console, finding, "")
+        _print_notes(console, finding, columns.exceptions(finding), "")
 
 
-def _print_notes(console: Console, finding: Finding, prefix: str) -> None:
-    for row in finding.rows:
-        if row.exceptions:
-            _print_wrapped(console, f"{prefix}{row.optimizer} {'; '.join(row.exceptions)}.")
-    for caveat, following in zip_longest(finding.caveats, finding.caveats[1:]):
+def _print_notes(console: Console, finding: Finding, notes: list[str], prefix: str) -> None:
+    for note in notes:
+        _print_wrapped(console, prefix + note)
+    caveats = finding.unlogged_caveats
+    for caveat, following in zip_longest(caveats, caveats[1:]):
         message = caveat.message
         fault, _, remedy = message.rpartition(". ")
         # Warnings in a row that have one remedy give it once, at the end.

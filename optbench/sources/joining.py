@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from optbench.cautions import caution
 from optbench.errors import InputError, logger
 from optbench.metrics import is_accuracy
 from optbench.sources import endings
@@ -73,7 +74,7 @@ def _with_metric(log: RunSet, host: RunSet, metric: str) -> RunSet:
             raise log.unreadable[column]
         if log.measures(column):
             if column != metric:
-                logger.warning("%s: taking `value` to be %s", log.origin, metric)
+                caution("assumed", f"{log.origin}: taking `value` to be {metric}", log.name)
             return replace(log, curves=log.curves.assign(**{metric: log.curves[column]}))
     columns = [name for name in log.curves if name != "run" and log.measures(str(name))]
     raise InputError(
@@ -99,7 +100,7 @@ def _as_fraction(log: RunSet, column: str) -> RunSet:
             "write every accuracy as a fraction from 0 to 1, or with a per cent sign",
             log.origin,
         )
-    logger.warning("%s: `%s` is above 1, so it is read as per cent", log.origin, column)
+    caution("assumed", f"{log.origin}: `{column}` is above 1, so it is read as per cent", log.name)
     return replace(log, curves=log.curves.assign(**{column: log.curves[column] / 100}))
 
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from optbench.cautions import caution
 from optbench.errors import InputError, logger, suggest
 from optbench.sources import endings, joining, logs, merge, studies, targets
 from optbench.sources.delimited import column_name
 from optbench.sources.question import MissingMetricError, Request
 from optbench.sources.run_set import Question, RunSet
 from optbench.sources.sheet import Sheet, read_sheet
-from optbench.store.results import Results, load_results
+from optbench.store.results import Results, load_results, studies_in
 
 Source = Results | str | Path
 _RESULTS = Path("results")
@@ -49,7 +50,7 @@ def for_comparison(
     if missing and not asked:
         raise missing[0]
     for skipped in missing:
-        logger.warning("%s, so it is left out", skipped.message)
+        caution("left_out", f"{skipped.message}, so it is left out")
     return asked, folder
 
 
@@ -136,14 +137,13 @@ def _once(sources: Sequence[Source]) -> list[Results | Path]:
 
 
 def _studies_in(folder: Path) -> list[Results]:
-    found = sorted(path.parent for path in folder.glob("*/study.json"))
-    if not found:
+    if not (found := studies_in(folder)):
         raise InputError(
             "no study here",
             "start one with `optbench run sophia_lm`, or name a study's folder or a file of logs",
             str(folder),
         )
-    return [load_results(path) for path in found]
+    return found
 
 
 def _near(path: Path) -> str:
@@ -163,4 +163,4 @@ def _check_targets(request: Request, run_sets: list[RunSet], where: str) -> None
             where,
         )
     if unlisted:
-        logger.warning("%s has no target for %s", where, ", ".join(unlisted))
+        caution("left_out", f"{where} has no target for {', '.join(unlisted)}")

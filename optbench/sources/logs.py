@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from optbench.errors import InputError, logger
+from optbench.cautions import caution
+from optbench.errors import InputError
 from optbench.sources.numerals import numbers
 from optbench.sources.run_set import Entrant, RunSet
 from optbench.sources.sheet import Sheet
@@ -58,12 +59,8 @@ def _point_out_twins(keys: pd.DataFrame) -> None:
         for name in keys[column].unique():
             twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".*"), name)
             if twin != name:
-                logger.warning(
-                    "%r and %r count as two %ss; if they are one, spell them alike",
-                    twin,
-                    name,
-                    column,
-                )
+                message = f"{twin!r} and {name!r} count as two {column}s"
+                caution("assumed", f"{message}; if they are one, spell them alike")
 
 
 def _parse(

@@ -103,7 +103,7 @@ def _join(parts: list[RunSet]) -> RunSet:
         studies=tuple(part.studies[0] for part in parts),
         origin=", ".join(dict.fromkeys(part.origin for part in parts)),
         aliases=tuple(part.name for part in parts),
-        caveats=tuple(caveats),
+        caveats=(*parts[0].caveats, *caveats),
     )
 
 

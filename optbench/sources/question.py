@@ -6,7 +6,8 @@ An option outranks the targets file, which outranks the recipe.
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from optbench.errors import InputError, logger, suggest
+from optbench.cautions import caution
+from optbench.errors import InputError, suggest
 from optbench.metrics import goal_of, guess_goal
 from optbench.sources.delimited import column_name
 from optbench.sources.run_set import Question, RunSet
@@ -60,7 +61,8 @@ class Request:
             first = "baseline" if "baseline" in labels else next(iter(labels))
             own = design.baseline if design else first
             if baseline is not None:
-                logger.warning("%s has no `%s`; its baseline is `%s`", run_set.name, baseline, own)
+                message = f"{run_set.name} has no `{baseline}`; its baseline is `{own}`"
+                caution("assumed", message, run_set.name)
             baseline = own
         return Question(column, goal, str(baseline), target)
 
@@ -126,9 +128,9 @@ def _check_measured(run_set: RunSet, column: str) -> None:
 def _goal_by_name(column: str, run_set: RunSet) -> str:
     goal = goal_of(column) or guess_goal(column)
     if goal is None:
-        logger.warning(
-            "%s: taking a lower `%s` to be better; add `--goal min` or `--goal max` to say which",
-            run_set.name,
-            column,
+        message = (
+            f"{run_set.name}: taking a lower `{column}` to be better; add `--goal min` or "
+            "`--goal max` to say which"
         )
+        caution("assumed_goal", message, run_set.name)
     return goal or "min"

@@ -21,6 +21,10 @@ class Caveat:
     message: str
 
 
+class LoggedCaveat(Caveat):
+    """One that the terminal has shown already, when it arose."""
+
+
 @dataclass(frozen=True)
 class Question:
     """What is compared, and with what."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from optbench.sources.run_set import Entrant, RunSet
+from optbench.sources.run_set import Caveat, Entrant, RunSet
 from optbench.store.results import Results
 
 _KEY = ["workload", "optimizer", "run_id"]
@@ -37,5 +37,6 @@ def run_sets_of(results: Results) -> list[RunSet]:
         mine = curves[curves.run.isin(own.index)] if len(own) < len(runs) else curves
         entrants = {label: Entrant(**dict(entry)) for label, entry in design.optimizers.items()}
         origin = str(results.path or study.name)
-        parts.append(RunSet(name, entrants, own, mine, origin, design, (study,)))
+        caveats = tuple(Caveat("data", None, f"{text}.") for text in design.data_warnings)
+        parts.append(RunSet(name, entrants, own, mine, origin, design, (study,), caveats=caveats))
     return parts

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,6 +54,13 @@ def write_bytes(path: Path, data: bytes) -> None:
             return
     with replacing(path) as file:
         file.write(data)
+
+
+def copy(source: Path, path: Path) -> None:
+    """Commit a copy of a file, if there is one."""
+    if os.path.isfile(source):
+        with replacing(path) as file, source.open("rb") as original:
+            shutil.copyfileobj(original, file)
 
 
 def remove(path: Path) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from optbench.metrics import Goal
-from optbench.store.records import PlanRow, Stored
+from optbench.store.records import PlanRow, RunFacts, Stored
 
 FORMAT_VERSION = 1
 # Assumed for an optimizer that declares none: a plug-in, or one in a study of the first release.
@@ -19,6 +19,8 @@ class OptimizerDescription(Stored):
     seeds: list[int] = []
     exceptions: list[str] = []
     averaging_factors: list[str] = USUAL_FACTORS
+    shares: dict[str, float] = {}
+    stale: list[str] = []  # each way in which its runs may not be what the recipe gives now
     method: str = "halton"
     # The rest are those of an adaptive search.
     cap: int | None = None
@@ -42,6 +44,13 @@ class WorkloadDescription(Stored):
     batch_size: int
     settings: dict[str, Any]
     optimizers: dict[str, OptimizerDescription]
+    data_warnings: list[str] = []
+
+
+class RunGroup(RunFacts):
+    """With these, the three shared files hold the whole of each run's record."""
+
+    runs: list[str]
 
 
 class StudyDescription(Stored):
@@ -54,6 +63,7 @@ class StudyDescription(Stored):
     hardware: dict[str, str] = {}
     timing: str = ""
     workloads: dict[str, WorkloadDescription]
+    run_groups: list[RunGroup] = []
 
 
 class Index(Stored):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
 from optbench.store.atomic import DamagedFileError, read_sealed, write_sealed
+from optbench.store.ids import content_id
 
 Status = Literal["finished", "diverged", "failed", "unfinished"]
 Evaluation = dict[str, int | float | None]  # a row of metrics.parquet
@@ -53,7 +54,18 @@ DeviceNames = Annotated[
 ]
 
 
-class Record(Stored):
+class RunFacts(Stored):
+    """The part of a record that no table holds. Many runs have the same."""
+
+    exceptions: list[str] = []
+    averaging_factors: list[str] = []  # the optimizer's settings that cannot exceed 1
+    shares: dict[str, float] = {}  # of the parameters, by the part that trained them
+    # What its numbers depend on beyond its id. The first release did not record that.
+    inputs: dict[str, str] | None = None
+    variables: dict[str, str] = {}  # of the environment, which a plug-in may have read
+
+
+class Record(RunFacts):
     """A run's record.json. docs/results.md defines the fields that are also columns."""
 
     status: Status
@@ -64,8 +76,6 @@ class Record(Stored):
     parameters: int | None = None
     state_bytes: int | None = None
     peak_memory_bytes: int | None = None
-    exceptions: list[str] = []
-    averaging_factors: list[str] = []  # the optimizer's settings that cannot exceed 1
     device: DeviceNames = []
     devices: int | None = None
     placement: str | None = None
@@ -75,9 +85,18 @@ class Record(Stored):
     job: dict[str, Any] | None = None  # the run's settings, for people; nothing reads them back
     metrics: list[Evaluation]
 
+    @property
+    def mark(self) -> str:
+        return result_mark(self.status, self.steps, self.wall_seconds)
+
     @classmethod
     def failure(cls, error: str) -> Self:
         return cls(status="failed", steps=0, error=error, metrics=[])
+
+
+def result_mark(status: str, steps: int, wall_seconds: float) -> str:
+    """Tells apart two trainings of one run, whose clocks never agree. A table has enough for it."""
+    return content_id(status, int(steps), float(wall_seconds))[:8]
 
 
 def is_settled(record: Record | None) -> bool:

@@ -1,5 +1,6 @@
 """Reading and writing a study's results. Reading never runs code from the folder."""
 
+import contextlib
 import hashlib
 import io
 import json
@@ -13,10 +14,11 @@ from optbench.errors import InputError, logger, suggest
 from optbench.store.arrays import load_arrays
 from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, write_sealed
 from optbench.store.description import FORMAT_VERSION, Index, StudyDescription
-from optbench.store.study_folder import StudyFolder
+from optbench.store.report_folder import discard_report
+from optbench.store.study_folder import SHARED_FILES, StudyFolder
 from optbench.store.tables import build_tables
 
-_TABLES = ("runs.parquet", "metrics.parquet")
+_TABLES = SHARED_FILES[:2]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,13 +44,22 @@ def write_results(
     folder: Path, study: StudyDescription, runs: pd.DataFrame, metrics: pd.DataFrame
 ) -> Results:
     """Write both tables, then the description that vouches for them."""
-    digests = {}
-    for name, table in zip(_TABLES, (runs, metrics), strict=True):
-        data = table.to_parquet(index=False)
+    tables = zip(_TABLES, (runs, metrics), strict=True)
+    files = {name: table.to_parquet(index=False) for name, table in tables}
+    digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    content = {**study.dump(), "tables": digests}
+    if not _holds(folder / "study.json", content):
+        discard_report(folder / "report")
+    for name, data in files.items():
         write_bytes(folder / name, data)
-        digests[name] = hashlib.sha256(data).hexdigest()
-    write_sealed(folder / "study.json", {**study.dump(), "tables": digests}, indent=1)
+    write_sealed(folder / "study.json", content, indent=1)
     return Results(runs, metrics, study.dump(), folder)
+
+
+def _holds(path: Path, content: dict[str, Any]) -> bool:
+    with contextlib.suppress(DamagedFileError):
+        return read_sealed(path) == json.loads(json.dumps(content))
+    return False
 
 
 def publish(folder: StudyFolder, index: Index) -> Results:
@@ -127,6 +138,12 @@ def load_results(path: str | Path) -> Results:
             logger.warning("%s is damaged or edited; rebuilt it from the runs' records", damaged)
         return rebuilt
     return stored if stored.description.complete else _rebuilt(folder) or stored
+
+
+def studies_in(folder: Path) -> list[Results]:
+    """Every study in a folder such as `results`."""
+    found = sorted(path.parent for path in folder.glob("*/study.json"))
+    return [load_results(path) for path in found]
 
 
 def load_params(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from optbench.errors import logger
 from optbench.store.arrays import Arrays, load_arrays, save_arrays
-from optbench.store.atomic import DamagedFileError, remove
-from optbench.store.records import Record
+from optbench.store.atomic import DamagedFileError, copy, remove
+from optbench.store.records import Record, is_settled
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class RunFolder:
             return Record.read(self._record)
         except DamagedFileError:
             if not quiet:
-                logger.warning("%s is damaged; `optbench run` repeats that run", self._record)
+                logger.warning("%s is damaged; `optbench run` restores or repeats it", self._record)
             return None
 
     def checkpoint(self) -> tuple[Arrays, Record] | None:
@@ -59,7 +59,11 @@ class RunFolder:
         self.save_record(record)
         remove(self._checkpoint)
 
-    def clear(self) -> None:
-        """Forget the run, status first."""
-        for path in (self._record, self._checkpoint, self.weights):
-            remove(path)
+    def take_over(self, record: Record, source: "RunFolder | None") -> None:
+        """Commit a run that was trained elsewhere, with such files as it has there."""
+        if source:
+            copy(source.weights, self.weights)
+            copy(source._checkpoint, self._checkpoint)
+        self.save_record(record)
+        if is_settled(record):
+            remove(self._checkpoint)

@@ -1,14 +1,18 @@
-"""A study's folder as its one writer sees it: the lock, the plan and the measured costs."""
+"""A study's folder as its one writer sees it: the lock, the plan, the costs and what is kept."""
 
 import contextlib
+import hashlib
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from optbench.errors import logger
 from optbench.store import atomic
-from optbench.store.records import StepCost
+from optbench.store.records import Record, StepCost
 from optbench.store.run_folder import RunFolder
+
+SHARED_FILES = ("runs.parquet", "metrics.parquet", "study.json")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,47 @@ class StudyFolder:
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)
+
+    def set_aside(self, run_id: str, record: Record | None, for_good: bool = False) -> None:
+        """Make room for another training of a run, and keep this one, with one rename."""
+        run = self.run(run_id).path
+        kept = self._earlier(run_id, record.mark) if record else None
+        try:
+            if kept and not (kept / "record.json").exists():
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                run.rename(kept)
+            elif run.exists():  # it is there already, or holds no result
+                atomic.remove(run / "record.json")
+                shutil.rmtree(run)
+            if kept and for_good:
+                (kept / "rejected").touch()
+        except OSError as error:
+            raise atomic.write_failure(run, error) from error
+
+    def _earlier(self, run_id: str, mark: str) -> Path:
+        return self.path / "earlier" / run_id / mark
+
+    def earlier(self, run_id: str) -> list[RunFolder]:
+        """The trainings of a run that were set aside."""
+        return [RunFolder(path) for path in sorted(self._earlier(run_id, "").glob("*/"))]
+
+    def is_rejected(self, run_id: str, mark: str) -> bool:
+        """Whether `--rerun` has replaced this result, which must then not come back."""
+        return (self._earlier(run_id, mark) / "rejected").exists()
+
+    def keep_shared_files(self) -> Path:
+        """Copy the three files to where no later command writes."""
+        digest = hashlib.sha256()
+        for name in SHARED_FILES:
+            with contextlib.suppress(OSError):
+                digest.update((self.path / name).read_bytes())
+        kept = self.path / "received" / digest.hexdigest()[:8]
+        for name in SHARED_FILES:
+            atomic.copy(self.path / name, kept / name)
+        return kept
+
+    def received(self) -> list[Path]:
+        return sorted(path.parent for path in self.path.glob("received/*/study.json"))
 
     def costs(self) -> dict[str, StepCost]:
         """The time per step of each compiled program, by cost id."""

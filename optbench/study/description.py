@@ -1,6 +1,7 @@
 """A study's plan and what its runs reported, as the store keeps them."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from optbench.recipe.located import dotted
@@ -11,15 +12,18 @@ from optbench.store.description import (
     USUAL_FACTORS,
     Index,
     OptimizerDescription,
+    RunGroup,
     StudyDescription,
     WorkloadDescription,
 )
 from optbench.store.ids import content_id
-from optbench.store.records import PlanRow, Record, StepCost
+from optbench.store.records import PlanRow, Record, RunFacts, StepCost
 from optbench.study.identity import essence
 from optbench.study.plan import Plan, RecordOf
 from optbench.training.spec import RunSpec
 
+Doubts = Callable[[RunSpec], list[str]]
+_SETTINGS = ("data", "model", "loss", "roles", "train")
 _TIMING = (
     "Seconds are steps times the cost of a step, which was measured on {device} after training, "
     "one run at a time: the median of several rounds in which the optimizers took turns. "
@@ -39,8 +43,10 @@ def _row(spec: RunSpec) -> PlanRow:
 
 
 def _optimizer(
-    plan: Plan, workload: Workload, label: str, records: list[Record], record_of: RecordOf
+    plan: Plan, specs: list[RunSpec], record_of: RecordOf, doubts: Doubts
 ) -> OptimizerDescription:
+    workload, label = plan.recipe.workloads[specs[0].workload], specs[0].label
+    records = [record for spec in specs if (record := record_of(spec.run_id))]
     entry, tune = plan.entries[workload.name, label], plan.recipe.tune
     standings = plan.standings((workload.name, label), record_of)
     first = next(entry.extremes())
@@ -73,15 +79,17 @@ def _optimizer(
         seeds=plan.recipe.seeds,
         exceptions=exceptions + sorted({text for record in records for text in record.exceptions}),
         averaging_factors=factors or USUAL_FACTORS,
+        # The final runs come last, and a search may have tried other parts.
+        shares=next((x.shares for x in reversed(records) if x.status != "failed"), {}),
+        stale=list(dict.fromkeys(doubt for spec in specs for doubt in doubts(spec))),
         **adaptive,
     )
 
 
 def _workload(
-    plan: Plan, workload: Workload, records: Mapping[str, list[Record]], record_of: RecordOf
+    plan: Plan, workload: Workload, optimizers: Mapping[str, OptimizerDescription]
 ) -> WorkloadDescription:
     task, settings = plan.tasks[workload.name], workload.to_dict()
-    labels = [label for label in workload.optimizers if label in records]
     return WorkloadDescription(
         **task.model_dump(include={"id", "family", "steps", "steps_per_epoch"}),
         metric=workload.metric,
@@ -91,9 +99,19 @@ def _workload(
         selection_metric=workload.selection[0],
         selection_goal=workload.selection[1],
         batch_size=workload.train.batch_size,
-        settings={key: settings[key] for key in ("data", "model", "loss", "train")},
-        optimizers={x: _optimizer(plan, workload, x, records[x], record_of) for x in labels},
+        data_warnings=plan.datasets.warnings[task.fingerprint],
+        settings={key: settings[key] for key in _SETTINGS if key in settings},
+        optimizers={x: optimizers[x] for x in workload.optimizers if x in optimizers},
     )
+
+
+def _run_groups(records: Mapping[str, Record | None]) -> list[RunGroup]:
+    groups: dict[str, list[str]] = {}
+    for run_id, record in records.items():
+        if record:
+            facts = record.model_dump_json(include=set(RunFacts.model_fields))
+            groups.setdefault(facts, []).append(run_id)
+    return [RunGroup(**json.loads(facts), runs=runs) for facts, runs in groups.items()]
 
 
 def describe(
@@ -102,11 +120,15 @@ def describe(
     record_of: RecordOf,
     costs: Mapping[str, StepCost],
     complete: bool,
+    doubts: Doubts = lambda spec: [],
 ) -> Index:
-    owned: dict[str, dict[str, list[Record]]] = {name: {} for name in plan.tasks}
+    owned: dict[str, dict[str, list[RunSpec]]] = {name: {} for name in plan.tasks}
     for spec in specs:
-        records = owned[spec.workload].setdefault(spec.label, [])
-        records += filter(None, [record_of(spec.run_id)])
+        owned[spec.workload].setdefault(spec.label, []).append(spec)
+    optimizers = {
+        name: {label: _optimizer(plan, own, record_of, doubts) for label, own in labels.items()}
+        for name, labels in owned.items()
+    }
     stored = [record for spec in specs if (record := record_of(spec.run_id))]
     versions: dict[str, str] = {}
     for library, number in sorted({version for record in stored for version in record.versions}):
@@ -121,10 +143,9 @@ def describe(
         recipe=plan.recipe.to_dict(),
         overrides=list(plan.recipe.overrides),
         versions=versions,
-        hardware={"device": " and ".join(devices)},
+        hardware={"device": " and ".join(devices), "timed_on": " and ".join(timed_on)},
         timing=_TIMING.format(device=" and ".join(timed_on)) if timed_on else "",
-        workloads={
-            n: _workload(plan, workloads[n], own, record_of) for n, own in owned.items() if own
-        },
+        workloads={n: _workload(plan, workloads[n], own) for n, own in optimizers.items() if own},
+        run_groups=_run_groups({spec.run_id: record_of(spec.run_id) for spec in specs}),
     )
     return Index(study=study, plan=[_row(spec) for spec in specs])

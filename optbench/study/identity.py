@@ -7,7 +7,7 @@ from typing import Any
 
 from optbench.data.load import Datasets
 from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash
-from optbench.recipe import plugin_sources
+from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.located import Key, dotted
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import Component, OptimizerSettings
@@ -34,7 +34,7 @@ def located(workload: Workload, *path: Key) -> Iterator[None]:
 
 def _by_content(workload: Workload, section: str, component: Component) -> dict[str, Any]:
     with located(workload, section):
-        return {**component.arguments, "type": plugin_sources.identity(component.type)}
+        return {**component.arguments, "type": plugins.identity(component.type)}
 
 
 def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
@@ -68,6 +68,7 @@ def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
         train.model_dump(
             exclude_defaults=True, exclude={"steps", "epochs", "examples", "eval_every"}
         ),
+        *([list(workload.roles.items())] if workload.roles else []),
     )
     return TaskSpec(
         id=content_id(family, steps, train.eval_interval(steps)),
@@ -76,6 +77,7 @@ def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
         fingerprint=dataset.fingerprint,
         model=workload.model,
         loss=workload.loss,
+        roles=workload.roles,
         train=train,
         steps=steps,
         steps_per_epoch=per_epoch,
@@ -87,7 +89,7 @@ def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
 def identify_type(workload: Workload, label: str) -> str:
     kind = workload.optimizers[label].settings["type"]
     with located(workload, "optimizers", label):
-        return plugin_sources.identity(_ALIASES.get(kind, kind))
+        return plugins.identity(_ALIASES.get(kind, kind))
 
 
 def essence(settings: OptimizerSettings, kind: str) -> dict[str, Any]:

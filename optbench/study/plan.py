@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from optbench.data.load import Datasets
 from optbench.errors import InputError, logger, suggest
+from optbench.recipe import plugins
 from optbench.recipe.load import made_adaptive
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import MAX_RUNS
@@ -38,6 +39,7 @@ class Plan:
         datasets: Datasets | None = None,
         before_import: Callable[[], None] = lambda: None,
     ) -> None:
+        plugins.forget()
         self.recipe, self.datasets = recipe, datasets or Datasets()
         workloads = recipe.workloads
         self.entries = {(n, x): e for n, w in workloads.items() for x, e in w.optimizers.items()}
@@ -55,6 +57,7 @@ class Plan:
             self._read_functions()
             self._count_runs()
         self._specs: dict[tuple[Key, str, int], RunSpec] = {}  # each is planned many times
+        self.planned: dict[str, RunSpec] = {}  # by id
 
     def _read_functions(self) -> None:
         from optbench.study import spaces  # it imports JAX
@@ -151,6 +154,8 @@ class Plan:
                 point=trial.point,
                 cost_id=cost_id(task, optimizer),
             )
+            if key[1] in self.labels or self._specs[known].run_id not in self.planned:
+                self.planned[self._specs[known].run_id] = self._specs[known]
         return self._specs[known]
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
+from optbench.study.freshness import Freshness
+from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.plan import Plan
 from optbench.study.preflight import check_settings
 from optbench.training.chains import ChainFactory
@@ -21,16 +22,22 @@ from optbench.training.compiler import Compiler
 from optbench.training.task import Task
 
 
-def preview(recipe: Recipe, results: Path, only: Iterable[str] = ()) -> dict[str, Any]:
+def preview(
+    recipe: Recipe, results: Path, only: Iterable[str] = (), reuse: Iterable[Path] = ()
+) -> dict[str, Any]:
     """Per workload: its size, each optimizer's runs, and how each tensor is treated."""
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)
     compiler = Compiler(plan.datasets)
     check_settings(plan, compiler)
-    record_of = cache(lambda run_id: folder.run(run_id).record())
+    freshness, others = Freshness(plan, lambda: compiler), studies_to_reuse(recipe, reuse)
+    holdings = Holdings(plan, folder, freshness, others, writes=False)
+    record_of = holdings.record
     known = plan.runs(record_of)
     trials = {key: sum(s.most for s in plan.standings(key, record_of)) for key in plan.entries}
     settled = [spec for spec in known if is_settled(record_of(spec.run_id))]
     stored = Counter((spec.workload, spec.label) for spec in settled)
+    holdings.name_idle_studies()
+    holdings.tell()
     workloads = []
     for workload in recipe.workloads.values():
         try:
@@ -69,13 +76,12 @@ def _tensors(task: Task, entry: OptimizerEntry) -> list[dict[str, Any]]:
     auto = [key for key, space in entry.space.items() if space.kind == "auto"]
     high |= {key: low[key] / 2 or 0.1 for key in auto if isinstance(low[key], float)}
     paths = tensor_paths(task.shapes)
-    routes = ChainFactory(task, entry.at(low)).sample.optimizer.routes
     both = [coefficients(entry.at(point), task.shapes, task.roles) for point in (low, high)]
     columns = {
         "path": paths,
         "shape": [list(leaf.shape) for leaf in jax.tree.leaves(task.shapes)],
         "role": jax.tree.leaves(task.roles),
-        "rule": jax.tree.leaves(routes) if routes else [None] * len(paths),
+        "rule": ChainFactory(task, entry.at(low)).parts.routes,
     }
     for name in Coefficients._fields:
         ends = (jax.tree.leaves(getattr(end, name)) for end in both)

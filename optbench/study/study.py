@@ -16,11 +16,12 @@ from optbench.devices.options import Options
 from optbench.errors import OptbenchError, describe_crash, logger
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
-from optbench.store.atomic import DamagedFileError
-from optbench.store.records import Record, StepCost, is_settled
-from optbench.store.results import Results, publish, read_stored, refuse_newer_format
+from optbench.store.records import StepCost, is_settled
+from optbench.store.results import Results, publish, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study.description import describe
+from optbench.study.freshness import Freshness
+from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.plan import Plan
 from optbench.study.progress import Progress, SearchState
 from optbench.training.control import Control, StoppedError
@@ -42,6 +43,7 @@ def run(
     jobs: int | None = None,
     executor: str = "local",
     ray_address: str | None = None,
+    reuse: Iterable[str | Path] | str | Path = (),
 ) -> Results:
     """Tune, train and store whatever the recipe still lacks. The keywords are `run`'s flags.
 
@@ -51,7 +53,7 @@ def run(
         devices, parallel, model_shards, jobs, executor=executor, ray_address=ray_address
     )
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    stored = Study(recipe, Path(results), options, Progress(), only).complete(rerun)
+    stored = Study(recipe, Path(results), options, Progress(), only, reuse).complete(rerun)
     assert stored is not None
     return stored
 
@@ -64,6 +66,7 @@ class Study:
         options: Options,
         progress: Progress,
         only: Iterable[str] = (),
+        reuse: Iterable[str | Path] | str | Path = (),
     ) -> None:
         # LAPACK's own threads would fight the runs for the cores; it reads this when first loaded.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -72,9 +75,7 @@ class Study:
         self._options, self._progress = options, progress
         self._control = Control(options.checkpoint_seconds, progress.advanced)
         self._held = contextlib.ExitStack()
-        self._records: dict[str, Record | None] = {}
-        self._costs: dict[str, StepCost] = {}
-        self._checked = False
+        self._reuse, self._checked, self._announced = reuse, False, False
 
     def complete(self, rerun: bool = False) -> Results | None:
         """Do whatever is missing. A host that only follows the first returns None."""
@@ -84,10 +85,15 @@ class Study:
                 if self._options.coordinator and self._executor.follow():
                     return None
                 refuse_newer_format(self._folder.path)
+                others = studies_to_reuse(self._recipe, self._reuse)
                 if not os.path.exists(self._folder.path):
                     self._check()  # so that a recipe that fails its checks leaves no folder behind
                 self._held.enter_context(self._folder.locked())
                 self._held.enter_context(self._control.stopping_on_signals())
+                freshness = Freshness(self._plan, lambda: self._executor.compiler)
+                anew = self._plan.labels if rerun else ()
+                self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
+                self._record, self._costs = self._holdings.record, self._holdings.costs
                 return self._fill_in(rerun)
         except StoppedError:
             logger.info("Interrupted. What was done is saved; the same command resumes it")
@@ -116,18 +122,24 @@ class Study:
 
             check_settings(self._plan, self._executor.compiler)
             check_devices(self._plan, self._executor)
-            logger.info("Training %s on %s", self._plan.recipe.name, self._executor)
             self._checked = True
 
+    def _begin_work(self) -> None:
+        self._check()
+        if not self._announced:
+            logger.info("Training %s on %s", self._plan.recipe.name, self._executor)
+            self._announced = True
+
     def _fill_in(self, rerun: bool) -> Results:
-        self._costs = self._folder.costs()
-        self._name_damaged_tables()
+        self._wanted()
+        self._holdings.name_idle_studies()
         tried: set[str] = set()  # a run that failed waits for the next command
         try:
             while True:
                 if rerun:
                     self._forget(self._wanted(tried))
                 missing = [s for s in self._wanted(tried) if not is_settled(self._record(s.run_id))]
+                self._holdings.tell()
                 if not missing:
                     break
                 batch = [spec for spec in missing if spec.phase == missing[0].phase]
@@ -141,23 +153,6 @@ class Study:
             logger.info("Nothing to train: every run is stored already")
         return self._publish(complete=True)
 
-    def _name_damaged_tables(self) -> None:
-        if (self._folder.path / "study.json").exists():
-            try:
-                read_stored(self._folder.path)
-            except DamagedFileError as damaged:
-                logger.warning("%s is damaged or out of date; rebuilding it", damaged)
-
-    def _record(self, run_id: str) -> Record | None:
-        if run_id not in self._records:
-            self._remember(run_id, self._folder.run(run_id).record())
-        return self._records[run_id]
-
-    def _remember(self, run_id: str, record: Record | None) -> None:
-        """Keep a record without its curve, which only the tables need."""
-        brief = record and record.model_copy(update={"metrics": record.metrics[-1:], "job": None})
-        self._records[run_id] = brief
-
     def _wanted(self, but: Container[str] = ()) -> list[RunSpec]:
         specs = self._plan.runs(self._record)
         return [s for s in specs if s.label in self._plan.labels and s.run_id not in but]
@@ -165,19 +160,16 @@ class Study:
     def _forget(self, specs: Iterable[RunSpec]) -> None:
         self._check()  # nothing is forgotten until the recipe has passed its checks
         for spec in specs:
-            self._folder.run(spec.run_id).clear()
-            self._records[spec.run_id] = None
-            self._costs.pop(spec.cost_id, None)
-        self._folder.save_costs(self._costs)
+            self._holdings.reject(spec)
 
     def _train(self, batch: Sequence[RunSpec], later: Sequence[RunSpec]) -> None:
-        self._check()
+        self._begin_work()
         self._publish(complete=False)
         phase, specs = batch[0].phase, _in_turn(batch)
         self._announce(phase, specs, later)
         shown = set()
         for spec, record in self._executor.train(specs, self._plan.sizes[phase]):
-            self._remember(spec.run_id, record)
+            self._holdings.remember(spec.run_id, record)
             if record.status == "failed" and (spec.label, record.error) not in shown:
                 shown.add((spec.label, record.error))
                 logger.error("%s failed: %s", spec.label, record.error)
@@ -212,7 +204,7 @@ class Study:
             sittings = {self._costs[x].sitting if x in self._costs else None for x in subjects}
             if len(sittings) <= 1 and None not in sittings:
                 continue
-            self._check()
+            self._begin_work()
             self._progress.batch("time", [], 0, 0, 0)
             try:
                 seconds, hardware = self._executor.time(
@@ -241,7 +233,10 @@ class Study:
         # An optimizer that --only left out appears if an earlier command began it.
         begun = {(spec.workload, spec.label) for spec in specs if self._record(spec.run_id)}
         specs = [s for s in specs if s.label in labels or (s.workload, s.label) in begun]
-        index = describe(self._plan, specs, self._record, self._costs, complete)
+        index = describe(
+            self._plan, specs, self._record, self._costs, complete, self._holdings.doubts
+        )
+        self._folder.save_costs(self._costs)
         return publish(self._folder, index)
 
 

@@ -1,5 +1,6 @@
 """An optimizer on a task: which of its settings are arguments, and what it asks of the runner."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,13 @@ import numpy as np
 import optax
 
 from optbench.errors import OptbenchError
+from optbench.models.roles import stacked_axes
 from optbench.optim.chain import Chain, resolve
 from optbench.optim.declarations import averaging_factors
-from optbench.optim.groups import tensor_paths
+from optbench.optim.groups import coefficients, tensor_paths
+from optbench.optim.parts import parts_of
 from optbench.optim.registry import OPTIMIZERS
+from optbench.recipe import plugins
 from optbench.recipe.arguments import SettingError, lookup
 from optbench.recipe.schema import OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
@@ -49,16 +53,24 @@ class ChainFactory:
         traced: Whether the numbers can be arguments of the compiled step.
         calls: Those of an update's extra arguments that it calls.
         averages: Whether it is evaluated at other weights than those it trains.
-        sample: A chain for its facts alone: coefficients, routes, period and exceptions.
+        sample: A chain for its facts alone: coefficients, period and exceptions.
+        parts: Which of its rules trains each tensor.
+        inputs: What the plug-ins of the task and of the optimizer read.
     """
 
     def __init__(
         self, task: Task, optimizer: OptimizerSettings, identity: str | None = None
     ) -> None:
         self.task = task
-        self._function = lookup(optimizer.type, OPTIMIZERS, "optimizer", identity)
-        self._settings = resolve(self._function, optimizer, task.train)
+        arguments = optimizer.arguments.values()
+        with plugins.watched("optimizer", optimizer.type, identity, arguments) as read:
+            self._function = lookup(optimizer.type, OPTIMIZERS, "optimizer", identity)
+            self._settings = resolve(self._function, optimizer, task.train)
+            self._examine(optimizer)
+            self.inputs = task.inputs | read()
         self.averaging_factors = averaging_factors(self._function)
+
+    def _examine(self, optimizer: OptimizerSettings) -> None:
         self.traced = True
         try:
             self.calls, self.averages = self._probe(self.numbers(optimizer))
@@ -67,9 +79,27 @@ class ChainFactory:
             self.traced = False
         if not self.traced:  # outside the handler, so that its error is not chained to that one
             self.calls, self.averages = self._probe({})
-        chains = []
-        jax.eval_shape(lambda key: chains.append(self.chain(key, {})), seed_key(0))
+        chains: list[Chain] = []
+
+        def start(key: Any, params: Any) -> Any:
+            chains.append(self.chain(key, {}))
+            return chains[0].init(params)
+
+        state = jax.eval_shape(start, seed_key(0), self.task.shapes)
         self.sample: Chain = chains[0]
+        self.parts = parts_of(self.sample, state, self.task.shapes)
+
+    def misled_by_plain_roles(self) -> bool:
+        """Whether the first release, which missed some roles, trained this in another way."""
+        task, roles = self.task, jax.tree.leaves(self.task.roles)
+        if self.sample.per_layer and any(map(stacked_axes, roles)):
+            return True
+        if self.sample.takes_roles and roles != jax.tree.leaves(task.plain_roles):
+            return True
+        with contextlib.suppress(SettingError):
+            plain = coefficients(self._settings, task.shapes, task.plain_roles)
+            return plain != self.sample.coefficients
+        return True
 
     def numbers(self, optimizer: OptimizerSettings) -> dict[str, Any]:
         """What a trial of this structure passes to the compiled step, by dotted key."""

@@ -35,9 +35,14 @@ class Compiler:
         given = self.task(spec.task), spec.optimizer, spec.identity
         return self._once(structure(*given), lambda: ChainFactory(*given))
 
+    def own_chains(self, spec: RunSpec) -> ChainFactory:
+        """The factory that a run trains with: a new one, if its numbers must be constants."""
+        chains = self.chains(spec)
+        return chains if chains.traced else ChainFactory(chains.task, spec.optimizer, spec.identity)
+
     def step(self, spec: RunSpec, placement: Placement) -> CompiledStep:
-        task, chains = self.task(spec.task), self.chains(spec)
+        task, chains = self.task(spec.task), self.own_chains(spec)
         shared = self._once((task, placement.key), lambda: CompiledTask(task, placement))
         if not chains.traced:  # compiled for this trial's numbers alone, and so not kept
-            return CompiledStep(shared, ChainFactory(task, spec.optimizer, spec.identity))
+            return CompiledStep(shared, chains)
         return self._once((chains, placement.key), lambda: CompiledStep(shared, chains))

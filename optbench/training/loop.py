@@ -8,7 +8,7 @@ from optbench.store.records import Evaluation, Record, is_settled
 from optbench.store.run_folder import RunFolder
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
-from optbench.training.recording import evaluate, record_of, running_mean
+from optbench.training.recording import evaluate, inputs_of, record_of, running_mean
 from optbench.training.run import Run, named_arrays
 from optbench.training.spec import RunSpec
 
@@ -51,7 +51,9 @@ def _resume(run: Run, folder: RunFolder | None) -> Record | None:
     if checkpoint is None:
         return None
     arrays, earlier = checkpoint
-    if not run.restore(arrays):
+    # The first host decides, since all must take the same steps.
+    _, changed, _ = run.placement.agree(0, earlier.inputs not in (None, inputs_of(run)), False)
+    if changed or not run.restore(arrays):
         logger.warning("run %s: its checkpoint no longer fits; it starts again", run.spec.run_id)
         return None
     run.seconds = earlier.wall_seconds

@@ -12,6 +12,7 @@ import jax
 import optax
 
 import optbench
+from optbench.devices import numerics
 from optbench.devices.hardware import device_name
 from optbench.metrics import finite
 from optbench.store.records import Evaluation, Record, Status, Version
@@ -60,6 +61,10 @@ def _commit(folder: Path) -> str | None:
     return None
 
 
+def inputs_of(run: Run) -> dict[str, str]:
+    return run.compiled.chains.inputs.now() | numerics.described()
+
+
 def record_of(run: Run, status: Status, rows: list[Evaluation], earlier: Record | None) -> Record:
     """`earlier` is a resumed run's record, whose hardware and libraries had a part in it too."""
     chains, placement = run.compiled.chains, run.placement
@@ -72,6 +77,9 @@ def record_of(run: Run, status: Status, rows: list[Evaluation], earlier: Record 
         exceptions.append(f"depends on the number of devices in a run, here {devices}")
     hardware, versions = (earlier.device, earlier.versions) if earlier else ([], [])
     libraries = [Version(x.__name__, x.__version__) for x in (optbench, jax, optax, flax)]
+    libraries += map(Version._make, chains.inputs.versions.items())
+    # A resumed run keeps the variables that it began with, so that a change is still named.
+    variables = chains.inputs.variables | (earlier.variables if earlier else {})
     job = run.spec.model_dump(include={"run_id", "task", "optimizer", "identity", "seed"})
     return Record(
         status=status,
@@ -84,6 +92,9 @@ def record_of(run: Run, status: Status, rows: list[Evaluation], earlier: Record 
         peak_memory_bytes=run.compiled.steps.peak_bytes,
         exceptions=exceptions,
         averaging_factors=chains.averaging_factors,
+        shares=chains.parts.shares,
+        inputs=inputs_of(run),
+        variables=variables,
         device=list(dict.fromkeys([*hardware, device_name(placement.devices[0])])),
         devices=len(placement.devices),
         placement=placement.name,

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from optbench.recipe.schema import MAX_SEED, Component, OptimizerSettings, Settings, Train
+from optbench.recipe.schema import MAX_SEED, Component, OptimizerSettings, RoleName, Settings, Train
 
 
 class TaskSpec(Settings):
@@ -14,6 +14,7 @@ class TaskSpec(Settings):
     fingerprint: str
     model: Component
     loss: Component
+    roles: dict[str, RoleName] = {}
     train: Train
     steps: int
     steps_per_epoch: int = 1

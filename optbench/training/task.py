@@ -15,9 +15,13 @@ from optbench.data.dataset import Dataset
 from optbench.errors import InputError, OptbenchError
 from optbench.metrics import METRICS
 from optbench.models.registry import LOSSES, MODELS
-from optbench.models.roles import trace_roles
+from optbench.models.roles import trace_roles, with_stated
+from optbench.models.size import check_parameters
 from optbench.optim.interface import Tree
+from optbench.recipe import plugins
 from optbench.recipe.arguments import SettingError, bind, lookup, parameters
+from optbench.recipe.plugin_inputs import Inputs
+from optbench.recipe.plugin_sources import is_plugin
 from optbench.training.precision import COMPUTE_DTYPES, cast
 from optbench.training.spec import TaskSpec
 
@@ -48,7 +52,10 @@ def _batch_norms(**fields: Any) -> contextlib.AbstractContextManager[None]:
 
 
 class Task:
-    """Building one traces the model and the loss, so their errors come before any training."""
+    """Building one traces the model and the loss, so their errors come before any training.
+
+    `inputs` is what their plug-ins read meanwhile.
+    """
 
     def __init__(self, spec: TaskSpec, dataset: Dataset) -> None:
         if dataset.fingerprint != spec.fingerprint:
@@ -58,15 +65,21 @@ class Task:
         self.dtype = COMPUTE_DTYPES[self.train.precision]
         self._inputs, targets = dataset.train.take(np.zeros(2, np.int64))
         self.predictions_per_example = targets[0].size
-        with _section("model"):
+        self.inputs = Inputs()
+        with self._tracing("model"):
             self._module = self._build_module(targets)
-            outputs, variables, self.roles = trace_roles(
+            outputs, variables, roles, self.plain_roles = trace_roles(
                 lambda: self._initialise(jax.random.PRNGKey(0))
             )
-            if not jax.tree.leaves(self.roles):
+            if not jax.tree.leaves(roles):
                 raise InputError("the model has no parameters", "give it a layer to train")
-        self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
-        self.parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(self.shapes))
+            self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
+            self.parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(self.shapes))
+            check_parameters(self.parameters)
+            if is_plugin(spec.model.type):
+                self._rehearse_training(variables)
+        with _section("roles"):
+            self.roles = with_stated(roles, self.shapes, spec.roles)
         classes = dataset.num_classes or 0
         labelled = classes > 0 and outputs.shape[:-1] == targets.shape
         # One output may be a logit or a probability, so no accuracy can be read from it.
@@ -76,11 +89,26 @@ class Task:
             message = f"{outputs.shape[-1]} outputs are too few for {classes} classes"
             hint = "give the model a `num_classes` field, which is filled in"
             raise SettingError(message, hint, "model")
-        with _section("loss"):
+        with self._tracing("loss"):
             loss = lookup(spec.loss.type, LOSSES, "loss", spec.identities.get("loss"))
             arguments = bind(loss, spec.loss.arguments, list(parameters(loss))[:2])
             self._loss = functools.partial(loss, **arguments)
             jax.eval_shape(self.losses, outputs, targets)
+
+    @contextlib.contextmanager
+    def _tracing(self, section: str) -> Iterator[None]:
+        part, identity = getattr(self.spec, section), self.spec.identities.get(section)
+        watched = plugins.watched(section, part.type, identity, part.arguments.values())
+        with _section(section), watched as read:
+            yield
+            self.inputs |= read()
+
+    def _rehearse_training(self, variables: Variables) -> None:
+        """A model may read a file, or import a module, in training mode alone."""
+        stats = {name: tree for name, tree in variables.items() if name != "params"}
+        # It may also need a real batch or a device's axis. Training will show a true error.
+        with contextlib.suppress(Exception):
+            jax.eval_shape(self.forward, self.shapes, stats, self._inputs, np.zeros(2, np.uint32))
 
     def _build_module(self, targets: np.ndarray) -> nn.Module:
         model = lookup(self.spec.model.type, MODELS, "model", self.spec.identities.get("model"))

@@ -95,6 +95,6 @@ def test_a_worker_without_the_plugin_gets_the_shipped_copy(tmp_path):
     (tmp_path / "shipped_part.py").write_text("VALUE = 7")
     (tmp_path / "mine.py").write_text("import shipped_part\ndef make(): return shipped_part.VALUE")
     kind = f"{tmp_path}/mine.py:make"
-    parcel = plugin_sources.identity(kind), plugin_sources.sources(kind)
+    files = plugin_sources.sources(kind)
     (tmp_path / "shipped_part.py").write_text("VALUE = 'another version'")
-    assert plugins.load(_local_type(kind, *parcel))() == 7
+    assert plugins.load(_local_type(kind, files))() == 7

@@ -1,6 +1,6 @@
 """The fairness audit: what a reviewer would object to, each with its remedy."""
 
-from optbench.analysis.audit import curves, runs, searches
+from optbench.analysis.audit import conditions, curves, runs, searches
 from optbench.analysis.finding import Finding
 from optbench.sources.run_set import Caveat
 
@@ -10,7 +10,7 @@ _CHECKS = (
     runs.no_baseline,
     runs.mixed_units,
     runs.unlike_lengths,
-    runs.mixed_conditions,
+    conditions.check,
     searches.unequal_tuning,
     searches.narrower_search,
     searches.idle_search,
@@ -22,7 +22,15 @@ _CHECKS = (
     curves.mostly_clipped,
     curves.often_skipped,
 )
-_GRAVITY = {"diverged": 0, "unfinished": 1, "failed": 1, "no_baseline": 2, "mixed_conditions": 3}
+_GRAVITY = {
+    "assumed_goal": 0,
+    "stale": 0,
+    "diverged": 1,
+    "unfinished": 2,
+    "failed": 2,
+    "no_baseline": 3,
+    "mixed_conditions": 4,
+}
 
 
 def audit(finding: Finding) -> list[Caveat]:

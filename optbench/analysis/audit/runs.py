@@ -126,20 +126,6 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def mixed_conditions(finding: Finding) -> Iterator[Caveat]:
-    finals = finding.run_set.finals
-    rerun = "Train them together with `optbench run --rerun`."
-    for column, what, effect in (
-        ("device", "hardware", "Their seconds cannot be compared."),
-        ("devices", "numbers of devices", "Their seconds may not be comparable."),
-        ("versions", "library versions", "Numbers and seconds may differ for that reason alone."),
-    ):
-        found = sorted(map(str, finals[column].dropna().unique())) if column in finals else []
-        if len(found) > 1:
-            what = f"The final runs used different {what}: {'; '.join(found)}."
-            yield Caveat("mixed_conditions", None, f"{what} {effect} {rerun}")
-
-
 def few_seeds(finding: Finding) -> Iterator[Caveat]:
     rows = [row for row in finding.rows if row.seeds]
     # Seeds that are planned but have not ended have their own warning and remedy.

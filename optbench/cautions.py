@@ -1,0 +1,32 @@
+"""Warnings that can change a result. Each is logged at once, and kept for every output too."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from optbench.errors import logger
+
+
+class Caution(NamedTuple):
+    code: str
+    message: str
+    workload: str | None  # None if it may concern any
+
+
+_KEPT: ContextVar[list[Caution]] = ContextVar("cautions")
+
+
+def caution(code: str, message: str, workload: str | None = None) -> None:
+    logger.warning("%s", message)
+    _KEPT.get([]).append(Caution(code, message, workload))
+
+
+@contextlib.contextmanager
+def keeping_cautions() -> Iterator[list[Caution]]:
+    kept: list[Caution] = []
+    token = _KEPT.set(kept)
+    try:
+        yield kept
+    finally:
+        _KEPT.reset(token)

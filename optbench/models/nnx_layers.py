@@ -1,0 +1,48 @@
+"""The layers of an NNX module inside a linen one, which linen's interceptors do not reach."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_KINDS = {
+    "norm": ("LayerNorm", "RMSNorm", "BatchNorm", "GroupNorm", "InstanceNorm"),
+    "conv": ("Conv", "ConvTranspose"),
+    "linear": ("Linear", "LinearGeneral", "Einsum", "LoRA"),
+    "embedding": ("Embed",),
+}
+
+
+def watch(module: Any, called: Callable[..., None]) -> None:
+    """If this is NNX's bridge, have each layer that it builds report its calls to `called`."""
+    nnx = sys.modules.get("flax.nnx")  # a model that uses it has imported it
+    if nnx is None or not isinstance(module, nnx.bridge.ToLinen):
+        return
+    build = module.nnx_class
+
+    def build_watched(*args: Any, **kwargs: Any) -> Any:
+        built = build(*args, **kwargs)
+        for path, layer in nnx.iter_graph(built):
+            if isinstance(layer, nnx.Module):
+                _report(nnx, layer, (*module.path, *map(str, path)), called)
+        return built
+
+    object.__setattr__(module, "nnx_class", build_watched)
+
+
+def _report(nnx: Any, layer: Any, path: tuple[str, ...], called: Callable[..., None]) -> None:
+    """A subclass for this one layer remembers its path, through NNX's transforms too."""
+    base: Any = type(layer)
+    bases = {x.__name__ for x in base.__mro__ if x.__module__.startswith("flax.")}
+    kind = next((kind for kind, names in _KINDS.items() if bases.intersection(names)), "other")
+
+    def reporting(name: str) -> Callable[..., Any]:
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            result = getattr(base, name)(self, *args, **kwargs)
+            shapes = {key: x.shape for key, x in vars(self).items() if isinstance(x, nnx.Param)}
+            called(path, kind, shapes, result)
+            return result
+
+        return method
+
+    methods = {name: reporting(name) for name in ("__call__", "attend") if name in dir(base)}
+    object.__setattr__(layer, "__class__", type(base)(base.__name__, (base,), methods))

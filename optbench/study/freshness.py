@@ -1,0 +1,156 @@
+"""Whether a stored run is what the recipe would give now, beyond what its id says."""
+
+import collections
+import contextlib
+import importlib.metadata
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from optbench.devices import numerics
+from optbench.errors import InputError, describe_crash, logger
+from optbench.phrases import listing
+from optbench.recipe import plugins
+from optbench.recipe.plugin_inputs import FOUNDATIONS, Inputs
+from optbench.store.records import Record
+from optbench.study.identity import located
+from optbench.study.plan import Plan
+from optbench.training.spec import RunSpec
+
+if TYPE_CHECKING:
+    from optbench.training.chains import ChainFactory
+    from optbench.training.compiler import Compiler
+
+
+class Verdict(NamedTuple):
+    """`changes` void a run, and `doubts` are only named. `record` may have been completed."""
+
+    record: Record
+    changes: list[str]
+    doubts: list[str]
+
+
+class Freshness:
+    """Plug-ins are traced to see what they read today. `compiler` is called only if need be."""
+
+    def __init__(self, plan: Plan, compiler: Callable[[], "Compiler"]) -> None:
+        self._plan, self._compiler = plan, compiler
+        self._traced: dict[tuple[str, ...], ChainFactory | str] = {}
+        self._assumed: set[str] = set()
+
+    def judge(self, spec: RunSpec, record: Record) -> Verdict:
+        if record.status == "failed":
+            return Verdict(record, [], [])
+        doubts = self._upgrades(record)
+        chains = self._trace(spec) if record.inputs is None or self._kinds(spec) else None
+        if isinstance(chains, str):
+            changes = _differing(_settings_in(record.inputs or {}), self._settings)
+            doubt = f"could not be checked against its plug-ins, which fail now ({chains})"
+            return Verdict(record, changes, [*doubts, doubt])
+        if chains and record.inputs is None:
+            return self._judge_unrecorded(spec, record, chains, doubts)
+        now = chains.inputs if chains else Inputs()
+        if variables := _differing(record.variables, now.variables):
+            doubts.append(f"was trained before {listing(variables)} changed")
+        changes = _differing(record.inputs or {}, now.contents | self._settings)
+        return Verdict(record, changes, doubts)
+
+    def _judge_unrecorded(
+        self, spec: RunSpec, record: Record, chains: "ChainFactory", doubts: list[str]
+    ) -> Verdict:
+        """A run of the first release counts, unless a fault of that release hit it."""
+        now = chains.inputs
+        changes = ["the reading of the model's roles"] * chains.misled_by_plain_roles()
+        changes += [
+            f"the finding of the module `{name}`"
+            for name, text, exposed in now.modules
+            if exposed and self._modules[name] - {text}
+        ]
+        if self._settings:
+            doubt = f"has no record of {listing(list(self._settings))}, which is unusual now"
+            return Verdict(record, changes, [*doubts, doubt])
+        if now.contents and not changes and spec.label not in self._assumed:
+            self._assumed.add(spec.label)
+            logger.warning(
+                "%s was stored with no record of %s; if that has changed since, add --rerun",
+                *(spec.label, listing(list(now.contents))),
+            )
+        facts = {"inputs": now.contents, "variables": now.variables, "shares": chains.parts.shares}
+        return Verdict(record if changes else record.model_copy(update=facts), changes, doubts)
+
+    @staticmethod
+    def _kinds(spec: RunSpec) -> list[str]:
+        """Those of a run's types that are the user's own code."""
+        kinds = spec.task.model.type, spec.task.loss.type, spec.optimizer.type
+        return [kind for kind in kinds if plugins.planned(kind)]
+
+    @cached_property
+    def _one_of_each(self) -> list[RunSpec]:
+        return list({(spec.workload, spec.label): spec for spec in self._plan.runs()}.values())
+
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        # A plug-in may change them when it is imported, for all the runs.
+        for kind in dict.fromkeys(kind for spec in self._one_of_each for kind in self._kinds(spec)):
+            self._compiler()
+            with contextlib.suppress(Exception, SystemExit):
+                plugins.load(kind)
+        return numerics.described()
+
+    @cached_property
+    def _modules(self) -> dict[str, set[bytes]]:
+        """The sources that go by each module name, among all of the recipe's plug-ins."""
+        found: dict[str, set[bytes]] = collections.defaultdict(set)
+        for chains in map(self._trace, self._one_of_each):
+            for name, text, _ in () if isinstance(chains, str) else chains.inputs.modules:
+                found[name].add(text)
+        return found
+
+    def _trace(self, spec: RunSpec) -> "ChainFactory | str":
+        """The run's optimizer on its task, or why there is none."""
+        _ = self._settings
+        key: tuple[str, ...] = spec.workload, spec.label, spec.cost_id
+        shared = self._traced.get(key)
+        # Code that branches on a number may also read other files for it.
+        if shared and not isinstance(shared, str) and not shared.traced:
+            key = (*key, repr(spec.optimizer))
+        if key not in self._traced:
+            self._traced[key] = self._build(spec)
+        return self._traced[key]
+
+    def _build(self, spec: RunSpec) -> "ChainFactory | str":
+        compiler, workload = self._compiler(), self._plan.recipe.workloads[spec.workload]
+        try:
+            with located(workload):
+                compiler.task(spec.task)
+            with located(workload, "optimizers", spec.label):
+                return compiler.own_chains(spec)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, InputError) and spec.label in self._plan.labels:
+                raise
+            return describe_crash(error)
+
+    def _upgrades(self, record: Record) -> list[str]:
+        old = [x for x in record.versions if self._installed.get(x.library, x.number) != x.number]
+        if not old:
+            return []
+        now = dict.fromkeys(f"{x.library} {self._installed[x.library]}" for x in old)
+        then = listing([" ".join(version) for version in old])
+        return [f"was trained with {then}, where this machine has {listing(list(now))}"]
+
+    @cached_property
+    def _installed(self) -> dict[str, str]:
+        def version(name: str) -> str:
+            loaded: Any = sys.modules.get(name)
+            return getattr(loaded, "__version__", None) or importlib.metadata.version(name)
+
+        return {name: version(name) for name in FOUNDATIONS}
+
+
+def _settings_in(inputs: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in inputs.items() if key.startswith(numerics.PREFIX)}
+
+
+def _differing(then: dict[str, str], now: dict[str, str]) -> list[str]:
+    return [key for key in {**then, **now} if then.get(key) != now.get(key)]

@@ -1,0 +1,197 @@
+"""The runs that a study can count as done: its own, those it set aside, and other studies'."""
+
+import contextlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from optbench.errors import InputError, logger
+from optbench.phrases import count, listing
+from optbench.recipe.resolved import Recipe
+from optbench.store.atomic import DamagedFileError
+from optbench.store.other_study import OtherStudy
+from optbench.store.records import Record, is_settled
+from optbench.store.results import load_results, read_stored, studies_in
+from optbench.store.run_folder import RunFolder
+from optbench.store.study_folder import SHARED_FILES, StudyFolder
+from optbench.study.freshness import Freshness
+from optbench.study.plan import Plan
+from optbench.training.spec import RunSpec
+
+_Candidate = tuple[Record, RunFolder | None, OtherStudy | None]
+
+
+def studies_to_reuse(recipe: Recipe, given: Iterable[str | Path] | str | Path) -> list[OtherStudy]:
+    paths = [given] if isinstance(given, str | Path) else given
+    return _open(paths, "--reuse") + _open(recipe.reuse, recipe.source.where("reuse"))
+
+
+def _open(paths: Iterable[str | Path], where: str) -> list[OtherStudy]:
+    """Each path is a study's folder, one of its three files, or a folder of studies."""
+    found: list[OtherStudy] = []
+    for path in (Path(os.path.expanduser(path)) for path in paths):
+        folder = path.parent if path.name in SHARED_FILES else path
+        own = any(os.path.isfile(folder / name) for name in SHARED_FILES)
+        if not (studies := [load_results(folder)] if own else studies_in(folder)):
+            hint = f"give a folder that holds {listing(SHARED_FILES)}"
+            raise InputError(f"there is no study to reuse in {path}", hint, where)
+        found += map(OtherStudy, studies)
+    return found
+
+
+class Holdings:
+    """A run's record is judged when it is first asked for. Only with `writes` do files change.
+
+    The runs of the labels in `anew` are about to be trained again, so none is looked for.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: StudyFolder,
+        freshness: Freshness,
+        reuse: Sequence[OtherStudy],
+        writes: bool = True,
+        anew: Container[str] = (),
+    ) -> None:
+        self._plan, self._folder, self._freshness = plan, folder, freshness
+        self._reuse, self._writes, self._anew = reuse, writes, anew
+        self._records: dict[str, Record | None] = {}
+        self._unjudged: dict[str, Record | None] = {}
+        self._voided: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._taken: Counter[Path] = Counter()
+        self.costs = folder.costs()
+        self._sources = [*self._received(), *reuse]
+
+    def _received(self) -> list[OtherStudy]:
+        """The tables will be written again, so keep them if they hold the only copy of a run."""
+        folder, unsaved = self._folder, []
+        if any((folder.path / name).exists() for name in SHARED_FILES):
+            try:
+                tables = OtherStudy(read_stored(folder.path))
+                unsaved = [tables] * any(not self._has(*pair) for pair in tables.marks.items())
+                if unsaved and self._writes:
+                    folder.keep_shared_files()
+                    unsaved = []
+            except DamagedFileError as damaged:
+                self._name_damage(damaged)
+        for path in folder.received():
+            with contextlib.suppress(DamagedFileError):  # it was named when it was kept
+                unsaved.append(OtherStudy(read_stored(path)))
+        return unsaved
+
+    def _has(self, run_id: str, mark: str) -> bool:
+        own = self._unjudged[run_id] = _brief(self._folder.run(run_id).record())
+        if own and own.mark == mark:
+            return True
+        earlier = (folder.record(quiet=True) for folder in self._folder.earlier(run_id))
+        return any(record and record.mark == mark for record in earlier)
+
+    def _name_damage(self, damaged: DamagedFileError) -> None:
+        if self._folder.index.exists():
+            logger.warning("%s is damaged or out of date; rebuilding it", damaged)
+        else:
+            kept = self._writes and f"; the files are kept in {self._folder.keep_shared_files()}"
+            logger.warning(
+                "%s is missing, damaged or edited, so its runs do not count%s", damaged, kept or ""
+            )
+
+    def record(self, run_id: str) -> Record | None:
+        """A planned run's record, with only the last of its evaluations."""
+        if run_id not in self._records:
+            spec = self._plan.planned[run_id]
+            own = self._own(spec)
+            if not is_settled(own) and spec.label not in self._anew:
+                own = self._from_elsewhere(spec, own) or own
+            self.remember(run_id, own)
+        return self._records[run_id]
+
+    def remember(self, run_id: str, record: Record | None) -> None:
+        self._records[run_id] = _brief(record)
+
+    def _own(self, spec: RunSpec) -> Record | None:
+        run = self._folder.run(spec.run_id)
+        own = self._unjudged.pop(spec.run_id) if spec.run_id in self._unjudged else run.record()
+        if own is None or spec.label in self._anew:
+            return own
+        judged, changes, _ = self._freshness.judge(spec, own)
+        if changes:
+            self._voided[spec.label, listing(changes)].add(spec.run_id)
+            self._set_aside(spec, own)
+            return None
+        if judged is not own and self._writes and (whole := run.record()):
+            run.save_record(self._freshness.judge(spec, whole).record)
+        return judged
+
+    def _candidates(self, run_id: str) -> Iterator[_Candidate]:
+        for folder in self._folder.earlier(run_id):
+            if record := folder.record(quiet=True):
+                yield record, folder, None
+        for study in self._sources:
+            yield from ((*pair, study) for pair in study.trainings(run_id) if is_settled(pair[0]))
+
+    def _from_elsewhere(self, spec: RunSpec, own: Record | None) -> Record | None:
+        candidates = self._candidates(spec.run_id)
+        for found, folder, study in sorted(candidates, key=lambda x: not is_settled(x[0])):
+            if self._folder.is_rejected(spec.run_id, found.mark) or (own and not is_settled(found)):
+                continue
+            record, changes, _ = self._freshness.judge(spec, found)
+            if changes:
+                if study:
+                    self._voided[spec.label, listing(changes)].add(spec.run_id)
+                continue
+            if self._writes:
+                self._folder.run(spec.run_id).take_over(record, folder)
+            if study and study in self._reuse:
+                self._taken[study.path] += 1
+            if study and (cost := study.cost(spec.run_id, record.mark)):
+                self.costs.setdefault(spec.cost_id, cost)
+            return record
+        return None
+
+    def _set_aside(self, spec: RunSpec, record: Record | None, for_good: bool = False) -> None:
+        self.costs.pop(spec.cost_id, None)
+        if self._writes:
+            self._folder.save_costs(self.costs)
+            self._folder.set_aside(spec.run_id, record, for_good)
+
+    def reject(self, spec: RunSpec) -> None:
+        """Make room for `--rerun`."""
+        self._set_aside(spec, self.record(spec.run_id), for_good=True)
+        self._records[spec.run_id] = None
+
+    def doubts(self, spec: RunSpec) -> list[str]:
+        """Why a run that counts may not be what the recipe gives on this machine."""
+        record = self.record(spec.run_id)
+        if record is None:
+            return []
+        _, changes, doubts = self._freshness.judge(spec, record)
+        # Only a run that this command trained can differ, on another machine or through an edit.
+        return doubts + [f"was trained with another state of {listing(changes)}"] * bool(changes)
+
+    def tell(self) -> None:
+        """Say what was found since the last call."""
+        for (label, what), runs in self._voided.items():
+            if left := sum(not is_settled(self._records[run]) for run in runs):
+                runs_of = f"{count(left, 'stored run')} of {label}"
+                logger.info("Out of date, since %s changed: %s", what, runs_of)
+        for path, number in self._taken.items():
+            logger.info("Reusing %s from %s", count(number, "run"), path)
+        self._voided.clear()
+        self._taken.clear()
+
+    def name_idle_studies(self) -> None:
+        """Warn, once the first runs are planned, if the studies to reuse have none of them."""
+        shared = any(study.marks.keys() & self._records.keys() for study in self._reuse)
+        if self._reuse and not (shared or self._taken):
+            logger.warning(
+                "nothing in %s can be reused: a run must have the same data, model, training, "
+                "optimizer settings and seed",
+                listing([str(study.path) for study in self._reuse]),
+            )
+
+
+def _brief(record: Record | None) -> Record | None:
+    """A record without its curve, which only the tables need."""
+    return record and record.model_copy(update={"metrics": record.metrics[-1:], "job": None})
