@@ -20,6 +20,13 @@ from optbench.store.arrays import Arrays
 
 # No namespace, as in `huggingface:mnist`: such builders go online before they can be stopped.
 _NAME = re.compile(r"(?P<base>[a-z]\w*)(/\w[\w.+-]*)?(:\d+\.[\d*]+\.[\d*]+)?", re.ASCII)
+# A path keeps one slash of an address's two, and a recipe's folder may have been put before it.
+# TFDS also takes `/gs/bucket` for `gs://bucket`.
+_ADDRESS = re.compile(
+    r"^\w[\w+.-]+://|(^|/)(gs|gcs|s3a?|az|abfss?|hdfs|hf|https?|file):/|^/(gs|s3|az|hf)/"
+)
+# Raise this when a change to decoding makes the arrays in users' caches wrong.
+_DECODER_VERSION = 2
 
 
 def tfds(
@@ -45,25 +52,31 @@ def tfds(
         )
     if image_size is not None and image_size < 1:
         raise InputError(f"`image_size` is {image_size}", "use 1 or more")
+    place = data_dir or os.environ.get("TFDS_DATA_DIR")
+    _refuse_address("data_dir" if data_dir else "TFDS_DATA_DIR", place)
+    _refuse_address("manual_dir", manual_dir)
     if manual_dir is not None and not manual_dir.is_dir():
         raise InputError(
             "no such folder", "`manual_dir` holds files downloaded by hand", str(manual_dir)
         )
-    root = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or cache_folder("tfds")).expanduser()
+    root = Path(place or cache_folder("tfds")).expanduser()
     origin = f"tfds {name}"
 
     def entry() -> str:
         # Made without importing TFDS, which a rerun should not wait for.
         release, files = version("tensorflow-datasets"), _listing(root / match["base"])
-        return "tfds-" + fingerprint(release, name, feature, label, image_size, files)
+        settings = name, feature, label, image_size
+        return "tfds-" + fingerprint(_DECODER_VERSION, release, *settings, files)
 
     arrays = read_entry("decoded", entry())
     if arrays is None:
         builder = open_builder(name, root)
         features = choose_features(builder.info, feature, label, origin)
         prepare(builder, manual_dir, origin)
+        # Named before reading, so that a file replaced meanwhile is read again next time.
+        prepared = entry()
         arrays = read_splits(builder, features, image_size, origin)
-        write_entry("decoded", entry(), arrays)
+        write_entry("decoded", prepared, arrays)
 
     if "num_classes" in arrays:
         _refuse("images", origin, unit=unit != "char", vocab_size=vocab_size is not None)
@@ -73,13 +86,24 @@ def tfds(
     return _text(arrays, origin, unit, vocab_size, context)
 
 
+def _refuse_address(key: str, place: Path | str | None) -> None:
+    if found := _ADDRESS.search(str(place or "").replace(os.sep, "/")):
+        scheme = found[0].strip(":/")
+        raise InputError(
+            f"`{key}` is a `{scheme}://` address to TFDS, and only local folders are read",
+            f"copy the files to this machine, or mount them, and set `{key}` to that folder",
+        )
+
+
 def _listing(folder: Path) -> str:
     """What changes when a data set is prepared anew."""
     files = []
     for parent, _, names in os.walk(folder, followlinks=True):
         for path in filter(Path.is_file, (Path(parent, name) for name in names)):
             status = path.stat()
-            files.append((str(path), status.st_size, status.st_mtime_ns))
+            # `touch` and `cp -p` restore the modification time, but not the time of the change.
+            times = status.st_mtime_ns, status.st_ctime_ns
+            files.append((str(path), status.st_size, status.st_ino, *times))
     return repr(sorted(files))
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from optbench.data.image_files import decode_image
+from optbench.data.memory import check_fits
 from optbench.data.tfds_builder import EXTRA, import_tfds
 from optbench.errors import InputError, OptbenchError, logger, suggest
 from optbench.store.arrays import Arrays
@@ -16,6 +19,7 @@ _SPLIT_NAMES = {
     "test": ("test",),
 }
 _PLUG_IN = "for other data, write a data plug-in that returns arrays"
+_SHRINK = "set a smaller `image_size`; for text, write token files and use `type: tokens`"
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,8 @@ def choose_features(info: Any, feature: str | None, label: str | None, origin: s
                 origin,
             )
         return Features(chosen, None)
-    if available[chosen].np_dtype != np.uint8:
-        raise InputError(f"`{chosen}` does not hold 8-bit images", _PLUG_IN, origin)
+    if available[chosen].np_dtype != np.uint8 or len(available[chosen].shape) != 3:
+        raise InputError(f"`{chosen}` does not hold 8-bit still images", _PLUG_IN, origin)
     return Features(chosen, choose("label", label, of_kind(kinds.ClassLabel), supervised[1:]))
 
 
@@ -77,15 +81,20 @@ def read_splits(builder: Any, features: Features, image_size: int | None, origin
     if "train" not in info.splits:
         raise InputError(f"has no `train` split, only {', '.join(info.splits)}", _PLUG_IN, origin)
     remedy = f"delete {builder.data_dir}, and it will be prepared again"
+    present = {
+        split: found[0]
+        for split, names in _SPLIT_NAMES.items()
+        if (found := [name for name in names if name in info.splits])
+    }
     arrays = {}
-    for split, names in _SPLIT_NAMES.items():
-        name = next((name for name in names if name in info.splits), None)
-        if name is None:
-            continue
+    for split, name in present.items():
         expected = info.splits[name].num_examples
-        logger.info("%s: decoding %d examples of `%s`, once", origin, expected, name)
         try:
-            examples = _examples(builder, name, origin)
+            if split == "train":
+                needed = _bytes_needed(builder, present.values(), features, image_size, origin)
+                check_fits(needed, _SHRINK, origin)
+            logger.info("%s: decoding %d examples of `%s`, once", origin, expected, name)
+            examples = _examples(builder, name, features, origin)
             if features.label is None:
                 texts = [example[features.input] for example in examples]
                 arrays[split], count = np.frombuffer(b"\n".join(texts), np.uint8), len(texts)
@@ -101,11 +110,7 @@ def read_splits(builder: Any, features: Features, image_size: int | None, origin
         except ImportError as error:
             raise InputError(f"reading it needs another package: {error}", EXTRA, origin) from error
         except MemoryError as error:
-            raise InputError(
-                "does not fit in memory",
-                "lower `image_size`; for text, write token files and use `type: tokens`",
-                origin,
-            ) from error
+            raise InputError("does not fit in memory", _SHRINK, origin) from error
         # The readers of the two formats have error classes of their own.
         except Exception as error:
             raise InputError(f"cannot read split `{name}`: {error}", remedy, origin) from error
@@ -120,11 +125,41 @@ def read_splits(builder: Any, features: Features, image_size: int | None, origin
     return arrays
 
 
-def _examples(builder: Any, split: str, origin: str) -> Iterable[dict[str, Any]]:
+def _bytes_needed(
+    builder: Any, splits: Iterable[str], features: Features, image_size: int | None, origin: str
+) -> float:
+    """The least memory that reading the splits takes, judged by the first training examples."""
+    info = builder.info
+    count = sum(info.splits[name].num_examples for name in splits)
+    examples = islice(_examples(builder, "train", features, origin), 1 if features.label else 100)
+    first = [example[features.input] for example in examples]
+    if not first:
+        return 0
+    if features.label is None:
+        stored = sum(info.splits[name].num_bytes for name in splits)
+        # Text is held as bytes, as a string and as tokens.
+        return 3 * min(count * sum(map(len, first)) / len(first), stored)
+    if info.disable_shuffling:
+        count += info.splits["train"].num_examples  # shuffling makes a copy
+    return count * (image_size**2 * first[0].shape[-1] if image_size else first[0].size)
+
+
+def _examples(
+    builder: Any, split: str, features: Features, origin: str
+) -> Iterable[dict[str, Any]]:
     tfds = import_tfds()
     formats = tfds.core.FileFormat
     if builder.info.file_format == formats.ARRAY_RECORD:
-        return builder.as_data_source(split=split)
+        # TFDS's NumPy decoder ignores the declared channels, and reads a palette as its indices.
+        images = {
+            k: v for k, v in builder.info.features.items() if isinstance(v, tfds.features.Image)
+        }
+        decoders = {key: tfds.decode.SkipDecoding() for key in images}
+        source = builder.as_data_source(split=split, decoders=decoders)
+        if (key := features.input) not in images:
+            return source
+        channels = images[key].shape[-1]
+        return ({**row, key: decode_image(row[key], channels, origin)} for row in source)
     if builder.info.file_format == formats.PARQUET:
         raise InputError(
             "is prepared as Parquet, in which TFDS loses rows",

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import math
+import os
 import shutil
 import socket
 import subprocess
@@ -13,7 +14,9 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from optbench.data import memory, tfds_decode
 from optbench.data import tfds as source
 from optbench.data.tfds import tfds
 from optbench.data.tfds_builder import import_tfds
@@ -198,6 +201,91 @@ def test_tfrecord_shards_give_the_same_data(online, shapes, library, tmp_path):
     builder.download_and_prepare(download_config=config)
     records = tfds(name="shapes", data_dir=tmp_path / "records", image_size=4)
     assert records.fingerprint == tfds(name="shapes", image_size=4).fingerprint
+
+
+@pytest.fixture(scope="module")
+def mixed(library, tmp_path_factory):
+    """A folder for each file format, with a colour data set whose PNG files are of many kinds."""
+
+    class Mixed(library.core.GeneratorBasedBuilder):
+        VERSION = library.core.Version("1.0.0")
+
+        def _info(self):
+            features = {
+                "image": library.features.Image(),
+                "label": library.features.ClassLabel(num_classes=2),
+            }
+            return library.core.DatasetInfo(
+                builder=self, features=library.features.FeaturesDict(features)
+            )
+
+        def _split_generators(self, dl_manager):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            random = np.random.default_rng(0)
+            for index, mode in enumerate(["RGB", "P", "RGBA", "LA", "L", "1"] * 5):
+                picture = Image.fromarray(random.integers(256, size=(4, 4, 3), dtype=np.uint8))
+                yield index, {"image": picture.convert(mode), "label": index % 2}
+
+    root = tmp_path_factory.mktemp("mixed")
+    for name in ("array_record", "tfrecord"):
+        Mixed(data_dir=root / name, file_format=name).download_and_prepare(
+            download_config=library.download.DownloadConfig(try_download_gcs=False)
+        )
+    return root
+
+
+def test_the_command_reads_mixed_files_as_tensorflow_does(mixed, cli, tmp_path):
+    recipe = "model: mlp\ntrain: {steps: 2, batch_size: 4}\noptimizers: {sgd: {learning_rate: 0.1}}"
+    (tmp_path / "r.yaml").write_text(recipe + "\nseeds: 1\ndata: {type: tfds, name: mixed}")
+    cli("run", "r.yaml", f"--set=data.data_dir={mixed / 'tfrecord'}")
+    # A run's id covers every pixel, so the run counts as stored only if the decoders agree.
+    other = f"--set=data.data_dir={mixed / 'array_record'}"
+    plan = cli("run", "r.yaml", other, "--dry-run", "--format", "json").json
+    assert plan["workloads"][0]["optimizers"][0]["stored_runs"] == 1
+
+
+def test_another_decoders_cache_entry_is_not_used(mixed, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "_DECODER_VERSION", 1)
+        patch.setattr(tfds_decode, "decode_image", lambda *_: np.zeros((4, 4, 3), np.uint8))
+        assert not tfds(name="mixed", data_dir=mixed / "array_record").train.x.any()
+    assert tfds(name="mixed", data_dir=mixed / "array_record").train.x.any()
+
+
+def test_a_change_that_keeps_size_and_time_is_noticed(mixed, tmp_path):
+    copy = shutil.copytree(mixed / "array_record", tmp_path / "copy")
+    tfds(name="mixed", data_dir=copy)
+    (shard,) = copy.rglob("mixed-train*")
+    status = shard.stat()
+    shard.write_bytes(bytes(status.st_size))
+    os.utime(shard, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(InputError, match="prepared again"):
+        tfds(name="mixed", data_dir=copy)
+
+
+@pytest.mark.parametrize("key", ["TFDS_DATA_DIR", "data_dir", "manual_dir"])
+@pytest.mark.parametrize("address", ["gs://bucket/data", "s3://bucket", "/gs/bucket"])
+def test_an_address_is_refused_before_tfds_sees_it(cli, monkeypatch, key, address):
+    monkeypatch.delattr(source, "open_builder")
+    data = {"type": "tfds", "name": "mnist"}
+    if key == "TFDS_DATA_DIR":
+        monkeypatch.setenv(key, address)
+    else:
+        data[key] = address
+    error = cli("run", "cifar_cnn", f"--set=data={json.dumps(data)}", status=2).err
+    assert f"`{key}` is a `{address.strip('/')[:2]}://` address" in " ".join(error.split())
+
+
+def test_too_large_a_data_set_is_refused_before_decoding(prepared, monkeypatch):
+    monkeypatch.delattr(tfds_decode, "_images")
+    with pytest.raises(InputError, match=r"needs about 720,000\.0 GB"):
+        tfds(name="cifar10", data_dir=prepared, image_size=1_000_000)
+    monkeypatch.setattr(memory, "total_memory", lambda: 500_000)
+    for name in ("cifar10", "tiny_shakespeare"):
+        with pytest.raises(InputError, match="does not fit in memory"):
+            tfds(name=name, data_dir=prepared)
 
 
 def test_offline_stops_before_any_request(online, server, monkeypatch):
