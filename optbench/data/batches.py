@@ -3,6 +3,7 @@
 import numpy as np
 
 from optbench.data.augment import augment
+from optbench.data.autoaugment import autoaugment
 from optbench.data.dataset import Batch, Dataset, TokenSplit
 from optbench.data.randomness import Permutation, Stream, raw_draws
 from optbench.errors import InputError, suggest
@@ -41,9 +42,10 @@ class Batches:
             x, y = train.take_at(self._uniform(start, count, train.num_offsets))
         else:
             x, y = train.take(self._uniform(start, count, len(train)))
-        if data.crop or data.flip:
+        if data.crop or data.flip or data.autoaugment:
             draws = self._draws(Stream.AUGMENTATION, start, count).ravel()
-            x = augment(x.reshape(-1, *x.shape[2:]), draws, data.crop, data.flip).reshape(x.shape)
+            images = augment(x.reshape(-1, *x.shape[2:]), draws, data.crop, data.flip)
+            x = (autoaugment(images, draws) if data.autoaugment else images).reshape(x.shape)
         return x, y
 
     def _draws(self, stream: Stream, start: int, count: int) -> np.ndarray:

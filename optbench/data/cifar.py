@@ -3,14 +3,14 @@
 import tarfile
 import tempfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from optbench.data.array_cache import cached_arrays
 from optbench.data.arrays import from_arrays
-from optbench.data.dataset import Dataset
+from optbench.data.dataset import Dataset, fingerprint
 from optbench.data.download import Download, fetch, find_local
 from optbench.data.files import open_input
 from optbench.data.holdout import hold_out
@@ -64,17 +64,23 @@ CIFAR100 = Layout(
 )
 
 
-def cifar10(*, val_examples: int | None = None, crop: int = 0, flip: bool = False) -> Dataset:
+def cifar10(
+    *, val_examples: int | None = None, crop: int = 0, flip: bool = False, autoaugment: bool = False
+) -> Dataset:
     """CIFAR-10: 32x32 colour images in 10 classes; a download of 170 MB."""
-    return _load(CIFAR10, val_examples, crop, flip)
+    return _load(CIFAR10, val_examples, crop, flip, autoaugment)
 
 
-def cifar100(*, val_examples: int | None = None, crop: int = 0, flip: bool = False) -> Dataset:
+def cifar100(
+    *, val_examples: int | None = None, crop: int = 0, flip: bool = False, autoaugment: bool = False
+) -> Dataset:
     """CIFAR-100: 32x32 colour images in 100 classes; a download of 169 MB."""
-    return _load(CIFAR100, val_examples, crop, flip)
+    return _load(CIFAR100, val_examples, crop, flip, autoaugment)
 
 
-def _load(layout: Layout, val_examples: int | None, crop: int, flip: bool) -> Dataset:
+def _load(
+    layout: Layout, val_examples: int | None, crop: int, flip: bool, autoaugment: bool
+) -> Dataset:
     download = layout.download
     if folder := find_local(download):
         arrays = _read_folder(layout, folder)
@@ -89,7 +95,10 @@ def _load(layout: Layout, val_examples: int | None, crop: int, flip: bool) -> Da
         entry = f"{download.name}-{download.sha256[:16]}"
         arrays = cached_arrays("decoded", entry, lambda: _read_archive(layout, fetch(download)))
     arrays = hold_out(arrays, val_examples)
-    return from_arrays(arrays, download.name, crop=crop, flip=flip, num_classes=layout.num_classes)
+    data = from_arrays(arrays, download.name, crop=crop, flip=flip, num_classes=layout.num_classes)
+    if not autoaugment:
+        return data
+    return replace(data, autoaugment=True, fingerprint=fingerprint(data.fingerprint, "autoaugment"))
 
 
 def _read_archive(layout: Layout, path: Path) -> Arrays:

@@ -76,6 +76,7 @@ class Dataset:
             applies `(x - mean) / std`, so that images cross to the device as bytes.
         crop: Pixels of padding for a random crop of training images.
         flip: Whether half of the training images are mirrored left to right.
+        autoaugment: Whether training images then go through AutoAugment's CIFAR-10 policy.
     """
 
     train: Split
@@ -88,6 +89,7 @@ class Dataset:
     std: np.ndarray | None = None
     crop: int = 0
     flip: bool = False
+    autoaugment: bool = False
 
 
 def fingerprint(*parts: np.ndarray | str | int | None) -> str:
