@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optbench.models.fields import Rate, Size, with_channels
+from optbench.models.fields import Rate, Size, check_depth, with_channels
 
 
 def halve(x: jax.Array) -> jax.Array:
@@ -58,6 +58,8 @@ class CNN(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        check_depth("channels", len(self.channels))
+        check_depth("hidden", len(self.hidden))
         x = with_channels(images)
         window, bias = (self.kernel,) * (x.ndim - 2), not self.batch_norm
         for index, channels in enumerate(self.channels):

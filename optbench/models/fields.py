@@ -1,4 +1,4 @@
-"""Annotations that a model's settings are checked against, and a check on its inputs."""
+"""Annotations that a model's settings are checked against, and checks on its depth and inputs."""
 
 from typing import Annotated
 
@@ -10,6 +10,14 @@ from optbench.recipe.arguments import SettingError
 
 Size = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+MAX_DEPTH = 1000
+
+
+def check_depth(key: str, depth: int) -> None:
+    """Each layer is traced and compiled on its own, so a mistyped depth would look like a hang."""
+    if depth > MAX_DEPTH:
+        message = f"`{key}` makes the model {depth:,} deep, and the limit is {MAX_DEPTH:,}"
+        raise SettingError(message, "use a shallower model", key)
 
 
 def with_channels(x: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optbench.models.fields import Rate, Size
+from optbench.models.fields import Rate, Size, check_depth
 from optbench.models.transformer import Activation, Block
 from optbench.recipe.arguments import SettingError
 
@@ -23,7 +23,10 @@ def _uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
 
 
 class GPT(nn.Module):
-    """GPT-2's architecture; `style: fairscale` is that benchmark's post-norm Transformer."""
+    """GPT-2's architecture; `style: fairscale` is that benchmark's post-norm Transformer.
+
+    `style: sophia` is GPT-2 with the attention scores of layer l, from 1, divided by l.
+    """
 
     num_classes: int
     layers: Size = 2
@@ -35,15 +38,16 @@ class GPT(nn.Module):
     dropout: Rate = 0.0
     bias: bool | None = None
     tie_embeddings: bool | None = None
-    style: Literal["gpt2", "fairscale"] = "gpt2"
+    style: Literal["gpt2", "fairscale", "sophia"] = "gpt2"
     fused_attention: bool = False
 
     @nn.compact
     def __call__(self, tokens_BxL: jax.Array, train: bool = False) -> jax.Array:
+        check_depth("layers", self.layers)
         if tokens_BxL.ndim != 2 or not jnp.issubdtype(tokens_BxL.dtype, jnp.integer):
             hint = "choose text data such as `prose`, or another model"
             raise SettingError("`gpt` takes sequences of tokens", hint, "type")
-        length, gpt2 = tokens_BxL.shape[1], self.style == "gpt2"
+        length, gpt2 = tokens_BxL.shape[1], self.style != "fairscale"
         bias = not gpt2 if self.bias is None else self.bias
         tied = gpt2 if self.tie_embeddings is None else self.tie_embeddings
         normal, glorot = nn.initializers.normal, nn.initializers.glorot_uniform()
@@ -70,6 +74,7 @@ class GPT(nn.Module):
                 kernel_init=outer if gpt2 else glorot,
                 output_init=normal(0.02 / math.sqrt(2 * self.layers)) if gpt2 else glorot,
                 fused_attention=self.fused_attention,
+                temperature=layer + 1 if self.style == "sophia" else 1,
                 name=f"block_{layer}",
             )(x_NxD, length, train)
         if gpt2:

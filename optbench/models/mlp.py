@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from optbench.models.fields import Rate, Size
+from optbench.models.fields import Rate, Size, check_depth
 
 
 class MLP(nn.Module):
@@ -17,6 +17,7 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: jax.Array, train: bool = False) -> jax.Array:
+        check_depth("hidden", len(self.hidden))
         x = inputs.reshape(len(inputs), -1)
         for index, width in enumerate(self.hidden):
             x = nn.relu(nn.Dense(width, name=f"layer_{index}")(x))

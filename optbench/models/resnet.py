@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from optbench.models.fields import Size, with_channels
+from optbench.models.fields import Size, check_depth, with_channels
 
 
 def _conv_norm(
@@ -38,6 +38,7 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        check_depth("blocks", sum(self.blocks))
         x = nn.relu(_conv_norm(with_channels(images), self.width, 3, 1, train, "stem"))
         places = [(stage, n) for stage, count in enumerate(self.blocks) for n in range(count)]
         for index, (stage, n) in enumerate(places):

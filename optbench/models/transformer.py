@@ -3,6 +3,8 @@
 Axes: B batch, L positions, N = B × L, D width, H heads, K = D / H.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -33,14 +35,17 @@ def _softmax_derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arr
     return y, y * (tangent - (y * tangent).sum(-1, keepdims=True))
 
 
-def attend(qkv_BxLx3xHxK: jax.Array, causal: bool, fused: bool = False) -> jax.Array:
-    """Scaled dot-product attention, as N × D."""
+def attend(
+    qkv_BxLx3xHxK: jax.Array, causal: bool, fused: bool = False, temperature: float = 1
+) -> jax.Array:
+    """Attention whose scores are divided by √K × `temperature`, as N × D."""
     batch, length, _, heads, size = qkv_BxLx3xHxK.shape
     if fused:
         q, k, v = jnp.moveaxis(qkv_BxLx3xHxK, 2, 0)
         cudnn = jax.default_backend() == "gpu" and q.dtype != jnp.float32
+        scale = 1 / (math.sqrt(size) * temperature)
         mixed = jax.nn.dot_product_attention(
-            q, k, v, is_causal=causal, implementation="cudnn" if cudnn else "xla"
+            q, k, v, scale=scale, is_causal=causal, implementation="cudnn" if cudnn else "xla"
         )
         return mixed.reshape(-1, heads * size)
     # A CPU runs products with three axes much faster than those with four.
@@ -48,7 +53,7 @@ def attend(qkv_BxLx3xHxK: jax.Array, causal: bool, fused: bool = False) -> jax.A
         x.reshape(batch, length, heads, size).swapaxes(1, 2).reshape(-1, length, size)
         for x in jnp.split(qkv_BxLx3xHxK.reshape(batch * length, -1), 3, 1)
     )
-    scores = jnp.einsum("bqk,bpk->bqp", q * size**-0.5, k).astype(jnp.float32)
+    scores = jnp.einsum("bqk,bpk->bqp", q * (size**-0.5 / temperature), k).astype(jnp.float32)
     if causal:
         scores = scores + jnp.where(jnp.tri(length, dtype=bool), 0.0, -1e30)
     mixed = jnp.einsum("bqp,bpk->bqk", _softmax(scores).astype(v.dtype), v)
@@ -68,6 +73,9 @@ class Block(nn.Module):
     kernel_init: Any
     output_init: Any
     fused_attention: bool = False
+    temperature: float = 1
+    activate_output: bool = False
+    bias_init: Callable[[int], Any] | None = None  # given the layer's number of inputs
 
     @nn.compact
     def __call__(self, x_NxD: jax.Array, length: int, train: bool) -> jax.Array:
@@ -76,18 +84,22 @@ class Block(nn.Module):
             message = f"{self.heads} heads do not divide a width of {width}"
             raise SettingError(message, "change `heads` or `width`", "heads")
 
-        def dense(name: str, features: int, init: Any) -> nn.Dense:
-            return nn.Dense(features, self.bias, kernel_init=init, name=name)
+        def dense(name: str, features: int, init: Any, x: jax.Array) -> jax.Array:
+            bias_init = self.bias_init(x.shape[-1]) if self.bias_init else nn.initializers.zeros
+            layer = nn.Dense(features, self.bias, kernel_init=init, bias_init=bias_init, name=name)
+            return layer(x)
 
         def attention(x: jax.Array) -> jax.Array:
-            qkv = dense("qkv", 3 * width, self.kernel_init)(x)
+            qkv = dense("qkv", 3 * width, self.kernel_init, x)
             qkv = qkv.reshape(-1, length, 3, self.heads, width // self.heads)
-            mixed = attend(qkv, self.causal, self.fused_attention)
-            return dense("attention_out", width, self.output_init)(mixed)
+            mixed = attend(qkv, self.causal, self.fused_attention, self.temperature)
+            return dense("attention_out", width, self.output_init, mixed)
 
         def mlp(x: jax.Array) -> jax.Array:
-            hidden = dense("mlp_in", self.mlp_width, self.kernel_init)(x)
-            return dense("mlp_out", width, self.output_init)(_ACTIVATIONS[self.activation](hidden))
+            activate = _ACTIVATIONS[self.activation]
+            hidden = activate(dense("mlp_in", self.mlp_width, self.kernel_init, x))
+            output = dense("mlp_out", width, self.output_init, hidden)
+            return activate(output) if self.activate_output else output
 
         for name, layer in (("attention_norm", attention), ("mlp_norm", mlp)):
             norm = nn.LayerNorm(1e-5, use_bias=self.bias, name=name)
