@@ -1,7 +1,11 @@
 description: ResNet-18 on CIFAR-10 for 200 epochs, with uniform and separate decay. Never run by us.
 
-# `sgd` has the settings of kuangliu/pytorch-cifar, whose README gives 93.02 % for this model.
-# That script trains on all 50,000 images; here 5,000 of them are held out for validation.
+# `sgd` has the optimizer settings of kuangliu/pytorch-cifar. Its README gives 93.02 % for this
+# model, a figure that may be older than those settings. Unlike this recipe, that script:
+# - trains on all 50,000 images, partial batch included, and keeps its best epoch on the test split;
+# - starts from PyTorch's uniform weights, whose variance in convolutions is a sixth of ours;
+# - divides pixels by about 0.20, and not by their deviation of about 0.25;
+# - changes the rate once an epoch, and not at every step.
 data: {type: cifar10, crop: 4, flip: true}
 model: {type: resnet, blocks: [2, 2, 2, 2], width: 64}
 train:

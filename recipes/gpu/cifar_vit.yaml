@@ -1,7 +1,17 @@
 description: A 6.3M-parameter ViT on CIFAR-10 for 200 epochs, against rivals. Never run by us.
 
-# `adam` has the settings of omihub777/ViT-CIFAR, whose README gives 90.92 %. That run also has
-# AutoAugment and a class token, which this one lacks, so expect less.
+# The sizes, and `adam`'s rate and decay, are those of omihub777/ViT-CIFAR, but this is not its
+# run; cifar_vit_faithful.yaml is closer. Besides the differences that are listed there, this recipe:
+# - has no AutoAugment;
+# - averages over patches, where that model reads a class token;
+# - divides attention scores by √32, the size of a head, and not by √384, the width;
+# - has one tanh GELU in each MLP, and not an exact one after each of its two layers;
+# - starts from Glorot and LeCun weights, zero biases and positions of deviation 1/√384, and not
+#   from PyTorch's uniform weights and biases and positions of deviation 1;
+# - exempts norms and biases from decay;
+# - gives the true class 0.91 when smoothing labels, and not 0.9;
+# - finishes its cosine, which there is cut short by the length of the warm-up;
+# - computes in bfloat16, and not in float16 with a loss scale.
 data: {type: cifar10, crop: 4, flip: true}
 model: {type: vit, layers: 7, width: 384, heads: 12, patch: 4, mlp_width: 384}
 loss: {type: cross_entropy, label_smoothing: 0.1}

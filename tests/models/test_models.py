@@ -28,6 +28,9 @@ def traced(module, inputs):
     [
         # GPT-2 with nanoGPT's padded vocabulary and no biases.
         ("gpu/sophia_lm", np.zeros((2, 1024), "i"), 50304, 124_373_760),
+        ("gpu/sophia_lm_faithful", np.zeros((2, 1024), "i"), 50304, 124_373_760),
+        # ViT-CIFAR's "6.3M": blocks, patches, 65 positions, the class token, a norm and the head.
+        ("gpu/cifar_vit_faithful", IMAGES, 10, 7 * 888_576 + 18_816 + 66 * 384 + 768 + 3850),
         ("gpu/cifar_cnn", IMAGES, 10, 11_173_962),  # pytorch-cifar's ResNet-18
         ("gpu/cifar_vit", IMAGES, 10, 7 * 888_576 + 18_816 + 24_576 + 768 + 3850),  # "6.3M"
         ("papers/nanogpt_shakespeare", np.zeros((2, 64), "i"), 65, 804_096),

@@ -66,6 +66,53 @@ def test_a_full_size_recipe_passes_a_dry_run(cli, tmp_path, name):
     assert workload["parameters"] > 6e6 and workload["steps"] > 1000
 
 
+def decays(cli, name, coefficient, *overrides):
+    """Each optimizer's coefficients, by role."""
+    plan = cli("run", name, "--dry-run", "--format", "json", *flags(*overrides)).json
+    return {
+        entry["optimizer"]: {(tensor["role"], tensor[coefficient]) for tensor in entry["tensors"]}
+        for entry in plan["workloads"][0]["optimizers"]
+    }
+
+
+def test_the_faithful_gpt_decays_only_its_dense_layers(cli):
+    found = decays(
+        cli, "gpu/sophia_lm_faithful", "weight_decay", "data.type=prose", "model.layers=2"
+    )
+    exempt = {("embedding", 0), ("norm", 0)}
+    assert found == {"adamw": {("linear", 0.1), *exempt}, "sophia_g": {("linear", 0.2), *exempt}}
+
+
+def test_the_faithful_vit_decays_every_tensor(cli):
+    found = decays(cli, "gpu/cifar_vit_faithful", "l2", "data.type=digits", "model.layers=1")
+    assert found["adam"] == {
+        (role, 5e-5) for role in ("embedding", "linear", "head", "norm", "bias")
+    }
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "{type: gpt, layers: 1000000}",
+        "{type: vit, layers: 1001}",
+        "{type: resnet, blocks: [500, 501]}",
+        f"{{type: mlp, hidden: {[1] * 1001}}}",
+        f"{{type: cnn, hidden: {[1] * 1001}}}",
+        f"{{type: cnn, channels: {[1] * 1001}}}",
+    ],
+    ids=lambda model: model[:20],
+)
+def test_too_deep_a_model_is_refused(cli, model):
+    data = "prose" if "gpt" in model else "digits"
+    error = cli(
+        "run",
+        "schedule_free",
+        *flags(f"data.type={data}", "metric=val_loss", f"model={model}"),
+        status=2,
+    ).err
+    assert "the limit is 1,000" in " ".join(error.split())
+
+
 def test_a_wrong_rate_misses_and_missing_data_is_not_run(cli, tmp_path):
     (tmp_path / "wrong.yaml").write_text(
         "extends: sophia_toy\noptimizers: {gradient_descent: {learning_rate: 0.01}}"
