@@ -126,7 +126,11 @@ def _conditions(finding: Finding) -> str:
     finals = finding.run_set.finals
     sentences = list(dict.fromkeys(study.timing for study in finding.run_set.studies))
     used = "Runs trained with optbench used" if joined(finding) else "Runs used"
-    for column, opening in (("device", used), ("versions", "Software:")):
-        found = sorted(map(str, finals[column].dropna().unique())) if column in finals else []
-        sentences += [f"{opening} {listing(found)}."] if found else []
+    devices, lines = (
+        sorted(map(str, finals[column].dropna().unique())) if column in finals else []
+        for column in ("device", "versions")
+    )
+    versions = dict.fromkeys(version for line in lines for version in line.split(", "))
+    sentences += [f"{used} {listing(devices)}."] if devices else []
+    sentences += [f"Software: {', '.join(versions)}."] if versions else []
     return " ".join(filter(None, sentences))

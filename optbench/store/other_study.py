@@ -36,6 +36,15 @@ class OtherStudy:
         keys = ("status", "steps", "wall_seconds")
         return {run: result_mark(*(row[key] for key in keys)) for run, row in self._rows.items()}
 
+    @property
+    def types(self) -> set[str]:
+        """Those of its optimizers, models, losses and data."""
+        workloads = self._results.description.workloads.values()
+        parts = [w.settings[key] for w in workloads for key in ("data", "model", "loss")]
+        return {x["type"] for x in parts} | {
+            x.type for w in workloads for x in w.optimizers.values()
+        }
+
     @cached_property
     def _places(self) -> dict[Any, Any]:
         return self._results.metrics.groupby(_OWNER, sort=False).indices

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from optbench.devices import numerics
 from optbench.errors import InputError, describe_crash, logger
 from optbench.phrases import listing
-from optbench.recipe import plugins
+from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.plugin_inputs import FOUNDATIONS, Inputs
 from optbench.store.records import Record
 from optbench.study.identity import located
@@ -38,14 +38,23 @@ class Freshness:
         self._plan, self._compiler = plan, compiler
         self._traced: dict[tuple[str, ...], ChainFactory | str] = {}
         self._assumed: set[str] = set()
+        self.neighbours: set[str] = set()  # the types beside which stored runs were trained
+        self._one_of_each = list({(x.workload, x.label): x for x in plan.runs()}.values())
+        # A plug-in may change JAX's settings when it is imported, and so for all the runs.
+        for kind in dict.fromkeys(kind for spec in self._one_of_each for kind in _own_code(spec)):
+            compiler()
+            with contextlib.suppress(Exception, SystemExit):
+                plugins.load(kind)
+        self._settings = numerics.described()
 
     def judge(self, spec: RunSpec, record: Record) -> Verdict:
         if record.status == "failed":
             return Verdict(record, [], [])
         doubts = self._upgrades(record)
-        chains = self._trace(spec) if record.inputs is None or self._kinds(spec) else None
+        chains = self._trace(spec) if record.inputs is None or _own_code(spec) else None
         if isinstance(chains, str):
-            changes = _differing(_settings_in(record.inputs or {}), self._settings)
+            then = self._settings if record.inputs is None else _settings_in(record.inputs)
+            changes = _differing(then, self._settings)
             doubt = f"could not be checked against its plug-ins, which fail now ({chains})"
             return Verdict(record, changes, [*doubts, doubt])
         if chains and record.inputs is None:
@@ -79,37 +88,22 @@ class Freshness:
         facts = {"inputs": now.contents, "variables": now.variables, "shares": chains.parts.shares}
         return Verdict(record if changes else record.model_copy(update=facts), changes, doubts)
 
-    @staticmethod
-    def _kinds(spec: RunSpec) -> list[str]:
-        """Those of a run's types that are the user's own code."""
-        kinds = spec.task.model.type, spec.task.loss.type, spec.optimizer.type
-        return [kind for kind in kinds if plugins.planned(kind)]
-
-    @cached_property
-    def _one_of_each(self) -> list[RunSpec]:
-        return list({(spec.workload, spec.label): spec for spec in self._plan.runs()}.values())
-
-    @cached_property
-    def _settings(self) -> dict[str, str]:
-        # A plug-in may change them when it is imported, for all the runs.
-        for kind in dict.fromkeys(kind for spec in self._one_of_each for kind in self._kinds(spec)):
-            self._compiler()
-            with contextlib.suppress(Exception, SystemExit):
-                plugins.load(kind)
-        return numerics.described()
-
     @cached_property
     def _modules(self) -> dict[str, set[bytes]]:
-        """The sources that go by each module name, among all of the recipe's plug-ins."""
+        """The sources that go by each module name, among the plug-ins of then and now."""
         found: dict[str, set[bytes]] = collections.defaultdict(set)
         for chains in map(self._trace, self._one_of_each):
             for name, text, _ in () if isinstance(chains, str) else chains.inputs.modules:
                 found[name].add(text)
+        for kind in {spec.task.data.type for spec in self._one_of_each} | self.neighbours:
+            with contextlib.suppress(InputError):  # it may be gone by now
+                for file, source in plugin_sources.sources(kind).items():
+                    name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+                    found[name].add(source.text)
         return found
 
     def _trace(self, spec: RunSpec) -> "ChainFactory | str":
         """The run's optimizer on its task, or why there is none."""
-        _ = self._settings
         key: tuple[str, ...] = spec.workload, spec.label, spec.cost_id
         shared = self._traced.get(key)
         # Code that branches on a number may also read other files for it.
@@ -146,6 +140,12 @@ class Freshness:
             return getattr(loaded, "__version__", None) or importlib.metadata.version(name)
 
         return {name: version(name) for name in FOUNDATIONS}
+
+
+def _own_code(spec: RunSpec) -> list[str]:
+    """Those of a run's types that are neither built in nor optax's."""
+    kinds = spec.task.model.type, spec.task.loss.type, spec.optimizer.type
+    return [kind for kind in kinds if plugins.planned(kind)]
 
 
 def _settings_in(inputs: dict[str, str]) -> dict[str, str]:

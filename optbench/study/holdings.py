@@ -62,7 +62,9 @@ class Holdings:
         self._voided: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._taken: Counter[Path] = Counter()
         self.costs = folder.costs()
+        self._void: set[tuple[str, str]] = set()  # run ids and marks
         self._sources = [*self._received(), *reuse]
+        freshness.neighbours.update(*(study.types for study in self._sources))
 
     def _received(self) -> list[OtherStudy]:
         """The tables will be written again, so keep them if they hold the only copy of a run."""
@@ -70,6 +72,7 @@ class Holdings:
         if any((folder.path / name).exists() for name in SHARED_FILES):
             try:
                 tables = OtherStudy(read_stored(folder.path))
+                self._freshness.neighbours |= tables.types
                 unsaved = [tables] * any(not self._has(*pair) for pair in tables.marks.items())
                 if unsaved and self._writes:
                     folder.keep_shared_files()
@@ -115,14 +118,25 @@ class Holdings:
         own = self._unjudged.pop(spec.run_id) if spec.run_id in self._unjudged else run.record()
         if own is None or spec.label in self._anew:
             return own
-        judged, changes, _ = self._freshness.judge(spec, own)
-        if changes:
-            self._voided[spec.label, listing(changes)].add(spec.run_id)
-            self._set_aside(spec, own)
+        judged = self._if_fresh(spec, own, announce=True)
+        if judged is None:
+            # With no record of its inputs, it could pass for fresh under another recipe.
+            self._set_aside(spec, own, for_good=own.inputs is None)
             return None
         if judged is not own and self._writes and (whole := run.record()):
             run.save_record(self._freshness.judge(spec, whole).record)
         return judged
+
+    def _if_fresh(self, spec: RunSpec, record: Record, announce: bool) -> Record | None:
+        # The tables that a run came from may say less of it than its own record did.
+        if (spec.run_id, record.mark) in self._void:
+            return None
+        judged, changes, _ = self._freshness.judge(spec, record)
+        if changes:
+            self._void.add((spec.run_id, record.mark))
+        if changes and announce:
+            self._voided[spec.label, listing(changes)].add(spec.run_id)
+        return None if changes else judged
 
     def _candidates(self, run_id: str) -> Iterator[_Candidate]:
         for folder in self._folder.earlier(run_id):
@@ -136,10 +150,7 @@ class Holdings:
         for found, folder, study in sorted(candidates, key=lambda x: not is_settled(x[0])):
             if self._folder.is_rejected(spec.run_id, found.mark) or (own and not is_settled(found)):
                 continue
-            record, changes, _ = self._freshness.judge(spec, found)
-            if changes:
-                if study:
-                    self._voided[spec.label, listing(changes)].add(spec.run_id)
+            if not (record := self._if_fresh(spec, found, announce=study is not None)):
                 continue
             if self._writes:
                 self._folder.run(spec.run_id).take_over(record, folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 import optbench
 from optbench.analysis import expectations
 from optbench.recipe.bundled import bundled_recipes
-from optbench.report import columns, reproduction
+from optbench.report import exports, reproduction
 from optbench.report.curves import save_loss_curves
 
 HERE = Path(__file__).parent
@@ -24,7 +24,7 @@ if __name__ == "__main__":
         if recipe.expect:
             table = reproduction.export(expectations.cells(recipe, results), "markdown")
         else:
-            table = columns.export(comparison, "markdown")
+            table = exports.export(comparison, "markdown")
         made_with = json.dumps(results.study["versions"] | results.study["hardware"])
         figure = f"![Curves of {recipe.name}]({recipe.name}.png)"
         (HERE / f"{recipe.name}.md").write_text(f"{table}\n{figure}\n\nMade with `{made_with}`.\n")

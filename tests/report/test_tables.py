@@ -12,7 +12,7 @@ from optbench.analysis import wording
 from optbench.analysis.comparison import compare
 from optbench.cli.compare import present
 from optbench.cli.output import Format
-from optbench.report.columns import export
+from optbench.report.exports import export
 from optbench.report.tables import numeric_columns, render
 
 LABELS = [

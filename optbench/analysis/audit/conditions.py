@@ -24,11 +24,11 @@ def stale(run_set: RunSet) -> Iterator[Caveat]:
             labels[doubt].append(label)
     for doubt, own in labels.items():
         everyone = 1 < len(own) == len(run_set.optimizers)
-        for label in [None] if everyone else own:
+        for whose in [None] if everyone else own:
             yield Caveat(
                 "stale",
-                label,
-                f"A stored run of {label or 'each optimizer'} {doubt}. The recipe may give other "
+                whose,
+                f"A stored run of {whose or 'each optimizer'} {doubt}. The recipe may give other "
                 "numbers now, which `optbench run --rerun` would show.",
             )
 
