@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import sys
 
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = {
@@ -19,7 +20,7 @@ def to_text(
 
     The two optional guesses are kept for recipes and CSV files. A new format should use neither.
     """
-    encoding = encoding or next((_MARKS[mark] for mark in _MARKS if data.startswith(mark)), None)
+    encoding = encoding or _marked(data)
     head = data[:200]
     if not encoding and unmarked_utf16 and (0 in head[:2] or head.count(0) > len(head) / 4):
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -28,3 +29,16 @@ def to_text(
             with contextlib.suppress(UnicodeDecodeError):
                 return data.decode(name)
     return data.decode(encoding or "utf-8").removeprefix("\ufeff")
+
+
+def stream_encoding(head: bytes, encoding: str | None = None) -> str:
+    """The codec that reads a file in pieces as `to_text` reads it whole, from its first bytes."""
+    name = codecs.lookup(encoding or _marked(head) or "utf-8").name
+    if name in _MARKS.values() and not _marked(head):
+        # Python assumes the machine's byte order for whole texts, but not for streams.
+        return f"{name}-{sys.byteorder[0]}e"
+    return name
+
+
+def _marked(data: bytes) -> str | None:
+    return next((_MARKS[mark] for mark in _MARKS if data.startswith(mark)), None)

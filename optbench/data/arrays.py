@@ -1,16 +1,16 @@
 """Data given as arrays: an `.npz` file, a plug-in's result, or another source's."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from optbench import limits
 from optbench.data.dataset import ArraySplit, Dataset, fingerprint
-from optbench.data.files import open_input
 from optbench.data.images import channel_statistics, check_images
 from optbench.data.labels import count_classes, count_tokens
+from optbench.data.npz import read_npz
 from optbench.errors import InputError, logger
 
 KEYS = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test")
@@ -19,7 +19,7 @@ _LAYOUT = "give x_train, y_train, x_val and y_val, and optionally x_test and y_t
 
 def arrays(*, path: Path, crop: int = 0, flip: bool = False) -> Dataset:
     """An .npz file with x_train, y_train, x_val, y_val and optionally x_test, y_test."""
-    return from_arrays(_read_npz(path), str(path), crop=crop, flip=flip)
+    return from_arrays(read_npz(path, KEYS), str(path), crop=crop, flip=flip)
 
 
 def from_arrays(
@@ -36,7 +36,23 @@ def from_arrays(
     `num_classes`, and has checked its labels, passes it; otherwise the labels decide.
     """
     splits = _split_names(arrays, origin)
-    data = {key: _convert(key, arrays[key], origin) for key in KEYS[: 2 * len(splits)]}
+    with limits.within_memory(origin, limits.FEWER_EXAMPLES):
+        given = {key: _as_array(key, arrays[key], origin) for key in KEYS[: 2 * len(splits)]}
+        # A broadcast array takes no memory until it is converted.
+        size = sum(x.size * (1 if _is_images(key, x) else 4) for key, x in given.items())
+        limits.ARRAY_BYTES.check(size, origin)
+        data = {key: _convert(key, given.pop(key), origin) for key in list(given)}
+        return _dataset(data, splits, origin, crop, flip, num_classes)
+
+
+def _dataset(
+    data: dict[str, np.ndarray],
+    splits: list[str],
+    origin: str,
+    crop: int,
+    flip: bool,
+    num_classes: int | None,
+) -> Dataset:
     _check_agreement(data, splits, origin)
 
     x = data["x_train"]
@@ -85,27 +101,6 @@ def from_arrays(
     )
 
 
-def _read_npz(path: Path) -> dict[str, Any]:
-    remedy = "write it with np.savez(path, x_train=..., y_train=..., x_val=..., y_val=...)"
-    with open_input(path) as file:
-        if not zipfile.is_zipfile(file):
-            raise InputError("is not an .npz archive, or is cut short", remedy, str(path))
-        file.seek(0)
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                # Other members are not read, as they may be pickles. Their names serve messages.
-                return {key: archive[key] if key in KEYS else None for key in archive.files}
-        # Damage surfaces as the errors of zipfile, zlib, tokenize, ast and NumPy alike.
-        except Exception as error:
-            if "allow_pickle" in str(error):
-                raise InputError(
-                    "holds Python objects, which are never unpickled",
-                    "store numeric arrays whose rows are equally long",
-                    str(path),
-                ) from error
-            raise InputError(f"cannot be read as an .npz: {error}", remedy, str(path)) from error
-
-
 def _split_names(arrays: Mapping[str, Any], origin: str) -> list[str]:
     if not isinstance(arrays, Mapping):
         raise InputError(
@@ -120,8 +115,7 @@ def _split_names(arrays: Mapping[str, Any], origin: str) -> list[str]:
     return splits
 
 
-def _convert(key: str, value: Any, origin: str) -> np.ndarray:
-    """One array as float32, int32 or, for images, uint8."""
+def _as_array(key: str, value: Any, origin: str) -> np.ndarray:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -140,10 +134,19 @@ def _convert(key: str, value: Any, origin: str) -> np.ndarray:
             "give each split at least one example, along the first axis",
             origin,
         )
+    return array
+
+
+def _is_images(key: str, array: np.ndarray) -> bool:
+    return key.startswith("x") and array.dtype == np.uint8 and array.ndim in (3, 4)
+
+
+def _convert(key: str, array: np.ndarray, origin: str) -> np.ndarray:
+    """One array as float32, int32 or, for images, uint8."""
     is_input = key.startswith("x")
     if is_input and array.ndim == 1:
         array = array[:, None]
-    if is_input and array.dtype == np.uint8 and array.ndim in (3, 4):
+    if _is_images(key, array):
         return np.ascontiguousarray(array)
     if array.dtype.kind == "f" or (is_input and array.dtype.kind == "b"):
         with np.errstate(over="ignore"):
@@ -157,13 +160,15 @@ def _convert(key: str, value: Any, origin: str) -> np.ndarray:
                 origin,
             )
         return array
+    # Allocated first, as scanning a broadcast array that cannot fit would take minutes.
+    converted = np.ascontiguousarray(array, np.int32)
     if not -(2**31) <= int(array.min()) <= int(array.max()) < 2**31:
         raise InputError(
             f"`{key}` has values from {array.min()} to {array.max()}, out of range for int32",
             "number labels and tokens from 0, and store measurements as floats",
             origin,
         )
-    return np.ascontiguousarray(array, np.int32)
+    return converted
 
 
 def _check_agreement(data: dict[str, np.ndarray], splits: list[str], origin: str) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from optbench import limits
 from optbench.errors import InputError, logger
 
-# Several times the largest vocabulary in use. An id beyond it is a hash or a sentinel.
-LARGEST_VOCABULARY = 2**22
+LARGEST_VOCABULARY = limits.VOCABULARY.most
 _RENUMBER = "number the classes from 0 without gaps: np.unique(labels, return_inverse=True)"
 
 

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from optbench.data.corpus import Unit, cut_position, decode, from_texts
+from optbench import limits
+from optbench.data.corpus import Unit, cut_position, from_texts
 from optbench.data.dataset import Dataset
 from optbench.data.files import open_input
+from optbench.data.packed_text import PackedText, read_text
 from optbench.errors import InputError
 
 
@@ -28,8 +30,7 @@ def text(
             f"`val_fraction` is {val_fraction} and `test_fraction` is {test_fraction}",
             "`val_fraction` must be above 0, `test_fraction` 0 or more, and their sum below 1",
         )
-    with open_input(path) as file:
-        content = decode(file.read(), str(path), encoding)
+    content = read_corpus(path, encoding)
     val_start = cut_position(content, 1 - val_fraction - test_fraction, unit)
     test_start = cut_position(content, 1 - test_fraction, unit)
     texts = {"train": content[:val_start], "val": content[val_start:test_start]}
@@ -43,3 +44,9 @@ def text(
         context=context,
         pretokenized=pretokenized,
     )
+
+
+def read_corpus(path: Path, encoding: str | None = None) -> PackedText:
+    with open_input(path) as file, limits.within_memory(str(path), limits.USE_TOKENS):
+        limits.TEXT_BYTES.check(path.stat().st_size, str(path))
+        return read_text(file, str(path), encoding)

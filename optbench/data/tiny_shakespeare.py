@@ -2,11 +2,11 @@
 
 import hashlib
 
-from optbench.data.corpus import Unit, decode
+from optbench.data.corpus import Unit
 from optbench.data.dataset import Dataset
 from optbench.data.download import Download, fetch, find_local
-from optbench.data.files import open_input
-from optbench.data.text import text
+from optbench.data.packed_text import pieces
+from optbench.data.text import read_corpus, text
 from optbench.errors import logger
 
 DOWNLOAD = Download(
@@ -29,9 +29,10 @@ def tiny_shakespeare(
 ) -> Dataset:
     """Tiny Shakespeare, split as in nanoGPT; a download of 1.1 MB."""
     path = find_local(DOWNLOAD) or fetch(DOWNLOAD)
-    with open_input(path) as file:
-        content = decode(file.read(), str(path))
-    if hashlib.sha256(content.encode()).hexdigest() != DOWNLOAD.sha256:
+    digest = hashlib.sha256()
+    for piece in pieces(read_corpus(path)):
+        digest.update(piece.encode())
+    if digest.hexdigest() != DOWNLOAD.sha256:
         logger.warning(
             "%s differs from the published tiny Shakespeare, so results are not comparable with "
             "published ones",

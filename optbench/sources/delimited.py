@@ -2,20 +2,25 @@
 
 import contextlib
 import csv
-import io
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from optbench import limits
 from optbench.errors import InputError
 from optbench.text import to_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_BATCH = 2**18  # cells
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 
 
@@ -44,12 +49,22 @@ def _decode(path: Path, data: bytes) -> str:
     )
 
 
-def _find_header(text: str, required: Sequence[str], rename: Mapping[str, str]) -> tuple[int, str]:
+def _lines(path: Path, text: str) -> Iterator[str]:
+    """The lines with their ends. `io.StringIO` would copy the text, at four bytes a character."""
+    for number, match in enumerate(_LINE.finditer(text), 1):
+        if len(line := match[0]) > limits.LOG_LINE.most:
+            limits.LOG_LINE.check(len(line.rstrip("\r\n")), f"{path}:{number}")
+        yield line
+
+
+def _find_header(
+    lines: Iterator[str], required: Sequence[str], rename: Mapping[str, str]
+) -> tuple[int, str]:
     """The line and delimiter that give the most required names, then the most cells."""
     best, choice = (0, 0), (0, ",")
-    for number, line in enumerate(islice(io.StringIO(text, newline=""), _HEADER_WITHIN)):
+    for number, line in enumerate(islice(lines, _HEADER_WITHIN)):
         for delimiter in _DELIMITERS:
-            names = [column_name(cell) for cell in line.split(delimiter)]
+            names = [column_name(cell) for cell in line.split(delimiter, limits.LOG_COLUMNS.most)]
             known = {rename.get(name, name) for name in names} & set(required)
             merit = (len(known), sum(map(bool, names)))
             # A later line needs more names to displace a header, not merely more cells.
@@ -65,13 +80,20 @@ def read_delimited(
     text = _decode(path, data)
     if not text.strip():
         raise InputError("is empty", f"it needs the columns {', '.join(required)}", str(path))
-    skipped, delimiter = _find_header(text, required, rename)
-    lines = islice(io.StringIO(text, newline=""), skipped, None)
+    height = max(text.count("\n"), text.count("\r")) - text.endswith(("\n", "\r"))
+    limits.LOG_ROWS.check(height, str(path))
+    skipped, delimiter = _find_header(_lines(path, text), required, rename)
+    lines = islice(_lines(path, text), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, numbers = [], []
+    # As a Python string a cell takes 60 bytes, so cells are handed to Arrow as they come.
+    cells: list[str] = []
+    batches, numbers = [], array("q")
     try:
         header = next(reader)
         width = len(header)
+        limits.LOG_COLUMNS.check(width, str(path))
+        # Short rows are filled up, so a small file can make many cells.
+        limits.LOG_CELLS.check(height * width, str(path))
         for row in reader:
             remark = len(row) != width and row[:1] and row[0].startswith(("#", "```"))
             if remark or row == header or not "".join(row).strip():
@@ -82,12 +104,20 @@ def read_delimited(
                     f"put quotes around labels and numbers that contain {delimiter!r}",
                     f"{path}:{skipped + reader.line_num}",
                 )
-            rows.append(row if len(row) == width else (row + [""] * width)[:width])
+            cells += row if len(row) == width else (row + [""] * width)[:width]
             numbers.append(skipped + reader.line_num)
+            if len(cells) >= _BATCH:
+                batches.append(pa.array(cells, pa.large_string()))
+                cells.clear()
     except csv.Error as error:
         raise InputError(
             f"is not valid CSV ({error})",
             "look for a quote that is never closed",
             f"{path}:{skipped + reader.line_num}",
         ) from None
-    return pd.DataFrame(rows, index=numbers, columns=header, dtype=object), delimiter
+    flat = pa.concat_arrays([*batches, pa.array(cells, pa.large_string())])
+    del text, batches
+    starts = np.arange(len(numbers)) * width
+    columns = {i: pd.arrays.ArrowStringArray(flat.take(starts + i)) for i in range(width)}
+    table = pd.DataFrame(columns, index=np.asarray(numbers), copy=False)
+    return table.set_axis(pd.Index(header, dtype=object), axis=1), delimiter

@@ -94,11 +94,7 @@ def _mark_from_elsewhere(sheet: Sheet, name: str, cells: list[str], counts: bool
         return None
     if counts and marks == {","}:
         return "."
-    elsewhere = {
-        _decimal_mark(_tidy(str(cell)) for cell in sheet.cells[other].head(2000).unique())
-        for other in sheet.cells.columns
-        if other not in (name, "optimizer", "workload")
-    } - {None}
+    elsewhere = _marks_beside(sheet, name)
     if counts:
         return "," if elsewhere == {","} else "."
     if marks == {"."}:
@@ -106,6 +102,15 @@ def _mark_from_elsewhere(sheet: Sheet, name: str, cells: list[str], counts: bool
     if elsewhere == {"."}:
         return "." if name == "train_seconds" else None
     return _only(elsewhere, "," if sheet.delimiter == ";" else None)
+
+
+def _marks_beside(sheet: Sheet, name: str) -> set[str | None]:
+    """The marks of the other columns. Each is read once, however many columns ask."""
+    if not sheet.marks:
+        for other in sheet.cells.columns.difference(["optimizer", "workload"], sort=False):
+            cells = (_tidy(str(cell)) for cell in sheet.cells[other].head(2000).unique())
+            sheet.marks.setdefault(_decimal_mark(cells), set()).add(other)
+    return {mark for mark, columns in sheet.marks.items() if mark and columns != {name}}
 
 
 def _only(marks: set[str | None], otherwise: str | None) -> str | None:

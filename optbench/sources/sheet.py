@@ -1,14 +1,16 @@
 """A file of any format as a table under our column names."""
 
 import difflib
+import io
 import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
+from optbench import limits
 from optbench.errors import InputError
 from optbench.sources.delimited import column_name, read_delimited
 
@@ -29,6 +31,8 @@ class Sheet:
     cells: pd.DataFrame
     original_names: tuple[str, ...]
     delimiter: str | None
+    # The columns that show each decimal mark, once `numerals.py` has had to look.
+    marks: dict[str | None, set[str]] = field(default_factory=dict, repr=False)
 
     def where(self, line: object) -> str:
         return f"{self.path}:{line}" if self.delimiter else f"{self.path}, row {line}"
@@ -50,14 +54,14 @@ class Sheet:
 
 def read_sheet(path: Path, required: Sequence[str], rename: Mapping[str, str]) -> Sheet:
     """Read a table that must have the `required` columns once `rename` is applied."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", "check the path", str(path)) from None
-    if data.startswith(b"PAR1"):
-        cells, delimiter = _parquet(path, data), None
-    else:
-        cells, delimiter = read_delimited(path, data, required, rename)
+    with limits.within_memory(str(path), limits.THIN_LOG):
+        data = _read_bytes(path)
+        if data.startswith(b"PAR1"):
+            from optbench.sources.parquet import read_parquet  # slow to import
+
+            cells, delimiter = read_parquet(path, data), None
+        else:
+            cells, delimiter = read_delimited(path, data, required, rename)
     original = tuple(column_name(header) for header in cells.columns)
     cells.columns = pd.Index([rename.get(name, name) for name in original])
     cells = cells.loc[:, cells.columns != ""]
@@ -93,19 +97,19 @@ def _require(path: Path, found: list[str], required: Sequence[str]) -> None:
         )
 
 
-def _parquet(path: Path, data: bytes) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
+def _read_bytes(path: Path) -> bytes:
+    """The content of a file, or of a pipe such as `<(zcat logs.csv.gz)`."""
+    where = str(path)
     try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
-        table.validate(full=True)
-        flat = [i for i, field in enumerate(table.schema) if not pa.types.is_nested(field.type)]
-        # Without pandas' metadata, columns that were saved as the index stay columns.
-        cells = table.select(flat).replace_schema_metadata().to_pandas()
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(
-            f"is a damaged Parquet file ({error})", "write it again", str(path)
-        ) from None
-    cells.index = pd.RangeIndex(1, len(cells) + 1)
-    return cells
+        with path.open("rb") as file:
+            if (path.is_char_device() or path.is_block_device()) and not file.isatty():
+                raise InputError("is a device, not a file", "name a CSV or Parquet file", where)
+            limits.LOG_BYTES.check(path.stat().st_size, where)
+            # A pipe has no size, and may have no end.
+            data = io.BytesIO()
+            while block := file.read(2**20):
+                data.write(block)
+                limits.LOG_BYTES.check(data.tell(), where, so_far=True)
+            return data.getvalue()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", "check the path", where) from None

@@ -1,0 +1,77 @@
+"""Parquet files, which can be thousands of times larger decoded than on disk."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from optbench import limits
+from optbench.errors import InputError
+
+
+def read_parquet(path: Path, data: bytes) -> pd.DataFrame:
+    """The cells of the columns that are not nested, by row number."""
+    try:
+        table = _flat_table(pa.py_buffer(data), str(path))
+        # Without pandas' metadata, columns that were saved as the index stay columns.
+        cells = table.replace_schema_metadata().to_pandas(use_threads=False)
+    except MemoryError:  # Arrow's is an ArrowException too
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(
+            f"is a damaged Parquet file ({error})", "write it again", str(path)
+        ) from None
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    return cells
+
+
+def _flat_table(data: pa.Buffer, where: str) -> pa.Table:
+    file = pq.ParquetFile(data)
+    names = dict.fromkeys(x.name for x in file.schema_arrow if not pa.types.is_nested(x.type))
+    leaves = {i: leaf for i, leaf in enumerate(file.schema) if leaf.path in names}
+    groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+    rows = sum(group.num_rows for group in groups)
+    limits.LOG_ROWS.check(rows, where)
+    limits.LOG_COLUMNS.check(len(leaves), where)
+    limits.LOG_CELLS.check(rows * len(leaves), where)
+    size = 0
+    for decoded in _decoded_sizes(data, file.metadata, groups, leaves):
+        size += decoded
+        limits.LOG_DECODED_BYTES.check(size, where, so_far=True)
+    # A thread that cannot start for lack of memory would abort the process.
+    table = file.read(list(names), use_threads=False)
+    table.validate(full=True)
+    return table.select([i for i, x in enumerate(table.schema) if not pa.types.is_nested(x.type)])
+
+
+def _decoded_sizes(
+    data: pa.Buffer,
+    metadata: pq.FileMetaData,
+    groups: list[pq.RowGroupMetaData],
+    leaves: dict[int, pq.ColumnSchema],
+) -> Iterator[int]:
+    """The bytes that the columns decode to, in parts, beginning with what the metadata tells."""
+    coded, prefixed = [], []
+    for i, leaf in leaves.items():
+        chunks = [group.column(i) for group in groups]
+        yield sum(max(x.total_uncompressed_size, x.num_values * leaf.length) for x in chunks)
+        encodings = " ".join({name for chunk in chunks for name in chunk.encodings})
+        if leaf.physical_type == "BYTE_ARRAY" and "DELTA" in encodings:
+            prefixed.append(leaf.path)
+        elif leaf.physical_type == "BYTE_ARRAY" and "DICTIONARY" in encodings:
+            coded.append(leaf.path)
+    # The metadata counts a repeated text once. Its repeats are counted without being made, or,
+    # where the encoding has no dictionary, are made a few at a time.
+    file = pq.ParquetFile(data, metadata=metadata, read_dictionary=coded)
+    for names, rows in ((coded, 2**16), (prefixed, 2**8)):
+        for batch in file.iter_batches(rows, columns=names, use_threads=False) if names else ():
+            yield sum(map(_text_bytes, batch.columns))
+
+
+def _text_bytes(column: pa.Array) -> int:
+    if not pa.types.is_dictionary(column.type):
+        return column.nbytes
+    return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
