@@ -104,7 +104,9 @@ def _read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             if (path.is_char_device() or path.is_block_device()) and not file.isatty():
                 raise InputError("is a device, not a file", "name a CSV or Parquet file", where)
-            limits.LOG_BYTES.check(path.stat().st_size, where)
+            if path.is_file():
+                limits.LOG_BYTES.check(path.stat().st_size, where)
+                return file.read()
             # A pipe has no size, and may have no end.
             data = io.BytesIO()
             while block := file.read(2**20):
