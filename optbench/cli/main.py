@@ -66,6 +66,9 @@ def main(args: list[str] | None = None) -> None:
     except OptbenchError as error:
         say(f"error: {error}")
         sys.exit(error.exit_code)
+    except MemoryError:
+        say("error: out of memory\n\nhint: allow more memory, or give less data at a time")
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from optbench.cautions import caution
 from optbench.data.array_cache import cached_arrays
 from optbench.data.arrays import from_arrays
 from optbench.data.dataset import Dataset, fingerprint
 from optbench.data.download import Download, fetch, find_local
 from optbench.data.files import open_input
 from optbench.data.holdout import hold_out
-from optbench.errors import InputError, logger
+from optbench.errors import InputError
 from optbench.store.arrays import Arrays
 
 _PIXELS = 3 * 32 * 32
@@ -86,11 +87,11 @@ def _load(
         arrays = _read_folder(layout, folder)
         sizes = len(arrays["y_train"]), len(arrays["y_test"])
         if sizes != _OFFICIAL_SIZES:
-            logger.warning(
-                "%s has %d training and %d test images, not the official %d and %d, so results "
-                "are not comparable with published ones",
-                *(folder, *sizes, *_OFFICIAL_SIZES),
+            message = (
+                "{} has {} training and {} test images, not the official {} and {}, so results "
+                "are not comparable with published ones"
             )
+            caution("data", message.format(folder, *sizes, *_OFFICIAL_SIZES))
     else:
         entry = f"{download.name}-{download.sha256[:16]}"
         arrays = cached_arrays("decoded", entry, lambda: _read_archive(layout, fetch(download)))

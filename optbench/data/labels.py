@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from optbench.errors import InputError, logger
+from optbench import limits
+from optbench.cautions import caution
+from optbench.errors import InputError
 
-# Several times the largest vocabulary in use. An id beyond it is a hash or a sentinel.
-LARGEST_VOCABULARY = 2**22
+LARGEST_VOCABULARY = limits.VOCABULARY.most
 _RENUMBER = "number the classes from 0 without gaps: np.unique(labels, return_inverse=True)"
 
 
@@ -39,10 +40,10 @@ def count_classes(labels: Mapping[str, np.ndarray], origin: str) -> int:
         )
     if len(present) < count:
         missing = np.setdiff1d(np.arange(count), present)
-        logger.warning(
-            "%s: `y_train` has no example of %d of its %d classes, the first being %d; "
-            "labels count from 0",
-            *(origin, len(missing), count, missing[0]),
+        caution(
+            "data",
+            f"{origin}: `y_train` has no example of {len(missing)} of its {count} classes, the "
+            f"first being {missing[0]}; labels count from 0",
         )
     return count
 

@@ -6,18 +6,19 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field
 
+from optbench import limits
+from optbench.errors import InputError
 from optbench.recipe.arguments import SettingError
 
 Size = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
-MAX_DEPTH = 1000
 
 
 def check_depth(key: str, depth: int) -> None:
-    """Each layer is traced and compiled on its own, so a mistyped depth would look like a hang."""
-    if depth > MAX_DEPTH:
-        message = f"`{key}` makes the model {depth:,} deep, and the limit is {MAX_DEPTH:,}"
-        raise SettingError(message, "use a shallower model", key)
+    try:
+        limits.MODEL_DEPTH.check(depth, None)
+    except InputError as error:
+        raise SettingError(f"with this `{key}` it {error.message}", error.hint, key) from None
 
 
 def with_channels(x: jax.Array) -> jax.Array:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import flax.linen as nn
 import jax
 
+from optbench import limits
 from optbench.models import nnx_layers
-from optbench.models.size import LayerCount
 from optbench.models.vit import PatchEmbedding
 from optbench.recipe.arguments import SettingError
 
@@ -73,7 +73,7 @@ class _Layers:
         self._kinds: dict[Path, str] = {}
         self._shapes: dict[Path, Shapes] = {}  # of each layer's parameters, as the layer sees them
         self._last: tuple[Path, tuple[int, ...]] | None = None
-        self._thorough, self._count = thorough, LayerCount()
+        self._thorough = thorough
         with nn.intercept_methods(self._watch):
             # A new function, since JAX would not trace the same one twice.
             self.outputs, self.variables = jax.eval_shape(lambda: init())
@@ -89,7 +89,6 @@ class _Layers:
             nnx_layers.watch(module, self._called)
         result = call(*args, **kwargs)
         if module.scope is not None and context.method_name in ("__call__", "attend"):
-            self._count.add(module.path)
             kind = next((kind for layers, kind in _KINDS if isinstance(module, layers)), "other")
             own = module.variables.get("params", {}).items()
             shapes = {name: nn.unbox(x).shape for name, x in own if not isinstance(x, Mapping)}
@@ -98,6 +97,7 @@ class _Layers:
 
     def _called(self, path: Path, kind: str, shapes: Shapes, result: Any) -> None:
         self._kinds[path], self._shapes[path] = kind, shapes
+        limits.MODEL_MODULES.check(len(self._kinds), None, so_far=True)
         if kind not in ("norm", "other"):
             self._last = path, getattr(result, "shape", ())
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from optbench import limits
 from optbench.cautions import caution
 from optbench.errors import InputError
 from optbench.sources.numerals import numbers
@@ -34,6 +35,10 @@ def run_sets_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> list[
     keys = pd.concat([part[0].assign(file=i) for i, part in enumerate(parts)], ignore_index=True)
     values = pd.concat([part[1] for part in parts], ignore_index=True)
     values = values.drop(columns=list(unreadable), errors="ignore")
+    pairs, where = keys[["workload", "optimizer"]].drop_duplicates(), str(sheets[0].path)
+    where += " with the other logs" * (len(sheets) > 1)
+    limits.LOG_WORKLOADS.check(pairs.workload.nunique(), where)
+    limits.LOG_OPTIMIZERS.check(len(pairs), where)
     _point_out_twins(keys)
     keys["run"] = values["run"] = keys.groupby(_RUN, sort=False).ngroup()
     curves = _one_row_per_evaluation(values, keys, sheets)

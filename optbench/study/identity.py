@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from optbench import limits
 from optbench.data.load import Datasets
 from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash
 from optbench.recipe import plugin_sources, plugins
@@ -41,7 +42,8 @@ def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
     train = workload.train
     with located(workload, "data"):
         try:
-            dataset = datasets.get(workload.data, workload.model)
+            with limits.within_memory(workload.data.type, limits.FEWER_EXAMPLES):
+                dataset = datasets.get(workload.data, workload.model)
         except Exception as error:
             if isinstance(error, OptbenchError) or not plugin_sources.is_plugin(workload.data.type):
                 raise

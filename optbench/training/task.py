@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from optbench import limits
 from optbench.data.dataset import Dataset
 from optbench.errors import InputError, OptbenchError
 from optbench.metrics import METRICS
 from optbench.models.registry import LOSSES, MODELS
 from optbench.models.roles import trace_roles, with_stated
-from optbench.models.size import check_parameters
 from optbench.optim.interface import Tree
 from optbench.recipe import plugins
 from optbench.recipe.arguments import SettingError, bind, lookup, parameters
@@ -75,7 +75,7 @@ class Task:
                 raise InputError("the model has no parameters", "give it a layer to train")
             self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
             self.parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(self.shapes))
-            check_parameters(self.parameters)
+            limits.MODEL_PARAMETERS.check(self.parameters, None)
             if is_plugin(spec.model.type):
                 self._rehearse_training(variables)
         with _section("roles"):
