@@ -52,6 +52,7 @@ tables: install
 
 soak: install
 	OPTBENCH_TEST_KILLS=100 $(BIN)/python -m pytest tests/study/test_faults.py -k killed
+	OPTBENCH_TEST_MINUTES=20 $(BIN)/python -m pytest -n 2 -rP tests/study/test_histories.py
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(FLAGS)

@@ -57,6 +57,10 @@ def images(folder: Path, count: int) -> list[object]:
     return dry_run(folder, {"type": "arrays", "path": "a.npz"}, {"type": "mlp", "hidden": [8]})
 
 
+def model(folder: Path, layers: int) -> list[object]:
+    return dry_run(folder, {"type": "prose"}, {**GPT, "width": 768, "layers": layers})
+
+
 # A name, the usual size, its unit, and what writes an input and returns the command's arguments.
 CASES: list[tuple[str, int, str, Callable[[Path, int], list[object]]]] = [
     ("CSV log", 200_000, "rows", partial(log, "csv")),
@@ -64,6 +68,7 @@ CASES: list[tuple[str, int, str, Callable[[Path, int], list[object]]]] = [
     ("Text, as characters", 20, "MB", partial(text, "char")),
     ("Text, as words", 20, "MB", partial(text, "word")),
     ("Arrays", 50_000, "images", images),
+    ("A GPT of width 768", 12, "layers", model),
 ]
 
 

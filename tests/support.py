@@ -11,12 +11,15 @@ import pandas as pd
 import pytest
 
 from optbench import load_recipe
+from optbench.store.atomic import read_sealed, write_sealed
 from optbench.study.plan import Plan
 from optbench.training.compiler import Compiler
 from optbench.training.run import Run
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "optbench"]
+NEW_FACTS = {"inputs", "variables", "shares"}
+SHARED = ("study.json", "runs.parquet", "metrics.parquet")
 CLOCKS = ["train_seconds", "wall_seconds"]
 TINY = {
     "data": {"type": "digits"},
@@ -57,6 +60,28 @@ def table(folder, name="metrics", study="study", results="results"):
 def numbers(folder, results="results", study="study"):
     """Everything in the metrics that does not come from a clock."""
     return table(folder, study=study, results=results).drop(columns=CLOCKS)
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(text)
+
+
+def last_losses(folder, results="results"):
+    """Each optimizer's final validation loss, averaged over its seeds."""
+    rows = table(folder, results=results).query("phase == 'final'")
+    return rows.groupby(["optimizer", "seed"]).val_loss.last().groupby("optimizer").mean()
+
+
+def as_first_release(study):
+    """Leave of a study's records only what the first release stored."""
+    for path in study.glob("runs/*/record.json"):
+        content = read_sealed(path)
+        write_sealed(path, {k: content[k] for k in content.keys() - NEW_FACTS})
+    content = read_sealed(study / "study.json")
+    del content["run_groups"]
+    write_sealed(study / "study.json", content)
 
 
 def specs(folder, **changes):

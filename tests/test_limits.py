@@ -182,6 +182,27 @@ class TestHugeArrays:
         assert message in dry_run(type="huge.py:load")
 
 
+@pytest.mark.parametrize(
+    ("limit", "model"),
+    [
+        ("MODEL_DEPTH", {"type": "vit", "layers": 10**6}),
+        ("MODEL_PARAMETERS", {"type": "mlp", "hidden": [10**6, 10**6]}),
+        ("MODEL_PARAMETERS", {"type": "vit", "width": 2 * 10**9}),
+        ("MODEL_MODULES", "deep.py:Net"),
+    ],
+)
+def test_a_huge_model(capped, tmp_path, limit, model):
+    (tmp_path / "deep.py").write_text(
+        "import flax.linen as nn\n"
+        "class Net(nn.Module):\n"
+        "    @nn.compact\n"
+        "    def __call__(self, x, train):\n"
+        "        while True: x = nn.Dropout(0)(x, True)\n"
+    )
+    error = capped("run", write_recipe(tmp_path, model=model), "--dry-run")
+    assert refusal(getattr(limits, limit)) in error and "study.yaml:" in error
+
+
 def test_every_limit_is_documented():
     page = (ROOT / "docs" / "limits.md").read_text()
     for limit in vars(limits).values():

@@ -22,7 +22,7 @@ def _alternatives(value: Any, annotation: Any) -> Iterator[Any]:
     if isinstance(value, bool):
         yield not value
     elif isinstance(value, int):
-        yield from (value + 1, 2, 1, 10 * value)
+        yield from (value + 1, 2, 1, 16, 10 * value)
     elif isinstance(value, float):
         yield from (value / 2, 0.01, value * 1e4, value * 1e-4, 0.7, 100.0)
     for option in (annotation, *get_args(annotation)):

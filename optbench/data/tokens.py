@@ -19,8 +19,6 @@ from optbench.errors import InputError
 from optbench.store.arrays import Arrays
 
 _CHUNK_BYTES = 2**22
-# On the coarsest file systems, two writes this close together may leave the same times.
-_CLOCK_TICK_SECONDS = 2
 
 
 def tokens(
@@ -70,10 +68,8 @@ def _open(
         # Copying can restore the time of modification, but nothing restores that of the change.
         stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         key = fingerprint(str(path.resolve()), *stamp, dtype.str)
-        if time.time() - status.st_ctime < _CLOCK_TICK_SECONDS:
-            facts = _scan(file, dtype)
-        else:
-            facts = cached_arrays("digests", key, lambda: _scan(file, dtype))
+        _wait_for_the_next_tick(status)
+        facts = cached_arrays("digests", key, lambda: _scan(file, dtype))
     lowest, highest = facts["range"].tolist()
     if lowest < 0 or highest >= vocab_size:
         raise InputError(
@@ -89,6 +85,13 @@ def _open(
             str(path),
         )
     return made, str(facts["sha256"])
+
+
+def _wait_for_the_next_tick(status: os.stat_result) -> None:
+    """A second write within one tick of the file system's clock would leave the same times."""
+    tick = 0.02 if status.st_ctime_ns % 10**9 else 2
+    if 0 <= (age := time.time() - status.st_ctime) < tick:
+        time.sleep(tick - age)
 
 
 def _looks_wider(ids: np.ndarray) -> bool:

@@ -30,7 +30,7 @@ class StudyFolder:
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)
 
-    def set_aside(self, run_id: str, record: Record | None, for_good: bool = False) -> None:
+    def set_aside(self, run_id: str, record: Record | None) -> None:
         """Make room for another training of a run, and keep this one, with one rename."""
         run = self.run(run_id).path
         kept = self._earlier(run_id, record.mark) if record else None
@@ -41,8 +41,6 @@ class StudyFolder:
             elif run.exists():  # it is there already, or holds no result
                 atomic.remove(run / "record.json")
                 shutil.rmtree(run)
-            if kept and for_good:
-                (kept / "rejected").touch()
         except OSError as error:
             raise atomic.write_failure(run, error) from error
 
@@ -53,8 +51,11 @@ class StudyFolder:
         """The trainings of a run that were set aside."""
         return [RunFolder(path) for path in sorted(self._earlier(run_id, "").glob("*/"))]
 
+    def reject(self, run_id: str, mark: str) -> None:
+        """Keep a result that was set aside, or that lies elsewhere, from ever counting here."""
+        atomic.write_bytes(self._earlier(run_id, mark) / "rejected", b"")
+
     def is_rejected(self, run_id: str, mark: str) -> bool:
-        """Whether `--rerun` has replaced this result, which must then not come back."""
         return (self._earlier(run_id, mark) / "rejected").exists()
 
     def keep_shared_files(self) -> Path:

@@ -120,8 +120,10 @@ class Holdings:
             return own
         judged = self._if_fresh(spec, own, announce=True)
         if judged is None:
+            self._set_aside(spec, own)
             # With no record of its inputs, it could pass for fresh under another recipe.
-            self._set_aside(spec, own, for_good=own.inputs is None)
+            if own.inputs is None and self._writes:
+                self._folder.reject(spec.run_id, own.mark)
             return None
         if judged is not own and self._writes and (whole := run.record()):
             run.save_record(self._freshness.judge(spec, whole).record)
@@ -161,15 +163,17 @@ class Holdings:
             return record
         return None
 
-    def _set_aside(self, spec: RunSpec, record: Record | None, for_good: bool = False) -> None:
+    def _set_aside(self, spec: RunSpec, record: Record | None) -> None:
         self.costs.pop(spec.cost_id, None)
         if self._writes:
             self._folder.save_costs(self.costs)
-            self._folder.set_aside(spec.run_id, record, for_good)
+            self._folder.set_aside(spec.run_id, record)
 
     def reject(self, spec: RunSpec) -> None:
         """Make room for `--rerun`."""
-        self._set_aside(spec, self.record(spec.run_id), for_good=True)
+        self._set_aside(spec, self.record(spec.run_id))
+        for record, _, _ in list(self._candidates(spec.run_id)):
+            self._folder.reject(spec.run_id, record.mark)
         self._records[spec.run_id] = None
 
     def doubts(self, spec: RunSpec) -> list[str]:
@@ -192,8 +196,11 @@ class Holdings:
         self._voided.clear()
         self._taken.clear()
 
-    def name_idle_studies(self) -> None:
-        """Warn, once the first runs are planned, if the studies to reuse have none of them."""
+    def survey(self) -> list[RunSpec]:
+        """Look for every run that can be planned so far, and return them all."""
+        specs = self._plan.runs(self.record)
+        for spec in specs:
+            self.record(spec.run_id)
         shared = any(study.marks.keys() & self._records.keys() for study in self._reuse)
         if self._reuse and not (shared or self._taken):
             logger.warning(
@@ -201,6 +208,8 @@ class Holdings:
                 "optimizer settings and seed",
                 listing([str(study.path) for study in self._reuse]),
             )
+        self.tell()
+        return specs
 
 
 def _brief(record: Record | None) -> Record | None:

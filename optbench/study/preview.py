@@ -31,13 +31,10 @@ def preview(
     check_settings(plan, compiler)
     freshness, others = Freshness(plan, lambda: compiler), studies_to_reuse(recipe, reuse)
     holdings = Holdings(plan, folder, freshness, others, writes=False)
-    record_of = holdings.record
-    known = plan.runs(record_of)
+    record_of, known = holdings.record, holdings.survey()
     trials = {key: sum(s.most for s in plan.standings(key, record_of)) for key in plan.entries}
     settled = [spec for spec in known if is_settled(record_of(spec.run_id))]
     stored = Counter((spec.workload, spec.label) for spec in settled)
-    holdings.name_idle_studies()
-    holdings.tell()
     workloads = []
     for workload in recipe.workloads.values():
         try:

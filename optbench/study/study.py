@@ -131,8 +131,7 @@ class Study:
             self._announced = True
 
     def _fill_in(self, rerun: bool) -> Results:
-        self._wanted()
-        self._holdings.name_idle_studies()
+        self._holdings.survey()
         tried: set[str] = set()  # a run that failed waits for the next command
         try:
             while True:

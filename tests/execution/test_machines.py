@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, isolated, numbers, table, write_recipe
+from support import ROOT, isolated, last_losses, numbers, table, write_files, write_recipe
 
 from optbench.recipe import plugin_sources, plugins
 
@@ -72,6 +72,25 @@ def test_an_adaptive_search_on_ray_equals_the_local_one(cli, tmp_path):
     cli("run", recipe)
     isolated(tmp_path, HERE / "ray_nodes.py", recipe, "--executor", "ray", "--results", "ray")
     pd.testing.assert_frame_equal(numbers(tmp_path, "ray"), numbers(tmp_path), check_exact=True)
+
+
+@needs_ray
+def test_workers_keep_helpers_apart_and_take_the_drivers_settings(tmp_path):
+    source = "import optax\ndef make(learning_rate):\n    import utils\n    return utils.RULE(0.1)"
+    optimizers = {}
+    for name in ("sgd", "adam"):
+        files = {"opt.py": source, "utils.py": f"from optax import {name} as RULE"}
+        write_files(tmp_path / name, files)
+        optimizers[f"my_{name}"] = {"type": f"{name}/opt.py:make", "learning_rate": 0.1}
+        optimizers[name] = {"learning_rate": 0.1}
+    # Only the driver imports this before the built-ins train.
+    with (tmp_path / "adam/opt.py").open("a") as file:
+        file.write("\nimport jax; jax.config.update('jax_threefry_partitionable', False)")
+    recipe = write_recipe(tmp_path, optimizers=optimizers, seeds=2)
+    printed = isolated(tmp_path, HERE / "ray_nodes.py", recipe, "--executor", "ray")
+    losses = last_losses(tmp_path)
+    assert [losses.my_sgd, losses.my_adam] == pytest.approx([losses.sgd, losses.adam], rel=1e-4)
+    assert "stale" not in printed and losses.sgd != pytest.approx(losses.adam, rel=1e-2)
 
 
 @needs_ray

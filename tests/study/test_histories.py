@@ -14,13 +14,12 @@ import time
 
 import pandas as pd
 import pytest
-from support import write_recipe
+from support import SHARED, write_recipe
 
 import optbench
 from optbench.training.control import Control
 
 MINUTES = float(os.environ.get("OPTBENCH_TEST_MINUTES", 0))
-SHARED = ("study.json", "runs.parquet", "metrics.parquet")
 # Each plug-in is SGD at a multiple of its rate, and each factor comes to it by another road.
 PLUGIN = """
 import json, sys
