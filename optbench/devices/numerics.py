@@ -16,7 +16,6 @@ _USUAL = {
     "jax_high_dynamic_range_gumbel": False,
     "jax_enable_x64": False,
     "jax_default_matmul_precision": None,
-    "jax_softmax_custom_jvp": False,
     "flax_fix_rng_separator": False,
 }
 _XLA_FLAG = re.compile(r"--xla_\w*(?:fast_math|fast_min_max|ftz|excess_precision|tf32)\S*")

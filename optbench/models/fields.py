@@ -18,7 +18,7 @@ def check_depth(key: str, depth: int) -> None:
     try:
         limits.MODEL_DEPTH.check(depth, None)
     except InputError as error:
-        raise SettingError(f"with this `{key}` it {error.message}", error.hint, key) from None
+        raise SettingError(error.message, error.hint, key) from None
 
 
 def with_channels(x: jax.Array) -> jax.Array:

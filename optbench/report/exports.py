@@ -31,7 +31,7 @@ def export(comparison: Comparison, format: str) -> str:
 def _section(finding: Finding, format: str, one_of_several: bool) -> str:
     name = finding.run_set.name
     if format == "markdown":
-        title = f"### {tables.markdown(name)}\n\n{tables.markdown(finding.headline)}\n\n"
+        title = f"### {tables.markdown(name)}\n\n{tables.prose(finding.headline, format)}\n\n"
         more = ["seeds", "trials", "steps to target", "seconds to target", "ms per step"]
         parts = [columns.verdicts(finding, *more), columns.speedups(finding)]
     else:

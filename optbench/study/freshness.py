@@ -50,6 +50,9 @@ class Freshness:
     def judge(self, spec: RunSpec, record: Record) -> Verdict:
         if record.status == "failed":
             return Verdict(record, [], [])
+        if "jax" not in sys.modules and _settings_in(record.inputs or {}) != self._settings:
+            self._compiler()  # the environment alone does not show that a default has changed
+            self._settings = numerics.described()
         doubts = self._upgrades(record)
         chains = self._trace(spec) if record.inputs is None or _own_code(spec) else None
         if isinstance(chains, str):
@@ -70,9 +73,9 @@ class Freshness:
     ) -> Verdict:
         """A run of the first release counts, unless a fault of that release hit it."""
         now = chains.inputs
-        changes = ["the reading of the model's roles"] * chains.misled_by_plain_roles()
+        changes = ["optbench's reading of the model's roles"] * chains.misled_by_plain_roles()
         changes += [
-            f"the finding of the module `{name}`"
+            f"optbench's choice of the module `{name}`"
             for name, text, exposed in now.modules
             if exposed and self._modules[name] - {text}
         ]

@@ -75,7 +75,7 @@ class Holdings:
                 self._freshness.neighbours |= tables.types
                 unsaved = [tables] * any(not self._has(*pair) for pair in tables.marks.items())
                 if unsaved and self._writes:
-                    folder.keep_shared_files()
+                    logger.info("Keeping the study as it came in %s", folder.keep_shared_files())
                     unsaved = []
             except DamagedFileError as damaged:
                 self._name_damage(damaged)

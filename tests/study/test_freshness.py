@@ -20,6 +20,7 @@ from support import (
 )
 
 import optbench
+from optbench.devices import numerics
 from optbench.store.atomic import read_sealed, write_sealed
 
 HEAD = "import glob, importlib.util, os, sys, optax\nfrom pathlib import Path\n"
@@ -197,6 +198,10 @@ def test_runs_under_other_settings_of_jax_are_never_paired(cli, tmp_path, variab
     outcome = finish(start(tmp_path, "run", recipe, env={**os.environ, name: value}))
     assert outcome.trained == 2 and f"`{name}` changed" in outcome.err
     assert last_losses(tmp_path).same == pytest.approx(last_losses(tmp_path).sgd, rel=1e-5)
+
+
+def test_the_installed_jax_has_the_usual_settings():
+    assert numerics.unusual_settings() == {}
 
 
 def test_an_unusual_setting_is_named_for_a_run_of_the_first_release(cli, tmp_path, monkeypatch):
