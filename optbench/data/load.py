@@ -34,8 +34,7 @@ def _load(data: Component, model: Component) -> Dataset:
     context = model.arguments.get("context") if "context" in parameters(source) else None
     if context is not None and arguments.setdefault("context", context) != context:
         raise InputError("`data.context` and `model.context` differ", "give only the model's")
-    # Only the arrays count, but the model may be in the same file, and must not inherit its reads.
-    with plugins.watched("data", data.type):
+    with plugins.loading_data(data.type):
         loaded = source(**bind(source, arguments))
     if not plugin_sources.is_plugin(data.type):
         return loaded

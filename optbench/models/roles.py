@@ -1,5 +1,6 @@
 """Each parameter's role, from the Flax layer that owns it. Rank would mislead."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable, Mapping
@@ -59,7 +60,7 @@ def trace_roles(init: Callable[[], tuple[Any, Any]]) -> Traced:
     """Trace `init`, which returns outputs and variables."""
     layers = _Layers(init, thorough=False)
     plain = jax.tree.map(str, layers.roles())
-    if "other" in jax.tree.leaves(plain):
+    if layers.missed_some:
         # A jitted block is traced once for all its uses, so the later ones would go unseen.
         with jax.disable_jit():
             layers = _Layers(init, thorough=True)
@@ -87,11 +88,14 @@ class _Layers:
         module = context.module
         if self._thorough and context.method_name == "__call__":
             nnx_layers.watch(module, self._called)
-        result = call(*args, **kwargs)
+        # Without `jit`, a recurrent layer's scan would be traced once for each position.
+        with jax.disable_jit(False) if isinstance(module, nn.RNN) else contextlib.nullcontext():
+            result = call(*args, **kwargs)
         if module.scope is not None and context.method_name in ("__call__", "attend"):
             kind = next((kind for layers, kind in _KINDS if isinstance(module, layers)), "other")
-            own = module.variables.get("params", {}).items()
-            shapes = {name: nn.unbox(x).shape for name, x in own if not isinstance(x, Mapping)}
+            params = module.variables.get("params", {}).items()
+            own = {name: nn.unbox(x) for name, x in params if not isinstance(x, Mapping)}
+            shapes = {name: x.shape for name, x in own.items() if hasattr(x, "shape")}
             self._called(module.path, kind, shapes, result)
         return result
 
@@ -101,15 +105,24 @@ class _Layers:
         if kind not in ("norm", "other"):
             self._last = path, getattr(result, "shape", ())
 
+    @property
+    def missed_some(self) -> bool:
+        tensors = jax.tree.leaves_with_path(self.variables.get("params", {}))
+        return any(_names(path)[:-1] not in self._kinds for path, _ in tensors)
+
     def roles(self) -> Any:
         def role(path: tuple[Any, ...], tensor: Any) -> str:
-            *owner, name = (str(entry.key) for entry in path if hasattr(entry, "key"))
+            *owner, name = _names(path)
             kind = self._kinds.get(tuple(owner), "other")
             kind = "bias" if name == "bias" and kind not in ("norm", "other") else kind
             inner = self._shapes.get(tuple(owner), {}).get(name, tensor.shape)
             return Role.of(kind, _added_axes(tensor.shape, inner))
 
         return jax.tree.map_with_path(role, self.variables.get("params", {}))
+
+
+def _names(keys: tuple[Any, ...]) -> Path:
+    return tuple(str(entry.key) for entry in keys if hasattr(entry, "key"))
 
 
 def _added_axes(outer: tuple[int, ...], inner: tuple[int, ...]) -> tuple[int, ...]:

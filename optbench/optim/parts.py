@@ -33,7 +33,8 @@ def parts_of(chain: Chain, state: Any, shapes: Tree) -> Parts:
     trained = sizes.keys() - {_FROZEN}
     if not trained:
         raise SettingError("its groups freeze every tensor", "leave it one to train", "groups")
-    selects = chain.takes_roles or chain.per_layer or offered & _MATRIX_RULES
+    has_own_rule = declared or offered - _FALLBACKS - {_FROZEN}
+    selects = chain.per_layer or offered & _MATRIX_RULES or (chain.takes_roles and has_own_rule)
     if trained <= _FALLBACKS and selects:
         hint = (
             "it needs a hidden `linear` or `conv` matrix: state those of bare parameters, as in "

@@ -24,9 +24,10 @@ FOUNDATIONS = ("jax", "jaxlib", "optax", "flax", "numpy")
 _NATIVE_FORMATS = (".safetensors", ".h5", ".hdf5", ".parquet", ".arrow", ".feather", ".onnx")
 _BOOKKEEPING = ("linecache", "jax._src.compilation_cache", read_source.__module__)
 _SYSTEM = ("/proc", "/sys", "/etc", "/usr/share")
+DATA_FILE = "the data function's file"
 _WATCHED = threading.local()
 
-Files = dict[Path, Any]  # each with its stamp when it was first opened
+Files = dict[Path, Any]  # each with its stamp when it was last opened
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,10 @@ class Inputs:
 
     Attributes:
         contents: Digests of helper modules, opened files and libraries.
-        variables: Digests of the environment variables that the source names.
+        variables: Digests of what it may or may not depend on: the environment variables that
+            the source names, and the files that a data function in the same file has read.
         versions: The libraries' version numbers.
-        files: For `now`, the key that each opened file belongs to, and its stamp.
+        files: For `now`, the key that each opened file belongs to, and its digest.
         modules: Each local module's name and source, and whether the first release left it to
             Python to find, which then gave the first module of that name to every plug-in.
     """
@@ -45,7 +47,7 @@ class Inputs:
     contents: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
-    files: tuple[tuple[str, Path, Any], ...] = ()
+    files: tuple[tuple[str, Path, str], ...] = ()
     modules: tuple[tuple[str, bytes, bool], ...] = ()
 
     def __or__(self, other: Self) -> "Inputs":
@@ -59,7 +61,7 @@ class Inputs:
 
     def now(self) -> dict[str, str]:
         """The contents. A file that was rewritten since may have been read in either state."""
-        rewritten = [key for key, path, stamp in self.files if _stamp(path) != stamp]
+        rewritten = [key for key, path, digest in self.files if file_digest(path) != digest]
         return self.contents | dict.fromkeys(rewritten, "rewritten during the run")
 
 
@@ -72,11 +74,11 @@ def gather(
 ) -> Inputs:
     """`helpers` are the modules that are not in the id, and `sources` all of its code."""
     contents = {f"the {owner}'s module `{name}`": _digest(text) for name, text in helpers.items()}
-    stamps = []
+    seen = []
     for path, stamp in files.items():
-        key, digest = f"the {owner}'s file `{path.name}`", _file_digest(path)
+        key, digest = f"the {owner}'s file `{path.name}`", file_digest(path)
         contents[key] = _digest(f"{contents[key]} {digest}".encode()) if key in contents else digest
-        stamps.append((key, path, stamp))
+        seen.append((key, path, digest if stamp == _stamp(path) else "rewritten since"))
     versions = {}
     for name in sorted(libraries):
         versions[name], digest = _library(sys.modules[name])
@@ -87,15 +89,20 @@ def gather(
         f"the {owner}'s variable `{word}`": _digest(os.fsencode(os.environ[word]))
         for word in sorted(words & os.environ.keys())
     }
-    return Inputs(contents, variables, versions, tuple(stamps))
+    return Inputs(contents, variables, versions, tuple(seen))
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
-def _file_digest(path: Path) -> str:
-    with contextlib.suppress(OSError), path.open("rb") as file:
+def file_digest(path: Path) -> str:
+    return _stamped_digest(path, _stamp(path))
+
+
+@cache
+def _stamped_digest(path: Path, stamp: Any) -> str:
+    with watching(None), contextlib.suppress(OSError), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]
     return "unreadable"
 
@@ -137,7 +144,7 @@ def named_files(sources: Iterable[bytes], arguments: Iterable[Any], folder: Path
 def _stamp(path: Path) -> Any:
     with contextlib.suppress(OSError):
         status = path.stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return None
 
 
@@ -148,7 +155,7 @@ def note(path: Path, files: Files) -> None:
         path = Path(importlib.util.source_from_cache(str(path)))
     foreign = is_foreign(path) or any(map(path.is_relative_to, _SYSTEM))
     if not foreign and os.path.isfile(path):
-        files.setdefault(path, _stamp(path))
+        files[path] = _stamp(path)
 
 
 @contextlib.contextmanager
@@ -167,7 +174,8 @@ def _listen() -> None:
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and (files := getattr(_WATCHED, "files", None)) is not None:
             path, _, flags = arguments
-            if not isinstance(path, int) and flags & os.O_ACCMODE == os.O_RDONLY and _deliberate():
+            reads = not flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+            if reads and not isinstance(path, int) and _deliberate():
                 note(Path(os.fsdecode(path)), files)
 
     sys.addaudithook(hear)

@@ -13,7 +13,7 @@ from typing import Any
 
 from optbench.errors import InputError, OptbenchError, suggest
 from optbench.recipe import plugin_imports, plugin_inputs
-from optbench.recipe.plugin_inputs import Files, Inputs
+from optbench.recipe.plugin_inputs import DATA_FILE, Files, Inputs, file_digest
 from optbench.recipe.plugin_sources import (
     Source,
     digest,
@@ -27,6 +27,7 @@ _LOCK = threading.RLock()
 _SOURCES: dict[str, dict[str, Source]] = {}  # by type, as this command first saw them
 _LOADED: dict[str, "_Plugin"] = {}  # by file or module
 _FIRST_PLACES: dict[str, str] = {}  # by digest
+_MOST_DATA_FILES = 100
 _LOOKS_AROUND = re.compile(rb"__file__|__import__|importlib")
 
 
@@ -34,6 +35,8 @@ class _Plugin:
     def __init__(self, place: str, files: dict[str, Source]) -> None:
         self.files = files
         self.opened: Files = {}
+        self.opened_for_data: Files = {}
+        self.owners: set[str] = set()  # as what it has been called: a model, a loss and so on
         own = Path(place) if place.endswith(".py") else None
         self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
         with plugin_inputs.watching(self.opened):
@@ -80,7 +83,9 @@ class _Plugin:
         found = plugin_inputs.gather(owner, helpers, texts, imported & sys.modules.keys(), files)
         exposed = helpers.keys() | (ran.keys() - self._imported_first)
         modules = tuple((name, text, name in exposed) for name, (_, text) in ran.items())
-        return replace(found, modules=modules)
+        for_data = [path for path in self.opened_for_data if path not in files][:_MOST_DATA_FILES]
+        doubtful = {f"{DATA_FILE} `{path.name}`": file_digest(path) for path in for_data}
+        return replace(found, modules=modules, variables=found.variables | doubtful)
 
 
 def forget() -> None:
@@ -120,15 +125,20 @@ def identity(kind: str) -> str:
     return f"{digest(files)}:{name}" + (f":{os.path.relpath(place, first)}" if twin else "")
 
 
-def _plugin(kind: str, wanted: str | None, unused: bool = False) -> _Plugin:
+def _plugin(kind: str, wanted: str | None, owner: str | None = None) -> _Plugin:
     place = kind.rpartition(":")[0]
     with _LOCK:
         if wanted and identity(kind).partition(":")[0] != wanted.partition(":")[0]:
             message = f"{place} is not the version that the study began with"
             raise OptbenchError(message, "give every machine the same files, and run it again")
         plugin = _LOADED.get(place)
-        if plugin is None or plugin.files != planned(kind) or (unused and plugin.used):
+        if plugin is None or plugin.files != planned(kind):
             plugin = _LOADED[place] = _Plugin(place, planned(kind))
+        # A new copy shows what this call reads, and not what earlier ones did. But a file that
+        # serves in two ways may pass state between them, and some can only be imported once.
+        elif plugin.used and plugin.owners == {owner}:
+            with contextlib.suppress(Exception):
+                plugin = _LOADED[place] = _Plugin(place, planned(kind))
         return plugin
 
 
@@ -154,6 +164,21 @@ def watched(
         yield Inputs
         return
     with _LOCK:
-        plugin = _plugin(kind, wanted, unused=True)
+        plugin = _plugin(kind, wanted, owner)
+        plugin.owners.add(owner)
         with plugin.scope.entered(), plugin_inputs.watching(plugin.opened):
             yield lambda: plugin.inputs(owner, arguments)
+
+
+@contextlib.contextmanager
+def loading_data(kind: str) -> Iterator[None]:
+    """Call a data plug-in within this. Its arrays are hashed, so its reads void no run."""
+    if not is_plugin(kind) or not planned(kind):
+        yield
+        return
+    plugin = _plugin(kind, None)
+    plugin.owners.add("data")
+    imported = set(plugin.scope.libraries)
+    with plugin.scope.entered(), plugin_inputs.watching(plugin.opened_for_data):
+        yield
+    plugin.scope.libraries = imported

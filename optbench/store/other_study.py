@@ -37,13 +37,12 @@ class OtherStudy:
         return {run: result_mark(*(row[key] for key in keys)) for run, row in self._rows.items()}
 
     @property
-    def types(self) -> set[str]:
-        """Those of its optimizers, models, losses and data."""
+    def types(self) -> dict[str, str]:
+        """Those of its data, models, losses and optimizers, the last with their labels."""
         workloads = self._results.description.workloads.values()
         parts = [w.settings[key] for w in workloads for key in ("data", "model", "loss")]
-        return {x["type"] for x in parts} | {
-            x.type for w in workloads for x in w.optimizers.values()
-        }
+        labels = {x.type: label for w in workloads for label, x in w.optimizers.items()}
+        return {part["type"]: "" for part in parts} | labels
 
     @cached_property
     def _places(self) -> dict[Any, Any]:

@@ -12,7 +12,7 @@ from optbench.devices import numerics
 from optbench.errors import InputError, describe_crash, logger
 from optbench.phrases import listing
 from optbench.recipe import plugin_sources, plugins
-from optbench.recipe.plugin_inputs import FOUNDATIONS, Inputs
+from optbench.recipe.plugin_inputs import DATA_FILE, FOUNDATIONS, Inputs
 from optbench.store.records import Record
 from optbench.study.identity import located
 from optbench.study.plan import Plan
@@ -38,13 +38,11 @@ class Freshness:
         self._plan, self._compiler = plan, compiler
         self._traced: dict[tuple[str, ...], ChainFactory | str] = {}
         self._assumed: set[str] = set()
-        self.neighbours: set[str] = set()  # the types beside which stored runs were trained
-        self._one_of_each = list({(x.workload, x.label): x for x in plan.runs()}.values())
-        # A plug-in may change JAX's settings when it is imported, and so for all the runs.
-        for kind in dict.fromkeys(kind for spec in self._one_of_each for kind in _own_code(spec)):
-            compiler()
-            with contextlib.suppress(Exception, SystemExit):
-                plugins.load(kind)
+        self.neighbours: dict[str, str] = {}  # the stored studies' types, each with its label
+        self._with_code = {(x.workload, x.label): x for x in plan.runs() if _own_code(x)}.values()
+        # A plug-in may change JAX's settings, and so for all the runs.
+        for spec in self._with_code:
+            self._trace(spec)
         self._settings = numerics.described()
 
     def judge(self, spec: RunSpec, record: Record) -> Verdict:
@@ -63,7 +61,10 @@ class Freshness:
         if chains and record.inputs is None:
             return self._judge_unrecorded(spec, record, chains, doubts)
         now = chains.inputs if chains else Inputs()
-        if variables := _differing(record.variables, now.variables):
+        # A data function may well read other files once it has filled a cache.
+        both = record.variables.keys() & now.variables.keys()
+        differing = _differing(record.variables, now.variables)
+        if variables := [key for key in differing if key in both or DATA_FILE not in key]:
             doubts.append(f"was trained before {listing(variables)} changed")
         changes = _differing(record.inputs or {}, now.contents | self._settings)
         return Verdict(record, changes, doubts)
@@ -93,12 +94,13 @@ class Freshness:
 
     @cached_property
     def _modules(self) -> dict[str, set[bytes]]:
-        """The sources that go by each module name, among the plug-ins of then and now."""
+        """The sources that go by each module name, among the stored studies' plug-ins."""
         found: dict[str, set[bytes]] = collections.defaultdict(set)
-        for chains in map(self._trace, self._one_of_each):
+        labels = set(self.neighbours.values())
+        for chains in (self._trace(spec) for spec in self._with_code if spec.label in labels):
             for name, text, _ in () if isinstance(chains, str) else chains.inputs.modules:
                 found[name].add(text)
-        for kind in {spec.task.data.type for spec in self._one_of_each} | self.neighbours:
+        for kind in {task.data.type for task in self._plan.tasks.values()} | set(self.neighbours):
             with contextlib.suppress(InputError):  # it may be gone by now
                 for file, source in plugin_sources.sources(kind).items():
                     name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

@@ -64,7 +64,8 @@ class Holdings:
         self.costs = folder.costs()
         self._void: set[tuple[str, str]] = set()  # run ids and marks
         self._sources = [*self._received(), *reuse]
-        freshness.neighbours.update(*(study.types for study in self._sources))
+        for study in self._sources:
+            freshness.neighbours |= study.types
 
     def _received(self) -> list[OtherStudy]:
         """The tables will be written again, so keep them if they hold the only copy of a run."""

@@ -28,8 +28,8 @@ def preview(
     """Per workload: its size, each optimizer's runs, and how each tensor is treated."""
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)
     compiler = Compiler(plan.datasets)
-    check_settings(plan, compiler)
     freshness, others = Freshness(plan, lambda: compiler), studies_to_reuse(recipe, reuse)
+    check_settings(plan, compiler)
     holdings = Holdings(plan, folder, freshness, others, writes=False)
     record_of, known = holdings.record, holdings.survey()
     trials = {key: sum(s.most for s in plan.standings(key, record_of)) for key in plan.entries}

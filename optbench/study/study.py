@@ -86,11 +86,11 @@ class Study:
                     return None
                 refuse_newer_format(self._folder.path)
                 others = studies_to_reuse(self._recipe, self._reuse)
+                freshness = Freshness(self._plan, lambda: self._executor.compiler)
                 if not os.path.exists(self._folder.path):
                     self._check()  # so that a recipe that fails its checks leaves no folder behind
                 self._held.enter_context(self._folder.locked())
                 self._held.enter_context(self._control.stopping_on_signals())
-                freshness = Freshness(self._plan, lambda: self._executor.compiler)
                 anew = self._plan.labels if rerun else ()
                 self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
                 self._record, self._costs = self._holdings.record, self._holdings.costs

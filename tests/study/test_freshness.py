@@ -42,6 +42,7 @@ WAYS = {
     "a helper loaded by path": (BY_PATH, "rule.F", "far/rule.py", "F = {}"),
     "a file read on import": ("F = open('f.txt').read()\n", "F", "f.txt", "{}"),
     "a file read once": (CACHED, "read()", "f.txt", "{}"),
+    "a file opened for writing too": ("", "open('f.txt', 'r+').read()", "f.txt", "{}"),
     "a library": (
         "import fancy\n",
         "fancy.F",
@@ -198,6 +199,26 @@ def test_runs_under_other_settings_of_jax_are_never_paired(cli, tmp_path, variab
     outcome = finish(start(tmp_path, "run", recipe, env={**os.environ, name: value}))
     assert outcome.trained == 2 and f"`{name}` changed" in outcome.err
     assert last_losses(tmp_path).same == pytest.approx(last_losses(tmp_path).sgd, rel=1e-5)
+
+
+def test_a_setting_that_a_plugins_function_changes_is_no_change(tmp_path):
+    factor = "jax.config.update('jax_default_matmul_precision', 'highest') or 1"
+    recipe = with_factor(tmp_path, "import jax\n", factor)
+    assert [finish(start(tmp_path, "run", recipe)).trained for _ in range(2)] == [2, 0]
+
+
+def test_two_labels_of_one_file_each_depend_on_their_own_table(cli, tmp_path):
+    source = "import functools, optax\nread = functools.cache(lambda name: open(name).read())\n"
+    source += "def make(learning_rate, table): return optax.sgd(float(read(table)))"
+    write_files(tmp_path, {"opt.py": source, "x.txt": "0.1", "y.txt": "0.2"})
+    tables = {"a": "x.txt", "b": "y.txt", "c": "x.txt"}
+    optimizers = {
+        label: {"type": "opt.py:make", "learning_rate": rate, "table": tables[label]}
+        for rate, label in enumerate(tables, 1)
+    }
+    cli("run", recipe := write_recipe(tmp_path, optimizers=optimizers))
+    write_files(tmp_path, {"x.txt": "0.2"})
+    assert cli("run", recipe).trained == 2 and last_losses(tmp_path).nunique() == 1
 
 
 def test_the_installed_jax_has_the_usual_settings():

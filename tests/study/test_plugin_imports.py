@@ -9,6 +9,19 @@ SCALED = "    return optax.sgd(lambda count: {} * learning_rate(count))\n"
 HEAD = "import importlib, sys, optax\nfrom pathlib import Path\n"
 ADD_LIB = "sys.path.insert(0, str(Path(__file__).parent / 'lib'))\n"
 MAKE = "def make(learning_rate):\n"
+BY_PATH = """
+from importlib.util import module_from_spec, spec_from_file_location
+spec = spec_from_file_location("impl", Path(__file__).with_name("impl.py"))
+impl = module_from_spec(spec)
+spec.loader.exec_module(impl)
+"""
+THREADED = """
+from concurrent.futures import ThreadPoolExecutor
+def get():
+    import numpy, utils
+    return utils
+utils = ThreadPoolExecutor(1).submit(get).result(timeout=60)
+"""
 # Each gives opt.py and its helpers, one of which holds the factor.
 WAYS = {
     "in the function": (MAKE + "    import utils\n", {"utils.py": "F = {}"}),
@@ -25,6 +38,18 @@ WAYS = {
     "by a helper's function": (
         "import step\n" + MAKE + "    utils = step.get()\n",
         {"step.py": "def get():\n    import utils\n    return utils", "utils.py": "F = {}"},
+    ),
+    "by code that is loaded by path": (
+        BY_PATH + MAKE + "    utils = impl.get()\n",
+        {"impl.py": "def get():\n    import utils\n    return utils", "utils.py": "F = {}"},
+    ),
+    "by a library": (
+        "import pydoc\nutils = pydoc.locate('utils')\n" + MAKE,
+        {"utils.py": "F = {}"},
+    ),
+    "in a thread of a module that is being imported": (
+        "from threaded import utils\n" + MAKE,
+        {"threaded.py": THREADED, "utils.py": "F = {}"},
     ),
     "named as a standard one": (MAKE + "    import sched as utils\n", {"sched.py": "F = {}"}),
 }
@@ -107,3 +132,29 @@ def test_runs_that_the_first_release_may_have_mixed_up_are_retrained(cli, tmp_pa
     as_first_release(tmp_path / "results/study")
     outcome = cli("run", recipe, *flags)
     assert outcome.trained == trained and "module `utils`" in outcome.err
+
+
+def test_a_newcomer_with_the_same_helpers_name_voids_no_run_of_the_first_release(cli, tmp_path):
+    cli("run", recipe := two_plugins(tmp_path, "in the function"), "--set", "optimizers.b=null")
+    as_first_release(tmp_path / "results/study")
+    assert cli("run", recipe).trained == 1
+
+
+SHARED_STATE = """
+import json, numpy as np
+STATE = {}
+def data():
+    STATE.update(json.load(open("weights.json")))
+    x = np.ones((32, 1), "f")
+    return dict(x_train=x, y_train=x, x_val=-x, y_val=x)
+def loss(outputs, targets):
+    return 0 * outputs[:, 0] + STATE["weight"]
+"""
+
+
+def test_data_and_a_loss_in_one_file_share_its_state(cli, tmp_path):
+    write_files(tmp_path, {"p.py": SHARED_STATE, "weights.json": '{"weight": 3}'})
+    cli("run", recipe := write_recipe(tmp_path, data="p.py:data", loss="p.py:loss"))
+    assert last_losses(tmp_path).adamw == 3 and "stale" not in cli("run", recipe).out
+    write_files(tmp_path, {"weights.json": '{"weight": 4}'})
+    assert "`weights.json` changed" in " ".join(cli("run", recipe).out.split())

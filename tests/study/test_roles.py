@@ -147,6 +147,25 @@ def test_stacked_layers_are_updated_as_separate_ones(kind, axis):
     jax.tree.map(lambda *x: np.testing.assert_allclose(*x, atol=1e-5), together, stack(apart))
 
 
+def test_a_tuple_of_parameters_and_a_split_between_two_adams_still_train(cli, tmp_path):
+    (tmp_path / "p.py").write_text(
+        "import flax.linen as nn, jax, jax.numpy as jnp, optax\n"
+        "class Net(nn.Module):\n"
+        "    @nn.compact\n"
+        "    def __call__(self, x, train):\n"
+        "        u, v = self.param('uv', lambda key: (jnp.ones(10), jnp.zeros(10)))\n"
+        "        return nn.Dense(10)(x.reshape(len(x), -1)) * u + v\n"
+        "def make(learning_rate, roles):\n"
+        "    parts = {'adamw': optax.adamw(learning_rate), 'adam': optax.adam(learning_rate)}\n"
+        "    labels = jax.tree.map(lambda role: 'adamw' if role == 'head' else 'adam', roles)\n"
+        "    return optax.partition(parts, labels)\n"
+    )
+    optimizers = {"mine": {"type": "p.py:make", "learning_rate": 0.01}}
+    recipe = write_recipe(tmp_path, model="p.py:Net", optimizers=optimizers)
+    (row,) = cli("run", recipe, "--format", "json").json["workloads"][0]["rows"]
+    assert row["parameter_shares"] == pytest.approx({"adam": 30 / 670, "adamw": 640 / 670})
+
+
 def test_bare_matrices_need_stated_roles(cli, tmp_path):
     error = cli("run", recipe_of(tmp_path, "bare"), status=2).err
     assert "reaches no tensor" in error and "roles: {" in error
