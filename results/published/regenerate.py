@@ -25,7 +25,8 @@ if __name__ == "__main__":
             table = reproduction.export(expectations.cells(recipe, results), "markdown")
         else:
             table = exports.export(comparison, "markdown")
-        made_with = json.dumps(results.study["versions"] | results.study["hardware"])
+        device = results.study["hardware"]["device"]
+        made_with = json.dumps(results.study["versions"] | {"device": device})
         figure = f"![Curves of {recipe.name}]({recipe.name}.png)"
         (HERE / f"{recipe.name}.md").write_text(f"{table}\n{figure}\n\nMade with `{made_with}`.\n")
         save_loss_curves(comparison, HERE / f"{recipe.name}.png")
