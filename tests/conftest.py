@@ -47,6 +47,8 @@ def cli(capsys, tmp_path, monkeypatch, request):
     from optbench.cli.main import main
 
     monkeypatch.chdir(tmp_path)
+    # What the command prints must not depend on the machine's load. test_timing.py has the warning.
+    monkeypatch.setattr("optbench.training.timing._BAD_ERROR", float("inf"))
     if "drawn" not in request.fixturenames:
         monkeypatch.setattr("optbench.report.folder.write_report", lambda *_: None)
 
