@@ -42,7 +42,7 @@ def _runner(spec: RunSpec) -> Callable[[], float]:
     """A whole run through the runner, with its evaluations cut to one example."""
 
     def run() -> None:
-        record = loop.train(spec, _COMPILER, _one_device(), None, Control())
+        ((_, record),) = loop.train([spec], 1, _COMPILER, _one_device(), None, Control())
         assert record.status == "finished", record
 
     run()
@@ -55,14 +55,15 @@ def _short(steps: int) -> list[str]:
 
 def _same_compiled_step(spec: RunSpec) -> Callable[[], float]:
     compiled = _COMPILER.step(spec, _one_device())
-    shared, count, args = compiled.shared, compiled.shared.steps_per_call, compiled.args(spec)
-    fed = [shared.feed(shared.batches(0), n, count) for n in range(0, spec.task.steps, count)]
+    shared, feeder, put = compiled.shared, compiled.shared.feeder, compiled.placement.put
+    count, args = feeder.steps_per_call, put(compiled.args(spec))
+    fed = [feeder.feed([(feeder.batches(0), n)], count) for n in range(0, spec.task.steps, count)]
 
     def bare() -> None:
         state = compiled.start(shared.init(args.key), args)
         for batches in fed:
-            order = compiled.placement.put(np.array([count, False], np.int32))
-            state = compiled.steps(state, args, batches, order)
+            order = put(np.array([count, spec.task.steps], np.int32))
+            state = compiled.steps(state, args, batches, order, ())
         jax.block_until_ready(state)
 
     return clocked(bare)

@@ -1,4 +1,4 @@
-"""Counts and lists in English."""
+"""Counts, sizes and lists in English."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,12 @@ from collections.abc import Sequence
 def count(number: int, noun: str) -> str:
     plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
     return f"{number:,} {noun}{plural}"
+
+
+def size(number: float) -> str:
+    """Bytes, in decimal units."""
+    unit, scale = ("GB", 1e9) if number >= 999.5e6 else ("MB", 1e6)
+    return f"{number / scale:,.0f} {unit}" if number >= 999.5e9 else f"{number / scale:.3g} {unit}"
 
 
 def listing(items: Sequence[str]) -> str:

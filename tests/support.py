@@ -14,7 +14,7 @@ from optbench import load_recipe
 from optbench.store.atomic import read_sealed, write_sealed
 from optbench.study.plan import Plan
 from optbench.training.compiler import Compiler
-from optbench.training.run import Run
+from optbench.training.stack import Stack
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "optbench"]
@@ -92,7 +92,7 @@ def specs(folder, **changes):
 
 def train(compiler, spec, placement, steps):
     """The state after some steps."""
-    return Run(spec, compiler.step(spec, placement)).advance_to(steps).state
+    return Stack([spec], compiler.step(spec, placement)).advance_to(steps).state
 
 
 def start(folder, *args, **options):

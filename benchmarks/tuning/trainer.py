@@ -15,7 +15,7 @@ from optbench.recipe.schema import MAX_SEED, OptimizerSettings
 from optbench.study.plan import Plan
 from optbench.training.compiler import Compiler
 from optbench.training.recording import evaluate
-from optbench.training.run import Run
+from optbench.training.stack import Stack
 
 Point = dict[str, Any]
 
@@ -29,7 +29,7 @@ class Trainer:
         path = write_recipe(
             self._file.with_suffix(".yaml"), workload, optimizers={optimizer: {"learning_rate": 1}}
         )
-        plan, devices = Plan(optbench.load_recipe(path)), Devices(Options())
+        plan, devices = Plan(optbench.load_recipe(path)), Devices.start(Options())
         self._spec, self._compiler = plan.runs()[0], Compiler(plan.datasets)
         self._placement = devices.placement(self._spec.task.train, len(devices.all))
         self._lanes = devices.lanes(len(devices.all))
@@ -51,6 +51,6 @@ class Trainer:
         settings = OptimizerSettings(type=self.optimizer, **point)
         # A tuning seed, since a final run would score the test split as well.
         spec = self._spec.model_copy(update={"optimizer": settings, "seed": MAX_SEED + 1 + seed})
-        run = Run(spec, self._compiler.step(spec, self._placement)).advance_to(spec.task.steps)
-        loss = evaluate(run)["val_loss"]
+        stack = Stack([spec], self._compiler.step(spec, self._placement))
+        loss = evaluate(stack.advance_to(spec.task.steps), stack.runs)[0]["val_loss"]
         return math.inf if loss is None else loss

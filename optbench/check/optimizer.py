@@ -1,9 +1,9 @@
 """Testing one optimizer on small problems, before hours are spent on it."""
 
+import functools
 import math
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from optbench.check.effects import effects
+from optbench.check.outcome import Finding, Outcome, attempt
 from optbench.check.rig import LANGUAGE_MODEL, Rig
 from optbench.devices.compile_cache import repairing_cache
 from optbench.devices.placement import DataParallel
@@ -23,18 +24,11 @@ from optbench.store.arrays import load_arrays, save_arrays
 from optbench.training.chains import StateChangeError, seed_key, stand_in_extras
 from optbench.training.control import Control
 from optbench.training.precision import all_finite
-from optbench.training.run import Run
+from optbench.training.stack import Stack
 from optbench.training.timing import step_seconds
 
 _RATES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 _STEPS = 60
-
-
-@dataclass(frozen=True)
-class Outcome:
-    name: str
-    passed: bool | None  # None where it could not be tried
-    detail: str
 
 
 def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[Outcome]:
@@ -62,7 +56,7 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
         return
     slow = "; it branches on a hyperparameter, so each trial will compile anew"
     yield Outcome(name, True, "structure, shapes and dtypes" + ("" if traced else slow))
-    checks: dict[str, Callable[[Rig], tuple[bool | None, str]]] = {
+    checks: dict[str, Callable[[Rig], Finding]] = {
         "descends": _descends,
         "finite on zero gradients": _finite_on_zero_gradients,
         "survives a checkpoint": _survives_a_checkpoint,
@@ -71,10 +65,7 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
         **({"cost": _cost} if cost else {}),
     }
     for name, check in checks.items():
-        try:
-            yield Outcome(name, *check(rig))
-        except Exception as error:
-            yield Outcome(name, False, describe_crash(error))
+        yield attempt(name, functools.partial(check, rig))
 
 
 def _descends(rig: Rig) -> tuple[bool, str]:
@@ -122,12 +113,12 @@ def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
 
 def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
     with tempfile.TemporaryDirectory() as folder:
-        save_arrays(Path(folder, "state.npz"), rig.start().advance_to(7).checkpoint())
+        save_arrays(Path(folder, "state.npz"), rig.start().advance_to(7).checkpoints()[0])
         arrays, _ = load_arrays(Path(folder, "state.npz"))
     # A rig of its own traces the optimizer again, as a new process would.
     resumed = Rig(rig.settings, datasets=rig.datasets).start()
-    fits = resumed.restore(arrays)
-    ends = [run.advance_to(23).checkpoint().values() for run in (resumed, rig.start())]
+    fits = resumed.restore({resumed.runs[0]: arrays})
+    ends = [x.advance_to(23).checkpoints()[0].values() for x in (resumed, rig.start())]
     if fits and all(map(_same, *ends)):
         return True, "a resumed run equals an unbroken one"
     return False, (
@@ -166,7 +157,7 @@ def _cost(rig: Rig) -> tuple[bool, str]:
     big = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
     specs = [big.spec(big.settings), big.spec(adamw)]
     ours, theirs = step_seconds(specs, big.compiler, big.placement, Control())
-    sizes = [Run(spec, big.compiler.step(spec, big.placement)).state_bytes / 1e3 for spec in specs]
+    sizes = [Stack([x], big.compiler.step(x, big.placement)).state_bytes / 1e3 for x in specs]
     return True, (
         f"on a small GPT, {1e3 * ours:.1f} ms a step against AdamW's {1e3 * theirs:.1f} "
         f"({ours / theirs:.2f}×), and {sizes[0]:,.0f} kB of state against {sizes[1]:,.0f}"

@@ -1,4 +1,4 @@
-"""A small workload on which `check` trains an optimizer, through the ordinary step."""
+"""A small workload on which `check` or `doctor` trains an optimizer, through the ordinary step."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from optbench.devices.placement import Placement
 from optbench.recipe.schema import Component, OptimizerSettings, Schedule, Train
 from optbench.training.chains import ChainFactory
 from optbench.training.compiler import Compiler
-from optbench.training.run import Run
 from optbench.training.spec import RunSpec, TaskSpec
+from optbench.training.stack import Stack
 
 CLASSIFIER = {"data": "digits", "model": {"type": "mlp", "hidden": [24]}, "batch_size": 32}
 LANGUAGE_MODEL = {"data": "prose", "model": "gpt", "batch_size": 16}
@@ -27,20 +27,19 @@ class Rig:
         self.settings, self.datasets = settings, datasets or Datasets()
         self.compiler, self.placement = Compiler(self.datasets), Placement(jax.local_devices()[:1])
         data, model = (Component.model_validate(workload[key]) for key in ("data", "model"))
+        train = {key: value for key, value in workload.items() if key not in ("data", "model")}
         self._task = TaskSpec(
             id="check",
             data=data,
             fingerprint=self.datasets.get(data, model).fingerprint,
             model=model,
             loss=Component(type="cross_entropy"),
-            train=Train(
-                steps=_STEPS, batch_size=workload["batch_size"], schedule=Schedule(warmup=3)
-            ),
+            train=Train(steps=_STEPS, schedule=Schedule(warmup=3), **train),
             steps=_STEPS,
         )
 
-    def spec(self, settings: OptimizerSettings) -> RunSpec:
-        return RunSpec(run_id="check", task=self._task, optimizer=settings, seed=0)
+    def spec(self, settings: OptimizerSettings, seed: int = 0) -> RunSpec:
+        return RunSpec(run_id="check", task=self._task, optimizer=settings, seed=seed)
 
     def _changed(self, changes: dict[str, Any] | None) -> OptimizerSettings:
         return OptimizerSettings.model_validate(self.settings.model_dump() | (changes or {}))
@@ -51,11 +50,11 @@ class Rig:
 
     def start(
         self, changes: dict[str, Any] | None = None, placement: Placement | None = None
-    ) -> Run:
+    ) -> Stack:
         spec = self.spec(self._changed(changes))
-        return Run(spec, self.compiler.step(spec, placement or self.placement))
+        return Stack([spec], self.compiler.step(spec, placement or self.placement))
 
     def loss(self, steps: int, **changes: Any) -> float:
         """The validation loss after some steps."""
-        run = self.start(changes).advance_to(steps)
-        return run.compiled.shared.evaluator.validate(run.readout()[0])["val_loss"]
+        stack = self.start(changes).advance_to(steps)
+        return stack.compiled.shared.evaluator.validate(stack.readout()[0])[0]["val_loss"]

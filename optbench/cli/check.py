@@ -2,12 +2,16 @@
 
 import os
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from optbench.cli.output import console, say
+
+if TYPE_CHECKING:
+    from optbench.check.outcome import Outcome
 
 _MARKS = {True: ("pass", "green"), False: ("FAIL", "bold red"), None: ("skip", "yellow")}
 
@@ -22,8 +26,6 @@ def command(
     ] = None,
 ) -> None:
     """Test one optimizer before hours are spent on it."""
-    from rich.text import Text
-
     from optbench.check.optimizer import check_optimizer
     from optbench.recipe.located import Located, Position, plain
     from optbench.recipe.merge import apply_override
@@ -38,13 +40,25 @@ def command(
     settings = validate(
         OptimizerSettings, {"learning_rate": 1e-3, **plain(given), "type": kind}, given
     )
-    screen, failed = console(), 0
-    for outcome in check_optimizer(settings):
+    end_with(print_outcomes(check_optimizer(settings)))
+
+
+def print_outcomes(outcomes: Iterable["Outcome"]) -> list["Outcome"]:
+    """Print each as it comes."""
+    from rich.text import Text
+
+    screen, printed = console(), []
+    for outcome in outcomes:
         mark, style = _MARKS[outcome.passed]
         text = f"{outcome.name}: {outcome.detail}"
-        lines = textwrap.wrap(text, max(screen.width - 6, 20), break_long_words=False)
+        width = max(screen.width - 6, 20)
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
         screen.print(Text.assemble((mark, style), "  ", "\n      ".join(lines)), soft_wrap=True)
-        failed += outcome.passed is False
-    if failed:
+        printed.append(outcome)
+    return printed
+
+
+def end_with(outcomes: list["Outcome"]) -> None:
+    if failed := sum(outcome.passed is False for outcome in outcomes):
         say(f"{failed} check{'s' * (failed > 1)} failed")
         raise typer.Exit(1)

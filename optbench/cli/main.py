@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import optbench
-from optbench.cli import check, compare, listing, reproduce, run, score, show
+from optbench.cli import check, compare, doctor, listing, reproduce, run, score, show
 from optbench.cli.output import say
 from optbench.errors import OptbenchError, logger
 
@@ -26,6 +26,7 @@ app.command("compare")(compare.command)
 app.command("score")(score.command)
 app.command("reproduce")(reproduce.command)
 app.command("check")(check.command)
+app.command("doctor")(doctor.command)
 app.command("list")(listing.command)
 app.command("show")(show.command)
 

@@ -30,6 +30,18 @@ WithOption = Annotated[
     ),
 ]
 ResultsOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds studies.")]
+DevicesOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Use N devices; simulated on a CPU.")
+]
+ParallelOption = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|data|runs", help="Split each batch, or give each device its own run."
+    ),
+]
+ShardsOption = Annotated[
+    int, typer.Option(metavar="N", help="Split parameters and optimizer state over N devices.")
+]
 
 
 def _option(metavar: str, help: str) -> object:
@@ -52,13 +64,16 @@ def command(
         bool, typer.Option("--dry-run", help="Check the recipe and show the plan.")
     ] = False,
     rerun: Annotated[bool, typer.Option("--rerun", help="Train stored runs again.")] = False,
-    devices: Annotated[int | None, _option("N", "Use N devices; simulated on a CPU.")] = None,
-    parallel: Annotated[
-        str, _option("auto|data|runs", "Split each batch, or give each device its own run.")
-    ] = Options.parallel,
-    model_shards: Annotated[
-        int, _option("N", "Split parameters and optimizer state over N devices.")
-    ] = Options.model_shards,
+    devices: DevicesOption = None,
+    parallel: ParallelOption = Options.parallel,
+    model_shards: ShardsOption = Options.model_shards,
+    stack: Annotated[
+        int | None,
+        _option("N", "Train up to N runs in one program. Default: by memory, or 1 on a CPU."),
+    ] = None,
+    deterministic: Annotated[
+        bool, typer.Option("--deterministic", help="Make a GPU repeat its results exactly.")
+    ] = False,
     jobs: Annotated[
         int | None, _option("N", "Runs at a time. Default: one per device, two per CPU core.")
     ] = None,
@@ -69,6 +84,9 @@ def command(
     ray_address: Annotated[
         str | None, _option("ADDRESS", "A Ray cluster. Default: RAY_ADDRESS, else start one here.")
     ] = None,
+    ray_resource: Annotated[
+        str, _option("auto|gpu|tpu|cpu", "What each run asks Ray for, and waits for.")
+    ] = Options.ray_resource,
     coordinator: Annotated[
         str | None,
         _option("HOST:PORT|auto", "Spread each run over hosts; the first one's address."),
@@ -90,6 +108,9 @@ def command(
         coordinator=coordinator,
         hosts=hosts,
         host_id=host_id,
+        stack=stack,
+        deterministic=deterministic,
+        ray_resource=ray_resource.lower(),
     )
     loaded = load_with(recipe, additions or (), overrides or ())
     if dry_run:

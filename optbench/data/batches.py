@@ -36,17 +36,26 @@ class Batches:
     def steps(self, start: int, count: int) -> Batch:
         """Inputs and targets, `[count, batch_size, ...]`, of `count` updates from `start` on."""
         data, train = self._dataset, self._dataset.train
-        if self._order != "random":
-            x, y = train.take(self._epoch_indices(start, count))
-        elif isinstance(train, TokenSplit):
-            x, y = train.take_at(self._uniform(start, count, train.num_offsets))
-        else:
-            x, y = train.take(self._uniform(start, count, len(train)))
+        take = train.take_at if isinstance(train, TokenSplit) else train.take
+        x, y = take(self.places(start, count))
         if data.crop or data.flip or data.autoaugment:
-            draws = self._draws(Stream.AUGMENTATION, start, count).ravel()
+            draws = self.augmentation(start, count).ravel()
             images = augment(x.reshape(-1, *x.shape[2:]), draws, data.crop, data.flip)
             x = (autoaugment(images, draws) if data.autoaugment else images).reshape(x.shape)
         return x, y
+
+    def places(self, start: int, count: int) -> np.ndarray:
+        """Where those updates' examples are: their rows, or the tokens at which they begin."""
+        train = self._dataset.train
+        if self._order == "random":
+            limit = train.num_offsets if isinstance(train, TokenSplit) else len(train)
+            return self._uniform(start, count, limit)
+        indices = self._epoch_indices(start, count)
+        return train.offsets(indices) if isinstance(train, TokenSplit) else indices
+
+    def augmentation(self, start: int, count: int) -> np.ndarray:
+        """The 64-bit draw that decides how each of those examples is changed."""
+        return self._draws(Stream.AUGMENTATION, start, count)
 
     def _draws(self, stream: Stream, start: int, count: int) -> np.ndarray:
         size = self._batch_size

@@ -53,10 +53,14 @@ class TokenSplit:
         """How many tokens can begin a window."""
         return len(self.tokens) - self.context
 
-    def take(self, indices: np.ndarray) -> Batch:
+    def offsets(self, indices: np.ndarray) -> np.ndarray:
+        """The tokens at which these examples begin."""
         windows = indices if self.order is None else self.order[indices]
         # 64 bits, since a file may hold more than 2^31 tokens.
-        return self.take_at(np.asarray(windows, np.int64) * self.context)
+        return np.asarray(windows, np.int64) * self.context
+
+    def take(self, indices: np.ndarray) -> Batch:
+        return self.take_at(self.offsets(indices))
 
     def take_at(self, offsets: np.ndarray) -> Batch:
         """The windows that begin at the given tokens."""

@@ -1,11 +1,15 @@
-"""What this machine's devices are called, and how many cores it may use."""
+"""What this machine's devices are called, and how many cores and bytes they have."""
 
 import contextlib
+import math
 import os
 import platform
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from optbench.errors import InputError
 
 
 def cpu_cores() -> int:
@@ -26,3 +30,34 @@ def device_name(device: Any) -> str:
     if device.platform != "cpu":
         return str(device.device_kind)
     return f"{cpu_facts().get('model name') or platform.machine()} CPU, {cpu_cores()} cores"
+
+
+def stated_memory() -> int | None:
+    """The bytes that `OPTBENCH_DEVICE_MEMORY` allows on each device."""
+    if not (stated := os.environ.get("OPTBENCH_DEVICE_MEMORY", "").strip()):
+        return None
+    with contextlib.suppress(ValueError):
+        if 1 <= (size := float(stated.lower().removesuffix("gb")) * 1e9) < math.inf:
+            return int(size)
+    message = f"OPTBENCH_DEVICE_MEMORY cannot be `{stated}`"
+    raise InputError(message, "give the gigabytes of one device, such as 16")
+
+
+def device_memory(devices: Sequence[Any]) -> int | None:
+    """The bytes that JAX may use on the smallest of these. A CPU has no memory of its own."""
+    limits = [(device.memory_stats() or {}).get("bytes_limit") for device in devices]
+    return stated_memory() or min(filter(None, limits), default=None)
+
+
+def gpu_file() -> Path | None:
+    return next(Path("/dev").glob("nvidia[0-9]*"), None)
+
+
+def has_tpu() -> bool:
+    """Google's is the vendor of a cloud machine's disk and network too, but those have a class."""
+    for device in Path("/sys/bus/pci/devices").glob("*"):
+        with contextlib.suppress(OSError):
+            vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "class"))
+            if vendor == "0x1ae0" and kind.startswith(("0xff", "0x12")):
+                return True
+    return False

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,17 @@ from jax.experimental import multihost_utils
 from optbench.devices.placement import Sharded
 from optbench.errors import OptbenchError
 from optbench.store.records import Record
+
+
+def _slurm_devices() -> dict[str, Any]:
+    """JAX gives a SLURM task the GPU of its own number on the node, which is often wrong."""
+    visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
+    if "SLURM_LOCALID" not in os.environ or "JAX_LOCAL_DEVICE_IDS" in os.environ or not visible:
+        return {}
+    tasks, nodes = (os.environ.get(f"SLURM_{name}") for name in ("NTASKS", "STEP_NUM_NODES"))
+    # Under --gpus-per-task a task sees only its own, from 0. One task on a node has them all.
+    own = len(visible) == 1 or "SLURM_GPUS_PER_TASK" in os.environ or (tasks and tasks == nodes)
+    return {"local_device_ids": list(range(len(visible)))} if own else {}
 
 
 def join(coordinator: str, hosts: int | None, host_id: int | None) -> None:
@@ -29,7 +41,7 @@ def join(coordinator: str, hosts: int | None, host_id: int | None) -> None:
         "cluster_detection_method": "deactivate",
     }
     try:
-        jax.distributed.initialize(**({} if coordinator == "auto" else stated))
+        jax.distributed.initialize(**(_slurm_devices() if coordinator == "auto" else stated))
     except (RuntimeError, ValueError) as error:
         hint = "start the same command on every host, each with its own --host-id"
         raise OptbenchError(f"cannot join the other hosts: {error}", hint) from None
@@ -42,6 +54,12 @@ def broadcast(value: Any) -> Any:
     # Each new length compiles again, so lengths are rounded up to a power of two.
     padded = np.frombuffer(data[:size].ljust(1 << max(size, 1024).bit_length()), np.uint8)
     return json.loads(np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes())
+
+
+def least(memory: int | None) -> int | None:
+    """The smallest of the hosts' memories, since all must compile the same step."""
+    kilobytes = multihost_utils.process_allgather(np.int32(min((memory or 0) // 1024, 2**31 - 1)))
+    return 1024 * int(kilobytes.min()) or None
 
 
 class AcrossHosts(Sharded):

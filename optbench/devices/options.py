@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 from optbench.errors import InputError, logger, suggest
 
-_CHOICES = {"parallel": ("auto", "data", "runs"), "executor": ("local", "ray")}
+_CHOICES = {
+    "parallel": ("auto", "data", "runs"),
+    "executor": ("local", "ray"),
+    "ray_resource": ("auto", "gpu", "tpu", "cpu"),
+}
 _MAX_DEVICES = 1024
 
 
@@ -20,12 +24,16 @@ class Options:
     coordinator: str | None = None
     hosts: int | None = None
     host_id: int | None = None
+    stack: int | None = None
+    deterministic: bool = False
+    ray_resource: str = "auto"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
-                raise InputError(f"--{name} cannot be `{value}`", suggest(value, choices))
-        for name in ("devices", "model_shards", "jobs", "hosts"):
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} cannot be `{value}`", suggest(value, choices))
+        for name in ("devices", "model_shards", "jobs", "hosts", "stack"):
             if (value := getattr(self, name)) is not None and not 1 <= value <= _MAX_DEVICES:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} cannot be {value}", f"give 1 to {_MAX_DEVICES}")
@@ -36,6 +44,8 @@ class Options:
             raise InputError(message, "drop one of them")
         if self.ray_address and self.executor != "ray":
             raise InputError("--ray-address is for Ray", "add --executor ray")
+        if self.ray_resource != "auto" and self.executor != "ray":
+            raise InputError("--ray-resource is for Ray", "add --executor ray")
         if self.coordinator and self.executor == "ray":
             raise InputError("--coordinator and --executor ray do not combine", "drop one of them")
         layout = (self.coordinator, self.hosts, self.host_id)

@@ -5,17 +5,25 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from optbench.devices.cpu_lowering import cpu_rewrites
 from optbench.devices.hardware import device_name
 
 # Optimising an initialiser's code takes seconds to save milliseconds.
 _CPU_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+_DETERMINISTIC = {"xla_gpu_deterministic_ops": True}
+
+
+class Traits(NamedTuple):
+    """What all the placements of one command have in common."""
+
+    memory: int | None = None  # of each device, where it has a memory of its own
+    deterministic: bool = False
 
 
 class Compiled:
@@ -27,6 +35,7 @@ class Compiled:
         self._executable: Any = None
 
     def prepare(self, *args: Any) -> Any:
+        """Compile for these arguments, which may be outlines."""
         with self._lock:
             if self._executable is None:
                 with cpu_rewrites():
@@ -46,45 +55,101 @@ class Compiled:
         return int(held - usage.alias_size_in_bytes)
 
 
+def _outline(leaf: Any, sharding: Any, shape: tuple[int, ...] | None = None) -> Any:
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+    return jax.ShapeDtypeStruct(leaf.shape if shape is None else shape, dtype, sharding=sharding)
+
+
+def bytes_on_a_device(tree: Any) -> int:
+    """Of arrays that have been placed, or outlined."""
+    shares = ((x.sharding.shard_shape(x.shape), x.dtype) for x in jax.tree.leaves(tree))
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in shares)
+
+
 class Placement:
-    """A run on one device. Batches are `[steps, examples, ...]`."""
+    """A run on one device. Batches are `[steps, examples, ...]`.
+
+    Each `outline` is the shapes and shardings that the matching `put` would give. They are all
+    that compiling needs, so a step's memory is known before any is taken.
+    """
 
     name = "single"
     axis: str | None = None
+    width = 1  # the number of runs
 
-    def __init__(self, devices: Sequence[Any]) -> None:
-        self.devices = tuple(devices)
+    def __init__(self, devices: Sequence[Any], traits: Traits | None = None) -> None:
+        self.devices, self.traits = tuple(devices), traits or Traits()
         self.replicas = 1  # the number of parts into which a batch is split
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return (self.name, self.replicas, *(device.id for device in self.devices))
+        ids = tuple(device.id for device in self.devices)
+        return self.name, self.replicas, self.width, self.platform, ids, self.traits
+
+    @property
+    def platform(self) -> str:
+        return str(self.devices[0].platform)
 
     @property
     def hardware(self) -> str:
         name, count = device_name(self.devices[0]), len(self.devices)
         return name if count == 1 else f"{count} devices ({name})"
 
+    def join(self, trees: Sequence[Any]) -> Any:
+        """What is to be put on the devices, from a tree on the host for each run."""
+        (tree,) = trees
+        return tree
+
+    def split(self, tree: Any) -> list[Any]:
+        """The inverse of `join`."""
+        return [tree]
+
     def put(self, tree: Any) -> Any:
         return jax.device_put(tree, self.devices[0])
+
+    def outline(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: _outline(x, SingleDeviceSharding(self.devices[0])), tree)
 
     def put_batches(self, batches: Any) -> Any:
         return self.put(batches)
 
+    def outline_batches(self, batches: Any) -> Any:
+        return self.outline(batches)
+
+    def put_whole(self, tree: Any) -> Any:
+        """All of it on every device."""
+        return self.put(tree)
+
+    def outline_whole(self, tree: Any) -> Any:
+        return self.outline(tree)
+
     def get(self, tree: Any) -> Any:
-        # A copy: on a CPU a view would keep the buffer from being donated.
+        if self.platform != "cpu":
+            return jax.device_get(tree)  # which starts all the transfers before it waits for one
+        # A copy, since a view would keep the buffer from being donated.
         return jax.tree.map(np.array, tree)
 
     def compile(
-        self, function: Callable[..., Any], donate: tuple[int, ...] = (), rarely_run: bool = False
+        self,
+        function: Callable[..., Any],
+        donate: tuple[int, ...] = (),
+        common: tuple[int, ...] = (),
+        rarely_run: bool = False,
     ) -> Compiled:
-        options = _CPU_QUICK_COMPILE if rarely_run and self.devices[0].platform == "cpu" else None
+        """`common` are the arguments that are the same for all the runs of a stack."""
+        options: dict[str, Any] = {}
+        options |= _CPU_QUICK_COMPILE if rarely_run and self.platform == "cpu" else {}
+        options |= _DETERMINISTIC if self.traits.deterministic and self.platform == "gpu" else {}
+        whole = self._over_runs(function, common)
         return Compiled(
-            lambda *args: self._jit(function, donate, args).lower(*args).compile(options)
+            lambda *args: self._jit(whole, donate, args).lower(*args).compile(options or None)
         )
 
+    def _over_runs(self, function: Callable[..., Any], common: Sequence[int]) -> Callable[..., Any]:
+        return function
+
     def _jit(self, function: Callable[..., Any], donate: tuple[int, ...], args: Any) -> Any:
-        sharding = self.put(np.int32(0)).sharding
+        sharding = SingleDeviceSharding(self.devices[0])
         return jax.jit(function, donate_argnums=donate, out_shardings=sharding)
 
     def agree(self, count: int, save: bool, stop: bool) -> tuple[int, bool, bool]:
@@ -106,8 +171,8 @@ class DataParallel(Placement):
     name = "data"
     axis = "batch"
 
-    def __init__(self, devices: Sequence[Any]) -> None:
-        super().__init__(devices)
+    def __init__(self, devices: Sequence[Any], traits: Traits | None = None) -> None:
+        super().__init__(devices, traits)
         self.replicas = len(devices)
         self._stacked = NamedSharding(Mesh(np.array(devices), self.axis), PartitionSpec(self.axis))
 
@@ -115,11 +180,21 @@ class DataParallel(Placement):
         copies = jax.tree.map(lambda x: np.broadcast_to(x, (self.replicas, *np.shape(x))), tree)
         return jax.device_put(copies, self._stacked)
 
+    def outline(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: _outline(x, self._stacked, (self.replicas, *x.shape)), tree)
+
     def put_batches(self, batches: Any) -> Any:
         def split(x: np.ndarray) -> np.ndarray:
             return x.reshape(len(x), self.replicas, -1, *x.shape[2:]).swapaxes(0, 1)
 
         return jax.device_put(jax.tree.map(split, batches), self._stacked)
+
+    def outline_batches(self, batches: Any) -> Any:
+        def split(x: Any) -> Any:
+            shape = (self.replicas, x.shape[0], x.shape[1] // self.replicas, *x.shape[2:])
+            return _outline(x, self._stacked, shape)
+
+        return jax.tree.map(split, batches)
 
     def get(self, tree: Any) -> Any:
         # Every device, not just the one that is read: calls queued unawaited can deadlock a CPU.
@@ -138,18 +213,20 @@ class Sharded(Placement):
 
     name = "mesh"
 
-    def __init__(self, devices: Sequence[Any], shards: int) -> None:
-        super().__init__(devices)
+    def __init__(self, devices: Sequence[Any], shards: int, traits: Traits | None = None) -> None:
+        super().__init__(devices, traits)
         self.replicas, self._shards = len(devices) // shards, shards
         # `Mesh` gives automatic axes; `jax.make_mesh` gives explicit ones, which refuse `Embed`.
         self._mesh = Mesh(np.array(devices).reshape(-1, shards), ("replicas", "shards"))
+        self._whole = NamedSharding(self._mesh, PartitionSpec())
+        self._by_example = NamedSharding(self._mesh, PartitionSpec(None, "replicas"))
 
     def _sharding(self, leaf: Any) -> NamedSharding:
         """Split a matrix's longest divisible axis. Vectors are small, and are copied."""
         shape = np.shape(leaf)
         axes = [axis for axis, size in enumerate(shape) if size % self._shards == 0]
         if len(shape) < 2 or not axes or self._shards == 1 or not math.prod(shape):
-            return NamedSharding(self._mesh, PartitionSpec())
+            return self._whole
         longest = max(axes, key=shape.__getitem__)
         return NamedSharding(self._mesh, PartitionSpec(*[None] * longest, "shards"))
 
@@ -161,9 +238,20 @@ class Sharded(Placement):
     def put(self, tree: Any) -> Any:
         return jax.tree.map(lambda x: self._place(x, self._sharding(x)), tree)
 
+    def outline(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: _outline(x, self._sharding(x)), tree)
+
     def put_batches(self, batches: Any) -> Any:
-        sharding = NamedSharding(self._mesh, PartitionSpec(None, "replicas"))
-        return jax.tree.map(functools.partial(self._place, sharding=sharding), batches)
+        return jax.tree.map(lambda x: self._place(x, self._by_example), batches)
+
+    def outline_batches(self, batches: Any) -> Any:
+        return jax.tree.map(lambda x: _outline(x, self._by_example), batches)
+
+    def put_whole(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: self._place(x, self._whole), tree)
+
+    def outline_whole(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: _outline(x, self._whole), tree)
 
     def get(self, tree: Any) -> Any:
         return super().get(jax.block_until_ready(tree))

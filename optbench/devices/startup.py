@@ -2,23 +2,23 @@
 
 import contextlib
 import os
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
-from optbench.devices import hosts
+from optbench.devices import hardware, hosts
 from optbench.devices.compile_cache import enable_compile_cache
-from optbench.devices.hardware import cpu_cores, device_name
+from optbench.devices.hardware import cpu_cores, device_memory, device_name
 from optbench.devices.options import Options
-from optbench.devices.placement import DataParallel, Placement, Sharded
+from optbench.devices.placement import DataParallel, Placement, Sharded, Traits
 from optbench.errors import InputError, logger
 from optbench.recipe.schema import Train
 
 _MAX_CPU_JOBS = 16
 
 
-def configure_jax(cpu_devices: int, shared: bool = False) -> None:
+def configure_jax(cpu_devices: int, shared: bool = False, cache: bool = True) -> None:
     """Settings that JAX reads when it starts. With `shared`, threads will share one CPU device."""
     if cpu_devices > 1:
         # Refused once JAX has started, as in a notebook; callers count the devices they get.
@@ -27,12 +27,16 @@ def configure_jax(cpu_devices: int, shared: bool = False) -> None:
     if shared:
         # A call then runs in the thread that made it, so runs overlap yet compile only once.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-    enable_compile_cache()
+    if cache:
+        enable_compile_cache()
 
 
 def configure_for(options: Options) -> None:
-    simulated = options.devices or (1 if options.coordinator else options.model_shards)
-    configure_jax(simulated, shared=simulated == 1 and not options.coordinator)
+    alone = not options.coordinator
+    simulated = options.devices or (options.model_shards if alone else 1)
+    # Only the first host writes JAX's cache. On a second launch it would load a program that the
+    # others are compiling, and on GPUs they would wait for its share of the autotuning.
+    configure_jax(simulated, shared=simulated == 1 and alone, cache=alone)
 
 
 def _start(options: Options) -> list[Any]:
@@ -51,65 +55,91 @@ def _start(options: Options) -> list[Any]:
 class Devices:
     """The devices of one command, and the rule that shares them among its runs."""
 
-    def __init__(self, options: Options) -> None:
-        self._options, self.all = options, _start(options)
+    def __init__(self, options: Options, devices: Sequence[Any], memory: int | None) -> None:
+        self.options, self.all = options, list(devices)
+        self.traits = Traits(memory, options.deterministic)
         self.leads = jax.process_index() == 0
         self.on_cpu = self.all[0].platform == "cpu"
+        self._too_large_for_one = False
         if len(self.all) % options.model_shards:
             message = f"{options.model_shards} shards do not divide {len(self.all)} devices"
             raise InputError(message, "change --model-shards or --devices")
+
+    @classmethod
+    def start(cls, options: Options) -> "Devices":
+        """This machine's, and those of any other hosts."""
+        found = _start(options)
+        memory = device_memory(jax.local_devices()[: options.devices])
+        if options.coordinator:
+            memory = hosts.least(memory)
         chose_cpu = os.environ.get("JAX_PLATFORMS") == "cpu"
-        if self.on_cpu and not chose_cpu and (gpu := _gpu_file()):
+        if found[0].platform == "cpu" and not chose_cpu and (gpu := hardware.gpu_file()):
             logger.warning(
                 "this machine has a GPU (%s) that JAX cannot use, so training is on the CPU; "
-                "install optbench's `cuda` extra and check the driver",
+                "`optbench doctor` says what to install",
                 gpu,
             )
+        return cls(options, found, memory)
 
     def __str__(self) -> str:
         count, name = len(self.all), device_name(self.all[0])
-        if self._options.coordinator:
+        if self.options.coordinator:
             return f"{count} devices on {jax.process_count()} hosts ({name})"
         if self.on_cpu:
             return name if count == 1 else f"{count} simulated devices on {name}"
         return f"{count} × {name}"
 
     def _one_run_each(self, runs: int) -> bool:
-        options = self._options
-        if options.coordinator or options.model_shards > 1:
+        options = self.options
+        if options.coordinator or options.model_shards > 1 or self._too_large_for_one:
             return False
         return options.parallel == "runs" or (options.parallel == "auto" and runs >= len(self.all))
 
+    def split_instead(self, runs: int) -> bool:
+        """Where it was our choice to give a run one device, give it all. Says whether it was."""
+        if self.options.parallel != "auto" or len(self.all) == 1 or not self._one_run_each(runs):
+            return False
+        logger.info("A run does not fit one device, so each batch is split over all of them")
+        self._too_large_for_one = True
+        return True
+
+    def stacks(self, runs: int) -> bool:
+        """Whether runs may be stacked, in a phase of that many."""
+        asked = self.options.stack
+        if self._one_run_each(runs) or (len(self.all) == 1 and not self.options.coordinator):
+            # On a CPU a stack is slower than a thread for each run.
+            return asked > 1 if asked else not self.on_cpu and not self.options.jobs
+        if (asked or 1) > 1:
+            _no_effect("--stack")
+        return False
+
     def lanes(self, runs: int) -> int:
-        """How many runs go at once, in a phase of that many."""
+        """How many runs, or stacks of them, go at once in a phase of that many."""
         if not self._one_run_each(runs):
-            if (self._options.jobs or 1) > 1:
-                logger.warning(
-                    "--jobs has no effect on these runs, as each takes all the devices; it applies "
-                    "under --parallel runs, on one host"
-                )
+            if (self.options.jobs or 1) > 1:
+                _no_effect("--jobs")
             return 1
         alone = self.on_cpu and len(self.all) == 1
         # With one run per core, XLA's worker threads spend about a tenth of the time waiting.
-        return self._options.jobs or (
+        return self.options.jobs or (
             min(2 * cpu_cores(), _MAX_CPU_JOBS) if alone else len(self.all)
         )
 
     def placement(self, train: Train, runs: int, lane: int = 0) -> Placement:
         """Where a run goes. `runs` counts finished ones too, so that a resume chooses the same."""
-        options, micro = self._options, train.batch_size // train.accumulate
+        options, traits, micro = self.options, self.traits, train.batch_size // train.accumulate
         if self._one_run_each(runs) or (len(self.all) == 1 and not options.coordinator):
-            return Placement([self.all[lane % len(self.all)]])
+            return Placement([self.all[lane % len(self.all)]], traits)
         placement: Placement
         if options.coordinator:
-            placement = hosts.AcrossHosts(self.all, options.model_shards)
+            placement = hosts.AcrossHosts(self.all, options.model_shards, traits)
         elif options.model_shards > 1:
-            placement = Sharded(self.all, options.model_shards)
+            placement = Sharded(self.all, options.model_shards, traits)
         elif options.parallel == "auto":
             count = max(n for n in range(1, len(self.all) + 1) if micro % n == 0)
-            placement = DataParallel(self.all[:count]) if count > 1 else Placement(self.all[:1])
+            placement = (DataParallel if count > 1 else Placement)(self.all[:count], traits)
         else:
-            placement = DataParallel(self.all)
+            placement = DataParallel(self.all, traits)
         if micro % placement.replicas:
             split = f" in {train.accumulate} micro-batches" if train.accumulate > 1 else ""
             raise InputError(
@@ -121,5 +151,9 @@ class Devices:
         return placement
 
 
-def _gpu_file() -> Path | None:
-    return next(Path("/dev").glob("nvidia[0-9]*"), None)
+def _no_effect(flag: str) -> None:
+    logger.warning(
+        "%s has no effect on these runs, as each takes all the devices; it applies under "
+        "--parallel runs, on one host",
+        flag,
+    )

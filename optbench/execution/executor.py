@@ -4,6 +4,8 @@ import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from optbench.errors import OptbenchError, logger
+from optbench.execution.stacking import Job, stacked_jobs
 from optbench.recipe.schema import Train
 from optbench.store.records import Record
 from optbench.store.study_folder import StudyFolder
@@ -27,6 +29,30 @@ class Executor(abc.ABC):
     @abc.abstractmethod
     def check(self, train: Train, runs: int) -> None:
         """Raise `InputError` if this workload's batches do not fit the devices."""
+
+    @abc.abstractmethod
+    def _survey(self, specs: Sequence[RunSpec], runs: int) -> list[int | OptbenchError]:
+        """For each run, how many like it may be stacked, or why it cannot be trained."""
+
+    def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
+        """Raise `TooLargeError` if one of these runs would not fit an accelerator's memory."""
+        for found in self._survey(specs, runs):
+            if isinstance(found, OptbenchError):
+                raise found
+
+    def _jobs(
+        self, specs: Sequence[RunSpec], runs: int, asked: int | None, devices: int
+    ) -> list[Job]:
+        def sizes_of(kinds: list[RunSpec]) -> list[int]:
+            sizes = [x if isinstance(x, int) else 1 for x in self._survey(kinds, runs)]
+            for spec, size in zip(kinds, sizes, strict=True):
+                if asked and size < asked:
+                    logger.warning("only %d of %s's runs fit in a stack", size, spec.label)
+            return sizes
+
+        if asked == 1:
+            return [Job([spec]) for spec in specs]
+        return stacked_jobs(specs, self.compiler, devices, sizes_of)
 
     @abc.abstractmethod
     def train(self, specs: Sequence[RunSpec], runs: int) -> Iterator[tuple[RunSpec, Record]]:

@@ -1,25 +1,30 @@
 """A study over several hosts: the first leads it, and the others repeat each of its calls."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from optbench.devices.hosts import broadcast
 from optbench.execution.local import LocalExecutor
-from optbench.training import loop, timing
+from optbench.execution.stacking import Job
+from optbench.training import loop, memory, timing
 from optbench.training.control import StoppedError
 from optbench.training.spec import RunSpec
 
 
 class HostsExecutor(LocalExecutor):
-    def _spread(self, work: Callable[..., Any], items: Sequence[Any], lanes: int) -> Iterator[Any]:
+    def _spread(
+        self, work: Callable[[Any, int], Iterable[Any]], items: Sequence[Any], lanes: int
+    ) -> Iterator[Any]:
         """The first host announces each piece of work before it begins it."""
         # One thread, so that the hosts' collective calls keep one order.
         for item in items:
             if isinstance(item, RunSpec):
-                broadcast({"train": [item.model_dump()]})
+                broadcast({"fit": [item.model_dump()]})
+            elif isinstance(item, Job):
+                broadcast({"train": [spec.model_dump() for spec in item.specs]})
             else:
                 broadcast({"time": [spec.model_dump() for spec in item]})
-            yield work(item, 0)
+            yield from list(work(item, 0))
 
     def close(self) -> None:
         if self._devices.leads:
@@ -31,11 +36,14 @@ class HostsExecutor(LocalExecutor):
             return False
         with self._control.stopping_on_signals():
             while call := broadcast(None):
-                specs = [RunSpec.model_validate(x) for x in call.get("train") or call["time"]]
+                ((kind, given),) = call.items()
+                specs = [RunSpec.model_validate(spec) for spec in given]
                 placement = self._devices.placement(specs[0].task.train, 1)
                 try:
-                    if "train" in call:
-                        loop.train(specs[0], self.compiler, placement, None, self._control)
+                    if kind == "fit":
+                        memory.survey(self.compiler, specs[0], placement, 1)
+                    elif kind == "train":
+                        list(loop.train(specs, 1, self.compiler, placement, None, self._control))
                     else:
                         timing.step_seconds(specs, self.compiler, placement, self._control)
                 except StoppedError:

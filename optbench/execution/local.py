@@ -3,19 +3,23 @@
 import collections
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from optbench.devices.startup import Devices
+from optbench.errors import OptbenchError
 from optbench.execution.executor import Executor
+from optbench.execution.stacking import Job
 from optbench.recipe.schema import Train
 from optbench.store.records import Record
-from optbench.training import loop, timing
+from optbench.training import loop, memory, timing
 from optbench.training.control import StoppedError
 from optbench.training.spec import RunSpec
 
 _POLL_SECONDS = 0.1
+_COMPILING_LANES = 4
+_DONE = object()
 
 
 @dataclass
@@ -28,27 +32,53 @@ class LocalExecutor(Executor):
     def check(self, train: Train, runs: int) -> None:
         self._devices.placement(train, runs)
 
-    def train(self, specs: Sequence[RunSpec], runs: int) -> Iterator[tuple[RunSpec, Record]]:
-        def work(spec: RunSpec, lane: int) -> tuple[RunSpec, Record]:
-            placement = self._devices.placement(spec.task.train, runs, lane)
-            folder = self._folder.run(spec.run_id)
-            return spec, loop.train(spec, self.compiler, placement, folder, self._control)
+    def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
+        # A CPU's runs are checked as each begins, which lets the others train meanwhile.
+        if self._devices.traits.memory is None:
+            return
+        try:
+            super().check_memory(specs, runs)
+        except memory.TooLargeError:
+            if not self._devices.split_instead(runs):
+                raise
+            super().check_memory(specs, runs)
 
-        return self._spread(work, specs, self._devices.lanes(runs))
+    def _survey(self, specs: Sequence[RunSpec], runs: int) -> list[int | OptbenchError]:
+        asked = self._devices.options.stack
+
+        def work(spec: RunSpec, lane: int) -> Iterator[tuple[str, int | OptbenchError]]:
+            placement = self._devices.placement(spec.task.train, runs)
+            yield spec.run_id, memory.survey(self.compiler, spec, placement, asked)
+
+        found = dict(self._spread(work, specs, _COMPILING_LANES))
+        return [found[spec.run_id] for spec in specs]
+
+    def train(self, specs: Sequence[RunSpec], runs: int) -> Iterator[tuple[RunSpec, Record]]:
+        def work(job: Job, lane: int) -> loop.Ended:
+            placement = self._devices.placement(job.specs[0].task.train, runs, lane)
+            return loop.train(*job, self.compiler, placement, self._folder, self._control)
+
+        devices = self._devices
+        asked = devices.options.stack if devices.stacks(runs) else 1
+        jobs = self._jobs(specs, runs, asked, len(devices.all))
+        return self._spread(work, jobs, devices.lanes(runs))
 
     def time(self, specs: Sequence[RunSpec], runs: int) -> tuple[list[float], str]:
         placement = self._devices.placement(specs[0].task.train, runs)
 
-        def work(specs: Sequence[RunSpec], lane: int) -> list[float]:
-            return timing.step_seconds(specs, self.compiler, placement, self._control)
+        def work(specs: Sequence[RunSpec], lane: int) -> Iterator[list[float]]:
+            yield timing.step_seconds(specs, self.compiler, placement, self._control)
 
         (seconds,) = self._spread(work, [specs], 1)
         return seconds, placement.hardware
 
     def _spread(
-        self, work: Callable[[Any, int], Any], items: Sequence[Any], lanes: int
+        self, work: Callable[[Any, int], Iterable[Any]], items: Sequence[Any], lanes: int
     ) -> Iterator[Any]:
-        """The main thread only waits, so it answers a signal even while a lane is compiling."""
+        """All that the work yields, as it comes.
+
+        The main thread only waits, so it answers a signal even while a lane is compiling.
+        """
         waiting, control = collections.deque(items), self._control
         results: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -59,7 +89,9 @@ class LocalExecutor(Executor):
                 except IndexError:
                     return
                 try:
-                    results.put(work(item, lane))
+                    for result in work(item, lane):
+                        results.put((result,))
+                    results.put(_DONE)
                 except BaseException as error:
                     results.put(error)
                     return
@@ -77,8 +109,10 @@ class LocalExecutor(Executor):
                     continue
                 if isinstance(result, BaseException):
                     raise result
-                left -= 1
-                yield result
+                if result is _DONE:
+                    left -= 1
+                else:
+                    yield from result
         finally:
             if left:
                 control.stopping = True

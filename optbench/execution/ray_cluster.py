@@ -59,6 +59,18 @@ def private_settings(home: Path) -> dict[str, str]:
     }
 
 
+def machines() -> tuple[list[dict[str, float]], list[dict[str, float]]]:
+    """The resources of the machines that are up, and of the kinds that the autoscaler may add."""
+    import ray
+
+    planned = []
+    # Ray has no public way to ask. Without it, `--ray-resource` says what to wait for.
+    with contextlib.suppress(AttributeError):
+        config: Any = ray._private.state.state.get_cluster_config()
+        planned = [dict(group.resources) for group in config.node_group_configs if group.max_count]
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]], planned
+
+
 @contextlib.contextmanager
 def connect(address: str | None) -> Iterator[None]:
     address = address or os.environ.get("RAY_ADDRESS")

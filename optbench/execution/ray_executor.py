@@ -1,5 +1,6 @@
 """Spreading a study's runs over a Ray cluster whose machines share the results folder."""
 
+import contextlib
 import os
 import time
 import uuid
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass, replace
 from typing import Any
 
+import jax
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -15,17 +17,34 @@ from optbench.devices.options import Options
 from optbench.errors import InputError, OptbenchError, logger
 from optbench.execution import ray_worker
 from optbench.execution.executor import Executor
-from optbench.execution.ray_cluster import Board
+from optbench.execution.ray_cluster import Board, machines
+from optbench.phrases import count
 from optbench.recipe import plugins
 from optbench.recipe.schema import Train
 from optbench.store.records import Record, is_settled
 from optbench.training.control import StoppedError
 from optbench.training.spec import RunSpec
 
-_FORWARDED = ("OPTBENCH_DATA", "OPTBENCH_OFFLINE", "OPTBENCH_CPU_REWRITES")
+_FORWARDED = (
+    *("OPTBENCH_DATA", "OPTBENCH_OFFLINE", "OPTBENCH_CPU_REWRITES"),
+    *("OPTBENCH_DEVICE_MEMORY", "OPTBENCH_FUSED_ATTENTION"),
+)
+_TPU_COUNTS = (1, 2, 4, 8)
 _RETRIES = 3
 _POLL_SECONDS = 0.3
 _SECONDS_TO_SAVE = 30
+
+
+def _resource(options: Options, up: list[dict[str, float]], planned: list[dict[str, float]]) -> str:
+    """One kind for the whole command, so that a study's runs are not a mixture."""
+    if options.ray_resource != "auto":
+        return options.ray_resource.upper()
+    for unit in ("GPU", "TPU"):
+        if any(node.get(unit) for node in (*up, *planned)):
+            return unit
+    if options.ray_address or os.environ.get("RAY_ADDRESS"):
+        logger.info("The cluster has no GPU or TPU; `--ray-resource gpu` would wait for one")
+    return "CPU"
 
 
 @dataclass
@@ -34,14 +53,25 @@ class RayExecutor(Executor):
 
     def __post_init__(self, options: Options) -> None:
         self._count = options.devices or options.model_shards
-        self._options = replace(options, executor="local", ray_address=None, devices=self._count)
-        self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if any(node.get("TPU") for node in self._nodes):
-            raise InputError("Ray is not supported on TPUs", "use --coordinator on a TPU pod")
-        self._unit = "GPU" if any(node.get("GPU") for node in self._nodes) else "CPU"
-        if self._count > max(max(node.get(self._unit, 0) for node in self._nodes), 1):
+        self._nodes, planned = machines()
+        self._unit = _resource(options, self._nodes, planned)
+        # A worker's options, with the resource that it has been given.
+        self._options = replace(
+            options, ray_address=None, devices=self._count, ray_resource=self._unit.lower()
+        )
+        sizes = [node[self._unit] for node in (*self._nodes, *planned) if node.get(self._unit)]
+        if self._count > max(sizes, default=self._count):
             message = f"no machine of the cluster has {self._count} {self._unit}s for one run"
             raise InputError(message, "lower --devices or --model-shards")
+        if self._unit == "TPU" and self._count not in _TPU_COUNTS:
+            message = f"Ray cannot give a run {self._count} TPU chips"
+            raise InputError(message, f"give --devices one of {', '.join(map(str, _TPU_COUNTS))}")
+        if self._unit == "TPU":
+            # One process owns a machine's chips, and the driver only traces shapes.
+            jax.config.update("jax_platforms", "cpu")
+        if not self._total():
+            logger.info("The cluster has no %s yet, so the runs wait for one", self._unit)
+        self._surveyed: dict[str, int | OptbenchError] = {}
         # The board lives beside the driver, so that no lost worker takes it along.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         board: Any = ray.remote(Board)
@@ -49,15 +79,31 @@ class RayExecutor(Executor):
         self._running: set[str] = set()
         self._command = uuid.uuid4().hex
 
+    def _total(self) -> float:
+        return sum(node.get(self._unit, 0) for node in self._nodes)
+
     def __str__(self) -> str:
-        total = sum(node.get(self._unit, 0) for node in self._nodes)
-        machines = f"{len(self._nodes)} machine{'s' * (len(self._nodes) > 1)}"
-        return f"Ray: {machines}, {total:g} {self._unit}s, {self._count} for each run"
+        self._nodes = machines()[0]
+        nodes = count(len(self._nodes), "machine")
+        return f"Ray: {nodes}, {self._total():g} {self._unit}s, {self._count} for each run"
 
     def check(self, train: Train, runs: int) -> None:
         """Each worker checks its own devices."""
 
-    def _submit(self, function: Any, specs: Sequence[RunSpec]) -> Any:
+    def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
+        if self._unit != "CPU":
+            super().check_memory(specs, runs)
+
+    def _survey(self, specs: Sequence[RunSpec], runs: int) -> list[int | OptbenchError]:
+        new = {spec.cost_id: spec for spec in specs if spec.cost_id not in self._surveyed}
+        asked = {key: self._submit(ray_worker.survey, [spec]) for key, spec in new.items()}
+        for key, reference in asked.items():
+            self._surveyed[key] = 1
+            with contextlib.suppress(ray.exceptions.RayError):  # training will report it
+                self._surveyed[key] = self._result(reference)
+        return [self._surveyed[spec.cost_id] for spec in specs]
+
+    def _submit(self, function: Any, specs: Sequence[RunSpec], *more: Any) -> Any:
         task = specs[0].task
         kinds = {part.type for part in (task.data, task.model, task.loss)}
         kinds |= {spec.optimizer.type for spec in specs}
@@ -67,10 +113,14 @@ class RayExecutor(Executor):
         shipment = ray_worker.Shipment(
             self._command, shipped, folder, self._options, self._board, environment, settings
         )
-        # JAX keeps the first GPU that it sees, so a GPU's worker may not be used again.
-        on_gpus = {"num_gpus": self._count, "max_calls": 1}
-        needs: dict[str, Any] = on_gpus if self._unit == "GPU" else {"num_cpus": self._count}
-        return ray.remote(max_retries=_RETRIES, **needs)(function).remote(list(specs), shipment)
+        # JAX keeps the first accelerator that it sees, so such a worker may not be used again.
+        needs: dict[str, dict[str, Any]] = {
+            "GPU": {"num_gpus": self._count, "max_calls": 1},
+            "TPU": {"resources": {"TPU": self._count}, "max_calls": 1},
+            "CPU": {"num_cpus": self._count},
+        }
+        remote = ray.remote(max_retries=_RETRIES, **needs[self._unit])(function)
+        return remote.remote(list(specs), shipment, *more)
 
     def _ready(self, waiting: Sequence[Any]) -> list[Any]:
         ready, _ = ray.wait(list(waiting), timeout=_POLL_SECONDS)
@@ -82,42 +132,55 @@ class RayExecutor(Executor):
                 logger.warning("%s", item)
         return ready
 
+    def _result(self, reference: Any) -> Any:
+        while not self._ready([reference]):
+            if self._control.stopping:
+                ray.cancel(reference, force=True)
+                raise StoppedError
+        return ray.get(reference)
+
     def train(self, specs: Sequence[RunSpec], runs: int) -> Iterator[tuple[RunSpec, Record]]:
-        queued, waiting = list(reversed(specs)), dict[Any, RunSpec]()
+        options, self._nodes = self._options, machines()[0]
+        asked = options.stack or (1 if self._unit == "CPU" else None)
+        if self._count > 1 and options.stack not in (None, 1):
+            logger.warning("--stack has no effect on these runs, as each takes several devices")
+        places = min(options.jobs or len(specs), max(int(self._total()), 1))
+        jobs = self._jobs(specs, runs, asked if self._count == 1 else 1, places)
+        queued, waiting = list(reversed(jobs)), dict[Any, list[RunSpec]]()
         try:
             while queued or waiting:
-                while queued and len(waiting) < (self._options.jobs or len(specs)):
-                    spec = queued.pop()
-                    waiting[self._submit(ray_worker.train, [spec])] = spec
+                while queued and len(waiting) < (options.jobs or len(specs)):
+                    job = queued.pop()
+                    waiting[self._submit(ray_worker.train, *job)] = job.specs
                 for reference in self._ready(list(waiting)):
-                    spec = waiting.pop(reference)
-                    if record := self._record(spec, reference):
-                        yield spec, record
+                    yield from self._records(waiting.pop(reference), reference)
                 if self._control.stopping:
                     raise StoppedError
         finally:
             self._stop(waiting)
 
-    def _record(self, spec: RunSpec, reference: Any) -> Record | None:
+    def _records(self, specs: list[RunSpec], reference: Any) -> list[tuple[RunSpec, Record]]:
         try:
-            result = ray.get(reference)
+            ended = ray.get(reference)
         except ray.exceptions.RayError as error:
-            folder, reason = self._folder.run(spec.run_id), str(error).strip().splitlines()[-1]
-            result = folder.record(quiet=True)
-            if not is_settled(result):
-                result = Record.failure(f"Ray: {reason}")
-                folder.save_record(result)
-        if isinstance(result, OptbenchError):
-            raise result
-        return result
+            ended, reason = {}, str(error).strip().splitlines()[-1]
+            for spec in specs:
+                folder = self._folder.run(spec.run_id)
+                ended[spec.run_id] = folder.record(quiet=True)
+                if not is_settled(ended[spec.run_id]):
+                    ended[spec.run_id] = Record.failure(f"Ray: {reason}")
+                    folder.save_record(ended[spec.run_id])
+        if isinstance(ended, OptbenchError):
+            raise ended
+        return [(spec, ended[spec.run_id]) for spec in specs if spec.run_id in ended]
 
-    def _stop(self, waiting: dict[Any, RunSpec]) -> None:
+    def _stop(self, waiting: dict[Any, list[RunSpec]]) -> None:
         """Drop the runs that have not begun, and give the others time to save."""
         if not waiting:
             return
         self._control.stopping = True
         self._ready(list(waiting))
-        saving = {ref for ref, spec in waiting.items() if spec.run_id in self._running}
+        saving = {ref for ref, own in waiting.items() if self._running & {x.run_id for x in own}}
         for reference in waiting.keys() - saving:
             ray.cancel(reference, force=True)
         deadline = time.monotonic() + _SECONDS_TO_SAVE
@@ -125,9 +188,4 @@ class RayExecutor(Executor):
             saving -= set(self._ready(list(saving)))
 
     def time(self, specs: Sequence[RunSpec], runs: int) -> tuple[list[float], str]:
-        reference = self._submit(ray_worker.time, specs)
-        while not self._ready([reference]):
-            if self._control.stopping:
-                ray.cancel(reference, force=True)
-                raise StoppedError
-        return ray.get(reference)
+        return self._result(self._submit(ray_worker.time, specs))

@@ -1,5 +1,6 @@
 """What runs on a Ray worker: the same "run or resume" as on one machine."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -22,7 +23,7 @@ from optbench.recipe import plugin_sources, plugins
 from optbench.store.atomic import write_bytes
 from optbench.store.records import Record, is_settled
 from optbench.store.study_folder import StudyFolder
-from optbench.training import loop, timing
+from optbench.training import loop, memory, timing
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
 from optbench.training.spec import RunSpec
@@ -83,13 +84,16 @@ def _localised(spec: RunSpec, shipment: Shipment) -> RunSpec:
 def _workshop(command: str, options: Options) -> tuple[Compiler, Devices]:
     """Kept while the command lasts, so that the worker's later runs compile nothing."""
     plugins.forget()
-    return Compiler(Datasets()), Devices(options)
+    devices = Devices.start(options)
+    if devices.on_cpu and options.ray_resource != "cpu":
+        raise OptbenchError(
+            f"Ray gave a worker a {options.ray_resource.upper()} that its JAX cannot use",
+            "run `optbench doctor` on that machine, or add `--ray-resource cpu`",
+        )
+    return Compiler(Datasets()), devices
 
 
 def _prepare(specs: list[RunSpec], shipment: Shipment) -> tuple[list[RunSpec], Compiler, Placement]:
-    if not StudyFolder(shipment.folder).index.exists():
-        hint = "give --results a folder that every machine mounts at the same path"
-        raise OptbenchError("a worker cannot see the results folder", hint, str(shipment.folder))
     os.environ.update(shipment.environment)
     numerics.apply(shipment.settings)
     compiler, devices = _workshop(shipment.command, shipment.options)
@@ -97,20 +101,37 @@ def _prepare(specs: list[RunSpec], shipment: Shipment) -> tuple[list[RunSpec], C
     return [_localised(spec, shipment) for spec in specs], compiler, placement
 
 
-def train(specs: list[RunSpec], shipment: Shipment) -> Record | OptbenchError | None:
-    """The one run's record, or the error that must stop the study, or None if it is stopping."""
-    control, folder = _Reporter(shipment), StudyFolder(shipment.folder).run(specs[0].run_id)
+def survey(specs: list[RunSpec], shipment: Shipment) -> int | OptbenchError:
+    """How many runs like the first may be stacked here, or why even one cannot be trained."""
+    _Reporter(shipment)
     try:
         (spec,), compiler, placement = _prepare(specs, shipment)
-        # A worker may have died between storing its result and returning it.
-        if is_settled(stored := folder.record(quiet=True)):
-            return stored
-        with repairing_cache():
-            return loop.train(spec, compiler, placement, folder, control)
     except OptbenchError as error:
         return error
-    except StoppedError:
-        return None
+    with repairing_cache():
+        return memory.survey(compiler, spec, placement, shipment.options.stack)
+
+
+def train(
+    specs: list[RunSpec], shipment: Shipment, width: int
+) -> dict[str, Record] | OptbenchError:
+    """The records of the runs that ended, by id, or the error that must stop the study."""
+    control, folder = _Reporter(shipment), StudyFolder(shipment.folder)
+    if not folder.index.exists():
+        hint = "give --results a folder that every machine mounts at the same path"
+        return OptbenchError("a worker cannot see the results folder", hint, str(shipment.folder))
+    # A worker may have died after storing some of its results.
+    stored = {spec.run_id: folder.run(spec.run_id).record(quiet=True) for spec in specs}
+    ended = {run_id: record for run_id, record in stored.items() if record and is_settled(record)}
+    try:
+        if left := [spec for spec in specs if spec.run_id not in ended]:
+            left, compiler, placement = _prepare(left, shipment)
+            with repairing_cache(), contextlib.suppress(StoppedError):
+                for spec, record in loop.train(left, width, compiler, placement, folder, control):
+                    ended[spec.run_id] = record
+    except OptbenchError as error:
+        return error
+    return ended
 
 
 def time(specs: list[RunSpec], shipment: Shipment) -> tuple[list[float], str]:

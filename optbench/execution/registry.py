@@ -30,9 +30,9 @@ def make_executor(
     elif options.coordinator:
         with (
             repairing_cache(),
-            contextlib.closing(HostsExecutor(*shared, Devices(options))) as hosts,
+            contextlib.closing(HostsExecutor(*shared, Devices.start(options))) as hosts,
         ):
             yield hosts
     else:
         with repairing_cache():
-            yield LocalExecutor(*shared, Devices(options))
+            yield LocalExecutor(*shared, Devices.start(options))

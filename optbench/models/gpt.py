@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from optbench.models.fields import Rate, Size, check_depth
+from optbench.models.kernels import recomputed
 from optbench.models.transformer import Activation, Block
 from optbench.recipe.arguments import SettingError
 
@@ -40,6 +41,7 @@ class GPT(nn.Module):
     tie_embeddings: bool | None = None
     style: Literal["gpt2", "fairscale", "sophia"] = "gpt2"
     fused_attention: bool = False
+    recomputes_blocks = True
 
     @nn.compact
     def __call__(self, tokens_BxL: jax.Array, train: bool = False) -> jax.Array:
@@ -63,7 +65,7 @@ class GPT(nn.Module):
             x_BxLxD = x_BxLxD * math.sqrt(self.width) + waves
         x_NxD = nn.Dropout(self.dropout, deterministic=not train)(x_BxLxD.reshape(-1, self.width))
         for layer in range(self.layers):
-            x_NxD = Block(
+            x_NxD = recomputed(Block, static=(2, 3))(
                 heads=self.heads,
                 mlp_width=self.mlp_width or 4 * self.width,
                 causal=True,

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 
 from optbench.models.fields import Size, check_depth, with_channels
+from optbench.models.kernels import recomputed
 
 
 def _conv_norm(
@@ -35,13 +36,15 @@ class ResNet(nn.Module):
     num_classes: int
     blocks: Sequence[Size] = (2, 2, 2, 2)
     width: Size = 64
+    recomputes_blocks = True
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         check_depth("blocks", sum(self.blocks))
         x = nn.relu(_conv_norm(with_channels(images), self.width, 3, 1, train, "stem"))
         places = [(stage, n) for stage, count in enumerate(self.blocks) for n in range(count)]
+        block = recomputed(BasicBlock, static=(2,))
         for index, (stage, n) in enumerate(places):
             stride = 2 if stage > 0 and n == 0 else 1
-            x = BasicBlock(self.width * 2**stage, stride, name=f"block_{index}")(x, train)
+            x = block(self.width * 2**stage, stride, name=f"block_{index}")(x, train)
         return nn.Dense(self.num_classes, name="head")(x.mean(range(1, x.ndim - 1)))

@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from optbench.models import kernels
 from optbench.recipe.arguments import SettingError
 
 Activation = Literal["gelu", "gelu_exact", "relu"]
@@ -40,9 +41,10 @@ def attend(
 ) -> jax.Array:
     """Attention whose scores are divided by √K × `temperature`, as N × D."""
     batch, length, _, heads, size = qkv_BxLx3xHxK.shape
-    if fused:
-        q, k, v = jnp.moveaxis(qkv_BxLx3xHxK, 2, 0)
-        cudnn = jax.default_backend() == "gpu" and q.dtype != jnp.float32
+    fuses = kernels.chosen().fuses
+    cudnn = fuses and fuses(kernels.Attention(length, size, causal, qkv_BxLx3xHxK.dtype))
+    if fused or cudnn:
+        q, k, v = (qkv_BxLx3xHxK[:, :, part] for part in range(3))
         scale = 1 / (math.sqrt(size) * temperature)
         mixed = jax.nn.dot_product_attention(
             q, k, v, scale=scale, is_causal=causal, implementation="cudnn" if cudnn else "xla"

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from optbench.models.fields import Rate, Size, check_depth, with_channels
+from optbench.models.kernels import recomputed
 from optbench.models.transformer import Block
 from optbench.recipe.arguments import SettingError
 
@@ -54,6 +55,7 @@ class ViT(nn.Module):
     mlp_width: Size | None = None
     dropout: Rate = 0.0
     style: Literal["plain", "vit_cifar"] = "plain"
+    recomputes_blocks = True
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
@@ -81,7 +83,7 @@ class ViT(nn.Module):
         length = x_BxLxD.shape[1]
         x_NxD = (x_BxLxD + table("positions", length)[None]).reshape(-1, self.width)
         for layer in range(self.layers):
-            x_NxD = Block(
+            x_NxD = recomputed(Block, static=(2, 3))(
                 heads=self.heads,
                 mlp_width=self.mlp_width or 4 * self.width,
                 causal=False,

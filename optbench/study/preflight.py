@@ -50,6 +50,16 @@ def check_devices(plan: Plan, executor: Executor) -> None:
         with located(workload, "train", "batch_size"):
             for runs in filter(None, plan.sizes.values()):
                 executor.check(workload.train, runs)
+    for workload in plan.recipe.workloads.values():
+        with located(workload, "train", "batch_size"):
+            for runs in filter(None, plan.sizes.values()):
+                executor.check_memory(distinct_steps(plan, workload.name), runs)
+
+
+def distinct_steps(plan: Plan, workload: str) -> list[RunSpec]:
+    """A run for each step that the workload's optimizers compile."""
+    specs = (x for x in plan.runs() if x.workload == workload and x.label in plan.labels)
+    return list({spec.cost_id: spec for spec in specs}.values())
 
 
 def _check_metric(workload: Workload, task: Task) -> None:

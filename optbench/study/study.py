@@ -44,13 +44,24 @@ def run(
     executor: str = "local",
     ray_address: str | None = None,
     reuse: Iterable[str | Path] | str | Path = (),
+    stack: int | None = None,
+    deterministic: bool = False,
+    ray_resource: str = "auto",
 ) -> Results:
     """Tune, train and store whatever the recipe still lacks. The keywords are `run`'s flags.
 
     A run that crashes does not raise: its status is `failed`, and its `error` says why.
     """
     options = Options(
-        devices, parallel, model_shards, jobs, executor=executor, ray_address=ray_address
+        devices,
+        parallel,
+        model_shards,
+        jobs,
+        executor=executor,
+        ray_address=ray_address,
+        stack=stack,
+        deterministic=deterministic,
+        ray_resource=ray_resource,
     )
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     stored = Study(recipe, Path(results), options, Progress(), only, reuse).complete(rerun)

@@ -1,5 +1,6 @@
 """The compiled functions of one optimizer on one task and placement, shared by its runs."""
 
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import jax
@@ -7,18 +8,27 @@ import numpy as np
 import optax
 
 from optbench.data.batches import Batches
+from optbench.devices.fused_attention import fusing
 from optbench.devices.placement import Placement
+from optbench.models.kernels import Kernels
 from optbench.training import step
 from optbench.training.chains import DROPOUT_STREAM, INIT_STREAM, ChainFactory, seed_key
 from optbench.training.evaluation import Evaluator
-from optbench.training.objective import micro_batches
+from optbench.training.feeding import make_feeder
+from optbench.training.objective import Passes, micro_batches
 from optbench.training.spec import RunSpec
 from optbench.training.step import TrainState
 from optbench.training.task import Task, Variables
 
-_MAX_STEPS_PER_CALL = 64
-_MAX_BYTES_PER_CALL = 2**23
 _STATISTICS_BATCHES = 16
+
+
+class Recompute(StrEnum):
+    """Where a model's blocks are computed a second time, so as not to be kept in memory."""
+
+    NEVER = ""
+    CURVATURE = "in the passes that the optimizer makes itself"
+    ALWAYS = "in every backward pass"
 
 
 class RunArgs(NamedTuple):
@@ -33,37 +43,21 @@ class CompiledTask:
 
     def __init__(self, task: Task, placement: Placement) -> None:
         self.task, self.placement = task, placement
-        self.evaluator = Evaluator(task, placement)
+        declined = task.spec.model.arguments.get("fused_attention") is False
+        self.fuses = None if declined else fusing(placement)
+        self.feeder = make_feeder(task, placement)
+        self.evaluator = Evaluator(task, placement, Kernels(self.fuses))
         self.init = placement.compile(self._init, rarely_run=True)
         self._statistics = placement.compile(self._average_statistics)
-        example = task.dataset.train.take(np.zeros(1, np.int64))
-        batch_bytes = task.train.batch_size * sum(array.nbytes for array in example)
-        self.steps_per_call = int(
-            np.clip(_MAX_BYTES_PER_CALL // batch_bytes, 1, _MAX_STEPS_PER_CALL)
-        )
 
     def _init(self, key: jax.Array) -> Variables:
         return self.task.init(jax.random.fold_in(key, INIT_STREAM))
 
-    def batches(self, seed: int) -> Batches:
-        train = self.task.train
-        return Batches(self.task.dataset, batch_size=train.batch_size, order=train.order, seed=seed)
-
-    def feed(self, batches: Batches, start: int, count: int) -> Any:
-        """The batches of `count` steps on the devices, padded to the one compiled shape."""
-
-        def padded(array: np.ndarray) -> np.ndarray:
-            if count == self.steps_per_call:
-                return array
-            full = np.zeros((self.steps_per_call, *array.shape[1:]), array.dtype)
-            full[:count] = array
-            return full
-
-        return self.placement.put_batches(tuple(map(padded, batches.steps(start, count))))
-
-    def with_fresh_statistics(self, variables: Variables, batches: Batches, key: Any) -> Variables:
-        """Batch statistics measured at these weights, on the run's first batches."""
-        inputs, _ = batches.steps(0, _STATISTICS_BATCHES)
+    def with_fresh_statistics(
+        self, variables: Variables, batches: list[Batches], key: Any
+    ) -> Variables:
+        """Batch statistics measured at these weights, on each run's first batches."""
+        inputs = self.placement.join([own.steps(0, _STATISTICS_BATCHES)[0] for own in batches])
         return self._statistics(variables, self.placement.put_batches(inputs), key)
 
     def _average_statistics(self, variables: Variables, inputs: jax.Array, key: Any) -> Variables:
@@ -83,25 +77,44 @@ class CompiledTask:
 class CompiledStep:
     """`start` makes a state, `steps` consumes one to make the next, and `readout` reads one."""
 
-    def __init__(self, shared: CompiledTask, chains: ChainFactory) -> None:
+    def __init__(self, shared: CompiledTask, chains: ChainFactory, recompute: Recompute) -> None:
         self.shared, self.task, self.placement = shared, shared.task, shared.placement
-        self.chains = chains
+        self.chains, self.recompute = chains, recompute
+        self._passes = Passes(
+            self.placement.axis,
+            gradient=Kernels(shared.fuses, recompute is Recompute.ALWAYS),
+            # cuDNN's attention has no second derivative.
+            curvature=Kernels(None, recompute is not Recompute.NEVER),
+        )
         self.start = self.placement.compile(self._initial_state)
-        self.steps = self.placement.compile(self._train_steps, donate=(0,))
+        self.steps = self.placement.compile(self._train_steps, donate=(0,), common=(3, 4))
         self.readout = self.placement.compile(self._evaluation_weights)
 
     def args(self, spec: RunSpec) -> RunArgs:
-        return self.placement.put(RunArgs(seed_key(spec.seed), self.chains.numbers(spec.optimizer)))
+        return RunArgs(seed_key(spec.seed), self.chains.numbers(spec.optimizer))
+
+    def outline(self, spec: RunSpec) -> tuple[TrainState, Any, Any, Any, Any]:
+        """The arguments of `steps` for a run alone, as shapes on the devices."""
+        placement, feeder, args = self.placement, self.shared.feeder, self.args(spec)
+        return (
+            placement.outline(jax.eval_shape(self._initial_state, self.task.variables, args)),
+            placement.outline(args),
+            placement.outline_batches(feeder.shapes),
+            placement.outline(np.zeros(2, np.int32)),
+            placement.outline_whole(feeder.resident),
+        )
 
     def _initial_state(self, variables: Variables, args: RunArgs) -> TrainState:
         return step.initial_state(self.task, self.chains.chain(*args), variables)
 
     def _train_steps(
-        self, state: TrainState, args: RunArgs, batches: Any, order: Any
+        self, state: TrainState, args: RunArgs, loaded: Any, order: Any, resident: Any
     ) -> TrainState:
-        key = jax.random.fold_in(args.key, DROPOUT_STREAM)
-        chain, axis = self.chains.chain(*args), self.placement.axis
-        return step.train_steps(self.task, chain, state, batches, order, key, axis)
+        def batch_at(index: jax.Array) -> Any:
+            return self.shared.feeder.assemble(resident, jax.tree.map(lambda x: x[index], loaded))
+
+        key, chain = jax.random.fold_in(args.key, DROPOUT_STREAM), self.chains.chain(*args)
+        return step.train_steps(self.task, chain, state, batch_at, order, key, self._passes)
 
     def _evaluation_weights(self, state: TrainState, args: RunArgs) -> tuple[Variables, Any]:
         chain = self.chains.chain(*args)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from optbench.data.load import Datasets
 from optbench.devices.placement import Placement
 from optbench.training.chains import ChainFactory, structure
-from optbench.training.compiled import CompiledStep, CompiledTask
+from optbench.training.compiled import CompiledStep, CompiledTask, Recompute
 from optbench.training.spec import RunSpec, TaskSpec
 from optbench.training.task import Task
 
@@ -40,9 +40,23 @@ class Compiler:
         chains = self.chains(spec)
         return chains if chains.traced else ChainFactory(chains.task, spec.optimizer, spec.identity)
 
-    def step(self, spec: RunSpec, placement: Placement) -> CompiledStep:
+    def step(
+        self, spec: RunSpec, placement: Placement, recompute: Recompute = Recompute.NEVER
+    ) -> CompiledStep:
         task, chains = self.task(spec.task), self.own_chains(spec)
         shared = self._once((task, placement.key), lambda: CompiledTask(task, placement))
         if not chains.traced:  # compiled for this trial's numbers alone, and so not kept
-            return CompiledStep(shared, chains)
-        return self._once((chains, placement.key), lambda: CompiledStep(shared, chains))
+            return CompiledStep(shared, chains, recompute)
+        key = chains, placement.key, recompute
+        return self._once(key, lambda: CompiledStep(shared, chains, recompute))
+
+    def once_for(self, spec: RunSpec, placement: Placement, work: Callable[[], Value]) -> Value:
+        """The result of work that compiles a step, for all the runs that share that step."""
+        if not (chains := self.chains(spec)).traced:
+            return work()
+        # A lock for each, so that different steps compile side by side.
+        lock, found = self._once((chains, placement.key), lambda: (threading.Lock(), list[Value]()))
+        with lock:
+            if not found:
+                found.append(work())
+        return found[0]

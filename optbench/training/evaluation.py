@@ -8,47 +8,68 @@ import numpy as np
 
 from optbench.data.dataset import Split
 from optbench.devices.placement import Placement
+from optbench.models.kernels import Kernels, using
 from optbench.training.task import Task, Variables
 
 # Without a backward pass, this many micro-batches fit where one did.
 _WIDENING = 2
+# Small micro-batches are widened further, unless their outputs are what keeps them small.
+_USUAL_SIZE, _MOST_OUTPUTS = 32, 2**24
+
+Scores = dict[str, float]
 
 
 class Evaluator:
-    """A task's evaluation, compiled once for all its optimizers."""
+    """A task's evaluation, compiled once for all its optimizers. Each run gets its own scores."""
 
-    def __init__(self, task: Task, placement: Placement) -> None:
-        self._task, self._placement = task, placement
-        self._validation = min(task.train.eval_examples or math.inf, len(task.dataset.val))
-        widest = max(_WIDENING * task.train.batch_size // task.train.accumulate, 32)
+    def __init__(self, task: Task, placement: Placement, kernels: Kernels) -> None:
+        self._task, self._placement, self._kernels = task, placement, kernels
+        self._validation = int(min(task.train.eval_examples or math.inf, len(task.dataset.val)))
+        usual = min(_USUAL_SIZE, _MOST_OUTPUTS // max(task.outputs_per_example, 1))
+        widest = max(_WIDENING * task.train.batch_size // task.train.accumulate, usual)
         size = math.ceil(self._validation / math.ceil(self._validation / widest))
         self._size = math.ceil(size / placement.replicas) * placement.replicas
-        self._score = placement.compile(self._values)
+        self.score = placement.compile(self._values, common=(1,))
+
+    def outline(self) -> tuple[Variables, Any]:
+        """The arguments of `score` for a run alone, as shapes on the devices."""
+        batches = self._task.dataset.val.take(np.zeros((1, self._size), np.int64))
+        placement = self._placement
+        return placement.outline(self._task.variables), placement.outline_batches(batches)
 
     def _values(self, variables: Variables, batches: Any) -> dict[str, jax.Array]:
         inputs, targets = (x[0] for x in batches)
-        outputs = self._task.predict(variables, inputs)
+        with using(self._kernels):
+            outputs = self._task.predict(variables, inputs)
         given = outputs, targets, self._task.losses(outputs, targets)
         scores = {name: metric.values(*given) for name, metric in self._task.metrics.items()}
         axis = self._placement.axis
         return jax.lax.all_gather(scores, axis, tiled=True) if axis else scores
 
-    def _means(self, variables: Variables, split: Split, count: int, name: str) -> dict[str, float]:
-        parts = []
+    def _means(self, variables: Variables, split: Split, count: int, name: str) -> list[Scores]:
+        placement, parts, running = self._placement, [], None
         for start in range(0, count, self._size):
             # The last batch repeats an example to keep its shape; the repeats are dropped below.
             indices = np.minimum(np.arange(start, start + self._size), count - 1)
-            batches = self._placement.put_batches(split.take(indices[None]))
-            parts.append(self._placement.get(self._score(variables, batches)))
-        values = {
-            key: np.concatenate([p[key] for p in parts])[:count] for key in self._task.metrics
-        }
+            batches = placement.put_batches(split.take(indices[None]))  # while the last is scored
+            if running:
+                parts.append(placement.split(placement.get(running)))
+            running = self.score(variables, batches)
+        parts.append(placement.split(placement.get(running)))
+
+        def mean(own: Any, key: str) -> float:
+            return float(np.concatenate([x[key] for x in own])[:count].mean(dtype=np.float64))
+
         with np.errstate(invalid="ignore"):
-            return {f"{name}_{key}": float(x.mean(dtype=np.float64)) for key, x in values.items()}
+            return [
+                {f"{name}_{key}": mean(own, key) for key in self._task.metrics}
+                for own in zip(*parts, strict=True)
+            ]
 
-    def validate(self, variables: Variables) -> dict[str, float]:
-        return self._means(variables, self._task.dataset.val, int(self._validation), "val")
+    def validate(self, variables: Variables) -> list[Scores]:
+        return self._means(variables, self._task.dataset.val, self._validation, "val")
 
-    def test(self, variables: Variables) -> dict[str, float]:
-        split = self._task.dataset.test
-        return {} if split is None else self._means(variables, split, len(split), "test")
+    def test(self, variables: Variables) -> list[Scores]:
+        if (split := self._task.dataset.test) is None:
+            return [{}] * self._placement.width
+        return self._means(variables, split, len(split), "test")

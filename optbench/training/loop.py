@@ -1,96 +1,159 @@
-"""Run or resume one run: train, evaluate, checkpoint, and store the result."""
+"""Run or resume some runs together: train, evaluate, checkpoint, and store the results."""
 
 import time
+from collections.abc import Iterator, Sequence
 
 from optbench.devices.placement import Placement
+from optbench.devices.stacked import Stacked
 from optbench.errors import StorageError, describe_crash, logger
-from optbench.store.records import Evaluation, Record, is_settled
-from optbench.store.run_folder import RunFolder
+from optbench.store.records import Evaluation, Record, Status, is_settled
+from optbench.store.study_folder import StudyFolder
+from optbench.training import memory
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
 from optbench.training.recording import evaluate, inputs_of, record_of, running_mean
-from optbench.training.run import Run, named_arrays
 from optbench.training.spec import RunSpec
+from optbench.training.stack import Run, Stack
 
 # A call this long hides the dispatch, and still lets Ctrl-C be answered promptly.
 _SECONDS_PER_CALL = 0.5
 
+Ended = Iterator[tuple[RunSpec, Record]]
+
 
 def train(
-    spec: RunSpec,
+    specs: Sequence[RunSpec],
+    width: int,
     compiler: Compiler,
     placement: Placement,
-    folder: RunFolder | None,
+    folder: StudyFolder | None,
     control: Control,
-) -> Record:
-    """Train to the end, or save and raise `StoppedError`. Hosts that do not write have no folder.
+) -> Ended:
+    """Yield each run as it ends, or save them and raise `StoppedError`.
 
-    A crash becomes the run's status, and the next command retries it.
+    With a `width` above 1 they are stacked. Hosts that do not write have no folder. A crash
+    becomes a run's status, and the next command retries it.
     """
+    left = {spec.run_id: spec for spec in specs}
     try:
-        with placement.together():
-            compiled = compiler.step(spec, placement)
-        run = Run(spec, compiled)
-        earlier = _resume(run, folder)
-        rows = list(earlier.metrics) if earlier else [evaluate(run)]
-        run.prepare()
-        with control.unsaved_work():
-            return _complete(run, rows, earlier, folder, control)
+        for spec, record in _Training(specs, width, compiler, placement, folder).complete(control):
+            yield left.pop(spec.run_id), record
+        return
     except (StorageError, StoppedError):
         raise
     except (Exception, SystemExit) as error:
-        record = Record.failure(describe_crash(error))
+        crash = describe_crash(error)
+    if width > 1:
+        # The fault may be the stack's, or one run's, and must not fail the others.
+        logger.warning(
+            "%s's runs go one at a time, as their stack failed: %s", specs[0].label, crash
+        )
+        for spec in left.values():
+            yield from train([spec], 1, compiler, placement, folder, control)
+        return
+    record, own = Record.failure(crash), folder and folder.run(specs[0].run_id)
     with control.unsaved_work():
-        if folder and not control.stopping and not is_settled(folder.record(quiet=True)):
-            folder.save_record(record)
-    return record
+        if own and not control.stopping and not is_settled(own.record(quiet=True)):
+            own.save_record(record)
+    yield specs[0], record
 
 
-def _resume(run: Run, folder: RunFolder | None) -> Record | None:
-    checkpoint = run.placement.share(folder and folder.checkpoint())
-    if checkpoint is None:
-        return None
-    arrays, earlier = checkpoint
-    # The first host decides, since all must take the same steps.
-    _, changed, _ = run.placement.agree(0, earlier.inputs not in (None, inputs_of(run)), False)
-    if changed or not run.restore(arrays):
-        logger.warning("run %s: its checkpoint no longer fits; it starts again", run.spec.run_id)
-        return None
-    run.seconds = earlier.wall_seconds
-    return earlier
+class _Training:
+    """A stack, with what has been written down about each of its runs."""
 
+    def __init__(
+        self,
+        specs: Sequence[RunSpec],
+        width: int,
+        compiler: Compiler,
+        placement: Placement,
+        folder: StudyFolder | None,
+    ) -> None:
+        # A stacked run's record has the memory of a run alone, like its seconds.
+        self._alone, self._folder = memory.fit(compiler, specs[0], placement), folder
+        compiled = self._alone.compiled
+        if width > 1:
+            compiled = compiler.step(specs[0], Stacked(placement, width), compiled.recompute)
+        self._stack = stack = Stack(specs, compiled)
+        self._earlier = self._resume()
+        self._rows: dict[Run, list[Evaluation]] = {
+            run: list(self._earlier[run].metrics) if run in self._earlier else []
+            for run in stack.runs
+        }
+        self._evaluate([run for run in stack.runs if run not in self._earlier])
+        stack.prepare()
 
-def _complete(
-    run: Run,
-    rows: list[Evaluation],
-    earlier: Record | None,
-    folder: RunFolder | None,
-    control: Control,
-) -> Record:
-    placement, total = run.placement, run.spec.task.steps
-    every = run.spec.task.train.eval_interval(total)
-    saved_at, saved_step, pace = time.monotonic(), run.step, 1
-    while run.step < total and rows[-1]["val_loss"] is not None:
-        due = time.monotonic() - saved_at >= control.checkpoint_seconds
-        pace, due, stop = placement.agree(pace, due, control.stopping)
-        if (due or stop) and run.step > saved_step:
-            arrays = run.checkpoint()
-            with placement.together():
-                if folder:
-                    folder.save_checkpoint(arrays, record_of(run, "unfinished", rows, earlier))
-            saved_at, saved_step = time.monotonic(), run.step
-        if stop:
-            raise StoppedError
-        before = run.seconds
-        count = run.advance(total, every, pace)
-        pace = max(int(_SECONDS_PER_CALL * count / (run.seconds - before)), 1)
-        if run.tally.diverged or run.step == total or run.step % every == 0:
-            rows.append(evaluate(run))
-        control.advanced(run.spec.run_id, run.step, running_mean(run, run.tally.loss_sum))
-    diverged = rows[-1]["val_loss"] is None
-    record = record_of(run, "diverged" if diverged else "finished", rows, earlier)
-    keep = run.spec.phase == "final" and not diverged
-    weights = named_arrays(placement.get(run.readout()[0])) if keep else None
-    if folder:
-        folder.finish(record, weights)
-    return record
+    def _resume(self) -> dict[Run, Record]:
+        stack, folder, placement = self._stack, self._folder, self._stack.placement
+        arrays, records = {}, {}
+        for run in stack.runs:
+            if found := placement.share(folder and folder.run(run.spec.run_id).checkpoint()):
+                records[run] = found[1]
+                changed = found[1].inputs not in (None, inputs_of(stack))
+                # The first host decides, since all must take the same steps.
+                if not placement.agree(0, changed, False)[1]:
+                    arrays[run] = found[0]
+        restored = stack.restore(arrays) if arrays else []
+        for run in records.keys() - restored:
+            logger.warning(
+                "run %s: its checkpoint no longer fits; it starts again", run.spec.run_id
+            )
+        for run in restored:
+            run.seconds = records[run].wall_seconds
+        return {run: records[run] for run in restored}
+
+    def _evaluate(self, runs: list[Run]) -> None:
+        for run, row in zip(runs, evaluate(self._stack, runs), strict=True):
+            self._rows[run].append(row)
+
+    def _record(self, run: Run, status: Status) -> Record:
+        rows, earlier = self._rows[run], self._earlier.get(run)
+        return record_of(self._stack, self._alone, run, status, rows, earlier)
+
+    def _save(self, runs: list[Run]) -> None:
+        checkpoints = self._stack.checkpoints()
+        with self._stack.placement.together():
+            for run in runs:
+                if own := self._folder and self._folder.run(run.spec.run_id):
+                    own.save_checkpoint(checkpoints[run.row], self._record(run, "unfinished"))
+
+    def _settle(self) -> Ended:
+        """Store the runs that have reached their last step, or diverged."""
+        waiting = [run for run in self._stack.runs if not run.ended]
+        diverged = [run for run in waiting if self._rows[run][-1]["val_loss"] is None]
+        finished = [x for x in waiting if x not in diverged and x.step == x.spec.task.steps]
+        kept = [run for run in finished if run.spec.phase == "final"]
+        weights = self._stack.weights() if kept else []
+        for run in (*diverged, *finished):
+            record = self._record(run, "diverged" if run in diverged else "finished")
+            if self._folder:
+                own = self._folder.run(run.spec.run_id)
+                own.finish(record, weights[run.row] if run in kept else None)
+            run.ended = True
+            yield run.spec, record
+
+    def complete(self, control: Control) -> Ended:
+        stack, task = self._stack, self._stack.compiled.task.spec
+        total, every = task.steps, task.train.eval_interval(task.steps)
+        saved_at, unsaved, pace = time.monotonic(), False, 1
+        with control.unsaved_work():
+            yield from self._settle()
+            while going := stack.going(total):
+                due = time.monotonic() - saved_at >= control.checkpoint_seconds
+                pace, due, stop = stack.placement.agree(pace, due, control.stopping)
+                if (due or stop) and unsaved:
+                    self._save(going)
+                    saved_at = time.monotonic()
+                if stop:
+                    raise StoppedError
+                before = going[0].seconds
+                count, unsaved = stack.advance(total, every, pace), True
+                pace = max(int(_SECONDS_PER_CALL * count / (going[0].seconds - before)), 1)
+                self._evaluate(
+                    [x for x in going if x.tally.diverged or x.step == total or x.step % every == 0]
+                )
+                for run in going:
+                    control.advanced(
+                        run.spec.run_id, run.step, running_mean(run, run.tally.loss_sum)
+                    )
+                yield from self._settle()

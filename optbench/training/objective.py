@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.models.losses import cross_entropy
+from optbench.models.kernels import Kernels, using
+from optbench.models.losses import cross_entropy, sampled_labels
 from optbench.optim.interface import Tree
 from optbench.training.precision import scale_gradient
 from optbench.training.task import Task, Variables
@@ -33,6 +34,14 @@ def micro_batches(tree: Tree, count: int) -> Tree:
     return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), tree)
 
 
+class Passes(NamedTuple):
+    """How a step's passes through the model are computed."""
+
+    axis: str | None = None  # the `pmap` axis over which the batch is split
+    gradient: Kernels = Kernels()
+    curvature: Kernels = Kernels()  # of the loss that an optimizer differentiates as it likes
+
+
 @dataclass(frozen=True)
 class Objective:
     task: Task
@@ -41,7 +50,7 @@ class Objective:
     targets: jax.Array
     key: jax.Array
     loss_scale: jax.Array | None
-    axis: str | None  # the `pmap` axis over which the batch is split
+    passes: Passes
 
     def value_and_grad(self, params: Tree) -> tuple[jax.Array, Tree, Variables]:
         """The mean loss, its unscaled gradient, and the model's moved statistics."""
@@ -49,8 +58,8 @@ class Objective:
 
     def __call__(self, params: Tree) -> jax.Array:
         """The mean loss, for an optimizer to differentiate as it likes. No statistics move."""
-        if self.axis:
-            params = _average_gradient(params, self.axis)
+        if axis := self.passes.axis:
+            params = _average_gradient(params, axis)
         return self._mean(self._own_loss(params))
 
     def extras(self, loss: jax.Array, grads: Tree) -> dict[str, Any]:
@@ -67,19 +76,22 @@ class Objective:
 
     @property
     def _device(self) -> Any:
-        return jax.lax.axis_index(self.axis) if self.axis else 0
+        return jax.lax.axis_index(self.passes.axis) if self.passes.axis else 0
 
     def _mean(self, tree: Tree) -> Tree:
-        return jax.lax.pmean(tree, self.axis) if self.axis else tree
+        return jax.lax.pmean(tree, self.passes.axis) if self.passes.axis else tree
 
     def _micro_loss(
-        self, params: Tree, stats: Variables, micro: Any, losses: Losses
+        self, params: Tree, stats: Variables, micro: Any, losses: Losses, kernels: Kernels
     ) -> tuple[jax.Array, Variables]:
         inputs, targets, index = micro
         key = jax.random.fold_in(self.key, self._device * self.task.train.accumulate + index)
         if self.loss_scale is not None:
             params = scale_gradient(params, 1 / self.loss_scale)
-        outputs, stats = self.task.forward(params, stats, inputs, key, axis_name=self.axis)
+        with using(kernels):
+            outputs, stats = self.task.forward(
+                params, stats, inputs, key, axis_name=self.passes.axis
+            )
         loss = losses(outputs, targets).mean()
         return loss if self.loss_scale is None else scale_gradient(loss, self.loss_scale), stats
 
@@ -94,7 +106,7 @@ class Objective:
         def add(total: Any, micro: Any) -> Any:
             sums, stats = total
             differentiate = jax.value_and_grad(self._micro_loss, has_aux=True)
-            (loss, stats), grads = differentiate(params, stats, micro, losses)
+            (loss, stats), grads = differentiate(params, stats, micro, losses, self.passes.gradient)
             return optax.tree.add(sums, (loss, grads)), stats
 
         zeros = (jnp.zeros((), jnp.float32), optax.tree.zeros_like(params))
@@ -104,7 +116,8 @@ class Objective:
 
     def _own_loss(self, params: Tree) -> jax.Array:
         def add(total: jax.Array, micro: Any) -> jax.Array:
-            return total + self._micro_loss(params, self.stats, micro, self.task.losses)[0]
+            kernels = self.passes.curvature
+            return total + self._micro_loss(params, self.stats, micro, self.task.losses, kernels)[0]
 
         count = self.task.train.accumulate
         # Recomputing keeps one micro-batch's activations in memory rather than all of them.
@@ -118,7 +131,6 @@ class Objective:
         draws = jax.lax.dynamic_slice_in_dim(draws, self._device * own, own)
 
         def losses(logits: jax.Array, draws: jax.Array) -> jax.Array:
-            below = jnp.cumsum(jax.nn.softmax(jax.lax.stop_gradient(logits)), -1) < draws[..., None]
-            return cross_entropy(logits, jnp.minimum(below.sum(-1), logits.shape[-1] - 1))
+            return cross_entropy(logits, sampled_labels(logits, draws))
 
         return replace(self, targets=draws)._differentiate(params, losses)[1]

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import subprocess
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from optbench.devices.hardware import device_name
 from optbench.metrics import finite
 from optbench.store.records import Evaluation, Record, Status, Version
 from optbench.store.tables import METRIC_COLUMNS
-from optbench.training.run import Run
+from optbench.training.memory import Fit
+from optbench.training.stack import Run, Stack
 
 
 def running_mean(run: Run, total: Any) -> float | None:
@@ -26,30 +28,33 @@ def running_mean(run: Run, total: Any) -> float | None:
     return finite(float(total) / applied) if applied and not run.tally.diverged else None
 
 
-def evaluate(run: Run) -> Evaluation:
-    """The row for the run as it stands. A run has diverged if its `val_loss` is None."""
-    spec, tally, evaluator = run.spec, run.tally, run.compiled.shared.evaluator
-    row: Evaluation = {
+def evaluate(stack: Stack, runs: Sequence[Run]) -> list[Evaluation]:
+    """The rows for these runs as they stand. A run has diverged if its `val_loss` is None."""
+    rows = {run: _progress(run) for run in runs}
+    if sound := [run for run in runs if not run.tally.diverged]:
+        evaluator, (weights, diagnostics) = stack.compiled.shared.evaluator, stack.readout()
+        tested = [x for x in sound if x.step == x.spec.task.steps and x.spec.phase == "final"]
+        validation, test = evaluator.validate(weights), evaluator.test(weights) if tested else []
+        for run in sound:
+            scores = validation[run.row] | (test[run.row] if run in tested else {})
+            if math.isfinite(scores["val_loss"]):
+                # A diagnostic may not take the place of a measurement.
+                taken, told = {*METRIC_COLUMNS, *scores}, diagnostics[run.row] if run.step else {}
+                own = {f"optimizer_{k}" if k in taken else k: v for k, v in told.items()}
+                rows[run] |= {name: finite(value) for name, value in (scores | own).items()}
+    return list(rows.values())
+
+
+def _progress(run: Run) -> Evaluation:
+    return {
         "step": run.step,
-        "examples": run.step * spec.task.train.batch_size,
+        "examples": run.step * run.spec.task.train.batch_size,
         "wall_seconds": run.seconds,
-        "learning_rate": finite(tally.learning_rate) if run.step else None,
-        "grad_norm": running_mean(run, tally.grad_norm_sum),
-        "train_loss": running_mean(run, tally.loss_sum),
+        "learning_rate": finite(run.tally.learning_rate) if run.step else None,
+        "grad_norm": running_mean(run, run.tally.grad_norm_sum),
+        "train_loss": running_mean(run, run.tally.loss_sum),
         "val_loss": None,
     }
-    if not tally.diverged:
-        weights, diagnostics = run.readout()
-        scores = evaluator.validate(weights)
-        if run.step == spec.task.steps and spec.phase == "final":
-            scores |= evaluator.test(weights)
-        if math.isfinite(scores["val_loss"]):
-            # A diagnostic may not take the place of a measurement.
-            taken = {*METRIC_COLUMNS, *scores}
-            own = {f"optimizer_{k}" if k in taken else k: v for k, v in diagnostics.items()}
-            reported = {**scores, **(own if run.step else {})}
-            row |= {name: finite(value) for name, value in reported.items()}
-    return row
 
 
 @cache
@@ -61,13 +66,20 @@ def _commit(folder: Path) -> str | None:
     return None
 
 
-def inputs_of(run: Run) -> dict[str, str]:
-    return run.compiled.chains.inputs.now() | numerics.described()
+def inputs_of(stack: Stack) -> dict[str, str]:
+    return stack.compiled.chains.inputs.now() | numerics.described()
 
 
-def record_of(run: Run, status: Status, rows: list[Evaluation], earlier: Record | None) -> Record:
+def record_of(
+    stack: Stack,
+    alone: Fit,
+    run: Run,
+    status: Status,
+    rows: list[Evaluation],
+    earlier: Record | None,
+) -> Record:
     """`earlier` is a resumed run's record, whose hardware and libraries had a part in it too."""
-    chains, placement = run.compiled.chains, run.placement
+    chains, placement = stack.compiled.chains, stack.placement
     count = chains.sample.optimizer.gradient_evaluations
     # Passes that an optimizer makes without declaring them cannot be counted.
     evaluations = None if chains.calls else run.step
@@ -75,6 +87,8 @@ def record_of(run: Run, status: Status, rows: list[Evaluation], earlier: Record 
     if "device_mean" in chains.calls:
         devices = placement.replicas if placement.axis else 1
         exceptions.append(f"depends on the number of devices in a run, here {devices}")
+    if where := stack.compiled.recompute:
+        exceptions.append(f"recomputes the model's blocks {where} to fit, which costs time")
     hardware, versions = (earlier.device, earlier.versions) if earlier else ([], [])
     libraries = [Version(x.__name__, x.__version__) for x in (optbench, jax, optax, flax)]
     libraries += map(Version._make, chains.inputs.versions.items())
@@ -88,12 +102,12 @@ def record_of(run: Run, status: Status, rows: list[Evaluation], earlier: Record 
         gradient_evaluations=float(count(run.step)) if count else evaluations,
         skipped_steps=int(run.tally.skipped),
         parameters=chains.task.parameters,
-        state_bytes=run.state_bytes,
-        peak_memory_bytes=run.compiled.steps.peak_bytes,
+        state_bytes=stack.state_bytes,
+        peak_memory_bytes=alone.step_bytes,
         exceptions=exceptions,
         averaging_factors=chains.averaging_factors,
         shares=chains.parts.shares,
-        inputs=inputs_of(run),
+        inputs=inputs_of(stack),
         variables=variables,
         device=list(dict.fromkeys([*hardware, device_name(placement.devices[0])])),
         devices=len(placement.devices),

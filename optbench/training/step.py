@@ -1,15 +1,17 @@
 """The one training step, pure, for every optimizer, model and placement."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from optbench.devices.stacked import in_any_run
 from optbench.optim.chain import Chain
 from optbench.optim.interface import Tree
 from optbench.training import precision
-from optbench.training.objective import Objective
+from optbench.training.objective import Objective, Passes
 from optbench.training.task import Task, Variables
 
 # After this many smaller loss scales have all failed, the cause is not overflow.
@@ -58,13 +60,13 @@ def initial_state(task: Task, chain: Chain, variables: Variables) -> TrainState:
 
 
 def train_step(
-    task: Task, chain: Chain, state: TrainState, batch: Any, key: jax.Array, axis: str | None
+    task: Task, chain: Chain, state: TrainState, batch: Any, key: jax.Array, passes: Passes
 ) -> TrainState:
     """One update on one batch, or on this device's share of it."""
     params, opt_state = unpacked(task, chain, state)
     key = jax.random.fold_in(key, state.tally.step)
     (inputs, targets), loss_scale = batch, state.scale.scale if state.scale else None
-    objective = Objective(task, state.stats, inputs, targets, key, loss_scale, axis)
+    objective = Objective(task, state.stats, inputs, targets, key, loss_scale, passes)
     loss, grads, stats = objective.value_and_grad(params)
     rate = chain.learning_rate(opt_state.updates)
     updates, opt_state = chain.update(grads, opt_state, params, **objective.extras(loss, grads))
@@ -101,26 +103,29 @@ def train_steps(
     task: Task,
     chain: Chain,
     state: TrainState,
-    batches: Any,
+    batch_at: Callable[[jax.Array], Any],
     order: jax.Array,
     key: jax.Array,
-    axis: str | None,
+    passes: Passes,
 ) -> TrainState:
-    """Steps on the first `order[0]` batches, with new sums if `order[1]`. Divergence ends them.
+    """`order[0]` steps, with new sums if they begin at a multiple of `order[1]`.
 
     The count is an argument, so a call of any length runs the same compiled step, and where a
-    run was cut into calls leaves no trace in its numbers.
+    run was cut into calls leaves no trace in its numbers. Divergence ends the steps. In a stack,
+    a diverged run is carried along while others go on, and its tally stays as it was.
     """
-    count, fresh = order
+    count, fresh = order[0], state.tally.step % order[1] == 0
     sums = ("applied", "loss_sum", "grad_norm_sum")
     cleared = {name: jnp.where(fresh, 0, getattr(state.tally, name)) for name in sums}
-    first = state.tally.step
 
-    def more(state: TrainState) -> jax.Array:
-        return (state.tally.step < first + count) & ~state.tally.diverged
+    def more(carry: tuple[jax.Array, TrainState]) -> jax.Array:
+        return (carry[0] < count) & in_any_run(~carry[1].tally.diverged)
 
-    def step(state: TrainState) -> TrainState:
-        batch = jax.tree.map(lambda x: x[state.tally.step - first], batches)
-        return train_step(task, chain, state, batch, key, axis)
+    def step(carry: tuple[jax.Array, TrainState]) -> tuple[jax.Array, TrainState]:
+        index, before = carry
+        after = train_step(task, chain, before, batch_at(index), key, passes)
+        tally = optax.tree.where(before.tally.diverged, before.tally, after.tally)
+        return index + 1, after._replace(tally=tally)
 
-    return jax.lax.while_loop(more, step, state._replace(tally=state.tally._replace(**cleared)))
+    state = state._replace(tally=state.tally._replace(**cleared))
+    return jax.lax.while_loop(more, step, (jnp.int32(0), state))[1]

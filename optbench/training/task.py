@@ -15,6 +15,7 @@ from optbench import limits
 from optbench.data.dataset import Dataset
 from optbench.errors import InputError, OptbenchError
 from optbench.metrics import METRICS
+from optbench.models.losses import cross_entropy
 from optbench.models.registry import LOSSES, MODELS
 from optbench.models.roles import trace_roles, with_stated
 from optbench.optim.interface import Tree
@@ -73,6 +74,9 @@ class Task:
             )
             if not jax.tree.leaves(roles):
                 raise InputError("the model has no parameters", "give it a layer to train")
+            self.recomputes_blocks = getattr(self._module, "recomputes_blocks", False)
+            self.outputs_per_example = math.prod(outputs.shape[1:])
+            self.variables = variables  # as shapes
             self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
             self.parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(self.shapes))
             limits.MODEL_PARAMETERS.check(self.parameters, None)
@@ -93,6 +97,7 @@ class Task:
             loss = lookup(spec.loss.type, LOSSES, "loss", spec.identities.get("loss"))
             arguments = bind(loss, spec.loss.arguments, list(parameters(loss))[:2])
             self._loss = functools.partial(loss, **arguments)
+            self._loss_widens = loss is cross_entropy
             jax.eval_shape(self.losses, outputs, targets)
 
     @contextlib.contextmanager
@@ -154,7 +159,7 @@ class Task:
     def forward(
         self, params: Tree, stats: Variables, inputs: jax.Array, key: jax.Array, **batch_norm: Any
     ) -> tuple[jax.Array, Variables]:
-        """The outputs in training mode, and the moved statistics."""
+        """The outputs in training mode, in the model's own format, and the moved statistics."""
         with _batch_norms(**batch_norm):
             outputs, moved = self._module.apply(
                 {**stats, "params": cast(params, self.dtype)},
@@ -163,11 +168,11 @@ class Task:
                 rngs={"dropout": key},
                 mutable=list(stats),
             )
-        return cast(outputs, jnp.float32), dict(moved)
+        return outputs, dict(moved)
 
     def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         """One loss per example."""
-        losses = self._loss(cast(outputs, jnp.float32), targets)
+        losses = self._loss(outputs if self._loss_widens else cast(outputs, jnp.float32), targets)
         if jnp.shape(losses)[:1] != targets.shape[:1]:
             message = f"the loss has shape {jnp.shape(losses)} for {len(targets)} examples"
             raise InputError(message, "return a loss per example, and do not average over them")

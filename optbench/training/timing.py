@@ -7,11 +7,12 @@ import numpy as np
 
 from optbench.devices.placement import Placement
 from optbench.errors import logger
+from optbench.training import memory
 from optbench.training.compiled import CompiledStep
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
-from optbench.training.run import Run
 from optbench.training.spec import RunSpec
+from optbench.training.stack import Stack
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
 _SECONDS_PER_ROUND = 0.1
@@ -22,9 +23,10 @@ _USUAL_PERIOD = 10
 
 def _seconds_per_step(spec: RunSpec, compiled: CompiledStep, steps: int) -> float:
     # The first step is left off the clock: some optimizers set themselves up in it.
-    run = Run(spec, compiled).advance_to(1)
-    before = run.seconds
-    taken = run.advance_to(1 + steps).step - 1
+    alone = Stack([spec], compiled).advance_to(1)
+    (run,), before = alone.runs, alone.runs[0].seconds
+    alone.advance_to(1 + steps)
+    taken = run.step - 1
     return (run.seconds - before) / taken if taken else math.nan
 
 
@@ -56,7 +58,7 @@ def step_seconds(
     specs: Sequence[RunSpec], compiler: Compiler, placement: Placement, control: Control
 ) -> list[float]:
     """Each run's cost, from rounds in which all take turns until the ratios are known."""
-    subjects = [compiler.step(spec, placement) for spec in specs]
+    subjects = [memory.fit(compiler, spec, placement).compiled for spec in specs]
     lengths = [_whole_cycles(compiled, 0) for compiled in subjects]
     samples: list[list[float]] = [[] for _ in subjects]
     for done in range(1, _MOST_ROUNDS + 1):

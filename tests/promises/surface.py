@@ -25,7 +25,7 @@ from optbench.recipe.arguments import parameters
 from optbench.recipe.bundled import bundled_recipes
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
 from optbench.training.chains import stand_in_extras
-from optbench.training.run import Run
+from optbench.training.stack import Stack
 
 HERE = Path(__file__).parent
 # By where a recipe writes their keys, which is public, and not by class, which is not.
@@ -143,7 +143,7 @@ def checkpoint_layout(folder, name):
     """A digest of the names, shapes and types by which a stored checkpoint is recognised."""
     compiler, found = specs(folder, **CHECKPOINTS[name])
     (spec,), one = found.values(), Placement(jax.devices("cpu")[:1])
-    arrays = Run(spec, compiler.step(spec, one)).checkpoint()
+    (arrays,) = Stack([spec], compiler.step(spec, one)).checkpoints()
     layout = [(key, array.shape, array.dtype.name) for key, array in arrays.items()]
     return hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:16]
 

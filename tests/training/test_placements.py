@@ -142,6 +142,6 @@ def test_a_batch_that_does_not_divide_is_refused(cli, tmp_path):
 
 def test_an_unusable_gpu_is_pointed_out(cli, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_PLATFORMS")
-    monkeypatch.setattr("optbench.devices.startup._gpu_file", lambda: "/dev/nvidia0")
+    monkeypatch.setattr("optbench.devices.hardware.gpu_file", lambda: "/dev/nvidia0")
     on_cpu = jax.default_backend() == "cpu"
     assert ("that JAX cannot use" in cli("run", write_recipe(tmp_path)).err) == on_cpu

@@ -13,9 +13,9 @@ from optbench.devices.cpu_lowering import cpu_rewrites
 from optbench.devices.placement import Placement
 from optbench.metrics import METRICS, Metric
 from optbench.recipe.schema import Component, LossScale
-from optbench.training.objective import Objective
+from optbench.training.objective import Objective, Passes
 from optbench.training.precision import initial_scale, next_scale
-from optbench.training.run import Run
+from optbench.training.stack import Stack
 
 ONE = Placement(jax.devices()[:1])
 LINEAR = {"type": "mlp", "hidden": []}
@@ -127,7 +127,8 @@ def test_sampled_labels_give_the_gauss_newton_diagonal(tmp_path):
         train(compiler, found["adamw"], ONE, 0).params,
     )
     images, labels = DIGITS.train.take(np.arange(16))
-    extras = Objective(task, {}, images, labels, jax.random.PRNGKey(0), None, None).extras(0, None)
+    objective = Objective(task, {}, images, labels, jax.random.PRNGKey(0), None, Passes())
+    extras = objective.extras(0, None)
     sample = jax.jit(jax.vmap(lambda key: extras["sampled_grad_fn"](params, key)["head"]["bias"]))
     estimate = (
         extras["num_predictions"] * sample(jax.random.split(jax.random.PRNGKey(1), 8000)) ** 2
@@ -167,10 +168,10 @@ def test_the_step_applies_as_many_updates_as_torchs_scaler(tmp_path):
         tmp_path, data={"type": "arrays", "path": "d.npz"}, loss="squared_error", train=scaling
     )
     compiled = compiler.step(found["adamw"], ONE)
-    state, args, seen = Run(found["adamw"], compiled).state, compiled.args(found["adamw"]), []
+    state, args, seen = Stack([found["adamw"]], compiled).state, compiled.args(found["adamw"]), []
     for finite in oracle["inputs"]["finite"]:
-        batches = jnp.full((compiled.shared.steps_per_call, 1, 1), 1.0 if finite else jnp.inf, "f")
-        state = compiled.steps(state, args, *ONE.put(((batches, batches), np.array([1, 0], "i"))))
+        batches = jnp.full(compiled.shared.feeder.shapes[0].shape, 1.0 if finite else jnp.inf, "f")
+        state = compiled.steps(state, args, (batches, batches), np.array([1, 99], "i"), ())
         seen.append((float(state.scale.scale), int(state.opt_state.updates)))
     assert seen == list(zip(*oracle["expected"].values(), strict=True))
 

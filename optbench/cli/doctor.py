@@ -1,0 +1,94 @@
+"""`optbench doctor`."""
+
+import os
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from optbench.cli.check import end_with, print_outcomes
+from optbench.cli.output import say
+from optbench.cli.run import DevicesOption, ParallelOption, SetOption, ShardsOption, WithOption
+from optbench.devices.options import Options
+from optbench.errors import InputError, MissingDataError
+
+
+def command(
+    recipe: Annotated[
+        str | None,
+        typer.Argument(metavar="[RECIPE]", help="Compile this recipe, and say whether it fits."),
+    ] = None,
+    topology: Annotated[
+        str | None,
+        typer.Option(metavar="TPU:LAYOUT", help="For TPUs that are not here, such as v5e:2x4."),
+    ] = None,
+    additions: WithOption = None,
+    overrides: SetOption = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="Compile only this optimizer. Repeatable."),
+    ] = None,
+    devices: DevicesOption = None,
+    parallel: ParallelOption = Options.parallel,
+    model_shards: ShardsOption = Options.model_shards,
+) -> None:
+    """Test this machine's devices, or whether a recipe fits. It contacts nothing."""
+    options = Options(devices, parallel, model_shards)
+    if recipe:
+        _examine_recipe(recipe, topology, additions or (), overrides or (), only or (), options)
+    elif topology or additions or overrides or only or options != Options():
+        hint = "name one: optbench doctor sophia_lm --topology v5e:2x4"
+        raise InputError("these options are for a recipe", hint)
+    else:
+        _examine_machine()
+
+
+def _examine_machine() -> None:
+    from optbench.check.installation import described
+    from optbench.check.machine import check_machine
+
+    outcomes = print_outcomes(check_machine())
+    facts = described() | {x.name: x.detail for x in outcomes[:2] + outcomes[-1:]}
+    facts |= {f"FAILED {x.name}": x.detail for x in outcomes if x.passed is False}
+    for title, state in (("passed", True), ("skipped", None)):
+        facts[title] = ", ".join(x.name for x in outcomes if x.passed is state) or "none"
+    print("\nFor a bug report:\n\n```text")
+    for name, fact in facts.items():
+        if f"FAILED {name}" not in facts:
+            print(f"{name}: {fact}")
+    print("```", flush=True)
+    end_with(outcomes)
+
+
+def _examine_recipe(
+    recipe: str,
+    topology: str | None,
+    additions: Iterable[str],
+    overrides: Iterable[str],
+    only: Iterable[str],
+    options: Options,
+) -> None:
+    from optbench.check.outcome import Outcome
+    from optbench.devices.compile_cache import repairing_cache
+    from optbench.devices.startup import Devices
+    from optbench.devices.topology import absent_tpus, keep_libtpu_offline
+    from optbench.recipe.additions import load_with
+    from optbench.study.capacity import step_fits
+    from optbench.study.plan import Plan
+
+    os.environ["OPTBENCH_OFFLINE"] = "1"
+    keep_libtpu_offline()
+    loaded = load_with(recipe, additions, overrides)
+    devices = absent_tpus(topology, options) if topology else Devices.start(options)
+    try:
+        plan = Plan(loaded, only)
+    except MissingDataError as error:
+        hint = "`doctor` downloads nothing; `optbench run RECIPE --dry-run` fetches the data"
+        raise MissingDataError(
+            error.message.partition(", and OPTBENCH")[0], hint, error.where
+        ) from None
+    say(
+        f"Compiling {loaded.name} for {topology or devices}, which can take minutes for a large model"
+    )
+    with repairing_cache():
+        end_with(print_outcomes(Outcome(*found) for found in step_fits(plan, devices)))

@@ -1,0 +1,63 @@
+"""Whether a recipe's steps fit some devices, found by compiling them and running nothing."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from optbench.devices.placement import Placement
+from optbench.devices.startup import Devices
+from optbench.errors import describe_crash
+from optbench.phrases import size
+from optbench.study.identity import located
+from optbench.study.plan import Plan
+from optbench.study.preflight import check_settings, distinct_steps
+from optbench.training import memory
+from optbench.training.compiler import Compiler
+from optbench.training.spec import RunSpec
+
+_PLACES = {
+    "single": "one device",
+    "data": "{count} devices under pmap",
+    "mesh": "a mesh of {count} devices",
+    "hosts": "a mesh of {count} devices on several hosts",
+}
+
+
+class StepFit(NamedTuple):
+    name: str
+    fits: bool
+    detail: str
+
+
+def step_fits(plan: Plan, devices: Devices) -> Iterator[StepFit]:
+    """For each optimizer's step, on each placement that `run` would give it."""
+    compiler, several = Compiler(plan.datasets), len(plan.recipe.workloads) > 1
+    check_settings(plan, compiler)
+    seen = set()
+    for workload in plan.recipe.workloads.values():
+        for spec in distinct_steps(plan, workload.name):
+            for runs in filter(None, plan.sizes.values()):
+                with located(workload, "train", "batch_size"):
+                    placement = devices.placement(workload.train, runs)
+                    too_large = isinstance(memory.survey(compiler, spec, placement, 1), Exception)
+                    if too_large and devices.split_instead(runs):
+                        placement = devices.placement(workload.train, runs)
+                if (spec.cost_id, placement.key) not in seen:
+                    seen.add((spec.cost_id, placement.key))
+                    name = f"{workload.name}: " * several + spec.label
+                    yield StepFit(name, *_judged(compiler, spec, placement))
+
+
+def _judged(compiler: Compiler, spec: RunSpec, placement: Placement) -> tuple[bool, str]:
+    train = spec.task.train
+    place = _PLACES[placement.name].format(count=len(placement.devices))
+    place += f", {train.batch_size // train.accumulate // placement.replicas} examples at a time"
+    try:
+        found = memory.fit(compiler, spec, placement)
+    except memory.TooLargeError as error:
+        return False, f"on {place}, it {error.shortage}; {error.hint}"
+    except Exception as error:
+        return False, f"on {place}, it does not compile: {describe_crash(error)}"
+    detail = f"on {place}, it needs {size(found.peak)} of {size(memory.available(placement))}"
+    detail += " on each" * (len(placement.devices) > 1)
+    where = found.compiled.recompute
+    return True, detail + (f", with the blocks recomputed {where}" if where else "")

@@ -1,0 +1,144 @@
+"""Runs on their devices. Training, timing and `check` all take their steps here."""
+
+import functools
+import math
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from optbench.optim.groups import tensor_paths
+from optbench.store.arrays import Arrays
+from optbench.training.compiled import CompiledStep
+from optbench.training.spec import RunSpec
+from optbench.training.step import Tally, TrainState
+from optbench.training.task import Variables
+
+_NO_LIMIT = 2**31 - 1
+
+
+def named_arrays(tree: Any) -> Arrays:
+    return dict(zip(tensor_paths(tree), jax.tree.leaves(tree), strict=True))
+
+
+@dataclass(eq=False)
+class Run:
+    """Where one run stands."""
+
+    spec: RunSpec
+    row: int  # in its stack
+    tally: Tally = field(init=False)
+    seconds: float = 0.0  # spent in `advance`
+    ended: bool = False
+
+    @property
+    def step(self) -> int:
+        return int(self.tally.step)
+
+
+class Stack:
+    """The runs that one compiled call advances: a lone one, unless the placement is stacked.
+
+    They need not be at the same step. A list that a method returns has an entry for each `row`.
+    """
+
+    def __init__(self, specs: Sequence[RunSpec], compiled: CompiledStep) -> None:
+        self.compiled, self.placement = compiled, compiled.placement
+        self.runs = [Run(spec, row) for row, spec in enumerate(specs)]
+        self._feeder = compiled.shared.feeder
+        self._batches = functools.cache(self._feeder.batches)
+        self._loader = ThreadPoolExecutor(1)
+        self._ahead: tuple[int, Future[Any]] | None = None
+        self._args = self.placement.put(self.placement.join([compiled.args(x) for x in specs]))
+        self._resident = jax.block_until_ready(self.placement.put_whole(self._feeder.resident))
+        self._hold(compiled.start(compiled.shared.init(self._args.key), self._args), self.runs)
+
+    def _each(self, tree: Any) -> list[Any]:
+        return self.placement.split(self.placement.get(tree))  # which waits for the devices
+
+    def _hold(self, state: TrainState, runs: Sequence[Run]) -> None:
+        self.state, tallies = state, self._each(state.tally)
+        for run in runs:
+            run.tally = tallies[run.row]
+
+    def going(self, until: int) -> list[Run]:
+        return [x for x in self.runs if x.step < until and not x.tally.diverged and not x.ended]
+
+    def prepare(self) -> None:
+        """Compile the step now, so that no clock is running while it happens."""
+        loaded = self._feeder.feed([(self._batches(self.runs[0].spec.seed), 0)], 1)
+        order = self.placement.put(np.zeros(2, np.int32))
+        self.compiled.steps.prepare(self.state, self._args, loaded, order, self._resident)
+
+    def advance(self, until: int, every: int = _NO_LIMIT, most: int = _NO_LIMIT) -> int:
+        """Take up to `most` steps toward step `until` in one compiled call, and return how many.
+
+        No run crosses a multiple of `every`, at which its tally's sums start again.
+        """
+
+        def load(steps: dict[Run, int]) -> tuple[int, Future[Any]]:
+            room = (min(until - step, every - step % every) for step in steps.values())
+            count = min(*room, most, self._feeder.steps_per_call)
+            starts = {run: (self._batches(run.spec.seed), step) for run, step in steps.items()}
+            # The row of a run that has ended is still computed, on any batches, and never read.
+            rows = [starts.get(run) or next(iter(starts.values())) for run in self.runs]
+            return count, self._loader.submit(self._feeder.feed, rows, count)
+
+        began, going = time.perf_counter(), self.going(until)
+        count, loaded = self._ahead or load({run: run.step for run in going})
+        # Before the call, because a GPU holds the calling thread for as long as the loop lasts.
+        later = {run: run.step + count for run in going if run.step + count < until}
+        self._ahead = load(later) if later else None
+        order = self.placement.put(np.array([count, min(every, _NO_LIMIT)], np.int32))
+        state = self.compiled.steps(self.state, self._args, loaded.result(), order, self._resident)
+        self._hold(state, going)
+        for run in going:
+            run.seconds += time.perf_counter() - began
+        return count
+
+    def advance_to(self, step: int) -> Self:
+        while self.going(step):
+            self.advance(step)
+        return self
+
+    def readout(self) -> tuple[Variables, list[dict[str, Any]]]:
+        """The variables to evaluate, on the devices, and the optimizer's diagnostics."""
+        variables, diagnostics = self.compiled.readout(self.state, self._args)
+        if self.compiled.chains.averages and self.compiled.task.has_stats:
+            # Batches of their own, since the loader's thread may be using the others.
+            batches = [self._feeder.batches(run.spec.seed) for run in self.runs]
+            shared = self.compiled.shared
+            variables = shared.with_fresh_statistics(variables, batches, self._args.key)
+        return variables, self._each(diagnostics)
+
+    def weights(self) -> list[Arrays]:
+        return [named_arrays(variables) for variables in self._each(self.readout()[0])]
+
+    def checkpoints(self) -> list[Arrays]:
+        """Each is the same as that of the run alone, which can therefore resume in any company."""
+        return [named_arrays(state) for state in self._each(self.state)]
+
+    def restore(self, stored: dict[Run, Arrays]) -> list[Run]:
+        """Go on from those checkpoints whose arrays are the ones that the state has."""
+
+        def layout(named: Arrays) -> list[Any]:
+            return [(name, array.shape, array.dtype) for name, array in named.items()]
+
+        rows = self.checkpoints()
+        restored = [run for run in stored if layout(stored[run]) == layout(rows[run.row])]
+        for run in restored:
+            rows[run.row] = stored[run]
+        states = [jax.tree.unflatten(jax.tree.structure(self.state), x.values()) for x in rows]
+        self._hold(self.placement.put(self.placement.join(states)), restored)
+        return restored
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of one copy of one run's optimizer's own state."""
+        leaves = jax.tree.leaves(self.state.opt_state.inner)
+        size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
+        return size // (self.placement.replicas if self.placement.axis else self.placement.width)
