@@ -1,7 +1,7 @@
 """`optbench doctor`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -63,9 +63,9 @@ def _examine_machine() -> None:
 def _examine_recipe(
     recipe: str,
     topology: str | None,
-    additions: Iterable[str],
-    overrides: Iterable[str],
-    only: Iterable[str],
+    additions: Sequence[str],
+    overrides: Sequence[str],
+    only: Sequence[str],
     options: Options,
 ) -> None:
     from optbench.check.outcome import Outcome
@@ -87,8 +87,6 @@ def _examine_recipe(
         raise MissingDataError(
             error.message.partition(", and OPTBENCH")[0], hint, error.where
         ) from None
-    say(
-        f"Compiling {loaded.name} for {topology or devices}, which can take minutes for a large model"
-    )
+    say(f"Compiling {loaded.name} for {topology or devices}; a large model takes minutes")
     with repairing_cache():
         end_with(print_outcomes(Outcome(*found) for found in step_fits(plan, devices)))

@@ -54,10 +54,7 @@ def gpu_file() -> Path | None:
 
 
 def has_tpu() -> bool:
-    """Google's is the vendor of a cloud machine's disk and network too, but those have a class."""
-    for device in Path("/sys/bus/pci/devices").glob("*"):
-        with contextlib.suppress(OSError):
-            vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "class"))
-            if vendor == "0x1ae0" and kind.startswith(("0xff", "0x12")):
-                return True
-    return False
+    """Whether an accelerator's device file is there, on a machine with Google's hardware."""
+    files = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev/vfio").glob("[0-9]*")]
+    vendors = Path("/sys/bus/pci/devices").glob("*/vendor")
+    return bool(files) and any(vendor.read_text().strip() == "0x1ae0" for vendor in vendors)

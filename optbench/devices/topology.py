@@ -14,8 +14,7 @@ from optbench.devices.options import Options
 from optbench.devices.startup import Devices
 from optbench.errors import InputError, describe_crash
 
-# In GiB, less the quarter that a v5e's runtime is known to keep. The compiler has the last word,
-# since it refuses a program that is too large.
+# In GiB, less a little for the runtime. The compiler itself refuses a program that is too large.
 _CHIP_MEMORY = {"v4": 31.75, "v5e": 15.75, "v5p": 95.0, "v6e": 31.75}
 _CHIPS_ON_A_HOST = {"v4": 4, "v5e": 8, "v5p": 4, "v6e": 8}
 _OFFLINE = {
@@ -47,10 +46,8 @@ def absent_tpus(topology: str, options: Options) -> Devices:
     # A program for absent devices cannot be read back.
     jax.config.update("jax_enable_compilation_cache", False)
     chips = math.prod(map(int, found[2].split("x")))
-    # The compiler takes a host to have 2 × 2 chips, which is more than the smallest layouts have.
-    small = {"chips_per_host_bounds": (1, chips, 1)} if chips < 4 else {}
     try:
-        devices = topologies.get_topology_desc(name, "tpu", **small).devices
+        devices = topologies.get_topology_desc(name, "tpu").devices
     except Exception as error:
         message = f"the TPU compiler does not take `{topology}`: {describe_crash(error)}"
         raise InputError(message, "name a layout that exists, such as v5e:2x4") from None

@@ -11,6 +11,7 @@ from optbench.store.records import Record
 from optbench.store.study_folder import StudyFolder
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control
+from optbench.training.memory import TooLargeError
 from optbench.training.spec import RunSpec
 
 
@@ -36,7 +37,9 @@ class Executor(abc.ABC):
 
     def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
         """Raise `TooLargeError` if one of these runs would not fit an accelerator's memory."""
-        for found in self._survey(specs, runs):
+        for spec, found in zip(specs, self._survey(specs, runs), strict=True):
+            if isinstance(found, TooLargeError):
+                raise TooLargeError(f"{spec.label} does not fit: {found.message}", found.hint)
             if isinstance(found, OptbenchError):
                 raise found
 

@@ -54,10 +54,10 @@ def _judged(compiler: Compiler, spec: RunSpec, placement: Placement) -> tuple[bo
     try:
         found = memory.fit(compiler, spec, placement)
     except memory.TooLargeError as error:
-        return False, f"on {place}, it {error.shortage}; {error.hint}"
+        return False, f"on {place}, {error.message}; {error.hint}"
     except Exception as error:
         return False, f"on {place}, it does not compile: {describe_crash(error)}"
-    detail = f"on {place}, it needs {size(found.peak)} of {size(memory.available(placement))}"
+    detail = f"on {place}, a run needs {size(found.peak)} of {size(memory.available(placement))}"
     detail += " on each" * (len(placement.devices) > 1)
     where = found.compiled.recompute
     return True, detail + (f", with the blocks recomputed {where}" if where else "")

@@ -25,10 +25,6 @@ _LARGEST_STACK = 64
 class TooLargeError(InputError):
     """A run does not fit the memory of its devices."""
 
-    @property
-    def shortage(self) -> str:
-        return self.message.rpartition("does not fit: it ")[2]
-
 
 class Fit(NamedTuple):
     """A run alone, compiled. The figures are bytes on each device."""
@@ -89,9 +85,9 @@ def fit(compiler: Compiler, spec: RunSpec, placement: Placement) -> Fit:
             if _fits_everywhere(found):
                 return found
         room = size(available(placement))
-        need = size(found.peak) if found.peak else "more"
+        need = size(found.peak) if found.peak else "too much memory"
         return TooLargeError(
-            f"{spec.label or 'the run'} does not fit: it needs {need} of a device's {room}",
+            f"a run needs {need}, and a device has {room}",
             _remedy(compiler, spec, found),
         )
 
