@@ -1,12 +1,13 @@
 PYTHON ?= python3
 EXTRAS ?= test
 VENV ?= .venv
+CUDA ?= cuda
 BIN := $(VENV)/bin
 comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint notebooks reproduce tables soak bench tuning
+.PHONY: install demo test lint notebooks reproduce tables soak bench bench-gpu tpu tuning
 
 install: $(INSTALLED)
 
@@ -23,6 +24,16 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(INSTALLED)
 
 $(VENV)/.bench: constraints.txt | $(INSTALLED)
 	$(PIP) torch
+	@touch $@
+
+# PyTorch and JAX ask for different releases of NVIDIA's libraries, so each has an environment.
+$(VENV)/.torch: constraints.txt | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/torch
+	$(VENV)/torch/bin/python -m pip install --quiet --constraint constraints.txt torch numpy
+	@touch $@
+
+$(VENV)/.extra-%: pyproject.toml constraints.txt | $(INSTALLED)
+	$(PIP) --editable '.[$*]'
 	@touch $@
 
 $(VENV)/.tuning: constraints.txt | $(INSTALLED)
@@ -56,6 +67,12 @@ soak: install
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(FLAGS)
+
+bench-gpu: install $(VENV)/.torch $(if $(filter --tiny,$(FLAGS)),,$(VENV)/.extra-$(CUDA))
+	$(BIN)/python -m benchmarks.gpu --torch-python $(abspath $(VENV))/torch/bin/python $(FLAGS)
+
+tpu: $(VENV)/.extra-tpu
+	$(BIN)/python -m pytest -rP tests/tpu $(FLAGS)
 
 tuning: $(VENV)/.tuning
 	$(BIN)/python -m benchmarks.tuning $(FLAGS)

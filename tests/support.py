@@ -110,7 +110,7 @@ def finish(process, status=0):
     return Outcome(process.returncode, out, err)
 
 
-def isolated(folder, script, *args):
+def isolated(folder, script, *args, timeout=400):
     """Run a script of this folder where there is no network but loopback."""
     wrapper = [sys.executable, str(ROOT / "tests" / "loopback_only.py")]
     unshare = ["unshare", "-nu" if os.geteuid() == 0 else "-rnu"]
@@ -119,6 +119,6 @@ def isolated(folder, script, *args):
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("needs a network namespace of its own (Linux's unshare)")
     command = [*unshare, *wrapper, sys.executable, str(script), *map(str, args)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -31,6 +31,16 @@ def keep_libtpu_offline(even_on_a_tpu: bool = False) -> None:
         os.environ.update(_OFFLINE)
 
 
+def _has_compiler() -> bool:
+    return importlib.util.find_spec("libtpu") is not None
+
+
+def _start_without_accelerators() -> None:
+    jax.config.update("jax_platforms", "cpu")
+    # A program for absent devices cannot be read back.
+    jax.config.update("jax_enable_compilation_cache", False)
+
+
 def absent_tpus(topology: str, options: Options) -> Devices:
     """Call this before JAX has started. Nothing can run on them."""
     name = topology.strip().lower().replace("×", "x")
@@ -38,13 +48,11 @@ def absent_tpus(topology: str, options: Options) -> Devices:
     if not found or found[1] not in _CHIP_MEMORY:
         hint = f"give a kind of TPU ({', '.join(_CHIP_MEMORY)}) and its layout, such as v5e:2x4"
         raise InputError(f"--topology cannot be `{topology}`", hint)
-    if not importlib.util.find_spec("libtpu"):
+    if not _has_compiler():
         hint = "install optbench's `tpu` extra, which needs no TPU: pip install '.[tpu]'"
         raise InputError("--topology needs the TPU compiler", hint)
     keep_libtpu_offline(even_on_a_tpu=True)
-    jax.config.update("jax_platforms", "cpu")
-    # A program for absent devices cannot be read back.
-    jax.config.update("jax_enable_compilation_cache", False)
+    _start_without_accelerators()
     chips = math.prod(map(int, found[2].split("x")))
     try:
         devices = topologies.get_topology_desc(name, "tpu").devices

@@ -85,7 +85,7 @@ def _workshop(command: str, options: Options) -> tuple[Compiler, Devices]:
     """Kept while the command lasts, so that the worker's later runs compile nothing."""
     plugins.forget()
     devices = Devices.start(options)
-    if devices.on_cpu and options.ray_resource != "cpu":
+    if devices.on_cpu and "cpu" not in (options.ray_resource, os.environ.get("JAX_PLATFORMS")):
         raise OptbenchError(
             f"Ray gave a worker a {options.ray_resource.upper()} that its JAX cannot use",
             "run `optbench doctor` on that machine, or add `--ray-resource cpu`",

@@ -4,11 +4,16 @@ import importlib.util
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from support import ROOT, isolated, last_losses, numbers, table, write_files, write_recipe
 
+from optbench.devices import hosts
+from optbench.devices.options import Options
+from optbench.devices.placement import Placement
+from optbench.errors import OptbenchError
 from optbench.recipe import plugin_sources, plugins
 
 HERE = Path(__file__).parent
@@ -44,6 +49,8 @@ def test_two_hosts_agree_with_one_device_through_a_preemption(cli, tmp_path):
     printed = json.loads(isolated(tmp_path, HERE / "two_hosts.py", recipe, *flags))
     assert len(printed["workloads"][0]["rows"]) == 2 and not (tmp_path / "host1").exists()
     assert set(table(tmp_path, "runs", results="host0").devices) == {4}
+    # No host may load a program that the others have to compile.
+    assert not list(tmp_path.glob("cache*/compiled"))
     columns = ["grad_norm", "train_loss", "val_loss"]
     np.testing.assert_allclose(
         numbers(tmp_path, "host0")[columns], numbers(tmp_path)[columns], rtol=1e-4
@@ -105,6 +112,75 @@ def test_ray_starts_an_instance_when_given_no_address_and_honours_jobs(tmp_path)
     assert list(table(tmp_path, "runs").status) == ["finished"] * 2
     counts = pd.read_csv(tmp_path / "steps", sep=" ", names=["node", "count"])["count"]
     assert list(counts[:400]) == [*range(200)] * 2  # one run after the other
+
+
+@needs_ray
+@pytest.mark.parametrize(
+    "flags", [["--late", "GPU", "--planned"], ["--late", "TPU", "--ray-resource", "tpu"]]
+)
+def test_runs_wait_for_an_accelerator_that_comes_later(cli, tmp_path, flags):
+    source = f"""
+import optax, ray
+def make(learning_rate):
+    if ray.is_initialized() and ray.get_runtime_context().get_task_id():
+        assert ray.get_runtime_context().get_assigned_resources()["{flags[1]}"] == 1
+    return optax.sgd(learning_rate)
+"""
+    (tmp_path / "mine.py").write_text(source)
+    optimizers = {"mine": {"type": "mine.py:make", "learning_rate": 0.1}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, seeds=2)
+    more = ["--executor", "ray", "--stack", 2]
+    printed = isolated(tmp_path, HERE / "ray_nodes.py", recipe, *flags, *more)
+    assert f"has no {flags[1]} yet" in printed and f"1 {flags[1]}s, 1 for each run" in printed
+    assert set(table(tmp_path, "runs").placement) == {"stack"}
+    cli("run", recipe, "--results", "local")
+    np.testing.assert_allclose(*(numbers(tmp_path, x).val_loss for x in ("results", "local")), 1e-4)
+
+
+@needs_ray
+def test_a_worker_does_not_train_on_its_cpu_in_the_place_of_a_gpu(monkeypatch):
+    from optbench.execution.ray_worker import _workshop
+
+    monkeypatch.setattr("optbench.devices.startup._start", lambda options: jax.devices("cpu"))
+    monkeypatch.delenv("JAX_PLATFORMS")
+    with pytest.raises(OptbenchError, match="a GPU that its JAX cannot use"):
+        _workshop("a command", Options(executor="ray", ray_resource="gpu"))
+
+
+@pytest.mark.parametrize(
+    ("environment", "devices"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "3"}, [0]),
+        ({"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_GPUS_PER_TASK": "2"}, [0, 1]),
+        (
+            {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_NTASKS": "2", "SLURM_LOCALID": "0"},
+            [0, 1, 2, 3],
+        ),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),  # JAX takes the task's own number
+        ({"CUDA_VISIBLE_DEVICES": "3", "JAX_LOCAL_DEVICE_IDS": "0"}, None),
+    ],
+)
+def test_a_slurm_task_takes_the_gpus_that_it_was_given(monkeypatch, environment, devices):
+    job = {"SLURM_LOCALID": "3", "SLURM_NTASKS": "8", "SLURM_STEP_NUM_NODES": "2"}
+    for name, value in (job | environment).items():
+        monkeypatch.setenv(name, value)
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **options: given.update(options))
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    hosts.join("auto", None, None)
+    assert given == ({"local_device_ids": devices} if devices else {})
+
+
+def test_the_deterministic_flag_reaches_a_gpus_compiler(cli, tmp_path, monkeypatch):
+    seen, real = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(
+        jax.stages.Lowered,
+        "compile",
+        lambda self, options: seen.append(options) or real(self, options),
+    )
+    monkeypatch.setattr(Placement, "platform", "gpu")
+    cli("run", write_recipe(tmp_path), "--deterministic")
+    assert seen and all(options == {"xla_gpu_deterministic_ops": True} for options in seen)
 
 
 @needs_ray

@@ -8,12 +8,14 @@ import time
 from pathlib import Path
 
 
-def launch(port):
+def launch(port, **more):
     layout = ["--coordinator", f"127.0.0.1:{port}", "--hosts", "2", "--devices", "2"]
     command = [sys.executable, "-m", "optbench", "run", *layout, *sys.argv[1:]]
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
     return [
-        subprocess.Popen([*command, "--host-id", str(n), "--results", f"host{n}"], env=environment)
+        subprocess.Popen(
+            [*command, "--host-id", str(n), "--results", f"host{n}"],
+            env={**os.environ, "JAX_PLATFORMS": "cpu", "OPTBENCH_CACHE": f"cache{n}", **more},
+        )
         for n in range(2)
     ]
 
@@ -36,4 +38,5 @@ if __name__ == "__main__":
         time.sleep(0.01)
     hosts[1].send_signal(signal.SIGTERM)
     assert statuses(hosts) == [130, 130]
-    assert statuses(launch(29501)) == [0, 0]
+    # With a memory, as accelerators have, they check the steps together and keep the data.
+    assert statuses(launch(29501, OPTBENCH_DEVICE_MEMORY="1")) == [0, 0]

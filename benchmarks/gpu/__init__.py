@@ -1,0 +1,1 @@
+"""The benchmarks for one GPU, each beside PyTorch at its best."""
