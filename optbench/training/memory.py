@@ -66,9 +66,10 @@ def _measure(compiler: Compiler, spec: RunSpec, placement: Placement, level: Rec
     return Fit(compiled, max(compiled.steps.peak_bytes or 0, evaluating), state, data)
 
 
-def _levels(compiler: Compiler, spec: RunSpec) -> list[Recompute]:
+def _levels(compiler: Compiler, spec: RunSpec, placement: Placement) -> list[Recompute]:
     """From the fastest to the smallest."""
-    if not compiler.task(spec.task).recomputes_blocks:
+    # The CPU's compiler merges a recomputed block with its first computation, and saves nothing.
+    if placement.platform == "cpu" or not compiler.task(spec.task).recomputes_blocks:
         return [Recompute.NEVER]
     own_passes = compiler.chains(spec).calls & {"obj_fn", "device_mean"}
     return [level for level in Recompute if own_passes or level is not Recompute.CURVATURE]
@@ -80,7 +81,7 @@ def fit(compiler: Compiler, spec: RunSpec, placement: Placement) -> Fit:
         compiler.chains(spec)
 
     def first_that_fits() -> Fit | TooLargeError:
-        for level in _levels(compiler, spec):
+        for level in _levels(compiler, spec, placement):
             found = _measure(compiler, spec, placement, level)
             if _fits_everywhere(found):
                 return found

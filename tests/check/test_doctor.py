@@ -12,7 +12,7 @@ from optbench.check import installation, machine
 from optbench.devices import topology
 from optbench.training import objective
 
-GPT = {"type": "gpt", "layers": 2, "width": 16, "context": 64}
+GPT = {"type": "gpt", "layers": 1, "width": 16, "context": 64}
 TEXT = {"data": "prose", "model": GPT, "train": {"steps": 4, "eval_examples": 8}}
 
 

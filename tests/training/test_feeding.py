@@ -1,5 +1,6 @@
 """Batches made on the device are the host's, and the host's are ready before they are needed."""
 
+import dataclasses
 import threading
 
 import jax
@@ -58,10 +59,12 @@ def test_every_placement_trains_on_resident_data_as_on_the_hosts(tmp_path, workl
 
 
 def test_large_data_and_autoaugment_stay_on_the_host(tmp_path):
-    for settings, memory in (({}, 50_000), ({"autoaugment": True}, 10**9)):
-        compiler, found = specs(tmp_path, **colour_images(tmp_path, **settings))
-        placement = Placement(CPUS[:1], Traits(memory))
-        assert not make_feeder(compiler.task(found["adamw"].task), placement).resident
+    compiler, found = specs(tmp_path, **colour_images(tmp_path))
+    task = compiler.task(found["adamw"].task)
+    assert make_feeder(task, KEEPING).resident
+    assert not make_feeder(task, Placement(CPUS[:1], Traits(50_000))).resident
+    task.dataset = dataclasses.replace(task.dataset, autoaugment=True)
+    assert not make_feeder(task, KEEPING).resident
 
 
 def test_the_next_batches_are_made_while_the_device_works(tmp_path, monkeypatch):

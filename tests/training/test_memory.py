@@ -1,5 +1,6 @@
 """Steps that fit: recomputed blocks, narrow logits, fused attention, and refusals with a remedy."""
 
+import functools
 import re
 from types import SimpleNamespace
 
@@ -14,17 +15,17 @@ from training.agreement import CPUS, ONE, assert_same_steps, optimizer
 from optbench.devices import fused_attention
 from optbench.devices.placement import DataParallel, Placement, Sharded, Traits
 from optbench.devices.stacked import Stacked
-from optbench.models.kernels import Attention
+from optbench.models.kernels import Attention, Kernels, using
 from optbench.models.losses import MANY_CLASSES, cross_entropy, sampled_labels
 from optbench.training import memory
 from optbench.training.compiled import Recompute
 from optbench.training.stack import Stack
 
 RNG = np.random.default_rng(0)
-GPT = {"type": "gpt", "layers": 4, "width": 16, "context": 64}
+GPT = {"type": "gpt", "layers": 1, "width": 16, "context": 64}
 TEXT = {"data": "prose", "model": GPT, "train": {"steps": 4, "eval_examples": 8}}
 MODELS = {
-    "gpt": {"data": "prose", "model": {**GPT, "layers": 2, "context": 8, "dropout": 0.2}},
+    "gpt": {"data": "prose", "model": {**GPT, "context": 8, "dropout": 0.2}},
     "vit": {"model": {"type": "vit", "layers": 1, "width": 8, "dropout": 0.2}},
     "resnet": {"model": {"type": "resnet", "blocks": [1], "width": 4}},
 }
@@ -65,7 +66,7 @@ def test_the_backward_pass_keeps_no_logits_in_float32(tmp_path):
     RNG.integers(5000, size=999).astype("u2").tofile(tmp_path / "a.bin")
     RNG.integers(5000, size=999).astype("u2").tofile(tmp_path / "b.bin")
     data = {"type": "tokens", "train": "a.bin", "val": "b.bin", "vocab_size": 5000}
-    model = {**GPT, "layers": 1}
+    model = GPT
     compiler, found = specs(
         tmp_path, data=data, model=model, train={"precision": "bfloat16", "batch_size": 2}
     )
@@ -92,15 +93,49 @@ def test_labels_sampled_in_chunks_invert_the_softmax(length):
     np.testing.assert_array_equal(sampled_labels(jnp.bfloat16(logits), draws), expected)
 
 
-def test_blocks_are_recomputed_only_as_far_as_memory_needs(tmp_path):
-    compiler, found = specs(tmp_path, **TEXT, optimizers=optimizer("sophia_h"))
-    limit, seen = 10**10, []
-    for _ in range(2):
-        fit = memory.fit(compiler, found["sophia_h"], Placement(CPUS[:1], Traits(limit)))
-        seen.append(fit.compiled.recompute)
-        assert fit.peak <= limit
-        limit = int(fit.peak) - 1
-    assert seen == [Recompute.NEVER, Recompute.CURVATURE]
+@pytest.mark.parametrize("model", MODELS)
+def test_a_recomputed_block_keeps_less_for_the_backward_pass(tmp_path, model):
+    compiler, found = specs(tmp_path, **MODELS[model])
+    task = compiler.task(found["adamw"].task)
+    inputs, _ = task.dataset.train.take(np.arange(64))
+
+    def kept(variables, recompute):
+        stats, key = {k: x for k, x in variables.items() if k != "params"}, jax.random.PRNGKey(0)
+        with using(Kernels(recompute=recompute)):
+            return jax.vjp(lambda x: task.forward(x, stats, inputs, key)[0], variables["params"])[1]
+
+    shapes = (jax.eval_shape(functools.partial(kept, recompute=x), task.variables) for x in (0, 1))
+    whole, little = (sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in shapes)
+    assert little < 0.6 * whole
+
+
+@pytest.mark.parametrize(
+    ("kind", "room", "level"),
+    [
+        ("sophia_h", 30, Recompute.NEVER),
+        ("sophia_h", 29, Recompute.CURVATURE),
+        ("sophia_h", 19, Recompute.ALWAYS),
+        ("adamw", 29, Recompute.ALWAYS),
+    ],
+)
+def test_blocks_are_recomputed_only_as_far_as_memory_needs(
+    tmp_path, monkeypatch, kind, room, level
+):
+    def measure(compiler, spec, placement, level):
+        peak = dict(zip(Recompute, (30, 20, 10), strict=True))[level]
+        return memory.Fit(compiler.step(spec, placement, level), peak, 0, 0)
+
+    monkeypatch.setattr(memory, "_measure", measure)
+    monkeypatch.setattr(Placement, "platform", "tpu")
+    compiler, found = specs(tmp_path, **TEXT, optimizers=optimizer(kind))
+    placement = Placement(CPUS[:1], Traits(room))
+    assert memory.fit(compiler, found[kind], placement).compiled.recompute is level
+
+
+def test_the_report_says_that_blocks_were_recomputed(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_levels", lambda *_: [Recompute.ALWAYS])
+    out = cli("run", write_recipe(tmp_path, **MODELS["resnet"])).out
+    assert "adamw recomputes the model's blocks in every backward pass" in out
 
 
 def test_a_run_that_would_not_fit_is_refused_with_the_accumulate_that_does(
@@ -116,8 +151,7 @@ def test_a_run_that_would_not_fit_is_refused_with_the_accumulate_that_does(
         "does not fit"
         in cli("run", recipe, "--set", f"train.accumulate={count // 2}", status=2).err
     )
-    printed = cli("run", recipe, "--set", f"train.accumulate={count}").out
-    assert "recomputes the model's blocks" in printed
+    cli("run", recipe, "--set", f"train.accumulate={count}")
     assert table(tmp_path, "runs").peak_memory_bytes[0] <= 2e6
 
 
@@ -136,7 +170,7 @@ def test_a_cpus_run_fails_before_it_takes_more_memory_than_there_is(cli, tmp_pat
 
 
 def test_runs_too_large_for_one_device_take_them_all(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPTBENCH_DEVICE_MEMORY", "0.004")
+    monkeypatch.setenv("OPTBENCH_DEVICE_MEMORY", "0.002")
     err = cli("run", write_recipe(tmp_path, **TEXT, seeds=4), "--devices", 4).err
     assert "does not fit one device" in err and set(table(tmp_path, "runs").placement) == {"data"}
 
@@ -200,7 +234,7 @@ def test_a_gpus_sophia_step_has_cudnn_in_its_gradient_alone(tmp_path, monkeypatc
     monkeypatch.setattr(
         "jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", lambda: 91000
     )
-    model, train = {**GPT, "layers": 1, **declared}, {"precision": "bfloat16", "accumulate": 2}
+    model, train = {**GPT, **declared}, {"precision": "bfloat16", "accumulate": 2}
     compiler, found = specs(
         tmp_path, data="prose", model=model, train=train, optimizers=optimizer("sophia_h")
     )

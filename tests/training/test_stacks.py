@@ -194,7 +194,7 @@ def make(learning_rate):
 
 
 def test_a_stacked_sweep_that_is_killed_resumes_in_any_company(tmp_path):
-    optimizers = {"sgd": {"learning_rate": {"grid": [0.003, 0.01, 0.02, 1e30]}, "momentum": 0.5}}
+    optimizers = {"sgd": {"learning_rate": {"grid": [0.003, 0.01, 0.02, 3e38]}, "momentum": 0.5}}
     model = {"type": "mlp", "hidden": [], "dropout": 0.2}
     train = {"steps": 1500, "eval_every": 70}
     data = {"type": "digits", "crop": 1}
