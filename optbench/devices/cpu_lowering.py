@@ -121,6 +121,15 @@ def _install() -> None:
         logger.warning("with this JAX, convolutions on a CPU will be slow")
 
 
+def cpu_options(lowered: Any) -> dict[str, Any]:
+    """The compiler's options for a program that was lowered inside `cpu_rewrites`."""
+    # The option is experimental, so it is given only to the release on which it was measured.
+    if _OURS.get() and jax.__version__.startswith("0.10.") and ".convolution" in lowered.as_text():
+        # YNNPACK's kernels suit a Transformer, but a CNN's step is faster without them.
+        return {"xla_cpu_experimental_ynn_fusion_type": ""}
+    return {}
+
+
 @contextlib.contextmanager
 def cpu_rewrites() -> Iterator[None]:
     """Rewrite what this thread lowers meanwhile, unless `OPTBENCH_CPU_REWRITES` is 0."""

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
-from optbench.devices.cpu_lowering import cpu_rewrites
+from optbench.devices.cpu_lowering import cpu_options, cpu_rewrites
 from optbench.devices.hardware import device_name
 
 # Optimising an initialiser's code takes seconds to save milliseconds.
@@ -108,7 +108,9 @@ class Placement:
         return jax.device_put(tree, self.devices[0])
 
     def outline(self, tree: Any) -> Any:
-        return jax.tree.map(lambda x: _outline(x, SingleDeviceSharding(self.devices[0])), tree)
+        return jax.tree.map(
+            lambda x: _outline(x, make_single_device_sharding(self.devices[0])), tree
+        )
 
     def put_batches(self, batches: Any) -> Any:
         return self.put(batches)
@@ -137,19 +139,21 @@ class Placement:
         rarely_run: bool = False,
     ) -> Compiled:
         """`common` are the arguments that are the same for all the runs of a stack."""
-        options: dict[str, Any] = {}
-        options |= _CPU_QUICK_COMPILE if rarely_run and self.platform == "cpu" else {}
-        options |= _DETERMINISTIC if self.traits.deterministic and self.platform == "gpu" else {}
-        whole = self._over_runs(function, common)
-        return Compiled(
-            lambda *args: self._jit(whole, donate, args).lower(*args).compile(options or None)
-        )
+
+        def build(*args: Any) -> Any:
+            lowered = self._jit(self._over_runs(function, common), donate, args).lower(*args)
+            if self.platform == "cpu":
+                return lowered.compile(_CPU_QUICK_COMPILE if rarely_run else cpu_options(lowered))
+            repeatable = self.traits.deterministic and self.platform == "gpu"
+            return lowered.compile(_DETERMINISTIC if repeatable else {})
+
+        return Compiled(build)
 
     def _over_runs(self, function: Callable[..., Any], common: Sequence[int]) -> Callable[..., Any]:
         return function
 
     def _jit(self, function: Callable[..., Any], donate: tuple[int, ...], args: Any) -> Any:
-        sharding = SingleDeviceSharding(self.devices[0])
+        sharding = make_single_device_sharding(self.devices[0])
         return jax.jit(function, donate_argnums=donate, out_shardings=sharding)
 
     def agree(self, count: int, save: bool, stop: bool) -> tuple[int, bool, bool]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -54,9 +55,15 @@ def _measure(compiler: Compiler, spec: RunSpec, placement: Placement, level: Rec
     compiled = compiler.step(spec, placement, level)
     evaluator, arguments = compiled.shared.evaluator, compiled.outline(spec)
     state, data = bytes_on_a_device(arguments[0]), bytes_on_a_device(arguments[-1])
+    programs = [
+        (compiled.steps, arguments),
+        (compiled.shared.init, [arguments[1].key]),
+        (evaluator.score, evaluator.outline()),
+    ]
     try:
-        compiled.steps.prepare(*arguments)
-        evaluator.score.prepare(*evaluator.outline())
+        # Side by side, except on several hosts, which must all compile in one order.
+        with ThreadPoolExecutor(len(programs) if jax.process_count() == 1 else 1) as pool:
+            list(pool.map(lambda program: program[0].prepare(*program[1]), programs))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

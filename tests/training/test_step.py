@@ -9,7 +9,7 @@ from support import ROOT, specs, table, train, write_recipe
 
 import optbench
 from optbench.data.load import Datasets
-from optbench.devices.cpu_lowering import cpu_rewrites
+from optbench.devices.cpu_lowering import cpu_options, cpu_rewrites
 from optbench.devices.placement import Placement
 from optbench.metrics import METRICS, Metric
 from optbench.recipe.schema import Component, LossScale
@@ -248,6 +248,20 @@ def test_our_lowering_of_long_products_keeps_their_values(rows, widths):
     with jax.default_device(jax.devices("cpu")[0]), cpu_rewrites():
         np.testing.assert_allclose(product(a, b), a.mT @ b, atol=1e-4)
         assert "optimization_barrier" in product.lower(a, b).as_text(dialect="stablehlo")
+
+
+def test_only_convolutions_are_compiled_without_ynnpack(monkeypatch):
+    monkeypatch.setattr(jax, "__version__", "0.10.2")
+    x = np.ones((1, 8, 4, 4), "f")
+    convolution, product = (
+        jax.jit(function).lower(x)
+        for function in (lambda x: jax.lax.conv(x, x, (1, 1), "SAME"), lambda x: x @ x)
+    )
+    with cpu_rewrites():
+        assert cpu_options(convolution) and not cpu_options(product)
+    monkeypatch.setenv("OPTBENCH_CPU_REWRITES", "0")
+    with cpu_rewrites():
+        assert not cpu_options(convolution)
 
 
 def test_the_rewrites_reach_only_our_programs_and_can_be_switched_off(monkeypatch):
