@@ -32,8 +32,8 @@ $(VENV)/.torch: constraints.txt | $(BIN)/python
 	$(VENV)/torch/bin/python -m pip install --quiet --constraint constraints.txt torch numpy
 	@touch $@
 
-$(VENV)/.extra-%: pyproject.toml constraints.txt | $(INSTALLED)
-	$(PIP) --editable '.[$*]'
+$(VENV)/.$(CUDA): pyproject.toml constraints.txt | $(INSTALLED)
+	$(PIP) --editable '.[$(CUDA)]'
 	@touch $@
 
 $(VENV)/.tuning: constraints.txt | $(INSTALLED)
@@ -68,11 +68,13 @@ soak: install
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(FLAGS)
 
-bench-gpu: install $(VENV)/.torch $(if $(filter --tiny,$(FLAGS)),,$(VENV)/.extra-$(CUDA))
+bench-gpu: install $(VENV)/.torch $(if $(filter --tiny,$(FLAGS)),,$(VENV)/.$(CUDA))
 	$(BIN)/python -m benchmarks.gpu --torch-python $(abspath $(VENV))/torch/bin/python $(FLAGS)
 
-tpu: $(VENV)/.extra-tpu
-	$(BIN)/python -m pytest -rP tests/tpu $(FLAGS)
+# In an environment of its own, since JAX asks a cloud's metadata server wherever it finds libtpu.
+tpu: | $(BIN)/python
+	$(MAKE) install VENV=$(VENV)/tpu EXTRAS=test,tpu
+	$(VENV)/tpu/bin/python -m pytest -rP tests/tpu $(FLAGS)
 
 tuning: $(VENV)/.tuning
 	$(BIN)/python -m benchmarks.tuning $(FLAGS)

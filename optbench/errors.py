@@ -35,6 +35,10 @@ class MissingDataError(InputError):
     """A named data set is not on this machine and cannot be downloaded."""
 
 
+class TooLargeError(InputError):
+    """A run does not fit the memory of its devices."""
+
+
 class StorageError(OptbenchError):
     """A write failed. What was stored before it is intact."""
 

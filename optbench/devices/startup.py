@@ -59,7 +59,6 @@ class Devices:
         self.options, self.all = options, list(devices)
         self.traits = Traits(memory, options.deterministic)
         self.leads = jax.process_index() == 0
-        self.on_cpu = self.all[0].platform == "cpu"
         self._too_large_for_one = False
         if len(self.all) % options.model_shards:
             message = f"{options.model_shards} shards do not divide {len(self.all)} devices"
@@ -80,6 +79,10 @@ class Devices:
                 gpu,
             )
         return cls(options, found, memory)
+
+    @property
+    def on_cpu(self) -> bool:
+        return bool(self.all[0].platform == "cpu")
 
     def __str__(self) -> str:
         count, name = len(self.all), device_name(self.all[0])

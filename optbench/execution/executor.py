@@ -4,14 +4,13 @@ import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from optbench.errors import OptbenchError, logger
+from optbench.errors import OptbenchError, TooLargeError, logger
 from optbench.execution.stacking import Job, stacked_jobs
 from optbench.recipe.schema import Train
 from optbench.store.records import Record
 from optbench.store.study_folder import StudyFolder
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control
-from optbench.training.memory import TooLargeError
 from optbench.training.spec import RunSpec
 
 
@@ -35,8 +34,13 @@ class Executor(abc.ABC):
     def _survey(self, specs: Sequence[RunSpec], runs: int) -> list[int | OptbenchError]:
         """For each run, how many like it may be stacked, or why it cannot be trained."""
 
+    @property
+    @abc.abstractmethod
+    def on_accelerators(self) -> bool:
+        """If not, a run's memory is checked only as it begins, while others are training."""
+
     def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
-        """Raise `TooLargeError` if one of these runs would not fit an accelerator's memory."""
+        """Raise `TooLargeError` if one of these runs would not fit its devices."""
         for spec, found in zip(specs, self._survey(specs, runs), strict=True):
             if isinstance(found, TooLargeError):
                 raise TooLargeError(f"{spec.label} does not fit: {found.message}", found.hint)

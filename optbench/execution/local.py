@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from optbench.devices.startup import Devices
-from optbench.errors import OptbenchError
+from optbench.errors import OptbenchError, TooLargeError
 from optbench.execution.executor import Executor
 from optbench.execution.stacking import Job
 from optbench.recipe.schema import Train
@@ -32,13 +32,14 @@ class LocalExecutor(Executor):
     def check(self, train: Train, runs: int) -> None:
         self._devices.placement(train, runs)
 
+    @property
+    def on_accelerators(self) -> bool:
+        return self._devices.traits.memory is not None
+
     def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
-        # A CPU's runs are checked as each begins, which lets the others train meanwhile.
-        if self._devices.traits.memory is None:
-            return
         try:
             super().check_memory(specs, runs)
-        except memory.TooLargeError:
+        except TooLargeError:
             if not self._devices.split_instead(runs):
                 raise
             super().check_memory(specs, runs)

@@ -37,14 +37,19 @@ _SECONDS_TO_SAVE = 30
 
 def _resource(options: Options, up: list[dict[str, float]], planned: list[dict[str, float]]) -> str:
     """One kind for the whole command, so that a study's runs are not a mixture."""
-    if options.ray_resource != "auto":
-        return options.ray_resource.upper()
-    for unit in ("GPU", "TPU"):
-        if any(node.get(unit) for node in (*up, *planned)):
-            return unit
-    if options.ray_address or os.environ.get("RAY_ADDRESS"):
-        logger.info("The cluster has no GPU or TPU; `--ray-resource gpu` would wait for one")
-    return "CPU"
+    found = [unit for unit in ("GPU", "TPU", "CPU") if any(x.get(unit) for x in (*up, *planned))]
+    may_grow, asked = (
+        options.ray_address or os.environ.get("RAY_ADDRESS"),
+        options.ray_resource.upper(),
+    )
+    if asked == "AUTO":
+        asked = found[0] if found else "CPU"
+        if asked == "CPU" and may_grow:
+            logger.info("The cluster has no GPU or TPU; `--ray-resource gpu` would wait for one")
+    elif asked not in found and not may_grow:
+        hint = "drop --ray-resource, or name a cluster with --ray-address"
+        raise InputError(f"Ray finds no {asked} on this machine", hint)
+    return asked
 
 
 @dataclass
@@ -90,9 +95,9 @@ class RayExecutor(Executor):
     def check(self, train: Train, runs: int) -> None:
         """Each worker checks its own devices."""
 
-    def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
-        if self._unit != "CPU":
-            super().check_memory(specs, runs)
+    @property
+    def on_accelerators(self) -> bool:
+        return self._unit != "CPU"
 
     def _survey(self, specs: Sequence[RunSpec], runs: int) -> list[int | OptbenchError]:
         new = {spec.cost_id: spec for spec in specs if spec.cost_id not in self._surveyed}
@@ -141,7 +146,7 @@ class RayExecutor(Executor):
 
     def train(self, specs: Sequence[RunSpec], runs: int) -> Iterator[tuple[RunSpec, Record]]:
         options, self._nodes = self._options, machines()[0]
-        asked = options.stack or (1 if self._unit == "CPU" else None)
+        asked = options.stack or (None if self.on_accelerators else 1)
         if self._count > 1 and options.stack not in (None, 1):
             logger.warning("--stack has no effect on these runs, as each takes several devices")
         places = min(options.jobs or len(specs), max(int(self._total()), 1))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from optbench.devices.placement import Placement
 from optbench.devices.startup import Devices
-from optbench.errors import describe_crash
+from optbench.errors import TooLargeError, describe_crash
 from optbench.phrases import size
 from optbench.study.identity import located
 from optbench.study.plan import Plan
@@ -38,8 +38,8 @@ def step_fits(plan: Plan, devices: Devices) -> Iterator[StepFit]:
             for runs in filter(None, plan.sizes.values()):
                 with located(workload, "train", "batch_size"):
                     placement = devices.placement(workload.train, runs)
-                    too_large = isinstance(memory.survey(compiler, spec, placement, 1), Exception)
-                    if too_large and devices.split_instead(runs):
+                    found = memory.survey(compiler, spec, placement, 1)
+                    if isinstance(found, TooLargeError) and devices.split_instead(runs):
                         placement = devices.placement(workload.train, runs)
                 if (spec.cost_id, placement.key) not in seen:
                     seen.add((spec.cost_id, placement.key))
@@ -53,7 +53,7 @@ def _judged(compiler: Compiler, spec: RunSpec, placement: Placement) -> tuple[bo
     place += f", {train.batch_size // train.accumulate // placement.replicas} examples at a time"
     try:
         found = memory.fit(compiler, spec, placement)
-    except memory.TooLargeError as error:
+    except TooLargeError as error:
         return False, f"on {place}, {error.message}; {error.hint}"
     except Exception as error:
         return False, f"on {place}, it does not compile: {describe_crash(error)}"

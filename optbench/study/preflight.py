@@ -50,6 +50,9 @@ def check_devices(plan: Plan, executor: Executor) -> None:
         with located(workload, "train", "batch_size"):
             for runs in filter(None, plan.sizes.values()):
                 executor.check(workload.train, runs)
+    if not executor.on_accelerators:
+        return
+    logger.info("Compiling each optimizer's step, to see that it fits")
     for workload in plan.recipe.workloads.values():
         with located(workload, "train", "batch_size"):
             for runs in filter(None, plan.sizes.values()):

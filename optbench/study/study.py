@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from optbench.data.load import Datasets
 from optbench.devices.options import Options
-from optbench.errors import OptbenchError, describe_crash, logger
+from optbench.errors import OptbenchError, TooLargeError, describe_crash, logger
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
 from optbench.store.records import StepCost, is_settled
@@ -220,9 +220,11 @@ class Study:
                 seconds, hardware = self._executor.time(
                     list(subjects.values()), self._plan.sizes["final"]
                 )
-            except (StoppedError, OptbenchError):
-                raise
             except Exception as error:
+                # Runs that were trained elsewhere may be too large for this machine.
+                too_large = isinstance(error, TooLargeError)
+                if isinstance(error, StoppedError | OptbenchError) and not too_large:
+                    raise
                 logger.warning("step costs were not measured: %s", describe_crash(error))
                 continue
             examples, tokens = task.train.batch_size, task.tokens_per_example

@@ -9,7 +9,7 @@ import jax
 
 from optbench.data.memory import total_memory
 from optbench.devices.placement import Placement, bytes_on_a_device
-from optbench.errors import InputError, logger
+from optbench.errors import TooLargeError, logger
 from optbench.phrases import size
 from optbench.training.compiled import CompiledStep, Recompute
 from optbench.training.compiler import Compiler
@@ -21,10 +21,6 @@ _UNITS = {"M": 2**20, "G": 2**30, "T": 2**40}
 # A step that moves this much should keep a device busy, so more runs beside it would gain little.
 _FILLING_BYTES = 2**31
 _LARGEST_STACK = 64
-
-
-class TooLargeError(InputError):
-    """A run does not fit the memory of its devices."""
 
 
 class Fit(NamedTuple):
@@ -115,7 +111,7 @@ def survey(
         return error
     except (Exception, SystemExit):  # which is left to fail these runs, and no others
         logger.debug("a step could not be compiled before training", exc_info=True)
-        return 1
+        return asked or 1
     each, room = max(alone.peak - alone.data, 1), available(placement) - alone.data
     if len(placement.devices) > 1 or (asked is None and placement.platform == "cpu"):
         return 1

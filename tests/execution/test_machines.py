@@ -138,6 +138,14 @@ def make(learning_rate):
 
 
 @needs_ray
+def test_nothing_is_awaited_from_a_ray_that_cannot_grow():
+    from optbench.execution.ray_executor import _resource
+
+    with pytest.raises(OptbenchError, match="no GPU on this machine"):
+        _resource(Options(executor="ray", ray_resource="gpu"), [{"CPU": 2}], [])
+
+
+@needs_ray
 def test_a_worker_does_not_train_on_its_cpu_in_the_place_of_a_gpu(monkeypatch):
     from optbench.execution.ray_worker import _workshop
 

@@ -169,6 +169,16 @@ def test_a_cpus_run_fails_before_it_takes_more_memory_than_there_is(cli, tmp_pat
     assert "a device has 0.3 MB" in cli("run", recipe, status=1).err
 
 
+def test_stored_runs_that_this_machine_cannot_time_still_count(cli, tmp_path, monkeypatch):
+    cli("run", write_recipe(tmp_path))
+    (tmp_path / "results/study/runs/costs.json").unlink()
+    for name in ("runs.parquet", "metrics.parquet", "study.json"):
+        (tmp_path / "results/study" / name).unlink()
+    monkeypatch.setattr(memory, "total_memory", lambda: 1000)
+    outcome = cli("run", "study.yaml")
+    assert "step costs were not measured" in outcome.err and "adamw ends at" in outcome.out
+
+
 def test_runs_too_large_for_one_device_take_them_all(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OPTBENCH_DEVICE_MEMORY", "0.002")
     err = cli("run", write_recipe(tmp_path, **TEXT, seeds=4), "--devices", 4).err

@@ -133,6 +133,15 @@ def test_the_command_stores_what_it_would_without_a_stack(cli, tmp_path):
     assert cli("run", recipe).trained == 0
 
 
+@pytest.mark.parametrize(("flags", "placement"), [([], "stack"), (["--stack", 1], "single")])
+def test_an_accelerator_stacks_unasked(cli, tmp_path, monkeypatch, flags, placement):
+    monkeypatch.setattr("optbench.devices.startup.Devices.on_cpu", False)
+    monkeypatch.setattr("optbench.devices.placement.Placement.platform", "gpu")
+    monkeypatch.setenv("OPTBENCH_DEVICE_MEMORY", "16")
+    cli("run", write_recipe(tmp_path, seeds=3), *flags)
+    assert set(table(tmp_path, "runs").placement) == {placement}
+
+
 def test_seconds_are_timed_on_a_run_alone(cli, tmp_path, monkeypatch):
     widths = []
     monkeypatch.setattr(
