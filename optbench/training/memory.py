@@ -19,8 +19,8 @@ from optbench.training.spec import RunSpec
 _REFUSED = re.compile(r"(\d+\.?\d*) ?([MGT])i?B?\b")
 _UNITS = {"M": 2**20, "G": 2**30, "T": 2**40}
 # A step that moves this much should keep a device busy, so more runs beside it would gain little.
-_FILLING_BYTES = 2**31
-_LARGEST_STACK = 64
+_FILLING_BYTES = 2**30
+_SMALLEST_STACK, _LARGEST_STACK = 4, 64  # a smaller one would hardly repay its compiling
 
 
 class Fit(NamedTuple):
@@ -118,7 +118,7 @@ def survey(
     if asked:
         return max(min(int(room // each), asked), 1)
     count = int(min(min(room / 2, _FILLING_BYTES) // each, _LARGEST_STACK))
-    return 1 << max(count.bit_length() - 1, 0)
+    return 1 << (count.bit_length() - 1) if count >= _SMALLEST_STACK else 1
 
 
 def _fits_everywhere(found: Fit) -> bool:

@@ -196,7 +196,7 @@ def test_the_stack_follows_from_the_compilers_figure(tmp_path, monkeypatch):
 
     assert [size(1000), size(5.5, asked=8), size(1000, asked=8)] == [1, 5, 8]
     monkeypatch.setattr(Placement, "platform", "gpu")
-    assert [size(1.5), size(20), size(1000)] == [1, 8, 64]
+    assert [size(1.5), size(7), size(20), size(1000)] == [1, 1, 8, 64]
 
 
 def card(capability="9.0", platform="gpu"):
