@@ -163,7 +163,7 @@ class _Machine:
         return same, f"under --deterministic, a resumed run {verb} an unbroken one"
 
     def throughput(self) -> Finding:
-        on_cpu, rig = self.one.platform == "cpu", self._rigs["GPT"]
+        on_cpu, rig = self.one.platform == "cpu", self._rig(_GPT)
         side, dtype = (1024, "float32") if on_cpu else (8192, "bfloat16")
         matrix = jnp.full((side, side), 1 / side, dtype, device=self._all[0])
 

@@ -35,10 +35,17 @@ def why_not(placement: Placement) -> str | None:
 
 
 def fusing(placement: Placement) -> Callable[[Attention], bool] | None:
-    if why_not(placement):
-        return None
-    own = next(x for x in placement.devices if x.process_index == jax.process_index())
-    return functools.partial(_works, own)
+    def on_every_host(usable: bool) -> bool:
+        return not placement.agree(0, False, not usable)[2]
+
+    @functools.cache
+    def fuses(attention: Attention) -> bool:
+        own = next(x for x in placement.devices if x.process_index == jax.process_index())
+        # The caller is tracing a step, and a new thread is not.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: on_every_host(_works(own, attention))).result()
+
+    return fuses if on_every_host(why_not(placement) is None) else None
 
 
 def disagreement(device: Any, attention: Attention) -> float:
@@ -64,15 +71,11 @@ def disagreement(device: Any, attention: Attention) -> float:
 def _works(device: Any, attention: Attention) -> bool:
     if attention.dtype.itemsize != 2 or attention.head_size % 8 or attention.head_size > 128:
         return False
-    # The caller is tracing a step, and a new thread is not.
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            error = pool.submit(disagreement, device, attention).result()
-        except Exception as crash:
-            reason = describe_crash(crash)
-        else:
-            if error <= TOLERANCE:
-                return True
-            reason = f"its results are off by {error:.0%}"
+    try:
+        if (error := disagreement(device, attention)) <= TOLERANCE:
+            return True
+        reason = f"its results are off by {error:.0%}"
+    except Exception as crash:
+        reason = describe_crash(crash)
     logger.warning("cuDNN's attention failed a trial (%s), so the plain form is used", reason)
     return False

@@ -65,6 +65,8 @@ class LocalExecutor(Executor):
         return self._spread(work, jobs, devices.lanes(runs))
 
     def time(self, specs: Sequence[RunSpec], runs: int) -> tuple[list[float], str]:
+        if self.on_accelerators:
+            self.check_memory(specs, runs)  # stored runs too may need all the devices
         placement = self._devices.placement(specs[0].task.train, runs)
 
         def work(specs: Sequence[RunSpec], lane: int) -> Iterator[list[float]]:

@@ -146,7 +146,7 @@ class RayExecutor(Executor):
 
     def train(self, specs: Sequence[RunSpec], runs: int) -> Iterator[tuple[RunSpec, Record]]:
         options, self._nodes = self._options, machines()[0]
-        asked = options.stack or (None if self.on_accelerators else 1)
+        asked = options.stack or (None if self.on_accelerators and not options.jobs else 1)
         if self._count > 1 and options.stack not in (None, 1):
             logger.warning("--stack has no effect on these runs, as each takes several devices")
         places = min(options.jobs or len(specs), max(int(self._total()), 1))

@@ -32,19 +32,21 @@ def step_fits(plan: Plan, devices: Devices) -> Iterator[StepFit]:
     """For each optimizer's step, on each placement that `run` would give it."""
     compiler, several = Compiler(plan.datasets), len(plan.recipe.workloads) > 1
     check_settings(plan, compiler)
-    seen = set()
-    for workload in plan.recipe.workloads.values():
-        for spec in distinct_steps(plan, workload.name):
-            for runs in filter(None, plan.sizes.values()):
-                with located(workload, "train", "batch_size"):
-                    placement = devices.placement(workload.train, runs)
-                    found = memory.survey(compiler, spec, placement, 1)
-                    if isinstance(found, TooLargeError) and devices.split_instead(runs):
-                        placement = devices.placement(workload.train, runs)
-                if (spec.cost_id, placement.key) not in seen:
-                    seen.add((spec.cost_id, placement.key))
-                    name = f"{workload.name}: " * several + spec.label
-                    yield StepFit(name, *_judged(compiler, spec, placement))
+    specs = distinct_steps([spec for spec in plan.runs() if spec.label in plan.labels])
+    cases = [(spec, runs) for spec in specs for runs in plan.sizes.values() if runs]
+
+    def placed(spec: RunSpec, runs: int) -> Placement:
+        with located(plan.recipe.workloads[spec.workload], "train", "batch_size"):
+            return devices.placement(spec.task.train, runs)
+
+    # First, because one step that needs all the devices changes the placement of the others.
+    for spec, runs in cases:
+        alone = len((placement := placed(spec, runs)).devices) < len(devices.all)
+        if alone and isinstance(memory.survey(compiler, spec, placement, 1), TooLargeError):
+            devices.split_instead(runs)
+    for spec, runs in {(x.cost_id, placed(x, n).key): (x, n) for x, n in cases}.values():
+        name = f"{spec.workload}: " * several + spec.label
+        yield StepFit(name, *_judged(compiler, spec, placed(spec, runs)))
 
 
 def _judged(compiler: Compiler, spec: RunSpec, placement: Placement) -> tuple[bool, str]:

@@ -1,7 +1,7 @@
 """The checks that need the model, the optimizers and the devices, made before any training."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from optbench.errors import InputError, logger, suggest
 from optbench.execution.executor import Executor
@@ -50,18 +50,20 @@ def check_devices(plan: Plan, executor: Executor) -> None:
         with located(workload, "train", "batch_size"):
             for runs in filter(None, plan.sizes.values()):
                 executor.check(workload.train, runs)
-    if not executor.on_accelerators:
-        return
+
+
+def check_memory(plan: Plan, executor: Executor, specs: Sequence[RunSpec]) -> None:
+    """Raise `TooLargeError` if one of these runs, or a later one like it, would not fit."""
     logger.info("Compiling each optimizer's step, to see that it fits")
     for workload in plan.recipe.workloads.values():
+        steps = distinct_steps([spec for spec in specs if spec.workload == workload.name])
         with located(workload, "train", "batch_size"):
             for runs in filter(None, plan.sizes.values()):
-                executor.check_memory(distinct_steps(plan, workload.name), runs)
+                executor.check_memory(steps, runs)
 
 
-def distinct_steps(plan: Plan, workload: str) -> list[RunSpec]:
-    """A run for each step that the workload's optimizers compile."""
-    specs = (x for x in plan.runs() if x.workload == workload and x.label in plan.labels)
+def distinct_steps(specs: Sequence[RunSpec]) -> list[RunSpec]:
+    """A run for each step that these compile."""
     return list({spec.cost_id: spec for spec in specs}.values())
 
 

@@ -86,7 +86,7 @@ class Study:
         self._options, self._progress = options, progress
         self._control = Control(options.checkpoint_seconds, progress.advanced)
         self._held = contextlib.ExitStack()
-        self._reuse, self._checked, self._announced = reuse, False, False
+        self._reuse, self._checked, self._fitted, self._announced = reuse, False, False, False
 
     def complete(self, rerun: bool = False) -> Results | None:
         """Do whatever is missing. A host that only follows the first returns None."""
@@ -99,7 +99,9 @@ class Study:
                 others = studies_to_reuse(self._recipe, self._reuse)
                 freshness = Freshness(self._plan, lambda: self._executor.compiler)
                 if not os.path.exists(self._folder.path):
-                    self._check()  # so that a recipe that fails its checks leaves no folder behind
+                    # So that a recipe that fails its checks leaves no folder behind.
+                    own = [spec for spec in self._plan.runs() if spec.label in self._plan.labels]
+                    self._check(() if others else own)
                 self._held.enter_context(self._folder.locked())
                 self._held.enter_context(self._control.stopping_on_signals())
                 anew = self._plan.labels if rerun else ()
@@ -127,16 +129,23 @@ class Study:
         elif self._options.executor == "local":
             configure_for(self._options)
 
-    def _check(self) -> None:
+    def _check(self, to_train: Sequence[RunSpec]) -> None:
         if not self._checked:
             from optbench.study.preflight import check_devices, check_settings
 
             check_settings(self._plan, self._executor.compiler)
             check_devices(self._plan, self._executor)
             self._checked = True
+        if to_train and not self._fitted and self._executor.on_accelerators:
+            from optbench.study.preflight import check_memory
 
-    def _begin_work(self) -> None:
-        self._check()
+            # Several hosts compile together, and one that left meanwhile would hang the others.
+            with self._control.stopping_on_signals():
+                check_memory(self._plan, self._executor, to_train)
+            self._fitted = True
+
+    def _begin_work(self, to_train: Sequence[RunSpec] = ()) -> None:
+        self._check(to_train)
         if not self._announced:
             logger.info("Training %s on %s", self._plan.recipe.name, self._executor)
             self._announced = True
@@ -167,13 +176,13 @@ class Study:
         specs = self._plan.runs(self._record)
         return [s for s in specs if s.label in self._plan.labels and s.run_id not in but]
 
-    def _forget(self, specs: Iterable[RunSpec]) -> None:
-        self._check()  # nothing is forgotten until the recipe has passed its checks
+    def _forget(self, specs: Sequence[RunSpec]) -> None:
+        self._check(specs)  # nothing is forgotten until the recipe has passed its checks
         for spec in specs:
             self._holdings.reject(spec)
 
     def _train(self, batch: Sequence[RunSpec], later: Sequence[RunSpec]) -> None:
-        self._begin_work()
+        self._begin_work([*batch, *later])
         self._publish(complete=False)
         phase, specs = batch[0].phase, _in_turn(batch)
         self._announce(phase, specs, later)

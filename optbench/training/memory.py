@@ -61,7 +61,8 @@ def _measure(compiler: Compiler, spec: RunSpec, placement: Placement, level: Rec
         with ThreadPoolExecutor(len(programs) if jax.process_count() == 1 else 1) as pool:
             list(pool.map(lambda program: program[0].prepare(*program[1]), programs))
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        # A GPU's autotuning can run out of memory too, which says nothing of the program's size.
+        if "RESOURCE_EXHAUSTED" not in str(error) or not re.search(r"(?i)\bhbm\b", str(error)):
             raise
         found = _REFUSED.search(str(error))
         return Fit(compiled, float(found[1]) * _UNITS[found[2]] if found else 0, state, data, True)

@@ -128,11 +128,12 @@ class Stack:
         def layout(named: Arrays) -> list[Any]:
             return [(name, array.shape, array.dtype) for name, array in named.items()]
 
-        rows = self.checkpoints()
+        rows = self.checkpoints()[: len(self.runs)]
         restored = [run for run in stored if layout(stored[run]) == layout(rows[run.row])]
         for run in restored:
             rows[run.row] = stored[run]
         states = [jax.tree.unflatten(jax.tree.structure(self.state), x.values()) for x in rows]
+        del self.state  # the devices may not have room for two
         self._hold(self.placement.put(self.placement.join(states)), restored)
         return restored
 

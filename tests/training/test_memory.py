@@ -169,12 +169,15 @@ def test_a_cpus_run_fails_before_it_takes_more_memory_than_there_is(cli, tmp_pat
     assert "a device has 0.3 MB" in cli("run", recipe, status=1).err
 
 
-def test_stored_runs_that_this_machine_cannot_time_still_count(cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize("accelerator", [False, True])
+def test_stored_runs_that_cannot_be_timed_here_still_count(cli, tmp_path, monkeypatch, accelerator):
     cli("run", write_recipe(tmp_path))
     (tmp_path / "results/study/runs/costs.json").unlink()
     for name in ("runs.parquet", "metrics.parquet", "study.json"):
         (tmp_path / "results/study" / name).unlink()
     monkeypatch.setattr(memory, "total_memory", lambda: 1000)
+    if accelerator:
+        monkeypatch.setenv("OPTBENCH_DEVICE_MEMORY", "1e-6")
     outcome = cli("run", "study.yaml")
     assert "step costs were not measured" in outcome.err and "adamw ends at" in outcome.out
 
@@ -218,6 +221,15 @@ def test_cudnn_is_considered_only_where_it_is_valid(monkeypatch):
     assert "--model-shards" in fused_attention.why_not(mesh)
     monkeypatch.setenv("OPTBENCH_FUSED_ATTENTION", "0")
     assert "switches it off" in fused_attention.why_not(Placement([card()]))
+
+
+def test_cudnn_is_left_out_if_it_fails_on_another_host(monkeypatch):
+    monkeypatch.setattr(fused_attention, "_works", lambda *_: True)
+    placement, wanted = Placement([card()]), Attention(32, 16, True, jnp.dtype("bfloat16"))
+    assert fused_attention.fusing(placement)(wanted)
+    fuses = fused_attention.fusing(placement)
+    placement.agree = lambda count, save, stop: (count, save, True)
+    assert not fuses(wanted) and fused_attention.fusing(placement) is None
 
 
 def test_cudnn_is_used_only_after_a_trial_against_the_plain_form(monkeypatch, caplog):
