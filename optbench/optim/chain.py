@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import optax
 
 from optbench.models.roles import rank, stacked_axes
+from optbench.optim import modifiers
 from optbench.optim.groups import coefficients, tensor_paths
-from optbench.optim.interface import Optimizer, Tree, add_decay, is_zero, routes_of
+from optbench.optim.interface import Optimizer, OwnRates, Tree, add_decay, is_zero, routes_of
 from optbench.optim.schedules import make_schedule
 from optbench.optim.stacks import Stacks, is_per_layer
 from optbench.recipe.arguments import SettingError, bind, parameters, takes_any_keyword
-from optbench.recipe.schema import OptimizerSettings, Train
+from optbench.recipe.schema import Group, OptimizerSettings, Train
+from optbench.recipe.validation import suggest_key
 
 _MASKS = ("mask", "weight_decay_mask")
 # What an optimizer's function receives from the runner, if it names it.
@@ -27,6 +29,8 @@ RUNNER_KEYS = tuple(OptimizerSettings.model_fields)
 class ChainState(NamedTuple):
     updates: jax.Array  # applied so far; a step skipped for overflow is not one
     inner: Any
+    radii: Tree = None  # of the hyperball
+    average: Any = None
 
 
 def resolve(
@@ -36,6 +40,10 @@ def resolve(
     if "learning_rate" not in parameters(function) and not takes_any_keyword(function):
         hint = "write `def make(learning_rate, ...)`, and pass that schedule on to optax"
         raise SettingError("an optimizer's function must take `learning_rate`", hint, "type")
+    for number, group in enumerate(() if hasattr(function, "torch_class") else settings.groups):
+        for key in group.model_extra or {}:
+            hint = suggest_key(key, Group.model_fields)
+            raise SettingError(f"unknown key `{key}` in a group", hint, f"groups.{number}.{key}")
     shared = {"schedule": settings.schedule or train.schedule, "clip": settings.clip or train.clip}
     arguments = bind(function, settings.arguments, SUPPLIED, (*RUNNER_KEYS, "like"))
     return settings.model_copy(update=shared | arguments)
@@ -57,8 +65,12 @@ class Chain:
         assert settings.schedule is not None and settings.clip is not None
         self._clip = settings.clip
         self._schedule = make_schedule(settings.schedule, settings.learning_rate, total_steps)
+        self._roles, self._modifiers = roles, settings.modifiers
         self.coefficients = coefficients(settings, shapes, roles)
         decay = self.coefficients.weight_decay
+        if self._modifiers.take_decay:
+            decay = jax.tree.map(lambda _: 0.0, decay)
+            settings = settings.model_copy(update={"weight_decay": 0.0, "groups": []})
         named = parameters(function)
         mask = jax.tree.map(lambda rate: not is_zero(rate), decay)
         offered = {
@@ -72,6 +84,7 @@ class Chain:
             "total_steps": total_steps,
         }
         self._decays_itself = "weight_decay" in named or "decay_rates" in named
+        self._decays_itself &= not self._modifiers.take_decay
         self._scales_itself = "rate_scales" in named
         self.exceptions: list[str] = []
         if "weight_decay" in named and "decay_rates" not in named:
@@ -125,25 +138,65 @@ class Chain:
                 "decay or rate scales applied from outside would corrupt a schedule-free average",
                 "use a built-in `schedule_free_` type, or take `decay_rates` and `rate_scales`",
             )
-        return ChainState(jnp.zeros((), jnp.int32), inner)
+        modified = self._modifiers.change_step or self._modifiers.average is not None
+        if modified and (self.optimizer.eval_params or _schedule_free_states(inner)):
+            message = "this optimizer keeps an average of its own, which `with` would corrupt"
+            raise SettingError(message, "remove `with`", "with")
+        ball, factor = self._modifiers.hyperball, self._modifiers.average
+        return ChainState(
+            jnp.zeros((), jnp.int32),
+            inner,
+            None if ball is None else modifiers.radii(params, self._roles),
+            None if factor is None else optax.ema(factor).init(params),
+        )
 
     def update(
         self, grads: Tree, state: ChainState, params: Tree, **extras: Any
     ) -> tuple[Tree, ChainState]:
         """The change to add to the parameters, and the next state."""
-        decay, l2, scales = self.coefficients
-        grads = add_decay(self._clipped(grads), params, l2)
+        grads = self.prepared(grads, params)
         update = self.optimizer.transformation.update
         if not takes_any_keyword(update):
             extras = {name: value for name, value in extras.items() if name in parameters(update)}
         updates, inner = update(grads, state.inner, params, **extras)
+        updates, state = self.finished(updates, grads, state, params)
+        return updates, state._replace(inner=inner)
+
+    def prepared(self, grads: Tree, params: Tree) -> Tree:
+        """The gradient that the optimizer sees."""
+        return add_decay(self._clipped(grads), params, self.coefficients.l2)
+
+    def finished(
+        self, updates: Tree, grads: Tree, state: ChainState, params: Tree
+    ) -> tuple[Tree, ChainState]:
+        """The runner's part after the optimizer's step. `state` is the one from before it."""
+        (decay, _, scales), chosen, roles = self.coefficients, self._modifiers, self._roles
+        if chosen.cautious:
+            updates = modifiers.cautious(updates, grads, roles)
         if not self._decays_itself:
-            rate = self.learning_rate(state.updates)
-            shrink = jax.tree.map(lambda x: 0.0 if is_zero(x) else -rate * x, decay)
-            updates = add_decay(updates, params, shrink)
+            shrink = jax.tree.map(
+                lambda x, rate: 0.0 if is_zero(x) else -rate * x, decay, self._rates(state)
+            )
+            decayed = modifiers.shrinking(updates, params) if chosen.cautious_decay else params
+            updates = add_decay(updates, decayed, shrink)
         if not self._scales_itself:
             updates = jax.tree.map(lambda u, scale: u * scale, updates, scales)
-        return updates, ChainState(state.updates + 1, inner)
+        if chosen.hyperball is not None:
+            rate = self._schedule.with_peak(chosen.hyperball)(state.updates)
+            rates = jax.tree.map(lambda scale: rate * scale, scales)
+            updates = modifiers.on_hyperball(updates, params, state.radii, rates, roles)
+        if chosen.average is not None:
+            moved = optax.apply_updates(params, updates)
+            state = state._replace(
+                average=optax.ema(chosen.average).update(moved, state.average)[1]
+            )
+        return updates, state._replace(updates=state.updates + 1)
+
+    def _rates(self, state: ChainState) -> Tree:
+        if isinstance(self.optimizer, OwnRates):
+            return self.optimizer.rates(state.inner)
+        rate = self.learning_rate(state.updates)
+        return jax.tree.map(lambda _: rate, self._roles)
 
     def _clipped(self, grads: Tree) -> Tree:
         if (limit := self._clip.global_norm) is not None:
@@ -155,6 +208,8 @@ class Chain:
 
     def eval_params(self, state: ChainState, params: Tree) -> Tree:
         """The weights to evaluate: `params` itself unless the optimizer keeps an average."""
+        if self._modifiers.average is not None:
+            return modifiers.average(state.average, self._modifiers.average, params)
         if self.optimizer.eval_params:
             return self.optimizer.eval_params(state.inner, params)
         # optax's own schedule-free optimizers have no way to tell us.

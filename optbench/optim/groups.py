@@ -8,6 +8,7 @@ import jax
 
 from optbench.models.roles import rank
 from optbench.optim.interface import Tree
+from optbench.optim.modifiers import HIDDEN
 from optbench.recipe.arguments import SettingError
 from optbench.recipe.schema import Group, OptimizerSettings
 
@@ -31,8 +32,12 @@ def tensor_paths(tree: Tree) -> list[str]:
 def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coefficients:
     """Apply an optimizer's `weight_decay`, `l2`, `groups` and `layer_decay` to a model."""
     paths, kinds = tensor_paths(shapes), jax.tree.leaves(roles)
-    groups = _first_matches(settings.groups, paths, kinds)
+    groups = first_matches(settings.groups, paths, kinds)
     depths = _depth_scales(settings.layer_decay, paths, kinds)
+    on_ball = () if settings.modifiers.hyperball is None else HIDDEN
+    if on_ball and not {*kinds} & {*on_ball}:
+        hint = 'state the roles of bare parameters, as in `roles: {"*/w": linear}`'
+        raise SettingError("the hyperball finds no `linear` or `conv` matrix", hint, "with")
     rows = []
     for leaf, role, group, depth in zip(
         jax.tree.leaves(shapes), kinds, groups, depths, strict=True
@@ -40,6 +45,7 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         exempt = role in ("norm", "bias") or (role == "other" and rank(leaf, role) <= 1)
         own = {key: value for key, value in dict(group or {}).items() if value is not None}
         decay = own.get("weight_decay", 0.0 if exempt else settings.weight_decay)
+        decay = 0.0 if role in on_ball else decay
         l2 = own.get("l2", 0.0 if exempt else settings.l2)
         rows.append((decay, l2, own.get("learning_rate_scale", 1.0) * depth))
     structure = jax.tree.structure(shapes)
@@ -48,7 +54,7 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
     )
 
 
-def _first_matches(groups: list[Group], paths: list[str], roles: list[str]) -> list[Group | None]:
+def first_matches(groups: list[Group], paths: list[str], roles: list[str]) -> list[Group | None]:
     chosen: list[Group | None] = [None] * len(paths)
     for number, group in enumerate(groups):
         key, claimed = f"groups.{number}.match", False

@@ -33,6 +33,16 @@ class Optimizer:
     routes: Tree | Callable[[Tree], Tree] | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class OwnRates(Optimizer):
+    """One that decays at rates of its own, which a modifier must use when it takes that over.
+
+    `rates` gives each tensor's rate in an update, from the state before it.
+    """
+
+    rates: Callable[[Any], Tree]
+
+
 def routes_of(optimizer: Optimizer, shapes: Tree) -> Tree | None:
     return optimizer.routes(shapes) if callable(optimizer.routes) else optimizer.routes
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from optbench.optim.declarations import Beta, Positive, sensitive
-from optbench.optim.interface import Optimizer, Tree, add_decay, is_zero
+from optbench.optim.interface import Optimizer, OwnRates, Tree, add_decay, is_zero
 
 
 @sensitive("b1", learning_rate=(0.1, 10))
@@ -35,10 +35,13 @@ def prodigy(
         safeguard_warmup=safeguard_warmup,
     )
 
+    def step_size(state: Any) -> jax.Array:
+        t = state.count + 1
+        return state.estim_lr * learning_rate(state.count) * jnp.sqrt(1 - b2**t) / (1 - b1**t)
+
     def update(grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         updates, new = inner.update(grads, state, params)
-        t = new.count
-        rate = state.estim_lr * learning_rate(state.count) * jnp.sqrt(1 - b2**t) / (1 - b1**t)
+        rate = step_size(state)
         shrink = jax.tree.map(lambda x: 0.0 if is_zero(x) else -rate * x, decay_rates)
         # optax divides 0 by 0 while the gradients or the rate have all been zero, as on the
         # first step of a warm-up. Nothing has moved then, so the estimate stands.
@@ -47,7 +50,8 @@ def prodigy(
         new = new._replace(estim_lr=jnp.where(idle, state.estim_lr, new.estim_lr))
         return add_decay(updates, params, shrink), new
 
-    return Optimizer(
+    return OwnRates(
         optax.GradientTransformation(inner.init, update),  # type: ignore[arg-type]
         diagnostics=lambda state: {"estimated_rate": state.estim_lr},
+        rates=lambda state: jax.tree.map(lambda _: step_size(state), decay_rates),
     )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from optbench.models.roles import stacked_axes
-from optbench.optim.interface import Optimizer, Tree, routes_of
+from optbench.optim.interface import Optimizer, OwnRates, Tree, routes_of
 
 Function = TypeVar("Function", bound=Callable[..., Optimizer])
 
@@ -67,5 +67,9 @@ class Stacks:
 
         outer = optax.GradientTransformation(init, update)  # type: ignore[arg-type]
         words = routes_of(optimizer, jax.eval_shape(self._split, self._shapes))
-        routes = self._map(lambda layers, *_: layers[0], words)
-        return replace(optimizer, transformation=outer, routes=routes)
+        if isinstance(split := optimizer, OwnRates):
+            optimizer = replace(split, rates=lambda state: self._first(split.rates(state)))
+        return replace(optimizer, transformation=outer, routes=self._first(words))
+
+    def _first(self, tree: Tree) -> Tree:
+        return self._map(lambda layers, *_: layers[0], tree)

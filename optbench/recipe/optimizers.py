@@ -7,15 +7,16 @@ from typing import Any
 from optbench.errors import InputError, logger, suggest
 from optbench.recipe.located import Key, Located, dotted, plain
 from optbench.recipe.merge import merge
-from optbench.recipe.schema import OptimizerSettings, Schedule
+from optbench.recipe.plugin_sources import is_plugin
+from optbench.recipe.schema import USUAL_MODIFIERS, Group, OptimizerSettings, Schedule, switched_on
 from optbench.recipe.spaces import KINDS, Space, is_auto, is_space, leaves, substitute
-from optbench.recipe.validation import SYNONYMS, validate
+from optbench.recipe.validation import SYNONYMS, suggest_key, validate
 from optbench.recipe.yaml_reader import MAX_DEPTH
 
 # The runner's keys that hold a number, wherever they are nested.
 _NUMERIC = (
     *("learning_rate", "weight_decay", "l2", "layer_decay", "learning_rate_scale"),
-    *("warmup", "decay_steps", "end", "global_norm", "value"),
+    *("warmup", "decay_steps", "end", "global_norm", "value", *USUAL_MODIFIERS),
 )
 
 
@@ -105,6 +106,8 @@ def read_entry(
         _refuse_misspelt_rate(settings, source, path)
     if "clip" in settings and settings["clip"] is None:
         settings["clip"] = "none"
+    if "with" in settings:
+        settings["with"] = switched_on(settings["with"])
     shared = schedule.model_dump(exclude_defaults=True) | (
         {"warmup": "auto"} if auto_warmup else {}
     )
@@ -130,8 +133,14 @@ def read_entry(
             )
     entry = OptimizerEntry(settings, space)
     stand_ins = substitute({"learning_rate": 1, **settings}, dict.fromkeys(entry.auto_keys, 1))
+    stand_ins = substitute(stand_ins, dict.fromkeys({"with.average"} & {*entry.auto_keys}, True))
     for point in entry.extremes():
         typed = validate(OptimizerSettings, substitute(stand_ins, point), source, path)
+    for number, group in enumerate(() if is_plugin(typed.type) else typed.groups):
+        for key in group.model_extra or {}:
+            place = (*path, "groups", number, key)
+            hint = suggest_key(key, Group.model_fields)
+            raise InputError(f"unknown key `{dotted(place)}`", hint, source.where(*place))
     return OptimizerEntry({**settings, "type": typed.type}, space)
 
 

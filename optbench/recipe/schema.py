@@ -1,7 +1,7 @@
 """The typed settings of a recipe. Each default has its one home here."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -17,6 +18,7 @@ from optbench.metrics import Goal
 
 MAX_RUNS = 20_000
 ADAPTIVE_CAP, START_TRIALS = 64, 8
+USUAL_MODIFIERS = {"hyperball": 0.018, "average": 0.99}
 MAX_SEED = 10**9 - 1  # tuning seeds start above this, so no final run can share one
 
 
@@ -165,6 +167,9 @@ class Train(Settings):
 
 
 class Group(Settings):
+    """Other keys than these go into a PyTorch optimizer's parameter group."""
+
+    model_config = ConfigDict(extra="allow")
     match: Annotated[list[str], Field(min_length=1)]
     weight_decay: NonNegative | None = None
     l2: NonNegative | None = None
@@ -176,7 +181,51 @@ class Group(Settings):
         return [value] if isinstance(value, str) else value
 
 
-class OptimizerSettings(Component):
+class Modifiers(Settings):
+    """Changes that apply to any optimizer. `true` for a number means its usual value."""
+
+    cautious: bool = False
+    cautious_decay: bool = False
+    hyperball: Positive | None = None  # the hidden matrices' peak rate
+    average: Annotated[Real, Field(gt=0, lt=1)] | None = None  # the moving average's factor
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual(cls, value: Any) -> Any:
+        if not isinstance(value := switched_on(value), dict):
+            return value
+        flags = [key for key in USUAL_MODIFIERS if isinstance(value.get(key), bool)]
+        return value | {key: USUAL_MODIFIERS[key] if value[key] else None for key in flags}
+
+    @property
+    def take_decay(self) -> bool:
+        """Whether they need the optimizer's step without its decay."""
+        return self.cautious or self.cautious_decay
+
+    @property
+    def change_step(self) -> bool:
+        return self.take_decay or self.hyperball is not None
+
+
+def switched_on(modifiers: Any) -> Any:
+    """A name, or a list of names and mappings, as one mapping."""
+    items = modifiers if isinstance(modifiers, list) else [modifiers]
+    if not all(isinstance(item, str | dict) for item in items):
+        return modifiers
+    parts = [{item: True} if isinstance(item, str) else item for item in items]
+    return {re.sub("[- ]", "_", str(k).lower()): v for part in parts for k, v in part.items()}
+
+
+# The key is a reserved word, so that no plug-in can have an argument of that name.
+if TYPE_CHECKING:
+    _Modifiable = Component
+else:
+    _Modifiable = create_model(
+        "_Modifiable", __base__=Component, **{"with": (Modifiers, Field(default_factory=Modifiers))}
+    )
+
+
+class OptimizerSettings(_Modifiable):
     """One point of an optimizer's search space. The named keys belong to the runner."""
 
     learning_rate: NonNegative
@@ -186,6 +235,11 @@ class OptimizerSettings(Component):
     groups: list[Group] = []
     schedule: Schedule | None = None
     clip: Clip | None = None
+
+    @property
+    def modifiers(self) -> Modifiers:
+        modifiers: Modifiers = getattr(self, "with")
+        return modifiers
 
 
 class Tune(Settings):
