@@ -35,7 +35,7 @@ def orthogonalize(matrix: jax.Array, steps: int) -> jax.Array:
     return x.T if tall else x
 
 
-def _inputs(shape: tuple[int, ...], role: str) -> int:
+def inputs_of(shape: tuple[int, ...], role: str) -> int:
     """The number of rows when a kernel is read as inputs × outputs."""
     if role == "conv":
         return math.prod(shape[:-1])
@@ -74,7 +74,7 @@ def muon(
     def direction(moment: jax.Array, role: str, route: str) -> jax.Array:
         if route == "adamw":
             return moment
-        matrix = moment.reshape(_inputs(moment.shape, role), -1)
+        matrix = moment.reshape(inputs_of(moment.shape, role), -1)
         gain = math.sqrt(max(1, matrix.shape[1] / matrix.shape[0]))
         return gain * orthogonalize(matrix, ns_steps).reshape(moment.shape)
 
