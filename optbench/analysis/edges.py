@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.tuning import Search, is_numeric
+from optbench.store.description import is_factor
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def edges(search: Search, noise: float) -> list[Edge]:
             outward = values if side == "upper" else -values
             longer = None
             if "grid" in axis:
-                below_one = key.rpartition(".")[2] in search.averaging_factors
+                below_one = is_factor(key, search.averaging_factors)
                 improving = _grid_improves(key, outward, losses, noise)
                 improving = improving and bool(
                     longer := _longer(key, axis["grid"], side, below_one)

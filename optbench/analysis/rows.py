@@ -12,7 +12,10 @@ from optbench.analysis.time_to_target import times_to_target
 from optbench.metrics import finite
 from optbench.sources.run_set import ENDED, Question, RunSet
 
-_COSTS = ("step_seconds", "train_seconds", "examples_per_second", "tokens_per_second")
+_COSTS = (
+    *("step_seconds", "train_seconds", "examples_per_second", "tokens_per_second"),
+    "bridge_step_seconds",
+)
 _COUNTS = ("peak_memory_bytes", "gradient_evaluations", "state_bytes", "parameters")
 
 
@@ -65,6 +68,7 @@ class Row:
     converged: bool | None = None
     not_searched: list[str] | None = None
     parameter_shares: dict[str, float] | None = None
+    bridge_step_seconds: float | None = None
 
     @property
     def planned_seeds(self) -> int:

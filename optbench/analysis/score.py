@@ -13,7 +13,7 @@ from optbench.analysis.time_to_target import first_hits
 from optbench.cautions import Caution, caution, keeping_cautions
 from optbench.errors import InputError
 from optbench.metrics import finite
-from optbench.phrases import count
+from optbench.phrases import count, listing
 from optbench.sources.load import Source, for_score
 from optbench.sources.question import Request
 from optbench.sources.run_set import ENDED, Question, RunSet
@@ -111,6 +111,10 @@ def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
     if "device" in runs and runs.device.nunique() > 1:
         message = f"{run_set.name} ran on unlike hardware, so its seconds do not compare"
         caution("mixed_conditions", message)
+    bridged = runs.optimizer[runs.reindex(columns=["bridge_step_seconds"]).notna().any(axis=1)]
+    if len(bridged):
+        message = f"the seconds of {listing(list(bridged.unique()))} include PyTorch's overhead"
+        caution("mixed_conditions", f"{run_set.name}: {message}, which is not the method's cost")
     hits = first_hits(runs, run_set.curves, question.metric, question.goal, question.target)
     if hits[clock].isna().any():
         raise InputError(

@@ -10,8 +10,8 @@ import numpy as np
 
 from optbench.check.rig import Rig
 from optbench.optim.chain import SUPPLIED
-from optbench.optim.registry import OPTIMIZERS
-from optbench.recipe.arguments import lookup, parameters
+from optbench.optim.functions import is_pytorch, optimizer_function
+from optbench.recipe.arguments import parameters
 from optbench.training.chains import seed_key
 
 _STEPS = 25
@@ -34,7 +34,8 @@ def _alternatives(value: Any, annotation: Any) -> Iterator[Any]:
 
 def effects(rig: Rig) -> dict[str, bool | None]:
     """Whether each hyperparameter changes anything; None if no other value could be tried."""
-    named = parameters(lookup(rig.settings.type, OPTIMIZERS, "optimizer"))
+    function = optimizer_function(rig.settings.type)
+    named, bridged = parameters(function), is_pytorch(function)
     values = {name: p.default for name, p in named.items() if name not in SUPPLIED}
     values |= {"learning_rate": rig.settings.learning_rate, "weight_decay": 0.1}
     values |= rig.settings.arguments
@@ -60,6 +61,9 @@ def effects(rig: Rig) -> dict[str, bool | None]:
     for name, value in ({**values, **base}).items():
         annotation = named[name].annotation if name in named else inspect.Parameter.empty
         observe = weights if isinstance(value, float) and math.isfinite(value) else program
+        if bridged and observe is program:  # such as `foreach`, which rightly changes nothing
+            verdicts[name] = None
+            continue
         start, reference = base, references[observe]
         if name == "learning_rate":
             # The runner's decay uses the rate, and would hide an optimizer that does not.

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from optbench.check.effects import effects
+from optbench.check.given_gradients import START, Subject
 from optbench.check.outcome import Finding, Outcome, attempt
 from optbench.check.rig import LANGUAGE_MODEL, Rig
 from optbench.devices.compile_cache import repairing_cache
@@ -24,8 +25,8 @@ from optbench.store.arrays import load_arrays, save_arrays
 from optbench.training.chains import StateChangeError, seed_key, stand_in_extras
 from optbench.training.control import Control
 from optbench.training.precision import all_finite
-from optbench.training.stack import Stack
-from optbench.training.timing import step_seconds
+from optbench.training.stack import start_stack
+from optbench.training.timing import adamw_like, step_seconds
 
 _RATES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 _STEPS = 60
@@ -42,7 +43,7 @@ def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[
 def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
     name = "state keeps its shape"
     try:
-        traced = rig.compiler.chains(rig.spec(rig.settings)).traced
+        chains = rig.compiler.chains(rig.spec(rig.settings))
     except InputError:
         raise
     except StateChangeError as error:
@@ -55,7 +56,11 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
         yield Outcome("builds and updates", False, detail)
         return
     slow = "; it branches on a hyperparameter, so each trial will compile anew"
-    yield Outcome(name, True, "structure, shapes and dtypes" + ("" if traced else slow))
+    if bridge := chains.bridge:
+        yield Outcome("runs on JAX's gradients", True, "; ".join(bridge.description))
+    else:
+        detail = "structure, shapes and dtypes" + ("" if chains.traced else slow)
+        yield Outcome(name, True, detail)
     checks: dict[str, Callable[[Rig], Finding]] = {
         "descends": _descends,
         "finite on zero gradients": _finite_on_zero_gradients,
@@ -87,6 +92,21 @@ def _descends(rig: Rig) -> tuple[bool, str]:
 
 
 def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
+    finite, moved = (_flat_through_pytorch if rig.bridged else _flat_in_jax)(rig)
+    if finite:
+        hidden = moved > 0 and not (rig.settings.weight_decay or rig.settings.l2)
+        note = "; but the weights moved, so a library's default decay may be on: pass it 0"
+        return True, "12 steps on a flat loss" + (note if hidden else "")
+    return False, "NaN or infinity on a flat loss: add an epsilon wherever you divide by a norm"
+
+
+def _flat_through_pytorch(rig: Rig) -> tuple[Any, Any]:
+    end = Subject(rig.settings, curvature=0).weights([optax.tree.zeros_like(START)] * 12)[-1]
+    return all_finite(end), optax.tree.norm(optax.tree.sub(end, START))
+
+
+def _flat_in_jax(rig: Rig) -> tuple[Any, Any]:
+    """Whether all stays finite on a flat loss, and how far the weights move."""
     chains = rig.chains()
 
     def flat(params: Any) -> jax.Array:
@@ -103,12 +123,7 @@ def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
         after = jax.lax.fori_loop(0, 12, step, (params, chain.init(params)))
         return all_finite(after), optax.tree.norm(optax.tree.sub(after[0], params))
 
-    finite, moved = jax.jit(train)(rig.start().state.params)
-    if finite:
-        hidden = moved > 0 and not (rig.settings.weight_decay or rig.settings.l2)
-        note = "; but the weights moved, so a library's default decay may be on: pass it 0"
-        return True, "12 steps on a flat loss" + (note if hidden else "")
-    return False, "NaN or infinity on a flat loss: add an epsilon wherever you divide by a norm"
+    return jax.jit(train)(rig.start().state.params)  # type: ignore[no-any-return]
 
 
 def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
@@ -118,7 +133,9 @@ def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
     # A rig of its own traces the optimizer again, as a new process would.
     resumed = Rig(rig.settings, datasets=rig.datasets).start()
     fits = resumed.restore({resumed.runs[0]: arrays})
-    ends = [x.advance_to(23).checkpoints()[0].values() for x in (resumed, rig.start())]
+    stacks = [x.advance_to(23) for x in (resumed, rig.start())]
+    # PyTorch's state may share its memory in another way, and yet be the same.
+    ends = [(x.weights() if rig.bridged else x.checkpoints())[0].values() for x in stacks]
     if fits and all(map(_same, *ends)):
         return True, "a resumed run equals an unbroken one"
     return False, (
@@ -153,12 +170,12 @@ def _replicas_stay_equal(rig: Rig) -> tuple[bool | None, str]:
 
 
 def _cost(rig: Rig) -> tuple[bool, str]:
-    adamw = OptimizerSettings(type="adamw", learning_rate=1e-3)
     big = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
-    specs = [big.spec(big.settings), big.spec(adamw)]
+    specs = [big.spec(big.settings), adamw_like(big.spec(big.settings), rig.bridged)]
     ours, theirs = step_seconds(specs, big.compiler, big.placement, Control())
-    sizes = [Stack([x], big.compiler.step(x, big.placement)).state_bytes / 1e3 for x in specs]
+    sizes = [start_stack([x], big.compiler.step(x, big.placement)).state_bytes / 1e3 for x in specs]
+    name = "torch.optim.AdamW" if rig.bridged else "AdamW"
     return True, (
-        f"on a small GPT, {1e3 * ours:.1f} ms a step against AdamW's {1e3 * theirs:.1f} "
+        f"on a small GPT, {1e3 * ours:.1f} ms a step against {name}'s {1e3 * theirs:.1f} "
         f"({ours / theirs:.2f}×), and {sizes[0]:,.0f} kB of state against {sizes[1]:,.0f}"
     )

@@ -6,11 +6,12 @@ import jax
 
 from optbench.data.load import Datasets
 from optbench.devices.placement import Placement
+from optbench.optim.functions import is_pytorch, optimizer_function
 from optbench.recipe.schema import Component, OptimizerSettings, Schedule, Train
 from optbench.training.chains import ChainFactory
 from optbench.training.compiler import Compiler
 from optbench.training.spec import RunSpec, TaskSpec
-from optbench.training.stack import Stack
+from optbench.training.stack import Stack, start_stack
 
 CLASSIFIER = {"data": "digits", "model": {"type": "mlp", "hidden": [24]}, "batch_size": 32}
 LANGUAGE_MODEL = {"data": "prose", "model": "gpt", "batch_size": 16}
@@ -38,6 +39,10 @@ class Rig:
             steps=_STEPS,
         )
 
+    @property
+    def bridged(self) -> bool:
+        return is_pytorch(optimizer_function(self.settings.type))
+
     def spec(self, settings: OptimizerSettings, seed: int = 0) -> RunSpec:
         return RunSpec(run_id="check", task=self._task, optimizer=settings, seed=seed)
 
@@ -52,7 +57,7 @@ class Rig:
         self, changes: dict[str, Any] | None = None, placement: Placement | None = None
     ) -> Stack:
         spec = self.spec(self._changed(changes))
-        return Stack([spec], self.compiler.step(spec, placement or self.placement))
+        return start_stack([spec], self.compiler.step(spec, placement or self.placement))
 
     def loss(self, steps: int, **changes: Any) -> float:
         """The validation loss after some steps."""

@@ -24,8 +24,15 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Give it an argument. Repeatable."),
     ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TYPE", help="Give both the same gradients, and find where they part."
+        ),
+    ] = None,
 ) -> None:
-    """Test one optimizer before hours are spent on it."""
+    """Test one optimizer before hours are spent on it, or hold a port against its original."""
+    from optbench.check.against import check_against
     from optbench.check.optimizer import check_optimizer
     from optbench.recipe.located import Located, Position, plain
     from optbench.recipe.merge import apply_override
@@ -35,12 +42,16 @@ def command(
     given = Located(Position("check", Path.cwd()))
     for override in overrides or ():
         given = apply_override(given, override)
+    # Longer steps stand further above the rounding of the weights.
+    stated = {"learning_rate": 1e-2 if against else 1e-3, **plain(given), "type": _placed(kind)}
+    settings = validate(OptimizerSettings, stated, given)
+    outcomes = check_against(settings, _placed(against)) if against else check_optimizer(settings)
+    end_with(print_outcomes(outcomes))
+
+
+def _placed(kind: str) -> str:
     file, _, name = kind.rpartition(":")
-    kind = f"{os.path.abspath(file)}:{name}" if file.endswith(".py") else kind
-    settings = validate(
-        OptimizerSettings, {"learning_rate": 1e-3, **plain(given), "type": kind}, given
-    )
-    end_with(print_outcomes(check_optimizer(settings)))
+    return f"{os.path.abspath(file)}:{name}" if file.endswith(".py") else kind
 
 
 def print_outcomes(outcomes: Iterable["Outcome"]) -> list["Outcome"]:

@@ -131,6 +131,14 @@ class Placement:
         # A copy, since a view would keep the buffer from being donated.
         return jax.tree.map(np.array, tree)
 
+    def first(self, array: jax.Array) -> jax.Array:
+        """The first device's copy, which stays on that device."""
+        return array
+
+    def spread(self, array: jax.Array) -> jax.Array:
+        """The inverse of `first`."""
+        return array
+
     def compile(
         self,
         function: Callable[..., Any],
@@ -204,6 +212,14 @@ class DataParallel(Placement):
         # Every device, not just the one that is read: calls queued unawaited can deadlock a CPU.
         jax.block_until_ready(tree)
         return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
+
+    def first(self, array: jax.Array) -> jax.Array:
+        return jax.block_until_ready(array).addressable_data(0).reshape(array.shape[1:])
+
+    def spread(self, array: jax.Array) -> jax.Array:
+        copies = jax.device_put([array[None]] * self.replicas, list(self.devices))
+        shape = (self.replicas, *array.shape)
+        return jax.make_array_from_single_device_arrays(shape, self._stacked, copies)
 
     def _jit(self, function: Callable[..., Any], donate: tuple[int, ...], args: Any) -> Any:
         return jax.pmap(function, self.axis, devices=self.devices, donate_argnums=donate)

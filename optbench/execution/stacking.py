@@ -20,6 +20,8 @@ def _program(spec: RunSpec, compiler: Compiler) -> Any:
         chains = compiler.chains(spec)
     except (Exception, SystemExit):  # training it will report that
         return spec.run_id
+    if chains.bridge:  # its step is not in the program
+        return spec.run_id
     return chains if chains.traced else (chains, repr(spec.optimizer))
 
 

@@ -32,7 +32,7 @@ def sensitive(*names: str, **ranges: tuple[float, float]) -> Callable[[Function]
             raise ValueError(f"`sensitive` needs two positive numbers for {name}, lower first")
 
     def declare(function: Function) -> Function:
-        vars(function)["sensitive_settings"] = ranges | dict.fromkeys(names)
+        function.sensitive_settings = ranges | dict.fromkeys(names)  # type: ignore[attr-defined]
         return function
 
     return declare

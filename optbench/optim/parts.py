@@ -11,7 +11,7 @@ from optbench.optim.chain import Chain
 from optbench.optim.interface import Tree, is_zero
 from optbench.recipe.arguments import SettingError
 
-_FALLBACKS, _FROZEN = {"adamw", "adam"}, "frozen"
+_FALLBACKS, _FROZEN = {"adamw", "adam", "signum"}, "frozen"
 _MATRIX_RULES = {"muon", "soap", "shampoo"}
 
 

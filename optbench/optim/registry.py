@@ -5,9 +5,13 @@ from typing import Any
 
 from optbench.optim import first_order, schedule_free, sophia
 from optbench.optim.amsgrad import amsgrad
+from optbench.optim.kron import kron
+from optbench.optim.mars import mars
 from optbench.optim.muon import muon
+from optbench.optim.normuon import normuon
 from optbench.optim.prodigy import prodigy
 from optbench.optim.radam import radam
+from optbench.optim.scion import scion
 from optbench.optim.shampoo import shampoo
 from optbench.optim.soap import soap
 
@@ -24,10 +28,14 @@ OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "lamb": first_order.lamb,
     "lion": first_order.lion,
     "ademamix": first_order.ademamix,
+    "mars": mars,
     "prodigy": prodigy,
     "muon": muon,
+    "normuon": normuon,
+    "scion": scion,
     "shampoo": shampoo,
     "soap": soap,
+    "kron": kron,
     "sophia_h": sophia.sophia_h,
     "sophia_g": sophia.sophia_g,
     "schedule_free_sgd": schedule_free.schedule_free_sgd,

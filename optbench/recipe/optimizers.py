@@ -44,8 +44,8 @@ class OptimizerEntry:
     @property
     def auto_arguments(self) -> list[str]:
         """The arguments that say `auto`. Only their function can tell a search from text."""
-        own = self.settings.keys() - OptimizerSettings.model_fields.keys()
-        return sorted(key for key in own if is_auto(self.settings[key]))
+        own = {k: v for k, v in self.settings.items() if k not in OptimizerSettings.model_fields}
+        return sorted(dotted(path) for path, value in leaves(own) if is_auto(value))
 
     def at(self, point: Mapping[str, Any]) -> OptimizerSettings:
         return OptimizerSettings.model_validate(substitute(self.settings, point))

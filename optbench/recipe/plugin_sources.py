@@ -24,6 +24,17 @@ def is_plugin(kind: str) -> bool:
     return ":" in kind
 
 
+def is_pytorchs(kind: str) -> bool:
+    """Whether a type names a class of PyTorch itself, which is too large to hash or to send."""
+    module = kind.rpartition(":")[0]
+    return module.partition(".")[0] == "torch" and not module.endswith(".py")
+
+
+def missing_pytorch(place: str) -> InputError:
+    hint = "install optbench's `torch` extra: pip install '.[torch]' in optbench's checkout"
+    return InputError(f"{place} needs PyTorch, which is not installed", hint)
+
+
 def _root_of(top: str) -> Path | None:
     """The folder from which Python would import a top-level name."""
     try:
@@ -112,7 +123,9 @@ def read_source(path: Path) -> bytes:
 
 def sources(kind: str) -> dict[str, Source]:
     """The plug-in's file first, then those it imports, each by its path below its root."""
-    entry = _entry(kind.rpartition(":")[0]) if is_plugin(kind) else None
+    if is_pytorchs(kind) and not _root_of("torch"):
+        raise missing_pytorch(kind)
+    entry = _entry(kind.rpartition(":")[0]) if is_plugin(kind) and not is_pytorchs(kind) else None
     found: dict[str, Source] = {}
     waiting = [entry] if entry else []
     while waiting:

@@ -19,6 +19,7 @@ from optbench.recipe.plugin_sources import (
     digest,
     is_plugin,
     libraries,
+    missing_pytorch,
     read_source,
     sources,
 )
@@ -39,8 +40,13 @@ class _Plugin:
         self.owners: set[str] = set()  # as what it has been called: a model, a loss and so on
         own = Path(place) if place.endswith(".py") else None
         self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
-        with plugin_inputs.watching(self.opened):
-            self.module = self._run(own) if own else self._import(place)
+        try:
+            with plugin_inputs.watching(self.opened):
+                self.module = self._run(own) if own else self._import(place)
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] == "torch":
+                raise missing_pytorch(own.name if own else place) from None
+            raise
         self._when_imported, self._imported_first = self._extent, set(self.scope.helpers)
 
     def _run(self, path: Path) -> types.ModuleType:

@@ -53,6 +53,11 @@ def _to_target(row: Row, value: float | None) -> str:
     return "not reached" if value is None and missed else short(value)
 
 
+def _milliseconds(row: Row) -> str:
+    mark = " (PyTorch)" * bool(row.bridge_step_seconds)
+    return short(row.step_seconds and 1000 * row.step_seconds) + mark
+
+
 def _trials(row: Row) -> str:
     if row.trials is None:
         return NOTHING
@@ -76,7 +81,7 @@ _CELLS: dict[str, Callable[[Row], str]] = {
     "in seconds": lambda row: (
         f"{row.speedup_in_seconds:.2f}×" if row.speedup_in_seconds else NOTHING
     ),
-    "ms per step": lambda row: short(row.step_seconds and 1000 * row.step_seconds),
+    "ms per step": _milliseconds,
     "examples/s": lambda row: short(row.examples_per_second),
     "tokens/s": lambda row: short(row.tokens_per_second),
     "gradient evaluations": lambda row: short(row.gradient_evaluations),
@@ -227,7 +232,7 @@ def remarks(finding: Finding) -> list[str]:
         notes.append(f"Unpaired (Welch's test), as the seeds differ: {', '.join(welch)}.")
     if lucky := [row.optimizer for row in rows if row.verdict != row.verdict_at_settings]:
         notes.append(f"Significant only at the selected settings: {', '.join(lucky)}.")
-    notes += _adaptive_remarks(rows) + _shares_remark(rows)
+    notes += _adaptive_remarks(rows) + _shares_remark(rows) + bridge_remark(rows)
     if logs := joined(finding):
         notes.append(f"From outside logs: {', '.join(logs)}.")
     if finding.run_set.runs.query("phase == 'final'").clock.nunique() > 1:
@@ -248,9 +253,22 @@ def _shares_remark(rows: list[Row]) -> list[str]:
     return [f"Parameters by the part that trained them: {text}."] if text else []
 
 
+def bridge_remark(rows: list[Row]) -> list[str]:
+    ratios = [
+        f"{row.optimizer} {row.step_seconds / row.bridge_step_seconds:.2f}×"
+        for row in rows
+        if row.step_seconds and row.bridge_step_seconds
+    ]
+    text = (
+        "A PyTorch optimizer's seconds include the exchange with JAX, which is not the method's "
+        f"cost. Its step relative to torch.optim.AdamW's, timed alike: {', '.join(ratios)}."
+    )
+    return [text] if ratios else []
+
+
 def asides(finding: Finding) -> list[str]:
     """What is said of a workload that is one row of a table."""
-    return [*_shares_remark(finding.rows), *exceptions(finding)]
+    return [*_shares_remark(finding.rows), *bridge_remark(finding.rows), *exceptions(finding)]
 
 
 def exceptions(finding: Finding) -> list[str]:

@@ -177,6 +177,7 @@ def metric_curves(finding: Finding, styles: Styles) -> Figure | None:
         if row.optimizer in labels:
             means = found[row.optimizer].seeds["mean"]
             notes = [f"{short(1000 * row.step_seconds)} ms/step"] if row.step_seconds else []
+            notes += ["through PyTorch"] * bool(row.bridge_step_seconds)
             if row.optimizer in joined(finding):
                 notes.append("outside log, not timed")
             if limits and len(means) and not limits[0] <= means.iloc[-1] <= limits[1]:

@@ -16,6 +16,7 @@ from optbench.analysis.finding import Finding
 from optbench.analysis.tuning import Search, is_numeric
 from optbench.report import canvas
 from optbench.report.canvas import Styles
+from optbench.store.description import is_factor
 
 Limits = tuple[float, float] | None
 Panel = tuple[Search, str, Callable[[Axes, Search, str, str, Limits], None]]
@@ -112,7 +113,7 @@ def _placed(axis: Axis, search: Search, key: str, values: pd.Series) -> pd.Serie
         # Scans run without decay, which a logarithmic axis cannot show.
         values, given = values.where(values != 0), [end for end in given if end]
         low, high = min([*values.dropna(), *given], default=0), max([values.max(), *given])
-        factor = key.rpartition(".")[2] in search.averaging_factors and 0 < low <= high < 1
+        factor = is_factor(key, search.averaging_factors) and 0 < low <= high < 1
         logarithmic = 0 < 10 * low < high and not factor
         if factor:  # 0.99 and 0.999 differ as much as 0.9 and 0.99
             (ax.set_yscale if upright else ax.set_xscale)("logit")

@@ -1,5 +1,6 @@
 """study.json: all that a comparison needs beyond the two tables."""
 
+from collections.abc import Collection
 from typing import Any
 
 from optbench.metrics import Goal
@@ -8,6 +9,11 @@ from optbench.store.records import PlanRow, RunFacts, Stored
 FORMAT_VERSION = 1
 # Assumed for an optimizer that declares none: a plug-in, or one in a study of the first release.
 USUAL_FACTORS = ["b1", "b2", "b3", "beta", "beta3", "momentum", "decay", "decay_rate"]
+
+
+def is_factor(key: str, declared: Collection[str]) -> bool:
+    """Whether a searched key cannot exceed 1, given the optimizer's `averaging_factors`."""
+    return key == "with.average" or key.startswith("betas.") or key.rpartition(".")[2] in declared
 
 
 class OptimizerDescription(Stored):

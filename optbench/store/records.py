@@ -112,6 +112,7 @@ class StepCost(Stored):
     step_seconds: float | None = None
     examples_per_second: float | None = None
     tokens_per_second: float | None = None
+    bridge_step_seconds: float | None = None  # for a PyTorch class, those of PyTorch's AdamW
 
 
 class PlanRow(Stored):

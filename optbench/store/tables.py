@@ -38,6 +38,7 @@ RUN_COLUMNS = {
     "versions": "string",
     "commit": "string",
     "error": "string",
+    "bridge_step_seconds": "float64",
 }
 METRIC_COLUMNS = {
     **_KEYS,

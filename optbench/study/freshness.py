@@ -150,7 +150,7 @@ class Freshness:
 def _own_code(spec: RunSpec) -> list[str]:
     """Those of a run's types that are neither built in nor optax's."""
     kinds = spec.task.model.type, spec.task.loss.type, spec.optimizer.type
-    return [kind for kind in kinds if plugins.planned(kind)]
+    return [kind for kind in kinds if plugins.planned(kind) or plugin_sources.is_pytorchs(kind)]
 
 
 def _settings_in(inputs: dict[str, str]) -> dict[str, str]:

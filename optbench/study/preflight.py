@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from optbench.devices.options import Options
 from optbench.errors import InputError, logger, suggest
 from optbench.execution.executor import Executor
 from optbench.recipe.resolved import Workload
@@ -45,7 +46,17 @@ def check_settings(plan: Plan, compiler: Compiler) -> None:
                     _check_optimizer(compiler, planned[workload.name, label])
 
 
-def check_devices(plan: Plan, executor: Executor) -> None:
+def check_devices(plan: Plan, executor: Executor, options: Options) -> None:
+    flag = "--coordinator" if options.coordinator else "--model-shards" * (options.model_shards > 1)
+    for spec in distinct_steps([x for x in plan.runs() if flag and x.label in plan.labels]):
+        with (
+            _crashes_deferred(),
+            located(plan.recipe.workloads[spec.workload], "optimizers", spec.label),
+        ):
+            if executor.compiler.chains(spec).bridge:
+                message = f"a PyTorch class needs all the weights on one device, unlike {flag}"
+                hint = f"drop {flag}, or leave this optimizer out with --only"
+                raise InputError(message, hint)
     for workload in plan.recipe.workloads.values():
         with located(workload, "train", "batch_size"):
             for runs in filter(None, plan.sizes.values()):

@@ -7,14 +7,14 @@ from typing import Any
 from optbench.errors import OptbenchError, describe_crash, suggest
 from optbench.optim.chain import SUPPLIED
 from optbench.optim.declarations import averaging_factors, sensitive_settings, standard_search
-from optbench.optim.registry import OPTIMIZERS
-from optbench.recipe.arguments import SettingError, lookup, parameters
+from optbench.optim.functions import is_pytorch, optimizer_function
+from optbench.recipe.arguments import SettingError, parameters
 from optbench.recipe.located import dotted
 from optbench.recipe.optimizers import OptimizerEntry
-from optbench.recipe.schema import in_steps
-from optbench.recipe.spaces import Space, is_number, leaves
+from optbench.recipe.schema import USUAL_MODIFIERS, in_steps
+from optbench.recipe.spaces import Space, is_number, leaves, substitute
 from optbench.search.axes import RATE, Axis
-from optbench.store.description import USUAL_FACTORS
+from optbench.store.description import USUAL_FACTORS, is_factor
 from optbench.training.spec import TaskSpec
 
 # An exact zero would be another compiled program, and some optimizers refuse it.
@@ -32,7 +32,7 @@ class Coverage:
 
 def function_of(entry: OptimizerEntry, identity: str) -> Callable[..., Any]:
     try:
-        return lookup(entry.settings["type"], OPTIMIZERS, "optimizer", identity)
+        return optimizer_function(entry.settings["type"], identity)
     except OptbenchError:
         raise
     except (Exception, SystemExit) as error:
@@ -46,12 +46,21 @@ def _defaults(function: Callable[..., Any]) -> dict[str, float]:
         name: float(given.default) if given.annotation in (float, "float") else given.default
         for name, given in named
         if is_number(given.default) and name not in SUPPLIED
-    }
+    } | {dotted(path): float(v) for path, v in leaves(_lists(function)) if is_number(v)}
+
+
+def _lists(function: Callable[..., Any]) -> dict[str, list[Any]]:
+    """The default of a PyTorch class's `betas`, whose places are searched one by one."""
+    default = getattr(parameters(function).get("betas"), "default", None)
+    listed = is_pytorch(function) and isinstance(default, tuple | list)
+    return {"betas": list(default or ())} if listed else {}
 
 
 def searched_arguments(entry: OptimizerEntry, function: Callable[..., Any]) -> list[str]:
     """The arguments whose `auto` means a search. For the others it is text."""
-    return [key for key in entry.auto_arguments if key in _defaults(function)]
+    declared = [key for key in sensitive_settings(function) if "." in key]
+    places = [key for key in declared if key.partition(".")[0] in entry.auto_arguments]
+    return [key for key in (*entry.auto_arguments, *places) if key in _defaults(function)]
 
 
 def optional_arguments(entry: OptimizerEntry, function: Callable[..., Any]) -> list[str]:
@@ -70,15 +79,27 @@ def _check_declarations(function: Callable[..., Any]) -> None:
         raise SettingError(message, hint, "type")
 
 
+def _unstated(entry: OptimizerEntry, function: Callable[..., Any]) -> list[str]:
+    """The keys of the standard search for which the recipe gives no value."""
+    settings, chosen = entry.settings, entry.settings.get("with") or {}
+    keys = [x for x in standard_search(function) if settings.get(x.partition(".")[0]) is None]
+    return keys + [f"with.{name}" for name in USUAL_MODIFIERS if chosen.get(name) is True]
+
+
 def cover(entry: OptimizerEntry, function: Callable[..., Any], task: TaskSpec) -> Coverage:
     defaults, declared = _defaults(function), sensitive_settings(function)
     _check_declarations(function)
-    unstated = [key for key in standard_search(function) if entry.settings.get(key) is None]
+    unstated, searched = _unstated(entry, function), searched_arguments(entry, function)
     standard = unstated if entry.standard else []
-    settings = entry.settings | dict.fromkeys(standard, "auto")
+    settings = entry.settings | dict.fromkeys((x for x in standard if "." not in x), "auto")
+    for name, default in _lists(function).items():
+        wanted = any(key.startswith(f"{name}.") for key in (*searched, *standard))
+        if wanted and not isinstance(settings.get(name), list):
+            settings[name] = default
+    settings = substitute(settings, dict.fromkeys((*searched, *standard), "auto"))
     rate = float(settings[RATE]) if is_number(settings[RATE]) else 1
     space, axes = dict(entry.space), []
-    for key in [*space, *entry.auto_keys, *searched_arguments(entry, function), *standard]:
+    for key in [*space, *entry.auto_keys, *searched, *standard]:
         ranged = key in space and space[key].kind != "grid"
         ends = space[key].values if ranged else declared.get(key)
         axis = _runner_axis(key, task, rate or 1) or _argument_axis(key, function, ends)
@@ -96,7 +117,7 @@ def cover(entry: OptimizerEntry, function: Callable[..., Any], task: TaskSpec) -
 
 def _runner_axis(key: str, task: TaskSpec, fixed_rate: float) -> Axis | None:
     section, name, steps = key.partition(".")[0], key.rpartition(".")[2], task.steps
-    if section != name and section not in ("schedule", "clip", "groups"):
+    if section != name and section not in ("schedule", "clip", "groups", "with"):
         return None
     if name in ("weight_decay", "l2"):
         return Axis(key, 0.0, "decay", unit=1 / (steps * fixed_rate))
@@ -110,12 +131,15 @@ def _runner_axis(key: str, task: TaskSpec, fixed_rate: float) -> Axis | None:
         "schedule.end": Axis(key, 0.1, limits=(1e-4, 1)),
         "clip.global_norm": Axis(key, 1.0),
         "clip.value": Axis(key, 0.1),
+        "with.hyperball": Axis(key, USUAL_MODIFIERS["hyperball"]),
+        "with.average": Axis(key, USUAL_MODIFIERS["average"], "factor", _FACTOR_LIMITS),
     }.get(name if section == "groups" else key)
 
 
 def _argument_axis(key: str, function: Callable[..., Any], ends: Sequence[float] | None) -> Axis:
     default = _defaults(function).get(key, 0.0)
-    if key in averaging_factors(function) or _looks_like_factor(key, ends or [default]):
+    known = key in _defaults(function) and is_factor(key, ())
+    if known or key in averaging_factors(function) or _looks_like_factor(key, ends or [default]):
         return Axis(key, default if 0 < default < 1 else _USUAL_FACTOR, "factor", _FACTOR_LIMITS)
     if default < 0:
         return Axis(key, float(default), "linear", (-1e30, 1e30), abs(default))
@@ -147,8 +171,8 @@ def _in_space(axis: Axis, space: Space) -> Axis:
         return Axis(axis.key, start, "whole", (min(low, 1), 64 * high))
     if low < 0:
         return Axis(axis.key, start, "linear", (-1e30, 1e30), (high - low) / 2)
-    is_factor = axis.scale == "factor" and high <= 1
-    return replace(axis, start=start) if is_factor else Axis(axis.key, start)
+    stays_factor = axis.scale == "factor" and high <= 1
+    return replace(axis, start=start) if stays_factor else Axis(axis.key, start)
 
 
 def _middle(axis: Axis, low: float, high: float) -> float:

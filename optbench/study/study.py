@@ -3,9 +3,7 @@
 import collections
 import contextlib
 import itertools
-import math
 import os
-import uuid
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +14,10 @@ from optbench.devices.options import Options
 from optbench.errors import OptbenchError, TooLargeError, describe_crash, logger
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
-from optbench.store.records import StepCost, is_settled
+from optbench.store.records import is_settled
 from optbench.store.results import Results, publish, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
+from optbench.study.costs import measure_costs
 from optbench.study.description import describe
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
@@ -134,7 +133,7 @@ class Study:
             from optbench.study.preflight import check_devices, check_settings
 
             check_settings(self._plan, self._executor.compiler)
-            check_devices(self._plan, self._executor)
+            check_devices(self._plan, self._executor, self._options)
             self._checked = True
         if to_train and not self._fitted and self._executor.on_accelerators:
             from optbench.study.preflight import check_memory
@@ -218,7 +217,7 @@ class Study:
         """A workload's costs compare only if all were measured in one sitting."""
         records = [(spec, self._record(spec.run_id)) for spec in self._plan.runs(self._record)]
         finished = [spec for spec, record in records if record and record.status == "finished"]
-        for name, task in self._plan.tasks.items():
+        for name in self._plan.tasks:
             subjects = {spec.cost_id: spec for spec in finished if spec.workload == name}
             sittings = {self._costs[x].sitting if x in self._costs else None for x in subjects}
             if len(sittings) <= 1 and None not in sittings:
@@ -226,9 +225,7 @@ class Study:
             self._begin_work()
             self._progress.batch("time", [], 0, 0, 0)
             try:
-                seconds, hardware = self._executor.time(
-                    list(subjects.values()), self._plan.sizes["final"]
-                )
+                measured = measure_costs(subjects, self._executor, self._plan.sizes["final"])
             except Exception as error:
                 # Runs that were trained elsewhere may be too large for this machine.
                 too_large = isinstance(error, TooLargeError)
@@ -236,17 +233,7 @@ class Study:
                     raise
                 logger.warning("step costs were not measured: %s", describe_crash(error))
                 continue
-            examples, tokens = task.train.batch_size, task.tokens_per_example
-            untimed = StepCost(timed_on=hardware, sitting=uuid.uuid4().hex)
-            for cost_id, cost in zip(subjects, seconds, strict=True):
-                rates = {
-                    "step_seconds": cost,
-                    "examples_per_second": examples / cost,
-                    "tokens_per_second": tokens and tokens * examples / cost,
-                }
-                self._costs[cost_id] = untimed.model_copy(
-                    update=rates if math.isfinite(cost) else {}
-                )
+            self._costs.update(measured)
             self._folder.save_costs(self._costs)
 
     def _publish(self, complete: bool) -> Results:

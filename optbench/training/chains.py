@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,17 @@ from optbench.errors import OptbenchError
 from optbench.models.roles import stacked_axes
 from optbench.optim.chain import Chain, resolve
 from optbench.optim.declarations import averaging_factors
+from optbench.optim.functions import is_pytorch, optimizer_function
 from optbench.optim.groups import coefficients, tensor_paths
 from optbench.optim.parts import parts_of
-from optbench.optim.registry import OPTIMIZERS
 from optbench.recipe import plugins
-from optbench.recipe.arguments import SettingError, lookup
+from optbench.recipe.arguments import SettingError
 from optbench.recipe.schema import OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
 from optbench.training.task import Task
+
+if TYPE_CHECKING:
+    from optbench.optim.pytorch.bridge import Bridge
 
 # The seed's separate random streams.
 INIT_STREAM, DROPOUT_STREAM, OPTIMIZER_STREAM = range(3)
@@ -38,8 +41,7 @@ def seed_key(seed: int) -> np.ndarray:
 
 def structure(task: Task, optimizer: OptimizerSettings, identity: str | None) -> str:
     """Equal for all the trials that one factory, and so one compiled step, can serve."""
-    function = lookup(optimizer.type, OPTIMIZERS, "optimizer", identity)
-    settings = resolve(function, optimizer, task.train)
+    settings = resolve(optimizer_function(optimizer.type, identity), optimizer, task.train)
     numbers = dict.fromkeys(tunable_floats(settings), "traced")
     return repr(
         (task.spec.id, substitute(settings, {**numbers, "type": identity or settings.type}))
@@ -56,6 +58,7 @@ class ChainFactory:
         sample: A chain for its facts alone: coefficients, period and exceptions.
         parts: Which of its rules trains each tensor.
         inputs: What the plug-ins of the task and of the optimizer read.
+        bridge: For a PyTorch class, which takes its step between the two ends of the chain.
     """
 
     def __init__(
@@ -64,11 +67,23 @@ class ChainFactory:
         self.task = task
         arguments = optimizer.arguments.values()
         with plugins.watched("optimizer", optimizer.type, identity, arguments) as read:
-            self._function = lookup(optimizer.type, OPTIMIZERS, "optimizer", identity)
-            self._settings = resolve(self._function, optimizer, task.train)
+            self._function = optimizer_function(optimizer.type, identity)
+            self._settings = self.resolved(optimizer)
+            self.bridge: Bridge | None = None
+            if is_pytorch(self._function):
+                from optbench.training.bridging import bridge_on
+
+                self.bridge = bridge_on(task, self._function, self._settings)
+                self._function = self.bridge.function
             self._examine(optimizer)
             self.inputs = task.inputs | read()
+        if self.bridge:
+            self.inputs |= self.bridge.inputs
+            self.sample.exceptions += self.bridge.exceptions
         self.averaging_factors = averaging_factors(self._function)
+
+    def resolved(self, optimizer: OptimizerSettings) -> OptimizerSettings:
+        return resolve(self._function, optimizer, self.task.train)
 
     def _examine(self, optimizer: OptimizerSettings) -> None:
         self.traced = True
@@ -103,7 +118,7 @@ class ChainFactory:
 
     def numbers(self, optimizer: OptimizerSettings) -> dict[str, Any]:
         """What a trial of this structure passes to the compiled step, by dotted key."""
-        floats = tunable_floats(resolve(self._function, optimizer, self.task.train))
+        floats = tunable_floats(self.resolved(optimizer))
         return {key: np.float32(value) for key, value in floats.items()} if self.traced else {}
 
     def chain(self, key: Any, numbers: dict[str, Any]) -> Chain:

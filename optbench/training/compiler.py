@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from optbench.data.load import Datasets
 from optbench.devices.placement import Placement
+from optbench.training.bridged_step import BridgedStep
 from optbench.training.chains import ChainFactory, structure
 from optbench.training.compiled import CompiledStep, CompiledTask, Recompute
 from optbench.training.spec import RunSpec, TaskSpec
@@ -45,10 +46,11 @@ class Compiler:
     ) -> CompiledStep:
         task, chains = self.task(spec.task), self.own_chains(spec)
         shared = self._once((task, placement.key), lambda: CompiledTask(task, placement))
+        kind = BridgedStep if chains.bridge else CompiledStep
         if not chains.traced:  # compiled for this trial's numbers alone, and so not kept
-            return CompiledStep(shared, chains, recompute)
+            return kind(shared, chains, recompute)
         key = chains, placement.key, recompute
-        return self._once(key, lambda: CompiledStep(shared, chains, recompute))
+        return self._once(key, lambda: kind(shared, chains, recompute))
 
     def once_for(self, spec: RunSpec, placement: Placement, work: Callable[[], Value]) -> Value:
         """The result of work that compiles a step, for all the runs that share that step."""

@@ -13,7 +13,7 @@ from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
 from optbench.training.recording import evaluate, inputs_of, record_of, running_mean
 from optbench.training.spec import RunSpec
-from optbench.training.stack import Run, Stack
+from optbench.training.stack import Run, start_stack
 
 # A call this long hides the dispatch, and still lets Ctrl-C be answered promptly.
 _SECONDS_PER_CALL = 0.5
@@ -74,7 +74,7 @@ class _Training:
         compiled = self._alone.compiled
         if width > 1:
             compiled = compiler.step(specs[0], Stacked(placement, width), compiled.recompute)
-        self._stack = stack = Stack(specs, compiled)
+        self._stack = stack = start_stack(specs, compiled)
         self._earlier = self._resume()
         self._rows: dict[Run, list[Evaluation]] = {
             run: list(self._earlier[run].metrics) if run in self._earlier else []

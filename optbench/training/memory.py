@@ -114,6 +114,8 @@ def survey(
         logger.debug("a step could not be compiled before training", exc_info=True)
         return asked or 1
     each, room = max(alone.peak - alone.data, 1), available(placement) - alone.data
+    if alone.compiled.chains.bridge:
+        return 1
     if len(placement.devices) > 1 or (asked is None and placement.platform == "cpu"):
         return 1
     if asked:

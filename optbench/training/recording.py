@@ -80,15 +80,6 @@ def record_of(
 ) -> Record:
     """`earlier` is a resumed run's record, whose hardware and libraries had a part in it too."""
     chains, placement = stack.compiled.chains, stack.placement
-    count = chains.sample.optimizer.gradient_evaluations
-    # Passes that an optimizer makes without declaring them cannot be counted.
-    evaluations = None if chains.calls else run.step
-    exceptions = list(chains.sample.exceptions)
-    if "device_mean" in chains.calls:
-        devices = placement.replicas if placement.axis else 1
-        exceptions.append(f"depends on the number of devices in a run, here {devices}")
-    if where := stack.compiled.recompute:
-        exceptions.append(f"recomputes the model's blocks {where} to fit, which costs time")
     hardware, versions = (earlier.device, earlier.versions) if earlier else ([], [])
     libraries = [Version(x.__name__, x.__version__) for x in (optbench, jax, optax, flax)]
     libraries += map(Version._make, chains.inputs.versions.items())
@@ -99,12 +90,12 @@ def record_of(
         status=status,
         steps=run.step,
         wall_seconds=run.seconds,
-        gradient_evaluations=float(count(run.step)) if count else evaluations,
+        gradient_evaluations=stack.gradient_evaluations(run),
         skipped_steps=int(run.tally.skipped),
         parameters=chains.task.parameters,
         state_bytes=stack.state_bytes,
         peak_memory_bytes=alone.step_bytes,
-        exceptions=exceptions,
+        exceptions=stack.exceptions,
         averaging_factors=chains.averaging_factors,
         shares=chains.parts.shares,
         inputs=inputs_of(stack),

@@ -93,21 +93,29 @@ class Stack:
         # Before the call, because a GPU holds the calling thread for as long as the loop lasts.
         later = {run: run.step + count for run in going if run.step + count < until}
         self._ahead = load(later) if later else None
-        order = self.placement.put(np.array([count, min(every, _NO_LIMIT)], np.int32))
-        state = self.compiled.steps(self.state, self._args, loaded.result(), order, self._resident)
-        self._hold(state, going)
+        self._hold(self._stepped(loaded.result(), count, min(every, _NO_LIMIT)), going)
         for run in going:
             run.seconds += time.perf_counter() - began
         return count
+
+    def _stepped(self, loaded: Any, count: int, every: int) -> TrainState:
+        order = self.placement.put(np.array([count, every], np.int32))
+        state: TrainState = self.compiled.steps(
+            self.state, self._args, loaded, order, self._resident
+        )
+        return state
 
     def advance_to(self, step: int) -> Self:
         while self.going(step):
             self.advance(step)
         return self
 
+    def _to_evaluate(self) -> TrainState:
+        return self.state
+
     def readout(self) -> tuple[Variables, list[dict[str, Any]]]:
         """The variables to evaluate, on the devices, and the optimizer's diagnostics."""
-        variables, diagnostics = self.compiled.readout(self.state, self._args)
+        variables, diagnostics = self.compiled.readout(self._to_evaluate(), self._args)
         if self.compiled.chains.averages and self.compiled.task.has_stats:
             # Batches of their own, since the loader's thread may be using the others.
             batches = [self._feeder.batches(run.spec.seed) for run in self.runs]
@@ -128,7 +136,7 @@ class Stack:
         def layout(named: Arrays) -> list[Any]:
             return [(name, array.shape, array.dtype) for name, array in named.items()]
 
-        rows = self.checkpoints()[: len(self.runs)]
+        rows = [named_arrays(state) for state in self._each(self.state)[: len(self.runs)]]
         restored = [run for run in stored if layout(stored[run]) == layout(rows[run.row])]
         for run in restored:
             rows[run.row] = stored[run]
@@ -137,9 +145,35 @@ class Stack:
         self._hold(self.placement.put(self.placement.join(states)), restored)
         return restored
 
+    def gradient_evaluations(self, run: Run) -> float | None:
+        """None if the optimizer makes passes without declaring them."""
+        chains = self.compiled.chains
+        if count := chains.sample.optimizer.gradient_evaluations:
+            return float(count(run.step))
+        return None if chains.calls else run.step
+
+    @property
+    def exceptions(self) -> list[str]:
+        """How its runs depart from the shared rules."""
+        found = list(self.compiled.chains.sample.exceptions)
+        if "device_mean" in self.compiled.chains.calls:
+            devices = self.placement.replicas if self.placement.axis else 1
+            found.append(f"depends on the number of devices in a run, here {devices}")
+        if where := self.compiled.recompute:
+            found.append(f"recomputes the model's blocks {where} to fit, which costs time")
+        return found
+
     @property
     def state_bytes(self) -> int:
-        """The size of one copy of one run's optimizer's own state."""
-        leaves = jax.tree.leaves(self.state.opt_state.inner)
+        """The size of one copy of one run's optimizer's own state, with any average."""
+        leaves = jax.tree.leaves((self.state.opt_state.inner, self.state.opt_state.average))
         size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
         return size // (self.placement.replicas if self.placement.axis else self.placement.width)
+
+
+def start_stack(specs: Sequence[RunSpec], compiled: CompiledStep) -> Stack:
+    if compiled.chains.bridge:
+        from optbench.training.bridged_run import BridgedRun  # it imports PyTorch
+
+        return BridgedRun(specs, compiled)
+    return Stack(specs, compiled)

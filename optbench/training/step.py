@@ -59,19 +59,32 @@ def initial_state(task: Task, chain: Chain, variables: Variables) -> TrainState:
     return TrainState(params, stats, opt_state, scale, tally)
 
 
+def objective_at(
+    task: Task, state: TrainState, batch: Any, key: jax.Array, passes: Passes
+) -> Objective:
+    key = jax.random.fold_in(key, state.tally.step)
+    (inputs, targets), loss_scale = batch, state.scale.scale if state.scale else None
+    return Objective(task, state.stats, inputs, targets, key, loss_scale, passes)
+
+
 def train_step(
     task: Task, chain: Chain, state: TrainState, batch: Any, key: jax.Array, passes: Passes
 ) -> TrainState:
     """One update on one batch, or on this device's share of it."""
     params, opt_state = unpacked(task, chain, state)
-    key = jax.random.fold_in(key, state.tally.step)
-    (inputs, targets), loss_scale = batch, state.scale.scale if state.scale else None
-    objective = Objective(task, state.stats, inputs, targets, key, loss_scale, passes)
+    objective = objective_at(task, state, batch, key, passes)
     loss, grads, stats = objective.value_and_grad(params)
     rate = chain.learning_rate(opt_state.updates)
     updates, opt_state = chain.update(grads, opt_state, params, **objective.extras(loss, grads))
     params, opt_state = _stored(task, optax.apply_updates(params, updates), opt_state)
+    return concluded(task, state, (params, stats, opt_state), rate, loss, grads)
 
+
+def concluded(
+    task: Task, state: TrainState, moved: tuple[Tree, Any, Any], rate: Any, loss: Any, grads: Tree
+) -> TrainState:
+    """The next state: the `moved` parameters, statistics and optimizer, unless they overflowed."""
+    params, stats, opt_state = moved
     applied, scale = jnp.isfinite(loss), None
     if task.train.scaling and state.scale:
         # The state is tested too, since a Hessian product can overflow where the gradient did not.
@@ -99,6 +112,13 @@ def _counted(
     )
 
 
+def with_sums_from(state: TrainState, every: jax.Array) -> TrainState:
+    """With new sums, if its step is a multiple of `every`."""
+    fresh, sums = state.tally.step % every == 0, ("applied", "loss_sum", "grad_norm_sum")
+    cleared = {name: jnp.where(fresh, 0, getattr(state.tally, name)) for name in sums}
+    return state._replace(tally=state.tally._replace(**cleared))
+
+
 def train_steps(
     task: Task,
     chain: Chain,
@@ -114,12 +134,9 @@ def train_steps(
     run was cut into calls leaves no trace in its numbers. Divergence ends the steps. In a stack,
     a diverged run is carried along while others go on, and its tally stays as it was.
     """
-    count, fresh = order[0], state.tally.step % order[1] == 0
-    sums = ("applied", "loss_sum", "grad_norm_sum")
-    cleared = {name: jnp.where(fresh, 0, getattr(state.tally, name)) for name in sums}
 
     def more(carry: tuple[jax.Array, TrainState]) -> jax.Array:
-        return (carry[0] < count) & in_any_run(~carry[1].tally.diverged)
+        return (carry[0] < order[0]) & in_any_run(~carry[1].tally.diverged)
 
     def step(carry: tuple[jax.Array, TrainState]) -> tuple[jax.Array, TrainState]:
         index, before = carry
@@ -127,5 +144,4 @@ def train_steps(
         tally = optax.tree.where(before.tally.diverged, before.tally, after.tally)
         return index + 1, after._replace(tally=tally)
 
-    state = state._replace(tally=state.tally._replace(**cleared))
-    return jax.lax.while_loop(more, step, (jnp.int32(0), state))[1]
+    return jax.lax.while_loop(more, step, (jnp.int32(0), with_sums_from(state, order[1])))[1]

@@ -7,12 +7,13 @@ import numpy as np
 
 from optbench.devices.placement import Placement
 from optbench.errors import logger
+from optbench.recipe.schema import OptimizerSettings
 from optbench.training import memory
 from optbench.training.compiled import CompiledStep
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
 from optbench.training.spec import RunSpec
-from optbench.training.stack import Stack
+from optbench.training.stack import start_stack
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
 _SECONDS_PER_ROUND = 0.1
@@ -21,9 +22,16 @@ _GOOD_ERROR, _BAD_ERROR = 0.02, 0.07
 _USUAL_PERIOD = 10
 
 
+def adamw_like(spec: RunSpec, bridged: bool) -> RunSpec:
+    """The yardstick for a run's cost, at a rate too low to diverge."""
+    kind = "torch.optim:AdamW" if bridged else "adamw"
+    settings = OptimizerSettings(type=kind, learning_rate=1e-6, weight_decay=0.1)
+    return spec.model_copy(update={"optimizer": settings, "identity": None})
+
+
 def _seconds_per_step(spec: RunSpec, compiled: CompiledStep, steps: int) -> float:
     # The first step is left off the clock: some optimizers set themselves up in it.
-    alone = Stack([spec], compiled).advance_to(1)
+    alone = start_stack([spec], compiled).advance_to(1)
     (run,), before = alone.runs, alone.runs[0].seconds
     alone.advance_to(1 + steps)
     taken = run.step - 1

@@ -14,6 +14,7 @@ SOPHIA = {"update_interval": 2, "b2": 0.5}
 SETTINGS = {
     **{kind: {"eps": 1e-3} for kind in ("adam", "adamw", "nadamw", "amsgrad", "rmsprop", "lamb")},
     **{kind: {"eps": 1e-3} for kind in ("adagrad", "ademamix", "muon", "schedule_free_adamw")},
+    **{kind: {"eps": 1e-3} for kind in ("mars", "normuon")},
     "prodigy": {"eps": 1e-3, "estim_lr0": 1.0},
     "shampoo": {"eps": 1e-3, "matrix_epsilon": 1e-2, "precondition_frequency": 2},
     "soap": {"eps": 1.0, "precondition_frequency": 2, "learning_rate": 0.1},

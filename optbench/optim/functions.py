@@ -1,0 +1,23 @@
+"""The function behind an optimizer's `type`, whichever library it was written for."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from optbench.optim.registry import OPTIMIZERS
+from optbench.recipe.arguments import lookup
+
+
+def optimizer_function(kind: str, identity: str | None = None) -> Callable[..., Any]:
+    found: Callable[..., Any] = lookup(kind, OPTIMIZERS, "optimizer", identity)
+    # A subclass can exist only once PyTorch has been imported, so nobody else pays for that.
+    base = getattr(sys.modules.get("torch.optim"), "Optimizer", ())
+    if isinstance(found, type) and issubclass(found, base):
+        from optbench.optim.pytorch.bridge import as_function
+
+        return as_function(found)
+    return found
+
+
+def is_pytorch(function: Callable[..., Any]) -> bool:
+    return hasattr(function, "torch_class")

@@ -1,0 +1,269 @@
+"""All that a PyTorch optimizer holds, as JSON and raw arrays.
+
+`state_dict` is not enough: classes keep counters in attributes, and objects in their state. So
+everything that the optimizer reaches is written down, with what is shared still shared, and is
+read back into a newly built optimizer. Reading runs no code and imports nothing. It makes only
+plain data and instances of the optimizer's own classes, and takes all else, such as a function,
+from the same place in the new optimizer.
+"""
+
+import collections
+import enum
+import json
+import random
+import sys
+import types
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from optbench.store.arrays import Arrays
+
+PREFIX, _ABSENT = "torch/", object()
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_SEQUENCES = (list, collections.deque, set, frozenset, tuple, torch.Size)
+_PLAIN = {kind.__name__: kind for kind in (*_MAPPINGS, *_SEQUENCES, int, float)}
+
+
+class UnstorableError(Exception):
+    """Its message names what could not be restored."""
+
+
+class _Classes:
+    """Those of the optimizer's own files or library, and those that its files import."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self._lineage = type(optimizer).__mro__
+
+    @cached_property
+    def by_name(self) -> dict[str, type]:
+        packages = {kind.__module__.partition(".")[0] for kind in self._lineage}
+        packages -= {"torch", *sys.stdlib_module_names}
+        modules = [x for name, x in list(sys.modules.items()) if name.partition(".")[0] in packages]
+        # A plug-in that was imported again has a newer module than its class, under one name.
+        scopes = [*map(vars, modules), getattr(self._lineage[0].__init__, "__globals__", {})]  # type: ignore[misc]
+        found = [x for scope in scopes for x in list(scope.values()) if isinstance(x, type)]
+        own = [x for x in found if x.__module__.partition(".")[0] not in sys.stdlib_module_names]
+        return {_name(kind): kind for kind in (*own, types.SimpleNamespace)}
+
+
+def _name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+class _Writer:
+    """Turns objects into nodes: a JSON scalar, or a list of a tag, a number and the contents."""
+
+    def __init__(self, params: Sequence[torch.Tensor], state: list[Any]) -> None:
+        self.blocks: list[Any] = []  # of memory, each shared by any number of tensors
+        self.tensors: list[torch.Tensor] = []
+        self._storages: dict[int, int] = {}
+        self._classes = _Classes(state[0][0])
+        # Each object is kept, so that no later one can get its id.
+        self._seen = {id(x): (number, x) for number, x in enumerate(params)}
+        weights = [[self._tensor(x), self.node(vars(x))] for x in params]
+        self.weights, self.tensors = self.tensors, []
+        self.root = [weights, self.node(state)]
+
+    def node(self, x: Any) -> Any:
+        if x is None or type(x) in (bool, int, float, str):
+            return x
+        if id(x) in self._seen:
+            return ["seen", self._seen[id(x)][0]]
+        number = len(self._seen)
+        self._seen[id(x)] = number, x
+        tag, *contents = self._contents(x)
+        return [tag, number, *contents]
+
+    def _block(self, block: Any) -> int:
+        self.blocks.append(block)
+        return len(self.blocks) - 1
+
+    def _tensor(self, x: torch.Tensor) -> list[Any]:
+        self.tensors.append(x)
+        storage = x.untyped_storage()
+        if storage.data_ptr() not in self._storages:
+            whole = torch.empty(0, dtype=torch.uint8, device=x.device).set_(storage)
+            self._storages[storage.data_ptr()] = self._block(whole)
+        view = [x.storage_offset(), list(x.shape), list(x.stride())]
+        return [self._storages[storage.data_ptr()], x.is_cpu, str(x.dtype), view, x.requires_grad]
+
+    def _contents(self, x: Any) -> list[Any]:
+        kind = type(x)
+        if kind in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided:
+            return ["tensor", *self._tensor(x)]
+        if isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject:
+            return ["array", self._block(np.array(x)), isinstance(x, np.generic)]
+        if kind in _MAPPINGS:
+            factory = getattr(getattr(x, "default_factory", None), "__name__", None)
+            items = [[self.node(key), self.node(value)] for key, value in x.items()]
+            return ["mapping", kind.__name__, factory, items]
+        if kind in _SEQUENCES:
+            return ["sequence", kind.__name__, getattr(x, "maxlen", None), [*map(self.node, x)]]
+        if kind is torch.dtype:
+            return ["dtype", str(x)]
+        if kind is torch.device:
+            return ["device", x.type == "cpu"]
+        if kind is slice:
+            return ["slice", [self.node(end) for end in (x.start, x.stop, x.step)]]
+        if kind in _GENERATORS:
+            return ["generator", _name(kind), self.node(_GENERATORS[kind][0](x))]
+        if isinstance(x, torch.optim.Optimizer | torch.nn.Module):
+            return ["object", _name(kind), self.node(vars(x))]
+        if _name(kind) in self._classes.by_name:
+            if isinstance(x, enum.Enum):
+                return ["member", _name(kind), x.name]
+            if isinstance(x, tuple):
+                return ["record", _name(kind), [*map(self.node, x)]]
+            if hasattr(x, "__dict__") and kind.__base__ not in _PLAIN.values():
+                return ["object", _name(kind), self.node(vars(x))]
+        return ["other", kind.__name__]
+
+
+def _set_bits(generator: np.random.Generator, state: Any) -> None:
+    generator.bit_generator.state = state
+
+
+# How each kind's state is read and set, and how one is made.
+_GENERATORS: dict[type, tuple[Any, Any, Any]] = {
+    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state, torch.Generator),
+    random.Random: (random.Random.getstate, random.Random.setstate, random.Random),
+    np.random.RandomState: (
+        np.random.RandomState.get_state,
+        np.random.RandomState.set_state,
+        np.random.RandomState,
+    ),
+    np.random.Generator: (lambda x: x.bit_generator.state, _set_bits, np.random.default_rng),
+}
+
+
+class _Reader:
+    """`old` is whatever the new optimizer has in a node's place. It is filled where it can be."""
+
+    def __init__(self, arrays: Arrays, params: Sequence[torch.Tensor], optimizer: Any) -> None:
+        self._arrays, self._device, self._classes = arrays, params[0].device, _Classes(optimizer)
+        self._made: dict[int, Any] = dict(enumerate(params))
+        self._storages: dict[int, Any] = {}
+        self._filled: set[int] = set()
+
+    def node(self, node: Any, old: Any = _ABSENT) -> Any:
+        if not isinstance(node, list):
+            return node
+        tag, number, *contents = node
+        if tag != "seen":
+            self._made[number] = getattr(self, f"_read_{tag}")(number, old, *contents)
+        if number not in self._made:
+            raise UnstorableError("a tuple that contains itself")
+        return self._made[number]
+
+    def _reusable(self, old: Any, kind: Any) -> bool:
+        fits = _name(type(old)) == kind if isinstance(kind, str) else type(old) is kind
+        if fits and id(old) not in self._filled:
+            self._filled.add(id(old))
+            return True
+        return False
+
+    def _class(self, name: str) -> Any:
+        if name not in self._classes.by_name:
+            raise UnstorableError(f"a {name.rpartition('.')[2]}")
+        return self._classes.by_name[name]
+
+    def tensor(self, block: int, on_cpu: bool, dtype: str, view: Any, needs_grad: bool) -> Any:
+        device = self._read_device(0, None, on_cpu)
+        if block not in self._storages:
+            whole = torch.tensor(self._arrays[f"{PREFIX}{block}"], device=device)
+            self._storages[block] = whole.untyped_storage()
+        empty = torch.empty(0, dtype=self._read_dtype(0, None, dtype), device=device)
+        return empty.set_(self._storages[block], *view).requires_grad_(needs_grad)
+
+    def _read_tensor(self, number: int, old: Any, *contents: Any) -> Any:
+        return self.tensor(*contents)
+
+    def _read_array(self, number: int, old: Any, block: int, scalar: bool) -> Any:
+        array = np.array(self._arrays[f"{PREFIX}{block}"])
+        return array[()] if scalar else array
+
+    def _read_mapping(self, number: int, old: Any, name: str, factory: Any, items: Any) -> Any:
+        if not self._reusable(old, _PLAIN[name]):
+            if factory and factory not in _PLAIN:
+                raise UnstorableError("a defaultdict with a function of its own")
+            old = _PLAIN[name](*([_PLAIN[factory]] if factory else []))
+        self._made[number], before = old, dict(old)
+        old.clear()
+        for key, value in items:
+            key = self.node(key)
+            old[key] = self.node(value, before.get(key, _ABSENT))
+        return old
+
+    def _read_sequence(self, number: int, old: Any, name: str, maxlen: Any, items: Any) -> Any:
+        kind: Any = _PLAIN[name]
+        before = dict(enumerate(old)) if type(old) is kind else {}
+        values = (self.node(item, before.get(place, _ABSENT)) for place, item in enumerate(items))
+        if kind is not list:
+            return kind(values, maxlen) if kind is collections.deque else kind(values)
+        self._made[number] = filled = old if self._reusable(old, list) else []
+        filled[:] = list(values)
+        return filled
+
+    def _read_dtype(self, number: int, old: Any, name: str) -> Any:
+        return vars(torch)[name.removeprefix("torch.")]
+
+    def _read_device(self, number: int, old: Any, on_cpu: bool) -> torch.device:
+        return torch.device("cpu") if on_cpu else self._device
+
+    def _read_slice(self, number: int, old: Any, ends: list[Any]) -> slice:
+        return slice(*map(self.node, ends))
+
+    def _read_generator(self, number: int, old: Any, name: str, state: Any) -> Any:
+        _, set_state, make = next(x for kind, x in _GENERATORS.items() if _name(kind) == name)
+        generator = old if self._reusable(old, name) else make()
+        set_state(generator, self.node(state))
+        return generator
+
+    def _read_member(self, number: int, old: Any, name: str, member: str) -> Any:
+        return (type(old) if _name(type(old)) == name else self._class(name))[member]
+
+    def _read_record(self, number: int, old: Any, name: str, items: list[Any]) -> Any:
+        return tuple.__new__(self._class(name), map(self.node, items))
+
+    def _read_object(self, number: int, old: Any, name: str, attributes: Any) -> Any:
+        if not self._reusable(old, name):
+            kind = self._class(name)
+            old = kind() if kind is types.SimpleNamespace else object.__new__(kind)
+        self._made[number] = old
+        self.node(attributes, vars(old))
+        return old
+
+    def _read_other(self, number: int, old: Any, name: str) -> Any:
+        if type(old).__name__ != name:
+            raise UnstorableError(f"a {name}")
+        return old
+
+
+def save(params: Sequence[torch.Tensor], state: list[Any]) -> Arrays:
+    """`state` begins with a list of the optimizers."""
+    written = _Writer(params, state)
+    blocks = (x if isinstance(x, np.ndarray) else x.cpu().numpy().copy() for x in written.blocks)
+    arrays = {f"{PREFIX}{number}": block for number, block in enumerate(blocks)}
+    return arrays | {f"{PREFIX}json": np.frombuffer(json.dumps(written.root).encode(), np.uint8)}
+
+
+def restore(arrays: Arrays, params: Sequence[torch.Tensor], state: list[Any]) -> Any:
+    """The saved state, given that of a newly built optimizer. The parameters are set in place."""
+    reader = _Reader(arrays, params, state[0][0])
+    weights, saved = json.loads(arrays[f"{PREFIX}json"].tobytes())
+    for param, (tensor, attributes) in zip(params, weights, strict=True):
+        param.data = reader.tensor(*tensor).detach()
+        reader.node(attributes, vars(param))
+    return reader.node(saved, state)
+
+
+def state_bytes(params: Sequence[torch.Tensor], optimizers: list[Any]) -> int:
+    """The size of the tensors that the optimizers keep, beside the weights."""
+    written = _Writer(params, [optimizers])
+    weights = {x.data_ptr() for x in written.weights}
+    kept = {x.data_ptr(): x.nbytes for x in written.tensors if x.data_ptr() not in weights}
+    return sum(kept.values())

@@ -1,0 +1,189 @@
+"""A PyTorch optimizer and its weights, stepped on gradients that come as one vector."""
+
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from optbench.optim.pytorch import snapshot
+from optbench.optim.pytorch.building import Form, Setup, build
+from optbench.store.arrays import Arrays
+
+# The global generators are one for all threads, so the runs take turns.
+_GENERATORS = threading.RLock()
+_HESSIAN_INTERVAL = 10  # as in the training script of Sophia's authors
+_HUGE = 1e15  # a product of two of these is near the end of float32
+
+
+class Problem(NamedTuple):
+    """One batch's loss. Weights, gradients and directions are vectors in a `Layout`."""
+
+    loss: float
+    grads: torch.Tensor  # at the current weights; the optimizer may overwrite them
+    evaluate: Callable[[torch.Tensor], tuple[float, torch.Tensor]]
+    hessian_product: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    sampled_grads: Callable[[torch.Tensor], torch.Tensor]
+    predictions: int
+
+
+class _Differentiable(torch.autograd.Function):
+    """Gradients whose own derivative is the problem's Hessian product."""
+
+    @staticmethod
+    def forward(ctx: Any, grads: Sequence[torch.Tensor], product: Any, *params: Any) -> Any:
+        ctx.product = product
+        return tuple(grad.clone() for grad in grads)
+
+    @staticmethod
+    def backward(ctx: Any, *directions: torch.Tensor) -> Any:
+        return None, None, *ctx.product(directions)
+
+
+class Stepper:
+    """`passes` counts the gradients that it has asked for, beyond one a step."""
+
+    def __init__(self, setup: Setup, form: Form, weights: torch.Tensor, seed: int) -> None:
+        # PyTorch's own threads would fight XLA's, at 20 times the cost, and change the rounding.
+        torch.set_num_threads(1)
+        self._signature, self._form, self._seed = setup.signature, form, seed
+        self._pieces = [tensor.piece for tensor in setup.tensors]
+        self._sizes = [size for x in self._pieces for size in (x.size, x.padding)]
+        self._paddings = [weights.new_zeros(piece.padding) for piece in self._pieces]
+        self.params = [
+            torch.nn.Parameter(x.clone(), requires_grad=bool(tensor.scale))
+            for x, tensor in zip(self.split(weights), setup.tensors, strict=True)
+        ]
+        self.passes, self._share = 0, 1.0
+        with self._seeded(0):
+            self.optimizers = build(setup, form, self.params)
+            if self._signature.has_modes:
+                self.optimizers[0].train()
+        self._peaks = [group.get("lr") for group in self._scheduled]
+
+    @property
+    def _scheduled(self) -> list[dict[str, Any]]:
+        return [g for x in self.optimizers[self._form.holds_rate :] for g in x.param_groups]
+
+    def split(self, flat: torch.Tensor) -> list[torch.Tensor]:
+        parts = flat.split_with_sizes(self._sizes)[::2]
+        return [part.view(piece.shape) for part, piece in zip(parts, self._pieces, strict=True)]
+
+    @torch.no_grad()
+    def _joined(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        pairs = zip(tensors, self._paddings, strict=True)
+        return torch.cat([part for x, padding in pairs for part in (x.reshape(-1), padding)])
+
+    def weights(self) -> torch.Tensor:
+        """A copy, read afresh each time, since a class may replace a parameter's `data`."""
+        return self._joined(self.params)
+
+    @torch.no_grad()
+    def set_weights(self, flat: torch.Tensor) -> None:
+        for param, values in zip(self.params, self.split(flat), strict=True):
+            param.copy_(values)
+
+    def evaluation_weights(self) -> torch.Tensor:
+        training = self.weights()
+        if not self._signature.has_modes:
+            return training
+        self.optimizers[0].eval()
+        averaged = self.weights()
+        self.optimizers[0].train()
+        self.set_weights(training)  # the round trip changes the last bits
+        return averaged
+
+    @contextlib.contextmanager
+    def _seeded(self, number: int) -> Iterator[None]:
+        """Global draws depend on the seed and the step alone, and the caller's are left alone."""
+        seed = (self._seed * 0x9E3779B1 + number * 0x85EBCA6B) % 2**32
+        device, generators = self.params[0].device, [torch.default_generator]
+        if device.type == "cuda":
+            generators.append(torch.cuda.default_generators[device.index])
+        with _GENERATORS, torch.cuda.device(device.index if device.type == "cuda" else -1):
+            before = [x.get_state() for x in generators], np.random.get_state(), random.getstate()
+            for reseed in (*(x.manual_seed for x in generators), np.random.seed, random.seed):
+                reseed(seed)
+            try:
+                yield
+            finally:
+                for generator, state in zip(generators, before[0], strict=True):
+                    generator.set_state(state)
+                np.random.set_state(before[1])
+                random.setstate(before[2])
+
+    def _set_grads(self, flat: torch.Tensor, problem: Problem) -> None:
+        grads: Any = self.split(flat)
+        if self._form.graph:
+            at = self.weights()
+
+            def product(directions: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+                self.passes += 2  # as the built-in Sophia counts them
+                return self.split(problem.hessian_product(at, self._joined(directions)))
+
+            with torch.enable_grad():
+                grads = _Differentiable.apply(grads, product, *self.params)
+        for param, grad in zip(self.params, grads, strict=True):
+            param.grad = grad if param.requires_grad else None
+
+    def _closure(self, problem: Problem) -> Callable[..., torch.Tensor]:
+        start, first = self.weights(), problem.grads.clone()
+
+        def closure(*_: Any, **__: Any) -> torch.Tensor:
+            # Most classes begin by calling it, for the gradient that is known already.
+            if torch.equal(now := self.weights(), start):
+                loss, grads = problem.loss, first.clone()
+            else:
+                (loss, grads), self.passes = problem.evaluate(now), self.passes + 1
+            self._set_grads(grads, problem)
+            return grads.new_tensor(loss)
+
+        return closure
+
+    def step(self, number: int, share: float, problem: Problem) -> None:
+        """Update number `number`, from 1, at this share of each group's peak rate."""
+        if share != self._share:  # otherwise a class that adapts its own `lr` may keep it
+            for group, peak in zip(self._scheduled, self._peaks, strict=True):
+                group["lr"] = peak and peak * share
+            self._share = share
+        offered = {"bs": problem.predictions, "loss": problem.loss}
+        given = {name: value for name, value in offered.items() if name in self._signature.step}
+        closure = [self._closure(problem)] if self._form.closure else []
+        own, *others = self.optimizers
+        with self._seeded(number):
+            # The start of this update is the end of the last, as for the built-in Sophia-G.
+            if self._signature.samples_labels and number > 1 and number % _HESSIAN_INTERVAL == 1:
+                self._set_grads(problem.sampled_grads(self.weights()), problem)
+                own.update_hessian()
+                self.passes += 1
+            self._set_grads(problem.grads, problem)
+            try:
+                for other in others:
+                    other.step()
+                if share or not self._form.skips_zero:
+                    own.step(*closure, **given)
+            except Exception:
+                if not self._overflowed(problem):
+                    raise
+                # A decomposition raises where JAX's would give NaN. That is divergence.
+                self.set_weights(torch.full_like(problem.grads, torch.nan))
+        for param in self.params:
+            param.grad = None
+
+    def _overflowed(self, problem: Problem) -> bool:
+        return not all(x.abs().max() < _HUGE for x in (problem.grads, self.weights()))
+
+    @property
+    def state_bytes(self) -> int:
+        return snapshot.state_bytes(self.params, self.optimizers)
+
+    def save(self) -> Arrays:
+        return snapshot.save(self.params, [self.optimizers, self.passes, self._share])
+
+    def restore(self, arrays: Arrays) -> None:
+        """Raises `snapshot.UnstorableError`, after which this stepper is of no use."""
+        state = snapshot.restore(arrays, self.params, [self.optimizers, self.passes, self._share])
+        self.optimizers, self.passes, self._share = state

@@ -1,0 +1,147 @@
+"""A run whose gradients come from JAX and whose update is a PyTorch class's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from optbench.devices.placement import Placement
+from optbench.optim.pytorch import snapshot
+from optbench.optim.pytorch.stepper import Problem, Stepper
+from optbench.store.arrays import Arrays
+from optbench.training.bridged_step import BridgedStep
+from optbench.training.compiled import CompiledStep
+from optbench.training.spec import RunSpec
+from optbench.training.stack import Run, Stack
+from optbench.training.step import TrainState
+
+
+class Crossing:
+    """Carries vectors between the libraries: on the run's first device, if PyTorch can use it."""
+
+    def __init__(self, placement: Placement) -> None:
+        self._placement, platform = placement, placement.platform
+        self.direct = platform == "cpu" or (platform == "gpu" and torch.cuda.is_available())
+
+    def to_torch(self, array: jax.Array) -> torch.Tensor:
+        """A copy, since many classes write to their gradients, which JAX would not notice."""
+        if not self.direct:
+            return torch.tensor(self._placement.get(array))
+        shared = torch.from_dlpack(self._placement.first(array))
+        copy = shared.clone()
+        if copy.is_cuda:  # JAX may reuse the memory as soon as `shared` is gone
+            torch.cuda.current_stream(copy.device).synchronize()
+        return copy
+
+    def to_jax(self, tensor: torch.Tensor) -> jax.Array:
+        """It shares the tensor's memory, so nothing may write to that again."""
+        if not self.direct:
+            return self._placement.put(tensor.numpy())  # type: ignore[no-any-return]
+        with torch.cuda.device_of(tensor):
+            array = jax.dlpack.from_dlpack(tensor, device=self._placement.devices[0])
+        return self._placement.spread(array)
+
+
+class BridgedRun(Stack):
+    """Always a lone run. The state's `params` follow the weights that PyTorch owns."""
+
+    compiled: BridgedStep
+
+    def __init__(self, specs: Sequence[RunSpec], compiled: CompiledStep) -> None:
+        super().__init__(specs, compiled)
+        (self._spec,), self._crossing = specs, Crossing(self.placement)
+        self._stepper = self._new_stepper()
+
+    def _new_stepper(self) -> Stepper:
+        settings = self.compiled.chains.resolved(self._spec.optimizer)
+        weights = self._crossing.to_torch(self.state.params)
+        return self.compiled.bridge.start(settings, weights, self._spec.seed)
+
+    def prepare(self) -> None:
+        super().prepare()
+        compiled, given = self.compiled, self.compiled.outline(self._spec)
+        vector, bridge = given[0].params, compiled.bridge
+        if bridge.finishes:
+            compiled.finish.prepare(*given[:2], vector, vector)
+        if bridge.form.graph:
+            compiled.hessian_product.prepare(vector, *given)
+        if bridge.signature.samples_labels:
+            compiled.sampled_grads.prepare(*given)
+
+    def _report(self, report: jax.Array) -> tuple[float, float, int, int, int]:
+        values = np.asarray(self.placement.first(report))
+        return *values[:2].view(np.float32).tolist(), *values[2:].tolist()
+
+    def _problem(self, state: TrainState, given: Any, loss: float, grads: jax.Array) -> Problem:
+        compiled, task = self.compiled, self.compiled.task
+        to_jax, to_torch = self._crossing.to_jax, self._crossing.to_torch
+
+        def at(weights: torch.Tensor) -> tuple[Any, ...]:
+            return state._replace(params=to_jax(weights)), *given
+
+        def evaluate(weights: torch.Tensor) -> tuple[float, torch.Tensor]:
+            _, grads, report = compiled.steps(*at(weights))
+            return self._report(report)[0], to_torch(grads)
+
+        return Problem(
+            loss,
+            to_torch(grads),
+            evaluate,
+            lambda weights, v: to_torch(compiled.hessian_product(to_jax(v), *at(weights))),
+            lambda weights: to_torch(compiled.sampled_grads(*at(weights))),
+            task.train.batch_size * task.predictions_per_example,
+        )
+
+    def _stepped(self, loaded: Any, count: int, every: int) -> TrainState:
+        compiled, state, stepper = self.compiled, self.state, self._stepper
+        order = self.placement.put(np.array([self.runs[0].step, every], np.int32))
+        given = self._args, loaded, order, self._resident
+        for _ in range(count):
+            after, grads, report = compiled.steps(state, *given)
+            loss, share, number, applied, diverged = self._report(report)
+            weights = state.params
+            if applied:
+                stepper.step(number, share, self._problem(state, given, loss, grads))
+                weights = self._crossing.to_jax(stepper.weights())
+            if applied and compiled.bridge.finishes:
+                weights, opt_state = compiled.finish(state, self._args, weights, grads)
+                stepper.set_weights(self._crossing.to_torch(weights))
+                after = after._replace(opt_state=opt_state)
+            state = after._replace(params=weights)
+            if diverged:
+                break
+        return jax.block_until_ready(state)  # type: ignore[no-any-return]
+
+    def _to_evaluate(self) -> TrainState:
+        return self.state._replace(params=self._crossing.to_jax(self._stepper.evaluation_weights()))
+
+    def checkpoints(self) -> list[Arrays]:
+        (arrays,) = super().checkpoints()
+        del arrays["params"]  # PyTorch's part has them
+        return [arrays | self._stepper.save()]
+
+    def restore(self, stored: dict[Run, Arrays]) -> list[Run]:
+        ((run, arrays),), stepper = stored.items(), self._new_stepper()
+        try:
+            stepper.restore(arrays)
+        except snapshot.UnstorableError:
+            return []
+        ours = {name: x for name, x in arrays.items() if not name.startswith(snapshot.PREFIX)}
+        restored = super().restore({run: {"params": stepper.weights().cpu().numpy(), **ours}})
+        self._stepper = stepper if restored else self._stepper
+        return restored
+
+    def gradient_evaluations(self, run: Run) -> float:
+        return run.step + self._stepper.passes
+
+    @property
+    def exceptions(self) -> list[str]:
+        far = "takes its step on the host, since PyTorch cannot use this device, which costs time"
+        return super().exceptions + [far] * (not self._crossing.direct)
+
+    @property
+    def state_bytes(self) -> int:
+        averaged = self.state.opt_state.average is not None
+        return self._stepper.state_bytes + (super().state_bytes if averaged else 0)

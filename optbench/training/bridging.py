@@ -1,0 +1,26 @@
+"""Whether a PyTorch class can train a task, which is settled before any run begins."""
+
+from typing import Any
+
+from optbench.optim.pytorch.bridge import Bridge
+from optbench.recipe.arguments import SettingError
+from optbench.recipe.schema import OptimizerSettings
+from optbench.training.task import Task
+
+
+def bridge_on(task: Task, function: Any, settings: OptimizerSettings) -> Bridge:
+    signature, hint = function.torch_class, "set `train.precision` to bfloat16 or float32"
+    if task.train.precision == "pure_float16":
+        message = "`pure_float16` halves an optimizer's state, and a PyTorch class keeps its own"
+        raise SettingError(message, hint, "type")
+    if signature.samples_labels and task.spec.loss.type != "cross_entropy":
+        message = "its `update_hessian` samples labels, which needs the `cross_entropy` loss"
+        raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
+    examples = len(task.dataset.train)
+    bridge = Bridge(signature, settings, task.shapes, task.roles, task.spec.steps, examples)
+    if task.train.scaling and (
+        bridge.form.closure or bridge.form.graph or signature.samples_labels
+    ):
+        message = "it makes passes of its own, and its step cannot be undone if one overflows"
+        raise SettingError(message, f"{hint}, without a loss scale", "type")
+    return bridge
