@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from optbench.optim.calling import Manner, find_manner
 from optbench.optim.chain import Chain, ChainState, resolve
 from optbench.optim.functions import is_pytorch, optimizer_function
 from optbench.optim.interface import Tree
@@ -79,9 +80,13 @@ class Subject:
             self.bridge = bridge.Bridge(signature, self._settings, shapes, ROLES, STEPS, 1000)
             function = self.bridge.function
         key = jnp.asarray(seed_key(0))
-        self._chain = Chain(
-            function, self._settings, shapes=shapes, roles=ROLES, key=key, total_steps=STEPS
-        )
+        facts: dict[str, Any] = {"shapes": shapes, "roles": ROLES, "total_steps": STEPS}
+
+        def attempt(manner: Manner) -> None:
+            self._chain = Chain(function, self._settings, key=key, manner=manner, **facts)
+            jax.eval_shape(lambda x: self._own_step(x, self._chain.init(x), x), shapes)
+
+        find_manner(function, attempt)
         self._step, self._slope = jax.jit(self._own_step), jax.jit(self._loss_and_slope)
 
     def weights(self, slopes: Sequence[Tree]) -> list[Tree]:
@@ -127,7 +132,7 @@ class Subject:
                 loss, grads = self._slope(at.numpy(), centre.numpy(), slope)
                 return float(loss), torch.tensor(np.asarray(grads))
 
-            others = (lambda _, v: diagonal * v), (lambda at: evaluate(at)[1]), 1
+            others: Any = (lambda _, v: diagonal * v), (lambda at: evaluate(at)[1]), 1
             share = float(bridge.share(chain, count))
             stepper.step(count + 1, share, Problem(*evaluate(before), evaluate, *others))
             if bridge.finishes:

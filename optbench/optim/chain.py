@@ -1,5 +1,6 @@
 """The one update chain: clip, add L2, the optimizer's step, decoupled decay, per-tensor scale."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ import jax.numpy as jnp
 import optax
 
 from optbench.models.roles import rank, stacked_axes
-from optbench.optim import modifiers
+from optbench.optim import modifiers, optax_functions, optax_states
+from optbench.optim.calling import Manner, build, with_extras
 from optbench.optim.groups import coefficients, tensor_paths
-from optbench.optim.interface import Optimizer, OwnRates, Tree, add_decay, is_zero, routes_of
+from optbench.optim.interface import OwnRates, Tree, add_decay, is_zero, routes_of
 from optbench.optim.schedules import make_schedule
 from optbench.optim.stacks import Stacks, is_per_layer
 from optbench.recipe.arguments import SettingError, bind, parameters, takes_any_keyword
+from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.schema import Group, OptimizerSettings, Train
 from optbench.recipe.validation import suggest_key
 
@@ -61,11 +64,14 @@ class Chain:
         roles: Tree,
         key: jax.Array,
         total_steps: int,
+        manner: Manner | None = None,
     ) -> None:
         assert settings.schedule is not None and settings.clip is not None
         self._clip = settings.clip
         self._schedule = make_schedule(settings.schedule, settings.learning_rate, total_steps)
-        self._roles, self._modifiers = roles, settings.modifiers
+        self._roles, self._modifiers, self._manner = roles, settings.modifiers, manner or Manner()
+        # The built-ins are known to bear it.
+        self._mends_zero_rate = self._schedule.starts_at_zero and is_plugin(settings.type)
         self.coefficients = coefficients(settings, shapes, roles)
         decay = self.coefficients.weight_decay
         if self._modifiers.take_decay:
@@ -83,10 +89,11 @@ class Chain:
             "key": key,
             "total_steps": total_steps,
         }
-        self._decays_itself = "weight_decay" in named or "decay_rates" in named
-        self._decays_itself &= not self._modifiers.take_decay
-        self._scales_itself = "rate_scales" in named
         self.exceptions: list[str] = []
+        self._decay = self.coefficients.weight_decay  # the part that is left to the runner
+        if named.keys() & {"weight_decay", "decay_rates"} and not self._modifiers.take_decay:
+            self._decay = self._left_undecayed(function, settings, shapes)
+        self._scales_itself = "rate_scales" in named
         if "weight_decay" in named and "decay_rates" not in named:
             self._check_single_decay(settings, masked=any(name in named for name in _MASKS))
         given = {name: value for name, value in offered.items() if name in named}
@@ -94,10 +101,8 @@ class Chain:
         stacked = self.per_layer and any(map(stacked_axes, jax.tree.leaves(roles)))
         stacks = Stacks(shapes, roles) if stacked else None
         given = {name: stacks.repeated(tree) for name, tree in given.items()} if stacks else given
-        built = function(learning_rate=self._schedule, **given, **settings.arguments)
-        self.optimizer = built if isinstance(built, Optimizer) else Optimizer(built)
-        if not all(hasattr(self.optimizer.transformation, name) for name in ("init", "update")):
-            raise TypeError(f"expected an optax transformation, got {type(built).__name__}")
+        self._completes_decay = "weight_decay" in named and self._decays
+        self.optimizer = build(function, self._manner, self._schedule, given | settings.arguments)
         self.optimizer = stacks.around(self.optimizer) if stacks else self.optimizer
         self.routes = routes_of(self.optimizer, shapes)
         if self.takes_roles:
@@ -105,6 +110,25 @@ class Chain:
         self.learning_rate = self.optimizer.learning_rate or self._schedule
         if self.optimizer.learning_rate and self._schedule.shape != "constant":
             self.exceptions.append("sets its own rate over time, in place of the shared decay")
+
+    @property
+    def _decays(self) -> bool:
+        return not all(map(is_zero, jax.tree.leaves(self._decay)))
+
+    def _left_undecayed(
+        self, function: Callable[..., Any], settings: OptimizerSettings, shapes: Tree
+    ) -> Tree:
+        """The coefficients that remain for the runner, where the function does the decay."""
+        decay = self.coefficients.weight_decay
+        if optax_functions.couples_decay(function) and not is_zero(settings.weight_decay):
+            self.exceptions.append(optax_functions.COUPLED)
+        if optax_functions.decays_only_matrices(function):
+            others = jax.tree.map(lambda x, rate: 0.0 if x.ndim == 2 else rate, shapes, decay)
+            if not settings.arguments.keys() & {"adam_weight_decay", "adam_learning_rate"}:
+                return others
+            if not all(map(is_zero, jax.tree.leaves(others))):
+                self.exceptions.append("decays all but its matrices by `adam_weight_decay`")
+        return jax.tree.map(lambda _: 0.0, decay)
 
     def _name_unknown_matrices(self, shapes: Tree, roles: Tree) -> None:
         tensors = zip(tensor_paths(shapes), *map(jax.tree.leaves, (shapes, roles)), strict=True)
@@ -128,20 +152,7 @@ class Chain:
 
     def init(self, params: Tree) -> ChainState:
         inner = self.optimizer.transformation.init(params)
-        decay, _, scales = self.coefficients
-        decayed = not self._decays_itself and not all(map(is_zero, jax.tree.leaves(decay)))
-        scaled = not self._scales_itself and not all(
-            _equal(x, 1.0) for x in jax.tree.leaves(scales)
-        )
-        if (decayed or scaled) and _schedule_free_states(inner):
-            raise SettingError(
-                "decay or rate scales applied from outside would corrupt a schedule-free average",
-                "use a built-in `schedule_free_` type, or take `decay_rates` and `rate_scales`",
-            )
-        modified = self._modifiers.change_step or self._modifiers.average is not None
-        if modified and (self.optimizer.eval_params or _schedule_free_states(inner)):
-            message = "this optimizer keeps an average of its own, which `with` would corrupt"
-            raise SettingError(message, "remove `with`", "with")
+        self._refuse_misuse(inner)
         ball, factor = self._modifiers.hyperball, self._modifiers.average
         return ChainState(
             jnp.zeros((), jnp.int32),
@@ -150,17 +161,103 @@ class Chain:
             None if factor is None else optax.ema(factor).init(params),
         )
 
+    def _refuse_misuse(self, inner: Any) -> None:
+        scales = jax.tree.leaves(self.coefficients.learning_rate_scale)
+        scales = [x for x in scales if not self._scales_itself and not _equal(x, 1.0)]
+        if (self._decays or scales) and optax_states.is_schedule_free(inner):
+            raise SettingError(
+                "decay or rate scales applied from outside would corrupt a schedule-free average",
+                "use a built-in `schedule_free_` type, or take `decay_rates` and `rate_scales`",
+            )
+        modified = self._modifiers.change_step or self._modifiers.average is not None
+        if modified and (self.optimizer.eval_params or optax_states.is_schedule_free(inner)):
+            message = "this optimizer keeps an average of its own, which `with` would corrupt"
+            raise SettingError(message, "remove `with`", "with")
+        whole = "use `train.accumulate` for MultiSteps, and `opaque_mode=True` for SAM"
+        if (modified or self._modifiers.take_decay) and optax_states.waits(inner):
+            raise SettingError("`with` needs an update at every step", whole, "with")
+        if not all(map(is_zero, scales)) and optax_states.excursions(inner):
+            message = "rate scales applied from outside would keep SAM from undoing its climb"
+            raise SettingError(message, "pass `opaque_mode=True` to it, or take `rate_scales`")
+        if optax_states.needs_each_example(inner):
+            raise SettingError(optax_functions.EACH_EXAMPLE, optax_functions.NOISE_ALONE, "type")
+
+    def departures(self, state: ChainState) -> list[str]:
+        """The exceptions to the shared rules that only its state shows."""
+        scheduled = self._manner.number and not self._schedule.is_flat
+        shaped = self._shaped(state.inner)
+        found = {
+            "takes no schedule, so its steps are multiplied by the schedule's shape": shaped,
+            "sets its own rate over time, in place of the schedule": scheduled and not shaped,
+            "searches for each step's length, from a first guess that the rate sets": (
+                optax_states.searches_line(state.inner)
+            ),
+            "takes several steps for each update": bool(optax_states.waits(state.inner)),
+            "is scored at its slow weights": self._manner.two_weights,
+        }
+        return [text for text, holds in found.items() if holds]
+
+    def was_called_wrongly(self, state: ChainState, diverged_at_once: bool) -> bool:
+        """Whether the first release trained it in another way, through a fault of its own."""
+        inner, penalised = state.inner, not all(map(is_zero, jax.tree.leaves(self.coefficients.l2)))
+        stalled = bool(optax_states.parts(inner, optax.ScaleByLBFGSState))
+        return any(
+            [
+                self._completes_decay,
+                self._mends_zero_rate and (diverged_at_once or stalled),
+                penalised and optax_states.searches_line(inner),
+                optax_states.waits(inner) and (self._decays or not self._schedule.is_flat),
+                optax_states.excursions(inner),
+            ]
+        )
+
+    def _shaped(self, inner: Any) -> bool:
+        """Whether the runner applies the schedule, since the optimizer has only its peak."""
+        own = self.optimizer.learning_rate or optax_states.is_schedule_free(inner)
+        return self._manner.number and not self._schedule.is_flat and not own
+
     def update(
         self, grads: Tree, state: ChainState, params: Tree, **extras: Any
     ) -> tuple[Tree, ChainState]:
         """The change to add to the parameters, and the next state."""
-        grads = self.prepared(grads, params)
-        update = self.optimizer.transformation.update
-        if not takes_any_keyword(update):
-            extras = {name: value for name, value in extras.items() if name in parameters(update)}
-        updates, inner = update(grads, state.inner, params, **extras)
+        grads, before = self.prepared(grads, params), state.inner
+        extras = self._completed(extras, params, before)
+        # Such a wrapper counts its own updates, and would get only part of the way through.
+        waits = optax_states.waits(before)
+        with self._schedule.pinned(state.updates) if waits else contextlib.nullcontext():
+            update = self.optimizer.transformation.update
+            updates, inner = with_extras(update, (grads, before, params), extras)
+        if self._shaped(before):
+            if self._manner.two_weights or waits:
+                message = "it takes no schedule, and its wrapper keeps the runner from applying one"
+                raise SettingError(message, "give it `schedule: {type: constant, warmup: 0}`")
+            updates = optax.tree.scale(self._schedule.with_peak(1.0)(state.updates), updates)
+        if self._mends_zero_rate:
+            first = state.updates == 0
+            updates, inner = optax_states.after_zero_rate(first, updates, before, inner)
+        if waits:  # so that the decay falls once on each update, and on the true weights
+            params = optax_states.settled(before, params)
+            params = optax.tree.scale(optax_states.has_updated(inner), params)
         updates, state = self.finished(updates, grads, state, params)
         return updates, state._replace(inner=inner)
+
+    def _completed(self, extras: dict[str, Any], params: Tree, inner: Any) -> dict[str, Any]:
+        """With the losses and gradients that must match the gradient which it is given."""
+        if not (loss := extras.get("obj_fn")):
+            return extras
+        extras = extras | {"grad_fn": lambda at, _=0: self.prepared(jax.grad(loss)(at), at)}
+        if not optax_states.searches_line(inner):
+            return extras
+        return extras | {
+            "value": extras["value"] + self.penalty(params),
+            "grad": add_decay(extras["grad"], params, self.coefficients.l2),
+            "value_fn": lambda at: loss(at) + self.penalty(at),
+        }
+
+    def penalty(self, params: Tree) -> Any:
+        """The term of the loss whose gradient `l2` adds."""
+        pairs = zip(*map(jax.tree.leaves, (self.coefficients.l2, params)), strict=True)
+        return sum(rate * jnp.sum(x**2) / 2 for rate, x in pairs if not is_zero(rate))
 
     def prepared(self, grads: Tree, params: Tree) -> Tree:
         """The gradient that the optimizer sees."""
@@ -170,12 +267,12 @@ class Chain:
         self, updates: Tree, grads: Tree, state: ChainState, params: Tree
     ) -> tuple[Tree, ChainState]:
         """The runner's part after the optimizer's step. `state` is the one from before it."""
-        (decay, _, scales), chosen, roles = self.coefficients, self._modifiers, self._roles
+        scales, chosen, roles = self.coefficients.learning_rate_scale, self._modifiers, self._roles
         if chosen.cautious:
             updates = modifiers.cautious(updates, grads, roles)
-        if not self._decays_itself:
+        if self._decays:
             shrink = jax.tree.map(
-                lambda x, rate: 0.0 if is_zero(x) else -rate * x, decay, self._rates(state)
+                lambda x, rate: 0.0 if is_zero(x) else -rate * x, self._decay, self._rates(state)
             )
             decayed = modifiers.shrinking(updates, params) if chosen.cautious_decay else params
             updates = add_decay(updates, decayed, shrink)
@@ -212,21 +309,11 @@ class Chain:
             return modifiers.average(state.average, self._modifiers.average, params)
         if self.optimizer.eval_params:
             return self.optimizer.eval_params(state.inner, params)
-        # optax's own schedule-free optimizers have no way to tell us.
-        for part in _schedule_free_states(state.inner):
-            return optax.contrib.schedule_free_eval_params(part, params)
-        return params
+        return optax_states.eval_params(state.inner, params)
 
     def diagnostics(self, state: ChainState) -> dict[str, jax.Array]:
         report = self.optimizer.diagnostics
         return dict(report(state.inner)) if report else {}
-
-
-def _schedule_free_states(state: Any) -> list[Any]:
-    def wanted(part: Any) -> bool:
-        return isinstance(part, optax.contrib.ScheduleFreeState)
-
-    return list(filter(wanted, jax.tree.leaves(state, is_leaf=wanted)))
 
 
 def _equal(a: Any, b: Any) -> bool:

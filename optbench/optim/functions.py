@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from optbench.optim.optax_functions import usable
 from optbench.optim.registry import OPTIMIZERS
 from optbench.recipe.arguments import lookup
 
@@ -16,7 +17,7 @@ def optimizer_function(kind: str, identity: str | None = None) -> Callable[..., 
         from optbench.optim.pytorch.bridge import as_function
 
         return as_function(found)
-    return found
+    return usable(found, kind)
 
 
 def is_pytorch(function: Callable[..., Any]) -> bool:

@@ -1,6 +1,8 @@
 """Learning-rate schedules: a unit curve times a peak that may be traced."""
 
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -22,9 +24,10 @@ class LearningRate:
     decay_start: int = 0
     decay_steps: int = 1
     end: Any = 0.0
+    _pinned: list[Any] = field(default_factory=list, repr=False)  # shared with its copies
 
     def __call__(self, count: Any) -> jax.Array:
-        count = jnp.asarray(count, float)
+        count = jnp.asarray(self._pinned[-1] if self._pinned else count, float)
         warmup = max(self.warmup_steps, 1)
         if self.shape == "noam":
             return self.peak * jnp.minimum((count + 1) / warmup, jnp.sqrt(warmup / (count + 1)))
@@ -34,6 +37,23 @@ class LearningRate:
         left = (1 + jnp.cos(jnp.pi * done)) / 2 if self.shape == "cosine" else 1 - done
         after = 1.0 if self.shape == "constant" else self.end + (1 - self.end) * left
         return self.peak * jnp.where(count < self.warmup_steps, count / warmup, after)
+
+    @property
+    def is_flat(self) -> bool:
+        return self.shape == "constant" and not self.warmup_steps
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return self.warmup_steps > 0 and self.shape not in ("noam", "warmup_only")
+
+    @contextlib.contextmanager
+    def pinned(self, count: Any) -> Iterator[None]:
+        """Meanwhile it gives the rate at `count`, whatever count it is called with."""
+        self._pinned.append(count)
+        try:
+            yield
+        finally:
+            self._pinned.pop()
 
     def with_peak(self, peak: Any) -> "LearningRate":
         """The same curve at another height."""

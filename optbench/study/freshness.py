@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from optbench.training.chains import ChainFactory
     from optbench.training.compiler import Compiler
 
+_FIRST_STEPS = 3  # by which a NaN from a first rate of zero has reached the loss
+
 
 class Verdict(NamedTuple):
     """`changes` void a run, and `doubts` are only named. `record` may have been completed."""
@@ -75,6 +77,8 @@ class Freshness:
         """A run of the first release counts, unless a fault of that release hit it."""
         now = chains.inputs
         changes = ["optbench's reading of the model's roles"] * chains.misled_by_plain_roles()
+        at_once = record.status == "diverged" and record.steps <= _FIRST_STEPS
+        changes += ["optbench's way of calling the optimizer"] * chains.was_called_wrongly(at_once)
         changes += [
             f"optbench's choice of the module `{name}`"
             for name, text, exposed in now.modules

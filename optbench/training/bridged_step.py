@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from optbench.optim.chain import ChainState
-from optbench.optim.interface import Tree, is_zero
+from optbench.optim.interface import Tree
 from optbench.training import step
 from optbench.training.chains import DROPOUT_STREAM, OPTIMIZER_STREAM, ChainFactory
 from optbench.training.compiled import CompiledStep, CompiledTask, Recompute, RunArgs
@@ -65,8 +65,7 @@ class BridgedStep(CompiledStep):
         moved = None, stats, state.opt_state._replace(updates=count + 1)
         after = step.concluded(self.task, state, moved, chain.learning_rate(count), loss, grads)
         # A line search needs the loss whose gradient it is given.
-        pairs = zip(*map(jax.tree.leaves, (chain.coefficients.l2, params)), strict=True)
-        loss += sum(rate * jnp.sum(x**2) / 2 for rate, x in pairs if not is_zero(rate))
+        loss += chain.penalty(params)
         share = self.bridge.share(chain, count)
         flags = after.tally.failed_in_a_row == 0, after.tally.diverged
         numbers = jnp.array([loss, share], jnp.float32).view(jnp.int32)

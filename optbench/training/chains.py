@@ -12,6 +12,7 @@ import optax
 
 from optbench.errors import OptbenchError
 from optbench.models.roles import stacked_axes
+from optbench.optim.calling import Manner, find_manner
 from optbench.optim.chain import Chain, resolve
 from optbench.optim.declarations import averaging_factors
 from optbench.optim.functions import is_pytorch, optimizer_function
@@ -85,8 +86,8 @@ class ChainFactory:
     def resolved(self, optimizer: OptimizerSettings) -> OptimizerSettings:
         return resolve(self._function, optimizer, self.task.train)
 
-    def _examine(self, optimizer: OptimizerSettings) -> None:
-        self.traced = True
+    def _try(self, optimizer: OptimizerSettings, manner: Manner) -> None:
+        self._manner, self.traced = manner, True
         try:
             self.calls, self.averages = self._probe(self.numbers(optimizer))
         # A function that branches on a number can fail in any way; constants then decide.
@@ -94,15 +95,22 @@ class ChainFactory:
             self.traced = False
         if not self.traced:  # outside the handler, so that its error is not chained to that one
             self.calls, self.averages = self._probe({})
+
+    def _examine(self, optimizer: OptimizerSettings) -> None:
+        find_manner(self._function, functools.partial(self._try, optimizer))
         chains: list[Chain] = []
 
         def start(key: Any, params: Any) -> Any:
             chains.append(self.chain(key, {}))
             return chains[0].init(params)
 
-        state = jax.eval_shape(start, seed_key(0), self.task.shapes)
+        self._state = jax.eval_shape(start, seed_key(0), self.task.shapes)
         self.sample: Chain = chains[0]
-        self.parts = parts_of(self.sample, state, self.task.shapes)
+        self.sample.exceptions += self.sample.departures(self._state)
+        self.parts = parts_of(self.sample, self._state, self.task.shapes)
+
+    def was_called_wrongly(self, diverged_at_once: bool) -> bool:
+        return self.sample.was_called_wrongly(self._state, diverged_at_once)
 
     def misled_by_plain_roles(self) -> bool:
         """Whether the first release, which missed some roles, trained this in another way."""
@@ -130,6 +138,7 @@ class ChainFactory:
             roles=self.task.roles,
             key=jax.random.fold_in(key, OPTIMIZER_STREAM),
             total_steps=self.task.spec.steps,
+            manner=self._manner,
         )
 
     def rehearse(self, key: Any, numbers: dict[str, Any], params: Any, calls: list[str]) -> Any:

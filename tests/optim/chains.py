@@ -4,14 +4,13 @@ import jax
 import optax
 
 from optbench.optim.chain import Chain, resolve
-from optbench.optim.registry import OPTIMIZERS
-from optbench.recipe.arguments import lookup
+from optbench.optim.functions import optimizer_function
 from optbench.recipe.schema import OptimizerSettings, Train
 
 
-def make_chain(params, roles=None, total_steps=30, **settings):
+def make_chain(params, roles=None, total_steps=30, manner=None, **settings):
     settings = OptimizerSettings.model_validate(settings)
-    function = lookup(settings.type, OPTIMIZERS, "optimizer")
+    function = optimizer_function(settings.type)
     roles = roles or jax.tree.map(lambda p: "linear" if p.ndim > 1 else "bias", params)
     return Chain(
         function,
@@ -20,6 +19,7 @@ def make_chain(params, roles=None, total_steps=30, **settings):
         roles=roles,
         key=jax.random.PRNGKey(0),
         total_steps=total_steps,
+        manner=manner,
     )
 
 

@@ -86,7 +86,7 @@ def public_names():
             for name, function in registry.items()
         },
         "bundled recipes": list(bundled_recipes()),
-        "plug-in arguments": [*SUPPLIED, *stand_in_extras(float, 0, 0)],
+        "plug-in arguments": [*SUPPLIED, *stand_in_extras(float, 0, 0), "grad_fn"],
         "runs.parquet": list(RUN_COLUMNS),
         "metrics.parquet": list(METRIC_COLUMNS),
         "json workload": list(workload),

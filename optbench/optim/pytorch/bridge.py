@@ -3,7 +3,7 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,9 +14,10 @@ from optbench.optim.chain import RUNNER_KEYS, SUPPLIED, Chain, ChainState
 from optbench.optim.declarations import sensitive_settings
 from optbench.optim.groups import coefficients, first_matches, tensor_paths
 from optbench.optim.interface import Optimizer, OwnRates, Tree, is_zero
+from optbench.optim.optax_functions import COUPLED
 from optbench.optim.pytorch.building import Setup, Treatment, by_own_rule, wrapped_class
 from optbench.optim.pytorch.layout import Layout, Piece
-from optbench.optim.pytorch.rehearsal import COUPLED, Rehearsal
+from optbench.optim.pytorch.rehearsal import Rehearsal
 from optbench.optim.pytorch.signature import (
     EXAMPLE_COUNTS,
     SECOND_RATE,
@@ -70,10 +71,10 @@ def _arguments(signature: Signature) -> dict[str, Any]:
 def _momenta(arguments: dict[str, Any]) -> list[str]:
     """As for the built-ins, a second moment's factor is left alone. `eps` gives that away."""
     betas = arguments.get("betas")
-    places = range(len(betas)) if isinstance(betas, tuple | list) else ()
-    keys = [
-        f"betas.{n}" for n in places if is_number(betas[n]) and (n != 1 or "eps" not in arguments)
-    ]  # type: ignore[index]
+    places = [
+        n for n, x in enumerate(betas if isinstance(betas, tuple | list) else ()) if is_number(x)
+    ]
+    keys = [f"betas.{n}" for n in places if n != 1 or "eps" not in arguments]
     lowest = {"momentum": 0, "beta": 0.5, "beta1": 0.5, "b1": 0.5}
     numbers = {name: arguments[name] for name in lowest if is_number(arguments.get(name))}
     return keys + [name for name, value in numbers.items() if lowest[name] <= value < 1]
@@ -197,8 +198,8 @@ class Bridge:
                 message = f"{base.kind.__name__} takes no `weight_decay`"
                 raise SettingError(message, "set `weight_decay: 0`", "weight_decay")
         known = [name for signature in signatures for name in _arguments(signature)]
-        places: list[tuple[str, str, Sequence[str]]] = [
-            (x, x, RUNNER_KEYS) for x in settings.arguments
+        places: list[tuple[str, str, list[str]]] = [
+            (x, x, [*RUNNER_KEYS]) for x in settings.arguments
         ]
         for number, group in enumerate(settings.groups):
             valid = [*Group.model_fields, *["use_muon"] * self.signature.routes_itself]

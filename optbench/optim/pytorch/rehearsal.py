@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from optbench.errors import InputError, describe_crash
+from optbench.optim.optax_functions import COUPLED
 from optbench.optim.pytorch.building import Form, Setup, Treatment, by_own_rule
 from optbench.optim.pytorch.snapshot import UnstorableError
 from optbench.optim.pytorch.stepper import Problem, Stepper
@@ -234,9 +235,6 @@ class Rehearsal:
             hint = "keep no state in globals, and seed a generator with `torch.initial_seed()`"
             raise SettingError(message, hint, "type")
         raise SettingError("its state cannot be stored: a resumed run differs", hint, "type")
-
-
-COUPLED = "adds its weight decay to the gradient, as `l2` does"
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:

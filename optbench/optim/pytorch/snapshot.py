@@ -25,7 +25,7 @@ from optbench.store.arrays import Arrays
 PREFIX, _ABSENT = "torch/", object()
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _SEQUENCES = (list, collections.deque, set, frozenset, tuple, torch.Size)
-_PLAIN = {kind.__name__: kind for kind in (*_MAPPINGS, *_SEQUENCES, int, float)}
+_PLAIN: dict[str, Any] = {kind.__name__: kind for kind in (*_MAPPINGS, *_SEQUENCES, int, float)}
 
 
 class UnstorableError(Exception):
