@@ -102,6 +102,16 @@ def _sophia(name: str, recipe: Any) -> Iterator[Figure]:
         yield Figure(f"{label} step over AdamW's, {name}", ratio, "×", 1.5, 1.15, detail)
 
 
+def _bridge() -> Figure:
+    specs = [_spec("sophia_lm", kind=kind) for kind in ("adamw", "torch.optim:AdamW")]
+    rounds = [timing.step_seconds(specs, _COMPILER, _one_device(), Control()) for _ in range(5)]
+    ratio = statistics.median(bridged / own for own, bridged in rounds)
+    detail = f"which takes {1e3 * statistics.median(own for own, _ in rounds):.1f} ms"
+    return Figure(
+        "The demo's step with torch.optim:AdamW over adamw's", ratio, "×", 1.5, None, detail
+    )
+
+
 def _share_of_peak() -> Figure:
     """The nanoGPT step's matrix products, counted by hand, against one large product."""
     spec, matrix = _spec("nanogpt_shakespeare"), jax.numpy.ones((2048, 2048))
@@ -138,4 +148,5 @@ def steps(rounds: int) -> Iterator[Figure]:
     yield Figure("The runner's time over a bare loop on its step", ratio, "×", 1.05, 1.02)
     yield from _sophia("GPT", _GPT)
     yield from _sophia("CNN", _CNN)
+    yield _bridge()
     yield _share_of_peak()

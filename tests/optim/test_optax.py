@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from chains import make_chain
+from optim.chains import make_chain
 from support import as_first_release, last_losses, table, write_files, write_recipe
 
 from optbench.errors import InputError
@@ -28,6 +28,7 @@ INPUTS, TARGETS = RNG.normal(size=(STEPS, 32, 4)), RNG.normal(size=3)
 def exported(wanted):
     modules = optax, optax.contrib
     found = ((module, name, x) for module in modules for name, x in vars(module).items())
+    found = ((module, name, x) for module, name, x in found if not name.startswith("_"))
     functions = ((m, name, x) for m, name, x in found if inspect.isfunction(getattr(x, "func", x)))
     return [f"{m.__name__}:{name}" for m, name, x in functions if wanted(inspect.signature(x))]
 
@@ -43,6 +44,8 @@ REFUSED = {
     "optax.contrib:schedule_free": "wraps an optimizer",
     "optax:scale_by_rprop": "a part of one",
     "optax:scale_by_polyak": "a part of one",
+    "optax:scale_by_zoom_linesearch": "a part of one",
+    "optax:scale_by_backtracking_linesearch": "a part of one",
 }
 NO_SCHEDULE = {"sm3", "rprop", "optimistic_adam", "polyak_sgd"}
 BROKEN_BY_ZERO = {"prodigy", "dadapt_adamw"}
@@ -51,6 +54,7 @@ ARGUMENTS = {
     "dadapt_adamw": {"estim_lr0": 0.5},
     "noisy_sgd": {"eta": 1e-4},
     "galore": {"rank": 2},
+    "simplified_ademamix": {"b1": 0.5},
 }
 
 
@@ -90,7 +94,7 @@ def plain(transformation, name="", **options):
             "lbfgs": {"value": value, "grad": grads, "value_fn": obj_fn},
             "sophia": {"obj_fn": obj_fn},
             "sam": {"grad_fn": lambda at, _: jax.grad(obj_fn)(at)},
-            **dict.fromkeys(["momo", "momo_adam", "polyak_sgd"], {"value": value}),
+            **{x: {"value": value} for x in ("momo", "momo_adam", "polyak_sgd")},
         }
         return transformation.update(grads, state, params, **extras.get(name, {}))
 
@@ -113,7 +117,7 @@ def reference(kind, warm):
     if name in NO_SCHEDULE:
         return plain(optax.chain(function(RATE), optax.scale_by_schedule(SHAPE)), name)
     if name == "lbfgs":  # the step at a rate of zero is left out
-        return plain(function(lambda count: RATE * SHAPE(count + 1)), name, first=1)
+        return plain(function(lambda count: RATE * SHAPE(count + 1)), name, first=1, steps=9)
     least = 1e-12 * (name in BROKEN_BY_ZERO)
     return plain(function(lambda count: RATE * SHAPE(count) + least, **given), name)
 
@@ -140,7 +144,9 @@ def test_the_walk_finds_the_optimizers():
 @pytest.mark.parametrize("kind", [kind for kind in WITH_A_RATE if kind not in REFUSED])
 def test_an_optimizer_trains_as_in_plain_optax(kind, schedule):
     name, warm = kind.partition(":")[2], schedule == "warm-up"
-    given = ARGUMENTS.get(name, {})
+    given = dict(ARGUMENTS.get(name, {}))
+    if warm and name == "lbfgs":  # at the last rates, rounding decides where its search ends
+        given["steps"] = 9
     found, notes = ours(type=kind, learning_rate=RATE, schedule=SCHEDULES[schedule], **given)
     assert_same_path(found, reference(kind, warm))
     assert loss(found, 0) < loss(START, 0)
