@@ -31,7 +31,8 @@ def _spec(recipe: Any, *overrides: str, kind: str = "adamw") -> RunSpec:
     untuned = f"optimizers.it={{type: {kind}, learning_rate: 1e-3, weight_decay: 0.1}}"
     plan = Plan(load_recipe(recipe, [untuned, "optimizers.adamw=null", *overrides]))
     # A tuning seed, so that the run scores no test split and keeps no weights.
-    return plan.runs()[0].model_copy(update={"seed": MAX_SEED + 1})
+    spec = next(spec for spec in plan.runs() if spec.label == "it")
+    return spec.model_copy(update={"seed": MAX_SEED + 1})
 
 
 def _one_device() -> Placement:
@@ -102,14 +103,14 @@ def _sophia(name: str, recipe: Any) -> Iterator[Figure]:
         yield Figure(f"{label} step over AdamW's, {name}", ratio, "×", 1.5, 1.15, detail)
 
 
-def _bridge() -> Figure:
-    specs = [_spec("sophia_lm", kind=kind) for kind in ("adamw", "torch.optim:AdamW")]
+def _bridge() -> Iterator[Figure]:
+    kinds = "adamw", "torch.optim:AdamW", "torch.optim:AdamW, fused: false"
+    specs = [_spec("sophia_lm", kind=kind) for kind in kinds]
     rounds = [timing.step_seconds(specs, _COMPILER, _one_device(), Control()) for _ in range(5)]
-    ratio = statistics.median(bridged / own for own, bridged in rounds)
-    detail = f"which takes {1e3 * statistics.median(own for own, _ in rounds):.1f} ms"
-    return Figure(
-        "The demo's step with torch.optim:AdamW over adamw's", ratio, "×", 1.5, None, detail
-    )
+    fused, plain = (statistics.median(x[column] / x[0] for x in rounds) for column in (1, 2))
+    detail = f"which takes {1e3 * statistics.median(x[0] for x in rounds):.1f} ms"
+    yield Figure("The demo's step with PyTorch's AdamW, over ours", fused, "×", 1.5, detail=detail)
+    yield Figure("The same with its loop in Python, as most classes have", plain, "×")
 
 
 def _share_of_peak() -> Figure:
@@ -148,5 +149,5 @@ def steps(rounds: int) -> Iterator[Figure]:
     yield Figure("The runner's time over a bare loop on its step", ratio, "×", 1.05, 1.02)
     yield from _sophia("GPT", _GPT)
     yield from _sophia("CNN", _CNN)
-    yield _bridge()
+    yield from _bridge()
     yield _share_of_peak()

@@ -171,7 +171,7 @@ def _replicas_stay_equal(rig: Rig) -> tuple[bool | None, str]:
 
 def _cost(rig: Rig) -> tuple[bool, str]:
     big = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
-    specs = [big.spec(big.settings), adamw_like(big.spec(big.settings), rig.bridged)]
+    specs = [big.spec(big.settings), adamw_like(big.spec(big.settings), big.compiler)]
     ours, theirs = step_seconds(specs, big.compiler, big.placement, Control())
     sizes = [start_stack([x], big.compiler.step(x, big.placement)).state_bytes / 1e3 for x in specs]
     name = "torch.optim.AdamW" if rig.bridged else "AdamW"

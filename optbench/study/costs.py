@@ -19,16 +19,19 @@ def measure_costs(
     from optbench.training.timing import adamw_like
 
     specs = list(subjects.values())
-    bridged = [spec for spec in specs if executor.compiler.chains(spec).bridge]
-    seconds, hardware = executor.time(specs + [adamw_like(x, True) for x in bridged[:1]], runs)
+    bridges = [executor.compiler.chains(spec).bridge for spec in specs]
+    pairs = zip(specs, bridges, strict=True)
+    yardsticks = {bridge.fused: adamw_like(x, executor.compiler) for x, bridge in pairs if bridge}
+    seconds, hardware = executor.time([*specs, *yardsticks.values()], runs)
+    adamw = dict(zip(yardsticks, seconds[len(specs) :], strict=True))
     examples, tokens = specs[0].task.train.batch_size, specs[0].task.tokens_per_example
     untimed, costs = StepCost(timed_on=hardware, sitting=uuid.uuid4().hex), {}
-    for (cost_id, spec), cost in zip(subjects.items(), seconds, strict=False):
+    for cost_id, bridge, cost in zip(subjects, bridges, seconds, strict=False):
         rates = {
             "step_seconds": cost,
             "examples_per_second": examples / cost,
             "tokens_per_second": tokens and tokens * examples / cost,
-            "bridge_step_seconds": seconds[-1] if spec in bridged else None,
+            "bridge_step_seconds": adamw[bridge.fused] if bridge else None,
         }
         costs[cost_id] = untimed.model_copy(update=rates if math.isfinite(cost) else {})
     return costs

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from optbench.devices.placement import Placement
-from optbench.optim.pytorch import snapshot
+from optbench.optim.pytorch import generators, snapshot
 from optbench.optim.pytorch.stepper import Problem, Stepper
 from optbench.store.arrays import Arrays
 from optbench.training.bridged_step import BridgedStep
@@ -23,22 +23,26 @@ class Crossing:
 
     def __init__(self, placement: Placement) -> None:
         self._placement, platform = placement, placement.platform
-        self.direct = platform == "cpu" or (platform == "gpu" and torch.cuda.is_available())
+        self._shares_gpu = platform == "gpu" and torch.cuda.is_available()
+        self.direct = platform == "cpu" or self._shares_gpu
+        self._takes_numpy = platform == "cpu" and placement.axis is None
 
     def to_torch(self, array: jax.Array) -> torch.Tensor:
         """A copy, since many classes write to their gradients, which JAX would not notice."""
-        if not self.direct:
-            return torch.tensor(self._placement.get(array))
+        if not self._shares_gpu:  # on a CPU, copying takes less time than DLPack
+            return torch.from_numpy(np.array(self._placement.first(array)))
         shared = torch.from_dlpack(self._placement.first(array))
         copy = shared.clone()
-        if copy.is_cuda:  # JAX may reuse the memory as soon as `shared` is gone
-            torch.cuda.current_stream(copy.device).synchronize()
+        # JAX may reuse the memory as soon as `shared` is gone.
+        torch.cuda.current_stream(copy.device).synchronize()
         return copy
 
-    def to_jax(self, tensor: torch.Tensor) -> jax.Array:
-        """It shares the tensor's memory, so nothing may write to that again."""
-        if not self.direct:
-            return self._placement.put(tensor.numpy())  # type: ignore[no-any-return]
+    def to_jax(self, tensor: torch.Tensor) -> Any:
+        """For a compiled call. It shares the tensor's memory, so nothing may write to that."""
+        if self._takes_numpy:
+            return tensor.numpy()
+        if not self._shares_gpu:
+            return self._placement.put(tensor.numpy())
         with torch.cuda.device_of(tensor):
             array = jax.dlpack.from_dlpack(tensor, device=self._placement.devices[0])
         return self._placement.spread(array)
@@ -60,21 +64,21 @@ class BridgedRun(Stack):
         return self.compiled.bridge.start(settings, weights, self._spec.seed)
 
     def prepare(self) -> None:
-        super().prepare()
         compiled, given = self.compiled, self.compiled.outline(self._spec)
         vector, bridge = given[0].params, compiled.bridge
-        if bridge.finishes:
+        compiled.steps.prepare(*given)
+        if bridge.finishes and not compiled.loops:
             compiled.finish.prepare(*given[:2], vector, vector)
         if bridge.form.graph:
             compiled.hessian_product.prepare(vector, *given)
         if bridge.signature.samples_labels:
             compiled.sampled_grads.prepare(*given)
 
-    def _report(self, report: jax.Array) -> tuple[float, float, int, int, int]:
+    def _report(self, report: Any) -> tuple[float, float, int, int, int]:
         values = np.asarray(self.placement.first(report))
         return *values[:2].view(np.float32).tolist(), *values[2:].tolist()
 
-    def _problem(self, state: TrainState, given: Any, loss: float, grads: jax.Array) -> Problem:
+    def _problem(self, state: TrainState, given: Any, loss: float, grads: Any) -> Problem:
         compiled, task = self.compiled, self.compiled.task
         to_jax, to_torch = self._crossing.to_jax, self._crossing.to_torch
 
@@ -82,22 +86,63 @@ class BridgedRun(Stack):
             return state._replace(params=to_jax(weights)), *given
 
         def evaluate(weights: torch.Tensor) -> tuple[float, torch.Tensor]:
-            _, grads, report = compiled.steps(*at(weights))
-            return self._report(report)[0], to_torch(grads)
+            with generators.lent():
+                _, grads, report = compiled.steps(*at(weights))
+                return self._report(report)[0], to_torch(grads)
 
-        return Problem(
-            loss,
-            to_torch(grads),
-            evaluate,
-            lambda weights, v: to_torch(compiled.hessian_product(to_jax(v), *at(weights))),
-            lambda weights: to_torch(compiled.sampled_grads(*at(weights))),
-            task.train.batch_size * task.predictions_per_example,
-        )
+        def hessian_product(weights: torch.Tensor, direction: torch.Tensor) -> torch.Tensor:
+            with generators.lent():
+                return to_torch(compiled.hessian_product(to_jax(direction), *at(weights)))
+
+        def sampled_grads(weights: torch.Tensor) -> torch.Tensor:
+            with generators.lent():
+                return to_torch(compiled.sampled_grads(*at(weights)))
+
+        predictions = task.train.batch_size * task.predictions_per_example
+        return Problem(loss, to_torch(grads), evaluate, hessian_product, sampled_grads, predictions)
+
+    def _given(self, loaded: Any, count: int, every: int, ticket: int = 0) -> tuple[Any, ...]:
+        order = np.array([self.runs[0].step, every, count, ticket], np.int32)
+        return self._args, loaded, self.placement.put(order), self._resident
 
     def _stepped(self, loaded: Any, count: int, every: int) -> TrainState:
+        with generators.borrowed():
+            steps = self._in_one_call if self.compiled.loops else self._in_turns
+            return steps(loaded, count, every)
+
+    def _in_one_call(self, loaded: Any, count: int, every: int) -> TrainState:
+        stepper, finishes = self._stepper, self.compiled.bridge.finishes
+        failures: list[BaseException] = []
+
+        def update(weights: np.ndarray, grads: np.ndarray, report: np.ndarray) -> np.ndarray:
+            loss, share, number, applied, _ = self._report(report)
+            if not applied:
+                return weights
+            # XLA's threads round tiny numbers to zero, which PyTorch's classes do not expect.
+            torch.set_flush_denormal(False)
+            try:
+                if finishes:
+                    stepper.set_weights(self._crossing.to_torch(weights))
+                stepper.step(number, share, self._problem(self.state, (), loss, grads))
+                return stepper.weights().numpy()
+            except BaseException as error:  # of which XLA would keep only the text
+                failures.append(error)
+                return np.full_like(weights, np.nan)
+            finally:
+                torch.set_flush_denormal(True)
+
+        with self.compiled.ticket_for(update) as ticket:
+            given = self._given(loaded, count, every, ticket)
+            state: TrainState = jax.block_until_ready(self.compiled.steps(self.state, *given))
+        if failures:
+            raise failures[0]
+        if finishes:
+            stepper.set_weights(self._crossing.to_torch(state.params))
+        return state
+
+    def _in_turns(self, loaded: Any, count: int, every: int) -> TrainState:
         compiled, state, stepper = self.compiled, self.state, self._stepper
-        order = self.placement.put(np.array([self.runs[0].step, every], np.int32))
-        given = self._args, loaded, order, self._resident
+        given = self._given(loaded, count, every)
         for _ in range(count):
             after, grads, report = compiled.steps(state, *given)
             loss, share, number, applied, diverged = self._report(report)

@@ -1,10 +1,15 @@
 """The compiled programs around a step that PyTorch takes. Weights are one vector in a `Layout`."""
 
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from jax.experimental.buffer_callback import buffer_callback
 
 from optbench.optim.chain import ChainState
 from optbench.optim.interface import Tree
@@ -12,25 +17,72 @@ from optbench.training import step
 from optbench.training.chains import DROPOUT_STREAM, OPTIMIZER_STREAM, ChainFactory
 from optbench.training.compiled import CompiledStep, CompiledTask, Recompute, RunArgs
 from optbench.training.objective import Objective
+from optbench.training.spec import RunSpec
 from optbench.training.step import TrainState
 from optbench.training.task import Variables
+
+# It is given the weights, the gradient and the report, and returns the next weights.
+Update = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class BridgedStep(CompiledStep):
     """Here `steps` makes the ordinary step's passes for one batch, and leaves out its update.
 
-    It consumes nothing, so a closure can call it again at other weights. Its `order[0]` is the
-    step at which the loaded batches begin.
+    It consumes nothing, so a closure can call it again at other weights. Its `order` has the step
+    at which the loaded batches begin, the steps between evaluations, a count and a ticket.
+
+    Where it `loops`, it takes that count of whole steps instead, and calls back for the update
+    that holds the ticket. On a CPU, leaving the program at each step adds a quarter to a small one.
     """
 
     def __init__(self, shared: CompiledTask, chains: ChainFactory, recompute: Recompute) -> None:
         super().__init__(shared, chains, recompute)
         assert chains.bridge
         self.bridge, self._layout = chains.bridge, chains.bridge.layout
-        self.steps = self.placement.compile(self._gradient)
+        alone_on_cpu = self.placement.platform == "cpu" and self.placement.axis is None
+        self.loops = alone_on_cpu and not self.bridge.makes_passes
+        self._updates: dict[int, Update] = {}
+        self._tickets = itertools.count()
+        self.steps = self.placement.compile(self._loop if self.loops else self._gradient)
         self.finish = self.placement.compile(self._finish)
         self.hessian_product = self.placement.compile(self._hessian_product)
         self.sampled_grads = self.placement.compile(self._sampled_grads)
+
+    def outline(self, spec: RunSpec) -> tuple[TrainState, Any, Any, Any, Any]:
+        state, args, loaded, _, resident = super().outline(spec)
+        return state, args, loaded, self.placement.outline(np.zeros(4, np.int32)), resident
+
+    @contextlib.contextmanager
+    def ticket_for(self, update: Update) -> Iterator[int]:
+        """Runs share this program, so each must say whose update it is to call."""
+        self._updates[ticket := next(self._tickets)] = update
+        try:
+            yield ticket
+        finally:
+            del self._updates[ticket]
+
+    def _loop(
+        self, state: TrainState, args: RunArgs, loaded: Any, order: Any, resident: Any
+    ) -> TrainState:
+        def update(_: Any, moved: Any, ticket: Any, *given: Any) -> None:
+            own = self._updates[int(np.asarray(ticket))]
+            np.asarray(moved)[...] = own(*map(np.asarray, given))
+
+        def more(state: TrainState) -> jax.Array:
+            return jnp.asarray(state.tally.step < order[0] + order[2]) & ~state.tally.diverged
+
+        def one(state: TrainState) -> TrainState:
+            after, grads, report = self._gradient(state, args, loaded, order, resident)
+            call = buffer_callback(update, jax.ShapeDtypeStruct(grads.shape, grads.dtype))
+            weights = call(order[3], state.params, grads, report)
+            if not self.bridge.finishes:
+                return after._replace(params=weights)
+            finished = self._finish(state, args, weights, grads)
+            applied, unmoved = after.tally.failed_in_a_row == 0, (weights, after.opt_state)
+            weights, opt_state = optax.tree.where(applied, finished, unmoved)
+            return after._replace(params=weights, opt_state=opt_state)
+
+        return jax.lax.while_loop(more, one, state)
 
     def _initial_state(self, variables: Variables, args: RunArgs) -> TrainState:
         state = super()._initial_state(variables, args)

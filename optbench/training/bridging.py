@@ -18,9 +18,7 @@ def bridge_on(task: Task, function: Any, settings: OptimizerSettings) -> Bridge:
         raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
     examples = len(task.dataset.train)
     bridge = Bridge(signature, settings, task.shapes, task.roles, task.spec.steps, examples)
-    if task.train.scaling and (
-        bridge.form.closure or bridge.form.graph or signature.samples_labels
-    ):
+    if task.train.scaling and bridge.makes_passes:
         message = "it makes passes of its own, and its step cannot be undone if one overflows"
         raise SettingError(message, f"{hint}, without a loss scale", "type")
     return bridge

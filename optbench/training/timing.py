@@ -22,10 +22,15 @@ _GOOD_ERROR, _BAD_ERROR = 0.02, 0.07
 _USUAL_PERIOD = 10
 
 
-def adamw_like(spec: RunSpec, bridged: bool) -> RunSpec:
-    """The yardstick for a run's cost, at a rate too low to diverge."""
-    kind = "torch.optim:AdamW" if bridged else "adamw"
-    settings = OptimizerSettings(type=kind, learning_rate=1e-6, weight_decay=0.1)
+def adamw_like(spec: RunSpec, compiler: Compiler) -> RunSpec:
+    """The yardstick for a run's cost, at a rate too low to diverge.
+
+    A class that loops over its tensors in Python is held against an AdamW that does so too.
+    """
+    bridge = compiler.chains(spec).bridge
+    plain = {"fused": None} if bridge and not bridge.fused else {}
+    kind = {"type": "torch.optim:AdamW" if bridge else "adamw", **plain}
+    settings = OptimizerSettings.model_validate(kind | {"learning_rate": 1e-6, "weight_decay": 0.1})
     return spec.model_copy(update={"optimizer": settings, "identity": None})
 
 

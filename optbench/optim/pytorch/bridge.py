@@ -4,6 +4,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from optbench.optim.declarations import sensitive_settings
 from optbench.optim.groups import coefficients, first_matches, tensor_paths
 from optbench.optim.interface import Optimizer, OwnRates, Tree, is_zero
 from optbench.optim.optax_functions import COUPLED
+from optbench.optim.pytorch import fusing, generators
 from optbench.optim.pytorch.building import Setup, Treatment, by_own_rule, wrapped_class
 from optbench.optim.pytorch.layout import Layout, Piece
 from optbench.optim.pytorch.rehearsal import Rehearsal
@@ -50,7 +52,7 @@ def _needs_second_rate(signature: Signature) -> bool:
         return not signature.second_rate and not signature.takes_two_lists
     pieces = [Piece("a.weight", (8, 8), "linear", 0), Piece("a.bias", (8,), "bias", 1)]
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), generators.borrowed():
             setup = Setup(signature, [Treatment(piece, 0.0, 1.0, {}) for piece in pieces], 0.01, {})
             return Rehearsal(setup).find_form().takes != "all"
     except Exception:  # the rehearsal with its real arguments will say why
@@ -141,6 +143,7 @@ class Bridge:
     Attributes:
         function: For the chain, whose part is all that comes before and after the class's step.
         finishes: Whether anything comes after it.
+        fused: Whether it runs as PyTorch's fused kernel, though the recipe does not ask for that.
         exceptions: How it departs from the shared rules.
         inputs: PyTorch's version, which its numbers depend on.
     """
@@ -156,7 +159,10 @@ class Bridge:
     ) -> None:
         self.signature, self._shapes, self._roles = signature, shapes, roles
         self._counts = {x: steps if x in STEP_COUNTS else examples for x in _counts(signature)}
-        self.layout, self.inputs = Layout(shapes, roles), gather("optimizer", {}, [], ["torch"], {})
+        group_keys = {key for group in settings.groups for key in group.model_extra or {}}
+        self.fused = fusing.is_fused(signature.kind, settings.arguments, group_keys)
+        self.layout = Layout(shapes, roles, vectors_last=self.fused)
+        self.inputs = gather("optimizer", {}, [], ["torch"], {})
         schedule, chosen = settings.schedule, settings.modifiers
         decayed = not all(map(is_zero, jax.tree.leaves(coefficients(settings, shapes, roles)[0])))
         self._runner_decays = decayed and (chosen.take_decay or not signature.decays)
@@ -168,9 +174,8 @@ class Bridge:
         scheduled = bool(schedule and (schedule.type != "constant" or schedule.warmup))
         self.form, self.exceptions = Rehearsal(setup).examine(scheduled)
         split = signature.routes_itself or self.form.takes != "all"
-        own = dict(
-            zip((x.leaf for x in self.layout.pieces), by_own_rule(setup, self.form), strict=True)
-        )
+        leaves = (piece.leaf for piece in self.layout.pieces)
+        own = dict(sorted(zip(leaves, by_own_rule(setup, self.form), strict=True)))
         tree = jax.tree.unflatten(jax.tree.structure(shapes), own.values())
         self.function = _function(signature, tree if split else None, not self._runner_decays)
 
@@ -212,6 +217,11 @@ class Bridge:
                 )
 
     @property
+    def makes_passes(self) -> bool:
+        """Whether its step needs more of the model than one gradient."""
+        return self.form.closure or self.form.graph or self.signature.samples_labels
+
+    @property
     def description(self) -> list[str]:
         """How it is called, and its exceptions."""
         facts = {
@@ -245,4 +255,8 @@ class Bridge:
 
     def start(self, settings: OptimizerSettings, weights: torch.Tensor, seed: int) -> Stepper:
         """A run's optimizer, with a copy of these weights. Its settings must be resolved."""
-        return Stepper(self._setup(settings), self.form, weights, seed)
+        setup = self._setup(settings)
+        if self.fused:
+            arguments = setup.arguments | {"fused": True}
+            setup = replace(setup, tensors=fusing.merged(setup.tensors), arguments=arguments)
+        return Stepper(setup, self.form, weights, seed)

@@ -47,14 +47,19 @@ def _as_in_pytorch(tensor: jax.Array, role: str, path: str) -> jax.Array:
 
 
 class Layout:
-    def __init__(self, shapes: Tree, roles: Tree) -> None:
+    """With `vectors_last`, the tensors that are usually decayed lie side by side."""
+
+    def __init__(self, shapes: Tree, roles: Tree, vectors_last: bool = False) -> None:
         self._shapes, self._roles = shapes, jax.tree.leaves(roles)
         self._paths = tensor_paths(shapes)
-        self.pieces = [
+        pieces = [
             Piece(self._name(leaf, layer), tensor.shape, str(self._roles[leaf]), leaf)
             for leaf, layers in enumerate(jax.eval_shape(self._layers, shapes))
             for layer, tensor in enumerate(layers)
         ]
+        late = [vectors_last and len(piece.shape) < 2 for piece in pieces]
+        self._order = sorted(range(len(pieces)), key=late.__getitem__)
+        self.pieces = [pieces[place] for place in self._order]
 
     def _name(self, leaf: int, layer: int) -> str:
         *owner, name = self._paths[leaf].replace(".", "_").split("/")
@@ -72,7 +77,8 @@ class Layout:
         return found
 
     def flat(self, tree: Tree) -> jax.Array:
-        tensors = zip(jax.tree.leaves(self._layers(tree)), self.pieces, strict=True)
+        layers = jax.tree.leaves(self._layers(tree))
+        tensors = zip((layers[place] for place in self._order), self.pieces, strict=True)
         return jnp.concatenate([jnp.pad(x.ravel(), (0, piece.padding)) for x, piece in tensors])
 
     def tree(self, flat: jax.Array) -> Any:

@@ -15,6 +15,7 @@ import torch
 
 from optbench.errors import InputError, describe_crash
 from optbench.optim.optax_functions import COUPLED
+from optbench.optim.pytorch import generators
 from optbench.optim.pytorch.building import Form, Setup, Treatment, by_own_rule
 from optbench.optim.pytorch.snapshot import UnstorableError
 from optbench.optim.pytorch.stepper import Problem, Stepper
@@ -129,7 +130,7 @@ class Rehearsal:
 
     def examine(self, scheduled: bool) -> tuple[Form, list[str]]:
         """How to call it, and the ways in which it departs from the shared rules."""
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), generators.borrowed():
             self.find_form()
             self._take_what_matters()
             if _same(self._end, self._start):

@@ -1,20 +1,15 @@
 """A PyTorch optimizer and its weights, stepped on gradients that come as one vector."""
 
-import contextlib
-import random
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from optbench.optim.pytorch import snapshot
+from optbench.optim.pytorch import generators, snapshot
 from optbench.optim.pytorch.building import Form, Setup, build
 from optbench.store.arrays import Arrays
 
-# The global generators are one for all threads, so the runs take turns.
-_GENERATORS = threading.RLock()
 _HESSIAN_INTERVAL = 10  # as in the training script of Sophia's authors
 _HUGE = 1e15  # a product of two of these is near the end of float32
 
@@ -50,15 +45,21 @@ class Stepper:
         # PyTorch's own threads would fight XLA's, at 20 times the cost, and change the rounding.
         torch.set_num_threads(1)
         self._signature, self._form, self._seed = setup.signature, form, seed
-        self._pieces = [tensor.piece for tensor in setup.tensors]
-        self._sizes = [size for x in self._pieces for size in (x.size, x.padding)]
-        self._paddings = [weights.new_zeros(piece.padding) for piece in self._pieces]
-        self.params = [
-            torch.nn.Parameter(x.clone(), requires_grad=bool(tensor.scale))
-            for x, tensor in zip(self.split(weights), setup.tensors, strict=True)
+        pieces = [tensor.piece for tensor in setup.tensors]
+        starts = itertools.accumulate((x.size + x.padding for x in pieces), initial=0)
+        self._places = [
+            (x.shape, torch.empty(x.shape, device="meta").stride(), start)
+            for x, start in zip(pieces, starts, strict=False)
         ]
+        self._paddings = [weights.new_zeros(piece.padding) for piece in pieces]
+        self._flat = weights.clone()
+        self.params = [
+            torch.nn.Parameter(x.data, requires_grad=bool(tensor.scale))
+            for x, tensor in zip(self.split(self._flat), setup.tensors, strict=True)
+        ]
+        self._addresses = [x.data_ptr() for x in self.params]
         self.passes, self._share = 0, 1.0
-        with self._seeded(0):
+        with generators.borrowed(), generators.seeded(seed, 0, weights.device):
             self.optimizers = build(setup, form, self.params)
             if self._signature.has_modes:
                 self.optimizers[0].train()
@@ -69,8 +70,8 @@ class Stepper:
         return [g for x in self.optimizers[self._form.holds_rate :] for g in x.param_groups]
 
     def split(self, flat: torch.Tensor) -> list[torch.Tensor]:
-        parts = flat.split_with_sizes(self._sizes)[::2]
-        return [part.view(piece.shape) for part, piece in zip(parts, self._pieces, strict=True)]
+        flat = flat.clone() if flat.storage_offset() else flat
+        return [flat.as_strided(*place) for place in self._places]
 
     @torch.no_grad()
     def _joined(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -78,8 +79,9 @@ class Stepper:
         return torch.cat([part for x, padding in pairs for part in (x.reshape(-1), padding)])
 
     def weights(self) -> torch.Tensor:
-        """A copy, read afresh each time, since a class may replace a parameter's `data`."""
-        return self._joined(self.params)
+        """A copy. The parameters are views of one vector, until a class replaces their `data`."""
+        in_place = [x.data_ptr() for x in self.params] == self._addresses
+        return self._flat.clone() if in_place else self._joined(self.params)
 
     @torch.no_grad()
     def set_weights(self, flat: torch.Tensor) -> None:
@@ -95,25 +97,6 @@ class Stepper:
         self.optimizers[0].train()
         self.set_weights(training)  # the round trip changes the last bits
         return averaged
-
-    @contextlib.contextmanager
-    def _seeded(self, number: int) -> Iterator[None]:
-        """Global draws depend on the seed and the step alone, and the caller's are left alone."""
-        seed = (self._seed * 0x9E3779B1 + number * 0x85EBCA6B) % 2**32
-        device, generators = self.params[0].device, [torch.default_generator]
-        if device.type == "cuda":
-            generators.append(torch.cuda.default_generators[device.index])
-        with _GENERATORS, torch.cuda.device(device.index if device.type == "cuda" else -1):
-            before = [x.get_state() for x in generators], np.random.get_state(), random.getstate()
-            for reseed in (*(x.manual_seed for x in generators), np.random.seed, random.seed):
-                reseed(seed)
-            try:
-                yield
-            finally:
-                for generator, state in zip(generators, before[0], strict=True):
-                    generator.set_state(state)
-                np.random.set_state(before[1])
-                random.setstate(before[2])
 
     def _set_grads(self, flat: torch.Tensor, problem: Problem) -> None:
         grads: Any = self.split(flat)
@@ -153,7 +136,7 @@ class Stepper:
         given = {name: value for name, value in offered.items() if name in self._signature.step}
         closure = [self._closure(problem)] if self._form.closure else []
         own, *others = self.optimizers
-        with self._seeded(number):
+        with generators.seeded(self._seed, number, self._flat.device):
             # The start of this update is the end of the last, as for the built-in Sophia-G.
             if self._signature.samples_labels and number > 1 and number % _HESSIAN_INTERVAL == 1:
                 self._set_grads(problem.sampled_grads(self.weights()), problem)
@@ -187,3 +170,7 @@ class Stepper:
         """Raises `snapshot.UnstorableError`, after which this stepper is of no use."""
         state = snapshot.restore(arrays, self.params, [self.optimizers, self.passes, self._share])
         self.optimizers, self.passes, self._share = state
+        storage = self.params[0].untyped_storage()
+        if storage.nbytes() == self._flat.nbytes:
+            self._flat = self._flat.new_empty(0).set_(storage)
+            self._addresses = [x.data_ptr() for x in self.split(self._flat)]
