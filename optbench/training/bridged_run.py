@@ -27,7 +27,7 @@ class Crossing:
         self.direct = platform == "cpu" or self._shares_gpu
         self._takes_numpy = platform == "cpu" and placement.axis is None
 
-    def to_torch(self, array: jax.Array) -> torch.Tensor:
+    def to_torch(self, array: Any) -> torch.Tensor:
         """A copy, since many classes write to their gradients, which JAX would not notice."""
         if not self._shares_gpu:  # on a CPU, copying takes less time than DLPack
             return torch.from_numpy(np.array(self._placement.first(array)))

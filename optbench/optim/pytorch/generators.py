@@ -5,6 +5,7 @@ import functools
 import random
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +16,13 @@ _borrowers: list[list[Callable[[], None]]] = []  # each has the states from befo
 
 
 def _restorers() -> list[Callable[[], None]]:
-    states = [
+    states: list[tuple[Any, Any]] = [
         (torch.set_rng_state, torch.get_rng_state()),
         (np.random.set_state, np.random.get_state()),
         (random.setstate, random.getstate()),
         *([(torch.cuda.set_rng_state, torch.cuda.get_rng_state())] if _on_gpu() else []),
     ]
-    return [functools.partial(restore, state) for restore, state in states]  # type: ignore[arg-type]
+    return [functools.partial(restore, state) for restore, state in states]
 
 
 def _on_gpu() -> bool:
