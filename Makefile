@@ -7,7 +7,7 @@ comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint notebooks reproduce tables soak bench bench-gpu tpu tuning
+.PHONY: install demo test lint notebooks reproduce tables soak pytorch bench bench-gpu tpu tuning
 
 install: $(INSTALLED)
 
@@ -64,6 +64,10 @@ tables: install
 soak: install
 	OPTBENCH_TEST_KILLS=100 $(BIN)/python -m pytest tests/study/test_faults.py -k killed
 	OPTBENCH_TEST_MINUTES=20 $(BIN)/python -m pytest -n 2 -rP tests/study/test_histories.py
+
+pytorch:
+	$(MAKE) install EXTRAS=test,torch-tests
+	PYTHONPATH=tests $(BIN)/python tests/pytorch/census.py $(FLAGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(FLAGS)

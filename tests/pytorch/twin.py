@@ -53,13 +53,15 @@ def in_pytorchs_layout(weights):
 
 
 # What each class's documentation asks of its caller.
-CLOSURE = {"LBFGS", "BSAM", "AliG", "SAM", "LookSAM", "FriendlySAM", "WSAM", "GSAM"}
+CLOSURE = {"LBFGS", "BSAM", "AliG", "SAM", "LookSAM", "FriendlySAM"}
 GRAPH = {"AdaHessian", "SophiaH"}
 USE_MUON = {"Muon", "AdaMuon", "AdaGO", "MuonClip", "NorMuon"}
 MATRICES_ONLY = {"SpectralSphere"}
 TAKES_A_CLASS = {"SAM", "LookSAM", "FriendlySAM"}
-TAKES_AN_OPTIMIZER = {"Lookahead", "OrthoGrad", "TRAC", "ScheduleFreeWrapper", "Magma"}
+TAKES_AN_OPTIMIZER = {"Lookahead", "OrthoGrad", "TRAC", "ScheduleFreeWrapper", "Magma", "PCGrad"}
 REQUIRED = {"num_iterations": STEPS, "num_data": EXAMPLES}
+# At their defaults these would diverge on small batches, or not have begun to move.
+ARGUMENTS = {"LBFGS": {"max_iter": 2}, "AdaShift": {"keep_num": 3}, "TRAC": {"s_prev": 0.01}}
 
 
 def named(kind):
@@ -68,7 +70,8 @@ def named(kind):
 
 def rate_of(kind):
     default = getattr(named(kind).get("lr"), "default", None)
-    return default if isinstance(default, int | float) and default > 0 else 1e-2
+    usable = isinstance(default, int | float) and default > 0 and kind is not torch.optim.LBFGS
+    return default if usable else 1e-2
 
 
 def is_wrapper(kind):
@@ -81,7 +84,7 @@ def decay_of(kind):
 
 def optimizers(kind, net):
     name, rate, decay = kind.__name__, rate_of(kind), decay_of(kind)
-    given = REQUIRED | {"lr": rate, "weight_decay": decay}
+    given = REQUIRED | {"lr": rate, "weight_decay": decay} | ARGUMENTS.get(name, {})
     given = {key: value for key, value in given.items() if key in named(kind)}
     matrices = [net.a.weight, net.b.weight, net.d.weight]
     vectors = [net.a.bias, net.b.bias, net.c.bias, net.c.weight, net.d.bias]
@@ -103,7 +106,7 @@ def optimizers(kind, net):
     if name in TAKES_A_CLASS:
         return [kind(groups, torch.optim.AdamW, lr=rate)]
     if name in TAKES_AN_OPTIMIZER:
-        return [kind(torch.optim.AdamW(groups, lr=rate))]
+        return [kind(torch.optim.AdamW(groups, lr=rate), **ARGUMENTS.get(name, {}))]
     return [kind({"AdamMini": net, "LBFGS": net.parameters()}.get(name, groups), **given)]
 
 

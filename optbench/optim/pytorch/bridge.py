@@ -19,9 +19,10 @@ from optbench.optim.optax_functions import COUPLED
 from optbench.optim.pytorch import fusing, generators
 from optbench.optim.pytorch.building import Setup, Treatment, by_own_rule, wrapped_class
 from optbench.optim.pytorch.layout import Layout, Piece
-from optbench.optim.pytorch.rehearsal import Rehearsal
+from optbench.optim.pytorch.rehearsal import HINT, Rehearsal
 from optbench.optim.pytorch.signature import (
     EXAMPLE_COUNTS,
+    MODULES,
     SECOND_RATE,
     STEP_COUNTS,
     TWO_LISTS,
@@ -50,11 +51,16 @@ def _needs_second_rate(signature: Signature) -> bool:
     """Whether Adam trains some tensors at a rate for which the class has no argument."""
     if signature.routes_itself:
         return not signature.second_rate and not signature.takes_two_lists
+    return _holds(signature, lambda rehearsal: rehearsal.find_form().takes != "all")
+
+
+def _holds(signature: Signature, question: Callable[[Rehearsal], bool]) -> bool:
+    """Of a class at its defaults, on one layer."""
     pieces = [Piece("a.weight", (8, 8), "linear", 0), Piece("a.bias", (8,), "bias", 1)]
+    setup = Setup(signature, [Treatment(piece, 0.0, 1.0, {}) for piece in pieces], 0.01, {})
     try:
         with warnings.catch_warnings(action="ignore"), generators.borrowed():
-            setup = Setup(signature, [Treatment(piece, 0.0, 1.0, {}) for piece in pieces], 0.01, {})
-            return Rehearsal(setup).find_form().takes != "all"
+            return question(Rehearsal(setup))
     except Exception:  # the rehearsal with its real arguments will say why
         return False
 
@@ -134,7 +140,14 @@ def _function(
 
 @functools.cache
 def as_function(kind: type) -> Callable[..., Optimizer]:
-    return _function(Signature(kind))
+    signature = Signature(kind)
+    models = [given for name, given in signature.named.items() if name in MODULES]
+    if "params" in signature.named and any(x.default is x.empty for x in models):
+        message = "it needs a PyTorch model beside its tensors, and the model is JAX's here"
+        raise SettingError(message, HINT, "type")
+    if signature.routes_itself and not signature.takes_two_lists:
+        signature.routes_itself = not _holds(signature, Rehearsal.ignores_use_muon)
+    return _function(signature)
 
 
 class Bridge:

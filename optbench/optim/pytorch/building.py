@@ -111,7 +111,8 @@ def _construct(setup: Setup, form: Form, members: list[Member]) -> Any:
     signature, arguments = setup.signature, _python(setup.arguments)
     if SECOND_RATE not in signature.named:
         arguments.pop(SECOND_RATE, None)
-    decay = max((tensor.decay for tensor, _, _ in members), default=0.0)
+    # A wrapper leaves it to its base, or the weights would be decayed twice.
+    decay = max((tensor.decay for tensor, _, _ in members if not signature.wraps), default=0.0)
     # Stated to the constructor as well as to each group, so that no default is left anywhere.
     arguments |= {signature.rate: setup.rate} if signature.rate else {}
     arguments |= {signature.decay: decay} if signature.decay else {}

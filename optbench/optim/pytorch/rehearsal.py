@@ -17,6 +17,7 @@ from optbench.errors import InputError, describe_crash
 from optbench.optim.optax_functions import COUPLED
 from optbench.optim.pytorch import generators
 from optbench.optim.pytorch.building import Form, Setup, Treatment, by_own_rule
+from optbench.optim.pytorch.signature import MODULES, SECOND_RATE
 from optbench.optim.pytorch.snapshot import UnstorableError
 from optbench.optim.pytorch.stepper import Problem, Stepper
 from optbench.recipe.arguments import SettingError
@@ -25,7 +26,7 @@ _STEPS = 12  # past a refresh on every tenth
 _STEADY = (1.0,) * _STEPS
 _MOST_PARAMETERS = 300_000
 _DECAY = 0.5
-_HINT = "docs/pytorch.md lists what a class may ask for"
+HINT = "docs/pytorch.md lists what a class may ask for"
 _HOOKS = "it needs hooks in PyTorch's backward pass, and here JAX computes the gradients"
 
 
@@ -83,7 +84,7 @@ class Rehearsal:
     ) -> torch.Tensor:
         stepper = Stepper(setup or self._setup, form, self._start, 0)
         if any(x._backward_hooks or x._post_accumulate_grad_hooks for x in stepper.params):
-            raise SettingError(_HOOKS, _HINT, "type")
+            raise SettingError(_HOOKS, HINT, "type")
         return self._advance(stepper, shares, **loss)
 
     def _tried(self, form: Form, setup: Setup | None = None, **options: Any) -> torch.Tensor:
@@ -95,14 +96,14 @@ class Rehearsal:
 
     def _candidates(self) -> list[Form]:
         signature = self._setup.signature
-        module = signature.first in ("model", "module", "net")
+        module = signature.first in MODULES
         if module and any(
             word.startswith("register_") and "hook" in word for word in signature.words
         ):
-            raise SettingError(_HOOKS, _HINT, "type")
+            raise SettingError(_HOOKS, HINT, "type")
         if module and {"Linear", "Conv2d"} & signature.words:
             message = "it looks for PyTorch's layers in the model, which is a JAX model here"
-            raise SettingError(message, _HINT, "type")
+            raise SettingError(message, HINT, "type")
         ways: Any = ["module"] if module else ["groups", *["list", "names"] * (not signature.wraps)]
         kinds: Any = ["all", *["hidden", "matrices"] * (not signature.routes_itself)]
         return [
@@ -126,21 +127,28 @@ class Rehearsal:
                 continue
             self.form = form
             return form
-        raise SettingError(_reason(failures), _HINT, "type")
+        raise SettingError(_reason(failures), HINT, "type")
 
     def examine(self, scheduled: bool) -> tuple[Form, list[str]]:
         """How to call it, and the ways in which it departs from the shared rules."""
         with warnings.catch_warnings(action="ignore"), generators.borrowed():
             self.find_form()
             self._take_what_matters()
-            if _same(self._end, self._start):
-                raise SettingError(f"it changed no weight in {_STEPS} steps", _HINT, "type")
+            if _same(self._end[self._own], self._start[self._own]) and self._own.any():
+                raise SettingError(f"it changed no weight in {_STEPS} steps", HINT, "type")
             exceptions = [*self._follow_rate(scheduled), *self._decay_notes()]
             self._check_groups()
             self._check_resume()
         if self.form.handed in ("names", "module"):
             exceptions.append("may go by the tensors' names, which are this model's")
         return self.form, exceptions
+
+    def ignores_use_muon(self) -> bool:
+        """Whether the key changes nothing, where both kinds of tensor have one rate."""
+        second = {self._setup.signature.second_rate or SECOND_RATE: self._setup.rate}
+        level, form = replace(self._setup, arguments=second), self.find_form()
+        without = [x._replace(keys={"use_muon": False}) for x in level.tensors]
+        return _same(self._run(form, level), self._run(form, replace(level, tensors=without)))
 
     @cached_property
     def _own(self) -> torch.Tensor:

@@ -13,6 +13,7 @@ from optbench.recipe.arguments import parameters, takes_any_keyword
 # The usual names of what the runner knows. A class is given those that it requires.
 STEP_COUNTS = ("total_steps", "num_iterations", "num_steps", "max_steps", "total_iters")
 EXAMPLE_COUNTS = ("num_data",)
+MODULES = ("model", "module", "net")
 # Moonlight's Muon is handed its two kinds of tensor apart.
 TWO_LISTS = ("muon_params", "adamw_params")
 OWN_SECOND_RATES = ("adamw_lr", "adam_lr")
@@ -43,6 +44,8 @@ class Signature:
         self.has_modes = all(callable(getattr(kind, name, None)) for name in ("train", "eval"))
         # The official Sophia leaves this call to its caller, with a gradient on sampled labels.
         self.samples_labels = callable(getattr(kind, "update_hessian", None))
+        # Whether it seems to train hidden matrices by one rule, and the rest by Adam.
+        self.routes_itself = self.takes_two_lists or ("use_muon" in self.words and not self.wraps)
 
     def _with(self, name: str) -> list[type]:
         return [ancestor for ancestor in self._lineage if name in vars(ancestor)]
@@ -62,11 +65,6 @@ class Signature:
     @property
     def takes_two_lists(self) -> bool:
         return all(name in self.named for name in TWO_LISTS)
-
-    @property
-    def routes_itself(self) -> bool:
-        """Whether it trains hidden matrices by one rule and the rest by Adam."""
-        return "use_muon" in self.words or self.takes_two_lists
 
     @cached_property
     def words(self) -> set[str]:

@@ -64,11 +64,14 @@ class _Writer:
         self._classes = _Classes(state[0][0])
         # Each object is kept, so that no later one can get its id.
         self._seen = {id(x): (number, x) for number, x in enumerate(params)}
+        self._addresses = {id(x): number for number, x in enumerate(params)}
         weights = [[self._tensor(x), self.node(vars(x))] for x in params]
         self.weights, self.tensors = self.tensors, []
         self.root = [weights, self.node(state)]
 
     def node(self, x: Any) -> Any:
+        if type(x) is int and x in self._addresses:  # state that is kept under `id(param)`
+            return ["id", self._addresses[x]]
         if x is None or type(x) in (bool, int, float, str):
             return x
         if id(x) in self._seen:
@@ -153,6 +156,8 @@ class _Reader:
         if not isinstance(node, list):
             return node
         tag, number, *contents = node
+        if tag == "id":
+            return id(self._made[number])
         if tag != "seen":
             self._made[number] = getattr(self, f"_read_{tag}")(number, old, *contents)
         if number not in self._made:

@@ -58,7 +58,7 @@ class Stepper:
             for x, tensor in zip(self.split(self._flat), setup.tensors, strict=True)
         ]
         self._addresses = [x.data_ptr() for x in self.params]
-        self.passes, self._share = 0, 1.0
+        self.passes, self._share, self._has_stepped = 0, 1.0, False
         with generators.borrowed(), generators.seeded(seed, 0, weights.device):
             self.optimizers = build(setup, form, self.params)
             if self._signature.has_modes:
@@ -90,7 +90,7 @@ class Stepper:
 
     def evaluation_weights(self) -> torch.Tensor:
         training = self.weights()
-        if not self._signature.has_modes:
+        if not (self._signature.has_modes and self._has_stepped):  # it may have no average yet
             return training
         self.optimizers[0].eval()
         averaged = self.weights()
@@ -148,6 +148,7 @@ class Stepper:
                     other.step()
                 if share or not self._form.skips_zero:
                     own.step(*closure, **given)
+                    self._has_stepped = True
             except Exception:
                 if not self._overflowed(problem):
                     raise
@@ -164,12 +165,16 @@ class Stepper:
         return snapshot.state_bytes(self.params, self.optimizers)
 
     def save(self) -> Arrays:
-        return snapshot.save(self.params, [self.optimizers, self.passes, self._share])
+        return snapshot.save(self.params, self._state)
+
+    @property
+    def _state(self) -> list[Any]:
+        return [self.optimizers, self.passes, self._share, self._has_stepped]
 
     def restore(self, arrays: Arrays) -> None:
         """Raises `snapshot.UnstorableError`, after which this stepper is of no use."""
-        state = snapshot.restore(arrays, self.params, [self.optimizers, self.passes, self._share])
-        self.optimizers, self.passes, self._share = state
+        state = snapshot.restore(arrays, self.params, self._state)
+        self.optimizers, self.passes, self._share, self._has_stepped = state
         storage = self.params[0].untyped_storage()
         if storage.nbytes() == self._flat.nbytes:
             self._flat = self._flat.new_empty(0).set_(storage)
