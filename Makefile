@@ -67,7 +67,8 @@ soak: install
 
 pytorch:
 	$(MAKE) install EXTRAS=test,torch-tests
-	PYTHONPATH=tests $(BIN)/python tests/pytorch/census.py $(FLAGS)
+	PYTHONPATH=tests XLA_FLAGS=--xla_backend_optimization_level=0 \
+		$(BIN)/python tests/pytorch/census.py $(FLAGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(FLAGS)

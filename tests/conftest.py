@@ -66,6 +66,35 @@ def cli(capsys, tmp_path, monkeypatch, request):
     return run
 
 
+@pytest.fixture
+def interrupted(cli, tmp_path, monkeypatch):
+    """A recipe whose run stopped at step 10, between two Hessian refreshes."""
+    from support import DROPOUT, SOPHIA, table, write_recipe
+
+    from optbench.training.control import Control
+
+    def prepare(model=DROPOUT, optimizers=SOPHIA, **train):
+        recipe = write_recipe(
+            tmp_path, model=model, optimizers=optimizers, train={"eval_every": 5, **train}
+        )
+        cli("run", recipe, "--results", "unbroken")
+        with monkeypatch.context() as patch:
+            controls = []
+            patch.setattr(
+                "optbench.study.study.Control",
+                lambda *args: controls.append(Control(*args)) or controls[0],
+            )
+            patch.setattr(
+                "optbench.cli.progress.Lines.advanced",
+                lambda self, run, step, loss: setattr(controls[0], "stopping", step >= 10),
+            )
+            cli("run", recipe, status=130)
+        assert list(table(tmp_path, "runs").steps) == [10]
+        return recipe
+
+    return prepare
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -28,6 +29,8 @@ TINY = {
     "optimizers": {"adamw": {"learning_rate": 0.01}},
     "seeds": 1,
 }
+DROPOUT = {"type": "mlp", "hidden": [16], "dropout": 0.2}
+SOPHIA = {"sophia_h": {"learning_rate": 0.003, "gamma": 1, "update_interval": 7}}
 
 
 class Outcome(NamedTuple):
@@ -60,6 +63,19 @@ def table(folder, name="metrics", study="study", results="results"):
 def numbers(folder, results="results", study="study"):
     """Everything in the metrics that does not come from a clock."""
     return table(folder, study=study, results=results).drop(columns=CLOCKS)
+
+
+def weights(folder):
+    found = {}
+    for path in folder.glob("study/runs/*/params.npz"):
+        with np.load(path) as arrays:
+            found[path.parent.name] = [arrays[name].tobytes() for name in arrays]
+    return found
+
+
+def assert_identical(folder, one, other):
+    pd.testing.assert_frame_equal(numbers(folder, one), numbers(folder, other), check_exact=True)
+    assert weights(folder / one) == weights(folder / other) != {}
 
 
 def write_files(folder, files):

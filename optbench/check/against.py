@@ -101,9 +101,8 @@ def _compare(pair: Pair, optional: bool) -> Finding:
         return False, _parting(pair, parted, gaps, runs)
     blind = noise > np.maximum(_BLIND * sizes, _MARGIN * last_bits)
     seen = ~blind & (_TOLERANCE * sizes > last_bits)
-    largest = (
-        f"to {(gaps[seen] / sizes[seen]).max():.0e} of a step" if seen.any() else "to rounding"
-    )
+    share = (gaps[seen] / sizes[seen]).max(initial=0)
+    largest = f"to {share:.0e} of a step" if share else "to rounding"
     hidden = [path for path, lost in zip(ROLES, blind.any(0), strict=True) if lost]
     if not hidden:
         return True, f"{STEPS} steps agree on all {len(ROLES)} tensors, {largest}"

@@ -9,30 +9,13 @@ import signal
 import time
 
 import numpy as np
-import pandas as pd
 import pytest
-from support import finish, numbers, start, table, write_recipe
+from support import DROPOUT, SOPHIA, assert_identical, finish, numbers, start, table, write_recipe
 
 import optbench
 from optbench.store.run_folder import RunFolder
-from optbench.training.control import Control
 
 KILLS = int(os.environ.get("OPTBENCH_TEST_KILLS", 5))
-DROPOUT = {"type": "mlp", "hidden": [16], "dropout": 0.2}
-SOPHIA = {"sophia_h": {"learning_rate": 0.003, "gamma": 1, "update_interval": 7}}
-
-
-def weights(folder):
-    found = {}
-    for path in folder.glob("study/runs/*/params.npz"):
-        with np.load(path) as arrays:
-            found[path.parent.name] = [arrays[name].tobytes() for name in arrays]
-    return found
-
-
-def assert_identical(folder, one, other):
-    pd.testing.assert_frame_equal(numbers(folder, one), numbers(folder, other), check_exact=True)
-    assert weights(folder / one) == weights(folder / other) != {}
 
 
 def steps_stored(folder):
@@ -95,32 +78,6 @@ def test_a_signal_saves_and_exits_while_compare_shows_the_progress(tmp_path, num
     assert "unfinished" in [warning["code"] for warning in workload["warnings"]]
     runs = table(tmp_path, "runs")
     assert runs.status[0] == "unfinished" and runs.steps[0] > seen
-
-
-@pytest.fixture
-def interrupted(cli, tmp_path, monkeypatch):
-    """A recipe whose run stopped at step 10, between two Hessian refreshes."""
-
-    def prepare(model=DROPOUT, optimizers=SOPHIA, **train):
-        recipe = write_recipe(
-            tmp_path, model=model, optimizers=optimizers, train={"eval_every": 5, **train}
-        )
-        cli("run", recipe, "--results", "unbroken")
-        with monkeypatch.context() as patch:
-            controls = []
-            patch.setattr(
-                "optbench.study.study.Control",
-                lambda *args: controls.append(Control(*args)) or controls[0],
-            )
-            patch.setattr(
-                "optbench.cli.progress.Lines.advanced",
-                lambda self, run, step, loss: setattr(controls[0], "stopping", step >= 10),
-            )
-            cli("run", recipe, status=130)
-        assert list(table(tmp_path, "runs").steps) == [10]
-        return recipe
-
-    return prepare
 
 
 @pytest.mark.parametrize("precision", ["float32", "pure_float16"])
