@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
         "torch.optim:Adafactor",  # depends on the layout
         "torch.optim:LBFGS",  # one group, and a closure
         "pytorch_optimizer:SophiaH",  # Hessian products
-        "pytorch_optimizer:ScheduleFreeAdamW",  # `train` and `eval`
+        "schedulefree:AdamWScheduleFree",  # `train` and `eval`
         "pytorch_optimizer:Kron",  # global random numbers
         "pytorch_optimizer:SAM",  # takes a class
         "pytorch_optimizer:Magma",  # takes an optimizer
