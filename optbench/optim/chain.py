@@ -11,8 +11,9 @@ import optax
 from optbench.models.roles import rank, stacked_axes
 from optbench.optim import modifiers, optax_functions, optax_states
 from optbench.optim.calling import Manner, build, with_extras
+from optbench.optim.decay import MASKS, any_set, divide_decay
 from optbench.optim.groups import coefficients, tensor_paths
-from optbench.optim.interface import OwnRates, Tree, add_decay, is_zero, routes_of
+from optbench.optim.interface import OwnRates, Tree, add_decay, is_zero, known_equal, routes_of
 from optbench.optim.schedules import make_schedule
 from optbench.optim.stacks import Stacks, is_per_layer
 from optbench.recipe.arguments import SettingError, bind, parameters, takes_any_keyword
@@ -20,10 +21,9 @@ from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.schema import Group, OptimizerSettings, Train
 from optbench.recipe.validation import suggest_key
 
-_MASKS = ("mask", "weight_decay_mask")
 # What an optimizer's function receives from the runner, if it names it.
 SUPPLIED = (
-    *("learning_rate", "weight_decay", "decay_rates", "rate_scales", *_MASKS),
+    *("learning_rate", "weight_decay", "decay_rates", "rate_scales", *MASKS),
     *("roles", "key", "total_steps"),
 )
 RUNNER_KEYS = tuple(OptimizerSettings.model_fields)
@@ -73,29 +73,13 @@ class Chain:
         # The built-ins are known to bear it.
         self._mends_zero_rate = self._schedule.starts_at_zero and is_plugin(settings.type)
         self.coefficients = coefficients(settings, shapes, roles)
-        decay = self.coefficients.weight_decay
-        if self._modifiers.take_decay:
-            decay = jax.tree.map(lambda _: 0.0, decay)
-            settings = settings.model_copy(update={"weight_decay": 0.0, "groups": []})
         named = parameters(function)
-        mask = jax.tree.map(lambda rate: not is_zero(rate), decay)
-        offered = {
-            "weight_decay": settings.weight_decay,
-            "decay_rates": decay,
-            "rate_scales": self.coefficients.learning_rate_scale,
-            # A mask beside some other decay argument would switch that one off.
-            **dict.fromkeys(_MASKS if "weight_decay" in named else (), mask),
-            "roles": roles,
-            "key": key,
-            "total_steps": total_steps,
-        }
-        self.exceptions: list[str] = []
-        self._decay = self.coefficients.weight_decay  # the part that is left to the runner
-        if named.keys() & {"weight_decay", "decay_rates"} and not self._modifiers.take_decay:
-            self._decay = self._left_undecayed(function, settings, shapes)
-        self._scales_itself = "rate_scales" in named
-        if "weight_decay" in named and "decay_rates" not in named:
-            self._check_single_decay(settings, masked=any(name in named for name in _MASKS))
+        offered, self._decay, self.exceptions = divide_decay(
+            function, settings, self.coefficients.weight_decay, shapes
+        )
+        offered |= {"rate_scales": self.coefficients.learning_rate_scale, "roles": roles}
+        offered |= {"key": key, "total_steps": total_steps}
+        self._decays, self._scales_itself = any_set(self._decay), "rate_scales" in named
         given = {name: value for name, value in offered.items() if name in named}
         self.takes_roles, self.per_layer = "roles" in named, is_per_layer(function)
         stacked = self.per_layer and any(map(stacked_axes, jax.tree.leaves(roles)))
@@ -111,44 +95,11 @@ class Chain:
         if self.optimizer.learning_rate and self._schedule.shape != "constant":
             self.exceptions.append("sets its own rate over time, in place of the shared decay")
 
-    @property
-    def _decays(self) -> bool:
-        return not all(map(is_zero, jax.tree.leaves(self._decay)))
-
-    def _left_undecayed(
-        self, function: Callable[..., Any], settings: OptimizerSettings, shapes: Tree
-    ) -> Tree:
-        """The coefficients that remain for the runner, where the function does the decay."""
-        decay = self.coefficients.weight_decay
-        if optax_functions.couples_decay(function) and not is_zero(settings.weight_decay):
-            self.exceptions.append(optax_functions.COUPLED)
-        if optax_functions.decays_only_matrices(function):
-            others = jax.tree.map(lambda x, rate: 0.0 if x.ndim == 2 else rate, shapes, decay)
-            if not settings.arguments.keys() & {"adam_weight_decay", "adam_learning_rate"}:
-                return others
-            if not all(map(is_zero, jax.tree.leaves(others))):
-                self.exceptions.append("decays all but its matrices by `adam_weight_decay`")
-        return jax.tree.map(lambda _: 0.0, decay)
-
     def _name_unknown_matrices(self, shapes: Tree, roles: Tree) -> None:
         tensors = zip(tensor_paths(shapes), *map(jax.tree.leaves, (shapes, roles)), strict=True)
         if unknown := [path for path, x, role in tensors if role == "other" and rank(x, role) > 1]:
             more = f" and {len(unknown) - 1} more" * (len(unknown) > 1)
             self.exceptions.append(f"goes by roles, and `roles` states none for {unknown[0]}{more}")
-
-    def _check_single_decay(self, settings: OptimizerSettings, masked: bool) -> None:
-        """A function that takes one `weight_decay` cannot follow every pattern of decay."""
-        stated = [group.weight_decay for group in settings.groups if group.weight_decay is not None]
-        same = settings.weight_decay
-        if any(not masked or not (is_zero(rate) or _equal(rate, same)) for rate in stated):
-            raise SettingError(
-                "this optimizer takes one `weight_decay`, so `groups` cannot give it several",
-                "remove `weight_decay` from its function's arguments and the runner decays for "
-                "it; or have it take `decay_rates`, a tree with a coefficient per tensor",
-                "groups",
-            )
-        if not masked and not is_zero(same):
-            self.exceptions.append("applies its own weight decay, without the shared exemptions")
 
     def init(self, params: Tree) -> ChainState:
         inner = self.optimizer.transformation.init(params)
@@ -163,7 +114,7 @@ class Chain:
 
     def _refuse_misuse(self, inner: Any) -> None:
         scales = jax.tree.leaves(self.coefficients.learning_rate_scale)
-        scales = [x for x in scales if not self._scales_itself and not _equal(x, 1.0)]
+        scales = [x for x in scales if not self._scales_itself and not known_equal(x, 1.0)]
         if (self._decays or scales) and optax_states.is_schedule_free(inner):
             raise SettingError(
                 "decay or rate scales applied from outside would corrupt a schedule-free average",
@@ -176,7 +127,7 @@ class Chain:
         whole = "use `train.accumulate` for MultiSteps, and `opaque_mode=True` for SAM"
         if (modified or self._modifiers.take_decay) and optax_states.waits(inner):
             raise SettingError("`with` needs an update at every step", whole, "with")
-        if not all(map(is_zero, scales)) and optax_states.excursions(inner):
+        if any_set(scales) and optax_states.excursions(inner):
             message = "rate scales applied from outside would keep SAM from undoing its climb"
             raise SettingError(message, "pass `opaque_mode=True` to it, or take `rate_scales`")
         if optax_states.needs_each_example(inner):
@@ -199,7 +150,7 @@ class Chain:
 
     def was_called_wrongly(self, state: ChainState, diverged_at_once: bool) -> bool:
         """Whether the first release trained it in another way, through a fault of its own."""
-        inner, penalised = state.inner, not all(map(is_zero, jax.tree.leaves(self.coefficients.l2)))
+        inner, penalised = state.inner, any_set(self.coefficients.l2)
         stalled = bool(optax_states.parts(inner, optax.ScaleByLBFGSState))
         return any(
             [
@@ -314,7 +265,3 @@ class Chain:
     def diagnostics(self, state: ChainState) -> dict[str, jax.Array]:
         report = self.optimizer.diagnostics
         return dict(report(state.inner)) if report else {}
-
-
-def _equal(a: Any, b: Any) -> bool:
-    return isinstance(a, float) and isinstance(b, float) and a == b

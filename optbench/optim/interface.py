@@ -52,6 +52,11 @@ def is_zero(value: Any) -> bool:
     return value is None or (isinstance(value, int | float) and value == 0)
 
 
+def known_equal(a: Any, b: Any) -> bool:
+    """Whether two hyperparameters are equal, and neither is traced."""
+    return isinstance(a, float) and isinstance(b, float) and a == b
+
+
 def add_decay(tree: Tree, params: Tree, rates: Tree) -> Tree:
     """`tree + rates * params`, tensor by tensor."""
     return jax.tree.map(

@@ -12,9 +12,10 @@ import optax
 import torch
 
 from optbench.optim.chain import RUNNER_KEYS, SUPPLIED, Chain, ChainState
+from optbench.optim.decay import any_set
 from optbench.optim.declarations import sensitive_settings
 from optbench.optim.groups import coefficients, first_matches, tensor_paths
-from optbench.optim.interface import Optimizer, OwnRates, Tree, is_zero
+from optbench.optim.interface import Optimizer, OwnRates, Tree
 from optbench.optim.optax_functions import COUPLED
 from optbench.optim.pytorch import fusing, generators
 from optbench.optim.pytorch.building import Setup, Treatment, by_own_rule, wrapped_class
@@ -177,7 +178,7 @@ class Bridge:
         self.layout = Layout(shapes, roles, vectors_last=self.fused)
         self.inputs = gather("optimizer", {}, [], ["torch"], {})
         schedule, chosen = settings.schedule, settings.modifiers
-        decayed = not all(map(is_zero, jax.tree.leaves(coefficients(settings, shapes, roles)[0])))
+        decayed = any_set(coefficients(settings, shapes, roles).weight_decay)
         self._runner_decays = decayed and (chosen.take_decay or not signature.decays)
         self._check_keys(setup := self._setup(settings), settings)
         if decayed and not signature.decays and signature.has_modes:
