@@ -43,8 +43,11 @@ def find_manner(function: Callable[..., Any], attempt: Callable[[Manner], Result
             raise
         except Exception as error:
             failures.append(error)
-    # A complaint about the schedule would hide the fault that remains with a number.
-    raise next((x for x in failures if LearningRate.__name__ not in str(x)), failures[0])
+    with_schedule, with_number, *_ = failures
+    # A complaint about the schedule would hide a fault that remains with a number.
+    needs_both = "not callable" in str(with_number) or isinstance(with_number, AttributeError)
+    hides = LearningRate.__name__ in str(with_schedule) and not needs_both
+    raise with_number if hides else with_schedule
 
 
 def _not_of_fast_weights(record: logging.LogRecord) -> bool:

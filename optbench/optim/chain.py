@@ -84,7 +84,8 @@ class Chain:
         self.takes_roles, self.per_layer = "roles" in named, is_per_layer(function)
         stacked = self.per_layer and any(map(stacked_axes, jax.tree.leaves(roles)))
         stacks = Stacks(shapes, roles) if stacked else None
-        given = {name: stacks.repeated(tree) for name, tree in given.items()} if stacks else given
+        trees = given.keys() & {"decay_rates", "rate_scales", "roles", *MASKS}
+        given |= {name: stacks.repeated(given[name]) for name in trees} if stacks else {}
         self._completes_decay = "weight_decay" in named and self._decays
         self.optimizer = build(function, self._manner, self._schedule, given | settings.arguments)
         self.optimizer = stacks.around(self.optimizer) if stacks else self.optimizer

@@ -57,7 +57,7 @@ def test_the_command_reports_cost_and_fails_with_exit_1(cli, tmp_path):
     ("body", "remedy"),
     [
         ("optax.adam(3e-3)", "changing learning_rate changes nothing"),
-        ("optax.scale(-learning_rate)", "`learning_rate` is a schedule"),
+        ("optax.scale(-learning_rate * learning_rate(0))", "`learning_rate` is a schedule"),
     ],
 )
 def test_a_misused_rate_is_caught(tmp_path, body, remedy):

@@ -1,6 +1,7 @@
 """The same gradients through a built-in and through pytorch-optimizer, in float64."""
 
 import functools
+import inspect
 
 import jax
 import numpy as np
@@ -50,10 +51,11 @@ def iterate_in_float64(monkeypatch, optimizer):
     """The library orthogonalises in bfloat16, whose rounding would hide a wrong rule."""
     import torch
 
-    name = f"{optimizer.__module__}.zero_power_via_newton_schulz_5"
     from pytorch_optimizer.optimizer.utils.matrix import zero_power_via_newton_schulz_5 as iterate
 
-    monkeypatch.setattr(name, functools.partial(iterate, dtype=torch.float64))
+    exact = functools.partial(iterate, dtype=torch.float64)
+    for ancestor in optimizer.__mro__:
+        monkeypatch.setattr(inspect.getmodule(ancestor), iterate.__name__, exact, raising=False)
 
 
 def torch_path(build, before_step=None, as_matrices=True):
@@ -70,7 +72,7 @@ def torch_path(build, before_step=None, as_matrices=True):
     optimizer, path = build(tensors), {name: [x] for name, x in PARAMS.items()}
     for count, grads in enumerate(GRADS, 1):
         for name, tensor in tensors.items():
-            tensor.grad = to_torch(grads[name])
+            tensor.grad = to_torch(grads[name]).reshape(tensor.shape)
         if before_step:
             before_step(optimizer, count)
         optimizer.step()

@@ -56,11 +56,11 @@ def test_mars_matches_a_numpy_version_of_the_authors_rule():
 def test_kron_learns_to_whiten_correlated_gradients():
     rng = np.random.default_rng(0)
     left, right = np.eye(3) + 2, np.diag([0.01, 0.1, 1, 0.3]) @ (np.eye(4) + 1)
-    gradients = [{"w": left @ x @ right} for x in rng.normal(size=(3000, 3, 4))]
+    gradients = [{"w": left @ x @ right} for x in rng.normal(size=(10_000, 3, 4))]
     problem = {"params": {"w": np.zeros((3, 4))}, "gradients": gradients, "roles": {"w": "linear"}}
     steps = steps_of(**problem, type="kron", learning_rate=1, b1=0, precond_learning_rate=0.03)
     before = np.linalg.eigvalsh(np.cov([grads["w"].ravel() for grads in gradients], rowvar=False))
-    after = np.linalg.eigvalsh(np.cov(steps["w"][1000:].reshape(-1, 12), rowvar=False))
+    after = np.linalg.eigvalsh(np.cov(steps["w"][8000:].reshape(-1, 12), rowvar=False))
     assert before.max() / before.min() > 1e5 and 0.6 < after.min() < after.max() < 1.2
 
 

@@ -72,7 +72,8 @@ def test_its_runs_are_reused(cli, stored):
     before = optbench.load_results(stored)
     assert cli("run", HERE / "format_1.yaml").trained == 0
     after = optbench.load_results(stored)
-    pd.testing.assert_frame_equal(after.runs, before.runs)
+    pd.testing.assert_frame_equal(after.runs[before.runs.columns], before.runs)
+    assert after.runs.drop(columns=before.runs.columns).isna().all(axis=None)
     pd.testing.assert_frame_equal(after.metrics, before.metrics)
 
 

@@ -5,6 +5,7 @@
 
 import collections
 import inspect
+import multiprocessing
 import pkgutil
 import sys
 import tempfile
@@ -81,16 +82,23 @@ def bears_a_warm_up(kind, folder):
     return 0 < twin.distance(start, end) < 1e3
 
 
-def main():
+def examined(kind):
     warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        result, evidence = outcome(kind, folder)
+        if result != REFUSED and not bears_a_warm_up(kind, folder):
+            result, evidence = WRONG, "a warm-up breaks it"
+    print(f"{kind}: {evidence}", flush=True)
+    return result
+
+
+def main():
     kinds, found = classes(torch.optim) + classes(pytorch_optimizer), collections.defaultdict(list)
-    for kind in sys.argv[1:] or kinds:
-        with tempfile.TemporaryDirectory() as folder:
-            result, evidence = outcome(kind, folder)
-            if result != REFUSED and not bears_a_warm_up(kind, folder):
-                result, evidence = WRONG, "a warm-up breaks it"
-        found[result].append(kind)
-        print(f"{kind}: {evidence}", flush=True)
+    kinds = sys.argv[1:] or kinds
+    # JAX keeps what it has compiled, and a process may map only so many pieces of code.
+    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=20) as pool:
+        for kind, result in zip(kinds, pool.imap(examined, kinds), strict=True):
+            found[result].append(kind)
     total = sum(map(len, found.values()))
     for result, members in found.items():
         names = ", ".join(kind.partition(":")[2] for kind in members)
