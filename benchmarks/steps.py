@@ -110,7 +110,9 @@ def _bridge() -> Iterator[Figure]:
     fused, plain = (statistics.median(x[column] / x[0] for x in rounds) for column in (1, 2))
     detail = f"which takes {1e3 * statistics.median(x[0] for x in rounds):.1f} ms"
     yield Figure("The demo's step with PyTorch's AdamW, over ours", fused, "×", 1.5, detail=detail)
-    yield Figure("The same with its loop in Python, as most classes have", plain, "×")
+    yield Figure(
+        "The same with its loop in Python, as most classes have", plain, "×", detail=detail
+    )
 
 
 def _share_of_peak() -> Figure:

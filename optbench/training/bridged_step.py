@@ -64,8 +64,11 @@ class BridgedStep(CompiledStep):
     def _loop(
         self, state: TrainState, args: RunArgs, loaded: Any, order: Any, resident: Any
     ) -> TrainState:
+        # The program keeps `update`, so through `self` it would keep itself for ever.
+        updates = self._updates
+
         def update(_: Any, moved: Any, ticket: Any, *given: Any) -> None:
-            own = self._updates[int(np.asarray(ticket))]
+            own = updates[int(np.asarray(ticket))]
             np.asarray(moved)[...] = own(*map(np.asarray, given))
 
         def more(state: TrainState) -> jax.Array:
