@@ -50,7 +50,6 @@ def library():
 def iterate_in_float64(monkeypatch, optimizer):
     """The library orthogonalises in bfloat16, whose rounding would hide a wrong rule."""
     import torch
-
     from pytorch_optimizer.optimizer.utils.matrix import zero_power_via_newton_schulz_5 as iterate
 
     exact = functools.partial(iterate, dtype=torch.float64)
