@@ -114,7 +114,7 @@ def survey(
         logger.debug("a step could not be compiled before training", exc_info=True)
         return asked or 1
     each, room = max(alone.peak - alone.data, 1), available(placement) - alone.data
-    if alone.compiled.chains.bridge:
+    if compiler.chains(spec).bridge:
         return 1
     if len(placement.devices) > 1 or (asked is None and placement.platform == "cpu"):
         return 1

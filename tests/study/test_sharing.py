@@ -41,7 +41,8 @@ def test_so_does_one_of_the_first_release(cli, tmp_path):
     send(HERE / "format_1", tmp_path / "results/format_1")
     assert cli("run", HERE / "format_1.yaml").trained == 0
     before, after = (optbench.load_results(x / "format_1") for x in (HERE, tmp_path / "results"))
-    pd.testing.assert_frame_equal(after.runs, before.runs)
+    pd.testing.assert_frame_equal(after.runs[before.runs.columns], before.runs)
+    assert after.runs.drop(columns=before.runs.columns).isna().all(axis=None)
     pd.testing.assert_frame_equal(after.metrics, before.metrics)
 
 
