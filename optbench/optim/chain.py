@@ -12,6 +12,7 @@ from optbench.models.roles import rank, stacked_axes
 from optbench.optim import modifiers, optax_functions, optax_states
 from optbench.optim.calling import Manner, build, with_extras
 from optbench.optim.decay import MASKS, any_set, divide_decay
+from optbench.optim.functions import is_pytorch
 from optbench.optim.groups import coefficients, tensor_paths
 from optbench.optim.interface import OwnRates, Tree, add_decay, is_zero, known_equal, routes_of
 from optbench.optim.schedules import make_schedule
@@ -43,7 +44,7 @@ def resolve(
     if "learning_rate" not in parameters(function) and not takes_any_keyword(function):
         hint = "write `def make(learning_rate, ...)`, and pass that schedule on to optax"
         raise SettingError("an optimizer's function must take `learning_rate`", hint, "type")
-    for number, group in enumerate(() if hasattr(function, "torch_class") else settings.groups):
+    for number, group in enumerate(() if is_pytorch(function) else settings.groups):
         for key in group.model_extra or {}:
             hint = suggest_key(key, Group.model_fields)
             raise SettingError(f"unknown key `{key}` in a group", hint, f"groups.{number}.{key}")
