@@ -45,9 +45,16 @@ def check_against(settings: OptimizerSettings, other: str) -> Iterator[Outcome]:
                 yield attempt(name, functools.partial(_compare, changed, bool(changes)))
 
 
+def _takes(kind: str, key: str) -> bool:
+    function = optimizer_function(kind)
+    signature = getattr(function, "torch_class", None)
+    in_keywords = signature and signature.open and signature.reads(key)
+    return key in parameters(function) or bool(in_keywords)
+
+
 def _shared_out(settings: OptimizerSettings, other: str) -> Pair:
     kinds, given = (settings.type, other), settings.arguments
-    named = [parameters(optimizer_function(kind)).keys() for kind in kinds]
+    named = [{key for key in given if _takes(kind, key)} for kind in kinds]
     runners = settings.model_dump(exclude=set(given), exclude_unset=True)
     # One that neither names goes to both, and is refused there unless `**kwargs` has a use for it.
     own = [
@@ -123,10 +130,10 @@ def _parting(pair: Pair, parted: np.ndarray, gaps: np.ndarray, runs: list[list[T
         f"{x:.3g} for {name}" for x, name in zip(lengths[:, worst], names, strict=True)
     )
     apart = f"{100 * shares[worst]:.2g}% apart" if shares[worst] < 0.995 else "wholly apart"
-    same = [path for path, differs in zip(paths, parted[step], strict=True) if not differs]
-    others = (
-        f"{listing(same)} still agree{'s' * (len(same) == 1)}" if same else "all others part too"
-    )
+    # A tensor whose steps are lost in rounding neither parts nor agrees.
+    same = [path for path, share in zip(paths, shares, strict=True) if share <= _TOLERANCE]
+    others = "all others part too" if parted[step].all() else "no other is seen to agree"
+    others = f"{listing(same)} still agree{'s' * (len(same) == 1)}" if same else others
     return (
         f"they part at step {step + 1}, in {paths[worst]} ({ROLES[paths[worst]]}), where the "
         f"steps are {apart}: their lengths are {moves}; {others}"

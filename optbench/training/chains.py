@@ -42,11 +42,14 @@ def seed_key(seed: int) -> np.ndarray:
 
 def structure(task: Task, optimizer: OptimizerSettings, identity: str | None) -> str:
     """Equal for all the trials that one factory, and so one compiled step, can serve."""
-    settings = resolve(optimizer_function(optimizer.type, identity), optimizer, task.train)
+    function = optimizer_function(optimizer.type, identity)
+    settings = resolve(function, optimizer, task.train)
     numbers = dict.fromkeys(tunable_floats(settings), "traced")
-    return repr(
-        (task.spec.id, substitute(settings, {**numbers, "type": identity or settings.type}))
-    )
+    found = [task.spec.id, substitute(settings, {**numbers, "type": identity or settings.type})]
+    if is_pytorch(function):  # a class may be refused once these numbers set tensors apart
+        decays, _, scales = map(jax.tree.leaves, coefficients(settings, task.shapes, task.roles))
+        found += [len(set(decays) - {0}) > 1, [scale == 1 for scale in scales]]
+    return repr(found)
 
 
 class ChainFactory:

@@ -19,6 +19,7 @@ from optbench.optim.interface import Optimizer, OwnRates, Tree
 from optbench.optim.optax_functions import COUPLED
 from optbench.optim.pytorch import fusing, generators
 from optbench.optim.pytorch.building import Setup, Treatment, by_own_rule, wrapped_class
+from optbench.optim.pytorch.examination import examine
 from optbench.optim.pytorch.layout import Layout, Piece
 from optbench.optim.pytorch.rehearsal import HINT, Rehearsal
 from optbench.optim.pytorch.signature import (
@@ -186,7 +187,7 @@ class Bridge:
             raise SettingError(message, "set `weight_decay: 0`", "weight_decay")
         self.finishes = self._runner_decays or chosen.change_step or chosen.average is not None
         scheduled = bool(schedule and (schedule.type != "constant" or schedule.warmup))
-        self.form, self.exceptions = Rehearsal(setup).examine(scheduled)
+        self.form, self.exceptions = examine(setup, scheduled)
         split = signature.routes_itself or self.form.takes != "all"
         leaves = (piece.leaf for piece in self.layout.pieces)
         own = dict(sorted(zip(leaves, by_own_rule(setup, self.form), strict=True)))
@@ -216,7 +217,10 @@ class Bridge:
             if not base.decays and any(tensor.decay for tensor in setup.tensors):
                 message = f"{base.kind.__name__} takes no `weight_decay`"
                 raise SettingError(message, "set `weight_decay: 0`", "weight_decay")
-        known = [name for signature in signatures for name in _arguments(signature)]
+        known = {k: v for signature in signatures for k, v in _arguments(signature).items()}
+        if is_number(settings.arguments.get("betas")) and isinstance(known.get("betas"), tuple):
+            message = f"`betas` should be a list of {len(known['betas'])} numbers"
+            raise SettingError(message, f"write `betas: {list(known['betas'])}`", "betas")
         places: list[tuple[str, str, list[str]]] = [
             (x, x, [*RUNNER_KEYS]) for x in settings.arguments
         ]

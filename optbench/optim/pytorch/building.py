@@ -104,7 +104,8 @@ def _groups(setup: Setup, members: list[Member], decay: str | None) -> list[dict
 
 def _python(settings: dict[str, Any]) -> dict[str, Any]:
     """YAML has no tuples, which most classes want for `betas`. A class may keep what it gets."""
-    return {k: tuple(v) if "betas" in k else v for k, v in copy.deepcopy(settings).items()}
+    copied = copy.deepcopy(settings).items()
+    return {k: tuple(v) if "betas" in k and isinstance(v, list) else v for k, v in copied}
 
 
 def _construct(setup: Setup, form: Form, members: list[Member]) -> Any:

@@ -1,11 +1,10 @@
-"""Running a PyTorch optimizer on a made-up loss, to learn how to call it and what it does.
+"""Running a PyTorch optimizer on a made-up loss, to learn how to call it.
 
 Classes agree on little beyond `step`, and few say what they need, so it is found by trying.
 """
 
 import itertools
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,18 +13,14 @@ from typing import Any
 import torch
 
 from optbench.errors import InputError, describe_crash
-from optbench.optim.optax_functions import COUPLED
-from optbench.optim.pytorch import generators
 from optbench.optim.pytorch.building import Form, Setup, Treatment, by_own_rule
 from optbench.optim.pytorch.signature import MODULES, SECOND_RATE
-from optbench.optim.pytorch.snapshot import UnstorableError
 from optbench.optim.pytorch.stepper import Problem, Stepper
 from optbench.recipe.arguments import SettingError
 
-_STEPS = 12  # past a refresh on every tenth
-_STEADY = (1.0,) * _STEPS
+STEPS = 12  # past a refresh on every tenth
+STEADY = (1.0,) * STEPS
 _MOST_PARAMETERS = 300_000
-_DECAY = 0.5
 HINT = "docs/pytorch.md lists what a class may ask for"
 _HOOKS = "it needs hooks in PyTorch's backward pass, and here JAX computes the gradients"
 
@@ -42,23 +37,37 @@ def _shrunk(tensors: Sequence[Treatment]) -> list[Treatment]:
 
 
 class Rehearsal:
-    """It uses the class's own default rate, since a trial's may be one that diverges."""
+    """It uses the class's own default rate, since a trial's may be one that diverges.
+
+    `start` and `end` are the weights before and after a steady run in the chosen `form`.
+    """
 
     def __init__(self, setup: Setup) -> None:
         default = setup.signature.default(setup.signature.rate)
         rate = default if isinstance(default, float) and default > 0 else 1e-2
-        self._setup = replace(setup, tensors=_shrunk(setup.tensors), rate=rate)
-        generator, pieces = torch.Generator().manual_seed(0), [x.piece for x in self._setup.tensors]
+        self.setup = replace(setup, tensors=_shrunk(setup.tensors), rate=rate)
+        generator, pieces = torch.Generator().manual_seed(0), [x.piece for x in self.setup.tensors]
         self._sizes = [size for piece in pieces for size in (piece.size, piece.padding)]
-        self._used = self._spread([1.0] * len(pieces))
-        noise = 0.1 * torch.randn(_STEPS + 2, len(self._used), generator=generator) * self._used
-        self._start, self._targets = noise[0], noise[1] + 0.5 * noise[2:]
+        self._used = self.spread([1.0] * len(pieces))
+        noise = 0.1 * torch.randn(STEPS + 2, len(self._used), generator=generator) * self._used
+        self.start, self._targets = noise[0], noise[1] + 0.5 * noise[2:]
         self.form = Form()
 
-    def _spread(self, values: Sequence[float]) -> torch.Tensor:
+    def spread(self, values: Sequence[float]) -> torch.Tensor:
         """A vector with each tensor's value in all its places."""
         padded = torch.tensor([x for value in values for x in (float(value), 0.0)])
         return padded.repeat_interleave(torch.tensor(self._sizes))
+
+    def parts(self, vector: torch.Tensor) -> Sequence[torch.Tensor]:
+        return vector.split_with_sizes(self._sizes)[::2]
+
+    def alike(self, a: torch.Tensor, b: torch.Tensor) -> list[Treatment]:
+        """The tensors that should train, and are the same in both vectors."""
+        found = zip(self.setup.tensors, self.parts(a), self.parts(b), strict=True)
+        return [tensor for tensor, x, y in found if tensor.scale and torch.equal(x, y)]
+
+    def stepper(self, setup: Setup | None = None) -> Stepper:
+        return Stepper(setup or self.setup, self.form, self.start, 0)
 
     def _problem(self, number: int, weights: torch.Tensor, slope: float, l2: Any) -> Problem:
         def evaluate(at: torch.Tensor) -> tuple[float, torch.Tensor]:
@@ -67,7 +76,7 @@ class Rehearsal:
 
         return Problem(*evaluate(weights), evaluate, lambda _, v: slope * v, lambda x: x.clone(), 1)
 
-    def _advance(
+    def advance(
         self,
         stepper: Stepper,
         shares: Sequence[float],
@@ -80,22 +89,22 @@ class Rehearsal:
         return stepper.weights()
 
     def _run(
-        self, form: Form, setup: Setup | None = None, shares: Sequence[float] = _STEADY, **loss: Any
+        self, form: Form, setup: Setup | None = None, shares: Sequence[float] = STEADY, **loss: Any
     ) -> torch.Tensor:
-        stepper = Stepper(setup or self._setup, form, self._start, 0)
+        stepper = Stepper(setup or self.setup, form, self.start, 0)
         if any(x._backward_hooks or x._post_accumulate_grad_hooks for x in stepper.params):
             raise SettingError(_HOOKS, HINT, "type")
-        return self._advance(stepper, shares, **loss)
+        return self.advance(stepper, shares, **loss)
 
-    def _tried(self, form: Form, setup: Setup | None = None, **options: Any) -> torch.Tensor:
+    def tried(self, form: Form, setup: Setup | None = None, **options: Any) -> torch.Tensor:
         """The weights at the end, which are NaN if it fails."""
         try:
             return self._run(form, setup, **options)
         except Exception:
-            return torch.full_like(self._start, math.nan)
+            return torch.full_like(self.start, math.nan)
 
     def _candidates(self) -> list[Form]:
-        signature = self._setup.signature
+        signature = self.setup.signature
         module = signature.first in MODULES
         if module and any(
             word.startswith("register_") and "hook" in word for word in signature.words
@@ -119,134 +128,51 @@ class Rehearsal:
         failures: list[Exception] = []
         for form in self._candidates():
             try:
-                self._end = self._run(form)
+                self.end = self._run(form)
             except InputError:
                 raise
             except Exception as error:
                 failures.append(error)
                 continue
             self.form = form
-            return form
+            self._leave_what_it_skips()
+            return self.form
         raise SettingError(_reason(failures), HINT, "type")
 
-    def examine(self, scheduled: bool) -> tuple[Form, list[str]]:
-        """How to call it, and the ways in which it departs from the shared rules."""
-        with warnings.catch_warnings(action="ignore"), generators.borrowed():
-            self.find_form()
-            self._take_what_matters()
-            if _same(self._end[self._own], self._start[self._own]) and self._own.any():
-                raise SettingError(f"it changed no weight in {_STEPS} steps", HINT, "type")
-            exceptions = [*self._follow_rate(scheduled), *self._decay_notes()]
-            self._check_groups()
-            self._check_resume()
-        if self.form.handed in ("names", "module"):
-            exceptions.append("may go by the tensors' names, which are this model's")
-        return self.form, exceptions
+    def _leave_what_it_skips(self) -> None:
+        """Some classes for matrices pass over other tensors, and raise nothing."""
+        idle = self.alike(self.end, self.start)
+        given = [x for x in self.setup.tensors if x.scale and self.form.gets(x)]
+        moves_vectors = any(len(x.piece.shape) < 2 for x in given if x not in idle)
+        if not idle or moves_vectors or self.setup.signature.routes_itself:
+            return
+        for form in (replace(self.form, takes="hidden"), replace(self.form, takes="matrices")):
+            end = self.tried(form)
+            if end.isfinite().all() and not self.alike(end, self.start):
+                self.form, self.end = form, end
+                return
 
     def ignores_use_muon(self) -> bool:
         """Whether the key changes nothing, where both kinds of tensor have one rate."""
-        second = {self._setup.signature.second_rate or SECOND_RATE: self._setup.rate}
-        level, form = replace(self._setup, arguments=second), self.find_form()
+        second = {self.setup.signature.second_rate or SECOND_RATE: self.setup.rate}
+        level, form = replace(self.setup, arguments=second), self.find_form()
         without = [x._replace(keys={"use_muon": False}) for x in level.tensors]
-        return _same(self._run(form, level), self._run(form, replace(level, tensors=without)))
+        return same(self._run(form, level), self._run(form, replace(level, tensors=without)))
 
     @cached_property
-    def _own(self) -> torch.Tensor:
-        return self._spread(by_own_rule(self._setup, self.form)) > 0
+    def own(self) -> torch.Tensor:
+        return self.spread(by_own_rule(self.setup, self.form)) > 0
 
-    def _take_what_matters(self) -> None:
+    def take_what_matters(self) -> None:
         """A class may run without a closure or a Hessian, and silently be another method."""
         for option in ("closure", "graph"):
             richer = replace(self.form, **{option: True})  # type: ignore[arg-type]
-            end = self._end if richer == self.form else self._tried(richer)
-            if end.isfinite().all() and not _same(end, self._end):
-                self.form, self._end = richer, end
-
-    def _follow_rate(self, scheduled: bool) -> list[str]:
-        def changes(**options: Any) -> bool:
-            return not _same(self._tried(self.form, **options)[self._own], self._end[self._own])
-
-        if not changes(shares=(1.0, 1.0, *[0.5] * (_STEPS - 2))):
-            halved = replace(self._setup, rate=self._setup.rate / 2)
-            self.form = replace(self.form, holds_rate=True)
-            if not changes(setup=halved):
-                return ["ignores `learning_rate` and the schedule"]
-            return ["reads its rate only at the start, and so has no schedule"] * scheduled
-        # A warm-up's first rate is zero.
-        shares, skipping = (0.0, *_STEADY[1:]), replace(self.form, skips_zero=True)
-        plain, skipped = (
-            (self._tried(form, shares=shares) - self._start)[self._own].norm()
-            for form in (self.form, skipping)
-        )
-        if skipped.isfinite() and not 1e-2 * skipped <= plain <= 1e2 * skipped:
-            self.form = skipping
-        return []
-
-    def _with_decay(self, decay: float) -> Setup:
-        tensors = [x._replace(decay=decay * bool(x.decay)) for x in self._setup.tensors]
-        return replace(self._setup, tensors=tensors, rate=max(self._setup.rate, 1e-2))
-
-    def _shrinking(self, setup: Setup) -> list[bool]:
-        """Which tensors get smaller where there is no gradient."""
-        change = self._tried(self.form, setup, slope=0.0) - self._start
-        pairs = zip(
-            *(x.split_with_sizes(self._sizes)[::2] for x in (change, self._start)), strict=True
-        )
-        return [bool(-(d @ p) > max(0.9 * d.norm(), 1e-6 * p.norm()) * p.norm()) for d, p in pairs]
-
-    def _decay_notes(self) -> list[str]:
-        without, decayed, tensors = (
-            self._with_decay(0),
-            self._with_decay(_DECAY),
-            self._setup.tensors,
-        )
-        if any(self._shrinking(without)):
-            return ["shrinks weights by a default of its own, beyond the recipe's decay"]
-        if not any(tensor.decay for tensor in tensors):
-            return []
-        notes, pairs = [], zip(self._shrinking(decayed), tensors, strict=True)
-        if any(shrinks and not tensor.decay for shrinks, tensor in pairs):
-            notes.append("applies its own weight decay, without the shared exemptions")
-        penalty = self._spread([tensor.decay for tensor in decayed.tensors])
-        end, where = self._tried(self.form, decayed), (penalty > 0) & self._own
-        plain, coupled = (
-            (self._tried(self.form, without, l2=l2) - end)[where].norm() for l2 in (0, penalty)
-        )
-        return notes + [COUPLED] * bool(coupled < 0.01 * plain)
-
-    def _check_groups(self) -> None:
-        own = [x for x in self._setup.tensors if x.scale and self.form.gets(x)]
-        several = len({x.decay for x in own} - {0}) > 1 or any(x.keys for x in own)
-        if (self.form.handed != "groups" or self._setup.signature.takes_two_lists) and several:
-            message = "it takes all its tensors as one group, so `groups` cannot treat them apart"
-            raise SettingError(message, "remove the groups", "groups")
-        if any(tensor.scale != 1 for tensor in own):
-            level = [x._replace(scale=1.0) if x in own else x for x in self._setup.tensors]
-            if _same(self._tried(self.form, replace(self._setup, tensors=level)), self._end):
-                message = "it has one rate for all its tensors, so it cannot scale some"
-                raise SettingError(message, "remove `learning_rate_scale` and `layer_decay`")
-
-    def _check_resume(self) -> None:
-        first, half = Stepper(self._setup, self.form, self._start, 0), _STEPS // 2 + 1
-        self._advance(first, _STEADY[:half])
-        hint = "keep tensors, numbers and plain containers of them, on the optimizer or in `state`"
-        saved, resumed = first.save(), Stepper(self._setup, self.form, self._start, 0)
-        try:
-            resumed.restore(saved)
-        except UnstorableError as error:
-            raise SettingError(
-                f"its state cannot be stored: it holds {error}", hint, "type"
-            ) from None
-        if _same(self._advance(resumed, _STEADY[half:], half), self._end):
-            return
-        if not _same(self._tried(self.form), self._end):
-            message = "two runs of it differ, so it keeps something outside the optimizer"
-            hint = "keep no state in globals, and seed a generator with `torch.initial_seed()`"
-            raise SettingError(message, hint, "type")
-        raise SettingError("its state cannot be stored: a resumed run differs", hint, "type")
+            end = self.end if richer == self.form else self.tried(richer)
+            if end.isfinite().all() and not same(end, self.end):
+                self.form, self.end = richer, end
 
 
-def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+def same(a: torch.Tensor, b: torch.Tensor) -> bool:
     return torch.equal(a.nan_to_num(), b.nan_to_num())
 
 

@@ -27,19 +27,20 @@ class Signature:
         self.kind = kind
         self._lineage = [x for x in kind.__mro__ if x not in torch.optim.Optimizer.__mro__]
         self.named: dict[str, inspect.Parameter] = {}
-        self.first, self.open = "", True
+        self.first, self._open_inits = "", []
         for number, init in enumerate(vars(x)["__init__"] for x in self._with("__init__")):
             own = list(parameters(init).values())[1:]
             self.first = self.first or (own[0].name if own else "")
             kept = [x for x in own if not number or x.default is not x.empty]
             self.named = {x.name: x for x in kept} | self.named
-            self.open = takes_any_keyword(init)
-            if not self.open:
+            if not takes_any_keyword(init):
                 break
+            self._open_inits.append(init)
+        self.open = bool(self._open_inits)
         self.wraps = self._first_of("base_optimizer", "optimizer")
-        self.rate = self._first_of("lr", "learning_rate")
+        self.rate = self._first_of("lr", "learning_rate") or self._from_keywords("lr")
         self.second_rate = self._first_of(*OWN_SECOND_RATES)
-        self.decay = self._first_of("weight_decay", "wd")
+        self.decay = self._first_of("weight_decay", "wd") or self._from_keywords("weight_decay")
         self.step = parameters(kind.step)  # type: ignore[attr-defined]
         self.has_modes = all(callable(getattr(kind, name, None)) for name in ("train", "eval"))
         # The official Sophia leaves this call to its caller, with a gradient on sampled labels.
@@ -53,6 +54,11 @@ class Signature:
     def _first_of(self, *names: str) -> str | None:
         return next((name for name in names if name in self.named), None)
 
+    def _from_keywords(self, name: str) -> str | None:
+        """The name, if a constructor may look for it in `**kwargs`. A wrapper's base gets those."""
+        mentioned = any(name in _words(init) for init in self._open_inits)
+        return name if mentioned and not self.wraps else None
+
     def default(self, name: str | None) -> Any:
         given = self.named.get(name or "")
         return None if given is None or given.default is given.empty else given.default
@@ -60,7 +66,8 @@ class Signature:
     @property
     def decays(self) -> bool:
         """A wrapper, or a class with no `lr` argument, takes its decay through the groups."""
-        return bool(self.decay or self.wraps or (not self.rate and "weight_decay" in self.words))
+        through_groups = self.rate not in self.named and "weight_decay" in self.words
+        return bool(self.decay or self.wraps or through_groups)
 
     @property
     def takes_two_lists(self) -> bool:

@@ -3,18 +3,23 @@
 `state_dict` is not enough: classes keep counters in attributes, and objects in their state. So
 everything that the optimizer reaches is written down, with what is shared still shared, and is
 read back into a newly built optimizer. Reading runs no code and imports nothing. It makes only
-plain data and instances of the optimizer's own classes, and takes all else, such as a function,
-from the same place in the new optimizer.
+plain data and instances of the optimizer's own classes. Other objects it fills where the new
+optimizer has them. All else, such as a function, must be there already, and unchanged.
 """
 
 import collections
 import enum
+import functools
+import inspect
+import io
 import json
+import logging
 import random
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +33,15 @@ _SEQUENCES = (list, collections.deque, set, frozenset, tuple, torch.Size)
 _PLAIN: dict[str, Any] = {kind.__name__: kind for kind in (*_MAPPINGS, *_SEQUENCES, int, float)}
 
 
+# These hold nothing of an optimizer's state.
+_SERVICES = (
+    *(type, types.ModuleType, logging.Logger, io.IOBase, weakref.ref, functools.partial),
+    *(type(threading.Lock()), type(threading.RLock())),
+)
+# These hold more than their attributes.
+_OPAQUE = (*_PLAIN.values(), enum.Enum, torch.Tensor, np.ndarray)
+
+
 class UnstorableError(Exception):
     """Its message names what could not be restored."""
 
@@ -37,12 +51,15 @@ class _Classes:
 
     def __init__(self, optimizer: Any) -> None:
         self._lineage = type(optimizer).__mro__
-
-    @cached_property
-    def by_name(self) -> dict[str, type]:
         packages = {kind.__module__.partition(".")[0] for kind in self._lineage}
-        packages -= {"torch", *sys.stdlib_module_names}
-        modules = [x for name, x in list(sys.modules.items()) if name.partition(".")[0] in packages]
+        self._packages = packages - {"torch", *sys.stdlib_module_names}
+
+    def is_own(self, module: str) -> bool:
+        return module.partition(".")[0] in self._packages
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, type]:
+        modules = [x for name, x in list(sys.modules.items()) if self.is_own(name)]
         # A plug-in that was imported again has a newer module than its class, under one name.
         scopes = [*map(vars, modules), getattr(self._lineage[0].__init__, "__globals__", {})]  # type: ignore[misc]
         found = [x for scope in scopes for x in list(scope.values()) if isinstance(x, type)]
@@ -52,6 +69,16 @@ class _Classes:
 
 def _name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _is_stateless(x: Any) -> bool:
+    compiled = callable(x) and hasattr(x, "__wrapped__")
+    return isinstance(x, _SERVICES) or inspect.isroutine(x) or compiled
+
+
+def _mark(x: Any) -> str:
+    """Of a thing that is not stored. A new optimizer's must have the same, or it has changed."""
+    return f"{type(x).__name__} {getattr(x, '__qualname__', '')}" if _is_stateless(x) else repr(x)
 
 
 class _Writer:
@@ -121,9 +148,12 @@ class _Writer:
                 return ["member", _name(kind), x.name]
             if isinstance(x, tuple):
                 return ["record", _name(kind), [*map(self.node, x)]]
-            if hasattr(x, "__dict__") and kind.__base__ not in _PLAIN.values():
-                return ["object", _name(kind), self.node(vars(x))]
-        return ["other", kind.__name__]
+        if kind is types.FunctionType and self._classes.is_own(x.__globals__.get("__name__", "")):
+            cells = [self.node(cell.cell_contents) for cell in x.__closure__ or ()]
+            return ["function", _mark(x), cells]
+        if hasattr(x, "__dict__") and not (_is_stateless(x) or isinstance(x, _OPAQUE)):
+            return ["object", _name(kind), self.node(vars(x))]
+        return ["other", kind.__name__, _mark(x)]
 
 
 def _set_bits(generator: np.random.Generator, state: Any) -> None:
@@ -242,9 +272,15 @@ class _Reader:
         self.node(attributes, vars(old))
         return old
 
-    def _read_other(self, number: int, old: Any, name: str) -> Any:
-        if type(old).__name__ != name:
-            raise UnstorableError(f"a {name}")
+    def _read_function(self, number: int, old: Any, mark: str, cells: list[Any]) -> Any:
+        self._made[number] = self._read_other(number, old, "function", mark)
+        for cell, contents in zip(old.__closure__ or (), cells, strict=False):
+            cell.cell_contents = self.node(contents, cell.cell_contents)
+        return old
+
+    def _read_other(self, number: int, old: Any, name: str, mark: str) -> Any:
+        if _mark(old) != mark:
+            raise UnstorableError(f"a {name} that changes")
         return old
 
 
