@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, get_args
 
 from optbench.data.registry import SOURCES
+from optbench.models.libraries.linen import FLAX_FIELDS
 from optbench.models.registry import LOSSES, MODELS
 from optbench.optim.chain import SUPPLIED
 from optbench.optim.declarations import sensitive_settings, standard_search
@@ -13,7 +14,6 @@ from optbench.recipe.arguments import parameters
 from optbench.recipe.bundled import bundled_recipes
 from optbench.recipe.schema import Schedule
 from optbench.recipe.yaml_reader import read_file
-from optbench.training.task import FLAX_FIELDS
 
 
 class Entry(NamedTuple):

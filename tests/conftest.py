@@ -14,6 +14,7 @@ atexit.register(shutil.rmtree, _CACHE, ignore_errors=True)
 os.environ.pop("OPTBENCH_DATA", None)
 os.environ.pop("RAY_ADDRESS", None)
 os.environ.update(OPTBENCH_OFFLINE="1", OPTBENCH_CACHE=_CACHE, NO_GCE_CHECK="true", COLUMNS="80")
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The tests' programs are tiny, so nearly all their time would go into optimising them.

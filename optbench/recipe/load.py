@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from optbench.recipe.bundled import find_recipe
 from optbench.recipe.located import Located, plain
 from optbench.recipe.merge import apply_override, merge, typed
 from optbench.recipe.optimizers import read_entry, resolve_likes
+from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import StudySection, WorkloadSection
 from optbench.recipe.spaces import is_auto
@@ -22,6 +24,7 @@ from optbench.recipe.yaml_reader import read_file
 MAX_EXTENDS = 16
 MAX_LABELS = 1000  # optimizers, summed over the workloads
 PATH_KEYS = ("path", "train", "val", "data_dir", "manual_dir")
+_HUB_NAME = re.compile(r"(?!.*\.(json|npz|safetensors)$)(\w[\w.-]*/)?\w[\w.-]*", re.IGNORECASE)
 
 
 def load_recipe(recipe: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Recipe:
@@ -143,7 +146,7 @@ def _absolute(mapping: Located, key: str, path: str) -> str:
     return os.path.abspath(mapping.at(key).folder / os.path.expanduser(path))
 
 
-def _anchored(component: Located, keys: Iterable[str]) -> Located:
+def _anchored(component: Located, keys: Iterable[str] = ()) -> Located:
     """The component with its files made absolute."""
     result = component.clone()
     file, _, name = str(component.get("type")).rpartition(":")
@@ -152,6 +155,27 @@ def _anchored(component: Located, keys: Iterable[str]) -> Located:
     for key in keys:
         if isinstance(component.get(key), str):
             result[key] = _absolute(component, key, component[key])
+    return result
+
+
+def _path_or_name(mapping: Located, key: str) -> str:
+    """An absolute path, unless it can only be a name on Hugging Face's hub."""
+    text = mapping[key]
+    path = _absolute(mapping, key, text)
+    return text if _HUB_NAME.fullmatch(text) and not os.path.exists(path) else path
+
+
+def _anchored_data(data: Located) -> Located:
+    result = _anchored(data, PATH_KEYS)
+    if is_plugin(str(data.get("type"))):  # its other keys are its own
+        return result
+    for key in (*PATH_KEYS, "test"):
+        if isinstance(paths := data.get(key), list):
+            result[key] = [_absolute(data, key, x) if isinstance(x, str) else x for x in paths]
+        elif isinstance(paths, str):
+            result[key] = _absolute(data, key, paths)
+    if isinstance(data.get("tokenizer"), str):
+        result["tokenizer"] = _path_or_name(data, "tokenizer")
     return result
 
 
@@ -173,12 +197,12 @@ def _workload(name: str, source: Located) -> Workload:
         if isinstance(source.get(key), str):
             source[key] = typed(source[key], source.at(key))
         if isinstance(source.get(key), Located):
-            source[key] = _anchored(source[key], PATH_KEYS if key == "data" else ())
+            source[key] = _anchored_data(source[key]) if key == "data" else _anchored(source[key])
     auto_warmup = _take_auto_warmup(source)
     section = validate(WorkloadSection, plain(source), source)
     source["optimizers"] = optimizers = resolve_likes(source["optimizers"])
     for label in optimizers:
-        optimizers[label] = _anchored(optimizers[label], ())
+        optimizers[label] = _anchored(optimizers[label])
     baseline = section.baseline or next(iter(optimizers))
     if baseline not in optimizers:
         message = f"`baseline` names no optimizer: `{baseline}`"

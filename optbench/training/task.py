@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +14,11 @@ from optbench import limits
 from optbench.data.dataset import Dataset
 from optbench.errors import InputError, OptbenchError
 from optbench.metrics import METRICS
+from optbench.models.libraries.building import build_network
+from optbench.models.libraries.network import Network, Variables
 from optbench.models.losses import cross_entropy
 from optbench.models.registry import LOSSES, MODELS
-from optbench.models.roles import trace_roles, with_stated
+from optbench.models.roles import with_stated
 from optbench.optim.interface import Tree
 from optbench.recipe import plugins
 from optbench.recipe.arguments import SettingError, bind, lookup, parameters
@@ -25,9 +26,6 @@ from optbench.recipe.plugin_inputs import Inputs
 from optbench.recipe.plugin_sources import is_plugin
 from optbench.training.precision import COMPUTE_DTYPES, cast
 from optbench.training.spec import TaskSpec
-
-FLAX_FIELDS = ("parent", "name")
-Variables = dict[str, Any]
 
 
 @contextlib.contextmanager
@@ -38,18 +36,6 @@ def _section(name: str) -> Iterator[None]:
     except InputError as error:
         key = f"{name}.{getattr(error, 'key', '')}".rstrip(".")
         raise SettingError(error.message, error.hint, key) from None
-
-
-def _batch_norms(**fields: Any) -> contextlib.AbstractContextManager[None]:
-    """Override fields of every batch normalisation, in a user's model too."""
-
-    def override(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        if isinstance(context.module, nn.BatchNorm):
-            for name, value in fields.items():
-                object.__setattr__(context.module, name, value)
-        return call(*args, **kwargs)
-
-    return nn.intercept_methods(override)
 
 
 class Task:
@@ -68,13 +54,11 @@ class Task:
         self.predictions_per_example = targets[0].size
         self.inputs = Inputs()
         with self._tracing("model"):
-            self._module = self._build_module(targets)
-            outputs, variables, roles, self.plain_roles = trace_roles(
-                lambda: self._initialise(jax.random.PRNGKey(0))
-            )
+            self._network = self._build_network(targets)
+            outputs, variables, roles, self.plain_roles = self._network.trace(self._example)
             if not jax.tree.leaves(roles):
                 raise InputError("the model has no parameters", "give it a layer to train")
-            self.recomputes_blocks = getattr(self._module, "recomputes_blocks", False)
+            self.recomputes_blocks = self._network.recomputes_blocks
             self.outputs_per_example = math.prod(outputs.shape[1:])
             self.variables = variables  # as shapes
             self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
@@ -115,21 +99,15 @@ class Task:
         with contextlib.suppress(Exception):
             jax.eval_shape(self.forward, self.shapes, stats, self._inputs, np.zeros(2, np.uint32))
 
-    def _build_module(self, targets: np.ndarray) -> nn.Module:
+    def _build_network(self, targets: np.ndarray) -> Network:
         model = lookup(self.spec.model.type, MODELS, "model", self.spec.identities.get("model"))
-        named, arguments = parameters(model), self.spec.model.arguments
         outputs = self.dataset.num_classes or math.prod(targets.shape[1:])
         offered = {
             "num_classes": outputs,
             "vocab_size": outputs,
             "context": self.dataset.tokens_per_example,
         }
-        given = {name: value for name, value in offered.items() if name in named and value}
-        module = model(**bind(model, {**given, **arguments}, FLAX_FIELDS))
-        if not isinstance(module, nn.Module):
-            message = f"expected a Flax linen module, got {type(module).__name__}"
-            raise SettingError(message, "subclass flax.linen.Module", "type")
-        return module
+        return build_network(model, self.spec.model.arguments, offered)
 
     def _prepared(self, inputs: Any, dtype: Any) -> jax.Array:
         inputs = jnp.asarray(inputs)
@@ -141,34 +119,25 @@ class Task:
             inputs = (inputs.astype(jnp.float32) - mean) / std
         return cast(inputs, dtype)
 
-    def _initialise(self, key: jax.Array) -> tuple[jax.Array, Variables]:
-        inputs = self._prepared(self._inputs, jnp.float32)
-        rngs = {"params": key, "dropout": jax.random.fold_in(key, 1)}
-        outputs, variables = self._module.init_with_output(rngs, inputs, train=False)
-        return outputs, nn.unbox(dict(variables))
+    def _example(self) -> Any:
+        return self._prepared(self._inputs, jnp.float32)
 
     def init(self, key: jax.Array) -> Variables:
-        return self._initialise(key)[1]
+        return self._network.init(key, self._example())
 
-    def predict(self, variables: Variables, inputs: jax.Array) -> jax.Array:
+    def predict(self, variables: Variables, inputs: Any) -> jax.Array:
         """The outputs in evaluation mode."""
         variables = {**variables, "params": cast(variables["params"], self.dtype)}
-        outputs = self._module.apply(variables, self._prepared(inputs, self.dtype), train=False)
+        outputs = self._network.predict(variables, self._prepared(inputs, self.dtype))
         return cast(outputs, jnp.float32)
 
     def forward(
-        self, params: Tree, stats: Variables, inputs: jax.Array, key: jax.Array, **batch_norm: Any
+        self, params: Tree, stats: Variables, inputs: Any, key: jax.Array, **batch_norm: Any
     ) -> tuple[jax.Array, Variables]:
         """The outputs in training mode, in the model's own format, and the moved statistics."""
-        with _batch_norms(**batch_norm):
-            outputs, moved = self._module.apply(
-                {**stats, "params": cast(params, self.dtype)},
-                self._prepared(inputs, self.dtype),
-                train=True,
-                rngs={"dropout": key},
-                mutable=list(stats),
-            )
-        return outputs, dict(moved)
+        variables = {**stats, "params": cast(params, self.dtype)}
+        inputs = self._prepared(inputs, self.dtype)
+        return self._network.forward(variables, inputs, key, **batch_norm)
 
     def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         """One loss per example."""

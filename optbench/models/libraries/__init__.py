@@ -1,0 +1,1 @@
+"""A file per model library. Each turns that library's modules into a `Network`."""
