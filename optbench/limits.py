@@ -36,9 +36,13 @@ _LABELS = "check that `optimizer` and `workload` hold names, and not a run's id 
 LOG_WORKLOADS = Limit(10_000, "workloads", _LABELS)
 LOG_OPTIMIZERS = Limit(50_000, "optimizers over all workloads", _LABELS)
 
-USE_TOKENS = "use a part of it, or write token ids to files and use `type: tokens`"
+USE_TOKENS = "use a part of it, or read it as `type: text` with a `tokenizer`, or as `type: tokens`"
 TEXT_BYTES = Limit(16 * GB, "bytes", USE_TOKENS)
 UNBROKEN_TEXT = Limit(50_000_000, "characters in a row without a space", "set `unit: char`")
+UNCUT_TEXT = Limit(
+    50_000_000, "characters that the tokenizer must take at once", "store it as shorter documents"
+)
+JSON_LINE = Limit(GB, "bytes in one line", "give each document a line of its own")
 DISTINCT_WORDS = Limit(50_000_000, "distinct words", USE_TOKENS)
 # Several times the largest vocabulary in use. An id beyond it is a hash or a sentinel.
 VOCABULARY = Limit(2**22, "words in its vocabulary", "set `vocab_size`, say to 50000")

@@ -8,8 +8,12 @@ from typing import Literal
 import numpy as np
 
 from optbench import limits
+from optbench.data.array_cache import cached_arrays
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.data.packed_text import Text, pieces, read_text
+from optbench.data.rehearsal import rehearse
+from optbench.data.tokenizer import load_tokenizer, vocabulary_size
+from optbench.data.tokenizing import LONG, VERSION, token_dtype, tokenize
 from optbench.data.words import encode_words, end_of_word
 from optbench.errors import InputError
 
@@ -30,6 +34,21 @@ def cut_position(content: Text, fraction: float, unit: Unit) -> int:
     return end_of_word(content, position) if unit == "word" else position
 
 
+def check_settings(
+    unit: Unit, vocab_size: int | None, pretokenized: bool, tokenizer: str | None, context: int
+) -> None:
+    """Refuse keys that contradict each other, which needs no text."""
+    given = {"pretokenized": pretokenized, "vocab_size": vocab_size is not None}
+    for key, is_given in (given | {"unit": unit == "word"}).items():
+        if is_given and tokenizer is not None:
+            message = f"`{key}` does not apply with `tokenizer`, which has its own vocabulary"
+            raise InputError(message, f"remove `{key}` or `tokenizer`")
+        if is_given and unit != "word":
+            hint = f"set `unit: word`, or remove `{key}`"
+            raise InputError(f"`{key}` applies to words only", hint)
+    _check_context(context)
+
+
 def from_texts(
     texts: Mapping[str, Text],
     origin: str,
@@ -38,13 +57,14 @@ def from_texts(
     vocab_size: int | None,
     context: int,
     pretokenized: bool = False,
+    tokenizer: str | None = None,
 ) -> Dataset:
     """A data set from the texts of `train`, `val` and optionally `test`."""
-    if unit != "word" and (vocab_size is not None or pretokenized):
-        key = "pretokenized" if pretokenized else "vocab_size"
-        raise InputError(f"`{key}` applies to words only", f"set `unit: word`, or remove `{key}`")
+    check_settings(unit, vocab_size, pretokenized, tokenizer, context)
     with limits.within_memory(origin, limits.USE_TOKENS):
-        if unit == "word":
+        if tokenizer is not None:
+            streams, size = _encode_with(tokenizer, texts, origin, context)
+        elif unit == "word":
             streams, size = encode_words(texts, origin, pretokenized, vocab_size)
         else:
             streams, size = _encode_characters(texts)
@@ -63,16 +83,45 @@ def from_texts(
 
 def windows(tokens: np.ndarray, context: int, split: str, origin: str) -> TokenSplit:
     """One split's tokens as windows, of which there must be at least one."""
-    if context < 1:
-        raise InputError(f"`context` is {context}", "use 1 or more")
-    if len(tokens) <= context:
+    check_length(len(tokens), context, split, origin)
+    return TokenSplit(tokens, context)
+
+
+def check_length(length: int, context: int, split: str, origin: str) -> None:
+    _check_context(context)
+    if length <= context:
         raise InputError(
-            f"is too short: the {_SPLIT_NAMES[split]} split has {len(tokens):,} tokens, and one "
+            f"is too short: the {_SPLIT_NAMES[split]} split has {length:,} tokens, and one "
             f"window of context {context:,} needs {context + 1:,}",
             "give more text, give that split a larger share of it, or lower `model.context`",
             origin,
         )
-    return TokenSplit(tokens, context)
+
+
+def _check_context(context: int) -> None:
+    if context < 1:
+        raise InputError(f"`context` is {context}", "use 1 or more")
+
+
+def _encode_with(
+    name: str, texts: Mapping[str, Text], origin: str, context: int
+) -> tuple[dict[str, np.ndarray], int]:
+    """Tokenize each split as one document, for texts that are in memory already."""
+    tokenizer = load_tokenizer(name)
+    size = vocabulary_size(tokenizer)
+
+    def encode(text: Text) -> np.ndarray:
+        batches = tokenize([pieces(text)], tokenizer, None, len(text), origin)
+        return np.concatenate([np.array(ids, token_dtype(size)) for ids in batches])
+
+    def build() -> dict[str, np.ndarray]:
+        if sum(map(len, texts.values())) > LONG:
+            rehearse(size, context, "test" in texts)
+        return {split: encode(text) for split, text in texts.items()}
+
+    digests = [fingerprint(split, piece) for split, text in texts.items() for piece in pieces(text)]
+    key = fingerprint(VERSION, tokenizer.to_str(), *texts, *digests)
+    return cached_arrays("decoded", f"tokens-{key}", build), size
 
 
 def _encode_characters(texts: Mapping[str, Text]) -> tuple[dict[str, np.ndarray], int]:

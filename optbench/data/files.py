@@ -1,9 +1,13 @@
 """Opening the user's data files, with a plain message for each way in which that fails."""
 
+import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
+
+import numpy as np
 
 from optbench.errors import InputError
 
@@ -30,3 +34,14 @@ def open_input(path: Path) -> Iterator[BufferedReader]:
             "check the path and the file's permissions",
             where,
         ) from error
+
+
+def map_array(file: BufferedReader, dtype: np.dtype, start: int = 0) -> np.ndarray:
+    """The file from byte `start` on, as an array that is read from disk as it is used."""
+    if os.fstat(file.fileno()).st_size == start:
+        return np.empty(0, dtype)
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    # Batches jump about the file, so reading ahead only slows a cold one down.
+    if hasattr(mmap, "MADV_RANDOM"):
+        mapping.madvise(mmap.MADV_RANDOM)
+    return np.frombuffer(mapping, dtype, offset=start)

@@ -4,7 +4,8 @@ As one `str`, a single emoji would make every character take four bytes, and eac
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -40,10 +41,32 @@ def pieces(text: Text) -> Iterator[str]:
     return (str(text[start : start + PIECE]) for start in range(0, len(text), PIECE))
 
 
+def pack(parts: Iterable[str]) -> PackedText:
+    """The parts, of any lengths, as one text."""
+    blocks: list[bytes] = []
+    waiting: list[str] = []
+    length = 0
+    for part in parts:
+        waiting.append(part)
+        length += len(part)
+        if length >= (len(blocks) + 1) * PIECE:
+            text = "".join(waiting)
+            end = len(text) - len(text) % PIECE
+            blocks += [piece.encode("utf-8", "surrogatepass") for piece in pieces(text[:end])]
+            waiting = [text[end:]]
+    return PackedText([*blocks, "".join(waiting).encode("utf-8", "surrogatepass")], range(length))
+
+
 def read_text(file: BinaryIO, origin: str, encoding: str | None = None) -> PackedText:
     """The text of a file, without a byte-order mark and with every line end as `\\n`."""
+    with closing(read_pieces(file, origin, encoding)) as parts:
+        return pack(parts)
+
+
+def read_pieces(file: BinaryIO, origin: str, encoding: str | None = None) -> Generator[str]:
+    """That text a piece at a time. The file must stay open until this has ended or is closed."""
     remedy = "save it as UTF-8, or name its encoding, as in `encoding: latin-1` or `utf-16-le`"
-    head, blocks, length = file.read(4), [], 0
+    head, mark = file.read(4), "\ufeff"
     file.seek(0)
     try:
         reader = io.TextIOWrapper(file, stream_encoding(head, encoding))
@@ -59,8 +82,8 @@ def read_text(file: BinaryIO, origin: str, encoding: str | None = None) -> Packe
                     remedy,
                     origin,
                 )
-            blocks.append(piece.encode("utf-8", "surrogatepass"))
-            length += len(piece)
+            yield piece.removeprefix(mark)
+            mark = ""
     except ValueError as error:
         name, detail = encoding or getattr(error, "encoding", ""), str(error)
         if isinstance(error, UnicodeDecodeError):
@@ -70,5 +93,3 @@ def read_text(file: BinaryIO, origin: str, encoding: str | None = None) -> Packe
         raise InputError(f"is not {name.upper()} text: {detail}", remedy, origin) from error
     finally:
         reader.detach()
-    text = PackedText(blocks, range(length))
-    return text[1:] if str(text[:1]) == "\ufeff" else text

@@ -19,7 +19,13 @@ _PERIOD = 40
 _HELD_OUT = {9: "val", 19: "test", 29: "val"}
 
 
-def prose(*, unit: Unit = "char", vocab_size: int | None = None, context: int = 32) -> Dataset:
+def prose(
+    *,
+    tokenizer: str | None = None,
+    unit: Unit = "char",
+    vocab_size: int | None = None,
+    context: int = 32,
+) -> Dataset:
     """English prose, installed: the American Standard Version of the Bible, 4.2 MB.
 
     Paragraphs are held out all through the book, since its last pages read unlike its first.
@@ -29,7 +35,9 @@ def prose(*, unit: Unit = "char", vocab_size: int | None = None, context: int = 
     for index, paragraph in enumerate(dict.fromkeys(read_book().split("\n"))):
         parts[_HELD_OUT.get(index % _PERIOD, "train")].append(paragraph)
     texts = {name: "\n".join(paragraphs) for name, paragraphs in parts.items()}
-    dataset = from_texts(texts, "prose", unit=unit, vocab_size=vocab_size, context=context)
+    dataset = from_texts(
+        texts, "prose", unit=unit, vocab_size=vocab_size, context=context, tokenizer=tokenizer
+    )
     assert isinstance(dataset.val, TokenSplit) and isinstance(dataset.test, TokenSplit)
     return replace(
         dataset,

@@ -1,18 +1,29 @@
-"""A text file of the user's own."""
+"""Text of the user's own: plain files, JSON lines and Parquet."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from optbench import limits
-from optbench.data.corpus import Unit, cut_position, from_texts
-from optbench.data.dataset import Dataset
+from optbench.cautions import caution
+from optbench.data.corpus import Unit, check_settings, cut_position, from_texts, windows
+from optbench.data.dataset import Dataset, fingerprint
+from optbench.data.documents import JSON_SUFFIXES, Documents
 from optbench.data.files import open_input
-from optbench.data.packed_text import PackedText, read_text
+from optbench.data.packed_text import PackedText, pack, read_text
+from optbench.data.patterns import Paths, find_files
+from optbench.data.rehearsal import rehearse
+from optbench.data.token_cache import cached_tokens
+from optbench.data.tokenizer import load_tokenizer, vocabulary_size
 from optbench.errors import InputError
+from optbench.phrases import count
 
 
 def text(
     *,
-    path: Path,
+    path: Paths,
+    field: str | None = None,
+    tokenizer: str | None = None,
     unit: Unit = "char",
     vocab_size: int | None = None,
     pretokenized: bool = False,
@@ -21,24 +32,32 @@ def text(
     encoding: str | None = None,
     context: int = 32,
 ) -> Dataset:
-    """A text file, read as characters or words.
+    """Plain text, JSON lines or Parquet, read as characters, as words or by a tokenizer.
 
-    The file is cut in order: training text, then validation text, then test text.
+    The whole is cut in order: training text, then validation text, then test text.
     """
-    if not (val_fraction > 0 and test_fraction >= 0 and val_fraction + test_fraction < 1):
-        raise InputError(
-            f"`val_fraction` is {val_fraction} and `test_fraction` is {test_fraction}",
-            "`val_fraction` must be above 0, `test_fraction` 0 or more, and their sum below 1",
-        )
-    content = read_corpus(path, encoding)
-    val_start = cut_position(content, 1 - val_fraction - test_fraction, unit)
-    test_start = cut_position(content, 1 - test_fraction, unit)
-    texts = {"train": content[:val_start], "val": content[val_start:test_start]}
-    if test_fraction:
-        texts["test"] = content[test_start:]
+    check_fractions(val_fraction, test_fraction)
+    check_settings(unit, vocab_size, pretokenized, tokenizer, context)
+    files = find_files(path, "path")
+    origin = str(files[0]) + (f" and {count(len(files) - 1, 'more file')}" if files[1:] else "")
+    documents = Documents(files, field, encoding)
+    if tokenizer is not None:
+        documents.check()
+        with limits.within_memory(origin, "store it as shorter documents"):
+            return _tokenized(documents, tokenizer, origin, val_fraction, test_fraction, context)
+    # Recipes that name one such file have always had all of it read, and must keep their runs.
+    if field is None and files == [path] and files[0].suffix.lower() in JSON_SUFFIXES:
+        content = read_corpus(files[0], encoding)
+        remedy = "set `field: text`, or another field's name, to read it as JSON lines"
+        caution("data", f"{origin} is read as plain text, with its braces and keys; {remedy}")
+    else:
+        documents.check()
+        with limits.within_memory(origin, limits.USE_TOKENS):
+            limits.TEXT_BYTES.check(sum(map(os.path.getsize, files)), origin)
+            content = pack(_joined(documents, origin))
     return from_texts(
-        texts,
-        str(path),
+        cut_text(content, val_fraction, test_fraction, unit),
+        origin,
         unit=unit,
         vocab_size=vocab_size,
         context=context,
@@ -46,7 +65,63 @@ def text(
     )
 
 
+def check_fractions(val_fraction: float, test_fraction: float) -> None:
+    if not (val_fraction > 0 and test_fraction >= 0 and val_fraction + test_fraction < 1):
+        raise InputError(
+            f"`val_fraction` is {val_fraction} and `test_fraction` is {test_fraction}",
+            "`val_fraction` must be above 0, `test_fraction` 0 or more, and their sum below 1",
+        )
+
+
 def read_corpus(path: Path, encoding: str | None = None) -> PackedText:
     with open_input(path) as file, limits.within_memory(str(path), limits.USE_TOKENS):
         limits.TEXT_BYTES.check(path.stat().st_size, str(path))
         return read_text(file, str(path), encoding)
+
+
+def cut_text(
+    content: PackedText, val_fraction: float, test_fraction: float, unit: Unit
+) -> dict[str, PackedText]:
+    val_start = cut_position(content, 1 - val_fraction - test_fraction, unit)
+    test_start = cut_position(content, 1 - test_fraction, unit)
+    texts = {"train": content[:val_start], "val": content[val_start:test_start]}
+    return texts | ({"test": content[test_start:]} if test_fraction else {})
+
+
+def _joined(documents: Documents, origin: str) -> Iterator[str]:
+    length = 0
+    for index, document in enumerate(documents):
+        if index:
+            yield "\n"
+        for part in document:
+            # A compressed file's size says little about its text's.
+            limits.TEXT_BYTES.check(length := length + len(part), origin, so_far=True)
+            yield part
+
+
+def _tokenized(
+    documents: Documents,
+    name: str,
+    origin: str,
+    val_fraction: float,
+    test_fraction: float,
+    context: int,
+) -> Dataset:
+    tokenizer = load_tokenizer(name)
+    size = vocabulary_size(tokenizer)
+    tokens, digest = cached_tokens(
+        documents, name, tokenizer, origin, lambda: rehearse(size, context, test_fraction > 0)
+    )
+    # The tokens are cut and not the text, so that one cache entry serves any fractions.
+    val_start, test_start = (
+        int(round(len(tokens) * fraction, 6))
+        for fraction in (1 - val_fraction - test_fraction, 1 - test_fraction)
+    )
+    return Dataset(
+        train=windows(tokens[:val_start], context, "train", origin),
+        val=windows(tokens[val_start:test_start], context, "val", origin),
+        test=windows(tokens[test_start:], context, "test", origin) if test_fraction else None,
+        num_classes=size,
+        fingerprint=fingerprint("tokenized", size, context, digest, val_start, test_start),
+        tokens_per_example=context,
+    )

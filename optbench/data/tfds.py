@@ -9,11 +9,12 @@ import numpy as np
 
 from optbench.data.array_cache import read_entry, write_entry
 from optbench.data.arrays import from_arrays
-from optbench.data.corpus import Unit, cut_position, decode, from_texts
+from optbench.data.corpus import Unit, check_settings, cut_position, decode, from_texts
 from optbench.data.dataset import Dataset, fingerprint
 from optbench.data.holdout import hold_out
 from optbench.data.tfds_builder import open_builder, prepare
 from optbench.data.tfds_decode import choose_features, read_splits
+from optbench.data.tokenizer import load_tokenizer
 from optbench.environment import cache_folder
 from optbench.errors import InputError, logger
 from optbench.store.arrays import Arrays
@@ -40,6 +41,7 @@ def tfds(
     val_examples: int | None = None,
     crop: int = 0,
     flip: bool = False,
+    tokenizer: str | None = None,
     unit: Unit = "char",
     vocab_size: int | None = None,
     context: int = 32,
@@ -52,6 +54,9 @@ def tfds(
         )
     if image_size is not None and image_size < 1:
         raise InputError(f"`image_size` is {image_size}", "use 1 or more")
+    if tokenizer is not None:  # before a download that may take hours
+        check_settings(unit, vocab_size, False, tokenizer, context)
+        load_tokenizer(tokenizer)
     place = data_dir or os.environ.get("TFDS_DATA_DIR")
     _refuse_address("data_dir" if data_dir else "TFDS_DATA_DIR", place)
     _refuse_address("manual_dir", manual_dir)
@@ -80,10 +85,11 @@ def tfds(
 
     if "num_classes" in arrays:
         _refuse("images", origin, unit=unit != "char", vocab_size=vocab_size is not None)
+        _refuse("images", origin, tokenizer=tokenizer is not None)
         return _images(arrays, origin, val_examples, crop, flip)
     sizes = {"val_examples": val_examples is not None, "image_size": image_size is not None}
     _refuse("text", origin, crop=bool(crop), flip=flip, **sizes)
-    return _text(arrays, origin, unit, vocab_size, context)
+    return _text(arrays, origin, tokenizer, unit, vocab_size, context)
 
 
 def _refuse_address(key: str, place: Path | str | None) -> None:
@@ -139,10 +145,19 @@ def _images(
     return from_arrays(arrays, origin, crop=crop, flip=flip, num_classes=num_classes)
 
 
-def _text(arrays: Arrays, origin: str, unit: Unit, vocab_size: int | None, context: int) -> Dataset:
+def _text(
+    arrays: Arrays,
+    origin: str,
+    tokenizer: str | None,
+    unit: Unit,
+    vocab_size: int | None,
+    context: int,
+) -> Dataset:
     texts = {split: decode(raw.tobytes(), origin) for split, raw in arrays.items()}
     if "val" not in texts:
         position = cut_position(texts["train"], 0.9, unit)
         texts["train"], texts["val"] = texts["train"][:position], texts["train"][position:]
     texts = {split: texts[split] for split in ("train", "val", "test") if split in texts}
-    return from_texts(texts, origin, unit=unit, vocab_size=vocab_size, context=context)
+    return from_texts(
+        texts, origin, unit=unit, vocab_size=vocab_size, context=context, tokenizer=tokenizer
+    )

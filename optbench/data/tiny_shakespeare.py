@@ -3,11 +3,11 @@
 import hashlib
 
 from optbench.cautions import caution
-from optbench.data.corpus import Unit
+from optbench.data.corpus import Unit, check_settings, from_texts
 from optbench.data.dataset import Dataset
 from optbench.data.download import Download, fetch, find_local
 from optbench.data.packed_text import pieces
-from optbench.data.text import read_corpus, text
+from optbench.data.text import check_fractions, cut_text, read_corpus
 
 DOWNLOAD = Download(
     name="tiny_shakespeare",
@@ -21,6 +21,7 @@ DOWNLOAD = Download(
 
 def tiny_shakespeare(
     *,
+    tokenizer: str | None = None,
     unit: Unit = "char",
     vocab_size: int | None = None,
     val_fraction: float = 0.1,
@@ -28,9 +29,11 @@ def tiny_shakespeare(
     context: int = 32,
 ) -> Dataset:
     """Tiny Shakespeare, split as in nanoGPT; a download of 1.1 MB."""
+    check_fractions(val_fraction, test_fraction)
+    check_settings(unit, vocab_size, False, tokenizer, context)
     path = find_local(DOWNLOAD) or fetch(DOWNLOAD)
-    digest = hashlib.sha256()
-    for piece in pieces(read_corpus(path)):
+    content, digest = read_corpus(path), hashlib.sha256()
+    for piece in pieces(content):
         digest.update(piece.encode())
     if digest.hexdigest() != DOWNLOAD.sha256:
         caution(
@@ -38,11 +41,8 @@ def tiny_shakespeare(
             f"{path} differs from the published tiny Shakespeare, so results are not comparable "
             "with published ones",
         )
-    return text(
-        path=path,
-        unit=unit,
-        vocab_size=vocab_size,
-        val_fraction=val_fraction,
-        test_fraction=test_fraction,
-        context=context,
+    # The characters are cut before they are tokenized, as nanoGPT cuts them.
+    texts = cut_text(content, val_fraction, test_fraction, unit)
+    return from_texts(
+        texts, str(path), unit=unit, vocab_size=vocab_size, context=context, tokenizer=tokenizer
     )

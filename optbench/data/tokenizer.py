@@ -4,12 +4,16 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from optbench import limits
+from optbench.cautions import caution
 from optbench.data.files import open_input
 from optbench.data.hub import from_extra, model_file
-from optbench.errors import InputError
+from optbench.errors import InputError, logger
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
+
+_USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]")
 
 
 def load_tokenizer(name: str) -> "Tokenizer":
@@ -30,6 +34,9 @@ def load_tokenizer(name: str) -> "Tokenizer":
     # Dropout skips merges at random, so that no two commands would see the same tokens.
     if getattr(tokenizer.model, "dropout", None):
         tokenizer.model.dropout = None
+    if not 2 <= (size := vocabulary_size(tokenizer)) <= limits.VOCABULARY.most:
+        hint = f"use a tokenizer with 2 to {limits.VOCABULARY.most:,} ids"
+        raise InputError(f"has a vocabulary of {size:,}", hint, str(path))
     return tokenizer
 
 
@@ -38,24 +45,35 @@ def vocabulary_size(tokenizer: "Tokenizer") -> int:
     return max(tokenizer.get_vocab(with_added_tokens=True).values(), default=-1) + 1
 
 
-def end_of_text(name: str, tokenizer: "Tokenizer") -> int | None:
-    """The id that the files beside tokenizer.json name as the end of a text, if they name one."""
+def separator_of(name: str, tokenizer: "Tokenizer") -> int | None:
+    """The id of the end-of-text token, which goes between documents."""
+    added = {x.content: number for number, x in tokenizer.get_added_tokens_decoder().items()}
     model = str(Path(name).parent) if _is_file(name) else name
     for file in ("tokenizer_config.json", "special_tokens_map.json"):
         token = _settings(model, file).get("eos_token")
         if (token := token.get("content") if isinstance(token, dict) else token) is not None:
-            found = tokenizer.token_to_id(token) if isinstance(token, str) else None
-            if found is None:
-                raise _not_a_token(f"`eos_token` of {file} is `{token}`", name)
-            return found
-    # A list holds the ends of a chat's turns too, after the end of a text.
+            if not isinstance(token, str) or tokenizer.token_to_id(token) is None:
+                raise InputError(
+                    f"`eos_token` of {file} is `{token}`, which the tokenizer does not have",
+                    "mend that file, or keep tokenizer.json apart from another model's files",
+                    name,
+                )
+            return tokenizer.token_to_id(token)
+    # A list has the ends of a chat's turns after the end of a text. An id that is no added token
+    # is a default that transformers wrote for another tokenizer.
     stated = _settings(model, "config.json").get("eos_token_id")
     number = next(iter(stated), None) if isinstance(stated, list) else stated
-    if number is not None and (
-        type(number) is not int or number not in tokenizer.get_vocab().values()
-    ):
-        raise _not_a_token(f"`eos_token_id` of config.json is `{number}`", name)
-    return number
+    if type(number) is int and number in added.values():
+        return number
+    remedy = 'name one in a tokenizer_config.json beside it, as in {"eos_token": "</s>"}'
+    if len(usual := [token for token in _USUAL_ENDS if token in added]) == 1:
+        logger.warning(
+            "%s names no end-of-text token, so its `%s` goes between documents; to choose, %s",
+            *(name, usual[0], remedy),
+        )
+        return added[usual[0]]
+    caution("data", f"{name} names no end-of-text token, so nothing separates documents; {remedy}")
+    return None
 
 
 def _is_file(name: str) -> bool:
@@ -83,8 +101,3 @@ def _settings(model: str, name: str) -> dict[str, Any]:
         except (ValueError, RecursionError) as error:
             raise InputError(f"is not JSON: {error}", "mend or remove it", str(path)) from None
     return settings if isinstance(settings, dict) else {}
-
-
-def _not_a_token(found: str, name: str) -> InputError:
-    hint = "mend that file, or keep tokenizer.json apart from another model's files"
-    return InputError(f"{found}, which is not one of the tokenizer's tokens", hint, name)

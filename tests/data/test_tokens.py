@@ -109,5 +109,6 @@ def test_batches_reach_all_of_a_huge_file_without_a_table(order):
 )
 def test_bad_files_are_refused(files, content, settings, message):
     files["train"].write_bytes(content)
+    files["val"].write_bytes(content)
     with pytest.raises(InputError, match=message):
         tokens(**files | settings)

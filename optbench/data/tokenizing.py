@@ -1,0 +1,131 @@
+"""Tokenizing documents a little at a time, to the tokens that each would get as a whole.
+
+A tokenizer needs a hundred times a text's size, so a long document is cut into pieces. Many
+tokenizers treat the start of a text specially, as by putting a space before it. Each piece
+therefore begins with the end of the one before, and the tokens of that overlap are dropped.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from optbench import limits
+from optbench.data.documents import Document
+from optbench.errors import InputError, logger
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+# Raise this when a change to reading or tokenizing makes the entries in users' caches wrong.
+VERSION = 1
+
+# All in characters.
+PIECE = 2**16
+OVERLAP = 2**9
+_BATCH = 2**21
+_COST_OF_A_PIECE = 100  # so that a batch of very short rows is no larger in memory
+LONG = 5_000_000  # more takes long enough to be announced, and to come after every check
+
+_END_OF_WORD = re.compile(r"(?<=\S)\s|(?<=\w)[^\w\s]")
+_TRIES = 32
+
+
+class _Piece(NamedTuple):
+    text: str
+    overlap: int = 0  # characters; none if the piece begins a document
+    overlap_ids: tuple[int, ...] = ()
+
+
+def token_dtype(vocab_size: int) -> np.dtype:
+    return np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
+
+
+def tokenize(
+    documents: Iterable[Document],
+    tokenizer: "Tokenizer",
+    separator: int | None,
+    characters: int,
+    origin: str,
+) -> Iterator[list[int]]:
+    """The ids, a batch at a time, with `separator` between one document and the next."""
+    from tqdm import tqdm
+
+    if characters > LONG:
+        logger.info("Tokenizing %s characters of %s, once", f"{characters:,}", origin)
+    pieces = (piece for document in documents for piece in _cut(document, tokenizer, origin))
+    between: list[int] = []
+    last: tuple[int, ...] = ()
+    hidden = None if characters > LONG else True  # None shows it only on a terminal
+    with tqdm(total=characters, unit="char", unit_scale=True, leave=False, disable=hidden) as bar:
+        for batch in _batches(pieces):
+            found: list[int] = []
+            encoded = _encode(tokenizer, [piece.text for piece in batch], origin)
+            for piece, ids in zip(batch, encoded, strict=True):
+                shared = len(piece.overlap_ids)
+                if not piece.overlap:
+                    found += between
+                    between = [] if separator is None else [separator]
+                elif last != piece.overlap_ids[-1:] or tuple(ids[:shared]) != piece.overlap_ids:
+                    raise InputError(
+                        "cannot be tokenized in pieces: its tokens depend on text far from them",
+                        "store it as shorter documents, or write its ids and use `type: tokens`",
+                        origin,
+                    )
+                found += ids[shared:]
+                last = tuple(ids[-1:])
+            bar.update(sum(len(piece.text) - piece.overlap for piece in batch))
+            yield found
+
+
+def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        if (size := size + len(piece.text) + _COST_OF_A_PIECE) >= _BATCH:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _cut(document: Document, tokenizer: "Tokenizer", origin: str) -> Iterator[_Piece]:
+    rest, searched = _Piece(""), PIECE
+    for part in document:
+        for start in range(0, len(part), PIECE):
+            text = rest.text + part[start : start + PIECE]
+            rest = _Piece(text, rest.overlap, rest.overlap_ids)
+            if len(text) < searched + PIECE // 2:
+                continue
+            if cut := _find_cut(text, searched, tokenizer, origin):
+                position, overlap_ids = cut
+                yield rest._replace(text=text[:position])
+                rest, searched = _Piece(text[position - OVERLAP :], OVERLAP, overlap_ids), PIECE
+            else:
+                searched = len(text) - OVERLAP
+                limits.UNCUT_TEXT.check(searched, origin, so_far=True)
+    yield rest
+
+
+def _find_cut(
+    text: str, start: int, tokenizer: "Tokenizer", origin: str
+) -> tuple[int, tuple[int, ...]] | None:
+    """The end of a word whose tokens the next words do not change, and the tokens before it."""
+    for match in islice(_END_OF_WORD.finditer(text, start, len(text) - OVERLAP), _TRIES):
+        cut = match.start()
+        around = text[cut - OVERLAP : cut + OVERLAP]
+        before, both = _encode(tokenizer, [around[:OVERLAP], around], origin)
+        if before and both[: len(before)] == before:
+            return cut, tuple(before)
+    return None
+
+
+def _encode(tokenizer: "Tokenizer", texts: list[str], origin: str) -> list[list[int]]:
+    try:
+        return [one.ids for one in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+    except MemoryError:
+        raise
+    except Exception as error:  # the library raises nothing narrower
+        hint = "use a tokenizer that has a token for every character, or an unknown token"
+        raise InputError(f"cannot be tokenized: {error}", hint, origin) from None
