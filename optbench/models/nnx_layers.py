@@ -1,5 +1,6 @@
-"""The layers of an NNX module inside a linen one, which linen's interceptors do not reach."""
+"""Watching the layers of an NNX module, which linen's interceptors do not reach."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -30,19 +31,33 @@ def watch(module: Any, called: Callable[..., None]) -> None:
 
 
 def _report(nnx: Any, layer: Any, path: tuple[str, ...], called: Callable[..., None]) -> None:
-    """A subclass for this one layer remembers its path, through NNX's transforms too."""
+    def report(layer: Any, result: Any) -> None:
+        shapes = {key: x.shape for key, x in vars(layer).items() if isinstance(x, nnx.Param)}
+        called(path, kind_of(layer), shapes, result)
+
+    report_calls(layer, report)
+
+
+def kind_of(layer: Any) -> str:
+    bases = {x.__name__ for x in type(layer).__mro__ if x.__module__.startswith("flax.")}
+    return next((kind for kind, names in _KINDS.items() if bases.intersection(names)), "other")
+
+
+def report_calls(layer: Any, report: Callable[[Any, Any], None]) -> None:
+    """Have a layer give itself and its result to `report` after each call.
+
+    It gets a subclass of its own, which the copies that transforms make of it have too.
+    """
     base: Any = type(layer)
-    bases = {x.__name__ for x in base.__mro__ if x.__module__.startswith("flax.")}
-    kind = next((kind for kind, names in _KINDS.items() if bases.intersection(names)), "other")
 
     def reporting(name: str) -> Callable[..., Any]:
+        @functools.wraps(getattr(base, name), updated=())
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             result = getattr(base, name)(self, *args, **kwargs)
-            shapes = {key: x.shape for key, x in vars(self).items() if isinstance(x, nnx.Param)}
-            called(path, kind, shapes, result)
+            report(self, result)
             return result
 
         return method
 
-    methods = {name: reporting(name) for name in ("__call__", "attend") if name in dir(base)}
-    object.__setattr__(layer, "__class__", type(base)(base.__name__, (base,), methods))
+    if methods := {name: reporting(name) for name in ("__call__", "attend") if name in dir(base)}:
+        object.__setattr__(layer, "__class__", type(base)(base.__name__, (base,), methods))

@@ -78,11 +78,8 @@ class _Layers:
         with nn.intercept_methods(self._watch):
             # A new function, since JAX would not trace the same one twice.
             self.outputs, self.variables = jax.eval_shape(lambda: init())
-        # The head is the last layer called, if it is dense and as wide as the outputs.
-        if self._last and self._kinds[self._last[0]] == "linear":
-            path, shape = self._last
-            if shape[-1:] in (self.outputs.shape[-1:], (1,)):
-                self._kinds[path] = "head"
+        if self._last and is_head(self._kinds[self._last[0]], self._last[1], self.outputs):
+            self._kinds[self._last[0]] = "head"
 
     def _watch(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         module = context.module
@@ -116,16 +113,21 @@ class _Layers:
             kind = self._kinds.get(tuple(owner), "other")
             kind = "bias" if name == "bias" and kind not in ("norm", "other") else kind
             inner = self._shapes.get(tuple(owner), {}).get(name, tensor.shape)
-            return Role.of(kind, _added_axes(tensor.shape, inner))
+            return Role.of(kind, added_axes(tensor.shape, inner))
 
         return jax.tree.map_with_path(role, self.variables.get("params", {}))
+
+
+def is_head(kind: str, shape: tuple[int, ...], outputs: Any) -> bool:
+    """The last layer called is the head, if it is dense and as wide as the outputs."""
+    return kind == "linear" and shape[-1:] in (outputs.shape[-1:], (1,))
 
 
 def _names(keys: tuple[Any, ...]) -> Path:
     return tuple(str(entry.key) for entry in keys if hasattr(entry, "key"))
 
 
-def _added_axes(outer: tuple[int, ...], inner: tuple[int, ...]) -> tuple[int, ...]:
+def added_axes(outer: tuple[int, ...], inner: tuple[int, ...]) -> tuple[int, ...]:
     """The first axes whose removal leaves the inner shape."""
     for axes in itertools.combinations(range(len(outer)), max(len(outer) - len(inner), 0)):
         if tuple(size for axis, size in enumerate(outer) if axis not in axes) == inner:

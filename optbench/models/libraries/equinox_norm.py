@@ -1,0 +1,108 @@
+"""Equinox's batch normalisation, over devices and on 16-bit activations."""
+
+import contextlib
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+# `pmean` over devices, which no `vmap` can take for its own. Models call their `vmap`'s axis
+# "batch", as the devices' is called, and `pmean` would then see one device's examples alone.
+_device_mean = Primitive("device_mean")
+_device_mean.def_abstract_eval(lambda x, *, axis: x)
+ad.deflinear2(_device_mean, lambda grad, _, *, axis: [_device_mean.bind(grad, axis=axis)])
+batching.primitive_batchers[_device_mean] = lambda args, dims, *, axis: (
+    _device_mean.bind(*args, axis=axis),
+    dims[0],
+)
+mlir.register_lowering(
+    _device_mean, mlir.lower_fun(lambda x, *, axis: jax.lax.pmean(x, axis), multiple_results=False)
+)
+
+
+class Setting(NamedTuple):
+    examples: Hashable | None  # the axis of the runner's `vmap`, if it makes one
+    devices: str | None
+    afresh: bool  # whether the statistics become those of this batch alone
+
+
+class _Norm(eqx.nn.BatchNorm):
+    """The same rules, computed in float32. Equinox's own call has no place for the devices."""
+
+    setting: Setting = eqx.field(static=True)
+
+    def __call__(
+        self, x: jax.Array, state: eqx.nn.State, *, key: Any = None, inference: bool | None = None
+    ) -> tuple[jax.Array, eqx.nn.State]:
+        wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        if self.inference if inference is None else inference:
+            outputs, state = super().__call__(wide, state, inference=True)
+            return outputs.astype(x.dtype), state
+
+        def per_channel(vector: Any) -> jax.Array:
+            return jnp.expand_dims(vector, range(1, x.ndim))
+
+        mean = self._mean(wide)
+        moments = mean, self._mean(jnp.square(wide - per_channel(mean)))
+        move = self._move_ema if self.mode == "ema" else self._move_batch
+        (mean, var), state = move(moments, state)
+        outputs = (wide - per_channel(mean)) / jnp.sqrt(per_channel(var) + self.eps)
+        if self.channelwise_affine:
+            outputs = outputs * per_channel(self.weight) + per_channel(self.bias)
+        return outputs.astype(x.dtype), state
+
+    def _mean(self, x: jax.Array) -> jax.Array:
+        names = [*self.axis_name] if isinstance(self.axis_name, tuple | list) else [self.axis_name]
+        if self.setting.examples:
+            # Ours stands for the name that is meant for the caller's `vmap`.
+            names = [self.setting.examples, *filter(_is_bound, names)]
+        mean = jax.lax.pmean(x.reshape(len(x), -1).mean(1), tuple(names))
+        devices = self.setting.devices
+        return _device_mean.bind(mean, axis=devices) if devices else mean
+
+    def _blend(self, old: jax.Array, new: jax.Array) -> jax.Array:
+        return self.momentum * old + (1 - self.momentum) * new
+
+    def _move_ema(self, moments: Any, state: Any) -> tuple[Any, eqx.nn.State]:
+        """This mode normalises with the running statistics, which the first batch replaces."""
+        first = state.get(self.ema_first_time_index) | self.setting.afresh
+        old = state.get(self.ema_state_index)
+        new = jax.tree.map(lambda a, b: jnp.where(first, b, self._blend(a, b)), old, moments)
+        state = state.set(self.ema_first_time_index, jnp.array(False))
+        return new, state.set(self.ema_state_index, _like(old, new))
+
+    def _move_batch(self, moments: Any, state: Any) -> tuple[Any, eqx.nn.State]:
+        count, old = state.get(self.batch_counter) + 1, state.get(self.batch_state_index)
+        if self.setting.afresh:  # evaluation divides by this, to correct the average's bias
+            new = jax.tree.map(lambda x: x * (1 - self.momentum**count), moments)
+        else:
+            new = jax.tree.map(self._blend, old, moments)
+        state = state.set(self.batch_counter, count)
+        return moments, state.set(self.batch_state_index, _like(old, new))
+
+
+def _like(old: Any, new: Any) -> Any:
+    return jax.tree.map(lambda a, b: b.astype(a.dtype), old, new)
+
+
+def _is_bound(name: Hashable) -> bool:
+    with contextlib.suppress(NameError):
+        return jax.lax.axis_size(name) > 0
+    return False
+
+
+@functools.cache
+def _subclass(base: Any) -> Any:
+    """A user's subclass comes first, so that its `super()` reaches ours."""
+    return _Norm if base is eqx.nn.BatchNorm else type(base)(base.__name__, (base, _Norm), {})
+
+
+def adapt(layer: eqx.nn.BatchNorm, setting: Setting) -> None:
+    """Change the layer in place."""
+    object.__setattr__(layer, "__class__", _subclass(type(layer)))
+    object.__setattr__(layer, "setting", setting)
