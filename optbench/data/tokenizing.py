@@ -29,7 +29,9 @@ _BATCH = 2**21
 _COST_OF_A_PIECE = 100  # so that a batch of very short rows is no larger in memory
 LONG = 5_000_000  # more takes long enough to be announced, and to come after every check
 
-_END_OF_WORD = re.compile(r"(?<=\S)\s|(?<=\w)[^\w\s]")
+_SPACE = re.compile(r"(?<=\S)\s")
+# Only for text without spaces: within a word, a Unigram model breaks ties by rounding errors.
+_SPACE_OR_MARK = re.compile(r"(?<=\S)\s|(?<=\w)[^\w\s]")
 _TRIES = 32
 
 
@@ -50,34 +52,44 @@ def tokenize(
     characters: int,
     origin: str,
 ) -> Iterator[list[int]]:
-    """The ids, a batch at a time, with `separator` between one document and the next."""
+    """The ids, a piece at a time, with `separator` between one document and the next."""
     from tqdm import tqdm
 
     if characters > LONG:
         logger.info("Tokenizing %s characters of %s, once", f"{characters:,}", origin)
     pieces = (piece for document in documents for piece in _cut(document, tokenizer, origin))
     between: list[int] = []
-    last: tuple[int, ...] = ()
     hidden = None if characters > LONG else True  # None shows it only on a terminal
     with tqdm(total=characters, unit="char", unit_scale=True, leave=False, disable=hidden) as bar:
-        for batch in _batches(pieces):
-            found: list[int] = []
-            encoded = _encode(tokenizer, [piece.text for piece in batch], origin)
-            for piece, ids in zip(batch, encoded, strict=True):
-                shared = len(piece.overlap_ids)
-                if not piece.overlap:
-                    found += between
-                    between = [] if separator is None else [separator]
-                elif last != piece.overlap_ids[-1:] or tuple(ids[:shared]) != piece.overlap_ids:
-                    raise InputError(
-                        "cannot be tokenized in pieces: its tokens depend on text far from them",
-                        "store it as shorter documents, or write its ids and use `type: tokens`",
-                        origin,
-                    )
-                found += ids[shared:]
-                last = tuple(ids[-1:])
-            bar.update(sum(len(piece.text) - piece.overlap for piece in batch))
-            yield found
+        for piece, ids in _encoded(pieces, tokenizer, origin):
+            bar.update(len(piece.text) - piece.overlap)
+            yield ids[len(piece.overlap_ids) :] if piece.overlap else between + ids
+            between = [] if separator is None else [separator]
+
+
+def _encoded(
+    pieces: Iterable[_Piece], tokenizer: "Tokenizer", origin: str
+) -> Iterator[tuple[_Piece, list[int]]]:
+    """Each piece with its ids. Two that disagree about their overlap are joined again."""
+    held: tuple[_Piece, list[int]] | None = None
+    for batch in _batches(pieces):
+        encoded = _encode(tokenizer, [piece.text for piece in batch], origin)
+        for piece, ids in zip(batch, encoded, strict=True):
+            if held and piece.overlap and not _agree(held[1], piece.overlap_ids, ids):
+                piece = held[0]._replace(text=held[0].text + piece.text[piece.overlap :])
+                limits.UNCUT_TEXT.check(len(piece.text), origin, so_far=True)
+                (ids,) = _encode(tokenizer, [piece.text], origin)
+            elif held:
+                yield held
+            held = piece, ids
+    if held:
+        yield held
+
+
+def _agree(before: list[int], overlap: tuple[int, ...], after: list[int]) -> bool:
+    # The overlap begins at any character, so its first tokens may be ones that the text lacks.
+    settled = overlap[len(overlap) // 2 :]
+    return tuple(before[-len(settled) :]) == settled and tuple(after[: len(overlap)]) == overlap
 
 
 def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
@@ -112,7 +124,8 @@ def _find_cut(
     text: str, start: int, tokenizer: "Tokenizer", origin: str
 ) -> tuple[int, tuple[int, ...]] | None:
     """The end of a word whose tokens the next words do not change, and the tokens before it."""
-    for match in islice(_END_OF_WORD.finditer(text, start, len(text) - OVERLAP), _TRIES):
+    ends = _SPACE if len(text) < 8 * PIECE else _SPACE_OR_MARK
+    for match in islice(ends.finditer(text, start, len(text) - OVERLAP), _TRIES):
         cut = match.start()
         around = text[cut - OVERLAP : cut + OVERLAP]
         before, both = _encode(tokenizer, [around[:OVERLAP], around], origin)
