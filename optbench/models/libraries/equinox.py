@@ -131,8 +131,6 @@ class Equinox:
         """Equinox's layers take one example with its channels first, which the data is not."""
         try:
             self.call(self.module(arrays), inputs, jax.random.PRNGKey(0), False)
-        except jax.errors.UnexpectedTracerError:
-            raise
         except (TypeError, ValueError) as error:
             cut, what = (1, "one example") if self._per_example else (0, "a batch")
             given = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[cut:])}", inputs)

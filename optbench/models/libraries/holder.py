@@ -88,11 +88,17 @@ class Holder:
         return Traced(outputs, variables, roles, roles)
 
     def _trace(self, function: Callable[[Arrays], Any]) -> Any:
-        """As a list, since JAX would sort the places, which mix names and numbers."""
-        return jax.eval_shape(
-            lambda *arrays: function(dict(zip(self._shapes, arrays, strict=True))),
-            *self._shapes.values(),
-        )
+        """Its result's shapes. JAX is given a list, since it cannot sort the places."""
+
+        def of_list(*arrays: jax.Array) -> Any:
+            return function(dict(zip(self._shapes, arrays, strict=True)))
+
+        program, shapes = jax.make_jaxpr(of_list, return_shape=True)(*self._shapes.values())
+        if any(isinstance(x, jax.core.Tracer) for x in program.consts):  # left by the constructor
+            message = "the model keeps a JAX array in a closure or a static field"
+            hint = "make it an ordinary attribute of the module, or a NumPy array"
+            raise SettingError(message, hint, "type")
+        return shapes
 
     def _rehearse(self, example: Callable[[], Any]) -> Any:
         """The shape of the outputs. It notes which arrays training moves."""
@@ -103,12 +109,7 @@ class Holder:
             self._varying |= {place for place, x in moved.items() if x is not arrays[place]}
             return self._evaluate(arrays, example())
 
-        try:
-            outputs = self._trace(both_modes)
-        except jax.errors.UnexpectedTracerError:
-            message = "the model keeps a JAX array in a closure or a static field"
-            hint = "make it an ordinary attribute of the module, or a NumPy array"
-            raise SettingError(message, hint, "type") from None
+        outputs = self._trace(both_modes)
         if not isinstance(outputs, jax.ShapeDtypeStruct):
             message = f"the model returns a {type(outputs).__name__}"
             raise SettingError(message, "return one array of outputs", "type")

@@ -1,6 +1,7 @@
 """Flax NNX modules."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from flax.nnx.nn.dtypes import promote_dtype
+from flax.nnx.pytreelib import DATA_REGISTRY
 
 from optbench.models.libraries.keywords import Keywords
 from optbench.models.libraries.library import Arrays, Held, Part, Place, place_of
@@ -16,6 +18,7 @@ from optbench.models.nnx_layers import kind_of
 from optbench.recipe.arguments import SettingError, takes_any_keyword
 
 _STREAMS = ("default", "params", "dropout")
+_REGISTRY_LOCK = threading.RLock()
 
 
 def _streams(key: jax.Array) -> nnx.Rngs:
@@ -23,9 +26,21 @@ def _streams(key: jax.Array) -> nnx.Rngs:
     return nnx.Rngs(**dict(zip(_STREAMS, jax.random.split(key, len(_STREAMS)), strict=True)))
 
 
+@contextlib.contextmanager
+def _traced_arrays_as_data() -> Iterator[None]:
+    """NNX takes a plain array for data, but a traced one for a setting, which would be leaked."""
+    with _REGISTRY_LOCK:
+        added = {*jax.core.Tracer.__subclasses__()} - DATA_REGISTRY
+        DATA_REGISTRY.update(added)
+        try:
+            yield
+        finally:
+            DATA_REGISTRY.difference_update(added)
+
+
 def constructed(make: Callable[..., Any], key: jax.Array) -> Any:
     # The placement shards the weights. A layer's own annotations would ask for its author's mesh.
-    with nnx.use_eager_sharding(False):
+    with nnx.use_eager_sharding(False), _traced_arrays_as_data():
         return make(rngs=_streams(key))
 
 
