@@ -42,8 +42,8 @@ def text(
     origin = str(files[0]) + (f" and {count(len(files) - 1, 'more file')}" if files[1:] else "")
     documents = Documents(files, field, encoding)
     if tokenizer is not None:
-        documents.check()
         with limits.within_memory(origin, "store it as shorter documents"):
+            documents.check()
             return _tokenized(documents, tokenizer, origin, val_fraction, test_fraction, context)
     # Recipes that name one such file have always had all of it read, and must keep their runs.
     if field is None and files == [path] and files[0].suffix.lower() in JSON_SUFFIXES:
@@ -51,9 +51,9 @@ def text(
         remedy = "set `field: text`, or another field's name, to read it as JSON lines"
         caution("data", f"{origin} is read as plain text, with its braces and keys; {remedy}")
     else:
-        documents.check()
+        limits.TEXT_BYTES.check(sum(map(os.path.getsize, filter(os.path.isfile, files))), origin)
         with limits.within_memory(origin, limits.USE_TOKENS):
-            limits.TEXT_BYTES.check(sum(map(os.path.getsize, files)), origin)
+            documents.check()
             content = pack(_joined(documents, origin))
     return from_texts(
         cut_text(content, val_fraction, test_fraction, unit),

@@ -8,7 +8,7 @@ from optbench import limits
 from optbench.cautions import caution
 from optbench.data.files import open_input
 from optbench.data.hub import from_extra, model_file
-from optbench.errors import InputError, logger
+from optbench.errors import InputError, MissingDataError, logger
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -93,7 +93,11 @@ def _definition(name: str) -> Path:
 
 
 def _settings(model: str, name: str) -> dict[str, Any]:
-    if (path := model_file(model, name)) is None:
+    try:
+        path = model_file(model, name)
+    except MissingDataError:  # the cache may hold a tokenizer without its model's other files
+        return {}
+    if path is None:
         return {}
     with open_input(path) as file:
         try:

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from support import table, write_recipe
+from support import table, write_files, write_recipe
 
 from optbench import limits
 from optbench.data import token_cache, tokenizing
@@ -182,6 +182,14 @@ def test_the_end_of_text_is_never_guessed_in_silence(
         assert stream(data) == row + (separator + row) * 29
         assert data.num_classes == 500 + len(added)
         assert said in caplog.text and bool(said) == bool(caplog.text)
+
+
+def test_a_name_needs_only_its_tokenizer_in_the_hubs_cache(load, tmp_path, reference, monkeypatch):
+    model = tmp_path / "hub" / "models--some--one"
+    write_files(model, {"refs/main": "0" * 40})
+    write_files(model / "snapshots" / ("0" * 40), {"tokenizer.json": reference.to_str()})
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(model.parent))
+    assert load(["and God said"] * 30, tokenizer="some/one").num_classes == 500
 
 
 def test_stored_truncation_padding_dropout_and_templates_change_nothing(load, folder, reference):
