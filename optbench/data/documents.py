@@ -31,6 +31,8 @@ class Documents:
 
     def check(self) -> None:
         """Raise what the names and the beginnings of the files show to be wrong."""
+        for path in self.files:
+            list(islice(self._read(path), 1))
         plain = [format_of(path) == "plain" for path in self.files]
         if self.field is not None and all(plain):
             raise InputError(
@@ -42,8 +44,6 @@ class Documents:
                 "`encoding` applies to plain text, and JSON lines and Parquet are always UTF-8",
                 "remove `encoding`",
             )
-        for path in self.files:
-            list(islice(self._read(path), 1))
 
     def __iter__(self) -> Iterator[Document]:
         return chain.from_iterable(map(self._read, self.files))
