@@ -61,7 +61,7 @@ def _same_compiled_step(spec: RunSpec) -> Callable[[], float]:
     fed = [feeder.feed([(feeder.batches(0), n)], count) for n in range(0, spec.task.steps, count)]
 
     def bare() -> None:
-        state = compiled.start(shared.init(args.key), args)
+        state = compiled.start(shared.initial(args.key), args)
         for batches in fed:
             order = put(np.array([count, spec.task.steps], np.int32))
             state = compiled.steps(state, args, batches, order, ())

@@ -12,8 +12,9 @@ class Metric(NamedTuple):
     """`values` maps outputs, targets and losses to an array whose mean over a split is reported."""
 
     values: Callable[[Any, Any, Any], Any]
-    goal: Goal
+    goal: Goal | None = None
     needs_classes: bool = False
+    of_mean: Callable[[float], float] = float  # what is reported in place of that mean
 
 
 # Each gives the columns `val_NAME` and `test_NAME`.
@@ -21,6 +22,8 @@ METRICS = {
     "loss": Metric(lambda outputs, targets, losses: losses, "min"),
     "accuracy": Metric(lambda outputs, targets, losses: outputs.argmax(-1) == targets, "max", True),
 }
+PERPLEXITIES = {"val_perplexity": "val_loss", "test_perplexity": "test_loss"}
+_LARGEST_EXPONENT = 709
 _LOWER = {
     *("loss", "error", "err", "perplexity", "ppl", "nll", "bpc"),
     *("wer", "cer", "mse", "rmse", "mae"),
@@ -33,6 +36,15 @@ def finite(value: Any) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
+def perplexity(loss: float) -> float:
+    return math.inf if loss > _LARGEST_EXPONENT else math.exp(loss)
+
+
+def is_plain_cross_entropy(loss: dict[str, Any]) -> bool:
+    """Whether a recipe's loss is the logarithm of the perplexity."""
+    return loss.get("type") == "cross_entropy" and not loss.get("label_smoothing")
+
+
 def goal_of(column: str) -> Goal | None:
     """Which way a column such as `val_accuracy` is better, if it holds one of these."""
     metric = METRICS.get(column.partition("_")[2])
@@ -43,6 +55,11 @@ def guess_goal(column: str) -> Goal | None:
     """Which way another tool's column is better, if its name says."""
     words = set(re.split(r"[^a-z0-9]+", column.lower()))
     return "min" if words & _LOWER else "max" if words & _HIGHER else None
+
+
+def goal_of_own(name: str) -> Goal | None:
+    """One word of a longer name is too little to go by: a higher `neg_mae` is better."""
+    return guess_goal(name) if name.isalnum() else None
 
 
 def is_accuracy(metric: str) -> bool:

@@ -1,5 +1,6 @@
 """`predict`: a recipe's model at stored weights."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from optbench.training.task import Task
 def predict(
     recipe: Recipe | str | Path,
     params: dict[str, Any],
-    inputs: ArrayLike,
+    inputs: ArrayLike | Mapping[str, ArrayLike],
     *,
     batch_stats: dict[str, Any] | None = None,
     workload: str | None = None,
@@ -41,13 +42,24 @@ def predict(
     if task.has_stats and batch_stats is None:
         hint = 'pass `batch_stats=load_params(..., collection="batch_stats")`'
         raise InputError("the model has batch statistics", hint)
-    batch, (example, _) = np.asarray(inputs), task.dataset.train.take(np.zeros(1, np.int64))
+    example, _ = task.dataset.train.take(np.zeros(1, np.int64))
+    if not isinstance(example, dict):
+        batch: Any = _like("inputs", inputs, example)
+    elif isinstance(inputs, Mapping) and inputs.keys() == example.keys():
+        batch = {key: _like(f"inputs `{key}`", inputs[key], x) for key, x in example.items()}
+    else:
+        raise InputError("the inputs are not the data's", f"pass a dictionary of {list(example)}")
+    variables = {"params": params, **({"batch_stats": batch_stats} if task.has_stats else {})}
+    return np.asarray(jax.jit(task.predict)(variables, batch))
+
+
+def _like(name: str, inputs: Any, example: np.ndarray) -> np.ndarray:
+    batch = np.asarray(inputs)
     # Pixels already scaled to floats would be standardised twice, and nothing would show it.
     whole = np.issubdtype(example.dtype, np.integer)
     if batch.shape[1:] != example.shape[1:] or whole != np.issubdtype(batch.dtype, np.integer):
         raise InputError(
-            f"the inputs are {batch.dtype}{list(batch.shape)}",
+            f"the {name} are {batch.dtype}{list(batch.shape)}",
             f"pass a batch of examples, each {example.dtype}{list(example.shape[1:])}",
         )
-    variables = {"params": params, **({"batch_stats": batch_stats} if task.has_stats else {})}
-    return np.asarray(jax.jit(task.predict)(variables, batch))
+    return batch

@@ -12,7 +12,7 @@ import pandas as pd
 
 from optbench.analysis import wording
 from optbench.analysis.audit import audit
-from optbench.analysis.extremes import with_blow_ups_diverged
+from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
 from optbench.analysis.speedup import with_speedups
@@ -116,7 +116,7 @@ def _examine(run_set: RunSet, question: Question, cautions: list[Caution]) -> Fi
     names = (None, run_set.name, *run_set.aliases)
     logged = [LoggedCaveat(x.code, None, x.message) for x in cautions if x.workload in names]
     run_set = replace(run_set, caveats=(*run_set.caveats, *dict.fromkeys(logged)))
-    run_set = with_blow_ups_diverged(run_set, question)
+    run_set = with_blow_ups_diverged(with_undefined_diverged(run_set, question), question)
     rows, timed_to = build_rows(run_set, question)
     rows = judged(rows, run_set, question)
     finding = Finding(run_set, question, timed_to, rows, searches_of(run_set))

@@ -20,6 +20,21 @@ def is_loss(question: Question) -> bool:
     return question.goal == "min" and guess_goal(question.metric) == "min"
 
 
+def with_undefined_diverged(run_set: RunSet, question: Question) -> RunSet:
+    """Count as diverged each of a study's final runs whose metric is NaN or infinite.
+
+    Its loss is finite, so it has finished. But leaving it out unnoticed would flatter the mean.
+    """
+    if not run_set.design or not question.metric.startswith(("val_", "test_")):
+        return run_set
+    runs, own = run_set.runs, [x for x, e in run_set.optimizers.items() if e.log is None]
+    finished = (runs.status == "finished") & (runs.phase == "final") & runs.optimizer.isin(own)
+    if not (undefined := finished & run_set.last(question.metric).isna()).any():
+        return run_set
+    changes = {"undefined": undefined, "status": runs.status.mask(undefined, "diverged")}
+    return replace(run_set, runs=runs.assign(**changes))
+
+
 def with_blow_ups_diverged(run_set: RunSet, question: Question) -> RunSet:
     """Count as diverged each final run that ends at a finite but wild loss, kept in `blew_up`.
 

@@ -36,6 +36,7 @@ class Finding:
         """Each optimizer that does not end at the stated last step, and where it does end."""
         run_set = self.run_set
         finished = run_set.finals[run_set.finals.status == "finished"]
+        finished = finished[~run_set.stopped_early[finished.index]] if run_set.steps else finished
         for label in run_set.optimizers if run_set.steps else ():
             steps = finished.steps[finished.optimizer == label]
             if (steps != run_set.steps).any():
@@ -54,6 +55,8 @@ class Finding:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
         if any(caveat.code == "assumed_goal" for caveat in self.run_set.caveats):
             unlike.append(f" This assumes that a lower {self.question.metric} is better.")
+        if self.run_set.selects_best:
+            unlike.append(f" Each run is scored at its best {self.run_set.selection[0]}.")
         return wording.headline(self.question, self.rows) + luck + "".join(unlike)
 
     def behind(self, rows: list[Row]) -> list[str]:

@@ -84,7 +84,8 @@ class Lines(Progress):
             if search := self._searches.get((run.workload, run.label)):
                 self._searches[run.workload, run.label] = search.with_trial(record)
         if record.status == "finished":
-            self._line(run, f"val_loss {record.metrics[-1]['val_loss']:.4f}")
+            best = "" if record.selected_step is None else f" at step {record.selected_step:,}"
+            self._line(run, f"val_loss {record.result('val_loss'):.4f}{best}")
         else:
             self._line(run, "failed" if record.error else f"diverged at step {record.steps}")
 

@@ -8,19 +8,34 @@ import numpy as np
 
 from optbench import limits
 from optbench.cautions import caution
+from optbench.data.conversion import as_array, converted, is_images
 from optbench.data.dataset import ArraySplit, Dataset, fingerprint
 from optbench.data.images import channel_statistics, check_images
 from optbench.data.labels import count_classes, count_tokens
 from optbench.data.npz import read_npz
+from optbench.data.weights import weighted_targets
 from optbench.errors import InputError
 
 KEYS = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test")
+WEIGHTS = ("weights_train", "weights_val", "weights_test")
 _LAYOUT = "give x_train, y_train, x_val and y_val, and optionally x_test and y_test"
+
+# By key. An entry of a dictionary of inputs has a key such as `x_train/mask`.
+Flat = dict[str, np.ndarray]
 
 
 def arrays(*, path: Path, crop: int = 0, flip: bool = False) -> Dataset:
     """An .npz file with x_train, y_train, x_val, y_val and optionally x_test, y_test."""
-    return from_arrays(read_npz(path, KEYS), str(path), crop=crop, flip=flip)
+    remedy = "write it with np.savez(path, x_train=..., y_train=..., x_val=..., y_val=...)"
+    found = read_npz(path, lambda x: x in (*KEYS, *WEIGHTS) or _entry_of(x) in KEYS[::2], remedy)
+    dictionaries = {*KEYS[::2]} - found.keys()
+    for key in [key for key in found if _entry_of(key) in dictionaries]:
+        found.setdefault(_entry_of(key), {})[key.partition("/")[2]] = found.pop(key)
+    return from_arrays(found, str(path), crop=crop, flip=flip)
+
+
+def _entry_of(key: str) -> str:
+    return key.partition("/")[0] if "/" in key else ""
 
 
 def from_arrays(
@@ -38,30 +53,73 @@ def from_arrays(
     """
     splits = _split_names(arrays, origin)
     with limits.within_memory(origin, limits.FEWER_EXAMPLES):
-        given = {key: _as_array(key, arrays[key], origin) for key in KEYS[: 2 * len(splits)]}
+        given = {key: as_array(key, x, origin) for key, x in _flat(arrays, splits, origin).items()}
         # A broadcast array takes no memory until it is converted.
-        size = sum(x.size * (1 if _is_images(key, x) else 4) for key, x in given.items())
+        size = sum(x.size * (1 if is_images(key, x) else 4) for key, x in given.items())
         limits.ARRAY_BYTES.check(size, origin)
-        data = {key: _convert(key, given.pop(key), origin) for key in list(given)}
-        return _dataset(data, splits, origin, crop, flip, num_classes)
+        weights = {x: given.pop(f"weights_{x}") for x in splits if f"weights_{x}" in given}
+        if weights:
+            targets = {split: given[f"y_{split}"] for split in splits}
+            targets, weights = weighted_targets(targets, weights, origin)
+            given |= {f"y_{split}": targets.pop(split) for split in splits}
+        data = {key: converted(key, given.pop(key), origin) for key in list(given)}
+        _check_agreement(data, splits, origin)
+        return _dataset(data, weights, splits, origin, crop, flip, num_classes)
 
 
 def _dataset(
-    data: dict[str, np.ndarray],
+    data: Flat,
+    weights: Flat,
     splits: list[str],
     origin: str,
     crop: int,
     flip: bool,
     num_classes: int | None,
 ) -> Dataset:
-    _check_agreement(data, splits, origin)
-
-    x = data["x_train"]
-    if x.dtype == np.uint8 and x.ndim == 3:
+    x = data.get("x_train")
+    if x is not None and x.dtype == np.uint8 and x.ndim == 3:
         data |= {f"x_{split}": data[f"x_{split}"][..., None] for split in splits}
     if _is_column(data["y_train"]):
         data |= {f"y_{split}": data[f"y_{split}"][:, 0] for split in splits}
-    x, y = data["x_train"], data["y_train"]
+    x, y = data.get("x_train"), data["y_train"]
+    if x is not None:
+        _check_one_array(x, y, crop, flip, origin)
+    elif crop or flip:
+        hint = "remove `crop` and `flip`, or give the images as one array"
+        raise InputError("`x_train` is a dictionary, which cannot be augmented", hint, origin)
+
+    labels = {f"y_{split}": data[f"y_{split}"] for split in splits}
+    integers = {key: x for key, x in data.items() if key[0] == "x" and _may_be_tokens(x)}
+    tokens_per_example = None
+    if y.dtype == np.int32 and y.ndim == 2 and y.shape in [x.shape for x in integers.values()]:
+        # A language model embeds its inputs in the vocabulary that it predicts.
+        num_classes = count_tokens(labels if x is None else data, origin)
+        tokens_per_example = y.shape[1]
+    elif y.dtype == np.int32 and num_classes is None:
+        num_classes = count_classes(labels, origin)
+
+    mean, std = channel_statistics(x) if x is not None and x.dtype == np.uint8 else (None, None)
+    made = {s: ArraySplit(_inputs(data, s), data[f"y_{s}"], weights.get(s)) for s in splits}
+    _warn_of_copies(made, origin)
+    names = list(data) if x is None else []
+    return Dataset(
+        train=made["train"],
+        val=made["val"],
+        test=made.get("test"),
+        num_classes=num_classes,
+        fingerprint=fingerprint(
+            "arrays", num_classes, crop, flip, *data.values(), *names, *weights.values()
+        ),
+        tokens_per_example=tokens_per_example,
+        mean=mean,
+        std=std,
+        crop=crop,
+        flip=flip,
+        input_tokens=max((int(x.max()) + 1 for x in integers.values()), default=0),
+    )
+
+
+def _check_one_array(x: np.ndarray, y: np.ndarray, crop: int, flip: bool, origin: str) -> None:
     if x.dtype == np.uint8 or crop or flip:
         check_images(x, crop, flip, origin)
     if y.ndim > 2 and (crop or flip):
@@ -70,8 +128,6 @@ def _dataset(
             "remove `crop` and `flip`",
             origin,
         )
-
-    tokens_per_example = None
     if y.dtype == np.int32 and y.ndim > 1 and y.shape != _positions(x):
         raise InputError(
             f"`y_train` has shape {y.shape}, which is neither a label per example nor a label "
@@ -79,27 +135,6 @@ def _dataset(
             "turn one-hot rows into labels with y.argmax(-1); for regression, use floats",
             origin,
         )
-    if x.dtype == y.dtype == np.int32 and x.ndim == y.ndim == 2:
-        # A language model embeds its inputs in the vocabulary that it predicts.
-        num_classes, tokens_per_example = count_tokens(data, origin), x.shape[1]
-    elif y.dtype == np.int32 and num_classes is None:
-        num_classes = count_classes({f"y_{split}": data[f"y_{split}"] for split in splits}, origin)
-
-    mean, std = channel_statistics(x) if x.dtype == np.uint8 else (None, None)
-    made = {split: ArraySplit(data[f"x_{split}"], data[f"y_{split}"]) for split in splits}
-    _warn_of_copies(made, origin)
-    return Dataset(
-        train=made["train"],
-        val=made["val"],
-        test=made.get("test"),
-        num_classes=num_classes,
-        fingerprint=fingerprint("arrays", num_classes, crop, flip, *data.values()),
-        tokens_per_example=tokens_per_example,
-        mean=mean,
-        std=std,
-        crop=crop,
-        flip=flip,
-    )
 
 
 def _split_names(arrays: Mapping[str, Any], origin: str) -> list[str]:
@@ -111,82 +146,49 @@ def _split_names(arrays: Mapping[str, Any], origin: str) -> list[str]:
     if missing := [key for key in KEYS[: 2 * len(splits)] if key not in arrays]:
         found = ", ".join(map(str, arrays)) or "nothing"
         raise InputError(f"lacks {', '.join(missing)}; it has {found}", _LAYOUT, origin)
-    if unused := [str(key) for key in arrays if key not in KEYS]:
-        caution("data", f"{origin}: ignoring {unused}; only {', '.join(KEYS)} are read")
+    read = (*KEYS, *WEIGHTS[: len(splits)])
+    if unused := [str(key) for key in arrays if key not in read]:
+        caution("data", f"{origin}: ignoring {unused}; only {', '.join(read)} are read")
     return splits
 
 
-def _as_array(key: str, value: Any, origin: str) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"`{key}` is not an array: {error}", "give rows of numbers, equally long", origin
-        ) from error
-    if array.dtype.kind not in "biuf":
-        raise InputError(
-            f"`{key}` has dtype {array.dtype}",
-            "use integers or floats; np.unique(names, return_inverse=True) numbers class names",
-            origin,
-        )
-    if array.ndim == 0 or array.size == 0:
-        raise InputError(
-            f"`{key}` is empty or a single number: its shape is {array.shape}",
-            "give each split at least one example, along the first axis",
-            origin,
-        )
-    return array
-
-
-def _is_images(key: str, array: np.ndarray) -> bool:
-    return key.startswith("x") and array.dtype == np.uint8 and array.ndim in (3, 4)
-
-
-def _convert(key: str, array: np.ndarray, origin: str) -> np.ndarray:
-    """One array as float32, int32 or, for images, uint8."""
-    is_input = key.startswith("x")
-    if is_input and array.ndim == 1:
-        array = array[:, None]
-    if _is_images(key, array):
-        return np.ascontiguousarray(array)
-    if array.dtype.kind == "f" or (is_input and array.dtype.kind == "b"):
-        with np.errstate(over="ignore"):
-            array = np.ascontiguousarray(array, np.float32)
-        finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
-        if not finite.all():
-            raise InputError(
-                f"`{key}` has NaN or a value that is infinite in float32, first in row "
-                f"{finite.argmin()}",
-                "drop or fill those rows",
-                origin,
-            )
-        return array
-    # Allocated first, as scanning a broadcast array that cannot fit would take minutes.
-    converted = np.ascontiguousarray(array, np.int32)
-    if not -(2**31) <= int(array.min()) <= int(array.max()) < 2**31:
-        raise InputError(
-            f"`{key}` has values from {array.min()} to {array.max()}, out of range for int32",
-            "number labels and tokens from 0, and store measurements as floats",
-            origin,
-        )
-    return converted
-
-
-def _check_agreement(data: dict[str, np.ndarray], splits: list[str], origin: str) -> None:
+def _flat(arrays: Mapping[str, Any], splits: list[str], origin: str) -> dict[str, Any]:
+    flat, entries = dict[str, Any](), {}
     for split in splits:
-        x, y = data[f"x_{split}"], data[f"y_{split}"]
-        if len(x) != len(y):
-            raise InputError(
-                f"`x_{split}` has {len(x):,} examples but `y_{split}` has {len(y):,}",
-                "give both the same length along the first axis",
-                origin,
-            )
-        for side, array in (("x", x), ("y", y)):
-            train = data[f"{side}_train"]
-            if (array.dtype, array.shape[1:]) != (train.dtype, train.shape[1:]):
+        x = arrays[f"x_{split}"]
+        entries[split] = sorted(map(str, x)) if isinstance(x, Mapping) else None
+        if entries[split] != entries["train"] or entries[split] == []:
+            held = [f"`x_{s}` has {entries[s] or 'no entries'}" for s in {"train": 0, split: 0}]
+            hint = "give every split a dictionary with the same keys, or one array"
+            raise InputError(", but ".join(held), hint, origin)
+        if isinstance(x, Mapping):
+            flat |= {f"x_{split}/{name}": x[name] for name in sorted(x, key=str)}
+        else:
+            flat[f"x_{split}"] = x
+        flat[f"y_{split}"] = arrays[f"y_{split}"]
+    return flat | {k: arrays[k] for k in WEIGHTS[: len(splits)] if arrays.get(k) is not None}
+
+
+def _inputs(data: Flat, split: str) -> np.ndarray | Flat:
+    entries = {k.partition("/")[2]: x for k, x in data.items() if _entry_of(k) == f"x_{split}"}
+    return entries or data[f"x_{split}"]
+
+
+def _check_agreement(data: Flat, splits: list[str], origin: str) -> None:
+    for split in splits:
+        y = data[f"y_{split}"]
+        for key in (key for key in data if key[1:].startswith(f"_{split}")):
+            array, model = data[key], key.replace(split, "train", 1)
+            if len(array) != len(y):
                 raise InputError(
-                    f"`{side}_{split}` is {array.dtype} of shape {array.shape}, but "
-                    f"`{side}_train` is {train.dtype} of shape {train.shape}",
+                    f"`{key}` has {len(array):,} examples but `y_{split}` has {len(y):,}",
+                    "give both the same length along the first axis",
+                    origin,
+                )
+            if (array.dtype, array.shape[1:]) != (data[model].dtype, data[model].shape[1:]):
+                raise InputError(
+                    f"`{key}` is {array.dtype} of shape {array.shape}, but "
+                    f"`{model}` is {data[model].dtype} of shape {data[model].shape}",
                     "prepare every split in the same way",
                     origin,
                 )
@@ -197,12 +199,20 @@ def _positions(x: np.ndarray) -> tuple[int, ...]:
     return x.shape if x.dtype == np.int32 else x.shape[:-1]
 
 
+def _may_be_tokens(x: np.ndarray) -> bool:
+    return x.dtype == np.int32 or (x.dtype == np.uint8 and x.ndim <= 2)
+
+
 def _is_column(y: np.ndarray) -> bool:
     return y.dtype == np.int32 and y.shape[1:] == (1,)
 
 
 def _warn_of_copies(splits: dict[str, ArraySplit], origin: str) -> None:
-    for other in ("train", "test"):
-        if other in splits and np.array_equal(splits["val"].x, splits[other].x):
-            message = f"`x_val` is a copy of `x_{other}`, so one of them is not held out"
+    val = splits["val"]
+    for name, other in splits.items():
+        if other is val or not all(map(np.array_equal, val.input_arrays, other.input_arrays)):
+            continue
+        # The splits of one graph have the same inputs, and differ in which targets count.
+        if val.weights is None or np.logical_and(val.weights, other.weights).any():
+            message = f"`x_val` is a copy of `x_{name}`, so one of them is not held out"
             caution("data", f"{origin}: {message}")

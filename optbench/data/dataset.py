@@ -2,12 +2,24 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-Batch = tuple[np.ndarray, np.ndarray]
+# The inputs are an array or a dictionary of arrays, and the targets an array or `Weighted`.
+Batch = tuple[Any, Any]
+
+
+class Weighted(NamedTuple):
+    """Targets with their weights, whose axes are the first of the targets' axes."""
+
+    values: Any
+    weights: Any
+
+
+def values_of(targets: Any) -> Any:
+    return targets.values if isinstance(targets, Weighted) else targets
 
 
 class Split(Protocol):
@@ -24,14 +36,21 @@ class Split(Protocol):
 class ArraySplit:
     """Examples held in memory, one a row."""
 
-    x: np.ndarray
+    x: Any  # an array, or a dictionary of them
     y: np.ndarray
+    weights: Any = None
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(self.y)
+
+    @property
+    def input_arrays(self) -> list[np.ndarray]:
+        return list(self.x.values()) if isinstance(self.x, dict) else [self.x]
 
     def take(self, indices: np.ndarray) -> Batch:
-        return self.x[indices], self.y[indices]
+        x, y = self.x, self.y[indices]
+        inputs = {key: x[key][indices] for key in x} if isinstance(x, dict) else x[indices]
+        return inputs, y if self.weights is None else Weighted(y, self.weights[indices])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +100,7 @@ class Dataset:
         crop: Pixels of padding for a random crop of training images.
         flip: Whether half of the training images are mirrored left to right.
         autoaugment: Whether training images then go through AutoAugment's CIFAR-10 policy.
+        input_tokens: One more than the largest integer among arrays of inputs, or 0.
     """
 
     train: Split
@@ -94,6 +114,7 @@ class Dataset:
     crop: int = 0
     flip: bool = False
     autoaugment: bool = False
+    input_tokens: int = 0
 
 
 def fingerprint(*parts: np.ndarray | str | int | None) -> str:

@@ -3,7 +3,7 @@
 import io
 import math
 import zipfile
-from collections.abc import Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,18 @@ from optbench.errors import InputError
 _HEADER_BYTES = 2**14  # NumPy refuses a header of more than 10,000
 
 
-def read_npz(path: Path, keys: Collection[str]) -> dict[str, Any]:
-    """The arrays under `keys`. Other members may be pickles, so they are only named, with None."""
-    remedy = "write it with np.savez(path, x_train=..., y_train=..., x_val=..., y_val=...)"
+def read_npz(path: Path, wanted: Callable[[str], bool], remedy: str) -> dict[str, Any]:
+    """The arrays that are wanted. Other members may be pickles, so they are named, with None."""
     with open_input(path) as file, limits.within_memory(str(path), limits.FEWER_EXAMPLES):
         if not zipfile.is_zipfile(file):
             raise InputError("is not an .npz archive, or is cut short", remedy, str(path))
         file.seek(0)
         try:
             with np.load(file, allow_pickle=False) as archive:
-                members = [x for x in archive.zip.namelist() if x.removesuffix(".npy") in keys]
+                members = [x for x in archive.zip.namelist() if wanted(x.removesuffix(".npy"))]
                 declared = sum(_declared_bytes(archive.zip, member) for member in members)
                 limits.ARRAY_BYTES.check(declared, str(path))
-                return {key: archive[key] if key in keys else None for key in archive.files}
+                return {key: archive[key] if wanted(key) else None for key in archive.files}
         except (InputError, MemoryError):
             raise
         # Damage surfaces as the errors of zipfile, zlib, tokenize, ast and NumPy alike.

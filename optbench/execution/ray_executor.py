@@ -110,7 +110,7 @@ class RayExecutor(Executor):
 
     def _submit(self, function: Any, specs: Sequence[RunSpec], *more: Any) -> Any:
         task = specs[0].task
-        kinds = {part.type for part in (task.data, task.model, task.loss)}
+        kinds = {part.type for part in (task.data, task.model, *task.scorers.values())}
         kinds |= {spec.optimizer.type for spec in specs}
         shipped = {kind: files for kind in kinds if (files := plugins.planned(kind))}
         environment = {name: os.environ[name] for name in _FORWARDED if name in os.environ}

@@ -74,7 +74,9 @@ def _local_type(kind: str, files: dict[str, plugin_sources.Source]) -> str:
 
 def _localised(spec: RunSpec, shipment: Shipment) -> RunSpec:
     settings = spec.model_dump()
-    for part in (settings["optimizer"], *(settings["task"][k] for k in ("data", "model", "loss"))):
+    task = settings["task"]
+    parts = [task["data"], task["model"], task["loss"], *task["metrics"].values()]
+    for part in (settings["optimizer"], *parts):
         if part["type"] in shipment.plugin_files:
             part["type"] = _local_type(part["type"], shipment.plugin_files[part["type"]])
     return RunSpec.model_validate(settings)

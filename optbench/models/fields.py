@@ -21,6 +21,12 @@ def check_depth(key: str, depth: int) -> None:
         raise SettingError(error.message, error.hint, key) from None
 
 
+def check_tokens(model: str, x: jax.Array) -> None:
+    if x.ndim != 2 or not jnp.issubdtype(x.dtype, jnp.integer):
+        hint = "choose text data such as `prose`, or another model"
+        raise SettingError(f"`{model}` takes sequences of tokens", hint, "type")
+
+
 def with_channels(x: jax.Array) -> jax.Array:
     """Signals and grey images get the channel axis that they lack."""
     if not jnp.issubdtype(x.dtype, jnp.floating) or not 2 <= x.ndim <= 4:

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optbench.models.fields import Rate, Size, check_depth
+from optbench.models.fields import Rate, Size, check_depth, check_tokens
 from optbench.models.kernels import recomputed
 from optbench.models.transformer import Activation, Block
-from optbench.recipe.arguments import SettingError
 
 
 def _sinusoids(length: int, width: int) -> np.ndarray:
@@ -46,9 +45,7 @@ class GPT(nn.Module):
     @nn.compact
     def __call__(self, tokens_BxL: jax.Array, train: bool = False) -> jax.Array:
         check_depth("layers", self.layers)
-        if tokens_BxL.ndim != 2 or not jnp.issubdtype(tokens_BxL.dtype, jnp.integer):
-            hint = "choose text data such as `prose`, or another model"
-            raise SettingError("`gpt` takes sequences of tokens", hint, "type")
+        check_tokens("gpt", tokens_BxL)
         length, gpt2 = tokens_BxL.shape[1], self.style != "fairscale"
         bias = not gpt2 if self.bias is None else self.bias
         tied = gpt2 if self.tie_embeddings is None else self.tie_embeddings

@@ -13,7 +13,7 @@ from optbench.optim import modifiers, optax_functions, optax_states
 from optbench.optim.calling import Manner, build, with_extras
 from optbench.optim.decay import MASKS, any_set, divide_decay
 from optbench.optim.functions import is_pytorch
-from optbench.optim.groups import coefficients, tensor_paths
+from optbench.optim.groups import coefficients, frozen_tensors, tensor_paths
 from optbench.optim.interface import OwnRates, Tree, add_decay, is_zero, known_equal, routes_of
 from optbench.optim.schedules import make_schedule
 from optbench.optim.stacks import Stacks, is_per_layer
@@ -74,6 +74,7 @@ class Chain:
         # The built-ins are known to bear it.
         self._mends_zero_rate = self._schedule.starts_at_zero and is_plugin(settings.type)
         self.coefficients = coefficients(settings, shapes, roles)
+        self.frozen = frozen_tensors(settings, roles)
         named = parameters(function)
         offered, self._decay, self.exceptions = divide_decay(
             function, settings, self.coefficients.weight_decay, shapes
@@ -235,6 +236,8 @@ class Chain:
             rate = self._schedule.with_peak(chosen.hyperball)(state.updates)
             rates = jax.tree.map(lambda scale: rate * scale, scales)
             updates = modifiers.on_hyperball(updates, params, state.radii, rates, roles)
+        if self.frozen is not None:  # a rule may make NaN of their zero gradients
+            updates = jax.tree.map(lambda u, held: jnp.where(held, 0, u), updates, self.frozen)
         if chosen.average is not None:
             moved = optax.apply_updates(params, updates)
             state = state._replace(

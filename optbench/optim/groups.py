@@ -29,6 +29,10 @@ def tensor_paths(tree: Tree) -> list[str]:
     return [jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves]
 
 
+def named_arrays(tree: Tree) -> dict[str, Any]:
+    return dict(zip(tensor_paths(tree), jax.tree.leaves(tree), strict=True))
+
+
 def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coefficients:
     """Apply an optimizer's `weight_decay`, `l2`, `groups` and `layer_decay` to a model."""
     paths, kinds = tensor_paths(shapes), jax.tree.leaves(roles)
@@ -47,11 +51,23 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         decay = own.get("weight_decay", 0.0 if exempt else settings.weight_decay)
         decay = 0.0 if role in on_ball else decay
         l2 = own.get("l2", 0.0 if exempt else settings.l2)
-        rows.append((decay, l2, own.get("learning_rate_scale", 1.0) * depth))
+        scale = own.get("learning_rate_scale", 1.0) * depth
+        rows.append((0.0, 0.0, 0.0) if own.get("frozen") else (decay, l2, scale))
     structure = jax.tree.structure(shapes)
     return Coefficients(
         *(jax.tree.unflatten(structure, column) for column in zip(*rows, strict=True))
     )
+
+
+def frozen_tensors(settings: OptimizerSettings, roles: Tree) -> Tree:
+    """A flag per tensor, or None if no group is `frozen`."""
+    groups = first_matches(settings.groups, tensor_paths(roles), jax.tree.leaves(roles))
+    flags = [bool(group and group.frozen) for group in groups]
+    return jax.tree.unflatten(jax.tree.structure(roles), flags) if any(flags) else None
+
+
+def matches(pattern: str, path: str, role: str) -> bool:
+    return pattern == role or fnmatchcase(path, pattern)
 
 
 def first_matches(groups: list[Group], paths: list[str], roles: list[str]) -> list[Group | None]:
@@ -61,7 +77,7 @@ def first_matches(groups: list[Group], paths: list[str], roles: list[str]) -> li
         found = [
             index
             for index, (path, role) in enumerate(zip(paths, roles, strict=True))
-            if any(pattern == role or fnmatchcase(path, pattern) for pattern in group.match)
+            if any(matches(pattern, path, role) for pattern in group.match)
         ]
         if not found:
             hint = (

@@ -1,7 +1,6 @@
 """Reading a recipe: `extends`, then overrides, then `workloads`, then `like`."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from optbench.errors import InputError, suggest
-from optbench.metrics import goal_of
+from optbench.metrics import Goal, goal_of, goal_of_own
 from optbench.recipe.bundled import find_recipe
 from optbench.recipe.located import Located, plain
-from optbench.recipe.merge import apply_override, merge, typed
+from optbench.recipe.merge import apply_override, merge
 from optbench.recipe.optimizers import read_entry, resolve_likes
-from optbench.recipe.plugin_sources import is_plugin
+from optbench.recipe.paths import absolute, anchored, with_absolute_paths
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import StudySection, WorkloadSection
 from optbench.recipe.spaces import is_auto
@@ -23,8 +22,6 @@ from optbench.recipe.yaml_reader import read_file
 
 MAX_EXTENDS = 16
 MAX_LABELS = 1000  # optimizers, summed over the workloads
-PATH_KEYS = ("path", "train", "val", "data_dir", "manual_dir")
-_HUB_NAME = re.compile(r"(?!.*\.(json|npz|safetensors)$)(\w[\w.-]*/)?\w[\w.-]*", re.IGNORECASE)
 
 
 def load_recipe(recipe: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Recipe:
@@ -63,7 +60,7 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     shared = document.clone(without=[*study_keys, "workloads"])
     sources = _workload_sources(document, shared, study.name)
     workloads = {name: _workload(name, source) for name, source in sources.items()}
-    reuse = [_absolute(document, "reuse", path) for path in study.reuse]
+    reuse = [absolute(document, "reuse", path) for path in study.reuse]
     stated: dict[str, Any] = dict(study) | {"reuse": reuse}
     recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **stated)
     wanted = any(entry.standard or entry.auto_keys for entry in recipe.entries)
@@ -139,46 +136,6 @@ def _workload_sources(document: Located, shared: Located, name: str) -> dict[str
     return sources
 
 
-def _absolute(mapping: Located, key: str, path: str) -> str:
-    """A path, taken from the file that names it."""
-    if "\0" in path:
-        raise InputError(f"`{key}` is not a path", "retype it", mapping.where(key))
-    return os.path.abspath(mapping.at(key).folder / os.path.expanduser(path))
-
-
-def _anchored(component: Located, keys: Iterable[str] = ()) -> Located:
-    """The component with its files made absolute."""
-    result = component.clone()
-    file, _, name = str(component.get("type")).rpartition(":")
-    if file.endswith(".py"):
-        result["type"] = f"{_absolute(component, 'type', file)}:{name}"
-    for key in keys:
-        if isinstance(component.get(key), str):
-            result[key] = _absolute(component, key, component[key])
-    return result
-
-
-def _path_or_name(mapping: Located, key: str) -> str:
-    """An absolute path, unless it can only be a name on Hugging Face's hub."""
-    text = mapping[key]
-    path = _absolute(mapping, key, text)
-    return text if _HUB_NAME.fullmatch(text) and not os.path.exists(path) else path
-
-
-def _anchored_data(data: Located) -> Located:
-    result = _anchored(data, PATH_KEYS)
-    if is_plugin(str(data.get("type"))):  # its other keys are its own
-        return result
-    for key in (*PATH_KEYS, "test"):
-        if isinstance(paths := data.get(key), list):
-            result[key] = [_absolute(data, key, x) if isinstance(x, str) else x for x in paths]
-        elif isinstance(paths, str):
-            result[key] = _absolute(data, key, paths)
-    if isinstance(data.get("tokenizer"), str):
-        result["tokenizer"] = _path_or_name(data, "tokenizer")
-    return result
-
-
 def _take_auto_warmup(source: Located) -> bool:
     """Whether the workload's warm-up says `auto`. If so, it becomes where the searches start."""
     train = source.get("train")
@@ -191,18 +148,29 @@ def _take_auto_warmup(source: Located) -> bool:
     return True
 
 
+def _goal(section: WorkloadSection, source: Located) -> Goal:
+    for name in section.metrics:
+        if name in ("loss", "perplexity") or not re.fullmatch(r"\w+", name):
+            hint = "use letters, digits and `_`, and neither `loss` nor `perplexity`"
+            where = source.where("metrics", name)
+            raise InputError(f"a metric cannot be called `{name}`", hint, where)
+    name = section.metric.partition("_")[2]
+    if name not in section.metrics:
+        return section.goal or goal_of(section.metric) or "min"
+    goal = section.goal or section.metrics[name].goal or goal_of_own(name)
+    if not goal:
+        message = f"nothing says whether a lower or a higher `{name}` is better"
+        raise InputError(message, "add `goal: min` or `goal: max`", source.where("metric"))
+    return goal
+
+
 def _workload(name: str, source: Located) -> Workload:
-    source = source.clone()
-    for key in ("data", "model", "loss"):
-        if isinstance(source.get(key), str):
-            source[key] = typed(source[key], source.at(key))
-        if isinstance(source.get(key), Located):
-            source[key] = _anchored_data(source[key]) if key == "data" else _anchored(source[key])
+    source = with_absolute_paths(source)
     auto_warmup = _take_auto_warmup(source)
     section = validate(WorkloadSection, plain(source), source)
     source["optimizers"] = optimizers = resolve_likes(source["optimizers"])
     for label in optimizers:
-        optimizers[label] = _anchored(optimizers[label])
+        optimizers[label] = anchored(optimizers[label])
     baseline = section.baseline or next(iter(optimizers))
     if baseline not in optimizers:
         message = f"`baseline` names no optimizer: `{baseline}`"
@@ -213,6 +181,8 @@ def _workload(name: str, source: Located) -> Workload:
         model=section.model,
         loss=section.loss,
         roles=section.roles,
+        init_from=section.init_from,
+        metrics=section.metrics,
         train=section.train,
         optimizers={
             label: read_entry(source, label, section.train.schedule, auto_warmup)
@@ -220,7 +190,7 @@ def _workload(name: str, source: Located) -> Workload:
         },
         baseline=baseline,
         metric=section.metric,
-        goal=section.goal or goal_of(section.metric) or "min",
+        goal=_goal(section, source),
         target=section.target,
         source=source,
     )

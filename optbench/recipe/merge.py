@@ -11,10 +11,13 @@ from optbench.recipe.spaces import is_space
 RUN_LENGTHS = ("steps", "epochs", "examples")
 
 
-def merge(base: Any, over: Any, path: tuple[Key, ...] = ()) -> Any:
-    """`over` laid on `base`. Neither is changed."""
-    if isinstance(base, str) and isinstance(over, Located) and path[-1] in _TYPED:
-        base = typed(base, over.position)
+def merge(base: Any, over: Any, path: tuple[Key, ...] = (), held: Position | None = None) -> Any:
+    """`over` laid on `base`, which was written at `held`. Neither is changed."""
+    if isinstance(base, str) and isinstance(over, Located):
+        if path[-1] == "init_from":
+            base = typed(base, held or over.position, "path")
+        elif path[-1] in _TYPED or path[-2:-1] == ("metrics",):
+            base = typed(base, held or over.position)
     if not (isinstance(base, Located) and isinstance(over, Located)) or _replaces(base, over, path):
         return over
     new_length = path[-1:] == ("train",) and any(over.get(key) is not None for key in RUN_LENGTHS)
@@ -25,7 +28,7 @@ def merge(base: Any, over: Any, path: tuple[Key, ...] = ()) -> Any:
         if value is None and key in result and not deferred:
             del result[key]
         else:
-            merged = merge(result.get(key), value, (*path, key))
+            merged = merge(result.get(key), value, (*path, key), result.at(key))
             extended = isinstance(merged, Located) and merged is not value
             result.put(key, merged, (result if extended else over).at(key))
     return result
@@ -34,10 +37,10 @@ def merge(base: Any, over: Any, path: tuple[Key, ...] = ()) -> Any:
 _TYPED = ("data", "model", "loss", "schedule")
 
 
-def typed(name: str, position: Position) -> Located:
+def typed(name: str, position: Position, key: str = "type") -> Located:
     """The mapping for which a bare name is short."""
     result = Located(position)
-    result.put("type", name, position)
+    result.put(key, name, position)
     return result
 
 

@@ -9,7 +9,15 @@ from ruamel.yaml import YAML
 from optbench.metrics import Goal
 from optbench.recipe.located import Located
 from optbench.recipe.optimizers import OptimizerEntry
-from optbench.recipe.schema import Component, Expectation, RoleName, Train, Tune
+from optbench.recipe.schema import (
+    Component,
+    Expectation,
+    InitFrom,
+    MetricSettings,
+    RoleName,
+    Train,
+    Tune,
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,8 @@ class Workload:
     model: Component
     loss: Component
     roles: dict[str, RoleName]
+    init_from: InitFrom | None
+    metrics: dict[str, MetricSettings]
     train: Train
     optimizers: dict[str, OptimizerEntry]
     baseline: str
@@ -29,17 +39,22 @@ class Workload:
 
     @property
     def selection(self) -> tuple[str, Goal]:
-        """The validation column on which tuning picks its winner, and which way is better."""
+        """The validation column that picks a search's winner and a best step, and its goal."""
         split, _, quantity = self.metric.partition("_")
         return (f"val_{quantity}", self.goal) if split in ("val", "test") else ("val_loss", "min")
 
     def to_dict(self) -> dict[str, Any]:
+        metrics = {name: x.model_dump(exclude_none=True) for name, x in self.metrics.items()}
+        start = self.init_from and self.init_from.model_dump(exclude_defaults=True)
+        usual = {"select"} if self.train.select == "last" else None
         return {
             "data": self.data.model_dump(),
             "model": self.model.model_dump(),
             "loss": self.loss.model_dump(),
             **({"roles": self.roles} if self.roles else {}),
-            "train": self.train.model_dump(exclude_none=True),
+            **({"init_from": start} if start else {}),
+            **({"metrics": metrics} if metrics else {}),
+            "train": self.train.model_dump(exclude_none=True, exclude=usual),
             "optimizers": {label: entry.settings for label, entry in self.optimizers.items()},
             "baseline": self.baseline,
             "metric": self.metric,

@@ -43,9 +43,10 @@ Count = Annotated[Whole, Field(ge=1, lt=2**31)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Duration = Annotated[Any, PlainValidator(_duration)]
+_ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 RoleName = Annotated[
-    Literal["linear", "conv", "head", "embedding", "norm", "bias", "other"],
-    BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
+    Literal["linear", "conv", "head", "embedding", "norm", "bias", "other"], _ANY_CASE
 ]
 
 
@@ -142,6 +143,8 @@ class Train(Settings):
     loss_scale: LossScale | None = None
     schedule: Schedule = Field(default_factory=Schedule)
     clip: Clip = Field(default_factory=Clip)
+    select: Annotated[Literal["last", "best"], _ANY_CASE] = "last"
+    patience: Count | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -170,15 +173,17 @@ class Group(Settings):
     """Other keys than these go into a PyTorch optimizer's parameter group."""
 
     model_config = ConfigDict(extra="allow")
-    match: Annotated[list[str], Field(min_length=1)]
+    match: Annotated[list[str], Field(min_length=1), _ONE_OR_MORE]
     weight_decay: NonNegative | None = None
     l2: NonNegative | None = None
     learning_rate_scale: NonNegative | None = None
+    frozen: bool = False
 
-    @field_validator("match", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
+    @model_validator(mode="after")
+    def _only_frozen(self) -> Self:
+        if self.frozen and (self.weight_decay or self.l2 or self.learning_rate_scale):
+            raise ValueError("is `frozen`, so it takes no decay and no rate")
+        return self
 
 
 class Modifiers(Settings):
@@ -243,16 +248,12 @@ class OptimizerSettings(_Modifiable):
 
 
 class Tune(Settings):
-    method: Literal["adaptive", "halton"] | None = None  # by default, what the optimizers need
+    # By default, what the optimizers need.
+    method: Annotated[Literal["adaptive", "halton"] | None, _ANY_CASE] = None
     trials: Annotated[Count, Field(le=MAX_RUNS)] = 8
     start_trials: Annotated[Count, Field(le=MAX_RUNS)] = START_TRIALS
     repeats: Annotated[Count, Field(le=1000)] = 1
     seed: Annotated[Whole, Field(ge=0, lt=10**6)] = 0
-
-    @field_validator("method", mode="before")
-    @classmethod
-    def _any_case(cls, method: Any) -> Any:
-        return method.lower() if isinstance(method, str) else method
 
     def adaptive(self) -> "Tune":
         """These settings under the adaptive method, whose `trials` has another default."""
@@ -273,6 +274,23 @@ class Expectation(Settings):
     claim: bool = False
 
 
+class MetricSettings(Component):
+    """A metric of the user's own. The other keys are its function's arguments."""
+
+    goal: Annotated[Goal | None, _ANY_CASE] = None
+
+
+class InitFrom(Settings):
+    """Where the first weights come from. `optimizer`, `seed` and `workload` pick a study's run."""
+
+    path: Annotated[str, Field(min_length=1)]
+    optimizer: str | None = None
+    seed: Whole | None = None
+    workload: str | None = None
+    new: Annotated[list[str], _ONE_OR_MORE] = []  # tensors that keep their random start
+    ignore: Annotated[list[str], _ONE_OR_MORE] = []  # stored tensors that the model lacks
+
+
 class WorkloadSection(Settings):
     """The keys that an entry of `workloads` may change."""
 
@@ -280,6 +298,8 @@ class WorkloadSection(Settings):
     model: Component
     loss: Component = Field(default_factory=lambda: Component(type="cross_entropy"))
     roles: dict[str, RoleName] = {}  # by a glob on the tensors' paths
+    init_from: InitFrom | None = None
+    metrics: dict[str, MetricSettings] = {}
     train: Train
     optimizers: Annotated[dict[str, Any], Field(min_length=1)]
     baseline: str | None = None
@@ -296,7 +316,7 @@ class StudySection(Settings):
     tune: Tune = Field(default_factory=Tune)
     seeds: list[Annotated[Whole, Field(ge=0, le=MAX_SEED)]] = [0, 1, 2, 3, 4]
     expect: list[Expectation] = []
-    reuse: list[Annotated[str, Field(min_length=1)]] = []
+    reuse: Annotated[list[Annotated[str, Field(min_length=1)]], _ONE_OR_MORE] = []
 
     @field_validator("name")
     @classmethod
@@ -304,11 +324,6 @@ class StudySection(Settings):
         if not re.fullmatch(r"\w[\w .,+=@()-]*", name) or len(name.encode()) > 200:
             raise ValueError("becomes one folder's name, so use letters, digits, `_` and `-`")
         return name
-
-    @field_validator("reuse", mode="before")
-    @classmethod
-    def _one_or_more(cls, paths: Any) -> Any:
-        return [paths] if isinstance(paths, str) else paths
 
     @field_validator("seeds", mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from optbench.cautions import caution
 from optbench.errors import InputError, suggest
-from optbench.metrics import goal_of, guess_goal
+from optbench.metrics import goal_of, goal_of_own, guess_goal
 from optbench.sources.delimited import column_name
 from optbench.sources.run_set import Question, RunSet
 from optbench.sources.targets import Target
@@ -126,7 +126,12 @@ def _check_measured(run_set: RunSet, column: str) -> None:
 
 
 def _goal_by_name(column: str, run_set: RunSet) -> str:
-    goal = goal_of(column) or guess_goal(column)
+    own = run_set.design.settings.get("metrics", {}) if run_set.design else {}
+    if (name := column.partition("_")[2]) in own:
+        judged = run_set.design and run_set.design.metric.partition("_")[2] == name
+        goal = run_set.selection[1] if judged else own[name].get("goal") or goal_of_own(name)
+    else:
+        goal = goal_of(column) or guess_goal(column)
     if goal is None:
         message = (
             f"{run_set.name}: taking a lower `{column}` to be better; add `--goal min` or "

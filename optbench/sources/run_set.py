@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,22 @@ class RunSet:
         design = self.design
         return (design.selection_metric, design.selection_goal) if design else ("val_loss", "min")
 
+    @property
+    def training(self) -> dict[str, Any]:
+        """The recipe's `train` section, if it is known."""
+        return dict(self.design.settings.get("train", {})) if self.design else {}
+
+    @property
+    def selects_best(self) -> bool:
+        return self.training.get("select") == "best"
+
+    @cached_property
+    def stopped_early(self) -> pd.Series:
+        """Whether each run was ended by `patience`, and so is whole in spite of its length."""
+        own = self.runs.optimizer.isin([x for x, e in self.optimizers.items() if e.log is None])
+        short = (self.runs.status == "finished") & (self.runs.steps < (self.steps or 0))
+        return own & short & ("patience" in self.training)
+
     @cached_property
     def finals(self) -> pd.DataFrame:
         """The final runs that have ended, by finishing or by diverging."""
@@ -106,7 +123,7 @@ class RunSet:
         return column in self.curves and bool(self.curves[column].notna().any())
 
     def last(self, column: str) -> pd.Series:
-        """Each finished run's value at its last evaluation; NaN for the other runs."""
+        """Each finished run's value at its selected step, or else its last. The others get NaN."""
         if column not in self._lasts:
             self._lasts[column] = self._last(column)
         return self._lasts[column]
@@ -115,6 +132,9 @@ class RunSet:
         if column not in self.curves:
             return pd.Series(np.nan, self.runs.index)
         curves = self.curves[["run", column]]
+        if self.selects_best:
+            selected = curves.run.map(self.runs.selected_step.astype(float))
+            curves = curves[~(self.curves.step > selected)]
         curves = curves[curves[column].notna() | ~curves.run.isin(self._sparse)]
         values = curves.drop_duplicates("run", keep="last").set_index("run")[column]
         values = values.reindex(self.runs.index).astype(float)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from optbench.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.sources.run_set import Caveat, Entrant, RunSet
 from optbench.store.results import Results
 
@@ -35,8 +36,21 @@ def run_sets_of(results: Results) -> list[RunSet]:
     for name, design in study.workloads.items():
         own = runs[runs.workload == name].assign(clock=0, sparse=False)
         mine = curves[curves.run.isin(own.index)] if len(own) < len(runs) else curves
+        if is_plain_cross_entropy(design.settings.get("loss", {})):
+            mine = _with_perplexity(mine, own)
         entrants = {label: Entrant(**dict(entry)) for label, entry in design.optimizers.items()}
         origin = str(results.path or study.name)
         caveats = tuple(Caveat("data", None, f"{text}.") for text in design.data_warnings)
         parts.append(RunSet(name, entrants, own, mine, origin, design, (study,), caveats=caveats))
     return parts
+
+
+def _with_perplexity(curves: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """The first release did not store it for its language models."""
+    timed_as_text = "tokens_per_second" in runs and runs.tokens_per_second.notna().any()
+    for column, loss in PERPLEXITIES.items():
+        stored = curves.get(column, pd.Series(np.nan, curves.index))
+        if loss in curves and (timed_as_text or stored.notna().any()):
+            with np.errstate(over="ignore"):
+                curves = curves.assign(**{column: stored.fillna(np.exp(curves[loss]))})
+    return curves

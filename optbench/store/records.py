@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
+from optbench.metrics import PERPLEXITIES, finite, perplexity
 from optbench.store.atomic import DamagedFileError, read_sealed, write_sealed
 from optbench.store.ids import content_id
 
@@ -70,6 +71,7 @@ class Record(RunFacts):
 
     status: Status
     steps: int
+    selected_step: int | None = None
     wall_seconds: float = 0.0
     gradient_evaluations: float | None = None
     skipped_steps: int | None = None
@@ -89,9 +91,23 @@ class Record(RunFacts):
     def mark(self) -> str:
         return result_mark(self.status, self.steps, self.wall_seconds)
 
+    def result(self, column: str) -> float | None:
+        """A finished run's value at the weights that count."""
+        if self.status != "finished":
+            return None
+        row = row_at(self.metrics, self.selected_step)
+        if column not in row and (loss := row.get(PERPLEXITIES.get(column, ""))) is not None:
+            return finite(perplexity(loss))  # the first release did not store it
+        return row.get(column)
+
     @classmethod
     def failure(cls, error: str) -> Self:
         return cls(status="failed", steps=0, error=error, metrics=[])
+
+
+def row_at(rows: list[Evaluation], step: int | None) -> Evaluation:
+    """The evaluation at a selected step, or else the last."""
+    return rows[-1] if step is None else next(row for row in rows if row["step"] == step)
 
 
 def result_mark(status: str, steps: int, wall_seconds: float) -> str:

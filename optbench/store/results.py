@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from optbench.errors import InputError, logger, suggest
-from optbench.store.arrays import load_arrays
+from optbench.store.arrays import Arrays, load_arrays
 from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, write_sealed
 from optbench.store.description import FORMAT_VERSION, Index, StudyDescription
 from optbench.store.report_folder import discard_report
@@ -160,25 +160,8 @@ def load_params(
     that belong to those weights.
     """
     results = results if isinstance(results, Results) else load_results(results)
-    runs = results.runs.query("phase == 'final' and status == 'finished'")
-    for column, wanted in (("workload", workload), ("optimizer", optimizer), ("seed", seed)):
-        if wanted is not None:
-            known = [str(value) for value in runs[column].unique()]
-            runs = runs[runs[column] == wanted]
-            if runs.empty:
-                hint = suggest(wanted, known) if known else "finish the study with `optbench run`"
-                raise InputError(f"no finished final run has {column} `{wanted}`", hint)
-    if runs.workload.nunique() > 1:
-        names = ", ".join(runs.workload.unique())
-        raise InputError("the study has several workloads", f"pass `workload=`, one of {names}")
-    path = StudyFolder(results.path or Path()).run(Path(runs.run_id.iloc[0]).name).weights
-    try:
-        arrays, _ = load_arrays(path)
-    except DamagedFileError:
-        hint = f"train them again with `optbench run --rerun --only {optimizer}`"
-        raise InputError("these weights are missing or damaged", hint, str(path)) from None
     tree: dict[str, Any] = {}
-    for name, array in arrays.items():
+    for name, array in final_weights(results, optimizer, seed, workload).items():
         *parents, leaf = name.split("/")
         node = tree
         for parent in parents:
@@ -187,3 +170,29 @@ def load_params(
     if collection not in tree:
         raise InputError(f"the model has no `{collection}`", suggest(collection, tree))
     return tree[collection]
+
+
+def final_weights(
+    results: Results, optimizer: str | None, seed: int | None, workload: str | None
+) -> Arrays:
+    """Those of the one optimizer and workload that these leave, by path."""
+    runs = results.runs.query("phase == 'final' and status == 'finished'")
+    for column, wanted in (("workload", workload), ("optimizer", optimizer), ("seed", seed)):
+        if wanted is not None:
+            known = [str(value) for value in runs[column].unique()]
+            runs = runs[runs[column] == wanted]
+            if runs.empty:
+                hint = suggest(wanted, known) if known else "finish the study with `optbench run`"
+                raise InputError(f"no finished final run has {column} `{wanted}`", hint)
+    for column in ("workload", "optimizer"):
+        if runs[column].nunique() > 1:
+            hint = f"give `{column}`, one of {', '.join(runs[column].unique())}"
+            raise InputError(f"the study has several {column}s", hint)
+    if runs.empty:
+        raise InputError("no final run has finished", "finish the study with `optbench run`")
+    path = StudyFolder(results.path or Path()).run(Path(runs.run_id.iloc[0]).name).weights
+    try:
+        return load_arrays(path)[0]
+    except DamagedFileError:
+        hint = f"train them again with `optbench run --rerun --only {runs.optimizer.iloc[0]}`"
+        raise InputError("these weights are missing or damaged", hint, str(path)) from None

@@ -39,6 +39,7 @@ RUN_COLUMNS = {
     "commit": "string",
     "error": "string",
     "bridge_step_seconds": "float64",
+    "selected_step": "Int64",
 }
 METRIC_COLUMNS = {
     **_KEYS,

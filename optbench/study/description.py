@@ -23,7 +23,7 @@ from optbench.study.plan import Plan, RecordOf
 from optbench.training.spec import RunSpec
 
 Doubts = Callable[[RunSpec], list[str]]
-_SETTINGS = ("data", "model", "loss", "roles", "train")
+_SETTINGS = ("data", "model", "loss", "roles", "init_from", "metrics", "train")
 _TIMING = (
     "Seconds are steps times the cost of a step, which was measured on {device} after training, "
     "one run at a time: the median of several rounds in which the optimizers took turns. "

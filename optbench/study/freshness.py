@@ -77,6 +77,7 @@ class Freshness:
         """A run of the first release counts, unless a fault of that release hit it."""
         now = chains.inputs
         changes = ["optbench's reading of the model's roles"] * chains.misled_by_plain_roles()
+        changes += ["optbench's count of the vocabulary"] * chains.task.vocabulary_exceeds_outputs
         at_once = record.status == "diverged" and record.steps <= _FIRST_STEPS
         changes += ["optbench's way of calling the optimizer"] * chains.was_called_wrongly(at_once)
         changes += [
@@ -153,7 +154,7 @@ class Freshness:
 
 def _own_code(spec: RunSpec) -> list[str]:
     """Those of a run's types that are neither built in nor optax's."""
-    kinds = spec.task.model.type, spec.task.loss.type, spec.optimizer.type
+    kinds = [x.type for x in (spec.task.model, *spec.task.scorers.values(), spec.optimizer)]
     return [kind for kind in kinds if plugins.planned(kind) or plugin_sources.is_pytorchs(kind)]
 
 

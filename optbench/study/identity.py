@@ -2,18 +2,23 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from optbench import limits
+from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
+from optbench.data.rehearsal import rehearsing
 from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash
+from optbench.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.located import Key, dotted
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import Component, OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
 from optbench.store.ids import content_id
+from optbench.study.pretrained import with_pretrained
 from optbench.training.spec import TaskSpec
 
 _ALIASES = {"adam": "adamw"}
@@ -34,24 +39,64 @@ def located(workload: Workload, *path: Key) -> Iterator[None]:
 
 
 def _by_content(workload: Workload, section: str, component: Component) -> dict[str, Any]:
-    with located(workload, section):
+    with located(workload, *section.split(".")):
         return {**component.arguments, "type": plugins.identity(component.type)}
 
 
-def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
-    train = workload.train
+class _EarlyError(Exception):
+    """Carries another section's error out of the data's loading."""
+
+
+def identify_workload(
+    workload: Workload, datasets: Datasets, try_out: Callable[[Workload, TaskSpec, Dataset], None]
+) -> TaskSpec:
+    """`try_out` is given stand-in data, if the real data will take long to prepare."""
+    weights = None
+    if workload.init_from:
+        with located(workload, "init_from"):
+            model, weights = with_pretrained(workload, workload.init_from)
+        workload = replace(workload, model=model)
+
+    def rehearsal(stand_in: Dataset) -> None:
+        try:
+            try_out(workload, _task(workload, stand_in, weights), stand_in)
+        except InputError as error:
+            raise _EarlyError from error
+
+    try:
+        with rehearsing(rehearsal):
+            dataset = _dataset(workload, datasets)
+    except _EarlyError as early:
+        raise early.__cause__ or early from None
+    _check_sizes(workload, dataset)
+    return _task(workload, dataset, weights)
+
+
+def _dataset(workload: Workload, datasets: Datasets) -> Dataset:
     with located(workload, "data"):
         try:
             with limits.within_memory(workload.data.type, limits.FEWER_EXAMPLES):
-                dataset = datasets.get(workload.data, workload.model)
+                return datasets.get(workload.data, workload.model)
         except Exception as error:
             if isinstance(error, OptbenchError) or not plugin_sources.is_plugin(workload.data.type):
                 raise
             raise OptbenchError(f"the data plug-in failed: {describe_crash(error)}") from error
+
+
+def _check_sizes(workload: Workload, dataset: Dataset) -> None:
+    train, weights = workload.train, getattr(dataset.val, "weights", None)
     with located(workload, "train", "batch_size"):
         if train.batch_size > len(dataset.train) and train.order != "random":
             message = f"the training split has only {len(dataset.train):,} examples"
             raise InputError(message, "lower `train.batch_size`, or set `train.order: random`")
+    with located(workload, "train", "eval_examples"):
+        if weights is not None and not weights[: train.eval_examples].any():
+            message = f"the first {train.eval_examples:,} validation examples have no weight"
+            raise InputError(message, "raise `train.eval_examples`, or remove it")
+
+
+def _task(workload: Workload, dataset: Dataset, weights: str | None) -> TaskSpec:
+    train = workload.train
     per_epoch = max(len(dataset.train) // train.batch_size, 1)
     steps = train.steps or max(
         round(train.epochs * per_epoch) if train.epochs else 1,
@@ -62,8 +107,20 @@ def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
         raise InputError(
             f"{steps:,} steps are too many", "shorten the run", workload.source.where("train")
         )
+    metrics = {name: Component(type=x.type, **x.arguments) for name, x in workload.metrics.items()}
     parts = {key: _by_content(workload, key, getattr(workload, key)) for key in ("model", "loss")}
+    own = {f"metrics.{k}": _by_content(workload, f"metrics.{k}", x) for k, x in metrics.items()}
+    # Runs that were stored without a perplexity still count where their loss gives it.
+    follows = bool(dataset.tokens_per_example) and is_plain_cross_entropy(parts["loss"])
+    asked = workload.metric in PERPLEXITIES
     # Defaults are left out, so that a key added by a later release changes no id.
+    extras = {
+        **own,
+        "perplexity": asked and not follows,
+        "init_from": workload.init_from and [weights, sorted(workload.init_from.new)],
+        "selection": (train.select == "best" or train.patience) and workload.selection,
+    }
+    extras = {key: value for key, value in extras.items() if value}
     family = content_id(
         dataset.fingerprint,
         *parts.values(),
@@ -71,7 +128,9 @@ def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
             exclude_defaults=True, exclude={"steps", "epochs", "examples", "eval_every"}
         ),
         *([list(workload.roles.items())] if workload.roles else []),
+        *([extras] if extras else []),
     )
+    identities = {key: part["type"] for key, part in (parts | own).items()}
     return TaskSpec(
         id=content_id(family, steps, train.eval_interval(steps)),
         family=family,
@@ -80,11 +139,15 @@ def identify_workload(workload: Workload, datasets: Datasets) -> TaskSpec:
         model=workload.model,
         loss=workload.loss,
         roles=workload.roles,
+        init_from=workload.init_from,
+        metrics=metrics,
+        perplexity=asked or follows,
+        selection=workload.selection,
         train=train,
         steps=steps,
         steps_per_epoch=per_epoch,
         tokens_per_example=dataset.tokens_per_example,
-        identities={key: part["type"] for key, part in parts.items()},
+        identities=identities | ({"init_from": weights} if weights else {}),
     )
 
 

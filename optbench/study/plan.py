@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
 from optbench.errors import InputError, logger, suggest
 from optbench.recipe import plugins
@@ -16,7 +17,7 @@ from optbench.search.trials import Loss, Standing, Trial, tuning_seed
 from optbench.store.ids import content_id
 from optbench.store.records import Record
 from optbench.study.identity import cost_id, essence, identify_type, identify_workload, located
-from optbench.training.spec import RunSpec
+from optbench.training.spec import RunSpec, TaskSpec
 
 if TYPE_CHECKING:
     from optbench.study.spaces import Coverage
@@ -50,7 +51,14 @@ class Plan:
             raise InputError(message, suggest(label, known), "--only")
         self.coverage: dict[Key, Coverage] = {}
         self._count_runs()  # before any data is loaded for a recipe that is too large
-        self.tasks = {n: identify_workload(w, self.datasets) for n, w in workloads.items()}
+
+        def try_out(workload: Workload, task: TaskSpec, stand_in: Dataset) -> None:
+            before_import()
+            from optbench.study.preflight import check_task  # it imports JAX
+
+            check_task(workload, task, stand_in)
+
+        self.tasks = {n: identify_workload(w, self.datasets, try_out) for n, w in workloads.items()}
         self.types = {(n, label): identify_type(workloads[n], label) for n, label in self.entries}
         if recipe.tune.method == "adaptive" or any(e.auto_arguments for e in recipe.entries):
             before_import()
@@ -160,9 +168,9 @@ class Plan:
 
 
 def _loss(record: Record | None, workload: Workload) -> float | None:
-    """What a search minimises: a trial's result on the validation split at the last step."""
+    """What a search minimises: a trial's result on the validation split."""
     if record is None or record.status == "unfinished":
         return None
     metric, goal = workload.selection
-    value = record.metrics[-1].get(metric) if record.status == "finished" else None
+    value = record.result(metric)
     return math.inf if value is None else value * (1 if goal == "min" else -1)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from optbench.data.dataset import Dataset
 from optbench.devices.options import Options
 from optbench.errors import InputError, logger, suggest
 from optbench.execution.executor import Executor
@@ -11,7 +12,7 @@ from optbench.search.trials import Trial
 from optbench.study.identity import located
 from optbench.study.plan import Plan
 from optbench.training.compiler import Compiler
-from optbench.training.spec import RunSpec
+from optbench.training.spec import RunSpec, TaskSpec
 from optbench.training.task import Task
 
 
@@ -44,6 +45,14 @@ def check_settings(plan: Plan, compiler: Compiler) -> None:
             for label in [label for label in workload.optimizers if label in plan.labels]:
                 with located(workload, "optimizers", label):
                     _check_optimizer(compiler, planned[workload.name, label])
+
+
+def check_task(workload: Workload, spec: TaskSpec, stand_in: Dataset) -> None:
+    """The checks that need only the shape of the data."""
+    with _crashes_deferred():
+        with located(workload):
+            task = Task(spec, stand_in)
+        _check_metric(workload, task)
 
 
 def check_devices(plan: Plan, executor: Executor, options: Options) -> None:

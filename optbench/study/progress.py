@@ -22,7 +22,7 @@ class SearchState(NamedTuple):
         if record is None or record.status == "unfinished":
             return self
         metric, goal = self.selection
-        value = record.metrics[-1].get(metric) if record.status == "finished" else None
+        value = record.result(metric)
         values = [x for x in (self.best, value) if x is not None]
         best = (min if goal == "min" else max)(values, default=None)
         return self._replace(ended=self.ended + 1, best=best)

@@ -118,7 +118,7 @@ class BridgedStep(CompiledStep):
         loss, grads, stats = objective.value_and_grad(params)
         state = step.with_sums_from(state, order[1])._replace(params=None)
         moved = None, stats, state.opt_state._replace(updates=count + 1)
-        after = step.concluded(self.task, state, moved, chain.learning_rate(count), loss, grads)
+        after = step.concluded(objective, state, moved, chain.learning_rate(count), loss, grads)
         # A line search needs the loss whose gradient it is given.
         loss += chain.penalty(params)
         share = self.bridge.share(chain, count)

@@ -11,6 +11,7 @@ from optbench.data.batches import Batches
 from optbench.devices.fused_attention import fusing
 from optbench.devices.placement import Placement
 from optbench.models.kernels import Kernels
+from optbench.optim.groups import named_arrays
 from optbench.training import step
 from optbench.training.chains import DROPOUT_STREAM, INIT_STREAM, ChainFactory, seed_key
 from optbench.training.evaluation import Evaluator
@@ -50,8 +51,14 @@ class CompiledTask:
         self.init = placement.compile(self._init, rarely_run=True)
         self._statistics = placement.compile(self._average_statistics)
 
-    def _init(self, key: jax.Array) -> Variables:
-        return self.task.init(jax.random.fold_in(key, INIT_STREAM))
+    def _init(self, key: jax.Array, given: dict[str, jax.Array]) -> Variables:
+        drawn = self.task.init(jax.random.fold_in(key, INIT_STREAM))
+        leaves = [given.get(path, leaf) for path, leaf in named_arrays(drawn).items()]
+        return jax.tree.unflatten(jax.tree.structure(drawn), leaves)
+
+    def initial(self, key: Any) -> Variables:
+        """A seed's first weights. Those of `init_from` are arguments, and never drawn."""
+        return self.init(key, self.placement.put(self.placement.join([self.task.start])))
 
     def with_fresh_statistics(
         self, variables: Variables, batches: list[Batches], key: Any
@@ -60,17 +67,17 @@ class CompiledTask:
         inputs = self.placement.join([own.steps(0, _STATISTICS_BATCHES)[0] for own in batches])
         return self._statistics(variables, self.placement.put_batches(inputs), key)
 
-    def _average_statistics(self, variables: Variables, inputs: jax.Array, key: Any) -> Variables:
+    def _average_statistics(self, variables: Variables, inputs: Any, key: Any) -> Variables:
         stats = {name: tree for name, tree in variables.items() if name != "params"}
 
-        def measure(inputs: jax.Array) -> Any:
+        def measure(inputs: Any) -> Any:
             _, moved = self.task.forward(
                 variables["params"], stats, inputs, key, axis_name=self.placement.axis, momentum=0.0
             )
             return moved["batch_stats"]
 
         micro = jax.vmap(lambda x: micro_batches(x, self.task.train.accumulate))(inputs)
-        measured = jax.lax.map(measure, micro.reshape(-1, *micro.shape[2:]))
+        measured = jax.lax.map(measure, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), micro))
         return {**variables, "batch_stats": jax.tree.map(lambda x: x.mean(0), measured)}
 
 
@@ -85,6 +92,7 @@ class CompiledStep:
             gradient=Kernels(shared.fuses, recompute is Recompute.ALWAYS),
             # cuDNN's attention has no second derivative.
             curvature=Kernels(None, recompute is not Recompute.NEVER),
+            frozen=chains.sample.frozen,
         )
         self.start = self.placement.compile(self._initial_state)
         self.steps = self.placement.compile(self._train_steps, donate=(0,), common=(3, 4))

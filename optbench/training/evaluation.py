@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from optbench.data.dataset import Split
+from optbench.data.dataset import Split, Weighted
 from optbench.devices.placement import Placement
 from optbench.models.kernels import Kernels, using
 from optbench.training.task import Task, Variables
@@ -15,6 +15,7 @@ from optbench.training.task import Task, Variables
 _WIDENING = 2
 # Small micro-batches are widened further, unless their outputs are what keeps them small.
 _USUAL_SIZE, _MOST_OUTPUTS = 32, 2**24
+_WEIGHT = ""  # no metric's name
 
 Scores = dict[str, float]
 
@@ -38,12 +39,12 @@ class Evaluator:
         return placement.outline(self._task.variables), placement.outline_batches(batches)
 
     def _values(self, variables: Variables, batches: Any) -> dict[str, jax.Array]:
-        inputs, targets = (x[0] for x in batches)
+        inputs, targets = jax.tree.map(lambda x: x[0], batches)
         with using(self._kernels):
             outputs = self._task.predict(variables, inputs)
-        given = outputs, targets, self._task.losses(outputs, targets)
-        scores = {name: metric.values(*given) for name, metric in self._task.metrics.items()}
-        axis = self._placement.axis
+        scores, axis = self._task.scores(outputs, targets), self._placement.axis
+        if isinstance(targets, Weighted):
+            scores[_WEIGHT] = targets.weights.reshape(len(outputs), -1).sum(1)
         return jax.lax.all_gather(scores, axis, tiled=True) if axis else scores
 
     def _means(self, variables: Variables, split: Split, count: int, name: str) -> list[Scores]:
@@ -60,11 +61,14 @@ class Evaluator:
         def mean(own: Any, key: str) -> float:
             return float(np.concatenate([x[key] for x in own])[:count].mean(dtype=np.float64))
 
+        def scores(own: Any) -> Scores:
+            weight, metrics = mean(own, _WEIGHT) if _WEIGHT in own[0] else 1, self._task.metrics
+            return {
+                f"{name}_{key}": metrics[key].of_mean(mean(own, key) / weight) for key in metrics
+            }
+
         with np.errstate(invalid="ignore"):
-            return [
-                {f"{name}_{key}": mean(own, key) for key in self._task.metrics}
-                for own in zip(*parts, strict=True)
-            ]
+            return [scores(own) for own in zip(*parts, strict=True)]
 
     def validate(self, variables: Variables) -> list[Scores]:
         return self._means(variables, self._task.dataset.val, self._validation, "val")

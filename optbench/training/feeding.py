@@ -12,7 +12,7 @@ import numpy as np
 
 from optbench.data.augment import decisions
 from optbench.data.batches import Batches
-from optbench.data.dataset import ArraySplit, Dataset, TokenSplit
+from optbench.data.dataset import ArraySplit, Batch, Dataset, TokenSplit, Weighted
 from optbench.devices.placement import Placement
 from optbench.training.task import Task
 
@@ -26,15 +26,15 @@ _RESIDENT_SHARE = 1 / 8  # of a device's memory
 class Feeder:
     """Sends whole batches. `resident` is what stays on each device while a run lasts."""
 
-    resident: tuple[np.ndarray, ...] = ()
+    resident: Any = ()
 
     def __init__(self, task: Task, placement: Placement) -> None:
         self._task, self._placement = task, placement
         one = self._load(self.batches(0), 0, 1)
-        fitting = _MAX_BYTES_PER_CALL // sum(array.nbytes for array in one)
+        fitting = _MAX_BYTES_PER_CALL // sum(array.nbytes for array in jax.tree.leaves(one))
         self.steps_per_call = int(np.clip(fitting, 1, _MAX_STEPS_PER_CALL))
-        self.shapes = tuple(
-            jax.ShapeDtypeStruct((self.steps_per_call, *x.shape[1:]), x.dtype) for x in one
+        self.shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((self.steps_per_call, *x.shape[1:]), x.dtype), one
         )
 
     def batches(self, seed: int) -> Batches:
@@ -54,13 +54,13 @@ class Feeder:
             return full
 
         # A search's trials share their seed, and so their batches.
-        loaded = {start: tuple(map(padded, self._load(*start, count))) for start in set(starts)}
+        loaded = {x: jax.tree.map(padded, self._load(*x, count)) for x in set(starts)}
         return self._placement.put_batches(self._placement.join([loaded[x] for x in starts]))
 
-    def _load(self, batches: Batches, start: int, count: int) -> tuple[np.ndarray, ...]:
+    def _load(self, batches: Batches, start: int, count: int) -> tuple[Any, ...]:
         return batches.steps(start, count)
 
-    def assemble(self, resident: Any, loaded: Any) -> tuple[jax.Array, jax.Array]:
+    def assemble(self, resident: Any, loaded: Any) -> Batch:
         """On the device: inputs and targets, from one step's part of what `feed` sent."""
         return loaded
 
@@ -69,7 +69,7 @@ class ResidentTokens(Feeder):
     """Sends where each window begins."""
 
     def __init__(self, task: Task, placement: Placement, split: TokenSplit) -> None:
-        self.resident, self._context = (split.tokens,), split.context
+        self.resident, self._context = (np.asarray(split.tokens),), split.context
         super().__init__(task, placement)
 
     def _load(self, batches: Batches, start: int, count: int) -> tuple[np.ndarray, ...]:
@@ -86,7 +86,9 @@ class ResidentRows(Feeder):
 
     def __init__(self, task: Task, placement: Placement, split: ArraySplit) -> None:
         # Flat, because a TPU pads an array's last axes, and would make 128 channels of 3.
-        self.resident, self._shape = (split.x.reshape(len(split), -1), split.y), split.x.shape[1:]
+        flat = jax.tree.map(lambda x: x.reshape(len(split), -1), split.x)
+        targets = split.y if split.weights is None else Weighted(split.y, split.weights)
+        self.resident, self._inputs = (flat, targets), split.x
         self._crop, self._flip = task.dataset.crop, task.dataset.flip
         super().__init__(task, placement)
 
@@ -97,16 +99,17 @@ class ResidentRows(Feeder):
         top, left, flipped = decisions(batches.augmentation(start, count), self._crop)
         return rows, top, left, flipped & self._flip
 
-    def assemble(self, resident: Any, loaded: Any) -> tuple[jax.Array, jax.Array]:
-        (x, y), (rows, *changes) = resident, loaded
-        inputs = x[rows].reshape(len(rows), *self._shape)
-        return self._augmented(inputs, *changes) if changes else inputs, y[rows]
+    def assemble(self, resident: Any, loaded: Any) -> Batch:
+        rows, *changes = loaded
+        flat, targets = jax.tree.map(lambda x: x[rows], resident)
+        inputs = jax.tree.map(lambda x, like: x.reshape(-1, *like.shape[1:]), flat, self._inputs)
+        return self._augmented(inputs, *changes) if changes else inputs, targets
 
     def _augmented(
         self, images_NxHxWxC: jax.Array, top_N: jax.Array, left_N: jax.Array, flipped_N: jax.Array
     ) -> jax.Array:
         def cropped(padded: jax.Array, top: jax.Array, left: jax.Array) -> jax.Array:
-            return jax.lax.dynamic_slice(padded, (top, left, jnp.int32(0)), self._shape)
+            return jax.lax.dynamic_slice(padded, (top, left, jnp.int32(0)), self._inputs.shape[1:])
 
         if self._crop:
             margin = (self._crop, self._crop)
@@ -115,17 +118,18 @@ class ResidentRows(Feeder):
         return jnp.where(flipped_N[:, None, None, None], images_NxHxWxC[:, :, ::-1], images_NxHxWxC)
 
 
-def _fits(dataset: Dataset, memory: int | None, *arrays: np.ndarray) -> bool:
+def _fits(dataset: Dataset, memory: int | None, *arrays: Any) -> bool:
     # AutoAugment's operations are Pillow's, and only the host can give the same pixels.
     if memory is None or dataset.autoaugment:
         return False
-    return sum(x.nbytes for x in arrays) <= min(_RESIDENT_SHARE * memory, _MAX_RESIDENT_BYTES)
+    size = sum(x.nbytes for x in jax.tree.leaves(arrays))
+    return size <= min(_RESIDENT_SHARE * memory, _MAX_RESIDENT_BYTES)
 
 
 def make_feeder(task: Task, placement: Placement) -> Feeder:
     dataset, split, memory = task.dataset, task.dataset.train, placement.traits.memory
     if isinstance(split, TokenSplit) and _fits(dataset, memory, split.tokens):
         return ResidentTokens(task, placement, split)
-    if isinstance(split, ArraySplit) and _fits(dataset, memory, split.x, split.y):
+    if isinstance(split, ArraySplit) and _fits(dataset, memory, split.x, split.y, split.weights):
         return ResidentRows(task, placement, split)
     return Feeder(task, placement)

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from optbench.devices.placement import Placement
 from optbench.devices.stacked import Stacked
 from optbench.errors import StorageError, describe_crash, logger
-from optbench.store.records import Evaluation, Record, Status, is_settled
+from optbench.metrics import finite
+from optbench.store.arrays import Arrays
+from optbench.store.records import Evaluation, Record, Status, is_settled, row_at
 from optbench.store.study_folder import StudyFolder
 from optbench.training import memory
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
 from optbench.training.recording import evaluate, inputs_of, record_of, running_mean
+from optbench.training.selection import Best, parted
 from optbench.training.spec import RunSpec
 from optbench.training.stack import Run, start_stack
 
@@ -75,11 +78,15 @@ class _Training:
         if width > 1:
             compiled = compiler.step(specs[0], Stacked(placement, width), compiled.recompute)
         self._stack = stack = start_stack(specs, compiled)
+        self._best = {run: Best(run.spec) for run in stack.runs}
         self._earlier = self._resume()
         self._rows: dict[Run, list[Evaluation]] = {
             run: list(self._earlier[run].metrics) if run in self._earlier else []
             for run in stack.runs
         }
+        for run, rows in self._rows.items():
+            for row in rows:
+                self._best[run].improves(row)
         self._evaluate([run for run in stack.runs if run not in self._earlier])
         stack.prepare()
 
@@ -92,7 +99,7 @@ class _Training:
                 changed = found[1].inputs not in (None, inputs_of(stack))
                 # The first host decides, since all must take the same steps.
                 if not placement.agree(0, changed, False)[1]:
-                    arrays[run] = found[0]
+                    arrays[run], self._best[run].weights = parted(found[0])
         restored = stack.restore(arrays) if arrays else []
         for run in records.keys() - restored:
             logger.warning(
@@ -103,27 +110,49 @@ class _Training:
         return {run: records[run] for run in restored}
 
     def _evaluate(self, runs: list[Run]) -> None:
-        for run, row in zip(runs, evaluate(self._stack, runs), strict=True):
+        (rows, variables), improved = evaluate(self._stack, runs), []
+        for run, row in zip(runs, rows, strict=True):
             self._rows[run].append(row)
+            if self._best[run].improves(row) and self._best[run].keeps_weights:
+                improved.append(run)
+        weights = self._stack.on_host(variables) if improved else []
+        for run in improved:
+            self._best[run].weights = weights[run.row]
 
     def _record(self, run: Run, status: Status) -> Record:
         rows, earlier = self._rows[run], self._earlier.get(run)
-        return record_of(self._stack, self._alone, run, status, rows, earlier)
+        selected = self._best[run].selected_step if status == "finished" else None
+        return record_of(self._stack, self._alone, run, status, rows, earlier, selected)
 
     def _save(self, runs: list[Run]) -> None:
         checkpoints = self._stack.checkpoints()
         with self._stack.placement.together():
             for run in runs:
                 if own := self._folder and self._folder.run(run.spec.run_id):
-                    own.save_checkpoint(checkpoints[run.row], self._record(run, "unfinished"))
+                    arrays = self._best[run].added_to(checkpoints[run.row])
+                    own.save_checkpoint(arrays, self._record(run, "unfinished"))
+
+    def _test(self, runs: list[Run]) -> list[Arrays]:
+        """Score the test split, in the rows of the weights that count, and return those."""
+        stack, best = self._stack, {run: self._best[run] for run in runs}
+        if best[runs[0]].keeps_weights:
+            variables = stack.on_devices({run: best[run].weights for run in runs})
+        else:
+            variables = stack.readout()[0]
+        scores = stack.compiled.shared.evaluator.test(variables)
+        for run in runs:
+            row = row_at(self._rows[run], best[run].selected_step)
+            row |= {name: finite(value) for name, value in scores[run.row].items()}
+        return stack.on_host(variables)
 
     def _settle(self) -> Ended:
-        """Store the runs that have reached their last step, or diverged."""
+        """Store the runs that have reached their last step, run out of patience or diverged."""
         waiting = [run for run in self._stack.runs if not run.ended]
         diverged = [run for run in waiting if self._rows[run][-1]["val_loss"] is None]
-        finished = [x for x in waiting if x not in diverged and x.step == x.spec.task.steps]
+        over = [x for x in waiting if x.step == x.spec.task.steps or self._best[x].out_of_patience]
+        finished = [run for run in over if run not in diverged]
         kept = [run for run in finished if run.spec.phase == "final"]
-        weights = self._stack.weights() if kept else []
+        weights = self._test(kept) if kept else []
         for run in (*diverged, *finished):
             record = self._record(run, "diverged" if run in diverged else "finished")
             if self._folder:

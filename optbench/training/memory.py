@@ -53,7 +53,7 @@ def _measure(compiler: Compiler, spec: RunSpec, placement: Placement, level: Rec
     state, data = bytes_on_a_device(arguments[0]), bytes_on_a_device(arguments[-1])
     programs = [
         (compiled.steps, arguments),
-        (compiled.shared.init, [arguments[1].key]),
+        (compiled.shared.init, [arguments[1].key, placement.outline(compiled.task.start)]),
         (evaluator.score, evaluator.outline()),
     ]
     try:

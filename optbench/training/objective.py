@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from optbench.data.dataset import Weighted, values_of
 from optbench.models.kernels import Kernels, using
 from optbench.models.losses import cross_entropy, sampled_labels
 from optbench.optim.interface import Tree
 from optbench.training.precision import scale_gradient
+from optbench.training.scoring import per_example
 from optbench.training.task import Task, Variables
 
-Losses = Callable[[jax.Array, jax.Array], jax.Array]
+Losses = Callable[[jax.Array, Any], jax.Array]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
@@ -29,6 +31,10 @@ _average_gradient.defvjp(
 )
 
 
+def _held(tensor: jax.Array, frozen: bool) -> jax.Array:
+    return jax.lax.stop_gradient(tensor) if frozen else tensor
+
+
 def micro_batches(tree: Tree, count: int) -> Tree:
     """Deal examples out in turn, so a micro-batch holds the same ones on any number of devices."""
     return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), tree)
@@ -40,14 +46,15 @@ class Passes(NamedTuple):
     axis: str | None = None  # the `pmap` axis over which the batch is split
     gradient: Kernels = Kernels()
     curvature: Kernels = Kernels()  # of the loss that an optimizer differentiates as it likes
+    frozen: Tree = None  # a flag per tensor
 
 
 @dataclass(frozen=True)
 class Objective:
     task: Task
     stats: Variables
-    inputs: jax.Array
-    targets: jax.Array
+    inputs: Any
+    targets: Any  # any weights have a mean of 1 over the whole batch
     key: jax.Array
     loss_scale: jax.Array | None
     passes: Passes
@@ -75,6 +82,11 @@ class Objective:
         }
 
     @property
+    def has_weight(self) -> Any:
+        weighted = isinstance(self.targets, Weighted)
+        return self._mean(self.targets.weights.max()) > 0 if weighted else True
+
+    @property
     def _device(self) -> Any:
         return jax.lax.axis_index(self.passes.axis) if self.passes.axis else 0
 
@@ -86,6 +98,8 @@ class Objective:
     ) -> tuple[jax.Array, Variables]:
         inputs, targets, index = micro
         key = jax.random.fold_in(self.key, self._device * self.task.train.accumulate + index)
+        if self.passes.frozen is not None:
+            params = jax.tree.map(_held, params, self.passes.frozen)
         if self.loss_scale is not None:
             params = scale_gradient(params, 1 / self.loss_scale)
         with using(kernels):
@@ -126,11 +140,15 @@ class Objective:
     def _sampled_grad(self, params: Tree, key: jax.Array) -> Tree:
         """The gradient of the mean cross-entropy on labels drawn from the model's own softmax."""
         # Drawn for the whole batch, so an example's label does not depend on its device.
-        draws = jax.random.uniform(key, (self.task.train.batch_size, *self.targets.shape[1:]))
-        own = len(self.targets)
+        own, *shape = values_of(self.targets).shape
+        draws: Any = jax.random.uniform(key, (self.task.train.batch_size, *shape))
         draws = jax.lax.dynamic_slice_in_dim(draws, self._device * own, own)
+        if isinstance(self.targets, Weighted):
+            # The gradient is to be squared, and its square must weigh each target as the loss does.
+            draws = Weighted(draws, jnp.sqrt(self.targets.weights))
 
-        def losses(logits: jax.Array, draws: jax.Array) -> jax.Array:
-            return cross_entropy(logits, sampled_labels(logits, draws))
+        def losses(logits: jax.Array, draws: Any) -> jax.Array:
+            found = cross_entropy(logits, sampled_labels(logits, values_of(draws)))
+            return per_example(found, draws) if isinstance(draws, Weighted) else found
 
         return replace(self, targets=draws)._differentiate(params, losses)[1]

@@ -20,6 +20,7 @@ from optbench.store.records import Evaluation, Record, Status, Version
 from optbench.store.tables import METRIC_COLUMNS
 from optbench.training.memory import Fit
 from optbench.training.stack import Run, Stack
+from optbench.training.task import Variables
 
 
 def running_mean(run: Run, total: Any) -> float | None:
@@ -28,21 +29,24 @@ def running_mean(run: Run, total: Any) -> float | None:
     return finite(float(total) / applied) if applied and not run.tally.diverged else None
 
 
-def evaluate(stack: Stack, runs: Sequence[Run]) -> list[Evaluation]:
-    """The rows for these runs as they stand. A run has diverged if its `val_loss` is None."""
-    rows = {run: _progress(run) for run in runs}
+def evaluate(stack: Stack, runs: Sequence[Run]) -> tuple[list[Evaluation], Variables]:
+    """The rows for these runs as they stand, and the weights that were scored.
+
+    A run has diverged if its `val_loss` is None.
+    """
+    rows, weights = {run: _progress(run) for run in runs}, Variables()
     if sound := [run for run in runs if not run.tally.diverged]:
         evaluator, (weights, diagnostics) = stack.compiled.shared.evaluator, stack.readout()
-        tested = [x for x in sound if x.step == x.spec.task.steps and x.spec.phase == "final"]
-        validation, test = evaluator.validate(weights), evaluator.test(weights) if tested else []
+        validation = evaluator.validate(weights)
         for run in sound:
-            scores = validation[run.row] | (test[run.row] if run in tested else {})
+            scores = validation[run.row]
             if math.isfinite(scores["val_loss"]):
                 # A diagnostic may not take the place of a measurement.
-                taken, told = {*METRIC_COLUMNS, *scores}, diagnostics[run.row] if run.step else {}
+                taken = {*METRIC_COLUMNS, *scores, *(x.replace("val", "test", 1) for x in scores)}
+                told = diagnostics[run.row] if run.step else {}
                 own = {f"optimizer_{k}" if k in taken else k: v for k, v in told.items()}
                 rows[run] |= {name: finite(value) for name, value in (scores | own).items()}
-    return list(rows.values())
+    return list(rows.values()), weights
 
 
 def _progress(run: Run) -> Evaluation:
@@ -77,6 +81,7 @@ def record_of(
     status: Status,
     rows: list[Evaluation],
     earlier: Record | None,
+    selected_step: int | None,
 ) -> Record:
     """`earlier` is a resumed run's record, whose hardware and libraries had a part in it too."""
     chains, placement = stack.compiled.chains, stack.placement
@@ -89,6 +94,7 @@ def record_of(
     return Record(
         status=status,
         steps=run.step,
+        selected_step=selected_step,
         wall_seconds=run.seconds,
         gradient_evaluations=stack.gradient_evaluations(run),
         skipped_steps=int(run.tally.skipped),

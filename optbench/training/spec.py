@@ -2,7 +2,16 @@
 
 from typing import Any, Literal
 
-from optbench.recipe.schema import MAX_SEED, Component, OptimizerSettings, RoleName, Settings, Train
+from optbench.metrics import Goal
+from optbench.recipe.schema import (
+    MAX_SEED,
+    Component,
+    InitFrom,
+    OptimizerSettings,
+    RoleName,
+    Settings,
+    Train,
+)
 
 
 class TaskSpec(Settings):
@@ -15,11 +24,21 @@ class TaskSpec(Settings):
     model: Component
     loss: Component
     roles: dict[str, RoleName] = {}
+    init_from: InitFrom | None = None
+    metrics: dict[str, Component] = {}
+    perplexity: bool = False  # whether it is measured
+    selection: tuple[str, Goal] = ("val_loss", "min")
     train: Train
     steps: int
     steps_per_epoch: int = 1
     tokens_per_example: int | None = None
-    identities: dict[str, str] = {}  # the planned versions of the `model` and the `loss`
+    # The planned versions of `model`, `loss`, `init_from` and each `metrics.NAME`.
+    identities: dict[str, str] = {}
+
+    @property
+    def scorers(self) -> dict[str, Component]:
+        """The loss and the user's metrics, by their places in the recipe."""
+        return {"loss": self.loss, **{f"metrics.{name}": x for name, x in self.metrics.items()}}
 
 
 class RunSpec(Settings):

@@ -11,7 +11,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from optbench.optim.groups import tensor_paths
+from optbench.optim.groups import named_arrays
 from optbench.store.arrays import Arrays
 from optbench.training.compiled import CompiledStep
 from optbench.training.spec import RunSpec
@@ -19,10 +19,6 @@ from optbench.training.step import Tally, TrainState
 from optbench.training.task import Variables
 
 _NO_LIMIT = 2**31 - 1
-
-
-def named_arrays(tree: Any) -> Arrays:
-    return dict(zip(tensor_paths(tree), jax.tree.leaves(tree), strict=True))
 
 
 @dataclass(eq=False)
@@ -55,7 +51,7 @@ class Stack:
         self._ahead: tuple[int, Future[Any]] | None = None
         self._args = self.placement.put(self.placement.join([compiled.args(x) for x in specs]))
         self._resident = jax.block_until_ready(self.placement.put_whole(self._feeder.resident))
-        self._hold(compiled.start(compiled.shared.init(self._args.key), self._args), self.runs)
+        self._hold(compiled.start(compiled.shared.initial(self._args.key), self._args), self.runs)
 
     def _each(self, tree: Any) -> list[Any]:
         return self.placement.split(self.placement.get(tree))  # which waits for the devices
@@ -124,7 +120,17 @@ class Stack:
         return variables, self._each(diagnostics)
 
     def weights(self) -> list[Arrays]:
-        return [named_arrays(variables) for variables in self._each(self.readout()[0])]
+        return self.on_host(self.readout()[0])
+
+    def on_host(self, variables: Variables) -> list[Arrays]:
+        return [named_arrays(own) for own in self._each(variables)]
+
+    def on_devices(self, weights: dict[Run, Arrays]) -> Variables:
+        """The inverse of `on_host`. The other runs' rows repeat one of these."""
+        like, first = self.compiled.task.variables, next(iter(weights.values()))
+        rows = [[weights.get(run, first)[path] for path in named_arrays(like)] for run in self.runs]
+        trees = [jax.tree.unflatten(jax.tree.structure(like), leaves) for leaves in rows]
+        return self.placement.put(self.placement.join(trees))
 
     def checkpoints(self) -> list[Arrays]:
         """Each is the same as that of the run alone, which can therefore resume in any company."""

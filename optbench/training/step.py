@@ -12,6 +12,7 @@ from optbench.optim.chain import Chain
 from optbench.optim.interface import Tree
 from optbench.training import precision
 from optbench.training.objective import Objective, Passes
+from optbench.training.scoring import with_mean_weight_one
 from optbench.training.task import Task, Variables
 
 # After this many smaller loss scales have all failed, the cause is not overflow.
@@ -64,6 +65,7 @@ def objective_at(
 ) -> Objective:
     key = jax.random.fold_in(key, state.tally.step)
     (inputs, targets), loss_scale = batch, state.scale.scale if state.scale else None
+    targets = with_mean_weight_one(targets, passes.axis)
     return Objective(task, state.stats, inputs, targets, key, loss_scale, passes)
 
 
@@ -77,14 +79,19 @@ def train_step(
     rate = chain.learning_rate(opt_state.updates)
     updates, opt_state = chain.update(grads, opt_state, params, **objective.extras(loss, grads))
     params, opt_state = _stored(task, optax.apply_updates(params, updates), opt_state)
-    return concluded(task, state, (params, stats, opt_state), rate, loss, grads)
+    return concluded(objective, state, (params, stats, opt_state), rate, loss, grads)
 
 
 def concluded(
-    task: Task, state: TrainState, moved: tuple[Tree, Any, Any], rate: Any, loss: Any, grads: Tree
+    objective: Objective,
+    state: TrainState,
+    moved: tuple[Tree, Any, Any],
+    rate: Any,
+    loss: Any,
+    grads: Tree,
 ) -> TrainState:
     """The next state: the `moved` parameters, statistics and optimizer, unless they overflowed."""
-    params, stats, opt_state = moved
+    task, (params, stats, opt_state) = objective.task, moved
     applied, scale = jnp.isfinite(loss), None
     if task.train.scaling and state.scale:
         # The state is tested too, since a Hessian product can overflow where the gradient did not.
@@ -92,6 +99,10 @@ def concluded(
         scale = precision.next_scale(task.train.scaling, state.scale, applied)
         params, stats, opt_state = optax.tree.where(applied, (params, stats, opt_state), state[:3])
     tally = _counted(task, state.tally, applied, rate, loss, optax.tree.norm(grads))
+    # A batch without weight has no loss, and its 0 must not lower the logged mean.
+    tally = tally._replace(
+        applied=jnp.where(objective.has_weight, tally.applied, state.tally.applied)
+    )
     return TrainState(params, stats, opt_state, scale, tally)
 
 

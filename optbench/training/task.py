@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,21 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from optbench import limits
-from optbench.data.dataset import Dataset
+from optbench.data.dataset import Dataset, Weighted, values_of
 from optbench.errors import InputError, OptbenchError
 from optbench.metrics import METRICS
 from optbench.models.libraries.building import build_network
 from optbench.models.libraries.network import Network, Variables
 from optbench.models.losses import cross_entropy
-from optbench.models.registry import LOSSES, MODELS
+from optbench.models.registry import MODELS
 from optbench.models.roles import with_stated
 from optbench.optim.interface import Tree
 from optbench.recipe import plugins
-from optbench.recipe.arguments import SettingError, bind, lookup, parameters
+from optbench.recipe.arguments import SettingError, lookup, parameters
 from optbench.recipe.plugin_inputs import Inputs
 from optbench.recipe.plugin_sources import is_plugin
+from optbench.recipe.schema import Component
 from optbench.training.precision import COMPUTE_DTYPES, cast
+from optbench.training.scoring import PERPLEXITY, own_metric, per_example, scorer, times_weights
 from optbench.training.spec import TaskSpec
+from optbench.training.starting_weights import starting_weights
 
 
 @contextlib.contextmanager
@@ -41,7 +45,7 @@ def _section(name: str) -> Iterator[None]:
 class Task:
     """Building one traces the model and the loss, so their errors come before any training.
 
-    `inputs` is what their plug-ins read meanwhile.
+    `inputs` is what their plug-ins read meanwhile, and `start` the tensors of `init_from`.
     """
 
     def __init__(self, spec: TaskSpec, dataset: Dataset) -> None:
@@ -51,10 +55,10 @@ class Task:
         self.spec, self.dataset, self.train = spec, dataset, spec.train
         self.dtype = COMPUTE_DTYPES[self.train.precision]
         self._inputs, targets = dataset.train.take(np.zeros(2, np.int64))
-        self.predictions_per_example = targets[0].size
+        self.predictions_per_example = values_of(targets)[0].size
         self.inputs = Inputs()
-        with self._tracing("model"):
-            self._network = self._build_network(targets)
+        with self._tracing("model", spec.model):
+            self._network = self._build_network(values_of(targets))
             outputs, variables, roles, self.plain_roles = self._network.trace(self._example)
             if not jax.tree.leaves(roles):
                 raise InputError("the model has no parameters", "give it a layer to train")
@@ -68,26 +72,39 @@ class Task:
                 self._rehearse_training(variables)
         with _section("roles"):
             self.roles = with_stated(roles, self.shapes, spec.roles)
-        classes = dataset.num_classes or 0
-        labelled = classes > 0 and outputs.shape[:-1] == targets.shape
+        with _section("init_from"):
+            self.start = starting_weights(spec, variables, self.roles) if spec.init_from else {}
+        self._prepare_scoring(outputs, targets)
+
+    def _prepare_scoring(self, outputs: Any, targets: Any) -> None:
+        spec, classes = self.spec, self.dataset.num_classes or 0
+        labelled = classes > 0 and outputs.shape[:-1] == values_of(targets).shape
         # One output may be a logit or a probability, so no accuracy can be read from it.
         classifies = labelled and outputs.shape[-1] >= classes
-        self.metrics = {name: m for name, m in METRICS.items() if classifies or not m.needs_classes}
         if labelled and not classifies and spec.loss.type == "cross_entropy":
             message = f"{outputs.shape[-1]} outputs are too few for {classes} classes"
             hint = "give the model a `num_classes` field, which is filled in"
+            if self.dataset.tokens_per_example:
+                hint = f"use the tokenizer that the model was made for, or {hint}"
             raise SettingError(message, hint, "model")
-        with self._tracing("loss"):
-            loss = lookup(spec.loss.type, LOSSES, "loss", spec.identities.get("loss"))
-            arguments = bind(loss, spec.loss.arguments, list(parameters(loss))[:2])
-            self._loss = functools.partial(loss, **arguments)
-            self._loss_widens = loss is cross_entropy
+        with self._tracing("loss", spec.loss):
+            self._loss = scorer(spec.loss, "loss", spec.identities.get("loss"))
+            self._loss_widens = inspect.unwrap(self._loss) is cross_entropy
             jax.eval_shape(self.losses, outputs, targets)
+        self.metrics = {name: m for name, m in METRICS.items() if classifies or not m.needs_classes}
+        if spec.perplexity and classifies:
+            self.metrics["perplexity"] = PERPLEXITY
+        for name, settings in spec.metrics.items():
+            with self._tracing(section := f"metrics.{name}", settings):
+                self.metrics[name] = own_metric(
+                    scorer(settings, "metric", spec.identities[section])
+                )
+                jax.eval_shape(functools.partial(self._score, name), outputs, targets)
 
     @contextlib.contextmanager
-    def _tracing(self, section: str) -> Iterator[None]:
-        part, identity = getattr(self.spec, section), self.spec.identities.get(section)
-        watched = plugins.watched(section, part.type, identity, part.arguments.values())
+    def _tracing(self, section: str, part: Component) -> Iterator[None]:
+        owner, identity = "metric" if "." in section else section, self.spec.identities.get(section)
+        watched = plugins.watched(owner, part.type, identity, part.arguments.values())
         with _section(section), watched as read:
             yield
             self.inputs |= read()
@@ -100,17 +117,25 @@ class Task:
             jax.eval_shape(self.forward, self.shapes, stats, self._inputs, np.zeros(2, np.uint32))
 
     def _build_network(self, targets: np.ndarray) -> Network:
-        model = lookup(self.spec.model.type, MODELS, "model", self.spec.identities.get("model"))
+        kind, arguments = self.spec.model.type, self.spec.model.arguments
+        model = lookup(kind, MODELS, "model", self.spec.identities.get("model"))
+        if isinstance(self._inputs, dict) and not is_plugin(kind):
+            message = f"`{kind}` takes one array, and the inputs are a dictionary"
+            raise SettingError(message, "write the model as a plug-in", "type")
         outputs = self.dataset.num_classes or math.prod(targets.shape[1:])
+        # An embedding reads past its end in silence, so it must cover the inputs too.
+        vocabulary = max(outputs, self.dataset.input_tokens)
+        filled_in = "vocab_size" in parameters(model).keys() - arguments.keys()
+        self.vocabulary_exceeds_outputs = filled_in and vocabulary > outputs
         offered = {
             "num_classes": outputs,
-            "vocab_size": outputs,
+            "vocab_size": vocabulary,
             "context": self.dataset.tokens_per_example,
         }
-        return build_network(model, self.spec.model.arguments, offered)
+        return build_network(model, arguments, offered)
 
-    def _prepared(self, inputs: Any, dtype: Any) -> jax.Array:
-        inputs = jnp.asarray(inputs)
+    def _prepared(self, inputs: Any, dtype: Any) -> Any:
+        inputs = jax.tree.map(jnp.asarray, inputs)
         if self.dataset.mean is not None:
             mean, std = (
                 np.array(moment, np.float32, ndmin=inputs.ndim)
@@ -139,13 +164,21 @@ class Task:
         inputs = self._prepared(inputs, self.dtype)
         return self._network.forward(variables, inputs, key, **batch_norm)
 
-    def losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
-        """One loss per example."""
-        losses = self._loss(outputs if self._loss_widens else cast(outputs, jnp.float32), targets)
-        if jnp.shape(losses)[:1] != targets.shape[:1]:
-            message = f"the loss has shape {jnp.shape(losses)} for {len(targets)} examples"
-            raise InputError(message, "return a loss per example, and do not average over them")
-        if losses.size > max(outputs.size, targets.size):
-            message = f"the loss has shape {losses.shape}: outputs and targets were broadcast"
-            raise InputError(message, "reshape the outputs to the targets' shape")
-        return losses.reshape(len(targets), -1).mean(1)
+    def _losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        return self._loss(outputs if self._loss_widens else cast(outputs, jnp.float32), targets)
+
+    def losses(self, outputs: jax.Array, targets: Any) -> jax.Array:
+        """One loss per example, times any weights."""
+        return per_example(self._losses(outputs, values_of(targets)), targets)
+
+    def _score(self, name: str, outputs: jax.Array, targets: Any) -> jax.Array:
+        measure = self.metrics[name].values
+        if not isinstance(targets, Weighted):
+            return measure(outputs, targets, self.losses(outputs, targets))
+        values = measure(outputs, targets.values, self._losses(outputs, targets.values))
+        # A sum, so that a count of right answers stays a whole number.
+        return times_weights(values, targets.weights).sum(1)
+
+    def scores(self, outputs: jax.Array, targets: Any) -> dict[str, jax.Array]:
+        """Each metric's values by example. With weights, an example's weighted sum."""
+        return {name: self._score(name, outputs, targets) for name in self.metrics}

@@ -21,6 +21,8 @@ def ranking_flip(finding: Finding) -> Iterator[Caveat]:
     rivals = [row for row in rivals if not row.within_rounding]
     if not rivals or not finding.baseline or not run_set.has_curve(question.metric):
         return
+    if run_set.selects_best:  # its results are not the curves' ends
+        return
     finals = final_values(run_set, question.metric)
     curves = run_set.final_curves
     curves = curves[np.isfinite(curves[question.metric])].drop_duplicates(["run", "step"])
@@ -56,6 +58,22 @@ def ranking_flip(finding: Finding) -> Iterator[Caveat]:
                 "depend on the budget. Give each budget of interest its own finished schedule, "
                 "as `workloads`.",
             )
+
+
+def selected_on_split(finding: Finding) -> Iterator[Caveat]:
+    run_set, metric = finding.run_set, finding.question.metric
+    if run_set.selects_best and metric.startswith("val_"):
+        twin = metric.replace("val_", "test_", 1)
+        remedy = f"Judge them on the test split with `--metric {twin}`."
+        yield Caveat(
+            "selected_on_split",
+            None,
+            f"Each run's weights were selected on the validation split, which flatters its {metric}"
+            ", and most for the optimizer whose curve is noisiest. "
+            + (
+                remedy if run_set.measures(twin) else "Give the data a test split to judge them on."
+            ),
+        )
 
 
 def mostly_clipped(finding: Finding) -> Iterator[Caveat]:

@@ -25,6 +25,11 @@ def diverged(finding: Finding) -> Iterator[Caveat]:
                 effect = "It is the baseline, so every difference is from its surviving seeds."
             what = f"{label} diverged on {row.diverged} of {count(row.seeds, 'seed')}."
             what += _blow_ups(finding, label)
+            runs = finding.run_set.runs
+            if lost := int(((runs.optimizer == label) & runs.get("undefined", False)).sum()):
+                metric = finding.question.metric
+                what += f" That counts {lost} with a finite loss and no finite {metric}."
+                effect += " See that the metric is finite on every example."
             yield Caveat("diverged", label, f"{what} {effect} {remedy}")
         elif search and not row.seeds and search.values.isna().all():
             what = (

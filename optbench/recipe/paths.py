@@ -1,0 +1,76 @@
+"""Making a workload's paths absolute, each from the file that names it."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from optbench.errors import InputError
+from optbench.recipe.located import Located
+from optbench.recipe.merge import typed
+from optbench.recipe.plugin_sources import is_plugin
+
+_PATH_KEYS = ("path", "train", "val", "data_dir", "manual_dir")
+_HUB_NAME = re.compile(r"(?!.*\.(json|npz|safetensors)$)(\w[\w.-]*/)?\w[\w.-]*", re.IGNORECASE)
+
+
+def absolute(mapping: Located, key: str, path: str) -> str:
+    """A path, taken from the file that names it."""
+    if "\0" in path:
+        raise InputError(f"`{key}` is not a path", "retype it", mapping.where(key))
+    return os.path.abspath(mapping.at(key).folder / os.path.expanduser(path))
+
+
+def anchored(component: Located, keys: Iterable[str] = ()) -> Located:
+    """The component with its files made absolute."""
+    result = component.clone()
+    file, _, name = str(component.get("type")).rpartition(":")
+    if file.endswith(".py"):
+        result["type"] = f"{absolute(component, 'type', file)}:{name}"
+    for key in keys:
+        if isinstance(component.get(key), str):
+            result[key] = absolute(component, key, component[key])
+    return result
+
+
+def _path_or_name(mapping: Located, key: str) -> str:
+    """An absolute path, unless it can only be a name on Hugging Face's hub."""
+    text = mapping[key]
+    path = absolute(mapping, key, text)
+    return text if _HUB_NAME.fullmatch(text) and not os.path.exists(path) else path
+
+
+def _anchored_data(data: Located) -> Located:
+    result = anchored(data, _PATH_KEYS)
+    if is_plugin(str(data.get("type"))):  # its other keys are its own
+        return result
+    for key in (*_PATH_KEYS, "test"):
+        if isinstance(paths := data.get(key), list):
+            result[key] = [absolute(data, key, x) if isinstance(x, str) else x for x in paths]
+        elif isinstance(paths, str):
+            result[key] = absolute(data, key, paths)
+    if isinstance(data.get("tokenizer"), str):
+        result["tokenizer"] = _path_or_name(data, "tokenizer")
+    return result
+
+
+def _spelt_out(mapping: Located, key: str, short_for: str = "type") -> Located | None:
+    """The mapping under a key, for which a bare name may stand."""
+    value = mapping.get(key)
+    value = typed(value, mapping.at(key), short_for) if isinstance(value, str) else value
+    return value.clone() if isinstance(value, Located) else None
+
+
+def with_absolute_paths(workload: Located) -> Located:
+    """But for those of its optimizers, which must first take from each other."""
+    result = workload.clone()
+    for key, anchor in (("data", _anchored_data), ("model", anchored), ("loss", anchored)):
+        if component := _spelt_out(workload, key):
+            result[key] = anchor(component)
+    if (start := _spelt_out(workload, "init_from", "path")) and isinstance(start.get("path"), str):
+        start["path"], result["init_from"] = _path_or_name(start, "path"), start
+    if isinstance(metrics := workload.get("metrics"), Located):
+        result["metrics"] = metrics.clone(without=[x for x in metrics if metrics[x] is None])
+        for name in metrics:
+            if component := _spelt_out(metrics, name):
+                result["metrics"][name] = anchored(component)
+    return result
