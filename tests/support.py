@@ -45,7 +45,8 @@ class Outcome(NamedTuple):
     @property
     def trained(self):
         """How many runs the command reported as done."""
-        return sum(line.startswith("[") and "step " not in line for line in self.err.splitlines())
+        lines = [line for line in self.err.splitlines() if line.startswith("[")]
+        return sum("val_loss" in line or "step " not in line for line in lines)
 
 
 def write_recipe(folder, name="study", **changes):

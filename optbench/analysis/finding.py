@@ -55,7 +55,7 @@ class Finding:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
         if any(caveat.code == "assumed_goal" for caveat in self.run_set.caveats):
             unlike.append(f" This assumes that a lower {self.question.metric} is better.")
-        if self.run_set.selects_best:
+        if self.run_set.selects_best and len(self.run_set.finals):
             unlike.append(f" Each run is scored at its best {self.run_set.selection[0]}.")
         return wording.headline(self.question, self.rows) + luck + "".join(unlike)
 

@@ -71,6 +71,7 @@ def architecture(config: dict[str, Any]) -> dict[str, Any]:
 
 def _gpt(config: dict[str, Any]) -> dict[str, Any]:
     _require(config, layer_norm_epsilon=1e-5, scale_attn_weights=True, add_cross_attention=False)
+    _require(config, tie_word_embeddings=True)  # an untied `gpt` has a bias that GPT-2 lacks
     if (activation := config.get("activation_function", "gelu_new")) not in _GELUS:
         raise _unsupported(f"the activation `{activation}`")
     return {

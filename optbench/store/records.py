@@ -107,7 +107,7 @@ class Record(RunFacts):
 
 def row_at(rows: list[Evaluation], step: int | None) -> Evaluation:
     """The evaluation at a selected step, or else the last."""
-    return rows[-1] if step is None else next(row for row in rows if row["step"] == step)
+    return rows[-1] if step is None else {row["step"]: row for row in rows}[step]
 
 
 def result_mark(status: str, steps: int, wall_seconds: float) -> str:

@@ -11,7 +11,7 @@ from optbench.phrases import count, listing
 from optbench.recipe.resolved import Recipe
 from optbench.store.atomic import DamagedFileError
 from optbench.store.other_study import OtherStudy
-from optbench.store.records import Record, is_settled
+from optbench.store.records import Record, is_settled, row_at
 from optbench.store.results import load_results, read_stored, studies_in
 from optbench.store.run_folder import RunFolder
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
@@ -215,4 +215,7 @@ class Holdings:
 
 def _brief(record: Record | None) -> Record | None:
     """A record without its curve, which only the tables need."""
-    return record and record.model_copy(update={"metrics": record.metrics[-1:], "job": None})
+    if not record or not record.metrics:
+        return record
+    rows = [row_at(record.metrics, record.selected_step)]
+    return record.model_copy(update={"metrics": rows, "job": None})

@@ -1,7 +1,6 @@
 """What `init_from` settles about a workload before its data is loaded: model and tokenizer."""
 
 from fnmatch import fnmatchcase
-from typing import Any
 
 from optbench.data.hub import model_file
 from optbench.data.registry import SOURCES
@@ -18,10 +17,7 @@ def with_pretrained(workload: Workload, source: InitFrom) -> tuple[Component, st
     settled, stated = dict(stored.model), workload.model.model_dump()
     if not settled:
         return workload.model, stored.digest
-    longest, context = settled.pop("context"), _context(workload)
-    if longest and context > longest:
-        message = f"a context of {context:,} is beyond the {longest:,} that these weights allow"
-        raise SettingError(message, "lower `model.context`")
+    del settled["context"]  # the longest allowed, which the task checks
     if any(x == "embedding" or fnmatchcase("tokens/embedding", x) for x in source.new):
         del settled["num_classes"]  # a new embedding may have any vocabulary
     else:
@@ -31,11 +27,6 @@ def with_pretrained(workload: Workload, source: InitFrom) -> tuple[Component, st
             message = f"these weights need `{key}: {value}`, and the model has `{stated[key]}`"
             raise SettingError(message, f"write `model: {settled['type']}`; the rest is filled in")
     return Component.model_validate(settled | stated), stored.digest
-
-
-def _context(workload: Workload) -> Any:
-    stated = [part.arguments.get("context") for part in (workload.model, workload.data)]
-    return next((x for x in stated if isinstance(x, int)), 0)
 
 
 def _check_tokenizer(data: Component, model: str) -> None:

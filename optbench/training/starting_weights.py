@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optbench.errors import OptbenchError
-from optbench.models.libraries.network import Variables
+from optbench.models.libraries.network import Network, Variables
 from optbench.models.stored_weights import plain_name, read_weights
 from optbench.optim.groups import matches, named_arrays
 from optbench.optim.interface import Tree
@@ -19,13 +19,18 @@ from optbench.training.spec import TaskSpec
 _MOST_LISTED = 12
 
 
-def starting_weights(spec: TaskSpec, variables: Variables, roles: Tree) -> Arrays:
+def starting_weights(spec: TaskSpec, network: Network, variables: Variables, roles: Tree) -> Arrays:
     """The stored tensors by their paths in `variables`, in the model's formats."""
     assert spec.init_from
     stored = read_weights(spec.init_from)
     if stored.digest != spec.identities["init_from"]:
         message = "the weights on this machine differ from those that the study began with"
         raise OptbenchError(message, "give every machine the same files")
+    if (context := spec.tokens_per_example or 0) > (stored.model.get("context") or context):
+        message = (
+            f"a context of {context:,} is beyond the {stored.model['context']:,} of this model"
+        )
+        raise SettingError(message, "lower `model.context`")
     shapes = named_arrays(variables)
     paths = {plain_name(path): path for path in shapes}
     new = _new(spec.init_from.new, paths, roles)
@@ -33,7 +38,7 @@ def starting_weights(spec: TaskSpec, variables: Variables, roles: Tree) -> Array
     ignored = [plain_name(pattern) for pattern in spec.init_from.ignore]
     tensors = {
         name: tensor
-        for name, tensor in stored.tensors.items()
+        for name, tensor in network.adopted(stored.tensors).items()
         if name in wanted or not (name in new or any(fnmatchcase(name, x) for x in ignored))
     }
     if stored.model and (name := "positions/embedding") in wanted.keys() & tensors.keys():

@@ -72,8 +72,10 @@ class Task:
                 self._rehearse_training(variables)
         with _section("roles"):
             self.roles = with_stated(roles, self.shapes, spec.roles)
-        with _section("init_from"):
-            self.start = starting_weights(spec, variables, self.roles) if spec.init_from else {}
+        self.start = {}
+        if spec.init_from:
+            with _section("init_from"):
+                self.start = starting_weights(spec, self._network, variables, self.roles)
         self._prepare_scoring(outputs, targets)
 
     def _prepare_scoring(self, outputs: Any, targets: Any) -> None:

@@ -15,7 +15,7 @@ workloads:
       adam: {learning_rate: 0.01, groups: [{match: input/kernel, l2: 5e-4}]}
   gcnii:
     model: {type: graph_models.py:GCNII, layers: 8}
-    roles: {"layer_*": conv, input/kernel: linear, input/bias: bias}
+    roles: {layers/kernel: conv, input/kernel: linear, input/bias: bias}
     train: {steps: 1500, eval_every: 1, select: best, patience: 100}
     # The authors select on the validation loss. `compare --metric test_accuracy` gives their table.
     metric: test_loss

@@ -1,51 +1,74 @@
 """GCN (Kipf and Welling, 2017) and GCNII (Chen et al., 2020), on the graph that cora.py gives.
 
-Axes: B graphs, N nodes, D width.
+A batch of graphs is joined into one, as is usual. Axes: N nodes of all the graphs, D width.
 """
 
 import functools
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 NODES, FEATURES = 2708, 1433
 Graphs = dict[str, jax.Array]
 
 
-@jax.vmap
-def _product(rows: jax.Array, columns: jax.Array, values: jax.Array, dense: jax.Array) -> jax.Array:
-    """A sparse matrix times a dense one, for each graph."""
-    terms = values[:, None] * dense[columns]
-    return jax.ops.segment_sum(terms, rows, NODES, indices_are_sorted=True)
+class Sparse(NamedTuple):
+    """A matrix with a row per node."""
+
+    rows: jax.Array
+    columns: jax.Array
+    values: jax.Array
+    height: int
+
+    def __matmul__(self, dense: jax.Array) -> jax.Array:
+        terms = self.values[:, None] * dense[self.columns]
+        return jax.ops.segment_sum(terms, self.rows, self.height, indices_are_sorted=True)
 
 
-def _propagated(graphs: Graphs, h_BxNxD: jax.Array) -> jax.Array:
-    return _product(graphs["edge_rows"], graphs["edge_columns"], graphs["edge_values"], h_BxNxD)
+def _joined(graphs: Graphs, name: str) -> Sparse:
+    rows, columns, values = (graphs[f"{name}_{part}"] for part in ("rows", "columns", "values"))
+    first = NODES * jnp.arange(len(rows))[:, None]
+    columns += first if name == "edge" else 0
+    return Sparse((rows + first).ravel(), columns.ravel(), values.ravel(), NODES * len(rows))
 
 
 def _like_torch(fan_in: int) -> Any:
     return functools.partial(jax.random.uniform, minval=-(fan_in**-0.5), maxval=fan_in**-0.5)
 
 
-class FromFeatures(nn.Module):
+class Dropout(nn.Module):
+    """With two draws from each random word, since drawing is a third of a step on a CPU."""
+
+    rate: float
+    train: bool
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if not self.train:
+            return x
+        words = jax.random.bits(self.make_rng("dropout"), (len(x) // 2, *x.shape[1:]))
+        kept = jnp.concatenate([words & 0xFFFF, words >> 16]) >= round(self.rate * 2**16)
+        return jnp.where(kept, x / (1 - self.rate), 0)
+
+
+class Input(nn.Module):
     """A dense layer on the sparse features. Dropping a zero changes nothing, so none is drawn."""
 
     width: int
-    dropout: float
-    init_kernel: Any
+    initialiser: Any
     bias: bool
 
     @nn.compact
-    def __call__(self, graphs: Graphs, train: bool) -> jax.Array:
-        values = nn.Dropout(self.dropout, deterministic=not train)(graphs["feature_values"])
-        kernel = self.param("kernel", self.init_kernel, (FEATURES, self.width))
-        kernels = jax.lax.broadcast(kernel, (len(values),))
-        h_BxNxD = _product(graphs["feature_rows"], graphs["feature_columns"], values, kernels)
-        if self.bias:
-            h_BxNxD += self.param("bias", self.init_kernel, (self.width,))[None, None]
-        return h_BxNxD
+    def __call__(self, graphs: Graphs, drop: Dropout) -> jax.Array:
+        features = _joined(graphs, "feature")
+        kernel = self.param("kernel", self.initialiser, (FEATURES, self.width))
+        h_NxD = features._replace(values=drop(features.values)) @ kernel
+        return (
+            h_NxD + self.param("bias", self.initialiser, (self.width,))[None]
+            if self.bias
+            else h_NxD
+        )
 
 
 class GCN(nn.Module):
@@ -55,16 +78,32 @@ class GCN(nn.Module):
 
     @nn.compact
     def __call__(self, graphs: Graphs, train: bool = False) -> jax.Array:
-        glorot = nn.initializers.glorot_uniform()
-        h = FromFeatures(self.width, self.dropout, glorot, False, name="input")(graphs, train)
-        h = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(_propagated(graphs, h)))
+        glorot, drop = nn.initializers.glorot_uniform(), Dropout(self.dropout, train)
+        edges = _joined(graphs, "edge")
+        h_NxD = nn.relu(edges @ Input(self.width, glorot, False, name="input")(graphs, drop))
         head = nn.Dense(self.num_classes, False, kernel_init=glorot, name="head")
-        return _propagated(graphs, head(h))
+        return (edges @ head(drop(h_NxD))).reshape(-1, NODES, self.num_classes)
+
+
+class Layer(nn.Module):
+    """It mixes in the first layer's output by `alpha`, and departs from the identity by `beta`."""
+
+    alpha: float
+    dropout: float
+    train: bool
+
+    @nn.compact
+    def __call__(
+        self, h_NxD: jax.Array, beta: jax.Array, first_NxD: jax.Array, graphs: Graphs
+    ) -> tuple[jax.Array, None]:
+        width, dropped = h_NxD.shape[-1], Dropout(self.dropout, self.train)(h_NxD)
+        mixed = (1 - self.alpha) * (_joined(graphs, "edge") @ dropped) + self.alpha * first_NxD
+        kernel = self.param("kernel", _like_torch(width), (width, width))
+        matrix = (1 - beta) * jnp.eye(width) + beta * kernel
+        return nn.relu(mixed @ matrix.astype(kernel.dtype)), None
 
 
 class GCNII(nn.Module):
-    """Each layer mixes in the first one's output by `alpha`, and stays near the identity."""
-
     num_classes: int
     layers: int = 8
     width: int = 64
@@ -74,12 +113,17 @@ class GCNII(nn.Module):
 
     @nn.compact
     def __call__(self, graphs: Graphs, train: bool = False) -> jax.Array:
-        drop, init = nn.Dropout(self.dropout, deterministic=not train), _like_torch(self.width)
-        features = FromFeatures(self.width, self.dropout, _like_torch(FEATURES), True, name="input")
-        h = first = nn.relu(features(graphs, train))
-        for layer in range(self.layers):
-            beta = math.log(self.lamda / (layer + 1) + 1)
-            mixed = (1 - self.alpha) * _propagated(graphs, drop(h)) + self.alpha * first
-            conv = nn.Dense(self.width, False, kernel_init=init, name=f"layer_{layer}")
-            h = nn.relu((1 - beta) * mixed + beta * conv(mixed))
-        return nn.Dense(self.num_classes, kernel_init=init, bias_init=init, name="head")(drop(h))
+        drop, uniform = Dropout(self.dropout, train), _like_torch(self.width)
+        first = nn.relu(Input(self.width, _like_torch(FEATURES), True, name="input")(graphs, drop))
+        betas = jnp.log(self.lamda / jnp.arange(1, self.layers + 1) + 1)
+        stack = nn.scan(
+            Layer,
+            variable_axes={"params": 0},
+            split_rngs={"params": True, "dropout": True},
+            in_axes=(0, nn.broadcast, nn.broadcast),
+        )
+        h_NxD, _ = stack(self.alpha, self.dropout, train, name="layers")(
+            first, betas, first, graphs
+        )
+        head = nn.Dense(self.num_classes, kernel_init=uniform, bias_init=uniform, name="head")
+        return head(drop(h_NxD)).reshape(-1, NODES, self.num_classes)

@@ -40,7 +40,7 @@ def network(name, **arguments):
 
 
 def as_in_linen(params):
-    names = {"/weight": "/kernel", "norm/kernel": "norm/scale"}
+    names = {"norm/weight": "norm/scale"}
     flat = flatten_dict(params, sep="/")
     for old, new in names.items():
         flat = {path.replace(old, new): x for path, x in flat.items()}
@@ -140,7 +140,7 @@ def test_batch_normalisation_is_equinoxs_own(mode):
         grads, (outputs, moved) = ours(variables["params"], variables, x)
         variables |= moved
         assert_close(outputs, expected)
-        assert_close(grads["conv"]["weight"], expected_grads.conv.weight.transpose(2, 3, 1, 0))
+        assert_close(grads["conv"]["kernel"], expected_grads.conv.weight.transpose(2, 3, 1, 0))
     _, (expected, _) = theirs(eqx.nn.inference_mode(module), x, state)
     assert_close(jax.jit(built.predict)(variables, x), expected)
     # With this batch's statistics alone, evaluation is training.

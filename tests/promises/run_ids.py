@@ -45,6 +45,13 @@ SCHEDULES = {
     "from_zero": "linear_from_zero",
 }
 SETTINGS = {
+    "fine-tuning": {
+        "data": {"type": "arrays", "path": "weighted.npz"},
+        "init_from": {"path": "start.npz", "new": "head"},
+        "metrics": {"mse": "squared_error"},
+        "train": {"select": "best", "patience": 3},
+        "optimizers": {"sgd": {**RATE, "groups": [{"match": "bias", "frozen": True}]}},
+    },
     **{f"type {kind}": {"optimizers": {kind: RATE}} for kind in OPTIMIZERS},
     "runner's keys": _adamw(
         decay={"weight_decay": 0.1},
@@ -164,10 +171,11 @@ SETTINGS = {
         "tune": {"trials": 2},
     },
 }
-BUNDLED = [name for name in bundled_recipes() if not name.startswith("gpu/")]
+BUNDLED = [name for name in bundled_recipes() if not name.startswith(("gpu/", "finetune"))]
 # Their data is a download, whose content is in the ids. The pins are of the first 20,000 and
 # 5,000 images that `OPTBENCH_TEST_DATA` holds of CIFAR-10.
 DOWNLOADS = {"cifar_cnn": "digits", "cifar_vit": "digits", "papers/nanogpt_shakespeare": "prose"}
+NEED_DATA = [*DOWNLOADS, "papers/gcnii"]
 CASES = [*BUNDLED, *(f"{name} on {data}" for name, data in DOWNLOADS.items()), *SETTINGS]
 
 
@@ -179,6 +187,8 @@ def _recipe(folder, case):
         Path(folder, name).write_bytes(text.encode())
     x, y = np.arange(120).reshape(40, 3) / 4, np.arange(40) % 3
     np.savez(Path(folder, "arrays.npz"), x_train=x, y_train=y, x_val=x, y_val=y)
+    np.savez(Path(folder, "weighted.npz"), x_train=x, y_train=y, x_val=x, y_val=y, weights_val=y)
+    np.savez(Path(folder, "start.npz"), w=x)
     (np.arange(400) % 7).astype("<u2").tofile(Path(folder, "t.bin"))
     return load_recipe(write_recipe(folder, **SETTINGS[case]))
 

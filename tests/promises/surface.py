@@ -40,6 +40,8 @@ SECTIONS = {
     "groups": schema.Group,
     "tune": schema.Tune,
     "expect": schema.Expectation,
+    "init_from": schema.InitFrom,
+    "metrics": schema.MetricSettings,
 }
 BUILT_INS = {
     "optimizer": OPTIMIZERS,
@@ -114,6 +116,7 @@ def _cases():
     sgd = {"optimizers": {"sgd": {"learning_rate": 0.1}}}
     yield "gpt", {**sgd, **text}
     yield "gpt fairscale", {**sgd, **text, "model": {**text["model"], "style": "fairscale"}}
+    yield "llama", {**sgd, **text, "model": {**text["model"], "type": "llama", "kv_heads": 1}}
     yield "vit", {**sgd, "model": {"type": "vit", **small}}
     yield "cnn", {**sgd, "model": {"type": "cnn", "channels": [4], "dropout": 0.2}}
     yield "resnet", {**sgd, "model": {"type": "resnet", "blocks": [1, 1], "width": 4}}

@@ -37,7 +37,7 @@ def test_a_seed_keeps_its_batches():
 
 @pytest.mark.parametrize("case", run_ids.CASES)
 def test_settings_keep_their_ids(tmp_path, monkeypatch, case):
-    if case in run_ids.DOWNLOADS:
+    if case in run_ids.NEED_DATA:
         if not os.environ.get("OPTBENCH_TEST_DATA"):
             pytest.skip("needs OPTBENCH_TEST_DATA")
         monkeypatch.setenv("OPTBENCH_DATA", os.environ["OPTBENCH_TEST_DATA"])

@@ -1,17 +1,24 @@
 """The bundled recipes, shortened, and `optbench reproduce`."""
 
 import os
+import runpy
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import table
+from support import ROOT, table
 
-from optbench import load_recipe
+from optbench import InputError, load_recipe
 from optbench.recipe.bundled import bundled_recipes
 
 SMALL_GPT = ["model.layers=1", "model.width=8", "model.context=8", "train.batch_size=4"]
 SHORTER = {
     "sophia_lm": SMALL_GPT,
+    "llama_lm": [
+        *("model.layers=1", "model.width=16", "model.context=8", "train.batch_size=4"),
+        "optimizers.muon.adam_learning_rate=0.01",
+    ],
     "gptj_chain": [*SMALL_GPT, "train.schedule={warmup: 4, decay_steps: 30}"],
     "bert_style": SMALL_GPT,
     "precision_lm": [*SMALL_GPT, "model.mlp_width=8"],
@@ -30,7 +37,9 @@ def flags(*overrides):
     return [f"--set={override}" for override in overrides]
 
 
-@pytest.mark.parametrize("name", [name for name in bundled_recipes() if "/" not in name])
+@pytest.mark.parametrize(
+    "name", [x for x in bundled_recipes() if "/" not in x and x != "finetune_lm"]
+)
 def test_a_bundled_recipe_lowers_every_runs_loss_when_shortened(cli, tmp_path, name):
     workloads = cli("run", name, "--format", "json", *flags(*SHORT, *SHORTER[name])).json[
         "workloads"
@@ -56,7 +65,9 @@ def test_the_cnn_trains_on_real_cifar(cli, monkeypatch):
     assert result["workloads"][0]["rows"][0]["mean"] > 0.25
 
 
-@pytest.mark.parametrize("name", ["gpu/sophia_lm", "gpu/cifar_cnn", "gpu/cifar_vit"])
+@pytest.mark.parametrize(
+    "name", ["gpu/sophia_lm", "gpu/llama_lm", "gpu/cifar_cnn", "gpu/cifar_vit"]
+)
 def test_a_full_size_recipe_passes_a_dry_run(cli, tmp_path, name):
     np.arange(500_000).astype("uint8").astype("uint16").tofile(tmp_path / "t.bin")
     data = (
@@ -64,6 +75,28 @@ def test_a_full_size_recipe_passes_a_dry_run(cli, tmp_path, name):
     )
     (workload,) = cli("run", name, "--dry-run", "--format", "json", *data).json["workloads"]
     assert workload["parameters"] > 6e6 and workload["steps"] > 1000
+
+
+def test_cora_is_read_as_it_was_published(tmp_path, monkeypatch):
+    if not os.environ.get("OPTBENCH_TEST_DATA"):
+        pytest.skip("needs OPTBENCH_TEST_DATA")
+    (tmp_path / "cora").mkdir()
+    for path in Path(os.environ["OPTBENCH_TEST_DATA"]).glob("cora/*"):
+        shutil.copyfile(path, tmp_path / "cora" / path.name)
+    monkeypatch.setenv("OPTBENCH_DATA", str(tmp_path))
+    load = runpy.run_path(str(ROOT / "recipes/papers/cora.py"))["load"]
+    data = load()
+    graph = {name: array[0] for name, array in data["x_train"].items()}
+    assert (len(graph["feature_values"]), len(graph["edge_values"])) == (49_216, 13_264)
+    assert graph["edge_values"].sum() == pytest.approx(2505.3393)
+    assert list(data["y_train"][0, :10]) == [3, 4, 4, 0, 3, 2, 0, 3, 3, 2]
+    assert [data[f"weights_{x}"].sum() for x in ("train", "val", "test")] == [140, 500, 1000]
+    # In the wrong order, the test nodes would seldom share a class with the papers that they cite.
+    ends = data["y_test"][0][np.stack([graph["edge_rows"], graph["edge_columns"]])]
+    assert (ends[0] == ends[1]).mean() > 0.84
+    (tmp_path / "cora/ind.cora.tx").write_bytes(b"another pickle")
+    with pytest.raises(InputError, match="is not the published file"):
+        load()
 
 
 def decays(cli, name, coefficient, *overrides):

@@ -62,7 +62,7 @@ def ranking_flip(finding: Finding) -> Iterator[Caveat]:
 
 def selected_on_split(finding: Finding) -> Iterator[Caveat]:
     run_set, metric = finding.run_set, finding.question.metric
-    if run_set.selects_best and metric.startswith("val_"):
+    if run_set.selects_best and metric.startswith("val_") and len(run_set.finals):
         twin = metric.replace("val_", "test_", 1)
         remedy = f"Judge them on the test split with `--metric {twin}`."
         yield Caveat(

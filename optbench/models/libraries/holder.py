@@ -147,6 +147,9 @@ class Holder:
         held = self._library.arrays(self._construct(key))
         return self._slots.variables({place: held[place].value for place in self._shapes})
 
+    def adopted(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        return self._slots.adopted(tensors)
+
     def predict(self, variables: Variables, inputs: Any) -> jax.Array:
         if "state" not in variables and (state := self._places("state")):
             # `optbench.predict` is given none. A mask or a table is the same in every run.

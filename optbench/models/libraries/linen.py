@@ -41,6 +41,9 @@ class Linen:
     def init(self, key: jax.Array, inputs: Any) -> Variables:
         return self._initialise(key, inputs)[1]
 
+    def adopted(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        return tensors
+
     def predict(self, variables: Variables, inputs: Any) -> Any:
         return self._module.apply(variables, inputs, train=False)
 

@@ -23,6 +23,10 @@ class Network(Protocol):
 
     def init(self, key: jax.Array, inputs: Any) -> Variables: ...
 
+    def adopted(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """Stored tensors by path, with any that are as the library holds them made ours."""
+        ...
+
     def predict(self, variables: Variables, inputs: Any) -> jax.Array:
         """The outputs in evaluation mode."""
         ...

@@ -41,6 +41,8 @@ class Slot(NamedTuple):
         shape = tuple(held.shape[axis] for axis in order)
         if part.outputs_first and part.role == "bias":  # a convolution's is (outputs, 1, 1)
             shape = shape[: len(stacked) + 1]
+        if flipped:  # another layout gets another name, or a square matrix could pass for either
+            path = (*path[:-1], path[-1].replace("weight", "kernel"))
         return cls(path, held, order, shape)
 
     @property
@@ -78,6 +80,16 @@ class Slots:
 
     def variables(self, arrays: Arrays) -> Variables:
         return self.nested({place: self._slots[place].stored(x) for place, x in arrays.items()})
+
+    def adopted(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        result = dict(tensors)
+        for place, slot in self._slots.items():
+            theirs, ours = "/".join(names_of(place)), "/".join(slot.path).removeprefix("params/")
+            if theirs not in tensors or tensors[theirs].shape != slot.held.shape:
+                continue
+            if ours not in tensors or tensors[ours].shape != slot.shape:
+                result[ours] = result.pop(theirs).transpose(slot.order).reshape(slot.shape)
+        return result
 
     def arrays(self, variables: Variables) -> Arrays:
         flat = flatten_dict(variables)
