@@ -7,7 +7,7 @@ comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint notebooks reproduce tables soak pytorch bench bench-gpu tpu tuning
+.PHONY: install models demo test lint notebooks reproduce tables soak pytorch bench bench-gpu tpu tuning
 
 install: $(INSTALLED)
 
@@ -39,6 +39,11 @@ $(VENV)/.$(CUDA): pyproject.toml constraints.txt | $(INSTALLED)
 $(VENV)/.tuning: constraints.txt | $(INSTALLED)
 	$(PIP) optuna
 	@touch $@
+
+# The tests never download, so those of pretrained models skip until this has run.
+models: install
+	$(PIP) --editable '.[hf]'
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python tests/models/download.py
 
 demo: install
 	$(BIN)/optbench run recipes/sophia_lm.yaml

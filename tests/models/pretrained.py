@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from models.download import FILES
 from support import specs
 
 from optbench.devices.placement import Placement
@@ -12,9 +13,9 @@ from optbench.training.stack import Stack
 def cached(name):
     """Skip unless the model is in Hugging Face's cache."""
     hub = pytest.importorskip("huggingface_hub")
-    for file in ("config.json", "model.safetensors", "tokenizer.json"):
+    for file in FILES:
         if not isinstance(hub.try_to_load_from_cache(name, file), str):
-            pytest.skip(f"needs `hf download {name}`")
+            pytest.skip(f"needs {name}, which `make models` fetches")
     return name
 
 

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from models.download import DISTIL, SMOL
 from models.pretrained import cached, logit_error
 from support import table, write_recipe
 
 from optbench.data.tokenizer import load_tokenizer
 
-SMOL, DISTIL = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 REAL = {SMOL: ("llama", 134_515_008), DISTIL: ("gpt", 81_912_576 - (1024 - 32) * 768)}
 LLAMA = {
     **{"hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2},
