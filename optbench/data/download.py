@@ -85,5 +85,6 @@ def _unavailable(download: Download, reason: str) -> InputError:
     return MissingDataError(
         f"`{download.name}` is not {searched}, and {reason}",
         f"{retry}; or get {download.url} elsewhere and set OPTBENCH_DATA to a folder that holds "
-        + download.local + (others and f"; or use installed data, with {others}"),
+        + download.local
+        + (others and f"; or use installed data, with {others}"),
     )

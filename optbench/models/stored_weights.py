@@ -68,6 +68,8 @@ def _read_model(model: str) -> StoredWeights:
     for name in sorted({*index["weight_map"].values()} if index else {"model.safetensors"}):
         if not (path := model_file(model, name)):
             hint = "pickled weights are never read: save the model again with `save_pretrained`"
+            if not Path(model).is_absolute():
+                hint = f"without a network, run `hf download {model}` first; {hint}"
             raise InputError(f"has no {name}", hint, model)
         tensors |= _read_safetensors(path)
     return StoredWeights(hugging_face.renamed(tensors, settings), settings)

@@ -1,9 +1,10 @@
 """Figures of training curves: the metric, and the diagnostics."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from optbench.report.columns import joined
 from optbench.store.atomic import write_bytes
 
 _MOST_POINTS = 400
+_SELECTED: dict[str, Any] = {"marker": "o", "linestyle": "", "mec": "white", "zorder": 3}
 _MOST_CURVES = 6
 _MOST_DIVERGED = 10
 _DIAGNOSTICS = ("grad_norm", "learning_rate", "unclipped_share", "loss_scale")
@@ -41,6 +43,7 @@ class Band:
 
     seeds: pd.DataFrame  # step, train_seconds, mean, low, high
     diverged: list[pd.DataFrame]  # step, train_seconds, value
+    selected: pd.DataFrame  # the same, with a row for each seed's best checkpoint
 
 
 def styles_of(comparison: Comparison) -> Styles:
@@ -52,12 +55,14 @@ def bands(finding: Finding, column: str) -> dict[str, Band]:
     points = curves.reindex(columns=["run", "step", "train_seconds"])
     points = points.assign(value=curves.get(column, np.nan))
     points = points[points.value.abs() < _LARGEST].drop_duplicates(["run", "step"], keep="last")
-    found = {}
+    found, selects = {}, finding.run_set.selects_best
     for label in finding.run_set.optimizers:
         own = finals[finals.optimizer == label]
         finished = points[points.run.isin(own.index[own.status == "finished"])]
         lost = points[points.run.isin(own.index[own.status == "diverged"][:_MOST_DIVERGED])]
-        found[label] = Band(_over_seeds(finished), [run for _, run in lost.groupby("run")])
+        best = finished.run.map(own.selected_step.astype(float)) if selects else np.nan
+        diverged = [run for _, run in lost.groupby("run")]
+        found[label] = Band(_over_seeds(finished), diverged, finished[finished.step == best])
     return found
 
 
@@ -77,12 +82,13 @@ def _over_seeds(points: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"step": steps, "train_seconds": seconds.mean(0), **columns})
 
 
-def _crop(found: Iterable[Band], sign: int, target: float | None) -> tuple[float, float] | None:
+def _crop(found: Collection[Band], sign: int, target: float | None) -> tuple[float, float] | None:
     """The range in which the curves separate: from a fifth of the way through, to the best."""
     tables = [band.seeds for band in found if len(band.seeds)]
     if not tables:
         return None
     best = min((sign * table[["low", "high"]]).min().min() for table in tables)
+    best = min([best, *(value for band in found for value in sign * band.selected.value)])
     fifths = [np.interp(t.step.iloc[-1] / 5, t.step, sign * t["mean"]) for t in tables]
     early = float(np.quantile(fifths, 0.5, method="lower"))
     ends = [(sign * table[["low", "high"]]).iloc[-1].max() for table in tables]
@@ -130,6 +136,8 @@ def _draw_metric(
     limits = _crop(found.values(), finding.question.sign, target)
     for label in labels:
         _draw(ax, found[label], x, styles[label])
+        if len(best := found[label].selected):
+            ax.plot(best[x], best.value, color=styles[label]["color"], **_SELECTED)
     if target is not None:
         ax.axhline(target, color="#777777", linestyle="--", lw=1)
     _set_range(ax, limits)
@@ -150,6 +158,8 @@ def _marks(findings: list[Finding], target: bool = True) -> Legend:
         given = {finding.question.target is not None for finding in findings}
         name = "baseline's worst final value" if given == {False} else "target"
         keys.append(canvas.key(name, color="#777777", linestyle="--", lw=1))
+    if target and any(finding.run_set.selects_best for finding in findings):
+        keys.append(canvas.key("a seed's best checkpoint", color="#777777", **_SELECTED))
     if any(row.diverged for finding in findings for row in finding.rows):
         keys.append(canvas.key("diverged seed", color="#777777", linestyle=":", marker="x", lw=1))
     return keys

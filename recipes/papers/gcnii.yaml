@@ -30,6 +30,7 @@ workloads:
         learning_rate: 0.01
         groups: [{match: conv, weight_decay: 0.01}, {match: "*", weight_decay: 5e-4}]
 
+# Seeds differ by about 0.6 points, and the published figures are means of many more than four.
 expect:
   - &cell
     workload: gcn

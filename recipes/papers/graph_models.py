@@ -64,11 +64,9 @@ class Input(nn.Module):
         features = _joined(graphs, "feature")
         kernel = self.param("kernel", self.initialiser, (FEATURES, self.width))
         h_NxD = features._replace(values=drop(features.values)) @ kernel
-        return (
-            h_NxD + self.param("bias", self.initialiser, (self.width,))[None]
-            if self.bias
-            else h_NxD
-        )
+        if self.bias:
+            h_NxD += self.param("bias", self.initialiser, (self.width,))[None]
+        return h_NxD
 
 
 class GCN(nn.Module):
@@ -116,14 +114,13 @@ class GCNII(nn.Module):
         drop, uniform = Dropout(self.dropout, train), _like_torch(self.width)
         first = nn.relu(Input(self.width, _like_torch(FEATURES), True, name="input")(graphs, drop))
         betas = jnp.log(self.lamda / jnp.arange(1, self.layers + 1) + 1)
-        stack = nn.scan(
+        stack = nn.scan(  # so that 64 layers compile as fast as 8
             Layer,
             variable_axes={"params": 0},
             split_rngs={"params": True, "dropout": True},
             in_axes=(0, nn.broadcast, nn.broadcast),
         )
-        h_NxD, _ = stack(self.alpha, self.dropout, train, name="layers")(
-            first, betas, first, graphs
-        )
+        layers = stack(self.alpha, self.dropout, train, name="layers")
+        h_NxD, _ = layers(first, betas, first, graphs)
         head = nn.Dense(self.num_classes, kernel_init=uniform, bias_init=uniform, name="head")
         return head(drop(h_NxD)).reshape(-1, NODES, self.num_classes)

@@ -18,7 +18,8 @@ def code_words(*pages):
 
 
 @pytest.mark.parametrize(
-    "page", ["first-comparison", "optax", "plugins", "recipes", "reproductions", "tuning", "workloads"]
+    "page",
+    ["first-comparison", "optax", "plugins", "recipes", "reproductions", "tuning", "workloads"],
 )
 def test_a_pages_examples_run(cli, tmp_path, page):
     blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.DOTALL)
