@@ -27,8 +27,8 @@ def with_undefined_diverged(run_set: RunSet, question: Question) -> RunSet:
     """
     if not run_set.design or not question.metric.startswith(("val_", "test_")):
         return run_set
-    runs, own = run_set.runs, [x for x, e in run_set.optimizers.items() if e.log is None]
-    finished = (runs.status == "finished") & (runs.phase == "final") & runs.optimizer.isin(own)
+    runs = run_set.runs
+    finished = (runs.status == "finished") & (runs.phase == "final") & ~run_set.from_logs
     if not (undefined := finished & run_set.last(question.metric).isna()).any():
         return run_set
     changes = {"undefined": undefined, "status": runs.status.mask(undefined, "diverged")}

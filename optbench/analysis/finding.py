@@ -10,7 +10,7 @@ from optbench.analysis.edges import Edge, edges
 from optbench.analysis.rows import Row, final_values
 from optbench.analysis.tuning import Search
 from optbench.metrics import finite
-from optbench.phrases import listing
+from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat, LoggedCaveat, Question, RunSet
 
 
@@ -45,6 +45,21 @@ class Finding:
                 yield label, f"{label} ends at {where} and the study at {run_set.steps:,}"
 
     @property
+    def selecting(self) -> list[str]:
+        """Sentences on where its runs were scored and ended, if not at their last step."""
+        run_set, sentences = self.run_set, []
+        if run_set.selects_best and len(run_set.finals):
+            column, logs = run_set.selection[0], run_set.runs.optimizer[run_set.from_logs].unique()
+            unlike = len(logs) and self.question.metric != column
+            but = f", but {listing(list(logs))} at the end of its log" if unlike else ""
+            sentences.append(f"Each run is scored at its best {column}{but}.")
+        if run_set.steps and (early := run_set.stopped_early[run_set.finals.index].sum()):
+            sentences.append(
+                f"Patience ended {early} of {count(len(run_set.finals), 'run')} early."
+            )
+        return sentences
+
+    @property
     def headline(self) -> str:
         # A verdict that unlike budgets or a range decided must not be quoted without saying so.
         unlike = [f" But {text}." for _, text in self.other_lengths()]
@@ -55,8 +70,7 @@ class Finding:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
         if any(caveat.code == "assumed_goal" for caveat in self.run_set.caveats):
             unlike.append(f" This assumes that a lower {self.question.metric} is better.")
-        if self.run_set.selects_best and len(self.run_set.finals):
-            unlike.append(f" Each run is scored at its best {self.run_set.selection[0]}.")
+        unlike += [f" {sentence}" for sentence in self.selecting]
         return wording.headline(self.question, self.rows) + luck + "".join(unlike)
 
     def behind(self, rows: list[Row]) -> list[str]:

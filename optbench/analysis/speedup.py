@@ -83,7 +83,9 @@ def _steps(finding: Finding) -> int:
 def _sound(finding: Finding, row: Row) -> bool:
     """Whether the row is known to be a finished schedule of its budget, on every seed."""
     known = bool(finding.run_set.optimizers[row.optimizer].id)
-    return known and row.mean is not None and not row.diverged
+    cut_short = finding.run_set.stopped_early[finding.run_set.finals.index]
+    whole = not cut_short[finding.run_set.finals.optimizer == row.optimizer].any()
+    return known and whole and row.mean is not None and not row.diverged
 
 
 def _related(a: Finding, b: Finding) -> bool:

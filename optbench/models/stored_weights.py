@@ -28,6 +28,7 @@ class StoredWeights:
 
     tensors: Arrays
     model: dict[str, Any] = field(default_factory=dict)  # as a recipe writes it
+    trained_with: dict[str, Any] = field(default_factory=dict)  # a study's workload, likewise
 
     @property
     def digest(self) -> str:
@@ -50,15 +51,18 @@ def read_weights(source: InitFrom) -> StoredWeights:
         if getattr(source, key) is not None and not is_study:
             message = f"`{key}` picks a run of a study, and this is no study's folder"
             raise InputError(message, f"remove `{key}`, or name results/NAME", source.path)
+    settings = {}
     if is_study:
-        tensors = final_weights(load_results(path), source.optimizer, source.seed, source.workload)
+        results = load_results(path)
+        tensors, name = final_weights(results, source.optimizer, source.seed, source.workload)
+        settings = results.description.workloads[name].settings
     elif not path.is_absolute() or (path / "config.json").is_file():
         return _read_model(source.path)
     else:
         tensors = _read_file(path / "params.npz" if (path / "params.npz").is_file() else path)
     if len(named := {plain_name(name): x for name, x in tensors.items()}) < len(tensors):
         raise InputError("has two names for one tensor", "keep one of each", source.path)
-    return StoredWeights(named)
+    return StoredWeights(named, trained_with=settings)
 
 
 def _read_model(model: str) -> StoredWeights:

@@ -12,8 +12,9 @@ from optbench.models.roles import rank, stacked_axes
 from optbench.optim import modifiers, optax_functions, optax_states
 from optbench.optim.calling import Manner, build, with_extras
 from optbench.optim.decay import MASKS, any_set, divide_decay
+from optbench.optim.freezing import Frozen
 from optbench.optim.functions import is_pytorch
-from optbench.optim.groups import coefficients, frozen_tensors, tensor_paths
+from optbench.optim.groups import coefficients, tensor_paths
 from optbench.optim.interface import OwnRates, Tree, add_decay, is_zero, known_equal, routes_of
 from optbench.optim.schedules import make_schedule
 from optbench.optim.stacks import Stacks, is_per_layer
@@ -74,7 +75,7 @@ class Chain:
         # The built-ins are known to bear it.
         self._mends_zero_rate = self._schedule.starts_at_zero and is_plugin(settings.type)
         self.coefficients = coefficients(settings, shapes, roles)
-        self.frozen = frozen_tensors(settings, roles)
+        self.frozen = Frozen(settings.groups, roles)
         named = parameters(function)
         offered, self._decay, self.exceptions = divide_decay(
             function, settings, self.coefficients.weight_decay, shapes
@@ -85,13 +86,14 @@ class Chain:
         given = {name: value for name, value in offered.items() if name in named}
         self.takes_roles, self.per_layer = "roles" in named, is_per_layer(function)
         stacked = self.per_layer and any(map(stacked_axes, jax.tree.leaves(roles)))
-        stacks = Stacks(shapes, roles) if stacked else None
+        seen = jax.eval_shape(self.frozen.shrunk, shapes) if self.frozen else shapes
+        stacks = Stacks(seen, roles) if stacked else None
         trees = given.keys() & {"decay_rates", "rate_scales", "roles", *MASKS}
         given |= {name: stacks.repeated(given[name]) for name in trees} if stacks else {}
         self._completes_decay = "weight_decay" in named and self._decays
         self.optimizer = build(function, self._manner, self._schedule, given | settings.arguments)
         self.optimizer = stacks.around(self.optimizer) if stacks else self.optimizer
-        self.routes = routes_of(self.optimizer, shapes)
+        self.routes = routes_of(self.optimizer, seen)
         if self.takes_roles:
             self._name_unknown_matrices(shapes, roles)
         self.learning_rate = self.optimizer.learning_rate or self._schedule
@@ -105,14 +107,14 @@ class Chain:
             self.exceptions.append(f"goes by roles, and `roles` states none for {unknown[0]}{more}")
 
     def init(self, params: Tree) -> ChainState:
-        inner = self.optimizer.transformation.init(params)
+        inner = self.optimizer.transformation.init(self.frozen.shrunk(params))
         self._refuse_misuse(inner)
         ball, factor = self._modifiers.hyperball, self._modifiers.average
         return ChainState(
             jnp.zeros((), jnp.int32),
             inner,
             None if ball is None else modifiers.radii(params, self._roles),
-            None if factor is None else optax.ema(factor).init(params),
+            None if factor is None else optax.ema(factor).init(self.frozen.shrunk(params)),
         )
 
     def _refuse_misuse(self, inner: Any) -> None:
@@ -175,12 +177,13 @@ class Chain:
     ) -> tuple[Tree, ChainState]:
         """The change to add to the parameters, and the next state."""
         grads, before = self.prepared(grads, params), state.inner
-        extras = self._completed(extras, params, before)
+        extras = self.frozen.extras(self._completed(extras, params, before), params)
+        seen = self.frozen.shrunk(params)
         # Such a wrapper counts its own updates, and would get only part of the way through.
         waits = optax_states.waits(before)
         with self._schedule.pinned(state.updates) if waits else contextlib.nullcontext():
             update = self.optimizer.transformation.update
-            updates, inner = with_extras(update, (grads, before, params), extras)
+            updates, inner = with_extras(update, (self.frozen.shrunk(grads), before, seen), extras)
         if self._shaped(before):
             if self._manner.two_weights or waits:
                 message = "it takes no schedule, and its wrapper keeps the runner from applying one"
@@ -189,8 +192,9 @@ class Chain:
         if self._mends_zero_rate:
             first = state.updates == 0
             updates, inner = optax_states.after_zero_rate(first, updates, before, inner)
+        updates = self.frozen.unmoved(updates, params)
         if waits:  # so that the decay falls once on each update, and on the true weights
-            params = optax_states.settled(before, params)
+            params = self.frozen.restored(optax_states.settled(before, seen), params)
             params = optax.tree.scale(optax_states.has_updated(inner), params)
         updates, state = self.finished(updates, grads, state, params)
         return updates, state._replace(inner=inner)
@@ -236,10 +240,9 @@ class Chain:
             rate = self._schedule.with_peak(chosen.hyperball)(state.updates)
             rates = jax.tree.map(lambda scale: rate * scale, scales)
             updates = modifiers.on_hyperball(updates, params, state.radii, rates, roles)
-        if self.frozen is not None:  # a rule may make NaN of their zero gradients
-            updates = jax.tree.map(lambda u, held: jnp.where(held, 0, u), updates, self.frozen)
+        updates = self.frozen.unmoved(updates, params)  # whatever a modifier made of their zeros
         if chosen.average is not None:
-            moved = optax.apply_updates(params, updates)
+            moved = self.frozen.shrunk(optax.apply_updates(params, updates))
             state = state._replace(
                 average=optax.ema(chosen.average).update(moved, state.average)[1]
             )
@@ -261,6 +264,10 @@ class Chain:
 
     def eval_params(self, state: ChainState, params: Tree) -> Tree:
         """The weights to evaluate: `params` itself unless the optimizer keeps an average."""
+        weights = self._averaged(state, seen := self.frozen.shrunk(params))
+        return params if weights is seen else self.frozen.restored(weights, params)
+
+    def _averaged(self, state: ChainState, params: Tree) -> Tree:
         if self._modifiers.average is not None:
             return modifiers.average(state.average, self._modifiers.average, params)
         if self.optimizer.eval_params:

@@ -59,13 +59,6 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
     )
 
 
-def frozen_tensors(settings: OptimizerSettings, roles: Tree) -> Tree:
-    """A flag per tensor, or None if no group is `frozen`."""
-    groups = first_matches(settings.groups, tensor_paths(roles), jax.tree.leaves(roles))
-    flags = [bool(group and group.frozen) for group in groups]
-    return jax.tree.unflatten(jax.tree.structure(roles), flags) if any(flags) else None
-
-
 def matches(pattern: str, path: str, role: str) -> bool:
     return pattern == role or fnmatchcase(path, pattern)
 

@@ -157,6 +157,9 @@ def _goal(section: WorkloadSection, source: Located) -> Goal:
     name = section.metric.partition("_")[2]
     if name not in section.metrics:
         return section.goal or goal_of(section.metric) or "min"
+    if section.goal and section.metrics[name].goal not in (None, section.goal):
+        message = f"`goal` is {section.goal}, and that of `{name}` is {section.metrics[name].goal}"
+        raise InputError(message, "remove one; `goal: null` deletes it", source.where("goal"))
     goal = section.goal or section.metrics[name].goal or goal_of_own(name)
     if not goal:
         message = f"nothing says whether a lower or a higher `{name}` is better"

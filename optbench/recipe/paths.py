@@ -35,8 +35,9 @@ def anchored(component: Located, keys: Iterable[str] = ()) -> Located:
 def _path_or_name(mapping: Located, key: str) -> str:
     """An absolute path, unless it can only be a name on Hugging Face's hub."""
     text = mapping[key]
-    path = absolute(mapping, key, text)
-    return text if _HUB_NAME.fullmatch(text) and not os.path.exists(path) else path
+    # `results/tpyo` is a slip, and no name, where there is a folder `results`.
+    local = os.path.exists(absolute(mapping, key, text.partition("/")[0]))
+    return text if _HUB_NAME.fullmatch(text) and not local else absolute(mapping, key, text)
 
 
 def _anchored_data(data: Located) -> Located:

@@ -68,12 +68,11 @@ def _seeds(finding: Finding) -> str:
     better = "lower" if question.goal == "min" else "higher"
     run_set, which = finding.run_set, "" if finding.run_set.selects_best else "final "
     text = f"We report the {what} of the {which}{question.metric} ({better} is better) over {over}."
-    if run_set.selects_best:
-        text += f" Each run is scored at the evaluation with its best {run_set.selection[0]}."
-        if run_set.measures("test_loss"):
-            text += " The test split had no part in that choice, and was scored at those weights."
     if patience := run_set.training.get("patience"):
         text += f" A run ended after {count(patience, 'evaluation')} without a new best."
+    text = " ".join([text, *finding.selecting])
+    if run_set.selects_best and run_set.measures("test_loss"):
+        text += " The test split had no part in selection, and was scored at the selected weights."
     if len(own := [row.optimizer for row in rows if not row.outside]) > 1:
         whom = "every optimizer" if len(own) == len(rows) else listing(own)
         text += f" A seed gives {whom} the same initial parameters and batches."

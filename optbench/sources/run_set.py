@@ -100,11 +100,14 @@ class RunSet:
         return self.training.get("select") == "best"
 
     @cached_property
+    def from_logs(self) -> pd.Series:
+        return self.runs.optimizer.isin([x for x, e in self.optimizers.items() if e.log])
+
+    @cached_property
     def stopped_early(self) -> pd.Series:
         """Whether each run was ended by `patience`, and so is whole in spite of its length."""
-        own = self.runs.optimizer.isin([x for x, e in self.optimizers.items() if e.log is None])
         short = (self.runs.status == "finished") & (self.runs.steps < (self.steps or 0))
-        return own & short & ("patience" in self.training)
+        return ~self.from_logs & short & ("patience" in self.training)
 
     @cached_property
     def finals(self) -> pd.DataFrame:
@@ -138,6 +141,9 @@ class RunSet:
         curves = curves[curves[column].notna() | ~curves.run.isin(self._sparse)]
         values = curves.drop_duplicates("run", keep="last").set_index("run")[column]
         values = values.reindex(self.runs.index).astype(float)
+        if self.selects_best and column == self.selection[0]:  # a log's curve has its best too
+            best = curves.groupby("run")[column].agg(self.selection[1])
+            values = values.mask(self.from_logs, best.reindex(self.runs.index))
         return values.where((self.runs.status == "finished") & np.isfinite(values))
 
     def has_curve(self, column: str) -> bool:

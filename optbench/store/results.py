@@ -161,7 +161,7 @@ def load_params(
     """
     results = results if isinstance(results, Results) else load_results(results)
     tree: dict[str, Any] = {}
-    for name, array in final_weights(results, optimizer, seed, workload).items():
+    for name, array in final_weights(results, optimizer, seed, workload)[0].items():
         *parents, leaf = name.split("/")
         node = tree
         for parent in parents:
@@ -174,8 +174,8 @@ def load_params(
 
 def final_weights(
     results: Results, optimizer: str | None, seed: int | None, workload: str | None
-) -> Arrays:
-    """Those of the one optimizer and workload that these leave, by path."""
+) -> tuple[Arrays, str]:
+    """Those of the one optimizer and workload that these leave, by path; and that workload."""
     runs = results.runs.query("phase == 'final' and status == 'finished'")
     for column, wanted in (("workload", workload), ("optimizer", optimizer), ("seed", seed)):
         if wanted is not None:
@@ -192,7 +192,7 @@ def final_weights(
         raise InputError("no final run has finished", "finish the study with `optbench run`")
     path = StudyFolder(results.path or Path()).run(Path(runs.run_id.iloc[0]).name).weights
     try:
-        return load_arrays(path)[0]
+        return load_arrays(path)[0], runs.workload.iloc[0]
     except DamagedFileError:
         hint = f"train them again with `optbench run --rerun --only {runs.optimizer.iloc[0]}`"
         raise InputError("these weights are missing or damaged", hint, str(path)) from None

@@ -99,7 +99,7 @@ def _workload(
         selection_metric=workload.selection[0],
         selection_goal=workload.selection[1],
         batch_size=workload.train.batch_size,
-        data_warnings=plan.datasets.warnings[task.fingerprint],
+        data_warnings=[*plan.datasets.warnings[task.fingerprint], *task.doubts],
         settings={key: settings[key] for key in _SETTINGS if key in settings},
         optimizers={x: optimizers[x] for x in workload.optimizers if x in optimizers},
     )

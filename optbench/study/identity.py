@@ -10,7 +10,7 @@ from optbench import limits
 from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
 from optbench.data.rehearsal import rehearsing
-from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash
+from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash, logger
 from optbench.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.located import Key, dotted
@@ -18,7 +18,7 @@ from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import Component, OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
 from optbench.store.ids import content_id
-from optbench.study.pretrained import with_pretrained
+from optbench.study.pretrained import Start, settle_start
 from optbench.training.spec import TaskSpec
 
 _ALIASES = {"adam": "adamw"}
@@ -51,15 +51,17 @@ def identify_workload(
     workload: Workload, datasets: Datasets, try_out: Callable[[Workload, TaskSpec, Dataset], None]
 ) -> TaskSpec:
     """`try_out` is given stand-in data, if the real data will take long to prepare."""
-    weights = None
+    start = None
     if workload.init_from:
         with located(workload, "init_from"):
-            model, weights = with_pretrained(workload, workload.init_from)
-        workload = replace(workload, model=model)
+            start = settle_start(workload, workload.init_from)
+        workload = replace(workload, model=start.model)
+        for doubt in start.doubts:
+            logger.warning("%s: %s", workload.name, doubt)
 
     def rehearsal(stand_in: Dataset) -> None:
         try:
-            try_out(workload, _task(workload, stand_in, weights), stand_in)
+            try_out(workload, _task(workload, stand_in, start), stand_in)
         except InputError as error:
             raise _EarlyError from error
 
@@ -69,7 +71,7 @@ def identify_workload(
     except _EarlyError as early:
         raise early.__cause__ or early from None
     _check_sizes(workload, dataset)
-    return _task(workload, dataset, weights)
+    return _task(workload, dataset, start)
 
 
 def _dataset(workload: Workload, datasets: Datasets) -> Dataset:
@@ -95,8 +97,8 @@ def _check_sizes(workload: Workload, dataset: Dataset) -> None:
             raise InputError(message, "raise `train.eval_examples`, or remove it")
 
 
-def _task(workload: Workload, dataset: Dataset, weights: str | None) -> TaskSpec:
-    train = workload.train
+def _task(workload: Workload, dataset: Dataset, start: Start | None) -> TaskSpec:
+    train, weights = workload.train, start and start.digest
     per_epoch = max(len(dataset.train) // train.batch_size, 1)
     steps = train.steps or max(
         round(train.epochs * per_epoch) if train.epochs else 1,
@@ -140,6 +142,7 @@ def _task(workload: Workload, dataset: Dataset, weights: str | None) -> TaskSpec
         loss=workload.loss,
         roles=workload.roles,
         init_from=workload.init_from,
+        doubts=start.doubts if start else [],
         metrics=metrics,
         perplexity=asked or follows,
         selection=workload.selection,

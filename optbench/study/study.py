@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from optbench.data.load import Datasets
 from optbench.devices.options import Options
-from optbench.errors import OptbenchError, TooLargeError, describe_crash, logger
+from optbench.errors import InputError, OptbenchError, TooLargeError, describe_crash, logger
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
 from optbench.store.records import is_settled
@@ -91,6 +91,7 @@ class Study:
         """Do whatever is missing. A host that only follows the first returns None."""
         try:
             with self._held:
+                self._refuse_own_weights()
                 self._plan = Plan(self._recipe, self._only, self._datasets, self._start_jax)
                 if self._options.coordinator and self._executor.follow():
                     return None
@@ -110,6 +111,14 @@ class Study:
         except StoppedError:
             logger.info("Interrupted. What was done is saved; the same command resumes it")
             raise KeyboardInterrupt from None
+
+    def _refuse_own_weights(self) -> None:
+        for workload in self._recipe.workloads.values():
+            source = workload.init_from and Path(workload.init_from.path).resolve()
+            if source == self._folder.path.resolve():
+                message = "`init_from` is this study, so each command would start from the last"
+                hint = "give the new study another `name`"
+                raise InputError(message, hint, workload.source.where("init_from"))
 
     @cached_property
     def _executor(self) -> "Executor":

@@ -12,6 +12,7 @@ import optax
 from optbench.data.dataset import Weighted, values_of
 from optbench.models.kernels import Kernels, using
 from optbench.models.losses import cross_entropy, sampled_labels
+from optbench.optim.freezing import Frozen
 from optbench.optim.interface import Tree
 from optbench.training.precision import scale_gradient
 from optbench.training.scoring import per_example
@@ -31,10 +32,6 @@ _average_gradient.defvjp(
 )
 
 
-def _held(tensor: jax.Array, frozen: bool) -> jax.Array:
-    return jax.lax.stop_gradient(tensor) if frozen else tensor
-
-
 def micro_batches(tree: Tree, count: int) -> Tree:
     """Deal examples out in turn, so a micro-batch holds the same ones on any number of devices."""
     return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), tree)
@@ -46,7 +43,7 @@ class Passes(NamedTuple):
     axis: str | None = None  # the `pmap` axis over which the batch is split
     gradient: Kernels = Kernels()
     curvature: Kernels = Kernels()  # of the loss that an optimizer differentiates as it likes
-    frozen: Tree = None  # a flag per tensor
+    frozen: Frozen | None = None
 
 
 @dataclass(frozen=True)
@@ -98,8 +95,8 @@ class Objective:
     ) -> tuple[jax.Array, Variables]:
         inputs, targets, index = micro
         key = jax.random.fold_in(self.key, self._device * self.task.train.accumulate + index)
-        if self.passes.frozen is not None:
-            params = jax.tree.map(_held, params, self.passes.frozen)
+        if self.passes.frozen:
+            params = self.passes.frozen.without_gradient(params)
         if self.loss_scale is not None:
             params = scale_gradient(params, 1 / self.loss_scale)
         with using(kernels):

@@ -25,6 +25,7 @@ class TaskSpec(Settings):
     loss: Component
     roles: dict[str, RoleName] = {}
     init_from: InitFrom | None = None
+    doubts: list[str] = []  # about those weights, for every output
     metrics: dict[str, Component] = {}
     perplexity: bool = False  # whether it is measured
     selection: tuple[str, Goal] = ("val_loss", "min")

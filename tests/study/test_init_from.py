@@ -1,11 +1,11 @@
-"""Starting from stored weights, and freezing some of them."""
+"""Starting from stored weights."""
 
 import shutil
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import numbers, specs, table, train, write_files, write_recipe
+from support import specs, table, train, write_files, write_recipe
 from training.agreement import CNN, FOUR, MESH, ONE
 
 import optbench
@@ -65,6 +65,21 @@ def test_a_run_of_another_study_brings_its_batch_statistics(cli, tmp_path):
     assert table(tmp_path).val_loss[0] == last.val_loss
     shutil.copytree(tmp_path / "results/first/runs" / last.run_id, tmp_path / "kept")
     assert run(cli, tmp_path, model=CNN, init_from="kept").trained == 0
+
+
+def test_what_shapes_cannot_show_of_another_study_is_named(cli, tmp_path):
+    model = {"type": "llama", "layers": 1, "width": 8, "context": 8}
+    words, few = {"type": "prose", "unit": "word", "vocab_size": 20}, {"eval_examples": 8}
+    cli("run", write_recipe(tmp_path, "first", data=words, model=model | {"heads": 4}, train=few))
+    (tmp_path / "t.txt").write_text(" ".join(f"w{n % 30}" for n in range(900)))
+    other = words | {"type": "text", "path": "t.txt"}
+    recipe = {"init_from": "results/first", "model": model, "data": other, "train": few}
+    (found,) = run(cli, tmp_path, "--format", "json", **recipe).json["workloads"]
+    heads, ids = (x["message"] for x in found["warnings"] if x["code"] == "data")
+    assert "trained with `heads: 4`" in heads and "token ids may mean other things" in ids
+    for path, message in (("study", "`init_from` is this study"), ("frist", "no such file")):
+        changed = recipe | {"init_from": f"results/{path}"}
+        assert message in run(cli, tmp_path, status=2, **changed).err
 
 
 def test_a_new_head_must_be_asked_for_and_differs_by_seed(cli, tmp_path):
@@ -143,25 +158,3 @@ def test_equinoxs_own_layout_and_ours_are_both_read_rightly(cli, tmp_path):
     for name in ("theirs.npz", "ours.npz"):
         run(cli, tmp_path, init_from=name, loss="squared_error", optimizers=STILL, **recipe)
         assert table(tmp_path).val_loss[0] < 1e-12
-
-
-@pytest.mark.parametrize("kind", ["adamw", "muon", "sophia_h", "schedule_free_adamw"])
-def test_a_frozen_tensor_stays_as_it_was(cli, tmp_path, kind):
-    np.savez(tmp_path / "w.npz", **WEIGHTS)
-    groups = [{"match": "head/*", "frozen": True}]
-    settings = {"learning_rate": 0.01, "weight_decay": 0.1, "l2": 0.1, "groups": groups}
-    run(cli, tmp_path, init_from="w.npz", optimizers={kind: settings})
-    params = optbench.load_params(tmp_path / "results/study", kind)
-    np.testing.assert_allclose(params["head"]["kernel"], WEIGHTS["head/kernel"], 1e-6)
-    assert np.abs(params["layer_0"]["kernel"] - WEIGHTS["layer_0/kernel"]).max() > 0.01
-
-
-def test_a_frozen_tensor_has_no_part_in_the_clipped_norm(cli, tmp_path):
-    np.savez(tmp_path / "w.npz", **WEIGHTS)
-    optimizers = {"sgd": {"learning_rate": 1, "groups": [{"match": "layer_0/*", "frozen": True}]}}
-    one_step = {"steps": 1, "clip": {"global_norm": 0.01}}
-    run(cli, tmp_path, init_from="w.npz", optimizers=optimizers, train=one_step)
-    head = optbench.load_params(tmp_path / "results/study", "sgd")["head"]
-    moves = np.concatenate([(head[x] - WEIGHTS[f"head/{x}"]).ravel() for x in head])
-    assert np.linalg.norm(moves) == pytest.approx(0.01, rel=1e-3)
-    assert numbers(tmp_path).grad_norm[1] > 0.01

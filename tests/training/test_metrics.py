@@ -92,6 +92,13 @@ def test_a_bad_metric_is_refused_before_training(cli, tmp_path, metrics, metric,
     assert message in error and "study.yaml:" in error and not (tmp_path / "results").exists()
 
 
+def test_a_goal_left_from_another_metric_is_refused(cli, tmp_path):
+    metrics = {"top": {"type": "m.py:top", "goal": "max"}}
+    (tmp_path / "shown.yaml").write_text(cli("show", write_recipe(tmp_path, metrics=metrics)).out)
+    error = cli("run", "shown.yaml", "--set", "metric=val_top", status=2).err
+    assert "`goal` is min, and that of `top` is max" in error
+
+
 def test_a_seed_whose_metric_is_nan_is_not_dropped_in_silence(cli, tmp_path):
     optimizers = {"sgd": {"learning_rate": 1e-6}, "adamw": {"learning_rate": 0.1}}
     recipe = write_recipe(

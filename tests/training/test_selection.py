@@ -75,7 +75,7 @@ def test_a_verdict_on_the_split_that_selected_has_a_caveat(cli, tmp_path, noisy,
     ((code, _, message),) = (warning.values() for warning in found["warnings"])
     assert code == "selected_on_split" and "`--metric test_loss`" in message
     page = (tmp_path / "results/study/report/index.html").read_text()
-    assert "The test split had no part in that choice" in page
+    assert "The test split had no part in selection" in page
 
 
 def test_a_search_ranks_its_trials_by_their_best(cli, tmp_path, noisy):
@@ -92,6 +92,7 @@ def test_patience_ends_a_run_that_many_evaluations_after_its_best(cli, tmp_path,
     (found,) = cli("run", recipe, "--format", "json", *flags).json["workloads"]
     runs, whole = table(tmp_path, "runs"), table(tmp_path, "runs", results="whole")
     assert list(runs.steps) == list(whole.selected_step + 4 * 3) and runs.steps.max() < 60
+    assert "Patience ended 3 of 3 runs early" in found["summary"]
     assert set(runs.status) == {"finished"} and found["warnings"] == []
     tested = [
         table(tmp_path, results=x).test_loss.dropna().to_numpy() for x in ("results", "whole")
@@ -99,6 +100,36 @@ def test_patience_ends_a_run_that_many_evaluations_after_its_best(cli, tmp_path,
     np.testing.assert_allclose(*tested, rtol=1e-4)
     (timed,) = cli("compare", "--metric=val_loss", "--target=0", "--format=json").json["workloads"]
     assert timed["rows"][0]["mean_steps_to_target"] == 63  # stopping does not shorten a miss
+
+
+def test_a_best_that_came_before_training_is_named(cli, noisy):
+    wild = noisy(optimizers={"adamw": {"learning_rate": 40}}, metric="test_loss")
+    (found,) = cli("run", wild, "--format", "json").json["workloads"]
+    ((code, _, message),) = (warning.values() for warning in found["warnings"])
+    assert code == "untrained" and "in 3 of 3 seeds" in message
+
+
+def test_a_joined_log_is_scored_by_the_same_rule_or_said_not_to_be(cli, tmp_path, noisy):
+    cli("run", noisy())
+    curve = ((0, 0.9, 0.5), (30, 0.1, 0.9), (60, 0.5, 0.6))
+    rows = [f"study,theirs,{n},{step},{x},{y}" for n in range(3) for step, x, y in curve]
+    header = "workload,optimizer,seed,step,val_loss,val_accuracy"
+    (tmp_path / "log.csv").write_text("\n".join([header, *rows]))
+    for metric, mean, said in (("val_loss", 0.1, False), ("val_accuracy", 0.6, True)):
+        outcome = cli("compare", "results/study", "log.csv", f"--metric={metric}", "--format=json")
+        (found,) = outcome.json["workloads"]
+        assert found["rows"][1]["mean"] == pytest.approx(mean)
+        assert ("but theirs at the end of its log" in found["summary"]) == said
+
+
+def test_runs_that_stopped_early_give_no_speed_up(cli, tmp_path):
+    budgets = {f"b{n}": {"train": {"steps": n}} for n in (20, 40, 80)}
+    optimizers = {"adamw": {"learning_rate": 0.01}, "sgd": {"learning_rate": 2.5}}
+    train = {"eval_every": 2, "select": "best", "patience": 4}
+    recipe = write_recipe(tmp_path, workloads=budgets, optimizers=optimizers, train=train)
+    longest = cli("run", recipe, "--format", "json").json["workloads"][-1]
+    assert longest["speedup_fit"] and longest["rows"][1]["steps"] < 80
+    assert longest["rows"][1]["speedup"] is None
 
 
 def test_patience_alone_scores_the_last_weights(cli, tmp_path, noisy):

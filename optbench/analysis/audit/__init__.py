@@ -19,6 +19,7 @@ _CHECKS = (
     runs.few_seeds,
     searches.tuning_noise,
     curves.ranking_flip,
+    curves.untrained,
     curves.selected_on_split,
     curves.mostly_clipped,
     curves.often_skipped,

@@ -8,6 +8,7 @@ import pandas as pd
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values, gap
 from optbench.analysis.statistics import ALPHA
+from optbench.phrases import count
 from optbench.sources.run_set import Caveat
 
 # Sophia's authors tune for a share between 0.1 and 0.5.
@@ -74,6 +75,19 @@ def selected_on_split(finding: Finding) -> Iterator[Caveat]:
                 remedy if run_set.measures(twin) else "Give the data a test split to judge them on."
             ),
         )
+
+
+def untrained(finding: Finding) -> Iterator[Caveat]:
+    run_set = finding.run_set
+    for label, own in run_set.finals.groupby("optimizer") if run_set.selects_best else ():
+        if seeds := int((own.selected_step == 0).sum()):
+            yield Caveat(
+                "untrained",
+                str(label),
+                f"{label} never improved on its first weights in {seeds} of "
+                f"{count(len(own), 'seed')}, so those results are from before training. Lower its "
+                "learning rate, or evaluate more often.",
+            )
 
 
 def mostly_clipped(finding: Finding) -> Iterator[Caveat]:
