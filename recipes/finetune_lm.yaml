@@ -3,11 +3,11 @@ description: AdamW and Muon fine-tune DistilGPT2's last two blocks. Needs the hf
 # The model's sizes come from its configuration. Each final run saves 330 MB of weights.
 init_from: distilbert/distilgpt2
 model: {type: gpt, context: 64}
-data: {type: prose, tokenizer: distilbert/distilgpt2}
+data: {type: tiny_shakespeare, tokenizer: distilbert/distilgpt2}
 train:
   steps: 30
   batch_size: 4
-  eval_every: 10
+  eval_every: 15
   eval_examples: 32
   schedule: {type: linear, warmup: 10%}
   clip: {global_norm: 1.0}

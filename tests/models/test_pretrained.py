@@ -89,8 +89,8 @@ def test_a_few_steps_of_fine_tuning_lower_the_loss(cli, tmp_path, monkeypatch, n
 
 
 def test_the_fine_tuning_recipe_trains_only_the_last_blocks(cli):
-    cached(DISTIL)
-    (workload,) = cli("run", "finetune_lm", "--dry-run", "--format", "json").json["workloads"]
+    data = f"--set=data={{type: prose, tokenizer: {cached(DISTIL)}}}"
+    (workload,) = cli("run", "finetune_lm", data, "--dry-run", "--format=json").json["workloads"]
     for optimizer in workload["optimizers"]:
         trained = {
             x["path"].split("/")[0] for x in optimizer["tensors"] if x["learning_rate_scale"]
