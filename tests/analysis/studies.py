@@ -109,7 +109,7 @@ def study(entrants, folder=None, name="demo", budgets=None, **entry):
             "steps": steps,
             "steps_per_epoch": 10,
             "batch_size": 16,
-            "settings": {"model": {"type": "gpt", "width": 64}, "loss": "cross_entropy"},
+            "settings": {"model": {"type": "gpt", "width": 64}, "loss": {"type": "cross_entropy"}},
             "optimizers": {
                 label: {
                     "id": entrant.id or label,
