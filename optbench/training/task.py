@@ -98,9 +98,8 @@ class Task:
             self.metrics["perplexity"] = PERPLEXITY
         for name, settings in spec.metrics.items():
             with self._tracing(section := f"metrics.{name}", settings):
-                self.metrics[name] = own_metric(
-                    scorer(settings, "metric", spec.identities[section])
-                )
+                function = scorer(settings, "metric", spec.identities[section])
+                self.metrics[name] = own_metric(function)
                 jax.eval_shape(functools.partial(self._score, name), outputs, targets)
 
     @contextlib.contextmanager
@@ -127,6 +126,11 @@ class Task:
         outputs = self.dataset.num_classes or math.prod(targets.shape[1:])
         # An embedding reads past its end in silence, so it must cover the inputs too.
         vocabulary = max(outputs, self.dataset.input_tokens)
+        stated, is_text = arguments.get("vocab_size"), self.dataset.tokens_per_example
+        if is_text and isinstance(stated, int) and stated < outputs:
+            message = f"`vocab_size` is {stated:,}, and the data has {outputs:,} different tokens"
+            hint = "remove it, and it is filled in; or use the model's own tokenizer"
+            raise SettingError(message, hint, "vocab_size")
         filled_in = "vocab_size" in parameters(model).keys() - arguments.keys()
         self.vocabulary_exceeds_outputs = filled_in and vocabulary > outputs
         offered = {

@@ -296,6 +296,27 @@ def test_a_bad_tokenizer_is_refused(load, folder, name, content, message):
         load(["a row"])
 
 
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model": GPT | {"num_classes": 300}}, "in `model`: 300 outputs are too few for 500"),
+        ({"init_from": "w.npz"}, "tokens/embedding (stored [3, 3], needed [500,"),
+        ({"metrics": {"mae": "m.py:mean"}}, "in `metrics`: the metric has shape ()"),
+        ({"metric": "test_loss"}, "does not measure `test_loss`"),
+    ],
+)
+def test_the_rest_of_the_recipe_fails_before_a_long_tokenizing(
+    cli, tmp_path, monkeypatch, folder, changes, message
+):
+    monkeypatch.setattr(token_cache, "LONG", 100)
+    monkeypatch.delattr(token_cache, "tokenize")
+    write_files(tmp_path, {"t.txt": "never cached " * 99, "m.py": "mean = lambda x, y: x.mean()"})
+    np.savez(tmp_path / "w.npz", **{"tokens/embedding": np.eye(3)})
+    data = {"type": "text", "path": "t.txt", "tokenizer": folder.name}
+    recipe = write_recipe(tmp_path, **{"data": data, "model": GPT} | changes)
+    assert message in cli("run", recipe, status=2).err
+
+
 def test_the_command_trains_as_on_the_same_ids_in_shards(cli, tmp_path, folder, reference, sample):
     rows = sample[:4000].splitlines()
     for name, part in {"a": rows[:20], "b": rows[20:]}.items():

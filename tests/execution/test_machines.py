@@ -39,11 +39,18 @@ def make(learning_rate):
 """
 
 
+def fine_tuning(folder):
+    """Recipe keys whose files every machine needs."""
+    np.savez(folder / "w.npz", **{"head/kernel": np.eye(8, 10), "head/bias": np.zeros(10)})
+    write_files(folder, {"m.py": "def peak(outputs, targets):\n    return outputs.max(1)"})
+    return {"init_from": {"path": "w.npz", "new": "layer_0/*"}, "metrics": {"peak": "m.py:peak"}}
+
+
 def test_two_hosts_agree_with_one_device_through_a_preemption(cli, tmp_path):
     sophia = {"learning_rate": 0.01, "gamma": 10, "eps": 0.01, "update_interval": 2}
     optimizers = {"sgd": {"learning_rate": 0.1}, "sophia_h": sophia}
-    train = {"steps": 12, "eval_every": 1, "clip": {"global_norm": 0.5}}
-    recipe = write_recipe(tmp_path, optimizers=optimizers, train=train)
+    train = {"steps": 12, "eval_every": 1, "clip": {"global_norm": 0.5}, "select": "best"}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train=train, **fine_tuning(tmp_path))
     cli("run", recipe)
     flags = ["--model-shards", 2, "--checkpoint-seconds", 0, "--format", "json"]
     printed = json.loads(isolated(tmp_path, HERE / "two_hosts.py", recipe, *flags))
@@ -51,7 +58,7 @@ def test_two_hosts_agree_with_one_device_through_a_preemption(cli, tmp_path):
     assert set(table(tmp_path, "runs", results="host0").devices) == {4}
     # No host may load a program that the others have to compile.
     assert not list(tmp_path.glob("cache*/compiled"))
-    columns = ["grad_norm", "train_loss", "val_loss"]
+    columns = ["grad_norm", "train_loss", "val_loss", "test_loss", "val_peak"]
     np.testing.assert_allclose(
         numbers(tmp_path, "host0")[columns], numbers(tmp_path)[columns], rtol=1e-4
     )
@@ -75,7 +82,9 @@ def test_a_ray_study_with_a_killed_worker_equals_the_local_one(cli, tmp_path):
 @needs_ray
 def test_an_adaptive_search_on_ray_equals_the_local_one(cli, tmp_path):
     optimizers = {"sgd": {"learning_rate": "auto"}}
-    recipe = write_recipe(tmp_path, optimizers=optimizers, tune={"trials": 18})
+    recipe = write_recipe(
+        tmp_path, optimizers=optimizers, tune={"trials": 18}, **fine_tuning(tmp_path)
+    )
     cli("run", recipe)
     isolated(tmp_path, HERE / "ray_nodes.py", recipe, "--executor", "ray", "--results", "ray")
     pd.testing.assert_frame_equal(numbers(tmp_path, "ray"), numbers(tmp_path), check_exact=True)

@@ -163,6 +163,7 @@ def test_data_that_stays_on_the_device_gives_the_hosts_batches(tmp_path, arrays)
     [
         ({"loss": "tagger.py:averaged"}, "return a value for each target"),
         ({"metrics": {"mean": "tagger.py:averaged"}}, "in `metrics`: its values of shape (2,)"),
+        ({"model": {"type": "tagger.py:Tagger", "vocab_size": 2}}, "`vocab_size` is 2, and the"),
         ({"model": "mlp"}, "`mlp` takes one array"),
     ],
 )
