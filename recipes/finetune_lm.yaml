@@ -16,7 +16,7 @@ optimizers:
     learning_rate: {grid: [1e-4, 4e-4, 1.6e-3]}
     groups: &frozen [{match: [embedding, "block_[0-3]/*"], frozen: true}]
   muon:
-    learning_rate: {grid: [1e-3, 4e-3, 1.6e-2]}
+    learning_rate: {grid: [4e-3, 1.6e-2, 6.4e-2]}
     adam_learning_rate: 4e-4
     groups: *frozen
 metric: val_perplexity
