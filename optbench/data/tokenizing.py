@@ -106,17 +106,16 @@ def _cut(document: Document, tokenizer: "Tokenizer", origin: str) -> Iterator[_P
     rest, searched = _Piece(""), PIECE
     for part in document:
         for start in range(0, len(part), PIECE):
-            text = rest.text + part[start : start + PIECE]
-            rest = _Piece(text, rest.overlap, rest.overlap_ids)
-            if len(text) < searched + PIECE // 2:
-                continue
-            if cut := _find_cut(text, searched, tokenizer, origin):
+            rest = rest._replace(text=rest.text + part[start : start + PIECE])
+            # A cut leaves its overlap behind, so with one cut a piece the rest would keep growing.
+            while len(text := rest.text) >= searched + PIECE // 2:
+                if (cut := _find_cut(text, searched, tokenizer, origin)) is None:
+                    searched = len(text) - OVERLAP
+                    limits.UNCUT_TEXT.check(searched, origin, so_far=True)
+                    break
                 position, overlap_ids = cut
                 yield rest._replace(text=text[:position])
                 rest, searched = _Piece(text[position - OVERLAP :], OVERLAP, overlap_ids), PIECE
-            else:
-                searched = len(text) - OVERLAP
-                limits.UNCUT_TEXT.check(searched, origin, so_far=True)
     yield rest
 
 

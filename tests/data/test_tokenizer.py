@@ -114,6 +114,18 @@ def test_pieces_give_the_tokens_of_the_whole(load, folder, sample, small_pieces,
     assert stream(load(content)) == tokenizer.encode(content).ids
 
 
+def test_the_longest_piece_does_not_grow_with_the_document(load, small_pieces, monkeypatch):
+    lengths, encode = [], tokenizing._encode
+
+    def measured(tokenizer, texts, origin):
+        lengths.extend(map(len, texts))
+        return encode(tokenizer, texts, origin)
+
+    monkeypatch.setattr(tokenizing, "_encode", measured)
+    load("one word after another " * 5000)
+    assert max(lengths) < 2 * tokenizing.PIECE
+
+
 def test_gpt2_by_name(load, gpt2, sample, small_pieces):
     sample += "".join(f"{'-' * length}\n{'7' * length} " for length in range(60, 160))
     data = load([sample, "Hello world"], tokenizer="distilbert/distilgpt2")
