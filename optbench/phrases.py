@@ -14,5 +14,13 @@ def size(number: float) -> str:
     return f"{number / scale:,.0f} {unit}" if number >= 999.5e9 else f"{number / scale:.3g} {unit}"
 
 
+def magnitude(number: float) -> str:
+    """A large count to three digits, as in 134M."""
+    rounded = float(f"{number:.3g}")
+    units = (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3))
+    unit, scale = next((pair for pair in units if rounded >= pair[1]), ("", 1))
+    return f"{rounded / scale:.3g}{unit}"
+
+
 def listing(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)

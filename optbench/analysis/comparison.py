@@ -5,12 +5,14 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from optbench.analysis import wording
+from optbench.analysis.across import Across, columns
+from optbench.analysis.across.section import Section
 from optbench.analysis.audit import audit
 from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
 from optbench.analysis.finding import Finding
@@ -18,6 +20,7 @@ from optbench.analysis.rows import build_rows
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.tuning import searches_of
 from optbench.analysis.verdicts import judged
+from optbench.analysis.wording import Table, verdict_table
 from optbench.cautions import Caution, keeping_cautions
 from optbench.errors import InputError
 from optbench.sources.load import Source, for_comparison
@@ -33,57 +36,79 @@ class Comparison:
     findings: list[Finding]
     folder: Path | None = None  # the study's, if it is the only source
 
+    @cached_property
+    def across(self) -> Across:
+        return Across.of(self.findings)
+
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints. Whatever cannot be computed is None."""
-        text = json.dumps({"workloads": [finding.to_dict() for finding in self.findings]})
+        workloads = [finding.to_dict() for finding in self.findings]
+        text = json.dumps({"workloads": workloads, "across": self.across.to_dict()})
         return json.loads(text, parse_constant=lambda _: None)
 
     def to_frame(self) -> pd.DataFrame:
         """A row per workload and optimizer. Each interval is two columns, `_low` and `_high`."""
         return pd.DataFrame(flat_records(self))
 
+    def _sections(self) -> list[Section]:
+        own = [
+            Section("", x.run_set.name, x.headline, [verdict_table(x.question, x.rows)], "", x.caveats)
+            for x in self.findings
+        ]
+        return own + self.across.sections
+
     def __repr__(self) -> str:
-        sections = []
-        for finding in self.findings:
-            warnings = [f"warning [{c.code}]: {c.message}" for c in finding.caveats]
-            title = f"{finding.run_set.name}: {finding.headline}"
-            sections.append("\n".join([title, _table(finding).to_string(index=False), *warnings]))
-        return "\n\n".join(sections)
+        return "\n\n".join(
+            "\n".join(
+                [
+                    f"{section.title}: {section.headline}",
+                    *(_frame(table).to_string(index=False) for table in section.tables),
+                    *(f"warning [{caveat.code}]: {caveat.message}" for caveat in section.caveats),
+                ]
+            )
+            for section in self._sections()
+        )
 
     def _repr_html_(self) -> str:
         return "".join(
-            f"<p><b>{html.escape(finding.run_set.name)}</b>: {html.escape(finding.headline)}</p>"
-            + _table(finding).to_html(index=False, border=0)
+            f"<p><b>{html.escape(section.title)}</b>: {html.escape(section.headline)}</p>"
+            + "".join(_frame(table).to_html(index=False, border=0) for table in section.tables)
             + "".join(
                 f"<p><code>{caveat.code}</code> {html.escape(caveat.message)}</p>"
-                for caveat in finding.caveats
+                for caveat in section.caveats
             )
-            for finding in self.findings
+            for section in self._sections()
         )
 
 
-def _table(finding: Finding) -> pd.DataFrame:
-    header, cells = wording.verdict_table(finding.question, finding.rows)
-    return pd.DataFrame(cells, columns=header)
+def _frame(table: Table) -> pd.DataFrame:
+    return pd.DataFrame(table[1], columns=table[0])
 
 
 def flat_records(comparison: Comparison) -> list[dict[str, Any]]:
     """The JSON's rows with no nested intervals, each under its workload's name and metric."""
-    records = []
-    for workload in comparison.to_dict()["workloads"]:
+    records, whole = [], comparison.to_dict()
+    for workload in whole["workloads"]:
         for row in workload["rows"]:
             record = {"workload": workload["name"], "optimizer": row["optimizer"]}
             record |= {name: workload[name] for name in ("metric", "goal", "baseline", "target")}
-            for name, value in row.items():
-                if name.endswith("_ci"):
-                    record[f"{name}_low"], record[f"{name}_high"] = value or (None, None)
-                else:
-                    record[name] = value
+            record |= _flat(row)
             own = [w for w in workload["warnings"] if w["optimizer"] in (None, row["optimizer"])]
             record["warnings"] = " ".join(dict.fromkeys(w["code"] for w in own))
             record["warning_messages"] = " ".join(f"[{w['code']}] {w['message']}" for w in own)
-            records.append(record | {"summary": workload["summary"]})
+            together = columns(whole["across"], workload["name"], row["optimizer"])
+            records.append(record | {"summary": workload["summary"]} | _flat(together))
     return records
+
+
+def _flat(fields: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in fields.items():
+        if name.endswith("_ci"):
+            flat[f"{name}_low"], flat[f"{name}_high"] = value or (None, None)
+        else:
+            flat[name] = value
+    return flat
 
 
 def compare(
@@ -118,6 +143,6 @@ def _examine(run_set: RunSet, question: Question, cautions: list[Caution]) -> Fi
     run_set = replace(run_set, caveats=(*run_set.caveats, *dict.fromkeys(logged)))
     run_set = with_blow_ups_diverged(with_undefined_diverged(run_set, question), question)
     rows, timed_to = build_rows(run_set, question)
-    rows = judged(rows, run_set, question)
-    finding = Finding(run_set, question, timed_to, rows, searches_of(run_set))
+    rows, chances = judged(rows, run_set, question)
+    finding = Finding(run_set, question, timed_to, rows, searches_of(run_set), chances=chances)
     return replace(finding, caveats=audit(finding))

@@ -3,15 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from optbench.analysis import remedies, wording
 from optbench.analysis.edges import Edge, edges
+from optbench.analysis.resampling import Array
 from optbench.analysis.rows import Row, final_values
 from optbench.analysis.tuning import Search
 from optbench.metrics import finite
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat, LoggedCaveat, Question, RunSet
+
+
+class Speedup(NamedTuple):
+    value: float  # infinite for a result that the baseline's law never reaches
+    draws: Array
+    repeated: bool  # whether every run behind it had several seeds
+    extrapolated: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +31,17 @@ class Finding:
     searches: dict[str, Search]
     caveats: list[Caveat] = field(default_factory=list)
     law: dict[str, Any] | None = None
+    chances: dict[str, float] = field(default_factory=dict)  # as `verdicts.Judged` has them
+    speedups: dict[str, Speedup] = field(default_factory=dict)
+
+    def budget(self, label: str | None = None) -> int | None:
+        """The length of an optimizer's runs, by default the baseline's, if they have just one."""
+        run_set, label = self.run_set, label or self.question.baseline
+        if run_set.design:
+            return run_set.planned_steps(label)
+        finals = run_set.finals
+        ends = finals.steps[(finals.optimizer == label) & (finals.status == "finished")].unique()
+        return int(ends[0]) if len(ends) == 1 and ends[0] == int(ends[0]) else None
 
     @property
     def baseline(self) -> Row | None:
@@ -53,10 +72,20 @@ class Finding:
             unlike = len(logs) and self.question.metric != column
             but = f", but {listing(list(logs))} at the end of its log" if unlike else ""
             sentences.append(f"Each run is scored at its best {column}{but}.")
-        if run_set.steps and (early := run_set.stopped_early[run_set.finals.index].sum()):
+        if run_set.design and (early := run_set.stopped_early[run_set.finals.index].sum()):
             sentences.append(
                 f"Patience ended {early} of {count(len(run_set.finals), 'run')} early."
             )
+        return sentences
+
+    @property
+    def terms(self) -> list[str]:
+        """Sentences on what the optimizers were given, if not a search and the same steps."""
+        entrants, sentences = self.run_set.optimizers.items(), []
+        if steps := [f"{label} {entrant.steps:,}" for label, entrant in entrants if entrant.steps]:
+            sentences.append(f"Each had the steps that fit {self.run_set.seconds:g} s: {listing(steps)}.")
+        if tuned_on := list(dict.fromkeys(x.tuned_on for _, x in entrants if x.tuned_on)):
+            sentences.append(f"The settings were tuned on {listing(tuned_on)}, not here.")
         return sentences
 
     @property
@@ -70,7 +99,7 @@ class Finding:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
         if any(caveat.code == "assumed_goal" for caveat in self.run_set.caveats):
             unlike.append(f" This assumes that a lower {self.question.metric} is better.")
-        unlike += [f" {sentence}" for sentence in self.selecting]
+        unlike += [f" {sentence}" for sentence in (*self.selecting, *self.terms)]
         return wording.headline(self.question, self.rows) + luck + "".join(unlike)
 
     def behind(self, rows: list[Row]) -> list[str]:

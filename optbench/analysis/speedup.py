@@ -10,17 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri, stdtrit
+from numpy.typing import ArrayLike
 
-from optbench.analysis.finding import Finding
+from optbench.analysis.finding import Finding, Speedup
+from optbench.analysis.resampling import Array, Interval, interval, resampled_means
 from optbench.analysis.rows import Row, final_values, unit_of
-from optbench.analysis.statistics import ALPHA
+from optbench.metrics import finite
+from optbench.phrases import listing
 from optbench.sources.run_set import Caveat
 
-Array = NDArray[np.float64]
 FEWEST_BUDGETS = 3
-_RESAMPLES = 2000
 _EXPONENTS = (1e-3, 8.0)
 _WORST_MISFIT = 1.1
 
@@ -63,7 +62,8 @@ def with_speedups(findings: Sequence[Finding]) -> list[Finding]:
     """Fill in the speed-ups of workloads that differ only in length and have the same baseline."""
     families: list[list[Finding]] = []
     for finding in findings:
-        if finding.run_set.steps and finding.baseline and _sound(finding, finding.baseline):
+        known = finding.run_set.design or finding.run_set.parameters
+        if known and finding.baseline and _sound(finding, finding.baseline):
             family = next((family for family in families if _related(family[0], finding)), None)
             if family is None:
                 families.append([finding])
@@ -76,22 +76,29 @@ def with_speedups(findings: Sequence[Finding]) -> list[Finding]:
     return [filled.get(finding, finding) for finding in findings]
 
 
-def _steps(finding: Finding) -> int:
-    return finding.run_set.steps or 0
+def _steps(finding: Finding, label: str | None = None) -> int:
+    return finding.budget(label) or 0
 
 
 def _sound(finding: Finding, row: Row) -> bool:
     """Whether the row is known to be a finished schedule of its budget, on every seed."""
-    known = bool(finding.run_set.optimizers[row.optimizer].id)
-    cut_short = finding.run_set.stopped_early[finding.run_set.finals.index]
-    whole = not cut_short[finding.run_set.finals.optimizer == row.optimizer].any()
+    run_set = finding.run_set
+    known = bool(run_set.optimizers[row.optimizer].id or not run_set.design)
+    cut_short = run_set.stopped_early[run_set.finals.index]
+    whole = not cut_short[run_set.finals.optimizer == row.optimizer].any()
+    steps = _steps(finding, row.optimizer)
+    # A log that stops before the baseline's may be a run that was cut off.
+    whole &= steps > 0 and bool(run_set.design or steps == _steps(finding))
     return known and whole and row.mean is not None and not row.diverged
 
 
 def _related(a: Finding, b: Finding) -> bool:
-    if len({x.run_set.design.family for x in (a, b) if x.run_set.design}) > 1:
-        return False
     if replace(a.question, target=None) != replace(b.question, target=None):
+        return False
+    if not (a.run_set.design and b.run_set.design):
+        logs = [(x.design, x.parameters, x.batch_size) for x in (a.run_set, b.run_set)]
+        return logs[0] == logs[1]
+    if a.run_set.design.family != b.run_set.design.family:
         return False
     # Within a study a label may have its own range per budget; across studies it must not differ.
     one, other = (finding.run_set.optimizers[a.question.baseline] for finding in (a, b))
@@ -113,79 +120,67 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
     steps = [length for length, _ in fitted]
     samples = [_losses(finding, baseline) for _, finding in fitted]
     means = np.array([sample.mean() for sample in samples])
-    law = fit_law(steps, means)
+    law, obstacle = fit_law(steps, means), None
     own = law.budget_for(means) / steps
-    if (np.diff(means) >= 0).any() or not (np.abs(np.log(own)) <= math.log(_WORST_MISFIT)).all():
+    if len(fitted) < len(family) and not family[0].run_set.design:
+        names = listing([finding.run_set.name for finding in family])
+        message = (
+            f"There is no speed-up, because {names} have the same parameters and batch size, and "
+            "some have the same length too, so they are not one problem. Compare each apart."
+        )
+        obstacle = Caveat("left_out", baseline, message)
+    elif (np.diff(means) >= 0).any() or not (np.abs(np.log(own)) <= math.log(_WORST_MISFIT)).all():
         message = (
             f"There is no speed-up, because {baseline}'s final results do not improve with the "
             "budget as a power law does. Add seeds, tune it more, or spread the budgets wider."
         )
-        for finding in family:
-            doubts = [Caveat("poor_fit", baseline, message)] if len(finding.rows) > 1 else []
-            yield replace(finding, caveats=finding.caveats + doubts)
+        obstacle = Caveat("poor_fit", baseline, message)
+    if obstacle:
+        yield from (replace(x, caveats=x.caveats + [obstacle] * (len(x.rows) > 1)) for x in family)
         return
-    resampled = fit_law(steps, np.stack([_resample(sample) for sample in samples], axis=-1))
+    resampled = fit_law(steps, np.stack([resampled_means(sample) for sample in samples], axis=-1))
     fit = {"a": sign * float(law.a), "b": float(law.b), "c": sign * float(law.c), "steps": steps}
+    fit["noise_floor"] = _noise_floor(law, steps, samples)
     for finding in family:
-        rows = []
-        for row in finding.rows:
-            if row is not finding.baseline and _sound(finding, row):
-                losses = _losses(finding, row.optimizer)
-                needed = float(law.budget_for(losses.mean()))
-                matched = resampled.budget_for(_resample(losses))
-                # The law misplaces the baseline itself a little, which is no gain of the rival's.
-                placed = resampled.budget_for(_resample(_losses(finding, baseline)))
-                with np.errstate(all="ignore"):
-                    draws = np.stack([matched / _steps(finding), matched / placed])
-                repeated = min(len(sample) for sample in (losses, *samples)) > 1
-                row = _with_speedup(row, finding, needed, _interval(draws) if repeated else None)
-                row = replace(row, speedup_extrapolated=not steps[0] <= needed <= steps[-1])
-            rows.append(row)
+        speedups, rows = {}, {row.optimizer: row for row in finding.rows}
+        # The law misplaces the baseline itself a little, which is no gain of the rival's.
+        placed = resampled.budget_for(resampled_means(_losses(finding, baseline)))
+        for label in [x for x, row in rows.items() if x != baseline and _sound(finding, row)]:
+            losses, used = _losses(finding, label), _steps(finding, label)
+            needed = float(law.budget_for(losses.mean()))
+            matched = resampled.budget_for(resampled_means(losses))
+            with np.errstate(all="ignore"):
+                draws = np.stack([matched, matched / placed * _steps(finding)]) / used
+            repeated = min(len(sample) for sample in (losses, *samples)) > 1
+            beyond = not steps[0] <= needed <= steps[-1]
+            speedups[label] = Speedup(needed / used, draws, repeated, beyond)
+            rows[label] = _with_speedup(rows[label], finding, speedups[label])
         doubts = [
             Caveat(
                 "extrapolated",
-                row.optimizer,
-                f"{baseline} would match {row.optimizer} outside the fitted budgets "
+                label,
+                f"{baseline} would match {label} outside the fitted budgets "
                 f"({steps[0]:,} to {steps[-1]:,} steps), so that speed-up is an extrapolation. "
-                f"Add a {'shorter' if (row.speedup or 1) < 1 else 'longer'} budget to `workloads`.",
+                f"Add a {'shorter' if speedup.value < 1 else 'longer'} budget.",
             )
-            for row in rows
-            if row.speedup_extrapolated
+            for label, speedup in speedups.items()
+            if speedup.extrapolated
         ]
-        yield replace(finding, rows=rows, law=fit, caveats=finding.caveats + doubts)
+        caveats = finding.caveats + doubts
+        yield replace(finding, rows=[*rows.values()], law=fit, speedups=speedups, caveats=caveats)
 
 
-def _with_speedup(
-    row: Row, finding: Finding, needed: float, interval: tuple[float | None, float | None] | None
-) -> Row:
-    if not math.isfinite(needed):
+def _noise_floor(law: Law, steps: list[int], samples: list[pd.Series]) -> Interval | None:
+    """The speed-ups of the baseline's own runs. A law passes through three of them exactly."""
+    own = np.concatenate([law.budget_for(x) / n for x, n in zip(samples, steps, strict=True)])
+    return (finite(own.min()), finite(own.max())) if len(own) > FEWEST_BUDGETS else None
+
+
+def _with_speedup(row: Row, finding: Finding, speedup: Speedup) -> Row:
+    row = replace(row, speedup_extrapolated=speedup.extrapolated)
+    if not math.isfinite(speedup.value):
         return row
-    speedup, in_seconds = needed / _steps(finding), None
+    in_seconds, bounds = None, interval(speedup.draws) if speedup.repeated else None
     if row.step_seconds and finding.baseline and finding.baseline.step_seconds:
-        in_seconds = speedup * finding.baseline.step_seconds / row.step_seconds
-    return replace(row, speedup=speedup, speedup_ci=interval, speedup_in_seconds=in_seconds)
-
-
-def _resample(losses: pd.Series) -> Array:
-    """Means of resampled seeds. Samples with the same seeds get the same draws, so stay paired."""
-    n, values = len(losses), losses.to_numpy(float)
-    if n < 2:
-        return np.full(_RESAMPLES, values[0])
-    keys = [len(str(losses.index.name)), *(int(key) % 2**32 for key in losses.index)]
-    means = values[np.random.default_rng(keys).integers(n, size=(_RESAMPLES, n))].mean(-1)
-    # A plain bootstrap of a few seeds is too narrow: stretch it to the width of a t interval.
-    stretch = math.sqrt(n / (n - 1)) * stdtrit(n - 1, 1 - ALPHA / 2) / ndtri(1 - ALPHA / 2)
-    return values.mean() + (means - values.mean()) * stretch
-
-
-def _interval(draws: Array) -> tuple[float | None, float | None] | None:
-    """What covers each row's central 95 %.
-
-    A draw with no fit counts against both ends; an open end is None.
-    """
-    unfit = np.isnan(draws)
-    low = np.quantile(np.where(unfit, 0, draws), ALPHA / 2, -1, method="lower").min()
-    high = np.quantile(np.where(unfit, np.inf, draws), 1 - ALPHA / 2, -1, method="higher").max()
-    if np.isclose(low, high, rtol=1e-6):
-        return None
-    return (float(low) if 0 < low < np.inf else None, float(high) if high < np.inf else None)
+        in_seconds = speedup.value * finding.baseline.step_seconds / row.step_seconds
+    return replace(row, speedup=speedup.value, speedup_ci=bounds, speedup_in_seconds=in_seconds)

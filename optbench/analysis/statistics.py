@@ -89,6 +89,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
+def simes(p_values: Sequence[float]) -> float:
+    """The p of the claim that any of them is real. It holds where tests share seeds, too."""
+    return min(len(p_values) * p / rank for rank, p in enumerate(sorted(p_values), 1))
+
+
 def seeds_needed(delta: float, spread: float, comparisons: int, have: int) -> int | None:
     """The seeds that would show a true gap of `delta` four times in five, if there are so many."""
     counts = np.unique(np.geomspace(have + 1, max(MOST_SEEDS, have + 1), 600).round())

@@ -44,7 +44,7 @@ def times_to_target(
     # A run that diverged or stopped early must not make its miss look quick.
     end = by_run.max().reindex(runs.index)
     end = end.where(runs.status == "finished", runs.planned_steps)
-    end = end.mask(run_set.stopped_early[runs.index], runs.planned_steps) if run_set.steps else end
+    end = end.mask(run_set.stopped_early[runs.index], runs.planned_steps) if run_set.design else end
     spacing = by_run.diff().groupby(evaluated.run).median().reindex(runs.index)
     spacing = spacing.where(runs.status == "finished").fillna(by_run.diff().median())
     capped = hits.step.where(np.isfinite(hits.step), (end + spacing).reindex(hits.index))

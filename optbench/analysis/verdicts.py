@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,24 +14,31 @@ from optbench.analysis.statistics import ALPHA, Difference
 from optbench.sources.run_set import Question, RunSet
 
 
-def judged(rows: list[Row], run_set: RunSet, question: Question) -> list[Row]:
+class Judged(NamedTuple):
+    rows: list[Row]
+    chances: dict[str, float]  # each tested rival's p with every allowance, before any correction
+
+
+def judged(rows: list[Row], run_set: RunSet, question: Question) -> Judged:
     values, by_label = final_values(run_set, question.metric), {row.optimizer: row for row in rows}
     if (baseline := by_label.get(question.baseline)) is None:
-        return rows
+        return Judged(rows, {})
     by_label[question.baseline] = _with_verdicts(baseline, "baseline")
-    pairs, solved = [], extremes.solved(run_set, question)
+    pairs, chances, solved = [], {}, extremes.solved(run_set, question)
     for row in [row for row in rows if row is not baseline and baseline.mean is not None]:
         if row.mean is not None:
             pairs.append(_Pair(run_set, question, row, baseline, values, solved))
         elif row.diverged > 1 and not baseline.diverged:
             by_label[row.optimizer] = _with_verdicts(row, "worse")
+            chances[row.optimizer] = 0.0
     tested = [pair for pair in pairs if pair.found.p is not None]
     at_settings = statistics.holm([pair.found.p or 0.0 for pair in tested])
     with_luck = statistics.holm([pair.p_with_luck for pair in tested])
     adjusted = dict(zip(tested, zip(at_settings, with_luck, strict=True), strict=True))
     for pair in pairs:
         by_label[pair.row.optimizer] = pair.judged(adjusted.get(pair), len(tested), len(pairs))
-    return list(by_label.values())
+    chances |= {pair.row.optimizer: pair.chance for pair in pairs if pair.chance is not None}
+    return Judged(list(by_label.values()), chances)
 
 
 def _with_verdicts(row: Row, verdict: str) -> Row:
@@ -106,6 +114,21 @@ class _Pair:
         enough = self.question.goal == "min" and loser.seeds > 1
         enough &= abs(self.found.delta) > self._resolution
         return enough and extremes.far_above(worse.value, better.value)
+
+    @cached_property
+    def chance(self) -> float | None:
+        """The least level at which `judged` would give a verdict, were this the only rival."""
+        if min(len(units(finals, self._unit)) for finals in self._finals) < 2:
+            return None
+        if self.row.diverged and not self._behind:
+            return 1.0
+        if self._far_apart:
+            return 0.0
+        if abs(self.found.delta) <= self._resolution:
+            return 1.0
+        if self.found.p is None:
+            return max(self._unpaired.p_beyond(), self.p_with_luck)
+        return max(self.found.p, self._rounded.p_beyond(), self.p_with_luck)
 
     def judged(self, adjusted: tuple[float, float] | None, tested: int, rivals: int) -> Row:
         """`adjusted` holds Holm's p at the settings and with the luck, if there is a test."""

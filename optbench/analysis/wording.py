@@ -4,12 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from optbench.analysis.resampling import Interval
 from optbench.analysis.rows import Row
 from optbench.analysis.statistics import ALPHA
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Question
 
 NOTHING = "–"
+Table = tuple[list[str], list[list[str]]]
 
 
 def rounded(value: float, noise: float | None, sign: str = "") -> str:
@@ -58,14 +60,17 @@ def p_value(p: float | None) -> str:
     return "<0.001" if p < 0.001 else "0.049" if 0.049 < p < 0.05 else f"{p:.3f}"
 
 
+def factor(value: float | None, bounds: Interval | None, extrapolated: bool | None) -> str:
+    if value is None:
+        return "beyond the fit" if extrapolated else NOTHING
+    text = f"{value:.2f}×" if 0.01 < value < 1000 else f"{value:.2g}×"
+    if bounds:
+        text += f" [{bounds[0] or 0:.2f}, {f'{bounds[1]:.2f}' if bounds[1] else '∞'}]"
+    return text + (" extrapolated" if extrapolated else "")
+
+
 def speedup(row: Row) -> str:
-    if row.speedup is None:
-        return "beyond the fit" if row.speedup_extrapolated else NOTHING
-    text = f"{row.speedup:.2f}×" if 0.01 < row.speedup < 1000 else f"{row.speedup:.2g}×"
-    if row.speedup_ci:
-        low, high = row.speedup_ci
-        text += f" [{low or 0:.2f}, {f'{high:.2f}' if high else '∞'}]"
-    return text + (" extrapolated" if row.speedup_extrapolated else "")
+    return factor(row.speedup, row.speedup_ci, row.speedup_extrapolated)
 
 
 def headline(question: Question, rows: Sequence[Row]) -> str:
@@ -90,7 +95,7 @@ def headline(question: Question, rows: Sequence[Row]) -> str:
     outcomes: dict[str, list[str]] = {outcome: [] for outcome in _OUTCOMES}
     for row in rivals:
         outcomes[_outcome(row)].append(row.optimizer)
-    return f"{lead}Against {name} on {metric}: {_clauses(outcomes)}."
+    return f"{lead}Against {name} on {metric}: {clauses(outcomes)}."
 
 
 def luck(rows: Sequence[Row], remedy: str) -> str:
@@ -99,13 +104,13 @@ def luck(rows: Sequence[Row], remedy: str) -> str:
     for row in rows:
         outcomes[row.verdict_at_settings].append(row.optimizer)
     return (
-        f" At the selected settings {_clauses(outcomes, ' and ')}, but the luck of the search "
+        f" At the selected settings {clauses(outcomes, ' and ')}, but the luck of the search "
         f"could make {'gaps' if len(rows) > 1 else 'a gap'} of that size. The cheapest way to "
         f"settle it is {remedy}."
     )
 
 
-def _clauses(outcomes: Mapping[str, list[str]], joint: str = "; ") -> str:
+def clauses(outcomes: Mapping[str, list[str]], joint: str = "; ") -> str:
     return joint.join(
         f"{listing(labels)} {_OUTCOMES[outcome][len(labels) > 1]}"
         for outcome, labels in outcomes.items()
@@ -116,6 +121,7 @@ def _clauses(outcomes: Mapping[str, list[str]], joint: str = "; ") -> str:
 _OUTCOMES = {
     "better": ("is better", "are better"),
     "worse": ("is worse", "are worse"),
+    "mixed": ("both wins and loses", "both win and lose"),
     "inconclusive": ("is inconclusive", "are inconclusive"),
     "untested": (
         "has no verdict (a test needs seeds that vary)",
@@ -148,7 +154,7 @@ def _outcome(row: Row) -> str:
     )
 
 
-def verdict_table(question: Question, rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+def verdict_table(question: Question, rows: Sequence[Row]) -> Table:
     """The header and cells of the table that answers the question."""
     header = ["optimizer", question.metric, "difference [95% CI]", "p (Holm)", "verdict"]
     cells = [
@@ -158,8 +164,6 @@ def verdict_table(question: Question, rows: Sequence[Row]) -> tuple[list[str], l
     return without_empty_columns(header, cells) if len(rows) > 1 else (header[:2], [cells[0][:2]])
 
 
-def without_empty_columns(
-    header: list[str], cells: list[list[str]]
-) -> tuple[list[str], list[list[str]]]:
+def without_empty_columns(header: list[str], cells: list[list[str]]) -> Table:
     keep = [i for i in range(len(header)) if i == 0 or any(row[i] != NOTHING for row in cells)]
     return [header[i] for i in keep], [[row[i] for i in keep] for row in cells]

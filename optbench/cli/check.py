@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from optbench.cli.output import console, say
+from optbench.errors import InputError
 
 if TYPE_CHECKING:
     from optbench.check.outcome import Outcome
@@ -30,9 +31,17 @@ def command(
             metavar="TYPE", help="Give both the same gradients, and find where they part."
         ),
     ] = None,
+    mup: Annotated[
+        bool, typer.Option("--mup", help="Run μP's coordinate check in place of the others.")
+    ] = False,
+    recipe: Annotated[
+        str | None,
+        typer.Option("--recipe", metavar="RECIPE", help="Run that on this recipe's widths."),
+    ] = None,
 ) -> None:
     """Test one optimizer before hours are spent on it, or hold a port against its original."""
     from optbench.check.against import check_against
+    from optbench.check.coordinates import check_coordinates
     from optbench.check.optimizer import check_optimizer
     from optbench.recipe.located import Located, Position, plain
     from optbench.recipe.merge import apply_override
@@ -45,7 +54,12 @@ def command(
     # Longer steps stand further above the rounding of the weights.
     stated = {"learning_rate": 1e-2 if against else 1e-3, **plain(given), "type": _placed(kind)}
     settings = validate(OptimizerSettings, stated, given)
-    outcomes = check_against(settings, _placed(against)) if against else check_optimizer(settings)
+    if against and (mup or recipe):
+        raise InputError("--against and --mup are two checks", "run one at a time")
+    if against:
+        outcomes = check_against(settings, _placed(against))
+    else:
+        outcomes = check_coordinates(settings, recipe) if mup or recipe else check_optimizer(settings)
     end_with(print_outcomes(outcomes))
 
 

@@ -61,7 +61,7 @@ def command(
     ] = None,
     format: FormatOption = Format.table,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the recipe and show the plan.")
+        bool, typer.Option("--dry-run", help="Check the recipe, and show the plan and its time.")
     ] = False,
     rerun: Annotated[bool, typer.Option("--rerun", help="Train stored runs again.")] = False,
     devices: DevicesOption = None,
@@ -163,7 +163,7 @@ def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
 def _preview(
     recipe: "Recipe", results: Path, only: Iterable[str], reuse: Iterable[Path], format: Format
 ) -> None:
-    from optbench.report.preview import export, print_preview
+    from optbench.report.preview import export, print_preview, total
     from optbench.study.preview import preview
 
     with stdout_reserved():
@@ -172,4 +172,5 @@ def _preview(
         print_preview(console(), found)
     else:
         print(export(found, format), end="")
+        say(total(found))
     say(f"Dry run: nothing was trained. Results would go to {results / recipe.name}")

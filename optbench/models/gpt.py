@@ -10,7 +10,7 @@ import numpy as np
 
 from optbench.models.fields import Rate, Size, check_depth, check_tokens
 from optbench.models.kernels import recomputed
-from optbench.models.transformer import Activation, Block
+from optbench.models.transformer import Activation, Block, mup_temperature
 
 
 def _sinusoids(length: int, width: int) -> np.ndarray:
@@ -40,6 +40,7 @@ class GPT(nn.Module):
     tie_embeddings: bool | None = None
     style: Literal["gpt2", "fairscale", "sophia"] = "gpt2"
     fused_attention: bool = False
+    mup_base: dict[str, Any] | None = None
     recomputes_blocks = True
 
     @nn.compact
@@ -49,6 +50,8 @@ class GPT(nn.Module):
         length, gpt2 = tokens_BxL.shape[1], self.style != "fairscale"
         bias = not gpt2 if self.bias is None else self.bias
         tied = gpt2 if self.tie_embeddings is None else self.tie_embeddings
+        base = {"width": self.width, "heads": self.heads, **(self.mup_base or {})}
+        temperature = mup_temperature(self.width / self.heads, base["width"] / base["heads"])
         normal, glorot = nn.initializers.normal, nn.initializers.glorot_uniform()
         outer: Any = normal(0.02) if gpt2 else _uniform
 
@@ -59,7 +62,7 @@ class GPT(nn.Module):
             x_BxLxD += positions(jnp.arange(length))
         else:
             waves = jnp.asarray(_sinusoids(length, self.width), x_BxLxD.dtype)
-            x_BxLxD = x_BxLxD * math.sqrt(self.width) + waves
+            x_BxLxD = x_BxLxD * math.sqrt(base["width"]) + waves
         x_NxD = nn.Dropout(self.dropout, deterministic=not train)(x_BxLxD.reshape(-1, self.width))
         for layer in range(self.layers):
             x_NxD = recomputed(Block, static=(2, 3))(
@@ -73,7 +76,7 @@ class GPT(nn.Module):
                 kernel_init=outer if gpt2 else glorot,
                 output_init=normal(0.02 / math.sqrt(2 * self.layers)) if gpt2 else glorot,
                 fused_attention=self.fused_attention,
-                temperature=layer + 1 if self.style == "sophia" else 1,
+                temperature=temperature * (layer + 1 if self.style == "sophia" else 1),
                 name=f"block_{layer}",
             )(x_NxD, length, train)
         if gpt2:

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from optbench.models.fields import Size, check_depth, check_tokens
 from optbench.models.kernels import recomputed
-from optbench.models.transformer import attend
+from optbench.models.transformer import attend, mup_temperature
 from optbench.recipe.arguments import SettingError
 from optbench.recipe.schema import Positive
 
@@ -52,6 +52,7 @@ class LlamaBlock(nn.Module):
     qkv_bias: bool
     fused_attention: bool
     output_scale: float
+    temperature: float
 
     @nn.compact
     def __call__(self, x_NxD: jax.Array, length: int) -> jax.Array:
@@ -68,7 +69,7 @@ class LlamaBlock(nn.Module):
         k = _rotated(heads("key", self.kv_heads, x), self.frequencies)
         shared = functools.partial(jnp.repeat, repeats=self.heads // self.kv_heads, axis=2)
         qkv = jnp.stack([q, shared(k), shared(heads("value", self.kv_heads, x))], 2)
-        mixed = attend(qkv, causal=True, fused=self.fused_attention)
+        mixed = attend(qkv, True, self.fused_attention, self.temperature)
         x_NxD += dense("attention_out", width, self.output_scale)(mixed)
 
         x = nn.RMSNorm(self.norm_eps, name="mlp_norm")(x_NxD)
@@ -93,6 +94,7 @@ class Llama(nn.Module):
     rope_scaling: Annotated[tuple[Positive, ...], Field(min_length=4, max_length=4)] | None = None
     qkv_bias: bool = False
     fused_attention: bool = False
+    mup_base: dict[str, Any] | None = None
     recomputes_blocks = True
 
     def _head_size(self) -> int:
@@ -112,6 +114,8 @@ class Llama(nn.Module):
         check_depth("layers", self.layers)
         check_tokens("llama", tokens_BxL)
         frequencies = _frequencies(self._head_size(), self.rope_base, self.rope_scaling)
+        base = self.clone(parent=None, **(self.mup_base or {}))
+        temperature = mup_temperature(self._head_size(), base._head_size())
         # Rounding to 256 is the custom, but would give all small models the same layer.
         multiple = 256 if self.width >= 512 else 8
         mlp_width = self.mlp_width or math.ceil(8 * self.width // 3 / multiple) * multiple
@@ -129,6 +133,7 @@ class Llama(nn.Module):
                 qkv_bias=self.qkv_bias,
                 fused_attention=self.fused_attention,
                 output_scale=_SCALE / math.sqrt(2 * self.layers),
+                temperature=temperature,
                 name=f"block_{layer}",
             )(x_NxD, tokens_BxL.shape[1])
         x_NxD = nn.RMSNorm(self.norm_eps, name="final_norm")(x_NxD)

@@ -27,14 +27,18 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Role(str):
-    """`stacked` are the axes along which a transform such as `nn.scan` has stacked its layers."""
+    """`stacked` are the axes along which a transform such as `nn.scan` has stacked its layers.
+
+    Under μP, `base` is the tensor's shape in the base model.
+    """
 
     stacked: tuple[int, ...] = ()
+    base: tuple[int, ...] | None = None
 
     @classmethod
-    def of(cls, name: str, stacked: tuple[int, ...]) -> Self:
+    def of(cls, name: str, stacked: tuple[int, ...], base: tuple[int, ...] | None = None) -> Self:
         role = cls(name)
-        role.stacked = stacked
+        role.stacked, role.base = stacked, base
         return role
 
 

@@ -62,6 +62,11 @@ def attend(
     return mixed.reshape(batch, heads, length, size).transpose(0, 2, 1, 3).reshape(-1, heads * size)
 
 
+def mup_temperature(head_size: float, base_head_size: float) -> float:
+    """μP divides scores by K and not by √K, since queries and keys come to line up."""
+    return math.sqrt(head_size / base_head_size)
+
+
 class Block(nn.Module):
     """Self-attention and a feed-forward layer, on activations kept flat as N × D."""
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from optbench.models.fields import Rate, Size, check_depth, with_channels
 from optbench.models.kernels import recomputed
-from optbench.models.transformer import Block
+from optbench.models.transformer import Block, mup_temperature
 from optbench.recipe.arguments import SettingError
 
 
@@ -55,12 +55,15 @@ class ViT(nn.Module):
     mlp_width: Size | None = None
     dropout: Rate = 0.0
     style: Literal["plain", "vit_cifar"] = "plain"
+    mup_base: dict[str, Any] | None = None
     recomputes_blocks = True
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         check_depth("layers", self.layers)
         cifar = self.style == "vit_cifar"
+        base = {"width": self.width, "heads": self.heads, **(self.mup_base or {})}
+        temperature = mup_temperature(self.width / self.heads, base["width"] / base["heads"])
         kernel_init = _TORCH_KERNEL if cifar else nn.initializers.glorot_uniform()
 
         def dense(kind: type[nn.Dense], name: str, features: int, x: jax.Array) -> jax.Array:
@@ -93,7 +96,7 @@ class ViT(nn.Module):
                 dropout=self.dropout,
                 kernel_init=kernel_init,
                 output_init=kernel_init,
-                temperature=math.sqrt(self.heads) if cifar else 1,
+                temperature=temperature * (math.sqrt(base["heads"]) if cifar else 1),
                 activate_output=cifar,
                 bias_init=_torch_bias if cifar else None,
                 name=f"block_{layer}",

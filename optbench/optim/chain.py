@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from optbench.models.roles import rank, stacked_axes
-from optbench.optim import modifiers, optax_functions, optax_states
+from optbench.optim import modifiers, mup, optax_functions, optax_states
 from optbench.optim.calling import Manner, build, with_extras
 from optbench.optim.decay import MASKS, any_set, divide_decay
 from optbench.optim.freezing import Frozen
@@ -78,8 +78,9 @@ class Chain:
         self.frozen = Frozen(settings.groups, roles)
         named = parameters(function)
         offered, self._decay, self.exceptions = divide_decay(
-            function, settings, self.coefficients.weight_decay, shapes
+            function, settings, self.coefficients.weight_decay, shapes, mup.applies(roles)
         )
+        self._gradient_scales = mup.gradient_scales(settings, shapes, roles)
         offered |= {"rate_scales": self.coefficients.learning_rate_scale, "roles": roles}
         offered |= {"key": key, "total_steps": total_steps}
         self._decays, self._scales_itself = any_set(self._decay), "rate_scales" in named
@@ -219,7 +220,9 @@ class Chain:
 
     def prepared(self, grads: Tree, params: Tree) -> Tree:
         """The gradient that the optimizer sees."""
-        return add_decay(self._clipped(grads), params, self.coefficients.l2)
+        grads = add_decay(self._clipped(grads), params, self.coefficients.l2)
+        scales = self._gradient_scales
+        return grads if scales is None else jax.tree.map(jnp.multiply, grads, scales)
 
     def finished(
         self, updates: Tree, grads: Tree, state: ChainState, params: Tree

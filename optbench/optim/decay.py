@@ -24,8 +24,13 @@ def any_set(coefficients: Tree) -> bool:
 
 
 def divide_decay(
-    function: Callable[..., Any], settings: OptimizerSettings, decay: Tree, shapes: Tree
+    function: Callable[..., Any],
+    settings: OptimizerSettings,
+    decay: Tree,
+    shapes: Tree,
+    by_tensor: bool,
 ) -> Division:
+    """`by_tensor` says that a single `weight_decay` would not do, whatever the groups."""
     named, nothing = parameters(function), jax.tree.map(lambda _: 0.0, decay)
     # A mask beside some other decay argument would switch that one off.
     masks = [name for name in MASKS if name in named and "weight_decay" in named]
@@ -34,7 +39,8 @@ def divide_decay(
         mask = jax.tree.map(lambda rate: not is_zero(rate), each)
         return {"weight_decay": single, "decay_rates": each, **dict.fromkeys(masks, mask)}
 
-    if settings.modifiers.take_decay or not named.keys() & {"weight_decay", "decay_rates"}:
+    decays_itself = "decay_rates" in named or ("weight_decay" in named and not by_tensor)
+    if settings.modifiers.take_decay or not decays_itself:
         return Division(offer(0.0, nothing), decay, [])
     left, exceptions = nothing, list[str]()
     if optax_functions.couples_decay(function) and not is_zero(settings.weight_decay):

@@ -9,6 +9,7 @@ import jax
 from optbench.models.roles import rank
 from optbench.optim.interface import Tree
 from optbench.optim.modifiers import HIDDEN
+from optbench.optim.mup import factors
 from optbench.recipe.arguments import SettingError
 from optbench.recipe.schema import Group, OptimizerSettings
 
@@ -34,7 +35,7 @@ def named_arrays(tree: Tree) -> dict[str, Any]:
 
 
 def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coefficients:
-    """Apply an optimizer's `weight_decay`, `l2`, `groups` and `layer_decay` to a model."""
+    """Apply an optimizer's `weight_decay`, `l2`, `groups`, `layer_decay` and μP to a model."""
     paths, kinds = tensor_paths(shapes), jax.tree.leaves(roles)
     groups = first_matches(settings.groups, paths, kinds)
     depths = _depth_scales(settings.layer_decay, paths, kinds)
@@ -43,8 +44,8 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         hint = 'state the roles of bare parameters, as in `roles: {"*/w": linear}`'
         raise SettingError("the hyperball finds no `linear` or `conv` matrix", hint, "with")
     rows = []
-    for leaf, role, group, depth in zip(
-        jax.tree.leaves(shapes), kinds, groups, depths, strict=True
+    for leaf, role, group, depth, mup in zip(
+        jax.tree.leaves(shapes), kinds, groups, depths, factors(settings, shapes, roles), strict=True
     ):
         exempt = role in ("norm", "bias") or (role == "other" and rank(leaf, role) <= 1)
         own = {key: value for key, value in dict(group or {}).items() if value is not None}
@@ -52,6 +53,8 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         decay = 0.0 if role in on_ball else decay
         l2 = own.get("l2", 0.0 if exempt else settings.l2)
         scale = own.get("learning_rate_scale", 1.0) * depth
+        if mup:  # a step decays by the same share at every width
+            decay, l2, scale = decay / mup.rate, l2 * mup.l2, scale * mup.rate
         rows.append((0.0, 0.0, 0.0) if own.get("frozen") else (decay, l2, scale))
     structure = jax.tree.structure(shapes)
     return Coefficients(

@@ -40,6 +40,10 @@ def inputs_of(shape: tuple[int, ...], role: str) -> int:
     return min(sides, key=lambda rows: max(rows, math.prod(shape) // rows))
 
 
+def gain(inputs: float, outputs: float) -> float:
+    return math.sqrt(max(1, outputs / inputs))
+
+
 def as_matrix(kernel: jax.Array, role: str) -> jax.Array:
     return kernel.reshape(inputs_of(kernel.shape, role), -1)
 
@@ -52,8 +56,7 @@ def orthogonal_momentum(
 
     def direction(moment: jax.Array, role: str) -> jax.Array:
         matrix = as_matrix(moment, role)
-        gain = math.sqrt(max(1, matrix.shape[1] / matrix.shape[0]))
-        return gain * orthogonalize(matrix, ns_steps).reshape(moment.shape)
+        return gain(*matrix.shape) * orthogonalize(matrix, ns_steps).reshape(moment.shape)
 
     def update(grads: Tree, state: Any, params: Tree = None) -> tuple[Tree, Any]:
         moments, state = momentum.update(grads, state)

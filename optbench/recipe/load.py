@@ -1,8 +1,8 @@
-"""Reading a recipe: `extends`, then overrides, then `workloads`, then `like`."""
+"""Reading a recipe: `extends`, then overrides, then `workloads` and `vary`, then `like`."""
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import StudySection, WorkloadSection
 from optbench.recipe.spaces import is_auto
 from optbench.recipe.validation import suggest_key, validate
+from optbench.recipe.vary import combinations
 from optbench.recipe.yaml_reader import read_file
 
 MAX_EXTENDS = 16
@@ -48,7 +49,8 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     if document.get("name") is None:
         document.put("name", name, document.position)
     study_keys = list(StudySection.model_fields)
-    _refuse_unknown(document, [*study_keys, *WorkloadSection.model_fields, "workloads"], "")
+    not_shared = [*study_keys, "workloads", "vary"]
+    _refuse_unknown(document, [*not_shared, *WorkloadSection.model_fields], "")
     section = {key: plain(document.get(key)) for key in study_keys}
     study = validate(StudySection, section, document)
     if study.tune.repeats > len(study.seeds):
@@ -57,9 +59,9 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
             "raise `seeds` to at least `tune.repeats`",
             document.where("tune", "repeats"),
         )
-    shared = document.clone(without=[*study_keys, "workloads"])
-    sources = _workload_sources(document, shared, study.name)
+    sources = _workload_sources(document, document.clone(without=not_shared), study.name)
     workloads = {name: _workload(name, source) for name, source in sources.items()}
+    _check_names(workloads, study.tune.workload, document)
     reuse = [absolute(document, "reuse", path) for path in study.reuse]
     stated: dict[str, Any] = dict(study) | {"reuse": reuse}
     recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **stated)
@@ -115,25 +117,63 @@ def _refuse_unknown(mapping: Located, valid: list[str], prefix: str) -> None:
 
 
 def _workload_sources(document: Located, shared: Located, name: str) -> dict[str, Located]:
-    entries = document.get("workloads")
-    if not entries:
-        return {name: shared}
-    hint = "write `workloads: {short: {train: {steps: 100}}}`"
-    if not isinstance(entries, Located):
-        raise InputError("`workloads` should be a mapping", hint, document.where("workloads"))
     sources, labels = {}, 0
-    for label, entry in entries.items():
-        changes = Located(entries.at(label)) if entry is None else entry
-        if not isinstance(changes, Located):
-            raise InputError(f"`workloads.{label}` should be a mapping", hint, entries.where(label))
-        _refuse_unknown(changes, list(WorkloadSection.model_fields), f"workloads.{label}.")
-        sources[label] = merge(shared, changes)
-        optimizers = sources[label].get("optimizers")
+    for label, source in _expanded(document, shared):
+        sources[label], optimizers = source, source.get("optimizers")
         labels += len(optimizers) if isinstance(optimizers, dict) else 1
         if labels > MAX_LABELS:
             message = f"a recipe may hold {MAX_LABELS:,} optimizers over all its workloads"
-            raise InputError(message, "split it into several", entries.where(label))
-    return sources
+            where = document.where("vary") if document.get("vary") else None
+            where = where or document.where("workloads", label)
+            raise InputError(message, "split it into several", where)
+    return sources or {name: shared}
+
+
+def _expanded(document: Located, shared: Located) -> Iterator[tuple[str, Located]]:
+    """An entry of `workloads` is varied, unless it names a combination, which it then changes."""
+    entries, varied = _workload_entries(document), combinations(document)
+    if not varied:
+        yield from ((label, merge(shared, changes)) for label, changes in entries.items())
+        return
+    endings = tuple(f"-{combination.name}" for combination in varied)
+    named = [label for label in entries if not f"-{label}".endswith(endings)]
+    bases = {f"{label}-": merge(shared, entries.pop(label)) for label in named} or {"": shared}
+    names = [prefix + combination.name for prefix in bases for combination in varied]
+    for label in [label for label in entries if label not in names]:
+        message = f"`vary` makes no workload `{label}`"
+        raise InputError(message, suggest(label, names), document.where("workloads", label))
+    for prefix, base in bases.items():
+        for combination in varied:
+            label, source = prefix + combination.name, combination.applied(base, prefix)
+            yield label, merge(source, entries[label]) if label in entries else source
+
+
+def _workload_entries(document: Located) -> dict[str, Located]:
+    if not (entries := document.get("workloads")):
+        return {}
+    hint = "write `workloads: {short: {train: {steps: 100}}}`"
+    if not isinstance(entries, Located):
+        raise InputError("`workloads` should be a mapping", hint, document.where("workloads"))
+    found = {}
+    for label, entry in entries.items():
+        found[label] = changes = Located(entries.at(label)) if entry is None else entry
+        if not isinstance(changes, Located):
+            raise InputError(f"`workloads.{label}` should be a mapping", hint, entries.where(label))
+        _refuse_unknown(changes, list(WorkloadSection.model_fields), f"workloads.{label}.")
+    return found
+
+
+def _check_names(workloads: dict[str, Workload], tuned: str | None, document: Located) -> None:
+    if tuned is not None and tuned not in workloads:
+        message = f"`tune.workload` names no workload: `{tuned}`"
+        raise InputError(message, suggest(tuned, workloads), document.where("tune", "workload"))
+    earlier: list[str] = []
+    for name, workload in workloads.items():
+        for start in [start for start in workload.warm_start if start not in earlier]:
+            message = f"`warm_start` names no workload that comes before {name}: `{start}`"
+            hint = suggest(start, earlier) if earlier else "give it to the later workloads alone"
+            raise InputError(message, hint, workload.source.where("warm_start"))
+        earlier.append(name)
 
 
 def _take_auto_warmup(source: Located) -> bool:
@@ -185,6 +225,7 @@ def _workload(name: str, source: Located) -> Workload:
         loss=section.loss,
         roles=section.roles,
         init_from=section.init_from,
+        mup_base=section.parametrization.base if section.parametrization.type == "mup" else {},
         metrics=section.metrics,
         train=section.train,
         optimizers={
@@ -195,5 +236,6 @@ def _workload(name: str, source: Located) -> Workload:
         metric=section.metric,
         goal=_goal(section, source),
         target=section.target,
+        warm_start=section.warm_start,
         source=source,
     )

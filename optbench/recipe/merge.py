@@ -6,9 +6,8 @@ from typing import Any
 from optbench.errors import InputError, suggest
 from optbench.recipe import yaml_reader
 from optbench.recipe.located import Key, Located, Position, dotted
+from optbench.recipe.schema import RUN_LENGTHS
 from optbench.recipe.spaces import is_space
-
-RUN_LENGTHS = ("steps", "epochs", "examples")
 
 
 def merge(base: Any, over: Any, path: tuple[Key, ...] = (), held: Position | None = None) -> Any:
@@ -34,7 +33,7 @@ def merge(base: Any, over: Any, path: tuple[Key, ...] = (), held: Position | Non
     return result
 
 
-_TYPED = ("data", "model", "loss", "schedule")
+_TYPED = ("data", "model", "loss", "schedule", "parametrization")
 
 
 def typed(name: str, position: Position, key: str = "type") -> Located:
@@ -63,11 +62,11 @@ def apply_override(document: Located, override: str) -> Located:
     if not text.strip():
         raise InputError("the value is missing", f"to delete, write {key}=null", position.text)
     value = yaml_reader.parse(text, lambda _: position, parts[-1])
-    return merge(document, _patch(document, parts, value, position, ()))
+    return merge(document, patch(document, parts, value, position))
 
 
-def _patch(
-    node: Any, parts: list[str], value: Any, position: Position, path: tuple[Key, ...]
+def patch(
+    node: Any, parts: list[str], value: Any, position: Position, path: tuple[Key, ...] = ()
 ) -> Any:
     """What must be merged onto `node` to set `parts` below it."""
     if not parts:
@@ -77,8 +76,8 @@ def _patch(
             message = f"`{dotted(path)}` is a list of {len(node)}"
             raise InputError(message, "index it from 0, or set it whole", position.text)
         index, items = int(parts[0]), list(node)
-        patch = _patch(items[index], parts[1:], value, position, (*path, index))
-        items[index] = merge(items[index], patch, (*path, index))
+        change = patch(items[index], parts[1:], value, position, (*path, index))
+        items[index] = merge(items[index], change, (*path, index))
         return [item for item in items if item is not None]
     known = node if isinstance(node, Located) else {}
     # A label may hold dots, so the longest run of parts that names a key wins.
@@ -88,5 +87,5 @@ def _patch(
         message = f"there is no `{dotted((*path, key))}` to delete"
         raise InputError(message, suggest(key, known), position.text)
     result = Located(position)
-    result.put(key, _patch(known.get(key), rest, value, position, (*path, key)), position)
+    result.put(key, patch(known.get(key), rest, value, position, (*path, key)), position)
     return result

@@ -28,6 +28,7 @@ class Workload:
     loss: Component
     roles: dict[str, RoleName]
     init_from: InitFrom | None
+    mup_base: dict[str, Any]  # empty without μP
     metrics: dict[str, MetricSettings]
     train: Train
     optimizers: dict[str, OptimizerEntry]
@@ -35,6 +36,7 @@ class Workload:
     metric: str
     goal: Goal
     target: float | None
+    warm_start: list[str]
     source: Located = field(repr=False, compare=False)
 
     @property
@@ -46,6 +48,7 @@ class Workload:
     def to_dict(self) -> dict[str, Any]:
         metrics = {name: x.model_dump(exclude_none=True) for name, x in self.metrics.items()}
         start = self.init_from and self.init_from.model_dump(exclude_defaults=True)
+        mup = {"type": "mup", "base": self.mup_base}
         usual = {"select"} if self.train.select == "last" else None
         return {
             "data": self.data.model_dump(),
@@ -53,6 +56,7 @@ class Workload:
             "loss": self.loss.model_dump(),
             **({"roles": self.roles} if self.roles else {}),
             **({"init_from": start} if start else {}),
+            **({"parametrization": mup} if self.mup_base else {}),
             **({"metrics": metrics} if metrics else {}),
             "train": self.train.model_dump(exclude_none=True, exclude=usual),
             "optimizers": {label: entry.settings for label, entry in self.optimizers.items()},
@@ -60,6 +64,7 @@ class Workload:
             "metric": self.metric,
             "goal": self.goal,
             **({} if self.target is None else {"target": self.target}),
+            **({"warm_start": self.warm_start} if self.warm_start else {}),
         }
 
 
@@ -100,7 +105,7 @@ class Recipe:
     def _stated_tuning(self) -> dict[str, Any]:
         """The tuning, less the defaults that depend on a method which is not yet certain."""
         tune = self.tune
-        unstated = {"method", "start_trials"}
+        unstated = {"method", "start_trials", "workload"}
         if tune.method is None and any(entry.auto_arguments for entry in self.entries):
             unstated.add("trials")
         return tune.model_dump(exclude=unstated - tune.model_fields_set)

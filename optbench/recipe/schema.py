@@ -15,10 +15,12 @@ from pydantic import (
 )
 
 from optbench.metrics import Goal
+from optbench.phrases import listing
 
 MAX_RUNS = 20_000
 ADAPTIVE_CAP, START_TRIALS = 64, 8
 USUAL_MODIFIERS = {"hyperball": 0.018, "average": 0.99}
+RUN_LENGTHS = ("steps", "epochs", "examples", "tokens", "tokens_per_parameter", "seconds")
 MAX_SEED = 10**9 - 1  # tuning seeds start above this, so no final run can share one
 
 
@@ -48,6 +50,7 @@ _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) e
 RoleName = Annotated[
     Literal["linear", "conv", "head", "embedding", "norm", "bias", "other"], _ANY_CASE
 ]
+MupRule = Literal["adam", "sgd", "muon", "soap"]
 
 
 def in_steps(duration: int | str, total_steps: int) -> int:
@@ -134,6 +137,9 @@ class Train(Settings):
     steps: Count | None = None
     epochs: Annotated[Positive, Field(lt=2**31)] | None = None
     examples: Annotated[Whole, Field(ge=1)] | None = None
+    tokens: Annotated[Whole, Field(ge=1)] | None = None
+    tokens_per_parameter: Annotated[Positive, Field(lt=2**31)] | None = None
+    seconds: Annotated[Positive, Field(lt=2**31)] | None = None
     batch_size: Count = 32
     eval_every: Duration = "10%"
     eval_examples: Count | None = None
@@ -148,8 +154,8 @@ class Train(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if [self.steps, self.epochs, self.examples].count(None) != 2:
-            raise ValueError("needs exactly one of `steps`, `epochs` and `examples`")
+        if sum(getattr(self, key) is not None for key in RUN_LENGTHS) != 1:
+            raise ValueError(f"needs exactly one of {listing([f'`{x}`' for x in RUN_LENGTHS])}")
         if self.batch_size % self.accumulate:
             raise ValueError(
                 f"has a `batch_size` of {self.batch_size}, which `accumulate: {self.accumulate}` "
@@ -193,6 +199,7 @@ class Modifiers(Settings):
     cautious_decay: bool = False
     hyperball: Positive | None = None  # the hidden matrices' peak rate
     average: Annotated[Real, Field(gt=0, lt=1)] | None = None  # the moving average's factor
+    mup: Annotated[MupRule | None, _ANY_CASE] = None  # in place of its type's known rule
 
     @model_validator(mode="before")
     @classmethod
@@ -254,6 +261,7 @@ class Tune(Settings):
     start_trials: Annotated[Count, Field(le=MAX_RUNS)] = START_TRIALS
     repeats: Annotated[Count, Field(le=1000)] = 1
     seed: Annotated[Whole, Field(ge=0, lt=10**6)] = 0
+    workload: str | None = None  # the only one that is searched
 
     def adaptive(self) -> "Tune":
         """These settings under the adaptive method, whose `trials` has another default."""
@@ -291,6 +299,21 @@ class InitFrom(Settings):
     ignore: Annotated[list[str], _ONE_OR_MORE] = []  # stored tensors that the model lacks
 
 
+class Parametrization(Settings):
+    """`base` holds the model's keys at the width where μP changes nothing."""
+
+    type: Literal["standard", "mup"] = "standard"
+    base: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _has_a_base(self) -> Self:
+        if self.type == "mup" and not self.base:
+            raise ValueError("of type mup needs a `base`, as in `base: {width: 32}`")
+        if self.base and "type" not in self.model_fields_set:
+            raise ValueError("has a `base`, so it needs `type: mup`")
+        return self
+
+
 class WorkloadSection(Settings):
     """The keys that an entry of `workloads` may change."""
 
@@ -299,6 +322,7 @@ class WorkloadSection(Settings):
     loss: Component = Field(default_factory=lambda: Component(type="cross_entropy"))
     roles: dict[str, RoleName] = {}  # by a glob on the tensors' paths
     init_from: InitFrom | None = None
+    parametrization: Parametrization = Field(default_factory=Parametrization)
     metrics: dict[str, MetricSettings] = {}
     train: Train
     optimizers: Annotated[dict[str, Any], Field(min_length=1)]
@@ -306,6 +330,7 @@ class WorkloadSection(Settings):
     metric: str = "val_loss"
     goal: Goal | None = None
     target: Real | None = None
+    warm_start: Annotated[list[str], _ONE_OR_MORE] = []  # earlier workloads, the nearest first
 
 
 class StudySection(Settings):

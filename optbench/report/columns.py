@@ -11,10 +11,8 @@ from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
 from optbench.analysis.score import Scores
 from optbench.analysis.statistics import MOST_SEEDS
-from optbench.analysis.wording import NOTHING, short
+from optbench.analysis.wording import NOTHING, Table, short
 from optbench.phrases import count, listing
-
-Table = tuple[list[str], list[list[str]]]
 
 
 def _size(size: float | None) -> str:

@@ -6,10 +6,12 @@ from typing import Any
 
 from rich.console import Console
 
+from optbench.phrases import count, listing
 from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
 
 _RUNS = ["optimizer", "tuning runs", "final runs", "stored", "searched"]
+_MOST_IN_FULL = 3  # workloads
 
 
 def _runs(optimizer: dict[str, Any]) -> list[str]:
@@ -58,9 +60,12 @@ def print_preview(console: Console, preview: dict[str, Any]) -> None:
             style="bold",
         )
         print_table(console, _RUNS, list(map(_runs, optimizers)))
-        if preview["method"] == "adaptive":
-            console.print("The tuning is adaptive, and may stop before it has made so many runs.")
+        if workload["seconds"]:
+            steps = listing([f"{x['optimizer']} {x['steps']:,}" for x in optimizers])
+            console.print(printable(f"Steps in {workload['seconds']:g} s: {steps}."))
         console.print()
+        if len(preview["workloads"]) > _MOST_IN_FULL and workload is not preview["workloads"][-1]:
+            continue
         rows = [row for optimizer in optimizers for row in _treatments(optimizer)]
         print_table(console, ["optimizer", "tensors", "rule", "weight_decay", "l2", "rate ×"], rows)
         console.print()
@@ -73,3 +78,23 @@ def print_preview(console: Console, preview: dict[str, Any]) -> None:
         rows = [[p[0] if len(p) == 1 else key[0], *key[1:]] for key, p in alike.items()]
         print_table(console, ["path", "role", "shape"], rows)
         console.print()
+    if len(preview["workloads"]) > _MOST_IN_FULL:
+        console.print("The tensors are the last workload's. `--format json` has every workload's.")
+    console.print(total(preview))
+
+
+def total(preview: dict[str, Any]) -> str:
+    """The number of runs, and the time that those which are missing would take."""
+    runs, left, seconds = (preview[key] for key in ("runs", "runs_left", "estimated_seconds"))
+    capped = preview["method"] == "adaptive" and left > 0
+    text = f"In all: {'up to ' * capped}{count(runs, 'run')}"
+    text += f", of which {runs - left:,} are stored" * (left < runs)
+    if seconds:
+        text += f". Training would take {'up to ' * capped}about {_duration(seconds)} here"
+    return f"{text}." + " The tuning is adaptive, and may stop much sooner." * capped
+
+
+def _duration(seconds: float) -> str:
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+    unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("second", 1))
+    return count(max(round(float(f"{seconds / size:.2g}")), 1), unit)

@@ -11,12 +11,13 @@ from dataclasses import replace
 
 from optbench.search import rounds
 from optbench.search.axes import RATE, Axis
-from optbench.search.trials import Loss, Point, Standing, Trial
+from optbench.search.trials import Loss, Point, Scales, Standing, Trial
 
 SCANNED_RATES = 1e-7, 1e3
 # What is left to gain, in seed deviations: the search stops at the first, and has converged at
 # the second. A thousandth of the loss counts as one deviation where seeds differ by less.
 STOP, CONVERGED, _LEAST_NOISE = 0.1, 0.5, 1e-3
+WARM_STOP = 0.3  # for one that starts from another's winner
 _SOLVED = 1e-12  # of what training gains: a squared error this small is rounding
 # Trials whose rate is further from the best one's, in decades, say nothing about the valley.
 _NEAR = 1.5
@@ -25,6 +26,8 @@ _HARM, _BLOW_UP = 0.03, 0.5
 # A strong decay lets the rate be higher, in a valley of its own that small steps would not reach.
 # These are multiples of the best rate without decay, each with a product in the decay's unit.
 _STRONG_DECAYS = ((3, 30), (6, 200))
+# How far the first spread reaches from an earlier search's winner, in positions.
+_WARM_REACH = 0.45
 
 
 class _Waiting(Exception):
@@ -41,16 +44,26 @@ def most_for_one_setting(starts: int) -> int:
 
 
 def search(
-    axes: Sequence[Axis], starts: Sequence[Point], cap: int, seed: int, loss: Loss
+    axes: Sequence[Axis],
+    starts: Sequence[Point],
+    cap: int,
+    seed: int,
+    loss: Loss,
+    earlier: Sequence[Standing] = (),
 ) -> Standing:
-    """`starts` are points in the recipe's own ranges, which are tried first."""
+    """`starts` are points in the recipe's own ranges, which are tried first.
+
+    It waits for any `earlier` searches, and then tries their winners in place of those and the scans.
+    """
     cap = cap if len(axes) > 1 else min(cap, most_for_one_setting(len(starts)))
+    if any(standing.scales is None for standing in earlier):
+        return Standing([], cap)
     state = _Search(axes, cap, seed, loss)
     try:
-        winner, converged = state.run(starts)
+        winner, converged = state.run(starts, earlier)
     except _Waiting:
         return Standing(state.trials, state.cap)
-    return Standing(state.trials, len(state.trials), winner, converged)
+    return Standing(state.trials, len(state.trials), winner, converged, state.scales)
 
 
 class _Search:
@@ -61,29 +74,83 @@ class _Search:
         self._losses: list[float] = []
         self._scans_rate = self._axes[0].key == RATE and self._axes[0].scale == "log"
         self._untrained: float | None = None  # the result at the lowest rate
+        self._units = {axis.key: axis.unit for axis in axes if axis.scale == "decay"}
+        self._warm = False
 
-    def run(self, starts: Sequence[Point]) -> tuple[Trial | None, bool]:
+    @property
+    def scales(self) -> Scales:
+        decays = [axis for axis in self._axes if axis.key in self._units]
+        return Scales(self._untrained, {x.key: x.unit / self._units[x.key] for x in decays})
+
+    def run(self, starts: Sequence[Point], earlier: Sequence[Standing]) -> tuple[Trial | None, bool]:
         try:
-            base = self._begin(starts)
-            if self._scans_rate:
-                base = self._scan_rate(base, [start[RATE] for start in starts if RATE in start])
-                if len(set(self._losses)) == 1:  # all diverged, or the rate has no effect
-                    return self._best_trial(), False
-            self._axes = [self._scaled(a, base) if a.scale == "decay" else a for a in self._axes]
-            self._ask(self._first_spread(base), own_seeds=True)
+            self._warm = self._warm_up(earlier)
+            if not (self._warm or self._scan(starts)):
+                return self._best_trial(), False
         except _Capped:
             return self._best_trial(), False
         while self._best_trial():
             winner, left, points = self._advice()
-            if len(self.trials) == self.cap or (left < STOP and self._explored):
+            if len(self.trials) == self.cap or (left < self._enough and self._explored):
                 return winner, left < CONVERGED and self._explored
             self._ask(points[: self.cap - len(self.trials)], own_seeds=True)
         return None, False
 
+    def _scan(self, starts: Sequence[Point]) -> bool:
+        """Find each setting's scale, and spread trials there. Says whether a surface can help."""
+        base = self._begin(starts)
+        if self._scans_rate:
+            base = self._scan_rate(base, [start[RATE] for start in starts if RATE in start])
+            if len(set(self._losses)) == 1:  # all diverged, or the rate has no effect
+                return False
+        self._axes = [self._scaled(a, base) if a.scale == "decay" else a for a in self._axes]
+        self._ask(self._first_spread(base), own_seeds=True)
+        return True
+
+    def _warm_up(self, earlier: Sequence[Standing]) -> bool:
+        """The same from earlier winners, unless none of them trains here."""
+        won = [(x.winner.point, x.scales) for x in earlier if x.winner and x.scales]
+        if not won:
+            return False
+        points = [{x.key: x.within_limits(point[x.key]) for x in self._axes} for point, _ in won]
+        losses, (self._untrained, units) = self._ask(points), won[0][1]
+        base = points[losses.index(min(losses))]
+        base = self._walk_rate(base) if self._scans_rate and base[RATE] else base
+        if not min(self._losses) < (math.inf if self._untrained is None else self._untrained):
+            self._untrained = None
+            return False
+        self._axes = [replace(x, unit=x.unit * units.get(x.key, 1)) for x in self._axes]
+        cube = rounds.spread_out(max(2 * len(self._axes), 4), len(self._axes), self._seed)
+        places = [axis.position(base) for axis in self._axes] + _WARM_REACH * cube
+        self._ask(map(self._point, places.tolist()), own_seeds=True)
+        return True
+
+    def _walk_rate(self, base: Point) -> Point:
+        """By half decades, until the best rate has a worse one on each side."""
+        axis, found = self._axes[0], dict[int, float]()
+        origin, halves = axis.position(base), [0, -1, 1]
+
+        def point(half: int) -> Point:
+            return base | {RATE: axis.value(origin + half / 2)} if half else base
+
+        while True:
+            found.update(zip(halves, self._ask(map(point, halves)), strict=True))
+            best = min(found, key=lambda half: (found[half], abs(half)))
+            best = min(found) if found[best] == math.inf else best
+            halves = [half for half in (best - 1, best + 1) if half not in found and abs(half) < 7]
+            if not halves:
+                return point(best)
+
+    @property
+    def _enough(self) -> float:
+        return WARM_STOP if self._warm else STOP
+
     @property
     def _explored(self) -> bool:
         """A surface through too few trials can be sure of itself and wrong."""
-        return sum(trial.own_seed for trial in self.trials) >= 4 + 6 * len(self._axes)
+        size = len(self._axes)
+        least = 1 + 3 * size if self._warm else 4 + 6 * size
+        return sum(trial.own_seed for trial in self.trials) >= least
 
     def _ask(self, points: Iterable[Point], own_seeds: bool = False) -> list[float]:
         """The results of one round. Scans share a seed, so that they see the smallest slope."""

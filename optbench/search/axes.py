@@ -61,6 +61,10 @@ class Axis:
             return _digits((10 ** (position / _DECAY_STRETCH) - 1) * self.unit / (rate or 1))
         return _digits(position * self.unit if self.scale == "linear" else 10**position)
 
+    def within_limits(self, value: Any) -> Any:
+        """A value from another workload, where a run may have had more steps."""
+        return int(min(max(value, self.limits[0]), self.limits[1])) if self.scale == "whole" else value
+
     @property
     def span(self) -> tuple[float, float]:
         """The lowest and highest positions."""

@@ -18,6 +18,13 @@ class Trial(NamedTuple):
 Loss = Callable[[Trial], float | None]
 
 
+class Scales(NamedTuple):
+    """What a search's scans found, which one that starts from its winner need not find again."""
+
+    untrained: float | None  # the result at the lowest rate
+    decays: dict[str, float]  # each decay's unit, as a multiple of the usual one
+
+
 class Standing(NamedTuple):
     """Where one search stands."""
 
@@ -25,6 +32,7 @@ class Standing(NamedTuple):
     most: int  # how many there may be in the end
     winner: Trial | None = None  # once it is over, if any trial gave a result
     converged: bool | None = None  # once it is over, if its method can tell
+    scales: Scales | None = None  # once an adaptive search is over
 
 
 def tuning_seed(tune: Tune, repeat: int, trial: Trial | None = None) -> int:

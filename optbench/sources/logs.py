@@ -52,9 +52,32 @@ def run_sets_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> list[
         own = curves[curves.run.isin(group.index)]
         timed = "train_seconds" in own and own.train_seconds.notna().any()
         group = group.assign(clock=0 if timed else np.nan)
+        group = group.assign(**_sizes(str(name), own, unreadable, len(files) > 1))
         entrants = dict.fromkeys(group.optimizer.unique(), entrant)
         found.append(RunSet(str(name), entrants, group, own, origin, unreadable=unreadable))
     return found
+
+
+def _sizes(
+    workload: str, curves: pd.DataFrame, unreadable: Collection[str], matters: bool
+) -> dict[str, float]:
+    """The model's and the batch's size. Where either is in doubt, neither is used."""
+    sizes = {}
+    for column in ("parameters", "batch_size"):
+        values = curves[column].dropna().unique() if column in curves else []
+        if len(values) == 1 and 1 <= values[0] < 2**63 and values[0] == round(values[0]):
+            sizes[column] = values[0]
+        elif len(values) or column in unreadable:
+            fault = "is not a whole number, such as 130000000"
+            fault = "has several values" if len(values) > 1 else fault
+            if matters:
+                message = (
+                    f"{workload}: `{column}` {fault}, so it is not compared with other sizes and "
+                    "budgets; give each workload one, or remove the column"
+                )
+                caution("left_out", message, workload)
+            return {}
+    return sizes
 
 
 def _point_out_twins(keys: pd.DataFrame) -> None:

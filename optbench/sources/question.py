@@ -14,7 +14,7 @@ from optbench.sources.run_set import Question, RunSet
 from optbench.sources.targets import Target
 
 _NOT_METRICS = {
-    *("run", "step", "eval", "epoch", "examples", "tokens", "repeat", "batch_size"),
+    *("run", "step", "eval", "epoch", "examples", "tokens", "repeat", "batch_size", "parameters"),
     *("train_seconds", "wall_seconds", "time", "time_s", "index", "unnamed:_0"),
     *("learning_rate", "lr", "grad_norm", "unclipped_share", "loss_scale", "skipped_steps"),
 }

@@ -82,7 +82,28 @@ class RunSet:
     @property
     def steps(self) -> int | None:
         """The length that every run is meant to have, if one was stated."""
-        return self.design.steps if self.design else None
+        return self.design.steps if self.design and not self.seconds else None
+
+    @property
+    def seconds(self) -> float | None:
+        """The time that every run was given, in place of a length."""
+        return self.training.get("seconds")
+
+    def planned_steps(self, label: str) -> int | None:
+        return (label in self.optimizers and self.optimizers[label].steps) or self.steps
+
+    @cached_property
+    def parameters(self) -> int | None:
+        return self._the_same("parameters")
+
+    @cached_property
+    def batch_size(self) -> int | None:
+        return self.design.batch_size if self.design else self._the_same("batch_size")
+
+    def _the_same(self, column: str) -> int | None:
+        own = self.runs[~self.from_logs] if self.design else self.runs
+        values = own[column].dropna().unique() if column in own else []
+        return round(values[0]) if len(values) == 1 else None
 
     @property
     def selection(self) -> tuple[str, str]:
@@ -106,8 +127,10 @@ class RunSet:
     @cached_property
     def stopped_early(self) -> pd.Series:
         """Whether each run was ended by `patience`, and so is whole in spite of its length."""
-        short = (self.runs.status == "finished") & (self.runs.steps < (self.steps or 0))
-        return ~self.from_logs & short & ("patience" in self.training)
+        if "patience" not in self.training:
+            return pd.Series(False, self.runs.index)
+        short = (self.runs.steps < self.runs.planned_steps).fillna(False).astype(bool)
+        return ~self.from_logs & short & (self.runs.status == "finished")
 
     @cached_property
     def finals(self) -> pd.DataFrame:

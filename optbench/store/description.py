@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from optbench.metrics import Goal
-from optbench.store.records import PlanRow, RunFacts, Stored
+from optbench.store.records import PlanRow, RunFacts, StepCost, Stored
 
 FORMAT_VERSION = 1
 # Assumed for an optimizer that declares none: a plug-in, or one in a study of the first release.
@@ -28,9 +28,13 @@ class OptimizerDescription(Stored):
     shares: dict[str, float] = {}
     stale: list[str] = []  # each way in which its runs may not be what the recipe gives now
     method: str = "halton"
+    tuned_on: str | None = None  # the workload that had its search, if that is another
+    paces: dict[str, StepCost] = {}  # under `seconds`, the one cost that set its length, by its id
+    steps: int | None = None  # that length
     # The rest are those of an adaptive search.
     cap: int | None = None
     start_trials: int | None = None
+    warm_start: list[str] = []  # the workloads from whose winners it started
     converged: bool | None = None  # None until it is over
     not_searched: list[str] | None = None
     at_default: list[str] = []  # settings of the standard search that are not even stated
@@ -45,7 +49,7 @@ class WorkloadDescription(Stored):
     baseline: str
     selection_metric: str
     selection_goal: Goal
-    steps: int
+    steps: int  # under `seconds`, the baseline's
     steps_per_epoch: int
     batch_size: int
     settings: dict[str, Any]

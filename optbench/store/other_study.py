@@ -45,6 +45,11 @@ class OtherStudy:
         return {part["type"]: "" for part in parts} | labels
 
     @cached_property
+    def paces(self) -> dict[str, StepCost]:
+        workloads = self._results.description.workloads.values()
+        return {k: v for w in workloads for x in w.optimizers.values() for k, v in x.paces.items()}
+
+    @cached_property
     def _places(self) -> dict[Any, Any]:
         return self._results.metrics.groupby(_OWNER, sort=False).indices
 

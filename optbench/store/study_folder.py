@@ -15,6 +15,14 @@ from optbench.store.run_folder import RunFolder
 SHARED_FILES = ("runs.parquet", "metrics.parquet", "study.json")
 
 
+def _read_costs(path: Path) -> dict[str, StepCost]:
+    return {key: StepCost.parse(x, path) for key, x in (atomic.read_sealed(path) or {}).items()}
+
+
+def _write_costs(path: Path, costs: dict[str, StepCost]) -> None:
+    atomic.write_sealed(path, {key: cost.dump() for key, cost in costs.items()})
+
+
 @dataclass(frozen=True)
 class StudyFolder:
     path: Path
@@ -26,6 +34,10 @@ class StudyFolder:
     @property
     def _costs(self) -> Path:
         return self.path / "runs" / "costs.json"
+
+    @property
+    def _paces(self) -> Path:
+        return self.path / "runs" / "paces.json"
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)
@@ -75,14 +87,24 @@ class StudyFolder:
     def costs(self) -> dict[str, StepCost]:
         """The time per step of each compiled program, by cost id."""
         try:
-            costs = atomic.read_sealed(self._costs) or {}
-            return {key: StepCost.parse(cost, self._costs) for key, cost in costs.items()}
+            return _read_costs(self._costs)
         except atomic.DamagedFileError:
             logger.warning("%s is damaged; `optbench run` measures step costs again", self._costs)
             return {}
 
     def save_costs(self, costs: dict[str, StepCost]) -> None:
-        atomic.write_sealed(self._costs, {key: cost.dump() for key, cost in costs.items()})
+        _write_costs(self._costs, costs)
+
+    def paces(self) -> dict[str, StepCost]:
+        """The costs that set the lengths under `seconds`. Unlike the others, they never change."""
+        try:
+            return _read_costs(self._paces)
+        except atomic.DamagedFileError:
+            logger.warning("%s is damaged; using the lengths in study.json", self._paces)
+            return {}
+
+    def save_paces(self, paces: dict[str, StepCost]) -> None:
+        _write_costs(self._paces, paces)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

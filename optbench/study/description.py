@@ -19,11 +19,11 @@ from optbench.store.description import (
 from optbench.store.ids import content_id
 from optbench.store.records import PlanRow, Record, RunFacts, StepCost
 from optbench.study.identity import essence
-from optbench.study.plan import Plan, RecordOf
+from optbench.study.plan import Plan, RecordOf, Searches
 from optbench.training.spec import RunSpec
 
 Doubts = Callable[[RunSpec], list[str]]
-_SETTINGS = ("data", "model", "loss", "roles", "init_from", "metrics", "train")
+_SETTINGS = ("data", "model", "loss", "roles", "init_from", "parametrization", "metrics", "train")
 _TIMING = (
     "Seconds are steps times the cost of a step, which was measured on {device} after training, "
     "one run at a time: the median of several rounds in which the optimizers took turns. "
@@ -43,26 +43,33 @@ def _row(spec: RunSpec) -> PlanRow:
 
 
 def _optimizer(
-    plan: Plan, specs: list[RunSpec], record_of: RecordOf, doubts: Doubts
+    plan: Plan, specs: list[RunSpec], searches: Searches, record_of: RecordOf, doubts: Doubts
 ) -> OptimizerDescription:
     workload, label = plan.recipe.workloads[specs[0].workload], specs[0].label
     records = [record for spec in specs if (record := record_of(spec.run_id))]
     entry, tune = plan.entries[workload.name, label], plan.recipe.tune
-    standings = plan.standings((workload.name, label), record_of)
+    key = workload.name, label
+    standings = searches[plan.searched_at(key)]
     first = next(entry.extremes())
     settings, space = entry.at(first), {key: s.to_dict() for key, s in entry.space.items()}
     fixed = substitute(essence(settings, plan.types[workload.name, label]), dict.fromkeys(first))
     exceptions = [
-        f"uses its own {key}"
-        for key in ("schedule", "clip")
-        if getattr(settings, key) not in (None, getattr(workload.train, key))
-        or any(searched.partition(".")[0] == key for searched in space)
+        f"uses its own {part}"
+        for part in ("schedule", "clip")
+        if getattr(settings, part) not in (None, getattr(workload.train, part))
+        or any(searched.partition(".")[0] == part for searched in space)
     ]
     factors = sorted({name for record in records for name in record.averaging_factors})
-    adaptive: dict[str, Any] = {}
-    if coverage := plan.coverage.get((workload.name, label)):
+    more: dict[str, Any] = {}
+    if plan.searched_at(key) != key:
+        more["tuned_on"] = plan.searched_at(key)[0]
+    if pace := plan.pace(key):
+        more |= {"paces": {plan.pace_id(key): pace}, "steps": plan.task(key).steps}
+    if starts := plan.warm_starts(key):
+        more["warm_start"] = [name for name, _ in starts]
+    if coverage := plan.coverage.get(key):
         outcomes = {standing.converged for standing in standings}
-        adaptive = {
+        more |= {
             "method": "adaptive",
             "cap": tune.trials,
             "start_trials": tune.start_trials,
@@ -82,16 +89,20 @@ def _optimizer(
         # The final runs come last, and a search may have tried other parts.
         shares=next((x.shares for x in reversed(records) if x.status != "failed"), {}),
         stale=list(dict.fromkeys(doubt for spec in specs for doubt in doubts(spec))),
-        **adaptive,
+        **more,
     )
 
 
 def _workload(
     plan: Plan, workload: Workload, optimizers: Mapping[str, OptimizerDescription]
 ) -> WorkloadDescription:
-    task, settings = plan.tasks[workload.name], workload.to_dict()
+    key, settings = (workload.name, workload.baseline), workload.to_dict()
+    task, pace = plan.task(key), plan.pace(key)
+    timed = (plan.tasks[workload.name].id, workload.train.seconds)
     return WorkloadDescription(
-        **task.model_dump(include={"id", "family", "steps", "steps_per_epoch"}),
+        # Seconds on another clock are another budget.
+        id=content_id(*timed, pace.sitting) if pace else task.id,
+        **task.model_dump(include={"family", "steps", "steps_per_epoch"}),
         metric=workload.metric,
         goal=workload.goal,
         target=workload.target,
@@ -125,8 +136,9 @@ def describe(
     owned: dict[str, dict[str, list[RunSpec]]] = {name: {} for name in plan.tasks}
     for spec in specs:
         owned[spec.workload].setdefault(spec.label, []).append(spec)
+    searches = plan.searches(record_of)
     optimizers = {
-        name: {label: _optimizer(plan, own, record_of, doubts) for label, own in labels.items()}
+        name: {x: _optimizer(plan, own, searches, record_of, doubts) for x, own in labels.items()}
         for name, labels in owned.items()
     }
     stored = [record for spec in specs if (record := record_of(spec.run_id))]

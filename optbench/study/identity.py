@@ -1,7 +1,6 @@
 """What makes two workloads, two optimizers or two runs the same."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,9 +14,10 @@ from optbench.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.located import Key, dotted
 from optbench.recipe.resolved import Workload
-from optbench.recipe.schema import Component, OptimizerSettings
+from optbench.recipe.schema import RUN_LENGTHS, Component, OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
 from optbench.store.ids import content_id
+from optbench.study.lengths import lasting, steps_of
 from optbench.study.pretrained import Start, settle_start
 from optbench.training.spec import TaskSpec
 
@@ -48,9 +48,12 @@ class _EarlyError(Exception):
 
 
 def identify_workload(
-    workload: Workload, datasets: Datasets, try_out: Callable[[Workload, TaskSpec, Dataset], None]
+    workload: Workload, datasets: Datasets, try_out: Callable[[Workload, TaskSpec, Dataset], int]
 ) -> TaskSpec:
-    """`try_out` is given stand-in data, if the real data will take long to prepare."""
+    """`try_out` builds the model and counts its parameters.
+
+    It is given stand-in data first, if the real data will take long to prepare.
+    """
     start = None
     if workload.init_from:
         with located(workload, "init_from"):
@@ -71,7 +74,8 @@ def identify_workload(
     except _EarlyError as early:
         raise early.__cause__ or early from None
     _check_sizes(workload, dataset)
-    return _task(workload, dataset, start)
+    task = _task(workload, dataset, start)
+    return lasting(workload, task, steps_of(workload, task, lambda x: try_out(workload, x, dataset)))
 
 
 def _dataset(workload: Workload, datasets: Datasets) -> Dataset:
@@ -98,17 +102,12 @@ def _check_sizes(workload: Workload, dataset: Dataset) -> None:
 
 
 def _task(workload: Workload, dataset: Dataset, start: Start | None) -> TaskSpec:
+    """All but its length and its id."""
     train, weights = workload.train, start and start.digest
-    per_epoch = max(len(dataset.train) // train.batch_size, 1)
-    steps = train.steps or max(
-        round(train.epochs * per_epoch) if train.epochs else 1,
-        math.ceil((train.examples or 0) / train.batch_size),
-        1,
-    )
-    if steps >= 2**31:
-        raise InputError(
-            f"{steps:,} steps are too many", "shorten the run", workload.source.where("train")
-        )
+    # The base model is the same with and without μP, so the two share their runs.
+    stated = workload.model.arguments
+    is_base = all(key in stated and stated[key] == x for key, x in workload.mup_base.items())
+    mup_base = {} if is_base else workload.mup_base
     metrics = {name: Component(type=x.type, **x.arguments) for name, x in workload.metrics.items()}
     parts = {key: _by_content(workload, key, getattr(workload, key)) for key in ("model", "loss")}
     own = {f"metrics.{k}": _by_content(workload, f"metrics.{k}", x) for k, x in metrics.items()}
@@ -118,6 +117,7 @@ def _task(workload: Workload, dataset: Dataset, start: Start | None) -> TaskSpec
     # Defaults are left out, so that a key added by a later release changes no id.
     extras = {
         **own,
+        "mup": mup_base,
         "perplexity": asked and not follows,
         "init_from": workload.init_from and [weights, sorted(workload.init_from.new)],
         "selection": (train.select == "best" or train.patience) and workload.selection,
@@ -126,15 +126,13 @@ def _task(workload: Workload, dataset: Dataset, start: Start | None) -> TaskSpec
     family = content_id(
         dataset.fingerprint,
         *parts.values(),
-        train.model_dump(
-            exclude_defaults=True, exclude={"steps", "epochs", "examples", "eval_every"}
-        ),
+        train.model_dump(exclude_defaults=True, exclude={*RUN_LENGTHS, "eval_every"}),
         *([list(workload.roles.items())] if workload.roles else []),
         *([extras] if extras else []),
     )
     identities = {key: part["type"] for key, part in (parts | own).items()}
     return TaskSpec(
-        id=content_id(family, steps, train.eval_interval(steps)),
+        id=family,
         family=family,
         data=workload.data,
         fingerprint=dataset.fingerprint,
@@ -147,8 +145,9 @@ def _task(workload: Workload, dataset: Dataset, start: Start | None) -> TaskSpec
         perplexity=asked or follows,
         selection=workload.selection,
         train=train,
-        steps=steps,
-        steps_per_epoch=per_epoch,
+        mup_base=mup_base,
+        steps=1,
+        steps_per_epoch=max(len(dataset.train) // train.batch_size, 1),
         tokens_per_example=dataset.tokens_per_example,
         identities=identities | ({"init_from": weights} if weights else {}),
     )
@@ -165,6 +164,6 @@ def essence(settings: OptimizerSettings, kind: str) -> dict[str, Any]:
     return {**settings.model_dump(exclude_defaults=True), "type": kind}
 
 
-def cost_id(task: TaskSpec, optimizer: dict[str, Any]) -> str:
+def cost_id(task: str, optimizer: dict[str, Any]) -> str:
     """Equal for runs whose steps cost the same, because they differ only in real numbers."""
-    return content_id(task.id, substitute(optimizer, dict.fromkeys(tunable_floats(optimizer))))
+    return content_id(task, substitute(optimizer, dict.fromkeys(tunable_floats(optimizer))))

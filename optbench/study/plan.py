@@ -1,7 +1,7 @@
 """The runs that a recipe asks for, given what has been stored so far."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from optbench.data.dataset import Dataset
@@ -10,13 +10,14 @@ from optbench.errors import InputError, logger, suggest
 from optbench.recipe import plugins
 from optbench.recipe.load import made_adaptive
 from optbench.recipe.resolved import Recipe, Workload
-from optbench.recipe.schema import MAX_RUNS
-from optbench.recipe.spaces import runs_in_full
+from optbench.recipe.schema import MAX_RUNS, OptimizerSettings
+from optbench.recipe.spaces import runs_in_full, substitute
 from optbench.search import adaptive, halton
 from optbench.search.trials import Loss, Standing, Trial, tuning_seed
 from optbench.store.ids import content_id
-from optbench.store.records import Record
+from optbench.store.records import Record, StepCost
 from optbench.study.identity import cost_id, essence, identify_type, identify_workload, located
+from optbench.study.lengths import lasting
 from optbench.training.spec import RunSpec, TaskSpec
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 RecordOf = Callable[[str], Record | None]
 Key = tuple[str, str]  # a workload's name and a label
+Searches = dict[Key, list[Standing]]
 
 
 class Plan:
@@ -50,13 +52,14 @@ class Plan:
             message = f"the recipe has no optimizer `{label}`"
             raise InputError(message, suggest(label, known), "--only")
         self.coverage: dict[Key, Coverage] = {}
+        self.paces: Mapping[str, StepCost] = {}
         self._count_runs()  # before any data is loaded for a recipe that is too large
 
-        def try_out(workload: Workload, task: TaskSpec, stand_in: Dataset) -> None:
+        def try_out(workload: Workload, task: TaskSpec, data: Dataset) -> int:
             before_import()
             from optbench.study.preflight import check_task  # it imports JAX
 
-            check_task(workload, task, stand_in)
+            return check_task(workload, task, data)
 
         self.tasks = {n: identify_workload(w, self.datasets, try_out) for n, w in workloads.items()}
         self.types = {(n, label): identify_type(workloads[n], label) for n, label in self.entries}
@@ -64,8 +67,58 @@ class Plan:
             before_import()
             self._read_functions()
             self._count_runs()
+        self._check_searches()
         self._specs: dict[tuple[Key, str, int], RunSpec] = {}  # each is planned many times
         self.planned: dict[str, RunSpec] = {}  # by id
+
+    def set_paces(self, paces: Mapping[str, StepCost]) -> None:
+        """Give each optimizer the steps that `seconds` allow. Until then their number is a guess."""
+        self.paces, self._specs, self.planned = paces, {}, {}
+        self._cover()
+
+    def pace_id(self, key: Key) -> str:
+        """Equal wherever an optimizer's step costs the same, whatever the length and the ranges."""
+        entry = self.entries[key]
+        settings = essence(entry.at(next(entry.extremes())), self.types[key])
+        unsearched = substitute(settings, dict.fromkeys(entry.space))
+        return cost_id(self.tasks[key[0]].family, unsearched)
+
+    def pace(self, key: Key) -> StepCost | None:
+        timed = self.paces and self.tasks[key[0]].train.seconds
+        return self.paces.get(self.pace_id(key)) if timed else None
+
+    def task(self, key: Key) -> TaskSpec:
+        task, pace = self.tasks[key[0]], self.pace(key)
+        if not (task.train.seconds and pace and pace.step_seconds):
+            return task
+        steps = round(task.train.seconds / pace.step_seconds)
+        return lasting(self.recipe.workloads[key[0]], task, steps)
+
+    def searched_at(self, key: Key) -> Key:
+        """Whose winners an optimizer's final runs have."""
+        return (self.recipe.tune.workload or key[0], key[1]) if self.entries[key].space else key
+
+    def _check_searches(self) -> None:
+        for key, entry in self.entries.items():
+            workload, (tuned, label) = self.recipe.workloads[key[0]], self.searched_at(key)
+            there = self.entries.get((tuned, label))
+            if not there or (set(there.space), self.types[tuned, label]) != (
+                set(entry.space),
+                self.types[key],
+            ):
+                message = f"{label} on {key[0]} cannot take its settings from {tuned}"
+                hint = "give it the same type and searched keys on both, or fixed settings"
+                raise InputError(message, hint, self.recipe.source.where("tune", "workload"))
+            for name, space in entry.space.items() if workload.train.seconds else ():
+                free = name.partition(".")[0] in OptimizerSettings.model_fields
+                reals = not space.integer and all(type(x) is float or x == 0 for x in space.values)
+                if not (free or reals or (space.kind.endswith("uniform") and not space.integer)):
+                    raise InputError(
+                        f"`{name}` may change the cost of {label}'s step, so it cannot be searched "
+                        "under `train.seconds`",
+                        "give each value a label of its own; write a real number as 10.0",
+                        workload.source.where("optimizers", label, *name.split(".")),
+                    )
 
     def _read_functions(self) -> None:
         from optbench.study import spaces  # it imports JAX
@@ -82,18 +135,23 @@ class Plan:
                         "search it, give it a range",
                         *(label, key),
                     )
+        self._cover()
+
+    def _cover(self) -> None:
         for name, label in self.entries if self.recipe.tune.method == "adaptive" else ():
-            with located(self.recipe.workloads[name], "optimizers", label):
-                entry = self.entries[name, label]
+            from optbench.study import spaces
+
+            with located(workload := self.recipe.workloads[name], "optimizers", label):
+                entry, task = workload.optimizers[label], self.task((name, label))
                 function = spaces.function_of(entry, self.types[name, label])
-                self.coverage[name, label] = spaces.cover(entry, function, self.tasks[name])
+                self.coverage[name, label] = spaces.cover(entry, function, task)
         self.entries |= {key: coverage.entry for key, coverage in self.coverage.items()}
 
     def _count_runs(self) -> None:
         """The numbers of runs, if every search goes to its cap and has a winner."""
         recipe, tune, trials = self.recipe, self.recipe.tune, 0
-        for entry in self.entries.values():
-            count = halton.count_trials(entry.space, tune.trials)
+        for key, entry in self.entries.items():
+            count = halton.count_trials(entry.space, tune.trials) * (self.searched_at(key) == key)
             trials += min(count, tune.trials) if tune.method == "adaptive" else count
         self.sizes = {"tune": trials * tune.repeats, "final": len(self.entries) * len(recipe.seeds)}
         if (total := sum(self.sizes.values())) > MAX_RUNS:
@@ -105,34 +163,72 @@ class Plan:
 
     def runs(self, record_of: RecordOf = lambda run_id: None) -> list[RunSpec]:
         """Every run that is known so far, trials first. A search ends before its final runs."""
-        specs = [spec for key in self.entries for spec in self._runs(key, record_of)]
+        searches = self.searches(record_of)
+        specs = [spec for key in self.entries for spec in self._runs(key, searches)]
         return sorted(specs, key=lambda spec: spec.phase == "final")
 
-    def _runs(self, key: Key, record_of: RecordOf) -> Iterator[RunSpec]:
-        standings = self.standings(key, record_of)
-        for repeat, standing in enumerate(standings):
+    def first_runs(self) -> list[RunSpec]:
+        """For checks: the runs that are known at first, or one like those that wait for others."""
+        specs = self.runs()
+        begun = {(spec.workload, spec.label) for spec in specs}
+        waiting = [(key, entry) for key, entry in self.entries.items() if key not in begun]
+        return specs + [self.spec(key, 0, Trial(0, next(x.extremes()))) for key, x in waiting]
+
+    def example(self, key: Key) -> RunSpec:
+        """A run to time, at a rate too low to diverge."""
+        spec = self.spec(key, 0, Trial(0, next(self.entries[key].extremes())))
+        slow = spec.optimizer.model_copy(update={"learning_rate": 1e-6})
+        return spec.model_copy(update={"optimizer": slow})
+
+    def _runs(self, key: Key, searches: Searches) -> Iterator[RunSpec]:
+        for repeat, standing in enumerate(searches[key]):
             yield from (self.spec(key, repeat, trial) for trial in standing.trials)
+        standings = searches[self.searched_at(key)]
         for index, seed in enumerate(self.recipe.seeds):
             repeat = index % self.recipe.tune.repeats
             if winner := standings[repeat].winner if standings else Trial(0, {}):
                 yield self.spec(key, repeat, winner, seed)
 
-    def standings(self, key: Key, record_of: RecordOf) -> list[Standing]:
-        """Each of an optimizer's independent searches. It has none if nothing is searched."""
-        workload = self.recipe.workloads[key[0]]
+    def searches(self, record_of: RecordOf) -> Searches:
+        """Each optimizer's independent searches. It has none if nothing is searched there."""
+        found: Searches = {}
 
-        def loss(repeat: int) -> Loss:
+        def loss(key: Key, repeat: int) -> Loss:
+            workload = self.recipe.workloads[key[0]]
             return lambda trial: _loss(record_of(self.spec(key, repeat, trial).run_id), workload)
 
-        repeats = self.recipe.tune.repeats if self.entries[key].space else 0
-        return [self._search(key, repeat, loss(repeat)) for repeat in range(repeats)]
+        for key, entry in self.entries.items():
+            repeats = self.recipe.tune.repeats if entry.space and self.searched_at(key) == key else 0
+            starts = [found[start] for start in self.warm_starts(key)]
+            found[key] = [
+                self._search(key, repeat, loss(key, repeat), [own[repeat] for own in starts])
+                for repeat in range(repeats)
+            ]
+        return found
 
-    def _search(self, key: Key, repeat: int, loss: Loss) -> Standing:
+    def warm_starts(self, key: Key) -> list[Key]:
+        """The searches over the same settings from whose winners this one starts."""
+        tune, space = self.recipe.tune, self.entries[key].space
+        if tune.method != "adaptive" or tune.workload or not space or self._in_full(key):
+            return []
+
+        def kind(key: Key) -> object:
+            axes = {x.key: (x.scale, x.choices) for x in self.coverage[key].axes}
+            return self.types[key], axes, self.recipe.workloads[key[0]].selection
+
+        earlier = [(name, key[1]) for name in self.recipe.workloads[key[0]].warm_start]
+        return [start for start in earlier if start in self.entries and kind(start) == kind(key)]
+
+    def _in_full(self, key: Key) -> bool:
+        spaces = [part.to_dict() for part in self.entries[key].space.values()]
+        return runs_in_full(spaces, self.recipe.tune.start_trials)
+
+    def _search(self, key: Key, repeat: int, loss: Loss, earlier: list[Standing]) -> Standing:
         tune, space = self.recipe.tune, self.entries[key].space
         seed = tuning_seed(tune, repeat)
         if tune.method != "adaptive":
             return halton.search(halton.trial_points(space, tune.trials, str(seed)), loss)
-        if runs_in_full([part.to_dict() for part in space.values()], tune.start_trials):
+        if self._in_full(key):
             points = halton.trial_points(space, 0, "")
             standing = halton.search(points[: tune.trials], loss)
             cut_short = standing.winner and len(points) > tune.trials
@@ -140,13 +236,13 @@ class Plan:
         # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
         stated = {name: part for name, part in space.items() if part.kind != "auto"}
         starts = halton.trial_points(stated, tune.start_trials, str(seed))[: tune.start_trials]
-        return adaptive.search(self.coverage[key].axes, starts, tune.trials, seed, loss)
+        return adaptive.search(self.coverage[key].axes, starts, tune.trials, seed, loss, earlier)
 
     def spec(self, key: Key, repeat: int, trial: Trial, seed: int | None = None) -> RunSpec:
         """A trial's own run, or with `seed` a final run at its settings."""
         seed = tuning_seed(self.recipe.tune, repeat, trial) if seed is None else seed
         if (known := (key, repr((repeat, trial)), seed)) not in self._specs:
-            task, identity = self.tasks[key[0]], self.types[key]
+            task, identity = self.task(key), self.types[key]
             settings = self.entries[key].at(trial.point)
             optimizer = essence(settings, identity)
             self._specs[known] = RunSpec(
@@ -160,7 +256,7 @@ class Plan:
                 repeat=repeat,
                 trial=trial.number if trial.point else None,
                 point=trial.point,
-                cost_id=cost_id(task, optimizer),
+                cost_id=cost_id(task.id, optimizer),
             )
             if key[1] in self.labels or self._specs[known].run_id not in self.planned:
                 self.planned[self._specs[known].run_id] = self._specs[known]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from optbench.data.dataset import Dataset
 from optbench.devices.options import Options
-from optbench.errors import InputError, logger, suggest
+from optbench.errors import InputError, OptbenchError, describe_crash, logger, suggest
 from optbench.execution.executor import Executor
 from optbench.recipe.resolved import Workload
 from optbench.search.trials import Trial
@@ -30,7 +30,7 @@ def _crashes_deferred() -> Iterator[None]:
 def check_settings(plan: Plan, compiler: Compiler) -> None:
     """Raise `InputError`, with file and line, for a setting that cannot work."""
     planned: dict[tuple[str, str], list[RunSpec]] = {}
-    for spec in plan.runs():
+    for spec in plan.first_runs():
         planned.setdefault((spec.workload, spec.label), []).append(spec)
     for key, coverage in plan.coverage.items():
         # A search starts without decay, which some optimizers cannot take from the runner.
@@ -47,17 +47,24 @@ def check_settings(plan: Plan, compiler: Compiler) -> None:
                     _check_optimizer(compiler, planned[workload.name, label])
 
 
-def check_task(workload: Workload, spec: TaskSpec, stand_in: Dataset) -> None:
-    """The checks that need only the shape of the data."""
-    with _crashes_deferred():
+def check_task(workload: Workload, spec: TaskSpec, data: Dataset) -> int:
+    """The checks that need only the shape of the data. Returns the model's size."""
+    try:
         with located(workload):
-            task = Task(spec, stand_in)
-        _check_metric(workload, task)
+            task = Task(spec, data)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        if workload.train.tokens_per_parameter:
+            raise OptbenchError(f"{workload.name}: {describe_crash(error)}") from error
+        return 0  # its runs will fail, and the others still train
+    _check_metric(workload, task)
+    return task.parameters
 
 
 def check_devices(plan: Plan, executor: Executor, options: Options) -> None:
     flag = "--coordinator" if options.coordinator else "--model-shards" * (options.model_shards > 1)
-    for spec in distinct_steps([x for x in plan.runs() if flag and x.label in plan.labels]):
+    for spec in distinct_steps([x for x in plan.first_runs() if flag and x.label in plan.labels]):
         with (
             _crashes_deferred(),
             located(plan.recipe.workloads[spec.workload], "optimizers", spec.label),

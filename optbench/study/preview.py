@@ -1,5 +1,6 @@
-"""What a recipe would do, found without training or writing anything."""
+"""What a recipe would do, found without storing anything."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,18 +8,22 @@ from typing import Any
 
 import jax
 
-from optbench.errors import OptbenchError, describe_crash
+from optbench.devices.options import Options
+from optbench.errors import OptbenchError, describe_crash, logger
+from optbench.execution.registry import make_executor
 from optbench.optim.groups import Coefficients, coefficients, tensor_paths
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
+from optbench.study import estimate, paces
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
-from optbench.study.plan import Plan
+from optbench.study.plan import Key, Plan
 from optbench.study.preflight import check_settings
 from optbench.training.chains import ChainFactory
 from optbench.training.compiler import Compiler
+from optbench.training.control import Control
 from optbench.training.task import Task
 
 
@@ -30,9 +35,13 @@ def preview(
     compiler = Compiler(plan.datasets)
     freshness, others = Freshness(plan, lambda: compiler), studies_to_reuse(recipe, reuse)
     check_settings(plan, compiler)
+    with contextlib.ExitStack() as held:
+        making = make_executor(Options(), plan.datasets, folder, Control())
+        if found := paces.settled(plan, folder, others, lambda: held.enter_context(making)):
+            plan.set_paces(found)
     holdings = Holdings(plan, folder, freshness, others, writes=False)
     record_of, known = holdings.record, holdings.survey()
-    trials = {key: sum(s.most for s in plan.standings(key, record_of)) for key in plan.entries}
+    trials = {key: sum(x.most for x in own) for key, own in plan.searches(record_of).items()}
     settled = [spec for spec in known if is_settled(record_of(spec.run_id))]
     stored = Counter((spec.workload, spec.label) for spec in settled)
     workloads = []
@@ -44,6 +53,7 @@ def preview(
                     "optimizer": label,
                     "searched": list(entry.space),
                     "tuning_runs": trials[workload.name, label],
+                    "steps": plan.task((name, label)).steps,
                     "final_runs": len(recipe.seeds),
                     "stored_runs": stored[workload.name, label],
                     "tensors": _tensors(task, entry),
@@ -57,13 +67,39 @@ def preview(
             {
                 "name": workload.name,
                 "parameters": task.parameters,
-                "steps": task.spec.steps,
+                "steps": plan.task((workload.name, workload.baseline)).steps,
+                "seconds": workload.train.seconds,
                 "batch_size": workload.train.batch_size,
                 "train_examples": len(task.dataset.train),
                 "optimizers": optimizers,
             }
         )
-    return {"method": plan.recipe.tune.method or "halton", "workloads": workloads}
+    runs = {key: trials[key] + len(recipe.seeds) for key in _distinct(plan)}
+    left = {key: number - stored[key] for key, number in runs.items()}
+    return {
+        "method": plan.recipe.tune.method or "halton",
+        "workloads": workloads,
+        "runs": sum(runs.values()),
+        "runs_left": sum(left.values()),
+        "estimated_seconds": _estimate(plan, compiler, left),
+    }
+
+
+def _distinct(plan: Plan) -> list[Key]:
+    """Workloads that are the same, such as μP's base with and without it, share their runs."""
+    keys: dict[object, Key] = {}
+    for key in (key for key in plan.entries if key[1] in plan.labels):
+        own = plan.warm_starts(key), plan.searched_at(key) == key
+        keys.setdefault(repr((plan.task(key).id, plan.entries[key].settings, own)), key)
+    return list(keys.values())
+
+
+def _estimate(plan: Plan, compiler: Compiler, runs: dict[Key, int]) -> float | None:
+    try:
+        return estimate.seconds_left(plan, compiler, runs)
+    except (Exception, SystemExit) as error:
+        logger.warning("the time was not estimated, as a step failed: %s", describe_crash(error))
+        return None
 
 
 def _tensors(task: Task, entry: OptimizerEntry) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from optbench.recipe.resolved import Recipe
 from optbench.store.records import is_settled
 from optbench.store.results import Results, publish, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
+from optbench.study import paces
 from optbench.study.costs import measure_costs
 from optbench.study.description import describe
 from optbench.study.freshness import Freshness
@@ -104,6 +105,10 @@ class Study:
                     self._check(() if others else own)
                 self._held.enter_context(self._folder.locked())
                 self._held.enter_context(self._control.stopping_on_signals())
+                if found := paces.settled(self._plan, self._folder, others, self._ready_executor):
+                    self._folder.save_paces(found)
+                    self._plan.set_paces(found)
+                    self._checked = False  # a schedule may not fit its real length
                 anew = self._plan.labels if rerun else ()
                 self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
                 self._record, self._costs = self._holdings.record, self._holdings.costs
@@ -158,6 +163,10 @@ class Study:
             logger.info("Training %s on %s", self._plan.recipe.name, self._executor)
             self._announced = True
 
+    def _ready_executor(self) -> "Executor":
+        self._begin_work()
+        return self._executor
+
     def _fill_in(self, rerun: bool) -> Results:
         self._holdings.survey()
         tried: set[str] = set()  # a run that failed waits for the next command
@@ -204,9 +213,9 @@ class Study:
 
     def _announce(self, phase: str, specs: Sequence[RunSpec], later: Sequence[RunSpec]) -> None:
         plan, wanted = self._plan, [spec for spec in self._wanted() if spec.phase == phase]
-        searches, more = {}, {}
+        searches, more, known = {}, {}, plan.searches(self._record)
         for key in dict.fromkeys((s.workload, s.label) for s in wanted if phase == "tune"):
-            standings = plan.standings(key, self._record)
+            standings = known[key]
             most = sum(standing.most for standing in standings)
             searches[key] = SearchState(*key, plan.recipe.workloads[key[0]].selection, most)
             more[key] = most - sum(len(standing.trials) for standing in standings)
@@ -216,6 +225,10 @@ class Study:
             searches[key] = searches[key].with_trial(self._record(spec.run_id))
         # The later trials and final runs of open searches are not known yet, but their length is.
         lengths = {(s.workload, s.label): s.task.steps for s in specs if phase == "tune"}
+        for key, standings in known.items() if lengths else ():
+            waits = not any(x.trials for x in standings) and plan.searched_at(key) in lengths
+            if key[1] in plan.labels and (waits or any(not x.trials for x in standings)):
+                more[key], lengths[key] = sum(x.most for x in standings), plan.task(key).steps
         steps = sum((more[key] + len(plan.recipe.seeds)) * n for key, n in lengths.items())
         steps += sum(s.task.steps for s in later if (s.workload, s.label) not in lengths)
         stored = len({spec.run_id for spec in wanted}) - len(specs)

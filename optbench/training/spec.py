@@ -26,6 +26,7 @@ class TaskSpec(Settings):
     roles: dict[str, RoleName] = {}
     init_from: InitFrom | None = None
     doubts: list[str] = []  # about those weights, for every output
+    mup_base: dict[str, Any] = {}  # empty without μP, and for the base model itself
     metrics: dict[str, Component] = {}
     perplexity: bool = False  # whether it is measured
     selection: tuple[str, Goal] = ("val_loss", "min")

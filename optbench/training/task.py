@@ -30,6 +30,7 @@ from optbench.training.precision import COMPUTE_DTYPES, cast
 from optbench.training.scoring import PERPLEXITY, own_metric, per_example, scorer, times_weights
 from optbench.training.spec import TaskSpec
 from optbench.training.starting_weights import starting_weights
+from optbench.training.widening import Widened
 
 
 @contextlib.contextmanager
@@ -57,8 +58,9 @@ class Task:
         self._inputs, targets = dataset.train.take(np.zeros(2, np.int64))
         self.predictions_per_example = values_of(targets)[0].size
         self.inputs = Inputs()
+        self._widened: Widened | None = None
         with self._tracing("model", spec.model):
-            self._network = self._build_network(values_of(targets))
+            self._network = self._build_network(values_of(targets), spec.model.arguments)
             outputs, variables, roles, self.plain_roles = self._network.trace(self._example)
             if not jax.tree.leaves(roles):
                 raise InputError("the model has no parameters", "give it a layer to train")
@@ -72,6 +74,14 @@ class Task:
                 self._rehearse_training(variables)
         with _section("roles"):
             self.roles = with_stated(roles, self.shapes, spec.roles)
+        if spec.mup_base:
+            with self._tracing("model", spec.model, "parametrization.base"):
+                narrow = spec.model.arguments | spec.mup_base
+                self._base = self._build_network(values_of(targets), narrow)
+                base_shapes = self._base.trace(self._example).variables["params"]
+            with _section("parametrization"):
+                self._widened = Widened(self.shapes, self.roles, base_shapes, outputs.shape[-1])
+            self.roles = self._widened.roles
         self.start = {}
         if spec.init_from:
             with _section("init_from"):
@@ -103,10 +113,10 @@ class Task:
                 jax.eval_shape(functools.partial(self._score, name), outputs, targets)
 
     @contextlib.contextmanager
-    def _tracing(self, section: str, part: Component) -> Iterator[None]:
+    def _tracing(self, section: str, part: Component, blamed: str = "") -> Iterator[None]:
         owner, identity = "metric" if "." in section else section, self.spec.identities.get(section)
         watched = plugins.watched(owner, part.type, identity, part.arguments.values())
-        with _section(section), watched as read:
+        with _section(blamed or section), watched as read:
             yield
             self.inputs |= read()
 
@@ -117,8 +127,8 @@ class Task:
         with contextlib.suppress(Exception):
             jax.eval_shape(self.forward, self.shapes, stats, self._inputs, np.zeros(2, np.uint32))
 
-    def _build_network(self, targets: np.ndarray) -> Network:
-        kind, arguments = self.spec.model.type, self.spec.model.arguments
+    def _build_network(self, targets: np.ndarray, arguments: dict[str, Any]) -> Network:
+        kind = self.spec.model.type
         model = lookup(kind, MODELS, "model", self.spec.identities.get("model"))
         if isinstance(self._inputs, dict) and not is_plugin(kind):
             message = f"`{kind}` takes one array, and the inputs are a dictionary"
@@ -137,6 +147,7 @@ class Task:
             "num_classes": outputs,
             "vocab_size": vocabulary,
             "context": self.dataset.tokens_per_example,
+            "mup_base": self.spec.mup_base,
         }
         return build_network(model, arguments, offered)
 
@@ -154,13 +165,20 @@ class Task:
         return self._prepared(self._inputs, jnp.float32)
 
     def init(self, key: jax.Array) -> Variables:
-        return self._network.init(key, self._example())
+        drawn = self._network.init(key, self._example())
+        if not self._widened:
+            return drawn
+        base = self._base.init(key, self._example())["params"]
+        return {**drawn, "params": self._widened.started(drawn["params"], base)}
+
+    def _scaled(self, outputs: jax.Array) -> jax.Array:
+        return self._widened.scaled(outputs) if self._widened else outputs
 
     def predict(self, variables: Variables, inputs: Any) -> jax.Array:
         """The outputs in evaluation mode."""
         variables = {**variables, "params": cast(variables["params"], self.dtype)}
         outputs = self._network.predict(variables, self._prepared(inputs, self.dtype))
-        return cast(outputs, jnp.float32)
+        return cast(self._scaled(outputs), jnp.float32)
 
     def forward(
         self, params: Tree, stats: Variables, inputs: Any, key: jax.Array, **batch_norm: Any
@@ -168,7 +186,8 @@ class Task:
         """The outputs in training mode, in the model's own format, and the moved statistics."""
         variables = {**stats, "params": cast(params, self.dtype)}
         inputs = self._prepared(inputs, self.dtype)
-        return self._network.forward(variables, inputs, key, **batch_norm)
+        outputs, moved = self._network.forward(variables, inputs, key, **batch_norm)
+        return self._scaled(outputs), moved
 
     def _losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         return self._loss(outputs if self._loss_widens else cast(outputs, jnp.float32), targets)

@@ -121,7 +121,7 @@ def verdicts(surface, pair, seeds, shift):
     runs = runs.assign(repeat=0, status="finished", sparse=False, hyperparameters=None)
     curves = runs[["val_loss"]].assign(run=runs.index, step=1)
     run_set = RunSet("", entrants, runs.assign(planned_steps=1), curves, "")
-    row = judged(build_rows(run_set, replace(QUESTION, target=0))[0], run_set, QUESTION)[1]
+    row = judged(build_rows(run_set, replace(QUESTION, target=0))[0], run_set, QUESTION).rows[1]
     return row.verdict, row.verdict_at_settings
 
 

@@ -10,6 +10,7 @@ _CHECKS = (
     runs.no_baseline,
     runs.mixed_units,
     runs.unlike_lengths,
+    runs.unequal_time,
     conditions.check,
     searches.unequal_tuning,
     searches.narrower_search,

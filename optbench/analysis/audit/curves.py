@@ -22,7 +22,7 @@ def ranking_flip(finding: Finding) -> Iterator[Caveat]:
     rivals = [row for row in rivals if not row.within_rounding]
     if not rivals or not finding.baseline or not run_set.has_curve(question.metric):
         return
-    if run_set.selects_best:  # its results are not the curves' ends
+    if run_set.selects_best or run_set.seconds:  # its results are not at one last step
         return
     finals = final_values(run_set, question.metric)
     curves = run_set.final_curves

@@ -11,6 +11,7 @@ from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
 
 FEWEST_SEEDS = 3
+UNEQUAL_TIME = 1.2
 
 
 def diverged(finding: Finding) -> Iterator[Caveat]:
@@ -121,13 +122,32 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
         )
     finals = finding.run_set.finals
     lengths = finals.steps[finals.status == "finished"].dropna()
-    if finding.run_set.steps is None and lengths.nunique() > 1:
+    if finding.run_set.design is None and lengths.nunique() > 1:
         yield Caveat(
             "mixed_conditions",
             None,
             f"Runs end at different steps, from {lengths.min():,.10g} to {lengths.max():,.10g}, "
             "so their final values had unlike budgets. Compare the time to a `--target`, or "
             "train all for the same length.",
+        )
+
+
+def unequal_time(finding: Finding) -> Iterator[Caveat]:
+    """The costs are measured again after training, which checks those that set the lengths."""
+    entrants = finding.run_set.optimizers
+    took = {
+        row.optimizer: row.step_seconds * steps
+        for row in finding.rows
+        if row.step_seconds and (steps := entrants[row.optimizer].steps)
+    }
+    if took and max(took.values()) > UNEQUAL_TIME * min(took.values()):
+        most, least = (pick(took, key=took.__getitem__) for pick in (max, min))
+        yield Caveat(
+            "unequal_time",
+            most,
+            f"Timed again after training, {most}'s runs take {took[most] / took[least]:.2f} times "
+            f"as long as {least}'s, so one of the two timings is off, or this is other hardware. "
+            "Repeat the study on an idle machine, with another `--results` folder.",
         )
 
 

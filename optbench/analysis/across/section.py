@@ -1,0 +1,26 @@
+"""One answer across workloads, as every output shows it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from optbench.analysis.wording import Table
+from optbench.sources.run_set import Caveat
+
+
+class Section(NamedTuple):
+    name: str  # its key in the JSON, and its figure's name
+    title: str
+    headline: str
+    tables: list[Table]
+    note: str
+    caveats: Sequence[Caveat] = ()
+
+
+def series_of(workloads: Iterable[str]) -> str:
+    """What some workloads' names share, such as `mup` of `mup-width_32` and `mup-width_64`."""
+    first, *others = (name.split("-") for name in workloads)
+    return "-".join(part for part in first if all(part in other for other in others))
+
+
+def titled(optimizer: str, series: str) -> str:
+    return f"{optimizer} ({series})" if series else optimizer

@@ -1,0 +1,219 @@
+"""Whether the smallest model's best settings suit the larger ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from optbench.analysis import wording
+from optbench.analysis.across.grouping import all_but, grouped, labels_of
+from optbench.analysis.across.section import Section, series_of, titled
+from optbench.analysis.finding import Finding
+from optbench.analysis.rows import final_values
+from optbench.analysis.wording import NOTHING
+from optbench.metrics import finite
+from optbench.phrases import listing, magnitude
+from optbench.sources.run_set import ENDED, Caveat
+
+_RATE, _FEWEST_RATES, _MOST_NAMED = "learning_rate", 3, 4
+
+
+@dataclass(frozen=True)
+class Point:
+    workload: str
+    parameters: int
+    width: int | None
+    best_rate: float
+    at_edge: bool
+    best: float
+    sd: float | None
+    rates: list[float]
+    values: list[float | None]  # the best at each rate, or None where it diverged
+    lost: float | None = None
+    diverged: bool = False  # at the smallest model's settings
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The fields are those of the JSON output, and docs/scaling.md defines them."""
+
+    optimizer: str
+    series: str
+    workloads: list[str]
+    metric: str
+    rate_alone: bool  # whether nothing else was searched
+    rate_shift: float
+    lost: float | None
+    points: list[Point]
+
+
+@dataclass(frozen=True, eq=False)
+class _Sweep:
+    """Trials with a `rate`, all their `settings` as text, a `unit`, and a `loss` to minimise."""
+
+    finding: Finding
+    label: str
+    trials: pd.DataFrame
+    metric: str
+    sign: int
+    rate_alone: bool
+
+    @property
+    def winners(self) -> pd.DataFrame:
+        return self.trials[self.trials.selected]
+
+
+def _of_study(finding: Finding, label: str) -> _Sweep | None:
+    search = finding.searches.get(label)
+    if not search or _RATE not in search.space:
+        return None
+    trials = pd.DataFrame(
+        {
+            "rate": search.settings[_RATE].astype(float),
+            "settings": search.settings.astype(str).agg(" ".join, axis=1),
+            "unit": search.order.repeat,
+            "seed": finding.run_set.runs.seed[search.values.index],
+            "loss": search.losses,
+            "selected": search.order.selected,
+        }
+    )
+    metric = finding.run_set.selection[0]
+    return _Sweep(finding, label, trials, metric, search.sign, len(search.space) == 1)
+
+
+def _of_log(finding: Finding, label: str) -> _Sweep | None:
+    """A trial's rate is the peak of its column. Each seed may have tried every rate."""
+    run_set, question = finding.run_set, finding.question
+    if not (column := next(filter(run_set.measures, (_RATE, "lr")), None)):
+        return None
+    runs = run_set.runs[(run_set.runs.optimizer == label) & run_set.runs.status.isin(ENDED)]
+    runs = runs[runs.phase == "tune"] if (runs.phase == "tune").any() else runs
+    rates = run_set.curves.groupby("run")[column].max()
+    losses = (question.sign * run_set.last(question.metric)).fillna(np.inf)
+    trials = runs[["seed"]].assign(rate=rates, loss=losses, unit=runs.seed).dropna(subset="rate")
+    means = trials.groupby(["rate", "unit"]).loss.min().groupby("rate").mean()
+    if len(means) < _FEWEST_RATES:
+        return None
+    alone = not trials.duplicated(["rate", "unit"]).any()
+    trials = trials.sort_values("loss").drop_duplicates(["rate", "unit"])
+    trials = trials.assign(settings=trials.rate.astype(str), selected=trials.rate == means.idxmin())
+    return _Sweep(finding, label, trials, question.metric, question.sign, alone)
+
+
+def entries(findings: Sequence[Finding]) -> list[Entry]:
+    def key(finding: Finding) -> object:
+        return all_but(finding, size=True), None if finding.run_set.design else finding.budget()
+
+    found = []
+    sized = [finding for finding in findings if finding.run_set.parameters]
+    for group in grouped(sorted(sized, key=lambda x: x.run_set.parameters or 0), key):
+        if 1 < len(group) == len({finding.run_set.parameters for finding in group}):
+            for label in labels_of(group):
+                sweeps = [(_of_study if x.run_set.design else _of_log)(x, label) for x in group]
+                if len(usable := [x for x in sweeps if x and _is_usable(x)]) > 1:
+                    found.append(_entry(usable))
+    return found
+
+
+def _is_usable(sweep: _Sweep) -> bool:
+    rates, winners = sweep.trials.rate, sweep.winners
+    sound = len(winners) and (winners.rate > 0).all() and np.isfinite(winners.loss).all()
+    return bool(sound and rates[rates > 0].nunique() >= _FEWEST_RATES)
+
+
+def _entry(sweeps: list[_Sweep]) -> Entry:
+    first, points = sweeps[0], [_point(sweeps[0])]
+    for sweep in sweeps[1:]:
+        lost = _lost(first, sweep)
+        points.append(replace(_point(sweep), lost=finite(lost), diverged=lost == np.inf))
+    names, alone = [point.workload for point in points], all(x.rate_alone for x in sweeps)
+    shift = points[-1].best_rate / points[0].best_rate
+    series = series_of(names)
+    return Entry(first.label, series, names, first.metric, alone, shift, points[-1].lost, points)
+
+
+def _point(sweep: _Sweep) -> Point:
+    run_set, trials = sweep.finding.run_set, sweep.trials[sweep.trials.rate > 0]
+    curve = trials.groupby(["rate", "unit"]).loss.min().groupby("rate").mean()
+    rates = sweep.winners.rate.unique()
+    best = float(rates[0] if len(rates) == 1 else np.exp(np.log(sweep.winners.rate).mean()))
+    width = run_set.design.settings.get("model", {}).get("width") if run_set.design else None
+    return Point(
+        workload=run_set.name,
+        parameters=run_set.parameters or 0,
+        width=width if isinstance(width, int) else None,
+        best_rate=best,
+        at_edge=not curve.index[0] < best < curve.index[-1],
+        best=sweep.sign * float(sweep.winners.loss.mean()),
+        sd=finite(final_values(run_set, sweep.metric)[sweep.label].value.std()),
+        rates=curve.index.tolist(),
+        values=[finite(sweep.sign * loss) for loss in curve],
+    )
+
+
+def _lost(smallest: _Sweep, sweep: _Sweep) -> float:
+    """How much worse the smallest model's winner does here than this model's own."""
+    tried = sweep.trials[sweep.trials.settings.isin(smallest.winners.settings)]
+    if tried.empty:
+        return np.nan
+    own = sweep.winners[sweep.winners.seed.isin(tried.seed)].loss
+    if own.empty:  # the winner had a seed of its own, and was picked partly for its luck
+        own = sweep.sign * final_values(sweep.finding.run_set, sweep.metric)[sweep.label].value
+    return float(tried.loss.mean() - own.mean())
+
+
+def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
+    header = ["optimizer", "width", "parameters", "best rate", found[0].metric, "lost", "seed sd"]
+    header[4] = header[4] if len({entry.metric for entry in found}) == 1 else "result"
+    cells = [
+        [
+            "" if index else titled(entry.optimizer, entry.series),
+            str(point.width or NOTHING),
+            magnitude(point.parameters),
+            f"{point.best_rate:.3g}" + " (edge)" * point.at_edge,
+            wording.rounded(point.best, point.sd),
+            _loss(point),
+            wording.rounded(point.sd, point.sd) if point.sd else NOTHING,
+        ]
+        for entry in found
+        for index, point in enumerate(entry.points)
+    ]
+    note = (
+        "Lost is how much worse a model does at the smallest one's settings than at its own. These "
+        "are single tuning trials, so read it beside the deviation between seeds."
+    )
+    caveats = [
+        Caveat(
+            "edge_optimum",
+            entry.optimizer,
+            f"{entry.optimizer}'s best rate on {listing(edges)} is the highest or lowest that was "
+            "tried, so it may move further than it seems to. Try rates beyond it.",
+        )
+        for entry in found
+        if (edges := [point.workload for point in entry.points if point.at_edge])
+    ]
+    table = wording.without_empty_columns(header, cells)
+    return Section("transfer", "Transfer", _headline(found), [table], note, caveats)
+
+
+def _loss(point: Point) -> str:
+    if point.lost is None:
+        return "diverged" if point.diverged else NOTHING
+    return wording.rounded(point.lost, point.sd, "+") if point.lost else "0"
+
+
+def _move(entry: Entry) -> str:
+    shift, last = entry.rate_shift, entry.points[-1]
+    move = f"{'rises' if shift > 1 else 'falls'} {max(shift, 1 / shift):.3g}×"
+    cost = f", and keeping the settings costs {_loss(last)}" * bool(last.lost)
+    cost += ", and keeping the settings diverges" * last.diverged
+    return f"for {titled(entry.optimizer, entry.series)} {'stays' if shift == 1 else move}{cost}"
+
+
+def _headline(found: list[Entry]) -> str:
+    opening = "From the smallest model to the largest, the best rate"
+    if len(found) <= _MOST_NAMED:
+        return f"{opening} {'; '.join(map(_move, found))}."
+    least, *_, most = sorted(found, key=lambda entry: abs(np.log(entry.rate_shift)))
+    return f"{opening} moves least and most as follows: {_move(least)}; {_move(most)}."

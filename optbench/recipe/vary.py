@@ -1,0 +1,116 @@
+"""`vary`: a workload for each combination of some keys' values."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from optbench.errors import InputError
+from optbench.recipe.located import Located, Position
+from optbench.recipe.merge import merge, patch
+from optbench.recipe.schema import WorkloadSection
+from optbench.recipe.spaces import leaves
+from optbench.recipe.validation import suggest_key
+
+MAX_COMBINATIONS = 1000
+_EXAMPLE = "write `vary: {model.width: [32, 64]}`"
+
+
+class _Axis(NamedTuple):
+    key: str
+    values: list[Any]
+    position: Position
+
+
+class Combination(NamedTuple):
+    name: str
+    changes: list[tuple[_Axis, Any]]
+    earlier: list[str]  # those that its searches start from, the nearest first
+
+    def applied(self, source: Located, prefix: str) -> Located:
+        """`prefix` comes before the name of every combination that is made from `source`."""
+        for axis, value in self.changes:
+            source = merge(source, patch(source, axis.key.split("."), value, axis.position))
+        if "warm_start" not in source:
+            source.put("warm_start", [prefix + name for name in self.earlier], source.position)
+        return source
+
+
+def combinations(document: Located) -> list[Combination]:
+    """In the order of the lists, with the last key changing fastest. None without `vary`."""
+    if not (stated := document.get("vary")):
+        return []
+    if not isinstance(stated, Located):
+        raise InputError("`vary` should be a mapping", _EXAMPLE, document.where("vary"))
+    if not (axes := list(_axes(stated, ""))):
+        return []
+    if (total := math.prod(len(axis.values) for axis in axes)) > MAX_COMBINATIONS:
+        message = f"`vary` makes {total:,} workloads, and the limit is {MAX_COMBINATIONS:,}"
+        raise InputError(message, "list fewer values", document.where("vary"))
+    for first, second in itertools.combinations(axes, 2):
+        if first.key == second.key:
+            message = f"`vary` has `{first.key}` twice"
+            raise InputError(message, "remove one", second.position.text)
+    ends = Counter(axis.key.rpartition(".")[2] for axis in axes)
+    words = [_words(axis, ends[axis.key.rpartition(".")[2]] > 1) for axis in axes]
+
+    def name(place: tuple[int, ...]) -> str:
+        return "-".join(own[index] for own, index in zip(words, place, strict=True))
+
+    return [
+        Combination(
+            name(place),
+            [(axis, axis.values[index]) for axis, index in zip(axes, place, strict=True)],
+            list(map(name, _earlier(place))),
+        )
+        for place in itertools.product(*(range(len(axis.values)) for axis in axes))
+    ]
+
+
+def _earlier(place: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """A neighbour, and then the first along each key, whose winner shows what tuning gained."""
+    moved = [axis for axis in reversed(range(len(place))) if place[axis]]
+    steps = [(axis, place[axis] - 1) for axis in moved[:1]] + [(axis, 0) for axis in moved]
+    return list(dict.fromkeys((*place[:axis], index, *place[axis + 1 :]) for axis, index in steps))
+
+
+def _axes(mapping: Located, prefix: str) -> Iterator[_Axis]:
+    for name, values in mapping.items():
+        key, position = prefix + name, mapping.at(name)
+        if (section := key.partition(".")[0]) not in WorkloadSection.model_fields:
+            hint = suggest_key(section, WorkloadSection.model_fields)
+            raise InputError(f"`vary` cannot change `{key}`", hint, position.text)
+        if isinstance(values, Located):
+            yield from _axes(values, f"{key}.")
+        elif isinstance(values, list) and values and all(key.split(".")):
+            yield _Axis(key, values, position)
+        elif values is not None:
+            raise InputError(f"`vary.{key}` needs a list of values", _EXAMPLE, position.text)
+
+
+def _words(axis: _Axis, in_full: bool) -> list[str]:
+    """What each value adds to a workload's name."""
+    for index, value in enumerate(axis.values):
+        if value in axis.values[:index]:
+            message = f"`vary.{axis.key}` lists a value twice"
+            raise InputError(message, "remove one of them", axis.position.text)
+    key = axis.key.replace(".", "_") if in_full else axis.key.rpartition(".")[2]
+    words = [_word(key, value) for value in axis.values]
+    if len(set(words)) < len(words):
+        return [f"{key}_{number}" for number in range(1, len(words) + 1)]
+    return words
+
+
+def _word(key: str, value: Any) -> str:
+    """Of a mapping, only the first key counts, so that names stay short."""
+    if isinstance(value, dict) and value:
+        first = next(iter(value))
+        return _word(key if first == "type" else first, value[first])
+    parts = [f"{x:.12g}" if isinstance(x, float) else str(x) for _, x in leaves(value)]
+    # A name is typed in `--set` and in YAML, where most punctuation means something.
+    text = "x".join(part.rpartition("/")[2] for part in parts)
+    text = "none" if value in (None, [], {}) else text
+    speaks_for_itself = isinstance(value, str) and text[:1].isalpha() and text != "none"
+    return re.sub(r"[^\w.+-]+", "_", text if speaks_for_itself else f"{key}_{text}")

@@ -1,0 +1,39 @@
+"""A run's length in steps, from whichever unit the recipe gives."""
+
+import math
+from collections.abc import Callable
+
+from optbench.errors import InputError
+from optbench.recipe.resolved import Workload
+from optbench.store.ids import content_id
+from optbench.training.spec import TaskSpec
+
+# What a run with `seconds` is checked and timed at, before its own length is known.
+_UNTIMED_STEPS = 1000
+
+
+def steps_of(workload: Workload, task: TaskSpec, parameters: Callable[[TaskSpec], int]) -> float:
+    train = workload.train
+    if train.epochs:
+        return round(train.epochs * task.steps_per_epoch)
+    if train.examples:
+        return math.ceil(train.examples / train.batch_size)
+    if train.steps or train.seconds:
+        return train.steps or _UNTIMED_STEPS
+    if not task.tokens_per_example:
+        key = "tokens" if train.tokens else "tokens_per_parameter"
+        message = f"`train.{key}` needs text, and this data has no tokens"
+        hint = "give the length in `steps`, `epochs` or `examples`"
+        raise InputError(message, hint, workload.source.where("train", key))
+    tokens = train.tokens or round((train.tokens_per_parameter or 0) * parameters(task))
+    return math.ceil(tokens / (train.batch_size * task.tokens_per_example))
+
+
+def lasting(workload: Workload, task: TaskSpec, steps: float) -> TaskSpec:
+    """The task with so many whole steps, and at least one."""
+    if steps >= 2**31:
+        where = workload.source.where("train")
+        raise InputError(f"{int(steps):,} steps are too many", "shorten the run", where)
+    whole = max(int(steps), 1)
+    identity = content_id(task.family, whole, task.train.eval_interval(whole))
+    return task.model_copy(update={"id": identity, "steps": whole})

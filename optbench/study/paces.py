@@ -1,0 +1,85 @@
+"""Equal time: the step costs that set each optimizer's length, measured once and then kept."""
+
+import contextlib
+import math
+import statistics
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from optbench.errors import OptbenchError, describe_crash, logger
+from optbench.store.atomic import DamagedFileError
+from optbench.store.other_study import OtherStudy
+from optbench.store.records import StepCost
+from optbench.store.results import read_stored
+from optbench.store.study_folder import StudyFolder
+from optbench.study.plan import Key, Plan
+from optbench.training.control import StoppedError
+
+if TYPE_CHECKING:
+    from optbench.execution.executor import Executor
+
+Paces = dict[str, StepCost]  # by `Plan.pace_id`
+
+
+def settled(
+    plan: Plan, folder: StudyFolder, others: Sequence[OtherStudy], executor: Callable[[], "Executor"]
+) -> Paces:
+    """The folder's paces and those that the plan lacks, or none if it has no `seconds`."""
+    families: dict[str, dict[str, Key]] = {}
+    for key in plan.entries:
+        if (task := plan.tasks[key[0]]).train.seconds:
+            families.setdefault(task.family, {})[plan.pace_id(key)] = key
+    if not families:
+        return {}
+    paces = folder.paces()
+    with contextlib.suppress(DamagedFileError):  # it may have come as its three shared files
+        paces = OtherStudy(read_stored(folder.path)).paces | paces
+    for keys in families.values():
+        found = _one_clock(list(keys), [paces, *(study.paces for study in others)])
+        if len(found) < len(keys):
+            found |= _measured(plan, keys, found, executor())
+        paces |= found
+    return paces
+
+
+def _one_clock(wanted: list[str], sources: list[Paces]) -> Paces:
+    """Those that were measured with the first source's. Another clock's would be unfair."""
+    known = [(key, source[key]) for source in sources for key in wanted if key in source]
+    first = next((source for source in sources if source.keys() & wanted), {})
+    clocks = Counter(first[key].sitting for key in wanted if key in first).most_common(1)
+    return {key: pace for key, pace in reversed(known) if pace.sitting == clocks[0][0]}
+
+
+def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executor") -> Paces:
+    """The missing paces. Those that are known are timed too, to show how the clock has changed."""
+    logger.info("Timing each optimizer's step, to give all the same seconds")
+    try:
+        readings, hardware = executor.time(
+            [plan.example(key) for key in keys.values()], plan.sizes["final"]
+        )
+    except (StoppedError, OptbenchError):
+        raise
+    except Exception as error:
+        hint = "`optbench check TYPE` tests an optimizer alone"
+        raise OptbenchError(f"the steps could not be timed: {describe_crash(error)}", hint) from error
+    seconds = dict(zip(keys, readings, strict=True))
+    for (name, label), reading in zip(keys.values(), readings, strict=True):
+        if not math.isfinite(reading):
+            message = f"{label} diverges at once on {name}, so its steps cannot be timed"
+            raise OptbenchError(message, "`optbench check TYPE` tests an optimizer alone")
+    changes = [(pace.step_seconds or 0) / seconds[key] for key, pace in known.items()]
+    change = statistics.geometric_mean(changes or [1])
+    clock = next(iter(known.values()), StepCost(timed_on=hardware, sitting=uuid.uuid4().hex))
+    if clock.timed_on != hardware:
+        logger.warning(
+            "the stored lengths were set on %s; the new ones follow from how their costs compare "
+            "on %s, which may differ",
+            *(clock.timed_on, hardware),
+        )
+    return {
+        key: clock.model_copy(update={"step_seconds": change * reading})
+        for key, reading in seconds.items()
+        if key not in known
+    }
