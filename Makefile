@@ -7,7 +7,7 @@ comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install models demo test lint notebooks reproduce tables soak pytorch bench bench-gpu tpu tuning
+.PHONY: install models demo test lint notebooks reproduce tables soak simulations pytorch bench bench-gpu tpu tuning
 
 install: $(INSTALLED)
 
@@ -69,6 +69,9 @@ tables: install
 soak: install
 	OPTBENCH_TEST_KILLS=100 $(BIN)/python -m pytest tests/study/test_faults.py -k killed
 	OPTBENCH_TEST_MINUTES=20 $(BIN)/python -m pytest -n 2 -rP tests/study/test_histories.py
+
+simulations: install
+	OPTBENCH_TEST_SIMULATIONS=10 $(BIN)/python -m pytest -n 2 -rP tests/analysis/test_across_simulated.py
 
 pytorch:
 	$(MAKE) install EXTRAS=test,torch-tests

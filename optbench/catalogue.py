@@ -45,10 +45,11 @@ def _entry(name: str, function: Callable[..., Any], hidden: Collection[str]) -> 
 def catalogue() -> dict[str, list[Entry]]:
     shapes = ", ".join(get_args(Schedule.model_fields["type"].annotation))
     fields = [(k, field.default) for k, field in Schedule.model_fields.items() if k != "type"]
+    filled_in = (*FLAX_FIELDS, "num_classes", "mup_base")
     return {
         "optimizers": [_entry(name, function, SUPPLIED) for name, function in OPTIMIZERS.items()],
         "schedules": [Entry(shapes, "", ", ".join(f"{k}: {_yaml(v)}" for k, v in fields))],
-        "models": [_entry(n, model, (*FLAX_FIELDS, "num_classes")) for n, model in MODELS.items()],
+        "models": [_entry(n, model, filled_in) for n, model in MODELS.items()],
         "losses": [_entry(name, loss, ("outputs", "targets")) for name, loss in LOSSES.items()],
         "data": [_entry(name, source, ("context",)) for name, source in SOURCES.items()],
         "recipes": [

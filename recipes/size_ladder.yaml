@@ -15,4 +15,4 @@ optimizers:
 vary:
   model.width: [16, 32, 48]
   train.tokens_per_parameter: [8, 16, 32]
-seeds: 3
+seeds: 5

@@ -41,6 +41,11 @@ def drawn():
 
 
 @pytest.fixture
+def estimated():
+    """Ask for this to have a dry run time its steps, which takes seconds."""
+
+
+@pytest.fixture
 def cli(capsys, tmp_path, monkeypatch, request):
     """Runs the real command, in this process, in an empty folder."""
     from support import Outcome
@@ -52,6 +57,8 @@ def cli(capsys, tmp_path, monkeypatch, request):
     monkeypatch.setattr("optbench.training.timing._BAD_ERROR", float("inf"))
     if "drawn" not in request.fixturenames:
         monkeypatch.setattr("optbench.report.folder.write_report", lambda *_: None)
+    if "estimated" not in request.fixturenames:
+        monkeypatch.setattr("optbench.study.estimate.seconds_left", lambda *_: None)
 
     def run(*args, status=0):
         args = [str(arg) for arg in args]

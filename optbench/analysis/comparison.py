@@ -52,7 +52,9 @@ class Comparison:
 
     def _sections(self) -> list[Section]:
         own = [
-            Section("", x.run_set.name, x.headline, [verdict_table(x.question, x.rows)], "", x.caveats)
+            Section(
+                "", x.run_set.name, x.headline, [verdict_table(x.question, x.rows)], "", x.caveats
+            )
             for x in self.findings
         ]
         return own + self.across.sections

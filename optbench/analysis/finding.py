@@ -83,7 +83,9 @@ class Finding:
         """Sentences on what the optimizers were given, if not a search and the same steps."""
         entrants, sentences = self.run_set.optimizers.items(), []
         if steps := [f"{label} {entrant.steps:,}" for label, entrant in entrants if entrant.steps]:
-            sentences.append(f"Each had the steps that fit {self.run_set.seconds:g} s: {listing(steps)}.")
+            sentences.append(
+                f"Each had the steps that fit {self.run_set.seconds:g} s: {listing(steps)}."
+            )
         if tuned_on := list(dict.fromkeys(x.tuned_on for _, x in entrants if x.tuned_on)):
             sentences.append(f"The settings were tuned on {listing(tuned_on)}, not here.")
         return sentences

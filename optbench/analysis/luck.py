@@ -39,7 +39,9 @@ def _top_trials(run_set: RunSet, question: Question, label: str) -> pd.Series | 
     runs = run_set.runs
     own = runs.index[(runs.optimizer == label) & (runs.phase == "tune") & runs.status.isin(ENDED)]
     # A search on another workload had its luck too, though its trials say nothing of this one.
-    if (own.empty and not run_set.optimizers[label].tuned_on) or unit_of(run_set, label) == "search":
+    if (own.empty and not run_set.optimizers[label].tuned_on) or unit_of(
+        run_set, label
+    ) == "search":
         return None
     metric = run_set.curve_metric(question.metric)
     selection, goal = run_set.selection if run_set.design else (metric, question.goal)

@@ -97,7 +97,9 @@ def _fitted(widths: Sequence[float], changes: list[dict[str, float]]) -> dict[st
     sizes = {name: [own[name] for own in changes] for name in changes[0]}
     x = np.log(widths) - np.log(widths).mean()
     with np.errstate(all="ignore"):
-        return {k: float(x @ np.log(y) / (x @ x)) for k, y in sizes.items() if any(y) or k == "outputs"}
+        return {
+            k: float(x @ np.log(y) / (x @ x)) for k, y in sizes.items() if any(y) or k == "outputs"
+        }
 
 
 def _changes(settings: OptimizerSettings, spec: TaskSpec, compiler: Compiler) -> dict[str, float]:

@@ -59,7 +59,9 @@ def command(
     if against:
         outcomes = check_against(settings, _placed(against))
     else:
-        outcomes = check_coordinates(settings, recipe) if mup or recipe else check_optimizer(settings)
+        outcomes = (
+            check_coordinates(settings, recipe) if mup or recipe else check_optimizer(settings)
+        )
     end_with(print_outcomes(outcomes))
 
 

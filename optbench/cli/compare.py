@@ -77,5 +77,7 @@ def present(comparison: "Comparison", format: Format, out: Path | None) -> None:
             for caveat in finding.unlogged_caveats:
                 message = f"warning [{caveat.code}]: {finding.run_set.name}: {caveat.message}"
                 say(tables.printable(message))
+        for caveat in comparison.across.caveats:
+            say(tables.printable(f"warning [{caveat.code}]: {caveat.message}"))
     if out is not None:
         folder.write_report(comparison, out)

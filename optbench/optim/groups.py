@@ -45,7 +45,12 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         raise SettingError("the hyperball finds no `linear` or `conv` matrix", hint, "with")
     rows = []
     for leaf, role, group, depth, mup in zip(
-        jax.tree.leaves(shapes), kinds, groups, depths, factors(settings, shapes, roles), strict=True
+        jax.tree.leaves(shapes),
+        kinds,
+        groups,
+        depths,
+        factors(settings, shapes, roles),
+        strict=True,
     ):
         exempt = role in ("norm", "bias") or (role == "other" and rank(leaf, role) <= 1)
         own = {key: value for key, value in dict(group or {}).items() if value is not None}

@@ -266,7 +266,8 @@ def bridge_remark(rows: list[Row]) -> list[str]:
 
 def asides(finding: Finding) -> list[str]:
     """What is said of a workload that is one row of a table."""
-    return [*_shares_remark(finding.rows), *bridge_remark(finding.rows), *exceptions(finding)]
+    remarks = [*_shares_remark(finding.rows), *bridge_remark(finding.rows)]
+    return [*finding.terms, *remarks, *exceptions(finding)]
 
 
 def exceptions(finding: Finding) -> list[str]:

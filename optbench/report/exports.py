@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison, flat_records
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
@@ -18,6 +19,18 @@ def export(comparison: Comparison, format: str) -> str:
         records = flat_records(comparison)
         cells = [[_csv_cell(value) for value in record.values()] for record in records]
         return tables.render(list(records[0]), cells, format)
+    together = [_across(section, format) for section in comparison.across.sections]
+    return _between(format).join([_workloads(comparison, format), *together])
+
+
+def _across(section: Section, format: str) -> str:
+    title = f"### {section.title}\n" if format == "markdown" else f"% {section.title}\n"
+    opening = title + _notes([section.headline], format) + "\n" * (format == "markdown")
+    notes = [section.note, *_warnings(section.caveats)]
+    return opening + _tables(section.tables, format) + _notes(notes, format)
+
+
+def _workloads(comparison: Comparison, format: str) -> str:
     findings = comparison.findings
     if columns.varies_only_workloads(comparison):
         parts = columns.in_two(columns.across_workloads(comparison))
@@ -46,6 +59,7 @@ def _section(finding: Finding, format: str, one_of_several: bool) -> str:
         if one_of_several:
             parts = [([name, *header[1:]], cells) for header, cells in parts]
     remarks = [
+        *(finding.terms if format == "latex" else ()),  # whose headline is only a comment
         columns.target_text(finding),
         *columns.remarks(finding),
         *columns.exceptions(finding),

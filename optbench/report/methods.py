@@ -35,10 +35,15 @@ def _design(finding: Finding) -> str:
     settings = [f"{part}: {_described(value)}" for part, value in design.settings.items() if value]
     own = [row.optimizer for row in finding.rows if not row.outside]
     run = f"We trained {listing(own)} with it, where a run" if joined(finding) else "A run"
-    return (
-        f"{opening}. {run} was {count(design.steps, 'step')} with batches of {design.batch_size:,}."
-        + (f" The workload was {'; '.join(settings)}." if settings else "")
-    )
+    length = f"{run_set.seconds:g} s" if run_set.seconds else count(design.steps, "step")
+    sentences = [f"{opening}. {run} was {length} with batches of {design.batch_size:,}."]
+    if run_set.seconds:
+        sentences.append(
+            "Each optimizer's step was timed beforehand, and its schedule was fitted to the steps "
+            "that this time allowed."
+        )
+    sentences += [f"The workload was {'; '.join(settings)}."] if settings else []
+    return " ".join([*sentences, *finding.terms])
 
 
 def _joined(finding: Finding) -> str:

@@ -26,12 +26,24 @@ def _protocol(entrants: list[Entrant], metric: str) -> str:
     if free & {"weight_decay", "l2"}:
         steps.append("a searched decay, zero until then, by decades until it harmed")
     first = f"On one tuning seed, an adaptive search first tried {'; '.join(steps)}. " * bool(steps)
+    stop, warm = f"{adaptive.STOP}", [entrant for entrant in entrants if entrant.warm_start]
+    if warm:
+        earlier = listing(list(dict.fromkeys(name for x in warm for name in x.warm_start)))
+        instead = (
+            f"first tried the winners of {earlier}, and rates half a decade apart around the best "
+            "of those, on one tuning seed. "
+        )
+        if len(warm) == len(entrants):
+            first, stop = f"An adaptive search {instead}", f"{adaptive.CONVERGED}"
+        else:
+            first += f"One with a warm start instead {instead}"
+            stop += f" ({adaptive.CONVERGED} after a warm start)"
     cap = " or ".join(dict.fromkeys(count(entrant.cap or 0, "trial") for entrant in entrants))
     return (
         f"{first}Trials with a seed each followed: a Latin hypercube of all searched settings, and "
         f"then rounds of {rounds.ROUND}, chosen by the knowledge gradient of a Gaussian process "
         f"(Matérn 5/2) fitted to the final {metric}. Every search stopped when the process "
-        f"expected under {adaptive.STOP} seed standard deviations more to be gained, or at the "
+        f"expected under {stop} seed standard deviations more to be gained, or at the "
         f"cap of {cap} (at most {adaptive.most_for_one_setting(starts)} for a single setting), "
         f"and counts as converged if under {adaptive.CONVERGED} were left. The trial with the best "
         f"fitted value, at least {rounds.CLIFF_MARGIN} decades from any that blew up, was trained "

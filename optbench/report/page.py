@@ -13,7 +13,7 @@ import optbench
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
-from optbench.report import canvas, columns, curves, exports, searches, summaries
+from optbench.report import across, canvas, columns, curves, exports, searches, summaries
 from optbench.report.methods import methods
 from optbench.report.tables import numeric_columns
 
@@ -68,17 +68,24 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
         for format, suffix in _SUFFIXES.items()
     }
     findings, styles = comparison.findings, curves.styles_of(comparison)
-    sections = []
+    sections, together = [], []
+
+    def saved(name: str, figure: Figure, caption: str) -> dict[str, str]:
+        files.update({f"{name}.{kind}": canvas.encode(figure, kind) for kind in ("png", "pdf")})
+        encoded = base64.b64encode(files[f"{name}.png"]).decode()
+        return {"name": name, "caption": caption, "base64": encoded}
+
     with canvas.drawing():
+        for part in comparison.across.sections:
+            draw, caption = across.FIGURES.get(part.name, (None, ""))
+            figure = draw and draw(comparison.across.entries[part.name], findings, styles)
+            figures = [saved(part.name, figure, caption)] if figure else []
+            tables = list(map(_table, part.tables))
+            together.append(part._asdict() | {"tables": tables, "figures": figures})
         for number, finding in enumerate(findings, 1):
             slug = re.sub(r"[^A-Za-z0-9]+", "_", finding.run_set.name)[:40].strip("_")
             prefix = f"{number}_{slug}_" if len(findings) > 1 else ""
-            figures = []
-            for name, figure, caption in _figures(finding, findings, styles):
-                for kind in ("png", "pdf"):
-                    files[f"{prefix}{name}.{kind}"] = canvas.encode(figure, kind)
-                encoded = base64.b64encode(files[f"{prefix}{name}.png"]).decode()
-                figures.append({"name": prefix + name, "caption": caption, "base64": encoded})
+            figures = [saved(prefix + x[0], *x[1:]) for x in _figures(finding, findings, styles)]
             sections.append(_section(finding) | {"figures": figures})
     names = [study.name for f in findings for study in f.run_set.studies]
     names += [e.log for f in findings for e in f.run_set.optimizers.values() if e.log]
@@ -88,6 +95,7 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
     page = environment.from_string(template).render(
         title=", ".join(dict.fromkeys(names)),
         sections=sections,
+        together=together,
         overview=_table(columns.across_workloads(comparison)) if overview else None,
         version=optbench.__version__,
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from optbench.phrases import count, listing
+from optbench.phrases import count, listing, magnitude
 from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
 
@@ -49,38 +49,54 @@ def _treatments(optimizer: dict[str, Any]) -> list[list[str]]:
 
 
 def print_preview(console: Console, preview: dict[str, Any]) -> None:
-    for workload in preview["workloads"]:
-        optimizers = workload["optimizers"]
-        if not optimizers:
-            continue
-        console.print(
-            f"{printable(workload['name'])}: {workload['parameters']:,} parameters, "
-            f"{workload['steps']:,} steps of {workload['batch_size']:,} examples "
-            f"from {workload['train_examples']:,}",
-            style="bold",
-        )
-        print_table(console, _RUNS, list(map(_runs, optimizers)))
-        if workload["seconds"]:
-            steps = listing([f"{x['optimizer']} {x['steps']:,}" for x in optimizers])
-            console.print(printable(f"Steps in {workload['seconds']:g} s: {steps}."))
-        console.print()
-        if len(preview["workloads"]) > _MOST_IN_FULL and workload is not preview["workloads"][-1]:
-            continue
-        rows = [row for optimizer in optimizers for row in _treatments(optimizer)]
-        print_table(console, ["optimizer", "tensors", "rule", "weight_decay", "l2", "rate ×"], rows)
-        console.print()
-        # Layers that differ only in their number take one line.
-        alike: dict[tuple[str, ...], list[str]] = {}
-        for tensor in optimizers[0]["tensors"]:
-            pattern = re.sub(r"_\d+/", "_*/", tensor["path"], count=1)
-            shape = " × ".join(map(str, tensor["shape"]))
-            alike.setdefault((pattern, tensor["role"], shape), []).append(tensor["path"])
-        rows = [[p[0] if len(p) == 1 else key[0], *key[1:]] for key, p in alike.items()]
-        print_table(console, ["path", "role", "shape"], rows)
-        console.print()
-    if len(preview["workloads"]) > _MOST_IN_FULL:
-        console.print("The tensors are the last workload's. `--format json` has every workload's.")
+    workloads = [workload for workload in preview["workloads"] if workload["optimizers"]]
+    if len(workloads) > _MOST_IN_FULL:
+        header = ["workload", "parameters", "optimizer", "steps", "runs", "stored"]
+        print_table(console, header, [row for workload in workloads for row in _brief(workload)])
+        console.print("\nThe last workload follows in full. `--format json` has all of them.\n")
+        workloads = workloads[-1:]
+    for workload in workloads:
+        _print_workload(console, workload)
     console.print(total(preview))
+
+
+def _brief(workload: dict[str, Any]) -> list[list[str]]:
+    return [
+        [
+            *(["", ""] if index else [workload["name"], magnitude(workload["parameters"])]),
+            own["optimizer"],
+            *(f"{n:,}" for n in (own["steps"], own["tuning_runs"] + own["final_runs"])),
+            str(own["stored_runs"]),
+        ]
+        for index, own in enumerate(workload["optimizers"])
+    ]
+
+
+def _print_workload(console: Console, workload: dict[str, Any]) -> None:
+    optimizers, seconds = workload["optimizers"], workload["seconds"]
+    length = f"{seconds:g} s in batches" if seconds else f"{workload['steps']:,} steps"
+    console.print(
+        f"{printable(workload['name'])}: {workload['parameters']:,} parameters, "
+        f"{length} of {workload['batch_size']:,} examples from {workload['train_examples']:,}",
+        style="bold",
+    )
+    print_table(console, _RUNS, list(map(_runs, optimizers)))
+    if seconds:
+        steps = listing([f"{own['optimizer']} {own['steps']:,}" for own in optimizers])
+        console.print(printable(f"The steps that fit: {steps}."))
+    console.print()
+    rows = [row for optimizer in optimizers for row in _treatments(optimizer)]
+    print_table(console, ["optimizer", "tensors", "rule", "weight_decay", "l2", "rate ×"], rows)
+    console.print()
+    # Layers that differ only in their number take one line.
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for tensor in optimizers[0]["tensors"]:
+        pattern = re.sub(r"_\d+/", "_*/", tensor["path"], count=1)
+        shape = " × ".join(map(str, tensor["shape"]))
+        alike.setdefault((pattern, tensor["role"], shape), []).append(tensor["path"])
+    rows = [[p[0] if len(p) == 1 else key[0], *key[1:]] for key, p in alike.items()]
+    print_table(console, ["path", "role", "shape"], rows)
+    console.print()
 
 
 def total(preview: dict[str, Any]) -> str:

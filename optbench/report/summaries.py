@@ -49,11 +49,11 @@ def differences(finding: Finding, styles: Styles) -> Figure | None:
 def budgets(family: list[Finding], styles: Styles) -> Figure:
     """Final results against the budget, with the law fitted to the baseline."""
     points: dict[str, list[tuple[int, float, float]]] = {}
-    for finding in sorted(family, key=lambda finding: finding.run_set.steps or 0):
+    for finding in sorted(family, key=lambda finding: finding.budget() or 0):
         for row in finding.rows:
-            if row.mean is not None and not row.diverged and abs(row.mean) < 1e100:
-                point = (finding.run_set.steps or 0, row.mean, row.sd or 0.0)
-                points.setdefault(row.optimizer, []).append(point)
+            length = finding.budget(row.optimizer)
+            if length and row.mean is not None and not row.diverged and abs(row.mean) < 1e100:
+                points.setdefault(row.optimizer, []).append((length, row.mean, row.sd or 0.0))
     law, question = family[0].law or {}, family[0].question
     legend = [
         *(canvas.key(label, marker="o", color=styles[label]["color"], ls="") for label in points),

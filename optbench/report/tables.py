@@ -8,7 +8,8 @@ import unicodedata
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _STARTS_AS_NUMBER = re.compile(r"[<>+-]?\.?\d")
 _QUANTITY = re.compile(
-    r"[<>+-]?\.?\d[\d,.]*(e[+-]?\d+)?[×%]?(\s([±\[(].*|of \d+|[kMG]?B|searches|extrapolated))?"
+    r"[<>+-]?\.?\d[\d,.]*(e[+-]?\d+)?[×%kMBT]?"
+    r"(\s([±\[(].*|of \d+|[kMG]?B|to .*|searches|extrapolated))?"
     r"|not reached|diverged",
     re.DOTALL,
 )
@@ -30,6 +31,7 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     "±": r"$\pm$",
     "×": r"$\times$",
+    "÷": r"$\div$",
     "∞": r"$\infty$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",

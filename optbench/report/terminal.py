@@ -1,6 +1,7 @@
 """A comparison in 80 columns."""
 
 import re
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from rich import box
@@ -11,20 +12,33 @@ from rich.table import Table
 from rich.text import Text
 
 from optbench.analysis.comparison import Comparison
-from optbench.analysis.finding import Finding
 from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
+from optbench.sources.run_set import Caveat
 
 _STYLES = {"better": "green", "worse": "red", "diverged": "red"}
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
+    _print_workloads(console, comparison)
+    for section in comparison.across.sections:
+        console.print()
+        console.print(section.title, style="bold")
+        _print_wrapped(console, section.headline, indent="")
+        for table in section.tables:
+            print_table(console, *table)
+        console.print()
+        _print_notes(console, section.caveats, [section.note], "")
+
+
+def _print_workloads(console: Console, comparison: Comparison) -> None:
     if columns.varies_only_workloads(comparison):
         for part in columns.in_two(columns.across_workloads(comparison)):
             print_table(console, *part)
         console.print()
         for finding in comparison.findings:
-            _print_notes(console, finding, columns.asides(finding), f"{finding.run_set.name}: ")
+            prefix = f"{finding.run_set.name}: "
+            _print_notes(console, finding.unlogged_caveats, columns.asides(finding), prefix)
         return
     for index, finding in enumerate(comparison.findings):
         if index:
@@ -40,13 +54,14 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         console.print()
         for note in (columns.target_text(finding), *columns.remarks(finding)):
             _print_wrapped(console, note)
-        _print_notes(console, finding, columns.exceptions(finding), "")
+        _print_notes(console, finding.unlogged_caveats, columns.exceptions(finding), "")
 
 
-def _print_notes(console: Console, finding: Finding, notes: list[str], prefix: str) -> None:
+def _print_notes(
+    console: Console, caveats: Sequence[Caveat], notes: list[str], prefix: str
+) -> None:
     for note in notes:
         _print_wrapped(console, prefix + note)
-    caveats = finding.unlogged_caveats
     for caveat, following in zip_longest(caveats, caveats[1:]):
         message = caveat.message
         fault, _, remedy = message.rpartition(". ")

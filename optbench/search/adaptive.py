@@ -17,7 +17,6 @@ SCANNED_RATES = 1e-7, 1e3
 # What is left to gain, in seed deviations: the search stops at the first, and has converged at
 # the second. A thousandth of the loss counts as one deviation where seeds differ by less.
 STOP, CONVERGED, _LEAST_NOISE = 0.1, 0.5, 1e-3
-WARM_STOP = 0.3  # for one that starts from another's winner
 _SOLVED = 1e-12  # of what training gains: a squared error this small is rounding
 # Trials whose rate is further from the best one's, in decades, say nothing about the valley.
 _NEAR = 1.5
@@ -53,7 +52,7 @@ def search(
 ) -> Standing:
     """`starts` are points in the recipe's own ranges, which are tried first.
 
-    It waits for any `earlier` searches, and then tries their winners in place of those and the scans.
+    It waits for any `earlier` searches, whose winners then replace those points and the scans.
     """
     cap = cap if len(axes) > 1 else min(cap, most_for_one_setting(len(starts)))
     if any(standing.scales is None for standing in earlier):
@@ -82,7 +81,9 @@ class _Search:
         decays = [axis for axis in self._axes if axis.key in self._units]
         return Scales(self._untrained, {x.key: x.unit / self._units[x.key] for x in decays})
 
-    def run(self, starts: Sequence[Point], earlier: Sequence[Standing]) -> tuple[Trial | None, bool]:
+    def run(
+        self, starts: Sequence[Point], earlier: Sequence[Standing]
+    ) -> tuple[Trial | None, bool]:
         try:
             self._warm = self._warm_up(earlier)
             if not (self._warm or self._scan(starts)):
@@ -143,7 +144,8 @@ class _Search:
 
     @property
     def _enough(self) -> float:
-        return WARM_STOP if self._warm else STOP
+        """What may be left to gain. A ladder has many rungs, so it stops once it has converged."""
+        return CONVERGED if self._warm else STOP
 
     @property
     def _explored(self) -> bool:

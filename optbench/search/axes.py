@@ -63,7 +63,9 @@ class Axis:
 
     def within_limits(self, value: Any) -> Any:
         """A value from another workload, where a run may have had more steps."""
-        return int(min(max(value, self.limits[0]), self.limits[1])) if self.scale == "whole" else value
+        return (
+            int(min(max(value, self.limits[0]), self.limits[1])) if self.scale == "whole" else value
+        )
 
     @property
     def span(self) -> tuple[float, float]:

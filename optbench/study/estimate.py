@@ -31,7 +31,7 @@ class _Cost(NamedTuple):
 
 
 def seconds_left(plan: Plan, compiler: Compiler, runs: Mapping[Key, int]) -> float:
-    """Of like workloads, the smallest and the largest are timed, and the others lie on that line."""
+    """Of like workloads, the smallest and the largest are timed, and the others interpolated."""
     tasks = {name: compiler.task(plan.task((name, x))) for (name, x), n in runs.items() if n}
     operations = {name: _operations(task) for name, task in tasks.items()}
     alike = defaultdict(list)

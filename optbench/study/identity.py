@@ -75,7 +75,9 @@ def identify_workload(
         raise early.__cause__ or early from None
     _check_sizes(workload, dataset)
     task = _task(workload, dataset, start)
-    return lasting(workload, task, steps_of(workload, task, lambda x: try_out(workload, x, dataset)))
+    return lasting(
+        workload, task, steps_of(workload, task, lambda x: try_out(workload, x, dataset))
+    )
 
 
 def _dataset(workload: Workload, datasets: Datasets) -> Dataset:

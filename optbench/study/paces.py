@@ -24,7 +24,10 @@ Paces = dict[str, StepCost]  # by `Plan.pace_id`
 
 
 def settled(
-    plan: Plan, folder: StudyFolder, others: Sequence[OtherStudy], executor: Callable[[], "Executor"]
+    plan: Plan,
+    folder: StudyFolder,
+    others: Sequence[OtherStudy],
+    executor: Callable[[], "Executor"],
 ) -> Paces:
     """The folder's paces and those that the plan lacks, or none if it has no `seconds`."""
     families: dict[str, dict[str, Key]] = {}
@@ -63,7 +66,9 @@ def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executo
         raise
     except Exception as error:
         hint = "`optbench check TYPE` tests an optimizer alone"
-        raise OptbenchError(f"the steps could not be timed: {describe_crash(error)}", hint) from error
+        raise OptbenchError(
+            f"the steps could not be timed: {describe_crash(error)}", hint
+        ) from error
     seconds = dict(zip(keys, readings, strict=True))
     for (name, label), reading in zip(keys.values(), readings, strict=True):
         if not math.isfinite(reading):

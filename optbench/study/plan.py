@@ -72,7 +72,7 @@ class Plan:
         self.planned: dict[str, RunSpec] = {}  # by id
 
     def set_paces(self, paces: Mapping[str, StepCost]) -> None:
-        """Give each optimizer the steps that `seconds` allow. Until then their number is a guess."""
+        """Give each optimizer the steps that `seconds` allow. Until then it has a stand-in."""
         self.paces, self._specs, self.planned = paces, {}, {}
         self._cover()
 
@@ -198,7 +198,9 @@ class Plan:
             return lambda trial: _loss(record_of(self.spec(key, repeat, trial).run_id), workload)
 
         for key, entry in self.entries.items():
-            repeats = self.recipe.tune.repeats if entry.space and self.searched_at(key) == key else 0
+            repeats = (
+                self.recipe.tune.repeats if entry.space and self.searched_at(key) == key else 0
+            )
             starts = [found[start] for start in self.warm_starts(key)]
             found[key] = [
                 self._search(key, repeat, loss(key, repeat), [own[repeat] for own in starts])

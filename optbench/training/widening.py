@@ -17,7 +17,9 @@ class Widened:
 
     def __init__(self, shapes: Tree, roles: Tree, base_shapes: Tree, outputs: int) -> None:
         own, base, kinds = map(named_arrays, (shapes, base_shapes, roles))
-        unlike = [x for x in own | base if x not in own.keys() & base or own[x].ndim != base[x].ndim]
+        unlike = [
+            x for x in own | base if x not in own.keys() & base or own[x].ndim != base[x].ndim
+        ]
         unlike = unlike or [
             path
             for path, role in kinds.items()
@@ -25,9 +27,15 @@ class Widened:
         ]
         if unlike:
             message = f"the model and its base have different layers, such as {unlike[0]}"
-            raise SettingError(message, "put only widths in `base`; μP does not cover depth", "base")
+            raise SettingError(
+                message, "put only widths in `base`; μP does not cover depth", "base"
+            )
         for path, role in kinds.items():
-            if role == "other" and rank(own[path], role) > 1 and own[path].shape != base[path].shape:
+            if (
+                role == "other"
+                and rank(own[path], role) > 1
+                and own[path].shape != base[path].shape
+            ):
                 hint = f'state its role, as in `roles: {{"{path}": linear}}`'
                 raise SettingError(f"{path} grows with the width, and has no role", hint)
         self.roles = jax.tree.map(

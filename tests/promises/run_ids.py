@@ -153,6 +153,12 @@ SETTINGS = {
         },
         "tune": {"trials": 40, "seed": 3},
     },
+    "a ladder under mup": {
+        "parametrization": {"type": "mup", "base": {"hidden": [8]}},
+        "vary": {"model.hidden": [[8], [16]]},
+        "optimizers": {"adamw": {}, "optax:yogi": {**RATE, "with": {"mup": "adam"}}},
+        "tune": {"trials": 40},
+    },
     "plug-ins": {
         "data": {"type": "parts.py:data", "n": 48},
         "model": {"type": "parts.py:Net", "width": 5},

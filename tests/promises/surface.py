@@ -12,6 +12,7 @@ import typer
 from support import specs, train
 
 import optbench
+from optbench.analysis.across import budgets, critical_batch, overall, sizes, transfer
 from optbench.analysis.expectations import Cell
 from optbench.cli.main import app
 from optbench.data.batches import ORDERS, Batches
@@ -41,6 +42,7 @@ SECTIONS = {
     "tune": schema.Tune,
     "expect": schema.Expectation,
     "init_from": schema.InitFrom,
+    "parametrization": schema.Parametrization,
     "metrics": schema.MetricSettings,
 }
 BUILT_INS = {
@@ -57,7 +59,7 @@ def pinned(name):
 
 def arguments(function):
     """A built-in's recipe keys, with their defaults."""
-    hidden = (*SUPPLIED, "parent", "name", "outputs", "targets", "num_classes")
+    hidden = (*SUPPLIED, "parent", "name", "outputs", "targets", "num_classes", "mup_base")
     return {k: p.default for k, p in parameters(function).items() if k not in hidden}
 
 
@@ -73,7 +75,8 @@ def flags():
 
 
 def public_names():
-    (workload,) = optbench.compare(HERE / "format_1").to_dict()["workloads"]
+    whole = optbench.compare(HERE / "format_1").to_dict()
+    (workload,) = whole["workloads"]
     functions = {name: getattr(optbench, name) for name in optbench.__all__}
     return {
         "python": optbench.__all__,
@@ -94,6 +97,14 @@ def public_names():
         "json workload": list(workload),
         "json row": list(workload["rows"][0]),
         "json warning": list(workload["warnings"][0]),
+        "json across": list(whole["across"]),
+        **{
+            f"json {part.__name__.rpartition('.')[2]} {kind.__name__.lower()}": [
+                field.name for field in dataclasses.fields(kind)
+            ]
+            for part in (overall, sizes, transfer, critical_batch, budgets)
+            for kind in (part.Entry, *([part.Point] if hasattr(part, "Point") else []))
+        },
         "json cell": [field.name for field in dataclasses.fields(Cell)],
     }
 

@@ -19,7 +19,10 @@ def code_words(*pages):
 
 @pytest.mark.parametrize(
     "page",
-    ["first-comparison", "optax", "plugins", "recipes", "reproductions", "tuning", "workloads"],
+    [
+        *("first-comparison", "mup", "optax", "plugins", "recipes"),
+        *("reproductions", "scaling", "tuning", "workloads"),
+    ],
 )
 def test_a_pages_examples_run(cli, tmp_path, page):
     blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.DOTALL)
@@ -44,7 +47,7 @@ def test_a_pages_examples_run(cli, tmp_path, page):
 
 def test_every_key_type_flag_and_column_is_documented():
     keys = {key for section in surface.SECTIONS.values() for key in section.model_fields}
-    assert keys <= code_words("recipes", "reproductions", "workloads")
+    assert keys <= code_words("recipes", "reproductions", "workloads", "mup")
     assert set(surface.BUILT_INS["optimizer"]) <= code_words("optimizers")
     for kind, page in (("model", "recipes"), ("loss", "recipes"), ("data", "data")):
         for name, function in surface.BUILT_INS[kind].items():

@@ -111,6 +111,40 @@ def search(surface, method, random, shared_seed):
     return list(losses.values()), unscaled(found.winner.point), found.converged
 
 
+def test_a_warm_start_finds_as_good_a_winner_in_far_fewer_trials():
+    """The next rung's best rate is up to three times higher or lower."""
+    random, found = np.random.RandomState(0), []
+
+    def rung(surface, factor, earlier=()):
+        seeds = surface.seeds(random, 65)
+
+        def unscaled(point):
+            return point | {"learning_rate": point["learning_rate"] * factor}
+
+        def loss(trial):
+            return surface.loss(
+                unscaled(trial.point), seeds[trial.number if trial.own_seed else 64]
+            )
+
+        over = adaptive.search(surface.axes, [], 64, random.randint(10**6), loss, earlier)
+        regret = (surface.loss(unscaled(over.winner.point)) - surface.least) / surface.deviation
+        return over, (len(over.trials), regret)
+
+    for name, kind in SURFACES.items():
+        surface = kind(name)
+        for _ in range(SEARCHES // 2):
+            factor = 10 ** random.uniform(-1, 1)
+            last, cold = rung(surface, factor)
+            for _ in range(3):
+                factor *= 3 ** random.uniform(-1, 1)
+                last, warm = rung(surface, factor, [last])
+                found.append((*cold, *warm))
+        print(name, np.mean(found[-15:], 0).round(2))
+    cold_trials, cold_regret, trials, regret = np.mean(found, 0)
+    print(f"{len(found)} rungs: {cold_trials=:.1f} {cold_regret=:.2f} {trials=:.1f} {regret=:.2f}")
+    assert trials < cold_trials / 2 and regret <= 0.5
+
+
 def verdicts(surface, pair, seeds, shift):
     rows, entrants = [], {}
     for label, (losses, winner, converged), more in zip("ab", pair, (0, shift), strict=True):

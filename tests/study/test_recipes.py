@@ -26,6 +26,22 @@ SHORTER = {
         *SMALL_GPT,
         *(f"workloads.steps_{400 * n}.train.steps={20 * n}" for n in (1, 2, 4, 8)),
     ],
+    "size_ladder": [
+        *("vary.model.width=[8, 16]", "vary.train.tokens_per_parameter=[1]", "model.context=8"),
+        "optimizers.muon.adam_learning_rate=0.01",
+    ],
+    "rate_transfer": [
+        *("vary.model.width=[32]", "model.layers=1", "model.context=8"),
+        "optimizers.adamw.learning_rate=0.01",
+    ],
+    "critical_batch": [
+        *("vary.train=[{batch_size: 4}, {batch_size: 8}]", "model.width=16", "model.context=8"),
+        *("optimizers.muon.adam_learning_rate=0.01", "train.eval_every=20"),
+    ],
+    "equal_time": [
+        *("model.layers=1", "model.width=16", "model.context=8", "train.batch_size=4"),
+        *("vary.train=[{seconds: 0.2}]", "optimizers.muon=null", "optimizers.soap=null"),
+    ],
     "schedule_free": ["model.hidden=[16]"],
     "cifar_cnn": ["data.type=digits", "model.channels=[4]", "model.hidden=[8]"],
     "cifar_vit": ["data.type=digits", "model.layers=1", "model.width=8", "model.patch=4"],
@@ -44,7 +60,7 @@ def test_a_bundled_recipe_lowers_every_runs_loss_when_shortened(cli, tmp_path, n
     workloads = cli("run", name, "--format", "json", *flags(*SHORT, *SHORTER[name])).json[
         "workloads"
     ]
-    expected = load_recipe(name).workloads
+    expected = load_recipe(name, SHORTER[name]).workloads
     assert {w["name"]: [r["optimizer"] for r in w["rows"]] for w in workloads} == {
         key: list(workload.optimizers) for key, workload in expected.items()
     }

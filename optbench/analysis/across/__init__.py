@@ -53,7 +53,7 @@ def columns(across: dict[str, Any], workload: str, optimizer: str) -> dict[str, 
     found: dict[str, Any] = {}
     for name in [name for name, part in _PARTS.items() if part is not budgets]:
         own = (x for x in across[name] if x["optimizer"] == optimizer)
-        entry = next((x for x in own if workload in x["workloads"]), {})
+        entry: dict[str, Any] = next((x for x in own if workload in x["workloads"]), {})
         keys = [field.name for field in fields(_PARTS[name].Entry)]
         found |= {f"{name}_{key}": entry.get(key) for key in keys if key not in _NOT_COLUMNS}
     warnings = " ".join(f"[{x['code']}] {x['message']}" for x in across["warnings"])

@@ -36,7 +36,10 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section | None:
     if not (found := [entry for entry in found if entry.workloads[0] in logs]):
         return None
     cells = [
-        [", ".join(x.workloads), *(f"{n:,}" if n else NOTHING for n in (x.parameters, x.batch_size))]
+        [
+            ", ".join(x.workloads),
+            *(f"{n:,}" if n else NOTHING for n in (x.parameters, x.batch_size)),
+        ]
         for x in found
     ]
     return Section(

@@ -133,7 +133,9 @@ def _entry(findings: list[Finding], label: str, target: float) -> Entry:
     bounds = _bounds(batches, list(reached.values()), critical)
     if not 0 < critical < math.inf:
         return Entry(*facts, batch_size_ci=bounds, extrapolated=True)
-    return Entry(*facts, a, a * critical, critical, bounds, not batches[0] <= critical <= batches[-1])
+    return Entry(
+        *facts, a, a * critical, critical, bounds, not batches[0] <= critical <= batches[-1]
+    )
 
 
 def _bounds(batches: Array, samples: list[pd.Series], critical: float) -> Interval | None:
@@ -181,7 +183,9 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         )
         caveats.append(Caveat("mid_schedule", None, message))
     table = wording.without_empty_columns(header, cells)
-    return Section("critical_batch", "Critical batch size", _headline(found), [table], note, caveats)
+    return Section(
+        "critical_batch", "Critical batch size", _headline(found), [table], note, caveats
+    )
 
 
 def _critical(entry: Entry) -> str:
@@ -198,13 +202,13 @@ def _caveats(entry: Entry) -> list[Caveat]:
     doubts = {
         "left_out": (
             [point.workload for point in entry.points if not point.steps],
-            "is left out of the fit on {}, where some seed never reached the target, or was past it "
-            "at its first evaluation. Train for longer or evaluate sooner, or change the target.",
+            "is left out of the fit on {}, where some seed never reached the target, or was past "
+            "it at its first evaluation. Train for longer, evaluate sooner or change the target.",
         ),
         "coarse_evaluation": (
             [point.workload for point in entry.points if point.coarse],
-            f"was evaluated so rarely on {{}} that its steps to the target may be over {_COARSE:.0%} "
-            "too many. Evaluate more often.",
+            f"was evaluated so rarely on {{}} that its steps to the target may be over "
+            f"{_COARSE:.0%} too many. Evaluate more often.",
         ),
     }
     return [

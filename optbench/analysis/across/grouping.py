@@ -25,7 +25,9 @@ def all_but(finding: Finding, *train: str, size: bool = False) -> Hashable:
         batch_size = None if "batch_size" in train else run_set.batch_size
         return question, batch_size, None if size else run_set.parameters
     settings = dict(run_set.design.settings)
-    settings["train"] = {k: v for k, v in run_set.training.items() if k not in (*train, "eval_every")}
+    settings["train"] = {
+        k: v for k, v in run_set.training.items() if k not in (*train, "eval_every")
+    }
     if size:
         settings["model"] = settings.get("model", {}).get("type")
     # A label means one optimizer within a study, and may mean another in the next.

@@ -77,7 +77,9 @@ def entries(findings: Sequence[Finding]) -> list[Entry]:
     return list(found.values())
 
 
-def _tally(entry: Entry, pairs: list[tuple[Finding, Row]]) -> tuple[Entry, tuple[str, float] | None]:
+def _tally(
+    entry: Entry, pairs: list[tuple[Finding, Row]]
+) -> tuple[Entry, tuple[str, float] | None]:
     """Its counts, and if it was tested, the verdict that they suggest with its p."""
     wins, losses = (sum(row.verdict == word for _, row in pairs) for word in ("better", "worse"))
     leads = [
@@ -96,7 +98,7 @@ def _tally(entry: Entry, pairs: list[tuple[Finding, Row]]) -> tuple[Entry, tuple
     better, worse = (
         statistics.simes([p if lead == side else 1.0 for lead, p in tests]) for side in (1, -1)
     )
-    if wins and losses:
+    if wins and losses and max(better, worse) < ALPHA:
         return entry, ("mixed", min(better, worse))
     if wins and ahead > behind and not any(row.diverged for _, row in pairs):
         return entry, ("better", better)
@@ -150,10 +152,11 @@ def _headline(found: list[Entry], findings: list[Finding]) -> str:
 
     flips = [
         f"{label} is better on {where(label, 'better')} and worse on {where(label, 'worse')}"
-        for label in outcomes["mixed"]
+        for label in (entry.optimizer for entry in found if entry.wins and entry.losses)
     ]
     if flips:
-        return f"{text} The order depends on the workload: {'; '.join(flips)}."
+        depends = "depends" if outcomes["mixed"] else "may depend"
+        return f"{text} The order {depends} on the workload: {'; '.join(flips)}."
     leaders = Counter(str(own.idxmin()) for x in findings if len(own := ranks(x)))
     shares = listing([f"{label} on {number}" for label, number in leaders.most_common()])
     return text + f" The best mean varies with the workload: {shares}." * (len(leaders) > 1)

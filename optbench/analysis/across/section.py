@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from optbench.analysis.wording import Table
+from optbench.analysis.across.grouping import grouped
+from optbench.analysis.wording import Table, without_empty_columns
 from optbench.sources.run_set import Caveat
 
 
@@ -20,6 +21,14 @@ def series_of(workloads: Iterable[str]) -> str:
     """What some workloads' names share, such as `mup` of `mup-width_32` and `mup-width_64`."""
     first, *others = (name.split("-") for name in workloads)
     return "-".join(part for part in first if all(part in other for other in others))
+
+
+def by_series(header: list[str], rows: Iterable[tuple[str, list[str]]]) -> list[Table]:
+    """A table for each series, whose name heads the optimizers' column."""
+    return [
+        without_empty_columns([own[0][0] or "optimizer", *header], [cells for _, cells in own])
+        for own in grouped(rows, lambda row: row[0])
+    ]
 
 
 def titled(optimizer: str, series: str) -> str:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optbench.analysis import wording
 from optbench.analysis.across.budgets import families
 from optbench.analysis.across.grouping import all_but, grouped, labels_of
-from optbench.analysis.across.section import Section, series_of, titled
+from optbench.analysis.across.section import Section, by_series, series_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import Array, Interval, interval
 from optbench.analysis.statistics import ALPHA
@@ -87,7 +86,12 @@ def _like_budgets(label: str, ladder: list[Family]) -> list[Family]:
 
     def shared(measure: Callable[[Finding], float]) -> list[Family]:
         rungs = [
-            [x for own in ladder for x in own if abs(math.log(measure(x) / measure(first))) < _ALIKE]
+            [
+                x
+                for own in ladder
+                for x in own
+                if abs(math.log(measure(x) / measure(first))) < _ALIKE
+            ]
             for first in ladder[0]
         ]
         sizes = [family[0].run_set.parameters for family in ladder]
@@ -112,10 +116,10 @@ def _entry(label: str, whole: list[Family], rivals: int) -> Entry:
         changes = np.exp(np.tensordot(weights, np.log(draws), 1))
         low, high = interval(changes, ALPHA / rivals) or (None, None)
         floors = [point.noise_floor or (1, 1) for point in points]
-        noise = np.mean([np.log((b or np.inf) / (a or np.nan)) / 2 for a, b in floors])
+        noise = np.max([np.log((b or np.inf) / (a or np.nan)) / 2 for a, b in floors])
         if abs(math.log(change)) > noise and ((low or 0) > 1 or (high or math.inf) < 1):
             trend = "grows" if change > 1 else "shrinks"
-        elif low and high and 1 / HOLDS < low and high < HOLDS:
+        elif low and high and low > 1 / HOLDS and high < HOLDS:
             trend = "holds"
     names = [finding.run_set.name for family in whole for finding in family]
     bounds = None if changes is None else interval(changes)
@@ -139,39 +143,33 @@ def _point(label: str, budgets: Family) -> tuple[Point, Array]:
 
 def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
     named = {finding.run_set.name: finding for finding in findings}
-    trends = [
-        [titled(x.optimizer, x.series), factor(x.change, x.change_ci, x.extrapolated), x.trend]
-        for x in found
-    ]
-    cells = [
-        [
-            "" if index else titled(entry.optimizer, entry.series),
-            magnitude(point.parameters),
-            factor(point.speedup, point.speedup_ci, point.extrapolated),
-            _floor(point.noise_floor),
-            str(len(point.workloads)),
-        ]
+    points = [
+        (entry.series, ["" if index else entry.optimizer, *_cells(point)])
         for entry in found
         for index, point in enumerate(entry.points)
     ]
-    tables = [
-        (["optimizer", "parameters", "speed-up [95% CI]", "noise floor", "budgets"], cells),
-        (["optimizer", "largest ÷ smallest [95% CI]", "trend"], trends),
+    trends = [
+        (x.series, [x.optimizer, factor(x.change, x.change_ci, x.extrapolated), x.trend])
+        for x in found
     ]
+    tables = by_series(["parameters", "speed-up [95% CI]", "noise floor", "budgets"], points)
+    tables += by_series(["largest ÷ smallest [95% CI]", "trend"], trends)
     note = (
         "A size's speed-up is the geometric mean over the budgets that all sizes share, without "
         "extrapolated ones if there are others. The noise floor is what the baseline's own runs "
         "score against its fitted law. A trend must exceed it."
     )
     baseline = named[found[0].workloads[0]].question.baseline
-    tables = [wording.without_empty_columns(*table) for table in tables]
     return Section("sizes", "Sizes", _headline(found, baseline), tables, note)
 
 
-def _floor(floor: Interval | None) -> str:
-    if floor is None:
-        return "unknown"
-    return f"{floor[0] or 0:.2f} to {f'{floor[1]:.2f}' if floor[1] else '∞'}"
+def _cells(point: Point) -> list[str]:
+    low, high = point.noise_floor or (None, None)
+    floor = (
+        f"{low or 0:.2f} to {f'{high:.2f}' if high else '∞'}" if point.noise_floor else "unknown"
+    )
+    speedup = factor(point.speedup, point.speedup_ci, point.extrapolated)
+    return [magnitude(point.parameters), speedup, floor, str(len(point.workloads))]
 
 
 def _headline(found: list[Entry], baseline: str) -> str:

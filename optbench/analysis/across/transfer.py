@@ -8,7 +8,7 @@ import pandas as pd
 
 from optbench.analysis import wording
 from optbench.analysis.across.grouping import all_but, grouped, labels_of
-from optbench.analysis.across.section import Section, series_of, titled
+from optbench.analysis.across.section import Section, by_series, series_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values
 from optbench.analysis.wording import NOTHING
@@ -164,21 +164,13 @@ def _lost(smallest: _Sweep, sweep: _Sweep) -> float:
 
 
 def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
-    header = ["optimizer", "width", "parameters", "best rate", found[0].metric, "lost", "seed sd"]
-    header[4] = header[4] if len({entry.metric for entry in found}) == 1 else "result"
-    cells = [
-        [
-            "" if index else titled(entry.optimizer, entry.series),
-            str(point.width or NOTHING),
-            magnitude(point.parameters),
-            f"{point.best_rate:.3g}" + " (edge)" * point.at_edge,
-            wording.rounded(point.best, point.sd),
-            _loss(point),
-            wording.rounded(point.sd, point.sd) if point.sd else NOTHING,
-        ]
+    metric = found[0].metric if len({entry.metric for entry in found}) == 1 else "result"
+    rows = [
+        (entry.series, ["" if index else entry.optimizer, *_cells(point)])
         for entry in found
         for index, point in enumerate(entry.points)
     ]
+    tables = by_series(["width", "parameters", "best rate", metric, "lost", "seed sd"], rows)
     note = (
         "Lost is how much worse a model does at the smallest one's settings than at its own. These "
         "are single tuning trials, so read it beside the deviation between seeds."
@@ -193,22 +185,34 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         for entry in found
         if (edges := [point.workload for point in entry.points if point.at_edge])
     ]
-    table = wording.without_empty_columns(header, cells)
-    return Section("transfer", "Transfer", _headline(found), [table], note, caveats)
+    return Section("transfer", "Transfer", _headline(found), tables, note, caveats)
+
+
+def _cells(point: Point) -> list[str]:
+    return [
+        str(point.width or NOTHING),
+        magnitude(point.parameters),
+        f"{point.best_rate:.3g}" + " (edge)" * point.at_edge,
+        wording.rounded(point.best, point.sd),
+        _loss(point),
+        wording.rounded(point.sd, point.sd) if point.sd else NOTHING,
+    ]
 
 
 def _loss(point: Point) -> str:
     if point.lost is None:
         return "diverged" if point.diverged else NOTHING
-    return wording.rounded(point.lost, point.sd, "+") if point.lost else "0"
+    return (
+        wording.rounded(point.lost, point.sd or abs(point.best) / 100, "+") if point.lost else "0"
+    )
 
 
 def _move(entry: Entry) -> str:
     shift, last = entry.rate_shift, entry.points[-1]
     move = f"{'rises' if shift > 1 else 'falls'} {max(shift, 1 / shift):.3g}×"
-    cost = f", and keeping the settings costs {_loss(last)}" * bool(last.lost)
-    cost += ", and keeping the settings diverges" * last.diverged
-    return f"for {titled(entry.optimizer, entry.series)} {'stays' if shift == 1 else move}{cost}"
+    cost = f", where the old settings lose {_loss(last).lstrip('+')}" * ((last.lost or 0) > 0)
+    cost += ", where the old settings diverge" * last.diverged
+    return f"{'stays' if shift == 1 else move} for {titled(entry.optimizer, entry.series)}{cost}"
 
 
 def _headline(found: list[Entry]) -> str:
@@ -216,4 +220,4 @@ def _headline(found: list[Entry]) -> str:
     if len(found) <= _MOST_NAMED:
         return f"{opening} {'; '.join(map(_move, found))}."
     least, *_, most = sorted(found, key=lambda entry: abs(np.log(entry.rate_shift)))
-    return f"{opening} moves least and most as follows: {_move(least)}; {_move(most)}."
+    return f"{opening} {_move(most)}; it {_move(least)}. The others lie between."
