@@ -192,7 +192,7 @@ def test_every_output_has_every_section(tmp_path):
         ):
             assert words in text
         assert "edge" in text or text is found["summary"]
-    assert label not in page + printed["latex"] + printed["markdown"]
+    assert label not in page + printed["markdown"] and r"$<$b$>$\&\_\$ &" in printed["latex"]
     for name in ("overall", "sizes", "transfer", "critical_batch"):
         assert (tmp_path / f"report/{name}.png").exists()
     rows = list(csv.DictReader(io.StringIO(optbench("compare", path, "--format", "csv")[1])))
