@@ -22,6 +22,7 @@ def wide(width=64, **model):
 
 def built(folder, optimizer="adamw", **changes):
     optimizers = {"a": {"type": optimizer, "learning_rate": 0.01, "weight_decay": 0.1}}
+    optimizers["a"] |= {"adam_learning_rate": 0.01} if optimizer == "muon" else {}
     compiler, found = specs(folder, optimizers=optimizers, **changes)
     return compiler.task(found["a"].task), compiler.chains(found["a"]).sample
 
