@@ -15,7 +15,6 @@ target: 1.9
 # Searches go by the last loss, so each run should end soon after it passes the target.
 vary:
   train:
-    - {batch_size: 2, steps: 3000}
     - {batch_size: 4, steps: 1600}
     - {batch_size: 8, steps: 1000}
     - {batch_size: 16, steps: 600}
