@@ -171,9 +171,13 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
 
 
 def _noise_floor(law: Law, steps: list[int], samples: list[pd.Series]) -> Interval | None:
-    """The speed-ups of the baseline's own runs. A law passes through three of them exactly."""
+    """The speed-ups of the baseline's own runs. A law passes through three of them exactly.
+
+    The outer tenths are left out, since the full range would widen with every added seed.
+    """
     own = np.concatenate([law.budget_for(x) / n for x, n in zip(samples, steps, strict=True)])
-    return (finite(own.min()), finite(own.max())) if len(own) > FEWEST_BUDGETS else None
+    low, high = np.quantile(own, 0.1, method="lower"), np.quantile(own, 0.9, method="higher")
+    return (finite(low), finite(high)) if len(own) > FEWEST_BUDGETS else None
 
 
 def _with_speedup(row: Row, finding: Finding, speedup: Speedup) -> Row:

@@ -37,6 +37,11 @@ def _grid(titles: Sequence[str], legend: canvas.Legend) -> tuple[Figure, list[Ax
     return canvas.panels(titles, columns, legend, 2.8 if len(titles) <= columns else 1.7)
 
 
+def _title(entry: sizes.Entry | transfer.Entry | critical_batch.Entry) -> str:
+    """With spaces, at which a long name can wrap."""
+    return titled(entry.optimizer, entry.series.replace("_", " "))
+
+
 def _by_size(counts: Sequence[int]) -> dict[int, Any]:
     """Darker for larger models."""
     counts = sorted(set(counts))
@@ -87,21 +92,21 @@ def _sizes(found: list[sizes.Entry], findings: list[Finding], styles: Styles) ->
         canvas.key("each, extrapolated", marker="x", markersize=4, linestyle="", color=_GREY),
         (Patch(color=_PALE), "noise floor"),
     ]
-    titles = [f"{titled(entry.optimizer, entry.series)}: {entry.trend}" for entry in found]
+    titles = [f"{_title(entry)}: {entry.trend}" for entry in found]
     figure, axes = _grid(titles, legend)
     shown = [x.speedup for entry in found for x in entry.points if x.speedup]
-    # An interval may be open, and must not flatten all the rest.
-    least, most = min([1, *shown]) / 1.5, max([1, *shown]) * 1.5
+    # An interval may be open, and must not flatten all the rest. It then runs off the top.
+    most = max([1, *shown]) * 1.5
     seen = [1.0]
     for ax, entry in zip(axes, found, strict=True):
         colour, counts = styles[entry.optimizer]["color"], [x.parameters for x in entry.points]
         ax.axhline(1, color=_GREY, linestyle="--", lw=1)
-        floors = [np.clip(_ends(x.noise_floor, 1), least, most) for x in entry.points]
+        floors = [np.minimum(_ends(x.noise_floor, 1), 2 * most) for x in entry.points]
         ax.fill_between(counts, *np.transpose(floors), color=_PALE, lw=0)
         ax.plot(counts, [x.speedup or np.nan for x in entry.points], color=colour)
         for point, floor in zip(entry.points, floors, strict=True):
             value = point.speedup or most
-            ends = np.clip(_ends(point.speedup_ci, value), least, most)
+            ends = np.minimum(_ends(point.speedup_ci, value), 2 * most)
             ax.plot([point.parameters] * 2, ends, color=colour)
             style = _HOLLOW | {"mfc": "white" if point.extrapolated else colour}
             ax.plot(
@@ -113,7 +118,7 @@ def _sizes(found: list[sizes.Entry], findings: list[Finding], styles: Styles) ->
             seen += [*ends, *floor]
         for finding in map(named.__getitem__, entry.workloads):
             speedup = finding.speedups[entry.optimizer]
-            if least <= speedup.value <= most:
+            if speedup.value <= most:
                 mark: dict[str, Any] = (
                     {"marker": "x", "ms": 4} if speedup.extrapolated else {"marker": "_"}
                 )
@@ -125,9 +130,10 @@ def _sizes(found: list[sizes.Entry], findings: list[Finding], styles: Styles) ->
         ax.set_xticks(counts, map(magnitude, counts))
         baseline = canvas.wrapped(named[entry.workloads[0]].question.baseline, 14, 1)
         ax.set(xlabel="parameters", ylabel=f"speed-up over {baseline}")
-    margin = 0.06 * (max(seen) - min(seen)) or 0.1
+    low, high = min(seen), min(max(seen), most)
+    margin = 0.06 * (high - low) or 0.1
     for ax in axes:
-        ax.set_ylim(min(seen) - margin, max(seen) + margin)
+        ax.set_ylim(low - margin, high + margin)
     return figure
 
 
@@ -150,7 +156,8 @@ def _transfer(found: list[transfer.Entry], findings: list[Finding], styles: Styl
         canvas.key("best rate", color="white", **_STAR),
         canvas.key("diverged, or off the scale", marker="x", linestyle="", color=_GREY),
     ]
-    figure, axes = _grid([titled(entry.optimizer, entry.series) for entry in found], legend)
+    found = [entry for own in grouped(found, lambda x: x.optimizer) for entry in own]
+    figure, axes = _grid(list(map(_title, found)), legend)
     for ax, entry in zip(axes, found, strict=True):
         bests = [point.best_rate for point in entry.points]
         rates = [
@@ -201,10 +208,7 @@ def _batches(found: list[critical_batch.Entry], _: list[Finding], styles: Styles
             canvas.key(f"{magnitude(n)} parameters", color=x) for n, x in by_size.items() if n
         ]
     panels = grouped(found, lambda x: x.optimizer if len(by_size) > 1 else id(x))
-    titles = [
-        own[0].optimizer if len(own) > 1 else titled(own[0].optimizer, own[0].series)
-        for own in panels
-    ]
+    titles = [own[0].optimizer if len(own) > 1 else _title(own[0]) for own in panels]
     figure, axes = _grid(titles, legend)
     tried = [point.batch_size for entry in found for point in entry.points]
     span = [*tried, *(1.3 * x.batch_size for x in found if x.batch_size)]

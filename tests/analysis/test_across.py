@@ -96,6 +96,21 @@ def test_a_ladder_finds_each_trend(across):
     assert [x["parameters"] for x in found["budgets"]] == list(made_up.SIZES)
 
 
+def test_the_noise_floor_does_not_widen_with_the_seeds(across):
+    def width(seeds):
+        (entry,) = across(ladder({"rival": [1.2] * 3}, seeds=seeds, noise=0.005))["sizes"]
+        return np.mean([np.log(x["noise_floor"][1] / x["noise_floor"][0]) for x in entry["points"]])
+
+    assert width(80) == pytest.approx(width(10), rel=0.25)
+
+
+def test_a_sure_change_within_the_noise_floor_is_no_trend(across):
+    found = across(ladder({"rival": [1.2, 1.3, 1.4]}, seeds=80, noise=0.03))
+    (entry,) = found["sizes"]
+    assert entry["change_ci"][0] > 1 and entry["trend"] == "inconclusive"
+    assert "changes by less than the noise floor for rival" in found["summary"]
+
+
 def test_a_speed_up_beyond_every_budget_is_marked(across):
     found = across(ladder({"fast": [20, 20, 20]}, noise=1e-4))
     assert found["sizes"][0]["extrapolated"] and "fast (extrapolated)" in found["summary"]

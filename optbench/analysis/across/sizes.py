@@ -115,9 +115,7 @@ def _entry(label: str, whole: list[Family], rivals: int) -> Entry:
     if change and all(point.speedup_ci for point in points):
         changes = np.exp(np.tensordot(weights, np.log(draws), 1))
         low, high = interval(changes, ALPHA / rivals) or (None, None)
-        floors = [point.noise_floor or (1, 1) for point in points]
-        noise = np.max([np.log((b or np.inf) / (a or np.nan)) / 2 for a, b in floors])
-        if abs(math.log(change)) > noise and ((low or 0) > 1 or (high or math.inf) < 1):
+        if _above_noise(change, points) and ((low or 0) > 1 or (high or math.inf) < 1):
             trend = "grows" if change > 1 else "shrinks"
         elif low and high and low > 1 / HOLDS and high < HOLDS:
             trend = "holds"
@@ -125,6 +123,11 @@ def _entry(label: str, whole: list[Family], rivals: int) -> Entry:
     bounds = None if changes is None else interval(changes)
     extrapolated = any(point.extrapolated for point in points)
     return Entry(label, series_of(names), names, trend, change, bounds, extrapolated, list(points))
+
+
+def _above_noise(change: float, points: Sequence[Point]) -> bool:
+    floors = [point.noise_floor or (1, 1) for point in points]
+    return all(a and b and max(change, 1 / change) > math.sqrt(b / a) for a, b in floors)
 
 
 def _point(label: str, budgets: Family) -> tuple[Point, Array]:
@@ -157,7 +160,7 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
     note = (
         "A size's speed-up is the geometric mean over the budgets that all sizes share, without "
         "extrapolated ones if there are others. The noise floor is what the baseline's own runs "
-        "score against its fitted law. A trend must exceed it."
+        "score against its fitted law. A trend must exceed half the width of the widest."
     )
     baseline = named[found[0].workloads[0]].question.baseline
     return Section("sizes", "Sizes", _headline(found, baseline), tables, note)
@@ -174,9 +177,14 @@ def _cells(point: Point) -> list[str]:
 
 def _headline(found: list[Entry], baseline: str) -> str:
     words = {"inconclusive": "has no clear trend", "untested": "has estimates and no verdict"}
+    words["noise"] = "changes by less than the noise floor"
     outcomes = defaultdict(list)
     for x in found:
-        trend = "untested" if x.change and not x.change_ci else x.trend
+        trend = x.trend
+        if trend == "inconclusive" and x.change and not x.change_ci:
+            trend = "untested"
+        elif trend == "inconclusive" and x.change and not _above_noise(x.change, x.points):
+            trend = "noise"
         outcomes[trend].append(titled(x.optimizer, x.series) + " (extrapolated)" * x.extrapolated)
     clauses = [f"{words.get(x, x)} for {listing(names)}" for x, names in outcomes.items()]
     sizes = [point.parameters for entry in found for point in entry.points]
