@@ -108,13 +108,8 @@ def _sizes(found: list[sizes.Entry], findings: list[Finding], styles: Styles) ->
             value = point.speedup or most
             ends = np.minimum(_ends(point.speedup_ci, value), 2 * most)
             ax.plot([point.parameters] * 2, ends, color=colour)
-            style = _HOLLOW | {"mfc": "white" if point.extrapolated else colour}
-            ax.plot(
-                point.parameters,
-                value,
-                color=colour,
-                **style | {"marker": "^o"[bool(point.speedup)]},
-            )
+            fill = "white" if point.extrapolated else colour
+            ax.plot(point.parameters, value, "o" if point.speedup else "^", color=colour, mfc=fill)
             seen += [*ends, *floor]
         for finding in map(named.__getitem__, entry.workloads):
             speedup = finding.speedups[entry.optimizer]
