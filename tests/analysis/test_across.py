@@ -119,7 +119,9 @@ def test_a_speed_up_beyond_every_budget_is_marked(across):
 def test_sizes_are_held_against_each_other_at_like_budgets(across):
     log = ladder({"rival": [1.2] * 3}, ratios=(5, 10, 20, 40, 80), noise=1e-4)
     log.loc[(log.optimizer == "rival") & (log.workload == "1e+06x5"), "val_loss"] -= 0.1
-    (entry,) = across(log.query("workload != '1e+08x5'"))["sizes"]
+    found = across(log.query("workload != '1e+08x5'"))
+    (entry,) = found["sizes"]
+    assert "That rests on 9 of 14 workloads" in found["summary"]
     assert entry["points"][0]["workloads"] == ["1e+06x10", "1e+06x20", "1e+06x40"]
     assert entry["trend"] == "holds"
 

@@ -190,5 +190,15 @@ def _headline(found: list[Entry], baseline: str) -> str:
     sizes = [point.parameters for entry in found for point in entry.points]
     return (
         f"From {magnitude(min(sizes))} to {magnitude(max(sizes))} parameters, the speed-up over "
-        f"{baseline} {'; '.join(clauses)}."
+        f"{baseline} {'; '.join(clauses)}.{_left_out(found)}"
     )
+
+
+def _left_out(found: list[Entry]) -> str:
+    """A trend at one budget need not hold at the others, so the reader must know."""
+    counts = {(sum(len(p.workloads) for p in x.points), len(x.workloads)) for x in found}
+    used, given = min(counts, key=lambda count: count[0] / count[1])
+    return (
+        f" That rests on {'as few as ' * (len(counts) > 1)}{used} of {given} workloads, since the "
+        "others are extrapolated or have a budget that another size lacks."
+    ) * (used < given)
