@@ -13,7 +13,7 @@ import pandas as pd
 
 from optbench.analysis.across import Across, columns
 from optbench.analysis.across.section import Section
-from optbench.analysis.audit import audit
+from optbench.analysis.audit import audit, with_tuning_doubts
 from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
@@ -136,7 +136,8 @@ def compare(
     request = Request(metric, goal, baseline, target, rename=dict(rename or {}))
     with keeping_cautions() as cautions:
         asked, folder = for_comparison(sources, targets, request)
-    return Comparison(with_speedups([_examine(*pair, cautions) for pair in asked]), folder)
+    findings = [_examine(*pair, cautions) for pair in asked]
+    return Comparison(with_speedups([with_tuning_doubts(x, findings) for x in findings]), folder)
 
 
 def _examine(run_set: RunSet, question: Question, cautions: list[Caution]) -> Finding:

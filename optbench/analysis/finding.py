@@ -33,6 +33,7 @@ class Finding:
     law: dict[str, Any] | None = None
     chances: dict[str, float] = field(default_factory=dict)  # as `verdicts.Judged` has them
     speedups: dict[str, Speedup] = field(default_factory=dict)
+    tuned: "Finding | None" = None  # where its searches ran, if on another workload
 
     def budget(self, label: str | None = None) -> int | None:
         """The length of an optimizer's runs, by default the baseline's, if they have just one."""
@@ -97,7 +98,8 @@ class Finding:
         lucky = [row for row in self.rows if row.verdict != row.verdict_at_settings]
         luck = wording.luck(lucky, remedies.for_luck(self, lucky)) if lucky else ""
         decided = [row for row in self.rows if row.verdict in ("better", "worse")]
-        if cramped := [label for label in self.behind(decided) if self.edges.get(label)]:
+        searched = self.tuned or self
+        if cramped := [label for label in self.behind(decided) if searched.edges.get(label)]:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
         if any(caveat.code == "assumed_goal" for caveat in self.run_set.caveats):
             unlike.append(f" This assumes that a lower {self.question.metric} is better.")

@@ -70,10 +70,18 @@ def with_speedups(findings: Sequence[Finding]) -> list[Finding]:
             else:
                 family.append(finding)
     filled: dict[Finding, Finding] = {}
-    for family in families:
+    for family in (part for related in families for part in _by_baseline(related)):
         if len(set(map(_steps, family))) >= FEWEST_BUDGETS:
             filled |= zip(family, _speedups(family), strict=True)
     return [filled.get(finding, finding) for finding in findings]
+
+
+def _by_baseline(family: list[Finding]) -> list[list[Finding]]:
+    """Baselines that differ at one length are rival settings, and each has a law of its own."""
+    ids = [x.run_set.optimizers[x.question.baseline].id for x in family]
+    if len(set(zip(ids, map(_steps, family), strict=True))) == len(set(map(_steps, family))):
+        return [family]
+    return [[x for x, own in zip(family, ids, strict=True) if own == i] for i in dict.fromkeys(ids)]
 
 
 def _steps(finding: Finding, label: str | None = None) -> int:

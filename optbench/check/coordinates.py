@@ -48,6 +48,7 @@ def check_coordinates(settings: OptimizerSettings, recipe: str | None) -> Iterat
         scaled, unscaled = slopes(settings, loaded)
     passed = all(abs(slope) <= LIMIT for slope in scaled.values())
     remedy = f"; these should be within ±{LIMIT}, so this rule does not suit the optimizer or model"
+    remedy += ", unless the widths are too narrow to show it (try 64 and more)" * bool(recipe)
     found = f"the slopes of each layer's change against the width are {_steepest(scaled)}"
     detail = f"{found}{remedy * (not passed)}. Without μP they are {_steepest(unscaled)}"
     yield Outcome("coordinates under μP", passed, detail)

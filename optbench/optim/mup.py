@@ -22,7 +22,7 @@ _FAMILIES: dict[MupRule, tuple[str, ...]] = {
         *("shampoo", "schedule_free_adamw", "optax:adam", "optax:adamw", "optax:lion"),
         *("torch.optim:Adam", "torch.optim:AdamW"),
     ),
-    "sgd": ("sgd", "schedule_free_sgd", "optax:sgd", "torch.optim:SGD"),
+    "sgd": ("sgd", "optax:sgd", "torch.optim:SGD"),
     "muon": ("muon", "normuon", "scion"),
     "soap": ("soap",),
 }

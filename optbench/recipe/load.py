@@ -1,5 +1,6 @@
 """Reading a recipe: `extends`, then overrides, then `workloads` and `vary`, then `like`."""
 
+import difflib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,11 +19,12 @@ from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import StudySection, WorkloadSection
 from optbench.recipe.spaces import is_auto
 from optbench.recipe.validation import suggest_key, validate
-from optbench.recipe.vary import combinations
+from optbench.recipe.vary import combinations, refuse_overruled
 from optbench.recipe.yaml_reader import read_file
 
 MAX_EXTENDS = 16
 MAX_LABELS = 1000  # optimizers, summed over the workloads
+_WIDTHS = ("width", "heads", "kv_heads", "head_size", "mlp_width")
 
 
 def load_recipe(recipe: str | Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Recipe:
@@ -46,6 +48,8 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     document = document.clone()
     for override in overrides:
         document = apply_override(document, override)
+    for override in overrides:
+        refuse_overruled(document, override.partition("=")[0].strip(), None, f"--set {override}")
     if document.get("name") is None:
         document.put("name", name, document.position)
     study_keys = list(StudySection.model_fields)
@@ -62,6 +66,7 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     sources = _workload_sources(document, document.clone(without=not_shared), study.name)
     workloads = {name: _workload(name, source) for name, source in sources.items()}
     _check_names(workloads, study.tune.workload, document)
+    _check_bases(workloads.values())
     reuse = [absolute(document, "reuse", path) for path in study.reuse]
     stated: dict[str, Any] = dict(study) | {"reuse": reuse}
     recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **stated)
@@ -137,6 +142,10 @@ def _expanded(document: Located, shared: Located) -> Iterator[tuple[str, Located
         return
     endings = tuple(f"-{combination.name}" for combination in varied)
     named = [label for label in entries if not f"-{label}".endswith(endings)]
+    # One that is nearly a combination's name is a slip, and must not change them all.
+    named = [x for x in named if not difflib.get_close_matches(f"-{x}", endings, cutoff=0.8)]
+    for label in named:
+        refuse_overruled(document, "", entries[label], document.where("workloads", label))
     bases = {f"{label}-": merge(shared, entries.pop(label)) for label in named} or {"": shared}
     names = [prefix + combination.name for prefix in bases for combination in varied]
     for label in [label for label in entries if label not in names]:
@@ -174,6 +183,26 @@ def _check_names(workloads: dict[str, Workload], tuned: str | None, document: Lo
             hint = suggest(start, earlier) if earlier else "give it to the later workloads alone"
             raise InputError(message, hint, workload.source.where("warm_start"))
         earlier.append(name)
+
+
+def _check_bases(workloads: Iterable[Workload]) -> None:
+    """A key that μP's base lacks is taken from each model, so it must not grow with the width."""
+    ladders: dict[str, list[Workload]] = {}
+    for workload in (workload for workload in workloads if workload.mup_base):
+        ladders.setdefault(repr((workload.model.type, workload.mup_base)), []).append(workload)
+    for ladder in ladders.values():
+        base, models = ladder[0].mup_base, [workload.model.arguments for workload in ladder]
+        widths = [repr([model.get(key) for key in base]) for model in models]
+        for key in [key for key in _WIDTHS if key not in base]:
+            values = [repr(model.get(key)) for model in models]
+            if len(set(values)) > 1 and len(set(zip(widths, values, strict=True))) == len(
+                {*widths}
+            ):
+                raise InputError(
+                    f"`model.{key}` changes with the width, and μP's `base` does not have it",
+                    f"add the base model's `{key}` to `parametrization.base`",
+                    ladder[0].source.where("parametrization"),
+                )
 
 
 def _take_auto_warmup(source: Located) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from optbench.errors import InputError
 from optbench.recipe.located import Located, Position
 from optbench.recipe.merge import merge, patch
-from optbench.recipe.schema import WorkloadSection
+from optbench.recipe.schema import RUN_LENGTHS, WorkloadSection
 from optbench.recipe.spaces import leaves
 from optbench.recipe.validation import suggest_key
 
@@ -23,6 +23,17 @@ class _Axis(NamedTuple):
     values: list[Any]
     position: Position
 
+    @property
+    def settings(self) -> set[str]:
+        return {name for value in self.values for name in _settings(self.key, value)}
+
+
+def _settings(key: str, value: Any = None) -> set[str]:
+    """What giving a key this value sets. All units of a run's length are one setting."""
+    if isinstance(value, dict) and value:
+        return {name for k, v in value.items() for name in _settings(f"{key}.{k}".lstrip("."), v)}
+    return {"the run's length" if key.removeprefix("train.") in RUN_LENGTHS else f"`{key}`"}
+
 
 class Combination(NamedTuple):
     name: str
@@ -31,7 +42,8 @@ class Combination(NamedTuple):
 
     def applied(self, source: Located, prefix: str) -> Located:
         """`prefix` comes before the name of every combination that is made from `source`."""
-        for axis, value in self.changes:
+        # A whole section goes first, or it would undo a change to one of its keys.
+        for axis, value in sorted(self.changes, key=lambda x: len(x[0].key.removesuffix(".type"))):
             source = merge(source, patch(source, axis.key.split("."), value, axis.position))
         if "warm_start" not in source:
             source.put("warm_start", [prefix + name for name in self.earlier], source.position)
@@ -50,11 +62,11 @@ def combinations(document: Located) -> list[Combination]:
         message = f"`vary` makes {total:,} workloads, and the limit is {MAX_COMBINATIONS:,}"
         raise InputError(message, "list fewer values", document.where("vary"))
     for first, second in itertools.combinations(axes, 2):
-        if first.key == second.key:
-            message = f"`vary` has `{first.key}` twice"
+        if both := first.settings & second.settings:
+            message = f"`vary` has {min(both)} twice"
             raise InputError(message, "remove one", second.position.text)
-    ends = Counter(axis.key.rpartition(".")[2] for axis in axes)
-    words = [_words(axis, ends[axis.key.rpartition(".")[2]] > 1) for axis in axes]
+    ends = Counter(_end(axis.key) for axis in axes)
+    words = [_words(axis, ends[_end(axis.key)] > 1) for axis in axes]
 
     def name(place: tuple[int, ...]) -> str:
         return "-".join(own[index] for own, index in zip(words, place, strict=True))
@@ -67,6 +79,15 @@ def combinations(document: Located) -> list[Combination]:
         )
         for place in itertools.product(*(range(len(axis.values)) for axis in axes))
     ]
+
+
+def refuse_overruled(document: Located, key: str, value: Any, where: str) -> None:
+    """A change that `vary` would silently undo is a mistake."""
+    stated = document.get("vary")
+    for axis in _axes(stated, "") if isinstance(stated, Located) else ():
+        if both := axis.settings & _settings(key, value):
+            hint = f"change the list `vary.{axis.key}`, or delete it with `null`"
+            raise InputError(f"`vary` sets {min(both)}, so this would have no effect", hint, where)
 
 
 def _earlier(place: tuple[int, ...]) -> list[tuple[int, ...]]:
@@ -90,13 +111,18 @@ def _axes(mapping: Located, prefix: str) -> Iterator[_Axis]:
             raise InputError(f"`vary.{key}` needs a list of values", _EXAMPLE, position.text)
 
 
+def _end(key: str) -> str:
+    """Its last word, with any indices after it."""
+    return re.split(r"\.(?!\d)", key)[-1].replace(".", "_")
+
+
 def _words(axis: _Axis, in_full: bool) -> list[str]:
     """What each value adds to a workload's name."""
     for index, value in enumerate(axis.values):
         if value in axis.values[:index]:
             message = f"`vary.{axis.key}` lists a value twice"
             raise InputError(message, "remove one of them", axis.position.text)
-    key = axis.key.replace(".", "_") if in_full else axis.key.rpartition(".")[2]
+    key = axis.key.replace(".", "_") if in_full else _end(axis.key)
     words = [_word(key, value) for value in axis.values]
     if len(set(words)) < len(words):
         return [f"{key}_{number}" for number in range(1, len(words) + 1)]
@@ -111,6 +137,7 @@ def _word(key: str, value: Any) -> str:
     parts = [f"{x:.12g}" if isinstance(x, float) else str(x) for _, x in leaves(value)]
     # A name is typed in `--set` and in YAML, where most punctuation means something.
     text = "x".join(part.rpartition("/")[2] for part in parts)
+    text = text.lower() if isinstance(value, bool) else text.replace("%", "pct")
     text = "none" if value in (None, [], {}) else text
     speaks_for_itself = isinstance(value, str) and text[:1].isalpha() and text != "none"
     return re.sub(r"[^\w.+-]+", "_", text if speaks_for_itself else f"{key}_{text}")

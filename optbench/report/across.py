@@ -112,8 +112,8 @@ def _sizes(found: list[sizes.Entry], findings: list[Finding], styles: Styles) ->
             ax.plot(point.parameters, value, "o" if point.speedup else "^", color=colour, mfc=fill)
             seen += [*ends, *floor]
         for finding in map(named.__getitem__, entry.workloads):
-            speedup = finding.speedups[entry.optimizer]
-            if speedup.value <= most:
+            speedup = finding.speedups.get(entry.optimizer)
+            if speedup and speedup.value <= most:
                 mark: dict[str, Any] = (
                     {"marker": "x", "ms": 4} if speedup.extrapolated else {"marker": "_"}
                 )

@@ -8,8 +8,9 @@ from optbench.recipe.resolved import Workload
 from optbench.store.ids import content_id
 from optbench.training.spec import TaskSpec
 
-# What a run with `seconds` is checked and timed at, before its own length is known.
-_UNTIMED_STEPS = 1000
+# What a run with `seconds` is checked and timed at, before its own length is known. It is
+# long, so that any warm-up fits.
+_UNTIMED_STEPS = 10**6
 
 
 def steps_of(workload: Workload, task: TaskSpec, parameters: Callable[[TaskSpec], int]) -> float:

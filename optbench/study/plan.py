@@ -1,6 +1,7 @@
 """The runs that a recipe asks for, given what has been stored so far."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -109,6 +110,13 @@ class Plan:
                 message = f"{label} on {key[0]} cannot take its settings from {tuned}"
                 hint = "give it the same type and searched keys on both, or fixed settings"
                 raise InputError(message, hint, self.recipe.source.where("tune", "workload"))
+            warmup, lengths = entry.space.get("schedule.warmup"), map(self._length, (key[0], tuned))
+            if warmup and any(type(x) is not str for x in warmup.values) and operator.lt(*lengths):
+                raise InputError(
+                    f"{label}'s warm-up is searched in steps on {tuned}, and may not fit {key[0]}",
+                    "tune on the shortest workload, or search percentages: `{grid: [5%, 20%]}`",
+                    self.recipe.source.where("tune", "workload"),
+                )
             for name, space in entry.space.items() if workload.train.seconds else ():
                 free = name.partition(".")[0] in OptimizerSettings.model_fields
                 reals = not space.integer and all(type(x) is float or x == 0 for x in space.values)
@@ -119,6 +127,9 @@ class Plan:
                         "give each value a label of its own; write a real number as 10.0",
                         workload.source.where("optimizers", label, *name.split(".")),
                     )
+
+    def _length(self, workload: str) -> tuple[int, float]:
+        return self.tasks[workload].steps, self.tasks[workload].train.seconds or 0
 
     def _read_functions(self) -> None:
         from optbench.study import spaces  # it imports JAX

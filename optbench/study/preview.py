@@ -39,6 +39,7 @@ def preview(
         making = make_executor(Options(), plan.datasets, folder, Control())
         if found := paces.settled(plan, folder, others, lambda: held.enter_context(making)):
             plan.set_paces(found)
+            check_settings(plan, compiler)
     holdings = Holdings(plan, folder, freshness, others, writes=False)
     record_of, known = holdings.record, holdings.survey()
     trials = {key: sum(x.most for x in own) for key, own in plan.searches(record_of).items()}

@@ -126,6 +126,39 @@ def test_sizes_are_held_against_each_other_at_like_budgets(across):
     assert entry["trend"] == "holds"
 
 
+def fading(ratios):
+    """The speed-up falls with the tokens per parameter, alike at every size."""
+    random = np.random.default_rng(0)
+    logs = [
+        made_up.ladder({"rival": [1.6 * (ratio / 5) ** -0.2]}, random, 5, 1e-4, [size], [ratio])
+        for size, own in zip(made_up.SIZES, ratios, strict=True)
+        for ratio in own
+    ]
+    return pd.concat(logs).assign(batch_size=lambda log: 2 ** np.log10(log.parameters))
+
+
+@pytest.mark.parametrize("in_tokens", [True, False])
+def test_a_batch_that_grows_with_the_model_does_not_shift_the_budgets(across, in_tokens):
+    log = fading([(5, 10, 20, 40, 80)] * 3)
+    (entry,) = across(log if in_tokens else log.assign(step=log.step / log.batch_size))["sizes"]
+    assert (entry["trend"], entry["change"]) == ("holds", pytest.approx(1, abs=0.01))
+
+
+def test_sizes_that_share_no_budget_have_no_trend(across):
+    found = across(fading([(5, 10, 20), (13, 26, 52), (33, 66, 132)]))
+    (entry,) = found["sizes"]
+    assert (entry["trend"], entry["change"], entry["shared_budgets"]) == ("inconclusive", None, 0)
+    assert "no budget that is surely the same" in found["warnings"][0]["message"]
+
+
+def test_a_size_at_which_a_rival_diverged_is_named(across):
+    log = ladder()
+    log.loc[(log.optimizer == "holds") & (log.parameters == 10**8), "val_loss"] = np.inf
+    found = across(log)
+    assert "holds for holds (1M to 10M)" in found["summary"]
+    assert "holds has no speed-up at 100M" in found["warnings"][0]["message"]
+
+
 def twice(log):
     return pd.concat([log, log.assign(workload=log.workload + "b")])
 
@@ -159,6 +192,65 @@ def test_the_best_rate_and_what_the_smallest_models_costs(across):
     assert (entries["mup"]["rate_shift"], entries["mup"]["lost"]) == (1, 0)
     assert entries["wild"]["lost"] is None and entries["wild"]["points"][-1]["diverged"]
     assert [(x["code"], x["optimizer"]) for x in found["warnings"]] == [("edge_optimum", "beyond")]
+
+
+def test_a_width_at_which_every_rate_diverged_is_named(across):
+    log = made_up.sweeps({"adamw": 1})
+    found = across(log.assign(val_loss=log.val_loss.where(log.workload != "width_512", np.inf)))
+    assert "From 12.3k to 197k parameters, the best rate falls 4×" in found["summary"]
+    assert "no best rate on width_512" in found["warnings"][0]["message"]
+
+
+def test_two_ladders_of_one_log_are_told_apart_by_their_names(across):
+    logs = [made_up.sweeps({"adamw": power}) for power in (1, 0)]
+    named = [
+        x.assign(workload=name + x.workload) for name, x in zip(("sp_", "mup_"), logs, strict=True)
+    ]
+    found = across(pd.concat(named))["transfer"]
+    assert {x["series"]: x["rate_shift"] for x in found} == {"sp-width": 1 / 16, "mup-width": 1}
+
+
+def test_a_rival_keeps_a_width_that_the_baseline_lacks(across):
+    log = made_up.sweeps({"adamw": 1, "b": 1}).query("optimizer == 'b' or workload != 'width_512'")
+    assert [x["rate_shift"] for x in across(log)["transfer"]] == [1 / 4, 1 / 16]
+
+
+def test_two_models_of_unknown_size_are_not_pooled_into_one_critical_batch(across):
+    small, large = (made_up.batches({"adamw": x}, np.random.default_rng(0)) for x in (32, 128))
+    log = pd.concat([small, large.assign(workload=large.workload + "b")])
+    found = across(log.drop(columns="parameters"), target=2.0)
+    assert found["critical_batch"][0]["batch_size"] is None
+    assert "Add a `parameters` column" in found["warnings"][0]["message"]
+
+
+def test_a_seed_that_tried_some_rates_lends_them_no_luck(across):
+    log = made_up.sweeps({"adamw": 1})
+    lucky = log.query("lr == 2**-5").assign(seed=1, val_loss=lambda x: x.val_loss - 1)
+    assert across(pd.concat([log, lucky]))["transfer"][0]["rate_shift"] == 1 / 16
+
+
+def test_a_rate_is_the_same_however_it_was_rounded(across):
+    log = made_up.sweeps({"adamw": 0})
+    log.loc[log.workload == "width_512", "lr"] = log.lr.map(lambda x: float(f"{x:.3g}"))
+    found = across(log)
+    assert found["transfer"][0]["lost"] == 0 and "stays" in found["summary"]
+
+
+def test_nothing_is_said_to_be_lost_where_a_log_searched_more_than_the_rate(across):
+    log = made_up.sweeps({"adamw": 1})
+    other = log.assign(trial=log.trial + 100, val_loss=log.val_loss + 0.3)
+    (entry,) = across(pd.concat([log, other]))["transfer"]
+    assert (entry["rate_shift"], entry["lost"]) == (1 / 16, None)
+
+
+def test_a_curve_that_levels_off_at_the_target_is_not_timed_exactly(across):
+    ends = made_up.batches({"adamw": 64}, np.random.default_rng(0), noise=0)
+    curves = [
+        ends.assign(step=step, val_loss=np.where(step >= ends.step, 1.9999, 3))
+        for step in range(2500, 10001, 2500)
+    ]
+    found = across(pd.concat(curves), target=2.0)
+    assert [x["code"] for x in found["warnings"]] == ["left_out", "coarse_evaluation"]
 
 
 def test_the_critical_batch_is_scipys(across):

@@ -32,6 +32,8 @@ def test_each_combination_is_a_workload_that_starts_from_its_neighbours(tmp_path
     "vary, names",
     [
         ({"model": {"hidden": [[4, 4], []]}}, ["hidden_4x4", "hidden_none"]),
+        ({"model.hidden.0": [4, 8]}, ["hidden_0_4", "hidden_0_8"]),
+        ({"train.eval_every": ["10%", "20%"]}, ["eval_every_10pct", "eval_every_20pct"]),
         ({"train.precision": ["float32", "bfloat16"]}, ["float32", "bfloat16"]),
         (
             {"train": [{"epochs": 0.5, "batch_size": 4}, {"examples": 1e4}]},
@@ -66,6 +68,30 @@ def test_set_changes_a_list_a_combination_or_adds_a_key(tmp_path):
     }
 
 
+def test_a_whole_section_does_not_undo_one_of_its_keys(tmp_path):
+    vary = {"train.schedule.warmup": [1, 2], "train.schedule": ["cosine", "linear"]}
+    found = [x.train.schedule for x in load(tmp_path, vary=vary).workloads.values()]
+    assert [(x.warmup, x.type) for x in found] == [
+        (warmup, kind) for warmup in (1, 2) for kind in ("cosine", "linear")
+    ]
+
+
+@pytest.mark.parametrize("key", ["train.steps", "train.epochs"])
+def test_set_cannot_change_what_vary_would_undo(tmp_path, key):
+    with pytest.raises(InputError, match="`vary` sets the run's length"):
+        load(tmp_path, f"{key}=1", vary={"train.steps": [5, 6]})
+
+
+def test_heads_that_grow_with_the_width_belong_in_the_base(tmp_path):
+    vary = {"model": [{"width": 16, "heads": 1}, {"width": 64, "heads": 4}]}
+    recipe = {"model": {"type": "gpt"}, "parametrization": {"type": "mup", "base": {"width": 16}}}
+    with pytest.raises(InputError, match="heads` changes with the width"):
+        load(tmp_path, vary=vary, **recipe)
+    assert len(load(tmp_path, "parametrization.base.heads=1", vary=vary, **recipe).workloads) == 2
+    crossed = {"model.width": [16, 64], "model.heads": [1, 4]}
+    assert len(load(tmp_path, vary=crossed, **recipe).workloads) == 4
+
+
 def test_each_named_workload_is_varied_apart(tmp_path):
     named = {"a": None, "b": {"train": {"batch_size": 4}}, "b-steps_6": {"target": 1}}
     found = load(tmp_path, vary={"train.steps": [5, 6]}, workloads=named).workloads
@@ -82,7 +108,11 @@ def test_each_named_workload_is_varied_apart(tmp_path):
         ({"vary": {"train.steps": 5}}, "needs a list of values"),
         ({"vary": {"train.steps": []}}, "needs a list of values"),
         ({"vary": {"train.steps": [5, 5]}}, "lists a value twice"),
-        ({"vary": {"train.steps": [5], "train": {"steps": [6]}}}, "has `train.steps` twice"),
+        ({"vary": {"train.steps": [5], "train": {"steps": [6]}}}, "has the run's length twice"),
+        ({"vary": {"train.steps": [5], "train.epochs": [1]}}, "has the run's length twice"),
+        ({"vary": GRID | {"train": [{"batch_size": 2}]}}, "has `train.batch_size` twice"),
+        ({"vary": GRID, "workloads": {"a": {"train": {"batch_size": 2}}}}, "have no effect"),
+        ({"vary": GRID, "workloads": {"hiden_8-batch_size_4": {}}}, "makes no workload"),
         ({"vary": {"train.stepz": [5]}}, "unknown key `train.stepz`"),
         ({"vary": {"train.steps": [*range(1, 41)], "target": [*range(40)]}}, "1,600 workloads"),
         ({"vary": GRID, "workloads": {"x-hidden_8-batch_size_4": {}}}, "makes no workload"),

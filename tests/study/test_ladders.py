@@ -5,7 +5,7 @@ import math
 import shutil
 
 import pytest
-from support import SHARED, table, write_recipe
+from support import SHARED, table, write_files, write_recipe
 
 from optbench import load_recipe
 from optbench.study.plan import Plan
@@ -69,6 +69,59 @@ def test_one_workloads_winners_are_applied_to_all(cli, tmp_path):
     )
 
 
+def test_the_trouble_of_a_search_follows_its_winners(cli, tmp_path):
+    optimizers = {
+        "adamw": {"learning_rate": {"grid": [1e-6, 1e-5, 1e-4]}},
+        "sgd": {"learning_rate": {"grid": [1e30, 1e31]}},
+    }
+    vary, tune = {"train.steps": [10, 20]}, {"workload": "steps_10"}
+    recipe = write_recipe(tmp_path, vary=vary, optimizers=optimizers, tune=tune)
+    warnings = cli("run", recipe, "--format", "json").json["workloads"][1]["warnings"]
+    carried = [(x["code"], x["optimizer"]) for x in warnings if "On steps_10" in x["message"]]
+    assert {("diverged", "sgd"), ("edge_optimum", "adamw")} <= set(carried)
+
+
+def test_a_searched_warm_up_is_not_carried_to_a_shorter_run(cli, tmp_path):
+    optimizers = {"adamw": {"learning_rate": "auto", "schedule": {"warmup": "auto"}}}
+    vary, tune = {"train.steps": [200, 8]}, {"workload": "steps_200"}
+    recipe = write_recipe(tmp_path, vary=vary, optimizers=optimizers, tune=tune)
+    assert "may not fit steps_8" in cli("run", recipe, status=2).err
+
+
+def test_each_setting_of_the_baseline_has_its_own_law(cli, tmp_path):
+    twins = [{x: {"type": "adamw", "learning_rate": rate} for x in "ab"} for rate in (3e-3, 6e-3)]
+    vary = {"optimizers": twins, "train.steps": [40, 80, 160]}
+    recipe = write_recipe(tmp_path, vary=vary, optimizers=twins[0], seeds=2)
+    found = cli("run", recipe, "--format", "json").json["workloads"]
+    assert [x["rows"][1]["speedup"] for x in found] == pytest.approx([1] * 6, abs=0.05)
+
+
+NET = """
+import flax.linen as nn
+class Net(nn.Module):
+    num_classes: int
+    width: int
+    bias: bool = True
+    gain: int = 1
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = nn.Dense(self.width, use_bias=self.bias)(x.reshape(len(x), -1))
+        return nn.Dense(self.num_classes)(self.gain * x)
+"""
+
+
+@pytest.mark.parametrize("key, values", [("bias", [True, False]), ("gain", [1, 2])])
+def test_another_key_of_the_model_makes_a_ladder_for_each_value(cli, tmp_path, key, values):
+    write_files(tmp_path, {"net.py": NET})
+    vary = {"model.width": [4, 8], f"model.{key}": values}
+    optimizers = {"adamw": {"learning_rate": {"grid": [1e-3, 1e-2, 0.1]}}}
+    recipe = write_recipe(tmp_path, model="net.py:Net", vary=vary, optimizers=optimizers)
+    found = cli("run", recipe, "--format", "json").json["across"]["transfer"]
+    assert {x["series"]: [point["width"] for point in x["points"]] for x in found} == {
+        f"{key}_{value}".lower(): [4, 8] for value in values
+    }
+
+
 @pytest.mark.usefixtures("estimated")
 def test_a_dry_run_counts_the_runs_and_estimates_their_time(cli, tmp_path):
     recipe = write_recipe(tmp_path, vary={"train.steps": [20, 30, 40, 50]})
@@ -129,6 +182,12 @@ def test_the_lengths_are_fixed_once_and_travel_with_the_study(cli, tmp_path, tim
     apart = cli("run", timed, "--results", "busy", "--format", "json")
     assert lengths(apart) == {"adamw": 20, "soap": 5}
     assert len(cli("compare", "results", "busy", "--format", "json").json["workloads"]) == 2
+
+
+def test_a_warm_up_is_held_against_the_measured_length(cli, timed, clock):
+    warmup = "--set=train.schedule.warmup=1500"
+    assert "the run of 40" in cli("run", timed, "--dry-run", warmup, status=2).err
+    cli("run", timed, "--dry-run", warmup, "--set=train.seconds=100")
 
 
 def test_lengths_from_a_bad_timing_are_pointed_out(cli, tmp_path, timed, clock):

@@ -26,7 +26,7 @@ from optbench.sources.run_set import Caveat
 FEWEST_BATCHES = 3
 _REACH = 1000  # the fit looks this many times beyond the batch sizes that were run
 _COARSE = 0.2  # of the steps to the target, between that evaluation and the one before
-_ON_TARGET = 1e-3  # a value this close to the target was logged on reaching it
+_ON_TARGET = 1e-3  # a run's only value, if this close to the target, was logged on reaching it
 _MOST_NAMED = 4
 
 
@@ -102,7 +102,8 @@ def _timed(finding: Finding, label: str, target: float) -> tuple[Point, pd.Serie
     hit = curves.run.map(hits.step)
     before = curves.step[curves.step < hit].groupby(curves.run).max().reindex(hits.index).fillna(0)
     there = curves[question.metric][curves.step == hit].groupby(curves.run).first()
-    exact = (there.reindex(hits.index) - target).abs() <= _ON_TARGET * abs(target)
+    alone = curves.groupby("run").size().reindex(hits.index) == 1
+    exact = alone & ((there.reindex(hits.index) - target).abs() <= _ON_TARGET * abs(target))
     # A run that is past the target at its first evaluation says only that it took no longer.
     steps = hits.step.where((exact | (before > 0)) & (hits.step > 0), np.inf)
     whole = len(steps) > 0 and bool(np.isfinite(steps).all())
@@ -126,7 +127,7 @@ def _entry(findings: list[Finding], label: str, target: float) -> Entry:
     names, points = [x.run_set.name for x in findings], [point for point, _ in timed]
     facts = label, series_of(names), names, findings[0].run_set.parameters, target, points
     reached = {point.batch_size: logs for point, logs in timed if point.steps}
-    if len(reached) < FEWEST_BATCHES:
+    if len(reached) < FEWEST_BATCHES or _may_be_several_models(Entry(*facts)):
         return Entry(*facts)
     batches, means = np.array(list(reached), float), np.array([x.mean() for x in reached.values()])
     a, critical = map(float, fit(batches, means))
@@ -136,6 +137,10 @@ def _entry(findings: list[Finding], label: str, target: float) -> Entry:
     return Entry(
         *facts, a, a * critical, critical, bounds, not batches[0] <= critical <= batches[-1]
     )
+
+
+def _may_be_several_models(entry: Entry) -> bool:
+    return not entry.parameters and len(entry.points) < len(entry.workloads)
 
 
 def _bounds(batches: Array, samples: list[pd.Series], critical: float) -> Interval | None:
@@ -190,7 +195,7 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
 
 def _critical(entry: Entry) -> str:
     if entry.extrapolated is None:
-        return "not reached"
+        return "no fit"
     text = short(entry.batch_size) if entry.batch_size else "no bend"
     if entry.batch_size_ci:
         low, high = entry.batch_size_ci
@@ -199,11 +204,17 @@ def _critical(entry: Entry) -> str:
 
 
 def _caveats(entry: Entry) -> list[Caveat]:
+    if _may_be_several_models(entry):
+        message = (
+            f"{entry.optimizer} has no fit, since workloads that repeat a batch size may be "
+            "different models. Add a `parameters` column, or compare each model apart."
+        )
+        return [Caveat("left_out", entry.optimizer, message)]
     doubts = {
         "left_out": (
             [point.workload for point in entry.points if not point.steps],
-            "is left out of the fit on {}, where some seed never reached the target, or was past "
-            "it at its first evaluation. Train for longer, evaluate sooner or change the target.",
+            "is left out of the fit on {}, where some seed diverged, never reached the target, or "
+            "was already past it in its first row. Give runs that cross the target between rows.",
         ),
         "coarse_evaluation": (
             [point.workload for point in entry.points if point.coarse],

@@ -131,6 +131,9 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None
     if 0 < ranked < len(findings):
         note += f" Ranks are over the {count(ranked, 'workload')} with every optimizer."
     table = wording.without_empty_columns(header, cells)
+    fallen = {row.optimizer for finding in findings for row in finding.rows if row.diverged}
+    if held := [x.optimizer for x in found if x.wins and x.optimizer in fallen]:
+        note += f" A diverged seed keeps {listing(held)} from being called better."
     caveats = _caveats(findings, everything)
     return Section("overall", "Overall", _headline(found, findings), [table], note, caveats)
 

@@ -1,10 +1,11 @@
 """One answer across workloads, as every output shows it."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from optbench.analysis.across.grouping import grouped
 from optbench.analysis.wording import Table, without_empty_columns
+from optbench.phrases import magnitude
 from optbench.sources.run_set import Caveat
 
 
@@ -29,6 +30,12 @@ def by_series(header: list[str], rows: Iterable[tuple[str, list[str]]]) -> list[
         without_empty_columns([own[0][0] or "optimizer", *header], [cells for _, cells in own])
         for own in grouped(rows, lambda row: row[0])
     ]
+
+
+def span_of(points: Iterable[Any]) -> str:
+    """The range of some models' sizes, such as `130M to 1.2B`."""
+    counts = sorted(point.parameters for point in points)
+    return f"{magnitude(counts[0])} to {magnitude(counts[-1])}"
 
 
 def titled(optimizer: str, series: str) -> str:

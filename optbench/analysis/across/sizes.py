@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from optbench.analysis.across.budgets import families
-from optbench.analysis.across.grouping import all_but, grouped, labels_of
-from optbench.analysis.across.section import Section, by_series, series_of, titled
+from optbench.analysis.across.grouping import grouped, labels_of, ladders
+from optbench.analysis.across.section import Section, by_series, series_of, span_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import Array, Interval, interval
 from optbench.analysis.statistics import ALPHA
@@ -17,6 +17,7 @@ from optbench.analysis.wording import factor
 from optbench.metrics import finite
 from optbench.phrases import listing, magnitude
 from optbench.recipe.schema import RUN_LENGTHS
+from optbench.sources.run_set import Caveat
 
 HOLDS = 1.1  # a speed-up holds if it surely changes by less than this factor
 _ALIKE = 0.05  # budgets whose logarithms are this close count as one
@@ -40,6 +41,7 @@ class Entry:
     optimizer: str
     series: str
     workloads: list[str]
+    shared_budgets: int
     trend: str
     change: float | None
     change_ci: Interval | None
@@ -48,70 +50,62 @@ class Entry:
 
 
 def entries(findings: Sequence[Finding]) -> list[Entry]:
-    found = []
-    for ladder in _ladders(findings):
+    found, by_first = [], {family[0]: family for family in families(findings)}
+    alike = grouped(by_first, lambda finding: finding.question.baseline)
+    for firsts in (
+        x for own in alike for x in ladders(own, *RUN_LENGTHS, "batch_size", "accumulate")
+    ):
+        ladder = [by_first[first] for first in firsts]
         everyone = [finding for family in ladder for finding in family]
+        names = [finding.run_set.name for finding in everyone]
         rivals = [x for x in labels_of(everyone) if x != everyone[0].question.baseline]
         for label in rivals:
             own = [[x for x in family if label in x.speedups] for family in ladder]
             if len(own := [family for family in own if family]) > 1:
-                found.append(_entry(label, own, len(rivals)))
+                found.append(_entry(label, own, names, len(rivals)))
     return found
 
 
-def _ladders(findings: Sequence[Finding]) -> list[list[Family]]:
-    """The batch may grow with the model. Only where a size has several are they kept apart."""
-
-    def size(family: Family) -> int:
-        return family[0].run_set.parameters or 0
-
-    def distinct(ladder: list[Family]) -> bool:
-        return len(set(map(size, ladder))) == len(ladder)
-
-    free, ladders = (*RUN_LENGTHS, "batch_size", "accumulate"), []
-    sized = sorted(filter(size, families(findings)), key=size)
-    for group in grouped(sized, lambda family: all_but(family[0], *free, size=True)):
-        ladders += [group] if distinct(group) else grouped(group, lambda x: x[0].run_set.batch_size)
-    return [ladder for ladder in ladders if distinct(ladder)]
+def _budgets(finding: Finding) -> list[float]:
+    """Its length in each unit that sizes may have in common, or NaN where that is unknown."""
+    run_set, steps = finding.run_set, finding.budget() or math.nan
+    size, examples = run_set.parameters or 1, steps * (run_set.batch_size or 1)
+    if not run_set.design:  # its steps may be tokens, which the batch size must not multiply
+        return [examples / size, examples, steps / size, steps]
+    stated = [run_set.training.get(key) for key in ("tokens_per_parameter", "tokens", "seconds")]
+    return [x or math.nan for x in stated] if any(stated) else [examples / size, examples, math.nan]
 
 
-def _like_budgets(label: str, ladder: list[Family]) -> list[Family]:
-    """A speed-up also changes with the budget, so each size must be judged at the same ones."""
+def _like_budgets(ladder: list[Family]) -> list[Family]:
+    """A speed-up also changes with the budget, so each size must be judged at the same ones.
 
-    def examples(finding: Finding) -> float:
-        return (finding.budget() or 1) * (finding.run_set.batch_size or 1)
+    The unit that matches the most is taken, and none if another matches as many in another way.
+    """
+    logs = {x: np.log(_budgets(x)) for family in ladder for x in family}
+    sizes = [family[0].run_set.parameters for family in ladder]
 
-    def per_parameter(finding: Finding) -> float:
-        return examples(finding) / (finding.run_set.parameters or 1)
-
-    def shared(measure: Callable[[Finding], float]) -> list[Family]:
+    def shared(unit: int) -> list[Family]:
         rungs = [
-            [
-                x
-                for own in ladder
-                for x in own
-                if abs(math.log(measure(x) / measure(first))) < _ALIKE
-            ]
+            [x for x in logs if abs(logs[x][unit] - logs[first][unit]) < _ALIKE]
             for first in ladder[0]
         ]
-        sizes = [family[0].run_set.parameters for family in ladder]
         return [rung for rung in rungs if [x.run_set.parameters for x in rung] == sizes]
 
-    measures = (per_parameter, examples, lambda finding: finding.run_set.seconds or math.nan)
-    if not (rungs := max(map(shared, measures), key=len)):
-        return ladder
-    inside = [rung for rung in rungs if not any(x.speedups[label].extrapolated for x in rung)]
-    return [list(family) for family in zip(*(inside or rungs), strict=True)]
+    best, *others = sorted(map(shared, range(len(logs[ladder[0][0]]))), key=len, reverse=True)
+    return best if all(x == best for x in others if len(x) == len(best)) else []
 
 
 @np.errstate(all="ignore")
-def _entry(label: str, whole: list[Family], rivals: int) -> Entry:
-    points, draws = zip(*(_point(label, own) for own in _like_budgets(label, whole)), strict=True)
+def _entry(label: str, ladder: list[Family], names: list[str], rivals: int) -> Entry:
+    rungs = _like_budgets(ladder)
+    rungs = [x for x in rungs if not any(y.speedups[label].extrapolated for y in x)] or rungs
+    used = [list(family) for family in zip(*rungs, strict=True)] or ladder
+    points, draws = zip(*(_point(label, family) for family in used), strict=True)
     # A straight line through the logarithms, read from the smallest size to the largest.
     sizes = np.log([point.parameters for point in points])
     weights = (sizes - sizes.mean()) / (sizes.var() * len(sizes)) * np.ptp(sizes)
     change = finite(np.exp(weights @ np.log([point.speedup or np.nan for point in points])))
-    trend, changes = "inconclusive", None
+    trend, change, changes = "inconclusive", change if rungs else None, None
     if change and all(point.speedup_ci for point in points):
         changes = np.exp(np.tensordot(weights, np.log(draws), 1))
         low, high = interval(changes, ALPHA / rivals) or (None, None)
@@ -119,10 +113,10 @@ def _entry(label: str, whole: list[Family], rivals: int) -> Entry:
             trend = "grows" if change > 1 else "shrinks"
         elif low and high and low > 1 / HOLDS and high < HOLDS:
             trend = "holds"
-    names = [finding.run_set.name for family in whole for finding in family]
     bounds = None if changes is None else interval(changes)
     extrapolated = any(point.extrapolated for point in points)
-    return Entry(label, series_of(names), names, trend, change, bounds, extrapolated, list(points))
+    facts = label, series_of(names), names, len(rungs)
+    return Entry(*facts, trend, change, bounds, extrapolated, list(points))
 
 
 def _above_noise(change: float, points: Sequence[Point]) -> bool:
@@ -163,7 +157,25 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         "score against its fitted law. A trend must exceed half the width of the widest."
     )
     baseline = named[found[0].workloads[0]].question.baseline
-    return Section("sizes", "Sizes", _headline(found, baseline), tables, note)
+    caveats = [caveat for entry in found for caveat in _caveats(entry, named)]
+    return Section("sizes", "Sizes", _headline(found, baseline), tables, note, caveats)
+
+
+def _caveats(entry: Entry, named: Mapping[str, Finding]) -> Iterator[Caveat]:
+    who, counts = titled(entry.optimizer, entry.series), [x.parameters for x in entry.points]
+    every = dict.fromkeys(named[name].run_set.parameters or 0 for name in entry.workloads)
+    if missing := [magnitude(count) for count in every if count not in counts]:
+        message = (
+            f"{who} has no speed-up at {listing(missing)} parameters, where it diverged or has no "
+            "whole runs, so its trend leaves that out. Rerun it there."
+        )
+        yield Caveat("left_out", entry.optimizer, message)
+    if not entry.shared_budgets:
+        message = (
+            f"{who} has no trend, since the sizes have no budget that is surely the same, and each "
+            "figure is over that size's own. Give all the same tokens per parameter."
+        )
+        yield Caveat("left_out", entry.optimizer, message)
 
 
 def _cells(point: Point) -> list[str]:
@@ -178,20 +190,20 @@ def _cells(point: Point) -> list[str]:
 def _headline(found: list[Entry], baseline: str) -> str:
     words = {"inconclusive": "has no clear trend", "untested": "has estimates and no verdict"}
     words["noise"] = "changes by less than the noise floor"
+    span = span_of(point for entry in found for point in entry.points)
     outcomes = defaultdict(list)
     for x in found:
         trend = x.trend
+        name = titled(x.optimizer, x.series) + " (extrapolated)" * x.extrapolated
+        name += f" ({span_of(x.points)})" * (span_of(x.points) != span)
         if trend == "inconclusive" and x.change and not x.change_ci:
             trend = "untested"
         elif trend == "inconclusive" and x.change and not _above_noise(x.change, x.points):
             trend = "noise"
-        outcomes[trend].append(titled(x.optimizer, x.series) + " (extrapolated)" * x.extrapolated)
+        outcomes[trend].append(name)
     clauses = [f"{words.get(x, x)} for {listing(names)}" for x, names in outcomes.items()]
-    sizes = [point.parameters for entry in found for point in entry.points]
-    return (
-        f"From {magnitude(min(sizes))} to {magnitude(max(sizes))} parameters, the speed-up over "
-        f"{baseline} {'; '.join(clauses)}.{_left_out(found)}"
-    )
+    opening = f"From {span} parameters, the speed-up over {baseline}"
+    return f"{opening} {'; '.join(clauses)}.{_left_out(found)}"
 
 
 def _left_out(found: list[Entry]) -> str:
@@ -200,5 +212,5 @@ def _left_out(found: list[Entry]) -> str:
     used, given = min(counts, key=lambda count: count[0] / count[1])
     return (
         f" That rests on {'as few as ' * (len(counts) > 1)}{used} of {given} workloads, since the "
-        "others are extrapolated or have a budget that another size lacks."
+        "others are extrapolated, or their budget has no speed-up at some size."
     ) * (used < given)

@@ -1,5 +1,6 @@
 """Whether the smallest model's best settings suit the larger ones."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis import wording
-from optbench.analysis.across.grouping import all_but, grouped, labels_of
-from optbench.analysis.across.section import Section, by_series, series_of, titled
+from optbench.analysis.across.grouping import grouped, labels_of, ladders
+from optbench.analysis.across.section import Section, by_series, series_of, span_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values
 from optbench.analysis.wording import NOTHING
@@ -92,27 +93,31 @@ def _of_log(finding: Finding, label: str) -> _Sweep | None:
     rates = run_set.curves.groupby("run")[column].max()
     losses = (question.sign * run_set.last(question.metric)).fillna(np.inf)
     trials = runs[["seed"]].assign(rate=rates, loss=losses, unit=runs.seed).dropna(subset="rate")
+    # A seed that tried only some rates would lend them its luck.
+    thorough = trials.groupby("unit").rate.transform("nunique") == trials.rate.nunique()
+    trials = trials[thorough] if thorough.any() else trials
     means = trials.groupby(["rate", "unit"]).loss.min().groupby("rate").mean()
     if len(means) < _FEWEST_RATES:
         return None
     alone = not trials.duplicated(["rate", "unit"]).any()
     trials = trials.sort_values("loss").drop_duplicates(["rate", "unit"])
-    trials = trials.assign(settings=trials.rate.astype(str), selected=trials.rate == means.idxmin())
+    settings = trials.rate.map("{:.3g}".format)  # files may round one rate differently
+    trials = trials.assign(settings=settings, selected=trials.rate == means.idxmin())
     return _Sweep(finding, label, trials, question.metric, question.sign, alone)
 
 
 def entries(findings: Sequence[Finding]) -> list[Entry]:
-    def key(finding: Finding) -> object:
-        return all_but(finding, size=True), None if finding.run_set.design else finding.budget()
-
-    found = []
-    sized = [finding for finding in findings if finding.run_set.parameters]
-    for group in grouped(sorted(sized, key=lambda x: x.run_set.parameters or 0), key):
-        if 1 < len(group) == len({finding.run_set.parameters for finding in group}):
-            for label in labels_of(group):
-                sweeps = [(_of_study if x.run_set.design else _of_log)(x, label) for x in group]
-                if len(usable := [x for x in sweeps if x and _is_usable(x)]) > 1:
-                    found.append(_entry(usable))
+    alike = grouped(findings, lambda x: None if x.run_set.design else x.run_set.curves.step.max())
+    every, found = [ladder for group in alike for ladder in ladders(group)], []
+    names = [[finding.run_set.name for finding in ladder] for ladder in every]
+    series = list(map(series_of, names))
+    if len(set(series)) < len(series):  # the names of logs may have other separators
+        series = [series_of(re.sub("[_/ ]", "-", x) for x in own) for own in names]
+    for ladder, own, title in zip(every, names, series, strict=True):
+        for label in labels_of(ladder):
+            sweeps = [(_of_study if x.run_set.design else _of_log)(x, label) for x in ladder]
+            if len(usable := [x for x in sweeps if x and _is_usable(x)]) > 1:
+                found.append(_entry(usable, own, title))
     return found
 
 
@@ -122,14 +127,13 @@ def _is_usable(sweep: _Sweep) -> bool:
     return bool(sound and rates[rates > 0].nunique() >= _FEWEST_RATES)
 
 
-def _entry(sweeps: list[_Sweep]) -> Entry:
+def _entry(sweeps: list[_Sweep], names: list[str], series: str) -> Entry:
     first, points = sweeps[0], [_point(sweeps[0])]
     for sweep in sweeps[1:]:
         lost = _lost(first, sweep)
         points.append(replace(_point(sweep), lost=finite(lost), diverged=lost == np.inf))
-    names, alone = [point.workload for point in points], all(x.rate_alone for x in sweeps)
     shift = points[-1].best_rate / points[0].best_rate
-    series = series_of(names)
+    alone = all(sweep.rate_alone for sweep in sweeps)
     return Entry(first.label, series, names, first.metric, alone, shift, points[-1].lost, points)
 
 
@@ -155,7 +159,8 @@ def _point(sweep: _Sweep) -> Point:
 def _lost(smallest: _Sweep, sweep: _Sweep) -> float:
     """How much worse the smallest model's winner does here than this model's own."""
     tried = sweep.trials[sweep.trials.settings.isin(smallest.winners.settings)]
-    if tried.empty:
+    # A log does not show which of its other settings were the same.
+    if tried.empty or not (sweep.rate_alone or sweep.finding.run_set.design):
         return np.nan
     own = sweep.winners[sweep.winners.seed.isin(tried.seed)].loss
     if own.empty:  # the winner had a seed of its own, and was picked partly for its luck
@@ -185,7 +190,21 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         for entry in found
         if (edges := [point.workload for point in entry.points if point.at_edge])
     ]
+    caveats += [
+        Caveat(
+            "left_out",
+            entry.optimizer,
+            f"{entry.optimizer} has no best rate on {listing(missing)}, where it always diverged "
+            f"or tried fewer than {_FEWEST_RATES} rates. Try more rates there.",
+        )
+        for entry in found
+        if (missing := _missing(entry))
+    ]
     return Section("transfer", "Transfer", _headline(found), tables, note, caveats)
+
+
+def _missing(entry: Entry) -> list[str]:
+    return [name for name in entry.workloads if name not in [x.workload for x in entry.points]]
 
 
 def _cells(point: Point) -> list[str]:
@@ -207,17 +226,20 @@ def _loss(point: Point) -> str:
     )
 
 
-def _move(entry: Entry) -> str:
+def _move(entry: Entry, span: str) -> str:
     shift, last = entry.rate_shift, entry.points[-1]
-    move = f"{'rises' if shift > 1 else 'falls'} {max(shift, 1 / shift):.3g}×"
+    factor = f"{max(shift, 1 / shift):.3g}"
+    move = "stays" if factor == "1" else f"{'rises' if shift > 1 else 'falls'} {factor}×"
+    own = f" ({span_of(entry.points)})" * (span_of(entry.points) != span)
     cost = f", where the old settings lose {_loss(last).lstrip('+')}" * ((last.lost or 0) > 0)
     cost += ", where the old settings diverge" * last.diverged
-    return f"{'stays' if shift == 1 else move} for {titled(entry.optimizer, entry.series)}{cost}"
+    return f"{move} for {titled(entry.optimizer, entry.series)}{own}{cost}"
 
 
 def _headline(found: list[Entry]) -> str:
-    opening = "From the smallest model to the largest, the best rate"
+    span = span_of(point for entry in found for point in entry.points)
+    opening = f"From {span} parameters, the best rate"
     if len(found) <= _MOST_NAMED:
-        return f"{opening} {'; '.join(map(_move, found))}."
+        return f"{opening} {'; '.join(_move(entry, span) for entry in found)}."
     least, *_, most = sorted(found, key=lambda entry: abs(np.log(entry.rate_shift)))
-    return f"{opening} {_move(most)}; it {_move(least)}. The others lie between."
+    return f"{opening} {_move(most, span)}; it {_move(least, span)}. The others lie between."

@@ -1,5 +1,8 @@
 """The fairness audit: what a reviewer would object to, each with its remedy."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from optbench.analysis.audit import conditions, curves, runs, searches
 from optbench.analysis.finding import Finding
 from optbench.sources.run_set import Caveat
@@ -25,6 +28,7 @@ _CHECKS = (
     curves.mostly_clipped,
     curves.often_skipped,
 )
+_OF_SEARCHES = ("edge_optimum", "not_converged", "idle_search")
 _GRAVITY = {
     "assumed_goal": 0,
     "stale": 0,
@@ -39,4 +43,23 @@ _GRAVITY = {
 def audit(finding: Finding) -> list[Caveat]:
     """Every warning that applies, the gravest first."""
     found = [*(caveat for check in _CHECKS for caveat in check(finding)), *finding.run_set.caveats]
-    return sorted(found, key=lambda caveat: _GRAVITY.get(caveat.code, len(_GRAVITY)))
+    return _by_gravity(found)
+
+
+def _by_gravity(caveats: list[Caveat]) -> list[Caveat]:
+    return sorted(caveats, key=lambda caveat: _GRAVITY.get(caveat.code, len(_GRAVITY)))
+
+
+def with_tuning_doubts(finding: Finding, findings: Sequence[Finding]) -> Finding:
+    """Under `tune.workload`, what is wrong with a search is wrong wherever its winner is used."""
+    run_set = finding.run_set
+    name = (run_set.studies[0].recipe.get("tune") or {}).get("workload") if run_set.design else None
+    for tuned in (x for x in findings if name in (x.run_set.name, *x.run_set.aliases)):
+        if tuned is not finding and any(x is run_set.studies[0] for x in tuned.run_set.studies):
+            carried = [
+                replace(x, message=f"On {name}, where the search ran: {x.message}")
+                for x in tuned.caveats
+                if x.code in _OF_SEARCHES or x.optimizer not in (None, *run_set.optimizers)
+            ]
+            return replace(finding, caveats=_by_gravity(finding.caveats + carried), tuned=tuned)
+    return finding
