@@ -1,6 +1,7 @@
 """What a recipe would do, found without storing anything."""
 
 import contextlib
+import resource
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,6 +26,9 @@ from optbench.training.chains import ChainFactory
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control
 from optbench.training.task import Task
+
+# XLA aborts the process when its threads find no room, and login nodes often set such a cap.
+_ADDRESS_SPACE = 8 * 2**30
 
 
 def preview(
@@ -96,6 +100,9 @@ def _distinct(plan: Plan) -> list[Key]:
 
 
 def _estimate(plan: Plan, compiler: Compiler, runs: dict[Key, int]) -> float | None:
+    if 0 < resource.getrlimit(resource.RLIMIT_AS)[0] < _ADDRESS_SPACE:
+        logger.info("The time is not estimated, as `ulimit -v` leaves the compiler too little room")
+        return None
     try:
         return estimate.seconds_left(plan, compiler, runs)
     except (Exception, SystemExit) as error:

@@ -6,6 +6,7 @@ from scipy.optimize import curve_fit
 
 from optbench.analysis import speedup
 from optbench.analysis.comparison import compare
+from optbench.analysis.resampling import interval, resampled_means
 
 BUDGETS = (100, 200, 400, 800)
 
@@ -74,11 +75,11 @@ def test_the_interval_covers_the_truth_with_few_seeds():
     random, budgets, covered = np.random.default_rng(0), np.array(BUDGETS, float), 0
 
     def draws(steps):
-        return speedup._resample(pd.Series(law(steps) + random.normal(0, 0.01, 4)))[:200]
+        return resampled_means(pd.Series(law(steps) + random.normal(0, 0.01, 4)))[:200]
 
     for _ in range(60):
         fits = speedup.fit_law(budgets, np.stack([draws(steps) for steps in budgets], -1))
-        low, high = speedup._interval(fits.budget_for(draws(300)) / 200)
+        low, high = interval(fits.budget_for(draws(300)) / 200)
         covered += low < 1.5 < high
     assert covered >= 54
 

@@ -35,7 +35,11 @@ SHORTER = {
         "optimizers.adamw.learning_rate=0.01",
     ],
     "critical_batch": [
-        *("vary.train=[{batch_size: 4}, {batch_size: 8}]", "model.width=16", "model.context=8"),
+        *(
+            "vary.train=[{batch_size: 4, steps: 40}, {batch_size: 8, steps: 40}]",
+            "model.width=16",
+            "model.context=8",
+        ),
         *("optimizers.muon.adam_learning_rate=0.01", "train.eval_every=20"),
     ],
     "equal_time": [
@@ -57,9 +61,9 @@ def flags(*overrides):
     "name", [x for x in bundled_recipes() if "/" not in x and x != "finetune_lm"]
 )
 def test_a_bundled_recipe_lowers_every_runs_loss_when_shortened(cli, tmp_path, name):
-    workloads = cli("run", name, "--format", "json", *flags(*SHORT, *SHORTER[name])).json[
-        "workloads"
-    ]
+    short = SHORT[1:] if name in ("size_ladder", "critical_batch", "equal_time") else SHORT
+    outcome = cli("run", name, "--format", "json", *flags(*short, *SHORTER[name]))
+    workloads = outcome.json["workloads"]
     expected = load_recipe(name, SHORTER[name]).workloads
     assert {w["name"]: [r["optimizer"] for r in w["rows"]] for w in workloads} == {
         key: list(workload.optimizers) for key, workload in expected.items()
