@@ -48,7 +48,7 @@ def check_coordinates(settings: OptimizerSettings, recipe: str | None) -> Iterat
         scaled, unscaled = slopes(settings, loaded)
     passed = all(abs(slope) <= LIMIT for slope in scaled.values())
     remedy = f"; these should be within ±{LIMIT}, so this rule does not suit the optimizer or model"
-    remedy += ", unless the widths are too narrow to show it (try 64 and more)" * bool(recipe)
+    remedy += ", unless the widths are too narrow to show it (try 256 and more)" * bool(recipe)
     found = f"the slopes of each layer's change against the width are {_steepest(scaled)}"
     detail = f"{found}{remedy * (not passed)}. Without μP they are {_steepest(unscaled)}"
     yield Outcome("coordinates under μP", passed, detail)
@@ -110,6 +110,8 @@ def _changes(settings: OptimizerSettings, spec: TaskSpec, compiler: Compiler) ->
 
     @jax.jit
     def change(before: Variables, after: Variables) -> dict[str, jax.Array]:
+        # Running statistics move whatever the optimizer does, and would hide its step.
+        before = {**after, "params": before["params"]}
         ends = (_layer_outputs(task, variables, inputs) for variables in (before, after))
         return jax.tree.map(lambda a, b: abs(a - b).mean(), *ends)  # type: ignore[no-any-return]
 

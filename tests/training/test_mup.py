@@ -112,6 +112,27 @@ def test_other_models_pass_the_coordinate_check(tmp_path, model):
     assert max(map(abs, scaled.values())) <= LIMIT < max(map(abs, unscaled.values()))
 
 
+NORMED = """
+import flax.linen as nn
+class Net(nn.Module):
+    num_classes: int
+    width: int
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = nn.Dense(self.width)(x.reshape(len(x), -1))
+        x = nn.BatchNorm(use_running_average=not train, momentum=0.5)(x)
+        return nn.Dense(self.num_classes, name="head")(nn.relu(x))
+"""
+
+
+def test_running_statistics_do_not_count_as_a_step(tmp_path):
+    write_files(tmp_path, {"net.py": NORMED})
+    mup, vary = {"type": "mup", "base": {"width": 128}}, {"model.width": [128, 1024]}
+    recipe = load_recipe(write_recipe(tmp_path, model="net.py:Net", parametrization=mup, vary=vary))
+    scaled, _ = slopes(OptimizerSettings(type="adamw", learning_rate=1e-4), recipe)
+    assert abs(scaled["outputs"]) <= LIMIT
+
+
 def test_a_wrong_rule_fails_the_check(cli):
     assert "FAIL" in cli("check", "adamw", "--mup", "--set", "with.mup=sgd", status=1).out
 
