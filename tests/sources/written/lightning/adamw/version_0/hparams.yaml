@@ -1,0 +1,3 @@
+lr: 0.03
+optimizer: adamw
+seed: 0

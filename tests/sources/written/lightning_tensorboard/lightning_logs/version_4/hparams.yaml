@@ -1,0 +1,3 @@
+lr: 0.5
+optimizer: sgd
+seed: 1

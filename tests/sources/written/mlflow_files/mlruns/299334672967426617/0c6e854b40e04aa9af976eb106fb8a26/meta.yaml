@@ -1,0 +1,14 @@
+artifact_uri: mlflow-artifacts:/299334672967426617/0c6e854b40e04aa9af976eb106fb8a26/artifacts
+end_time: 1798594431451
+entry_point_name: ''
+experiment_id: '299334672967426617'
+lifecycle_stage: active
+run_id: 0c6e854b40e04aa9af976eb106fb8a26
+run_name: loud-owl-2
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1798594431406
+status: 3
+tags: []
+user_id: user

@@ -1,0 +1,14 @@
+artifact_uri: mlflow-artifacts:/299334672967426617/6417a0c1aac34c1695ca3c0f6ad8ad6b/artifacts
+end_time: 1798594431558
+entry_point_name: ''
+experiment_id: '299334672967426617'
+lifecycle_stage: active
+run_id: 6417a0c1aac34c1695ca3c0f6ad8ad6b
+run_name: dashing-sloth-511
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1798594431502
+status: 3
+tags: []
+user_id: user

@@ -1,0 +1,15 @@
+artifact_uri: mlflow-artifacts:/299334672967426617/7c1825e0cb6c4b1ba05446703b7dd0c5/artifacts
+deleted_time: 1798594431606
+end_time: 1798594431605
+entry_point_name: ''
+experiment_id: '299334672967426617'
+lifecycle_stage: deleted
+run_id: 7c1825e0cb6c4b1ba05446703b7dd0c5
+run_name: masked-skink-209
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1798594431563
+status: 3
+tags: []
+user_id: user

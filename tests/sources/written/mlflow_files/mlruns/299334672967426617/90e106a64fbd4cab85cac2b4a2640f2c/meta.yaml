@@ -1,0 +1,14 @@
+artifact_uri: mlflow-artifacts:/299334672967426617/90e106a64fbd4cab85cac2b4a2640f2c/artifacts
+end_time: 1798594431497
+entry_point_name: ''
+experiment_id: '299334672967426617'
+lifecycle_stage: active
+run_id: 90e106a64fbd4cab85cac2b4a2640f2c
+run_name: fearless-dolphin-109
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1798594431456
+status: 3
+tags: []
+user_id: user

@@ -1,0 +1,14 @@
+artifact_uri: mlflow-artifacts:/299334672967426617/a92e30d6191a46179f691dd61326beee/artifacts
+end_time: 1798594431401
+entry_point_name: ''
+experiment_id: '299334672967426617'
+lifecycle_stage: active
+run_id: a92e30d6191a46179f691dd61326beee
+run_name: debonair-pug-721
+source_name: ''
+source_type: 4
+source_version: ''
+start_time: 1798594424044
+status: 3
+tags: []
+user_id: user

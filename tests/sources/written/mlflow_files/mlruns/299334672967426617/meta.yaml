@@ -1,0 +1,9 @@
+artifact_location: mlflow-artifacts:/299334672967426617
+creation_time: 1798594423805
+effective_trace_archival_retention: null
+experiment_id: '299334672967426617'
+last_update_time: 1798594423805
+lifecycle_stage: active
+name: optimizers
+trace_location: null
+workspace: default
