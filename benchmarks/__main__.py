@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 
-from benchmarks import commands
+from benchmarks import commands, logs
 from benchmarks.measure import Figure, report
 
 
@@ -20,6 +20,7 @@ CASES = {
     "cnn": commands.cnn,
     "startup": commands.startup_and_memory,
     "compare": commands.compare,
+    "logs": logs.folders,
     "steps": _steps,
 }
 

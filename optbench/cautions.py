@@ -30,3 +30,13 @@ def keeping_cautions() -> Iterator[list[Caution]]:
         yield kept
     finally:
         _KEPT.reset(token)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For a second reading of the same input, whose messages have been shown once."""
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before

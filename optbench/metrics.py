@@ -26,9 +26,20 @@ PERPLEXITIES = {"val_perplexity": "val_loss", "test_perplexity": "test_loss"}
 _LARGEST_EXPONENT = 709
 _LOWER = {
     *("loss", "error", "err", "perplexity", "ppl", "nll", "bpc"),
-    *("wer", "cer", "mse", "rmse", "mae"),
+    *("wer", "cer", "mse", "rmse", "mae", "mape", "bpb", "fid", "xent", "crossentropy"),
+    *("losses", "errors", "errrate", "errorrate"),
 }
-_HIGHER = {"accuracy", "acc", "bleu", "ssim", "psnr", "precision", "recall", "f1", "auc", "reward"}
+_HIGHER = {
+    *("accuracy", "acc", "top", "precision", "prec", "recall", "f1", "fscore", "reward"),
+    *("auc", "auroc", "auprc", "map", "ap", "iou", "miou", "dice", "ssim", "psnr", "ndcg", "mrr"),
+    *("bleu", "sacrebleu", "chrf", "rouge", "rougel", "rougelsum", "r2"),
+    *("pearson", "spearman", "spearmanr", "matthews"),
+}
+# `neg_mae` and `1-accuracy` run the other way.
+_INVERTED = re.compile(
+    r"(?<![a-z])neg_(?!log_?l)|^((val|test|eval)[_/])?\(?(1|100)[-_](minus_)?[a-z]"
+)
+_SPLIT = re.compile(r"(val|valid|test|train|eval)(?=loss|acc|err)")
 
 
 def finite(value: Any) -> float | None:
@@ -53,8 +64,11 @@ def goal_of(column: str) -> Goal | None:
 
 def guess_goal(column: str) -> Goal | None:
     """Which way another tool's column is better, if its name says."""
-    words = set(re.split(r"[^a-z0-9]+", column.lower()))
-    return "min" if words & _LOWER else "max" if words & _HIGHER else None
+    name = _SPLIT.sub(r"\1_", column.lower())
+    words = {*re.split(r"[^a-z0-9]+", name), *_words(name)}  # with digits, for `f1`, and without
+    if not words & (_LOWER | _HIGHER):
+        return None
+    return "min" if bool(words & _LOWER) != bool(_INVERTED.search(name)) else "max"
 
 
 def goal_of_own(name: str) -> Goal | None:
@@ -63,7 +77,7 @@ def goal_of_own(name: str) -> Goal | None:
 
 
 def is_accuracy(metric: str) -> bool:
-    return bool({"acc", "accuracy"} & _words(metric))
+    return bool({"acc", "accuracy", "top"} & _words(metric))
 
 
 def is_share(metric: str) -> bool:

@@ -1,5 +1,6 @@
 """Counts, sizes and lists in English."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -24,3 +25,14 @@ def magnitude(number: float) -> str:
 
 def listing(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def some(items: Sequence[str], most: int = 3) -> str:
+    """A list that stays short."""
+    rest = len(items) - most
+    return listing([*items[:most], count(rest, "other")] if rest > 1 else items)
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key under which `version_9` comes before `version_10`."""
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d{1,30})", name))]

@@ -3,7 +3,7 @@
 import html
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from optbench.analysis.speedup import with_speedups
 from optbench.analysis.tuning import searches_of
 from optbench.analysis.verdicts import judged
 from optbench.analysis.wording import Table, verdict_table
-from optbench.cautions import Caution, keeping_cautions
+from optbench.cautions import Caution, keeping_cautions, silenced
 from optbench.errors import InputError
 from optbench.sources.load import Source, for_comparison
 from optbench.sources.question import Request
@@ -121,23 +121,45 @@ def compare(
     target: float | None = None,
     targets: str | Path | None = None,
     rename: Mapping[str, str] | None = None,
+    pattern: str | None = None,
 ) -> Comparison:
     """Compare optimizers with a baseline, on each workload of studies or outside logs.
 
-    A source is a study's results or folder, or a CSV, TSV or Parquet file of logs. With none,
+    A source is a study's results or folder, or a file or folder of another tool's logs. With none,
     every study in `results/` is compared. `metric`, `goal` (`min` or `max`), `baseline` and
     `target` replace the recipe's. `targets` is a file with a metric, goal and target for each
-    workload. `rename` maps the column names of outside files to ours. Logs that name a study's
-    workload join its table.
+    workload. `rename` maps the column names of outside files to ours, and `pattern`, such as
+    `{optimizer}/seed{seed}`, takes columns from their paths. Logs that name a study's workload
+    join its table.
     """
     goal = parse_goal(goal, "--goal") if goal is not None else None
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target is {target}", "give a finite number", "--target")
-    request = Request(metric, goal, baseline, target, rename=dict(rename or {}))
+    request = Request(metric, goal, baseline, target, rename=dict(rename or {}), pattern=pattern)
+    comparison, cautions = _compare(sources, targets, request)
+    if repeated := [x.message for x in cautions if x.code == "repeated_seed"]:
+        with silenced():
+            other, _ = _compare(sources, targets, replace(request, earliest=True))
+        if _verdicts(other) != _verdicts(comparison):
+            raise InputError(
+                f"{repeated[0]}, but the first would give another verdict",
+                "name only the runs that should count, or tell them apart with `--pattern`",
+            )
+    return comparison
+
+
+def _verdicts(comparison: Comparison) -> list[list[str]]:
+    return [[row.verdict for row in finding.rows] for finding in comparison.findings]
+
+
+def _compare(
+    sources: Sequence[Source], targets: str | Path | None, request: Request
+) -> tuple[Comparison, list[Caution]]:
     with keeping_cautions() as cautions:
         asked, folder = for_comparison(sources, targets, request)
     findings = [_examine(*pair, cautions) for pair in asked]
-    return Comparison(with_speedups([with_tuning_doubts(x, findings) for x in findings]), folder)
+    findings = with_speedups([with_tuning_doubts(x, findings) for x in findings])
+    return Comparison(findings, folder), cautions
 
 
 def _examine(run_set: RunSet, question: Question, cautions: list[Caution]) -> Finding:

@@ -162,7 +162,7 @@ def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
         *statistics.mean_and_sd(values.value),
         unfinished=int((planned.status == "unfinished").sum()),
         failed=int((planned.status == "failed").sum()),
-        diverged_trials=int(((own.phase == "tune") & (own.status == "diverged")).sum()),
+        diverged_trials=int(((own.phase != "final") & (own.status == "diverged")).sum()),
         trials=entrant.trials,
         repeats=entrant.repeats,
         skipped_steps=float(skipped.mean()) if len(skipped) else None,

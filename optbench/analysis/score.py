@@ -54,11 +54,15 @@ class Scores:
 
 
 def score(
-    sources: Sequence[Source], targets: str | Path, rename: Mapping[str, str] | None = None
+    sources: Sequence[Source],
+    targets: str | Path,
+    rename: Mapping[str, str] | None = None,
+    pattern: str | None = None,
 ) -> Scores:
     """Score every optimizer on the workloads that the targets file lists."""
+    request = Request(rename=dict(rename or {}), pattern=pattern)
     with keeping_cautions() as cautions:
-        scores = _score(*for_score(sources, targets, Request(rename=dict(rename or {}))))
+        scores = _score(*for_score(sources, targets, request))
     return replace(scores, cautions=tuple(cautions))
 
 

@@ -14,6 +14,12 @@ RenameOption = Annotated[
     list[str] | None,
     typer.Option(metavar="THEIRS=OURS", help="Rename a column of outside files. Repeatable."),
 ]
+PatternOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TEXT", help="Take columns from the logs' paths, as in '{optimizer}/seed{seed}'."
+    ),
+]
 
 
 def command(
@@ -21,7 +27,7 @@ def command(
         list[Path] | None,
         typer.Argument(
             metavar="[PATH]...",
-            help="Study folders, or CSV, TSV or Parquet logs. Default: every study in results/.",
+            help="Studies, or files and folders of logs. Default: every study in results/.",
         ),
     ] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="What to compare.")] = None,
@@ -39,6 +45,7 @@ def command(
         typer.Option(metavar="FILE", help="A CSV of workload, metric, goal and target."),
     ] = None,
     rename: RenameOption = None,
+    pattern: PatternOption = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where the report goes. Default: the study's report/."),
@@ -57,6 +64,7 @@ def command(
         target=target,
         targets=targets,
         rename=parse_renames(rename or ()),
+        pattern=pattern,
     )
     if out is None and comparison.folder is not None:
         out = comparison.folder / "report"

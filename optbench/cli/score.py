@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from optbench.cli.compare import RenameOption
+from optbench.cli.compare import PatternOption, RenameOption
 from optbench.cli.output import Format, FormatOption, console, say
 
 
 def command(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="Study folders, or CSV, TSV or Parquet logs."),
+        typer.Argument(metavar="PATH...", help="Studies, or files and folders of logs."),
     ],
     targets: Annotated[
         Path,
@@ -21,6 +21,7 @@ def command(
         ),
     ],
     rename: RenameOption = None,
+    pattern: PatternOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the profile and tables go.")
     ] = None,
@@ -31,7 +32,7 @@ def command(
     from optbench.report import columns, exports, folder, terminal
     from optbench.sources.load import parse_renames
 
-    scores = score(paths, targets, parse_renames(rename or ()))
+    scores = score(paths, targets, parse_renames(rename or ()), pattern)
     if format == Format.table:
         terminal.print_table(console(), *columns.scores_table(scores))
     else:

@@ -73,6 +73,12 @@ def _find_header(
     return choice
 
 
+def _swallows_rows(row: list[str], delimiter: str, width: int) -> bool:
+    """Whether a cell of several lines holds what looks like rows, and not a note."""
+    later = (line for cell in row for line in cell.splitlines()[1:])
+    return any(x.count(delimiter) >= max(width - 2, 1) and re.search(r"\d", x) for x in later)
+
+
 def read_delimited(
     path: Path, data: bytes, required: Sequence[str], rename: Mapping[str, str]
 ) -> tuple[pd.DataFrame, str]:
@@ -88,13 +94,22 @@ def read_delimited(
     # As a Python string a cell takes 60 bytes, so cells are handed to Arrow as they come.
     cells: list[str] = []
     batches, numbers = [], array("q")
+    line = skipped  # the last of the row before
     try:
         header = next(reader)
+        line += reader.line_num
         width = len(header)
         limits.LOG_COLUMNS.check(width, str(path))
         # Short rows are filled up, so a small file can make many cells.
         limits.LOG_CELLS.check(height * width, str(path))
         for row in reader:
+            first, line = line + 1, skipped + reader.line_num
+            if line > first and _swallows_rows(row, delimiter, width):
+                raise InputError(
+                    "has a quote that is not closed, so the rows below it would be lost",
+                    "close or remove the quote",
+                    f"{path}:{first}",
+                )
             remark = len(row) != width and row[:1] and row[0].startswith(("#", "```"))
             if remark or row == header or not "".join(row).strip():
                 continue
@@ -102,10 +117,10 @@ def read_delimited(
                 raise InputError(
                     f"has {len(row)} cells, but the header has {width}",
                     f"put quotes around labels and numbers that contain {delimiter!r}",
-                    f"{path}:{skipped + reader.line_num}",
+                    f"{path}:{line}",
                 )
             cells += row if len(row) == width else (row + [""] * width)[:width]
-            numbers.append(skipped + reader.line_num)
+            numbers.append(line)
             if len(cells) >= _BATCH:
                 batches.append(pa.array(cells, pa.large_string()))
                 cells.clear()
@@ -113,7 +128,7 @@ def read_delimited(
         raise InputError(
             f"is not valid CSV ({error})",
             "look for a quote that is never closed",
-            f"{path}:{skipped + reader.line_num}",
+            f"{path}:{line + 1}",
         ) from None
     flat = pa.concat_arrays([*batches, pa.array(cells, pa.large_string())])
     del text, batches

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 
 from optbench.phrases import count
+from optbench.sources.columns import is_whole_loss
 from optbench.sources.run_set import ENDED, Caveat, Question, RunSet
-
-_LOSSES = ("val_loss", "train_loss", "test_loss", "loss")
 
 
 def settle(log: RunSet, question: Question) -> RunSet:
     """Fill in what a study would have stored. Each seed's best trial becomes its final run."""
+    log = _without_padding(log, question.metric)
     runs, curves, metric = log.runs.copy(), log.curves, question.metric
     runs["steps"] = curves[np.isfinite(curves[metric])].groupby("run").step.max()
     runs.loc[runs.steps.isna(), "status"] = "unfinished"
-    runs.loc[_diverged(curves, metric), "status"] = "diverged"
+    runs.loc[_diverged(runs, curves, metric), "status"] = "diverged"
     final = runs.phase == "final"
     searched = runs[final].duplicated(["optimizer", "seed"]).any()
     if not searched:
@@ -65,26 +65,67 @@ def _trials(runs: pd.DataFrame) -> int | None:
     return most if most > 1 else None
 
 
-def _diverged(curves: pd.DataFrame, metric: str) -> pd.Index:
-    """The runs whose last evaluation is not finite.
+def _without_padding(log: RunSet, metric: str) -> RunSet:
+    """Drop the empty rows with which an export brings a shorter optimizer to the others' length.
 
-    pandas writes NaN as an empty cell, so an empty cell counts too: at a step where other runs
-    have a value, or in a row that holds no loss at all.
+    Every run of that optimizer then ends at one step. Divergence is seldom so punctual.
     """
-    losses = list(dict.fromkeys([metric, *(name for name in _LOSSES if name in curves)]))
+    curves, labels = log.curves, log.runs.optimizer
+    if not (
+        blank := curves.drop(columns=["run", "step", "eval"], errors="ignore").isna().all(axis=1)
+    ).any():
+        return log
+    seen = curves[np.isfinite(curves[metric])].groupby("run").step.agg(["max", "count"])
+    seen = seen.reindex(log.runs.index).fillna(0).groupby(labels)
+    ends = seen["max"].max()[(seen["max"].nunique() == 1) & (seen["count"].min() > 1)]
+    ends = ends[ends < seen["max"].max().max()]
+    owner = curves.run.map(labels)
+    padding = blank & (curves.step > owner.map(ends))
+    caveats = [
+        Caveat(
+            "assumed",
+            label,
+            f"{label} has only empty rows after step {ends[label]:,.10g}, so it is taken to end "
+            "there. If it diverged, write `nan` in them.",
+        )
+        for label in owner[padding].unique()
+    ]
+    return replace(log, curves=curves[~padding], caveats=(*log.caveats, *caveats))
+
+
+def _diverged(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> pd.Index:
+    """The runs whose last value of the metric, or of a loss, is not finite."""
+    losses = [name for name in curves if name != metric and is_whole_loss(name)]
+    by_run = curves[[metric, *losses]].groupby(curves.run)
+    last, finite = by_run.last(), np.isfinite(by_run.min())
+    # A loss that an optimizer never had is not logged, even if its column says NaN.
+    logged = finite.groupby(runs.optimizer).transform("any")
+    # But a run with no finite loss at all, where others have them, diverged at once.
+    logged.loc[~finite[[name for name in finite if is_whole_loss(name)]].any(axis=1)] = (
+        finite.any().to_numpy()
+    )
+    broken = np.isinf(last[metric]) | (np.isinf(last[losses]) & logged[losses]).any(axis=1)
+    blank = curves[curves.run.isin(runs.index[runs.blank_is_nan])]
+    return last.index[broken].union(_ending_blank(blank, metric, losses))
+
+
+def _ending_blank(curves: pd.DataFrame, metric: str, losses: list[str]) -> pd.Index:
+    """pandas writes NaN as an empty cell, so an empty last evaluation is a divergence too.
+
+    A row is an evaluation at a step where other runs have a value, or, in a log without gaps, if
+    it has no loss and no column that the evaluations lack, as a test after training has.
+    """
     value = curves[metric]
     due = value.notna() | curves.step.isin(curves.step[np.isfinite(value)])
+    blank = curves[[metric, *losses]].isna().all(axis=1)
     if not (
         value.isna() & np.isfinite(value).groupby(curves.run).shift(-1, fill_value=False)
     ).any():
-        due |= curves[losses].isna().all(axis=1)
+        filled = curves.notna()
+        due |= blank & ~filled.loc[:, ~filled[value.notna()].any()].any(axis=1)
     last = curves[due].drop_duplicates("run", keep="last")
-    # A loss that a run never had is not logged, even if its column says NaN.
-    logged = (curves[losses].abs() < np.inf).groupby(curves.run).transform("any").loc[last.index]
-    broken = ~np.isfinite(last[metric]) | (np.isinf(last[losses]) & logged).any(axis=1)
-    ever_measured = last.run.isin(curves.run[curves[losses].notna().any(axis=1) & value.notna()])
-    blank = last[losses].isna().all(axis=1)
-    return pd.Index(last.run[broken & (ever_measured | blank)])
+    measured = last.run.isin(curves.run[value.notna()])
+    return pd.Index(last.run[last[metric].isna() & (measured | blank[last.index])])
 
 
 def _cut_short(runs: pd.DataFrame) -> pd.Index:

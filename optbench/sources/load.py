@@ -6,11 +6,13 @@ from pathlib import Path
 
 from optbench.cautions import caution
 from optbench.errors import InputError, logger, suggest
-from optbench.sources import endings, joining, logs, merge, studies, targets
+from optbench.sources import endings, joining, logs, merge, outside, studies, targets, tool_logs
 from optbench.sources.delimited import column_name
+from optbench.sources.folders import find_logs
+from optbench.sources.paths import Pattern
 from optbench.sources.question import MissingMetricError, Request
 from optbench.sources.run_set import Question, RunSet
-from optbench.sources.sheet import Sheet, read_sheet
+from optbench.sources.sheet import read_sheet
 from optbench.store.results import Results, load_results, studies_in
 
 Source = Results | str | Path
@@ -84,35 +86,60 @@ def _load(
     """Read studies, outside logs and targets. No source means every study in `results/`."""
     names = {column_name(theirs): column_name(ours) for theirs, ours in request.rename.items()}
     stored: list[Results] = []
-    sheets: list[Sheet] = []
+    others: list[Path] = []
     chosen = bool(sources)
     for source in _once(sources or [_RESULTS]):
         if isinstance(source, Results):
             stored.append(source)
         elif (source / "study.json").is_file():
             stored.append(load_results(source))
-        elif source.is_dir() or not sources:
+        elif not sources or (source.is_dir() and any(source.glob("*/study.json"))):
             stored += _studies_in(source)
             chosen &= len(sources) > 1
         elif source.exists():
-            sheets.append(read_sheet(source, logs.REQUIRED, names))
+            others.append(source)
         else:
             raise InputError("no such file or folder", _near(source), str(source))
     studied = merge.merged([studies.run_sets_of(results) for results in stored], chosen)
     known = {name for run_set in studied for name in (run_set.name, *run_set.aliases)}
-    logged = logs.run_sets_of(sheets, known) if sheets else []
+    request = replace(request, rename=names)
+    logged, columns = _outside_logs(others, known, request)
     parts = joining.attach(studied, logged) if join_logs else [(x, []) for x in studied + logged]
     named = merge.with_distinct_names([host for host, _ in parts], chosen)
-    folder = stored[0].path if len(stored) == 1 and not sheets else None
-    request = replace(request, rename=names)
+    folder = stored[0].path if len(stored) == 1 and not others else None
     if targets_file is not None:
-        sheets.append(read_sheet(Path(targets_file), targets.REQUIRED, names))
-        request = replace(request, targets=targets.parse_targets(sheets[-1]))
+        sheet = read_sheet(Path(targets_file), targets.REQUIRED, names)
+        request = replace(request, targets=targets.parse_targets(sheet))
+        columns.update(sheet.original_names)
         _check_targets(request, named, str(targets_file))
     for name in names:
-        if not any(name in sheet.original_names for sheet in sheets):
+        if name not in columns:
             logger.warning("--rename %s changes nothing: no file has that column", name)
     return [(host, part[1]) for host, part in zip(named, parts, strict=True)], request, folder
+
+
+def _outside_logs(
+    paths: list[Path], studied: set[str], request: Request
+) -> tuple[list[RunSet], set[str]]:
+    """The run sets in these files and folders, and the names of their columns and settings."""
+    pattern = None if request.pattern is None else Pattern.parse(request.pattern)
+    if not paths:
+        if pattern:
+            logger.warning("--pattern changes nothing: it applies only to outside logs")
+        return [], set()
+    found, parts = find_logs(paths, request.rename), []
+    columns = found.names | {column_name(name) for run in found.runs for name in run.settings}
+    sheets = []
+    for path in found.tables:
+        names = (path.absolute().with_suffix("").as_posix(), path.absolute().as_posix())
+        given = pattern.columns(*names) if pattern else {}
+        sheets.append(read_sheet(path, logs.REQUIRED, request.rename, given))
+        columns.update(sheets[-1].original_names)
+    if sheets:
+        parts.append(logs.logs_of(sheets, studied))
+    if found.runs:
+        parts.append(tool_logs.logs_of(found.runs, pattern, request.rename, request.earliest))
+    return outside.run_sets_of(parts), columns
 
 
 def _once(sources: Sequence[Source]) -> list[Results | Path]:
@@ -150,7 +177,7 @@ def _near(path: Path) -> str:
     if (_RESULTS / path.name / "study.json").is_file():
         return f"did you mean `{_RESULTS / path.name}`?"
     studies = [str(found.parent) for found in path.parent.glob("*/study.json")]
-    return suggest(path, studies) if studies else "name a study's folder, or a CSV or Parquet file"
+    return suggest(path, studies) if studies else "name a study, or a file or folder of logs"
 
 
 def _check_targets(request: Request, run_sets: list[RunSet], where: str) -> None:

@@ -1,7 +1,8 @@
-"""Training logs from other tools, as run sets."""
+"""Logs in our own columns, with a row per evaluation of any number of runs."""
 
-import unicodedata
 from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,11 @@ import pandas as pd
 from optbench import limits
 from optbench.cautions import caution
 from optbench.errors import InputError
+from optbench.phrases import some
+from optbench.sources import resumes
+from optbench.sources.long_form import widened
 from optbench.sources.numerals import numbers
-from optbench.sources.run_set import Entrant, RunSet
+from optbench.sources.paths import partitions
 from optbench.sources.sheet import Sheet
 
 REQUIRED = ("optimizer", "step")
@@ -20,80 +24,59 @@ _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 _MORE_SEEDS = "Log at least 5, with a `seed` column."
 
 
-def run_sets_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> list[RunSet]:
-    """Join files of logs. Rows that name no workload belong to one named after the first file.
+class Logs(NamedTuple):
+    """`runs` has the columns that identify a run. The `run` of `curves` is a row of it.
 
-    A file named after one of the `studied` workloads speaks for itself alone.
+    Its `workload` is empty where the log names none. `stem` is then the name to fall back on.
     """
+
+    runs: pd.DataFrame
+    curves: pd.DataFrame
+    unreadable: dict[str, InputError]
+
+
+def logs_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> Logs:
+    """Join tables that have our columns. One named after a `studied` workload stands alone."""
     unreadable: dict[str, InputError] = {}
-    stems = [sheet.path.stem for sheet in sheets if "workload" not in sheet.cells]
-    default = next((stem for stem in stems if stem not in studied), "")
-    parts = [
-        _parse(sheet, sheet.path.stem if sheet.path.stem in studied else default, unreadable)
-        for sheet in sheets
-    ]
+    parts = [_parse(sheet, unreadable) for sheet in sheets]
+    for (keys, _), sheet in zip(parts, sheets, strict=True):
+        if "workload" not in sheet.cells and _stem(sheet) in studied:
+            keys["workload"] = _stem(sheet)
     keys = pd.concat([part[0].assign(file=i) for i, part in enumerate(parts)], ignore_index=True)
     values = pd.concat([part[1] for part in parts], ignore_index=True)
     values = values.drop(columns=list(unreadable), errors="ignore")
-    pairs, where = keys[["workload", "optimizer"]].drop_duplicates(), str(sheets[0].path)
-    where += " with the other logs" * (len(sheets) > 1)
-    limits.LOG_WORKLOADS.check(pairs.workload.nunique(), where)
-    limits.LOG_OPTIMIZERS.check(len(pairs), where)
-    _point_out_twins(keys)
+    _check_limits(keys, str(sheets[0].path) + " with the other logs" * (len(sheets) > 1))
     keys["run"] = values["run"] = keys.groupby(_RUN, sort=False).ngroup()
     curves = _one_row_per_evaluation(values, keys, sheets)
-    runs = keys.drop_duplicates("run").set_index("run")[_RUN]
-    # Other tools log training and validation figures on different rows.
-    runs = runs.assign(repeat=0, status="finished", hyperparameters=None, sparse=True)
-    files, found = keys.groupby("workload").file.unique(), []
-    for name, group in runs.groupby("workload", sort=False):
-        origin = ", ".join(sheets[file].path.name for file in files[str(name)])
-        entrant = Entrant(id="", type="", trials=None, log=origin, more_seeds=_MORE_SEEDS)
-        own = curves[curves.run.isin(group.index)]
-        timed = "train_seconds" in own and own.train_seconds.notna().any()
-        group = group.assign(clock=0 if timed else np.nan)
-        group = group.assign(**_sizes(str(name), own, unreadable, len(files) > 1))
-        entrants = dict.fromkeys(group.optimizer.unique(), entrant)
-        found.append(RunSet(str(name), entrants, group, own, origin, unreadable=unreadable))
-    return found
+    runs = keys.drop_duplicates("run").set_index("run")
+    files = keys.groupby("workload").file.unique()
+    origins = files.map(lambda own: ", ".join(dict.fromkeys(_shown(sheets[i]).name for i in own)))
+    runs = runs[_RUN].assign(
+        origin=runs.workload.map(origins),
+        stem=runs.file.map(lambda file: _stem(sheets[file])),
+        more_seeds=_MORE_SEEDS,
+        blank_is_nan=True,
+    )
+    return Logs(runs, curves, unreadable)
 
 
-def _sizes(
-    workload: str, curves: pd.DataFrame, unreadable: Collection[str], matters: bool
-) -> dict[str, float]:
-    """The model's and the batch's size. Where either is in doubt, neither is used."""
-    sizes = {}
-    for column in ("parameters", "batch_size"):
-        values = curves[column].dropna().unique() if column in curves else []
-        if len(values) == 1 and 1 <= values[0] < 2**63 and values[0] == round(values[0]):
-            sizes[column] = values[0]
-        elif len(values) or column in unreadable:
-            fault = "is not a whole number, such as 130000000"
-            fault = "has several values" if len(values) > 1 else fault
-            if matters:
-                message = (
-                    f"{workload}: `{column}` {fault}, so it is not compared with other sizes and "
-                    "budgets; give each workload one, or remove the column"
-                )
-                caution("left_out", message, workload)
-            return {}
-    return sizes
+def _shown(sheet: Sheet) -> Path:
+    """The file, or the folder if it is one part of a partitioned Parquet table."""
+    depth = 0 if sheet.delimiter else len(partitions(sheet.path))
+    return sheet.path.absolute().parents[depth] if depth else sheet.path
 
 
-def _point_out_twins(keys: pd.DataFrame) -> None:
-    """Names that differ only in case or punctuation are usually one name, typed twice."""
-    for column in ("optimizer", "workload"):
-        seen: dict[str, str] = {}
-        for name in keys[column].unique():
-            twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".*"), name)
-            if twin != name:
-                message = f"{twin!r} and {name!r} count as two {column}s"
-                caution("assumed", f"{message}; if they are one, spell them alike")
+def _stem(sheet: Sheet) -> str:
+    return _shown(sheet).stem
 
 
-def _parse(
-    sheet: Sheet, workload: str, unreadable: dict[str, InputError]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _check_limits(runs: pd.DataFrame, where: str) -> None:
+    pairs = runs[["workload", "optimizer"]].drop_duplicates()
+    limits.LOG_WORKLOADS.check(pairs.workload.nunique(), where)
+    limits.LOG_OPTIMIZERS.check(len(pairs), where)
+
+
+def _parse(sheet: Sheet, unreadable: dict[str, InputError]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A sheet's columns that identify runs, and those that hold numbers."""
     cells = sheet.cells
     keys = pd.DataFrame({"optimizer": sheet.text("optimizer"), "line": cells.index})
@@ -101,17 +84,10 @@ def _parse(
     if last.lower().rstrip(":") in _SUMMARIES and (keys.optimizer == last).sum() == 1:
         where = sheet.where(cells.index[-1])
         raise InputError(f"`{last}` looks like a summary, not a run", "delete this row", where)
-    keys["workload"] = sheet.text("workload") if "workload" in cells else workload
+    keys["workload"] = sheet.text("workload") if "workload" in cells else ""
     for name in ("seed", "trial"):
         named = name in cells and (sheet.text(name, blank_ok=True) != "").any()
-        # A spreadsheet or a column with gaps turns seed 1 into 1.0.
-        keys[name] = (
-            sheet.text(name, blank_ok=name == "trial").str.replace(
-                r"^(\d+)[.,]0{1,2}$", r"\1", regex=True
-            )
-            if named
-            else ""
-        )
+        keys[name] = sheet.key(name, blank_ok=name == "trial") if named else ""
     keys["phase"] = _phases(sheet, keys)
     values = {}
     for name in cells.columns.difference([*_RUN, "run", "run_id"], sort=False):
@@ -132,7 +108,7 @@ def _parse(
                     "mend or delete this row",
                     sheet.where(line),
                 )
-    return keys, pd.DataFrame(values)
+    return keys, widened(pd.DataFrame(values), sheet, keys[_RUN])
 
 
 def _phases(sheet: Sheet, keys: pd.DataFrame) -> pd.Series:
@@ -165,16 +141,48 @@ def _one_row_per_evaluation(
     order = ["run", "eval", "step"] if "eval" in values else ["run", "step"]
     if not values.duplicated(order).any():
         return values.sort_values(order, ignore_index=True)
+    if (clash := _clashes(values, order)).any() and "eval" not in values:
+        values = _after_resumes(values, keys, values.run[clash].unique())
+        clash = _clashes(values, order)
     groups = values.groupby(order)
-    first = groups.transform("first")
-    # Two rows of one step are written moments apart, so their clocks may differ.
-    measured = [name for name in first.columns if "time" not in name and "seconds" not in name]
-    clash = (values[measured].notna() & (values[measured] != first[measured])).any(axis=1)
     if clash.any():
-        evaluation, second = groups.ngroup(), int(clash.argmax())
-        earlier = int((evaluation == evaluation[second]).argmax())
+        evaluation, second = groups.ngroup(), clash.idxmax()
+        earlier = (evaluation == evaluation[second]).idxmax()
         raise _two_runs_as_one(keys.iloc[[earlier, second]], sheets)
     return groups.max().reset_index()
+
+
+def _clashes(values: pd.DataFrame, order: list[str]) -> pd.Series:
+    """Whether each row contradicts an earlier one of its run and step."""
+    first = values.groupby(order).transform("first")
+    # Two rows of one step are written moments apart, so their clocks may differ.
+    measured = [name for name in first.columns if "time" not in name and "seconds" not in name]
+    return (values[measured].notna() & (values[measured] != first[measured])).any(axis=1)
+
+
+def _after_resumes(values: pd.DataFrame, keys: pd.DataFrame, runs: np.ndarray) -> pd.DataFrame:
+    """Let the later rows count in each of these runs that goes back to a step in its middle.
+
+    A second run would repeat the first step too, so such a run is left to be refused.
+    """
+    cells, notes, abandoned = values.to_numpy(float, copy=True), {}, np.zeros(len(values), bool)
+    steps, places = values.step.to_numpy(), values.groupby("run").indices
+    measured = np.flatnonzero(~values.columns.isin(["run", "step"]))
+    for run in runs:
+        rows = places[run]
+        logged = {i: own for i in measured if len(own := rows[~np.isnan(cells[rows, i])])}
+        repeats = (steps[own[1:]].min(initial=np.inf) <= steps[own[0]] for own in logged.values())
+        if keys.file.iloc[rows].nunique() > 1 or any(repeats):
+            continue
+        for i, own in logged.items():
+            kept, note = resumes.standing(steps[own], cells[own, i])
+            cells[own[~kept], i], abandoned[own[~kept]] = np.nan, True
+            if note:
+                notes.setdefault(note, {})[keys.optimizer.iloc[rows[0]]] = None
+    for note, labels in notes.items():
+        caution("assumed", f"A run of {some(list(labels))} {note}")
+    emptied = abandoned & np.isnan(cells[:, measured]).all(axis=1)
+    return pd.DataFrame(cells, columns=values.columns).astype({"run": int})[~emptied]
 
 
 def _two_runs_as_one(pair: pd.DataFrame, sheets: Sequence[Sheet]) -> InputError:
@@ -185,6 +193,6 @@ def _two_runs_as_one(pair: pd.DataFrame, sheets: Sequence[Sheet]) -> InputError:
         f"`{pair.optimizer.iloc[0]}` has step {second['step']} twice, with different "
         f"{', '.join(differing)} (first at {places[0][0].where(places[0][1])})",
         "if these are two runs, tell them apart with a `seed`, `trial` or `workload` column, as in "
-        "`--rename THEIRS=seed`; if one run was restarted, delete the rows that it repeated",
+        "`--rename THEIRS=seed`; if one run started over, delete its first attempt",
         places[1][0].where(places[1][1]),
     )

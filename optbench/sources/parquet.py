@@ -1,5 +1,6 @@
 """Parquet files, which can be thousands of times larger decoded than on disk."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,22 +11,62 @@ import pyarrow.parquet as pq
 
 from optbench import limits
 from optbench.errors import InputError
+from optbench.sources.paths import partitions
 
 
 def read_parquet(path: Path, data: bytes) -> pd.DataFrame:
     """The cells of the columns that are not nested, by row number."""
-    try:
+    with _undamaged(path):
         table = _flat_table(pa.py_buffer(data), str(path))
         # Without pandas' metadata, columns that were saved as the index stay columns.
-        cells = table.replace_schema_metadata().to_pandas(use_threads=False)
+        plain = pa.table(list(map(_plain, table.columns)), table.column_names)
+        cells = plain.to_pandas(use_threads=False)
+        for name, steps in _ranges(table.schema).items():
+            if len(steps) == len(cells) and name not in cells:
+                cells[name] = steps
+    for name, value in partitions(path).items():
+        if name not in cells:
+            cells[name] = value
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    return cells
+
+
+def column_names(path: Path) -> list[str]:
+    """Those that `read_parquet` would give, without reading the rows."""
+    with _undamaged(path), path.open("rb") as file:
+        schema = pq.read_schema(file)
+        return [*schema.names, *_ranges(schema), *partitions(path)]
+
+
+@contextlib.contextmanager
+def _undamaged(path: Path) -> Iterator[None]:
+    try:
+        yield
     except MemoryError:  # Arrow's is an ArrowException too
         raise
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, OverflowError) as error:
         raise InputError(
             f"is a damaged Parquet file ({error})", "write it again", str(path)
         ) from None
-    cells.index = pd.RangeIndex(1, len(cells) + 1)
-    return cells
+
+
+def _ranges(schema: pa.Schema) -> dict[str, range]:
+    """pandas stores an evenly spaced index as a note, and not as a column."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    named = [x for x in indexes if isinstance(x, dict) and x["name"]]
+    return {str(x["name"]): range(x["start"], x["stop"], x["step"]) for x in named}
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Bytes as text, and NaN as infinity, because pandas would take NaN for a missing value."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return column.cast(pa.large_string())
+    if pa.types.is_floating(kind):
+        numbers = column.cast(pa.float64())
+        return pc.if_else(pc.is_nan(numbers), float("inf"), numbers)
+    return column
 
 
 def _flat_table(data: pa.Buffer, where: str) -> pa.Table:

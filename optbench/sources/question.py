@@ -6,18 +6,15 @@ An option outranks the targets file, which outranks the recipe.
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from optbench.cautions import caution
 from optbench.errors import InputError, suggest
-from optbench.metrics import goal_of, goal_of_own, guess_goal
+from optbench.metrics import goal_of_own, guess_goal
+from optbench.sources import columns
 from optbench.sources.delimited import column_name
 from optbench.sources.run_set import Question, RunSet
 from optbench.sources.targets import Target
-
-_NOT_METRICS = {
-    *("run", "step", "eval", "epoch", "examples", "tokens", "repeat", "batch_size", "parameters"),
-    *("train_seconds", "wall_seconds", "time", "time_s", "index", "unnamed:_0"),
-    *("learning_rate", "lr", "grad_norm", "unclipped_share", "loss_scale", "skipped_steps"),
-}
 
 
 class MissingMetricError(InputError):
@@ -34,6 +31,8 @@ class Request:
     target: float | None = None
     targets: dict[str, Target] = field(default_factory=dict)
     rename: dict[str, str] = field(default_factory=dict)
+    pattern: str | None = None
+    earliest: bool = False  # which of two logged runs with one label and seed counts
 
     def target_name(self, run_set: RunSet) -> str | None:
         """The name under which the targets file lists a workload."""
@@ -80,28 +79,49 @@ def _listed_column(run_set: RunSet, column: str) -> str:
     return column
 
 
+def _never_finite(run_set: RunSet, column: str) -> bool:
+    """Keras writes NaN in the `val_` columns of a run that has no validation data."""
+    return run_set.measures(column) and not np.isfinite(run_set.curves[column]).any()
+
+
 def _measured(run_set: RunSet) -> list[str]:
-    return [
-        name
-        for name in run_set.curves.columns
-        if name not in _NOT_METRICS and run_set.measures(name)
-    ]
+    names = [x for x in run_set.curves.columns if columns.is_metric(x) and run_set.measures(x)]
+    names = [x for x in names if not columns.is_housekeeping(x)] or names
+    return [x for x in names if not _never_finite(run_set, x)] or names
 
 
 def _default(run_set: RunSet) -> str:
     measured = _measured(run_set)
+    name = _likeliest(run_set, measured)
+    empty = [x for x in run_set.curves if columns.is_whole_loss(x) and _never_finite(run_set, x)]
+    if (best := min([name, *empty], key=columns.rank)) != name:
+        message = f"{run_set.name}: `{best}` never has a value, so `{name}` is compared"
+        caution("assumed", message, run_set.name)
+    return name
+
+
+def _likeliest(run_set: RunSet, measured: list[str]) -> str:
+    """The validation loss under any name, else the test loss, else what is left alone."""
+    names = [*measured, *run_set.unreadable]
     for name in ("val_loss", "value"):
-        if name in measured or name in run_set.unreadable:
+        if name in names:
             return name
+    held_out = [name for name in names if columns.is_held_out(name)]
+    # Lightning adds `_step` and `_epoch` to a metric that it logs both ways.
+    losses = [x for x in held_out or names if columns.is_whole_loss(x) and not x.endswith("_step")]
+    best = [x for x in losses if columns.rank(x) == min(map(columns.rank, losses))]
+    if len(best) == 1:
+        return best[0]
     # With another loss that failed to parse, the only readable one may not be the one meant.
     broken = [name for name in run_set.unreadable if guess_goal(name)]
     if broken:
         raise run_set.unreadable[broken[0]]
-    if len(measured) == 1:
-        return measured[0]
+    for few in (measured, [name for name in measured if name in held_out]):
+        if len(few) == 1:
+            return few[0]
     if measured:
         raise InputError(
-            f"has no `val_loss` or `value`, and could be compared on {', '.join(measured)}",
+            f"has no one validation loss, and could be compared on {', '.join(measured)}",
             "choose one with `--metric NAME`",
             run_set.origin,
         )
@@ -116,8 +136,14 @@ def _default(run_set: RunSet) -> str:
 def _check_measured(run_set: RunSet, column: str) -> None:
     if column in run_set.unreadable:
         raise run_set.unreadable[column]
+    measured = _measured(run_set)
+    if not run_set.design and column not in measured and _never_finite(run_set, column):
+        raise MissingMetricError(
+            f"`{column}` never has a value in {run_set.name}",
+            suggest(column, measured),
+            run_set.origin,
+        )
     if column == "run" or not run_set.measures(column):
-        measured = _measured(run_set)
         raise MissingMetricError(
             f"{run_set.name} has no `{column}`; it measured {', '.join(measured) or 'nothing'}",
             suggest(column, measured) if measured else "wait for a run to end",
@@ -131,7 +157,7 @@ def _goal_by_name(column: str, run_set: RunSet) -> str:
         judged = run_set.design and run_set.design.metric.partition("_")[2] == name
         goal = run_set.selection[1] if judged else own[name].get("goal") or goal_of_own(name)
     else:
-        goal = goal_of(column) or guess_goal(column)
+        goal = guess_goal(column)
     if goal is None:
         message = (
             f"{run_set.name}: taking a lower `{column}` to be better; add `--goal min` or "

@@ -11,13 +11,14 @@ from pathlib import Path
 import pandas as pd
 
 from optbench import limits
-from optbench.errors import InputError
+from optbench.errors import InputError, logger
+from optbench.sources import columns
 from optbench.sources.delimited import column_name, read_delimited
 
 # Other tools' names for our columns. They are only ever suggested, never assumed.
 _USUAL_NAMES = {
     "optimizer": ("optimiser", "submission", "algorithm", "method", "opt", "optim", "name", "run"),
-    "step": ("global_step", "steps", "_step", "iteration", "iter", "epoch", "update"),
+    "step": ("steps", "update"),
     "workload": ("problem", "task", "dataset", "benchmark"),
     "train_seconds": ("time_s", "seconds", "time", "elapsed", "_runtime", "wall_seconds"),
 }
@@ -51,9 +52,21 @@ class Sheet:
             )
         return labels
 
+    def key(self, name: str, blank_ok: bool = True) -> pd.Series:
+        """A column that tells runs apart. A spreadsheet, or a gap, turns seed 1 into 1.0."""
+        return self.text(name, blank_ok).str.replace(r"^(\d+)[.,]0{1,2}$", r"\1", regex=True)
 
-def read_sheet(path: Path, required: Sequence[str], rename: Mapping[str, str]) -> Sheet:
-    """Read a table that must have the `required` columns once `rename` is applied."""
+
+def read_sheet(
+    path: Path,
+    required: Sequence[str],
+    rename: Mapping[str, str],
+    given: Mapping[str, str] | None = None,
+) -> Sheet:
+    """Read a table that must have the `required` columns once `rename` is applied.
+
+    `given` has a value for each of some columns that the file may lack.
+    """
     with limits.within_memory(str(path), limits.THIN_LOG):
         data = _read_bytes(path)
         if data.startswith(b"PAR1"):
@@ -71,6 +84,10 @@ def read_sheet(path: Path, required: Sequence[str], rename: Mapping[str, str]) -
         if twice in rename.values():
             hint = f"move the file's own out of the way with `--rename {twice}=old_{twice}`"
         raise InputError(f"two columns are called `{twice}`", hint, str(path))
+    cells = cells.assign(**{name: x for name, x in (given or {}).items() if name not in cells})
+    if "step" in required and "step" not in cells and (other := columns.progress(cells.columns)):
+        logger.info("%s has no `step`, so its `%s` counts as the step", path, other)
+        cells = cells.rename(columns={other: "step"})
     _require(path, list(cells.columns), required)
     if cells.empty:
         raise InputError("has a header but no rows", "add the data below it", str(path))

@@ -63,7 +63,7 @@ def test_every_way_of_saving_gives_the_same_result(read, form):
     [
         ("", "is empty"),
         (HEADER, "no rows"),
-        (CLEAN.replace("step", "epoch"), "optimizer, seed, epoch, val_loss(?s:.*)epoch=step"),
+        (CLEAN.replace("step", "update"), "seed, update, val_loss(?s:.*)update=step"),
         (CLEAN.replace("seed", "run_number"), "csv:5: `adam` has step 0 twice.*run_number"),
         (CLEAN + "adam,0,1500,1,5\n", "csv:20: has 5 cells"),
         (CLEAN + "adam,0,1500,oops\n", "csv:20: `val_loss` is `oops`"),
@@ -72,7 +72,7 @@ def test_every_way_of_saving_gives_the_same_result(read, form):
         (CLEAN + "adam,0,,1.5\n", "csv:20: `step`"),
         ('optimizer,step,value\na,1,"1,234"\n', "decimal mark or separate thousands"),
         ("optimizer,step,Value,value\na,1,1,2\n", "two columns are called `value`"),
-        ("optimizer,step,train_loss,test_loss\na,1,1,2\n", "--metric"),
+        ("optimizer,step,val_acc,test_acc\na,1,1,2\n", "--metric"),
         (CLEAN + "Total,6,9000,41.5\n", "csv:20: `Total` looks like a summary"),
         (CLEAN + "\0\0\n", "csv:20: holds a NUL"),
         (b"PK\x03\x04", "save a spreadsheet as CSV"),

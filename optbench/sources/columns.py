@@ -1,0 +1,58 @@
+"""What other tools' names for their columns mean."""
+
+import re
+from collections.abc import Collection
+
+KEYS = ("workload", "optimizer", "seed", "trial")
+# In order of preference, where a log has several.
+PROGRESS = (
+    *("step", "global_step", "trainer/global_step", "train/global_step", "current_steps"),
+    *("iteration", "iter", "_step", "epoch"),
+)
+TAG_COLUMNS = ("tag", "metric", "metric_name", "key", "variable")
+SPLIT_COLUMNS = ("split", "mode", "stage", "phase", "set")
+_HELD_OUT = ("val", "valid", "validation", "eval", "dev", "test")
+SPLITS = (*_HELD_OUT, "train", "training")
+_NOT_METRICS = {
+    *PROGRESS,
+    *("run", "eval", "examples", "tokens", "repeat", "batch_size", "parameters", "index"),
+    *("train_seconds", "wall_seconds", "time", "time_s", "unnamed:_0", "hp_metric"),
+    *("learning_rate", "lr", "grad_norm", "unclipped_share", "loss_scale", "skipped_steps"),
+}
+_HOUSEKEEPING = re.compile(r"(^|[/_])lr([/_]|$)|(runtime|_per_second|num_examples|n_parameters)$")
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.lower())
+
+
+def progress(names: Collection[str]) -> str | None:
+    return next((name for name in PROGRESS if name in names), None)
+
+
+def is_metric(name: str) -> bool:
+    return name not in _NOT_METRICS
+
+
+def is_housekeeping(name: str) -> bool:
+    """True of a rate, a speed or a count, which is compared only where there is nothing else."""
+    return bool(_HOUSEKEEPING.search(name))
+
+
+def rank(name: str) -> int:
+    """A metric's place as the default: validation first, then the test set, then the rest."""
+    return next((i for i, split in enumerate(_HELD_OUT) if split in words(name)), len(_HELD_OUT))
+
+
+def is_held_out(name: str) -> bool:
+    return rank(name) < len(_HELD_OUT)
+
+
+def is_whole_loss(name: str) -> bool:
+    """True of `val/loss` and `Loss/train`, and not of one term, such as `val/cls_loss`."""
+    return set(words(name)) - {*SPLITS, "epoch", "step", "avg", "mean", "total"} == {"loss"}
+
+
+def in_split(split: str, name: str) -> str:
+    """A metric's name once its split, which was written elsewhere, is part of it."""
+    return name if set(words(name)) & set(SPLITS) or not is_metric(name) else f"{split}_{name}"

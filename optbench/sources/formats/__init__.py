@@ -1,0 +1,1 @@
+"""Other tools' logs, a file per format."""

@@ -1,0 +1,31 @@
+"""AlgoPerf's SUBMISSION/study_N/WORKLOAD_jax/trial_N/eval_measurements.csv."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from optbench.sources.formats.csv_table import blocks_of, header_of
+from optbench.sources.formats.interface import Format, LogFile, LoggedRun
+from optbench.sources.formats.table import runs_in, sheet_of
+
+_LAYOUT = re.compile(
+    r"(?P<optimizer>[^/]+?)(/study_(?P<seed>\d+))?/(?P<workload>[^/]+?)(_jax|_pytorch)?"
+    r"/trial_(?P<trial>\d+)$",
+    re.IGNORECASE,
+)
+
+
+def _read(file: LogFile) -> Iterator[LoggedRun]:
+    layout = _LAYOUT.search(file.path.absolute().parent.as_posix())
+    keys = layout.groupdict("0") if layout else {}
+    for cells, delimiter in blocks_of(file):
+        for run in runs_in(file, sheet_of(file, cells, delimiter), {"score": "train_seconds"}):
+            yield replace(run, place=file.path.parent, keys=keys | run.keys)
+
+
+FORMAT = Format(
+    "AlgoPerf",
+    lambda file: file.path.name.lower() == "eval_measurements.csv" and bool(header_of(file)),
+    _read,
+    owns=lambda path: path.parent,
+)

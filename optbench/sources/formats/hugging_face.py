@@ -1,0 +1,77 @@
+"""The trainer_state.json of Hugging Face's Trainer."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from optbench.sources.formats.interface import Format, LogFile, LoggedRun
+from optbench.sources.formats.json_lines import DECODER, table_of
+from optbench.sources.formats.table import runs_in, sheet_of
+
+_NAME = "trainer_state.json"
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+
+
+def _folder(path: Path) -> Path:
+    return path.parent.parent if _CHECKPOINT.fullmatch(path.parent.name) else path.parent
+
+
+def _read(file: LogFile) -> Iterator[LoggedRun]:
+    """Each checkpoint holds an earlier copy, so only the state that got furthest is read."""
+    folder = _folder(file.path)
+    saved = {
+        int(number[1]): path
+        for path in folder.glob(f"checkpoint-*/{_NAME}")
+        if (number := _CHECKPOINT.fullmatch(path.parent.name))
+    }
+    latest = saved.get(max(saved, default=0))
+    if file.path.parent != folder and (file.path != latest or (folder / _NAME).is_file()):
+        return
+    history = _history(file)
+    if latest and latest != file.path and max(saved) > _last_step(history):
+        file = replace(file, path=latest)
+        history = _history(file)
+    if records := dict(enumerate(_during_training(history), 1)):
+        for run in runs_in(file, sheet_of(file, table_of(records), delimiter=None)):
+            yield replace(run, place=folder)
+
+
+def _history(file: LogFile) -> list[dict[str, Any]]:
+    try:
+        return [dict(record) for record in DECODER.decode(file.text())["log_history"]]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise file.refusal(
+            "is not JSON with a `log_history`", "save it again", getattr(error, "lineno", None)
+        ) from None
+
+
+def _last_step(history: list[dict[str, Any]]) -> float:
+    return max((x["step"] for x in history if isinstance(x.get("step"), int | float)), default=0)
+
+
+def _during_training(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out the closing record, whose `train_loss` is a whole-run mean, and the best model.
+
+    Under `load_best_model_at_end`, an evaluation after that record repeats an earlier one.
+    """
+    kept: list[dict[str, Any]] = []
+    closed = False
+    for record in history:
+        closed = "train_runtime" in record or (closed and "loss" not in record)
+        if "train_runtime" not in record and not (closed and any(_same(record, x) for x in kept)):
+            kept.append(record)
+    return kept
+
+
+def _same(record: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    pairs = [(x, earlier.get(name)) for name, x in record.items() if name.endswith("_loss")]
+    return any(
+        isinstance(a, float) and isinstance(b, float) and math.isclose(a, b, rel_tol=1e-7)
+        for a, b in pairs
+    )
+
+
+FORMAT = Format("Hugging Face's Trainer", lambda file: file.path.name == _NAME, _read, _folder)

@@ -1,0 +1,126 @@
+"""The runs in a table that a trainer wrote a row at a time, whatever its file's format."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from optbench.errors import InputError
+from optbench.sources import columns
+from optbench.sources.delimited import column_name
+from optbench.sources.formats.interface import Curve, LogFile, LoggedRun
+from optbench.sources.long_form import widened
+from optbench.sources.numerals import numbers
+from optbench.sources.sheet import Sheet, rename_option
+
+# A file whose name has only these words leaves it to its folder to name the run.
+_PLAIN = {
+    *("log", "logs", "metrics", "history", "results", "summary", "progress", "scalars", "stats"),
+    *("trainer", "wandb", "output", "csv", "logger", *columns.SPLITS),
+}
+
+
+def place_of(path: Path) -> Path:
+    return path.parent if set(columns.words(path.stem)) <= _PLAIN else path.with_suffix("")
+
+
+def sheet_of(file: LogFile, cells: pd.DataFrame, delimiter: str | None = ",") -> Sheet:
+    """The cells under our names. A column that was renamed displaces the file's own."""
+    theirs, ours = cells.columns.map(column_name), cells.columns.map(file.ours)
+    kept = (ours != "") & ((theirs != ours) | ~ours.isin(ours[theirs != ours]))
+    if (twice := ours[kept].duplicated()).any():
+        message = f"two columns are called `{ours[kept][twice][0]}`"
+        raise file.refusal(message, "remove one, or give it another name")
+    return Sheet(file.path, cells.set_axis(ours, axis=1).loc[:, kept], (), delimiter)
+
+
+def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Iterator[LoggedRun]:
+    """`aliases` gives our names for the format's columns, unless `--rename` gave them away."""
+    values, unreadable = {}, {}
+    names = [name for name in sheet.cells if name not in (*columns.KEYS, "run", "eval")]
+    progress = columns.progress(names)
+    if progress is None:
+        raise file.refusal(
+            f"has no column of steps or epochs; the columns are {', '.join(names[:40])}",
+            f"add `{rename_option('step', names)}`",
+        )
+    for name in names:
+        ours = name if aliases.get(name) in names else aliases.get(name, name)
+        try:
+            values[ours] = numbers(sheet, name, counts=name in columns.PROGRESS)
+        except InputError as error:
+            if name == progress:
+                raise
+            unreadable[ours] = error
+    table = pd.DataFrame(values)
+    keys = {name: sheet.key(name) for name in (*columns.KEYS, "run") if name in sheet.cells}
+    table = widened(table, sheet, pd.DataFrame(keys or {"run": 0}, table.index))
+    split = [word for word in columns.words(file.path.stem) if word in columns.SPLITS]
+    if place_of(file.path) == file.path.parent and split and columns.is_held_out(split[0]):
+        table = table.rename(columns=lambda name: columns.in_split(split[0], name))
+    for _, rows in table.groupby(list(keys.values()), sort=False) if keys else [(0, table)]:
+        own = {name: key[rows.index[0]] for name, key in keys.items() if key[rows.index[0]]}
+        place = place_of(file.path) / own.pop("run", "").lstrip("/")
+        steps = _steps(sheet, rows, progress)
+        curves = _curves(rows.drop(columns=progress), steps)
+        _refuse_hidden_runs(sheet, rows.index, list(unreadable), curves)
+        yield LoggedRun(place, curves, own, unreadable=unreadable)
+
+
+def _steps(sheet: Sheet, rows: pd.DataFrame, progress: str) -> np.ndarray:
+    steps = rows[progress].to_numpy()
+    if (bad := np.isinf(steps) | (steps < 0)).any():
+        line = rows.index[bad][0]
+        message = f"`{progress}` is `{sheet.cells[progress][line]}`, not a number from 0 up"
+        raise InputError(message, "mend or delete this row", sheet.where(line))
+    if progress != "epoch" and "epoch" in rows:
+        epochs = rows.epoch.to_numpy()
+        turns = np.diff(epochs) > 0
+        if turns.any() and (np.diff(steps)[turns] < 0).mean() > 0.5:  # it counts within an epoch
+            return epochs + steps / np.nanmax(steps)
+    return steps
+
+
+def _curves(rows: pd.DataFrame, steps: np.ndarray) -> dict[str, Curve]:
+    table, names = rows.to_numpy(float, copy=True)[steps >= 0], list(rows.columns)
+    steps = steps[steps >= 0]
+    _mark_lost_losses(table, [columns.is_whole_loss(name) for name in names])
+    logged = ~np.isnan(table)
+    return {
+        name: Curve.of(steps[logged[:, i]], table[logged[:, i], i])
+        for i, name in enumerate(names)
+        if logged[:, i].any()
+    }
+
+
+def _mark_lost_losses(table: np.ndarray, losses: list[bool]) -> None:
+    """pandas writes NaN as an empty cell. That is the cause where a log without gaps loses them."""
+    filled = ~np.isnan(table)
+    has_loss = filled[:, losses].any(axis=1)
+    end = int(has_loss.sum())
+    if not any(losses) or end == len(table) or not has_loss[:end].all():
+        return
+    usual = filled[:end].all(axis=0)
+    # A last row with columns of its own is a test, and not another evaluation.
+    if not filled[end:, ~usual].any():
+        table[end:, usual & losses] = np.inf
+
+
+def _refuse_hidden_runs(
+    sheet: Sheet, lines: pd.Index, texts: list[str], curves: dict[str, Curve]
+) -> None:
+    """Steps that repeat beside a column of labels are several runs, and no restart."""
+    if all((np.diff(x.steps) > 0).all() for name, x in curves.items() if columns.is_metric(name)):
+        return
+    for name in (
+        name for name in texts if name not in (*columns.SPLIT_COLUMNS, *columns.TAG_COLUMNS)
+    ):
+        labels = sheet.text(name, blank_ok=True)[lines]
+        label_like = 1 < labels.nunique() <= max(len(labels) // 2, 12) and (labels != "").all()
+        if label_like and not labels.str.match(r"[\d.+-]").any():
+            raise InputError(
+                f"no column `optimizer`, and steps repeat while `{name}` changes",
+                f"add `--rename {name}=optimizer`, or `=seed` or `=workload`",
+                str(sheet.path),
+            )

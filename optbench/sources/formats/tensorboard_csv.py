@@ -1,0 +1,29 @@
+"""TensorBoard's download of one chart: run-RUN-tag-TAG.csv, or RUN.csv."""
+
+import re
+from collections.abc import Iterator
+
+from optbench.sources.delimited import column_name
+from optbench.sources.formats.csv_table import blocks_of, header_of
+from optbench.sources.formats.interface import Format, LogFile, LoggedRun
+from optbench.sources.formats.table import runs_in, sheet_of
+
+_NAME = re.compile(r"run[-_](?P<run>.*?)-tag-(?P<tag>.+)", re.IGNORECASE)
+
+
+def _recognises(file: LogFile) -> bool:
+    header = header_of(file)
+    return bool(header) and [column_name(x) for x in header.cells] == ["wall_time", "step", "value"]
+
+
+def _read(file: LogFile) -> Iterator[LoggedRun]:
+    name = _NAME.fullmatch(file.path.stem)
+    for cells, delimiter in blocks_of(file):
+        cells = cells.iloc[:, 1:].set_axis(["step", name["tag"] if name else "value"], axis=1)
+        for run in runs_in(file, sheet_of(file, cells, delimiter)):
+            if name:
+                run.place = file.path.parent / name["run"]
+            yield run
+
+
+FORMAT = Format("TensorBoard's CSV", _recognises, _read)

@@ -1,0 +1,54 @@
+"""The files in which other tools keep a run's settings. No tag in them is ever constructed."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from optbench.cautions import caution
+from optbench.text import to_text
+
+_FILES = (
+    *(
+        f"{name}.{suffix}"
+        for name in ("config", "params", "opt", "args", "hparams")
+        for suffix in ("json", "yml", "yaml")
+    ),
+    ".hydra/config.yaml",
+)
+_MOST_BYTES, _DEEPEST, _MOST_SETTINGS = 2**20, 4, 10_000
+
+
+def settings_files(folder: Path) -> list[Path]:
+    """Those in a run's folder. A later one outranks an earlier one."""
+    return [folder / name for name in _FILES if (folder / name).is_file()]
+
+
+def read_settings(path: Path) -> dict[str, str]:
+    """Each value as text, under its dotted name. A file that is not there has none."""
+    flat: dict[str, str] = {}
+    try:
+        if path.is_file() and path.stat().st_size <= _MOST_BYTES:
+            text = to_text(path.read_bytes())
+            with warnings.catch_warnings(action="ignore"):
+                content = (
+                    json.loads(text) if path.suffix == ".json" else YAML(typ="base").load(text)
+                )
+            _flatten(content, (), flat)
+    except (OSError, ValueError, TypeError, YAMLError, RecursionError):
+        caution("left_out", f"{path} cannot be read, so the run is named without its settings")
+    return flat
+
+
+def _flatten(content: Any, names: tuple[str, ...], flat: dict[str, str]) -> None:
+    if isinstance(content, dict):
+        for name, value in content.items():
+            if len(names) < _DEEPEST and len(flat) < _MOST_SETTINGS:
+                _flatten(value, (*names, str(name)), flat)
+    elif names and isinstance(content, list):
+        flat[".".join(names)] = ",".join(str(x) for x in content if not isinstance(x, dict | list))
+    elif names:
+        flat[".".join(names)] = str(content)

@@ -1,0 +1,146 @@
+"""The runs that other tools logged, as one table of runs and one of evaluations."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from optbench import limits
+from optbench.cautions import caution
+from optbench.errors import logger
+from optbench.phrases import count, natural, some
+from optbench.sources import columns, names, resumes
+from optbench.sources.formats.interface import Curve, LoggedRun
+from optbench.sources.grouping import Placed, groups, placed
+from optbench.sources.logs import Logs
+from optbench.sources.paths import Pattern
+
+_SHOWN = 24  # labels
+
+
+def logs_of(
+    runs: Sequence[LoggedRun],
+    pattern: Pattern | None,
+    rename: Mapping[str, str],
+    earliest: bool = False,
+) -> Logs:
+    """`earliest` takes the first of two whole runs with one label and seed, and not the last."""
+    found, root = placed(runs, pattern, rename)
+    hint = _more_seeds(found)
+    found.sort(key=lambda x: natural(x.name))
+    alike = groups(found, lambda x: (x.workload, x.label, x.seed, x.trial))
+    found = [item for group in alike for item in _distinct(_resumed(group), earliest)]
+    found.sort(key=lambda x: (natural(x.workload), names.baseline_first(x.label), natural(x.label)))
+    _announce(found, root)
+    table = pd.DataFrame(
+        {
+            "workload": x.workload,
+            "optimizer": x.label,
+            "phase": "final",
+            "seed": x.seed or f"{x.name}#{i}",  # one that no other run has, so that it is unpaired
+            "trial": x.trial,
+        }
+        for i, x in enumerate(found)
+    )
+    unreadable = {name: error for x in found for name, error in x.run.unreadable.items()}
+    table = table.assign(origin=root.name, stem=root.name, more_seeds=hint, blank_is_nan=False)
+    return Logs(table, _evaluations(found, str(root)), unreadable)
+
+
+def _more_seeds(found: list[Placed]) -> str:
+    if len({(x.workload, x.label) for x in found}) < len(found) or any(x.seed for x in found):
+        return "Log at least 5."
+    if len(found) == 1:
+        return "To compare it, name the folder that holds the other runs too."
+    if pattern := names.grouping_pattern([x.name for x in found]):
+        return (
+            f"No run's name holds a seed. To group them, add `--pattern '{pattern}'`, or write `*` "
+            "for `{seed}` if equal numbers do not mean equal seeds."
+        )
+    return (
+        "No run's name holds a seed. If some are repeats, say which part of a name is what, as in "
+        "`--pattern '{optimizer}_*'` or `--pattern '{optimizer}/{seed}'`."
+    )
+
+
+def _resumed(group: list[Placed]) -> list[Placed]:
+    """Append each run that starts late to the one before it that had got that far."""
+    spans = {item: item.run.span for item in group}
+    start, whole = min(first for first, _ in spans.values()), []
+    for item in group:
+        first, last = spans[item]
+        spacing = max(np.diff(x.steps).max(initial=1) for x in item.run.curves.values())
+        reached = [x for x in whole if spans[x][0] < first <= spans[x][1] + max(spacing, start + 1)]
+        # Without a seed, only a run that stopped short can be told to be the same one.
+        reached = [x for x in reached if spans[x][1] < last] or (reached if item.seed else [])
+        if first == start or not reached:
+            whole.append(item)
+            continue
+        earlier = reached[-1]
+        for name, curve in item.run.curves.items():
+            before = earlier.run.curves.get(name)
+            earlier.run.curves[name] = before.then(curve) if before else curve
+        spans[earlier] = (spans[earlier][0], last)
+        if not item.seed:
+            caution("assumed", f"Taking {item.name}, which starts late, to resume {earlier.name}")
+        earlier.name += f" + {item.name}"
+    return whole
+
+
+def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
+    """Runs with one label and one seed are no independent samples, so only one may count."""
+    if len(group) == 1 or group[0].seed is None:
+        return group
+    end = max(x.run.span[1] for x in group)
+    longest = [x for x in group if x.run.span[1] == end]
+    kept = longest[0 if earliest else -1]
+    caution(
+        "repeated_seed" if len(longest) > 1 else "left_out",
+        f"{some([x.name for x in group])} are each {kept.label} with seed {kept.seed}, and only "
+        f"{kept.name}, the {'last' if len(longest) > 1 else 'longest'}, counts",
+        kept.workload or None,
+    )
+    return [kept]
+
+
+def _announce(found: list[Placed], root: Path) -> None:
+    tools = ", ".join(dict.fromkeys(x.run.tool for x in found))
+    lines = [f"Read {count(len(found), 'run')} in {root.name} ({tools}):"]
+    labels = groups(found, lambda x: (x.workload, x.label))
+    for group in labels[:_SHOWN]:
+        seeds = sorted({x.seed for x in group if x.seed}, key=natural)
+        named = f"seed{'s' * (len(seeds) > 1)} {some(seeds, 5)}" if seeds else "no seed named"
+        on = f" on {group[0].workload}" if group[0].workload else ""
+        where = some([x.name for x in group], 2)
+        lines.append(f"  {group[0].label}{on}: {count(len(group), 'run')}, {named} ({where})")
+    if len(labels) > _SHOWN:
+        lines.append(f"  and {count(len(labels) - _SHOWN, 'other label')}")
+    logger.info("%s", "\n".join(lines))
+
+
+def _evaluations(found: list[Placed], where: str) -> pd.DataFrame:
+    """A row per run and step. Each run's curves are let go once they are in it."""
+    notes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    frames, rows, seen = [], 0, set()
+    for number, item in enumerate(found):
+        curves = {}
+        for name, curve in item.run.curves.items():
+            kept, note = resumes.standing(*curve)
+            curves[name] = Curve(curve.steps[kept], curve.values[kept])
+            if note and (columns.is_held_out(name) or name in ("loss", "value")):
+                notes[note, item.workload][item.name] = None
+        item.run.curves = {}
+        curves = {name: x for name, x in curves.items() if name not in ("step", "run", "eval")}
+        steps = np.unique(np.concatenate([curve.steps for curve in curves.values()]))
+        rows, seen = rows + len(steps), seen | set(curves)
+        limits.LOG_CELLS.check(rows * len(seen), where, so_far=True)
+        cells = np.full((len(steps), len(curves) + 2), np.nan)
+        cells[:, 0], cells[:, 1] = number, steps
+        for column, curve in enumerate(curves.values(), 2):
+            cells[np.searchsorted(steps, curve.steps), column] = curve.values
+        frames.append(pd.DataFrame(cells, columns=["run", "step", *curves]))
+    for (note, workload), runs in notes.items():
+        caution("assumed", f"The log of {some(list(runs))} {note}", workload or None)
+    return pd.concat(frames, ignore_index=True).astype({"run": int})
