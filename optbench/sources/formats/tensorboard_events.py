@@ -12,6 +12,9 @@ _FLOATS = (1, 2, 19)  # TensorFlow's numbers for float32, float64 and float16
 
 
 def _events(file: LogFile) -> Iterator[Any]:
+    from unittest import mock
+
+    import google_crc32c
     from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
@@ -19,9 +22,11 @@ def _events(file: LogFile) -> Iterator[Any]:
     # An absolute path cannot be taken for a URL.
     reader = pywrap_tensorflow.PyRecordReader_New(str(file.path.absolute()))
     try:
-        while True:
-            reader.GetNext()
-            yield Event.FromString(reader.record())
+        # Its own checksum is a Python loop over every byte, images included.
+        with mock.patch.object(pywrap_tensorflow, "crc32c", google_crc32c.value):
+            while True:
+                reader.GetNext()
+                yield Event.FromString(reader.record())
     except errors.OutOfRangeError:
         return
     except (errors.OpError, DecodeError) as error:
