@@ -1,7 +1,10 @@
-"""What environment variables decide: where the cache is, and what is switched off."""
+"""What environment variables decide: where the cache is, what is switched off, how long to wait."""
 
+import contextlib
 import os
 from pathlib import Path
+
+from optbench.errors import InputError
 
 
 def cache_folder(name: str) -> Path:
@@ -9,6 +12,15 @@ def cache_folder(name: str) -> Path:
     if override := os.environ.get("OPTBENCH_CACHE"):
         return Path(override).expanduser() / name
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "optbench" / name
+
+
+def seconds(variable: str, default: float) -> float:
+    value = os.environ.get(variable, "").strip()
+    with contextlib.suppress(ValueError):
+        if 0 < (number := float(value or default)) <= 1e6:
+            return number
+    hint = f"give a number of seconds above 0 and up to a million, such as {default:g}"
+    raise InputError(f"{variable} is `{value}`", hint)
 
 
 def switch(variable: str, default: bool = False) -> bool:

@@ -1,6 +1,5 @@
 """`optbench reproduce`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +15,7 @@ def command(
         list[str] | None,
         typer.Argument(metavar="[RECIPE]...", help="Default: all of the bundled papers/ recipes."),
     ] = None,
-    results: ResultsOption = Path("results"),
+    results: ResultsOption = "results",
     format: FormatOption = Format.table,
     require_all: Annotated[
         bool, typer.Option("--require-all", help="Fail if a recipe's data cannot be had.")
@@ -27,7 +26,9 @@ def command(
     from optbench.recipe.bundled import bundled_recipes
     from optbench.recipe.load import load_recipe
     from optbench.report import reproduction
+    from optbench.store.location import named
 
+    folder = named(results)
     papers = [path for name, path in bundled_recipes().items() if name.startswith("papers/")]
     loaded = [load_recipe(recipe) for recipe in recipes or papers]
     for recipe in loaded:
@@ -57,5 +58,5 @@ def command(
             figure = reproduction.figure_name(cell)
             say(f"miss: {', '.join(place)}, {figure}: {ours} is not {published} {tolerance}")
     passed, missed, absent = (sum(cell.ok is ok for cell in cells) for ok in (True, False, None))
-    say(f"{passed} cells passed, {missed} missed, {absent} not run. Results: {results}")
+    say(f"{passed} cells passed, {missed} missed, {absent} not run. Results: {folder}")
     raise typer.Exit(1 if missed or crashed or not passed or (absent and require_all) else 0)

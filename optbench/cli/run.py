@@ -1,7 +1,6 @@
 """`optbench run`."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,7 +28,11 @@ WithOption = Annotated[
         help="Add an optimizer, with the standard search. Repeatable.",
     ),
 ]
-ResultsOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds studies.")]
+# Text, since `Path` would make `s3:/` of a URL.
+ResultsOption = Annotated[
+    str,
+    typer.Option(metavar="DIR", help="The folder that holds studies, or an s3:// or gs:// URL."),
+]
 DevicesOption = Annotated[
     int | None, typer.Option(metavar="N", help="Use N devices; simulated on a CPU.")
 ]
@@ -55,9 +58,9 @@ def command(
     only: Annotated[
         list[str] | None, _option("LABEL", "Train only this optimizer. Repeatable.")
     ] = None,
-    results: ResultsOption = Path("results"),
+    results: ResultsOption = "results",
     reuse: Annotated[
-        list[Path] | None, _option("PATH", "Count another study's runs as done. Repeatable.")
+        list[str] | None, _option("PATH", "Count another study's runs as done. Repeatable.")
     ] = None,
     format: FormatOption = Format.table,
     dry_run: Annotated[
@@ -136,11 +139,11 @@ def command(
 
 def train(
     recipe: "Recipe",
-    results: Path,
+    results: str,
     options: Options,
     only: Iterable[str] = (),
     rerun: bool = False,
-    reuse: Iterable[Path] = (),
+    reuse: Iterable[str] = (),
 ) -> "Results | None":
     """Complete a study with its progress on show."""
     from optbench.cli.progress import showing
@@ -161,16 +164,18 @@ def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
 
 
 def _preview(
-    recipe: "Recipe", results: Path, only: Iterable[str], reuse: Iterable[Path], format: Format
+    recipe: "Recipe", results: str, only: Iterable[str], reuse: Iterable[str], format: Format
 ) -> None:
     from optbench.report.preview import export, print_preview, total
+    from optbench.store.location import locate
     from optbench.study.preview import preview
 
+    folder = locate(results)
     with stdout_reserved():
-        found = preview(recipe, results, only, reuse)
+        found = preview(recipe, folder, only, reuse)
     if format == Format.table:
         print_preview(console(), found)
     else:
         print(export(found, format), end="")
         say(total(found))
-    say(f"Dry run: nothing was trained. Results would go to {results / recipe.name}")
+    say(f"Dry run: nothing was trained. Results would go to {folder / recipe.name}")

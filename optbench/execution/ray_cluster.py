@@ -12,6 +12,8 @@ from typing import Any
 from optbench.environment import cache_folder
 from optbench.errors import InputError, OptbenchError
 
+_CREDENTIALS = (".aws", ".config/gcloud", ".config/fsspec")
+
 
 class Board:
     """An actor through which workers report progress and learn that the study is stopping."""
@@ -47,6 +49,10 @@ def private_settings(home: Path) -> dict[str, str]:
     """The environment in which Ray, imported afterwards, stays on loopback."""
     # Without this file Ray probes the clouds' metadata addresses, statistics on or off.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    for name in _CREDENTIALS:  # a bucket's client looks for them in the home folder
+        if os.path.isdir(real := os.path.expanduser(f"~/{name}")):
+            (home / name).parent.mkdir(exist_ok=True)
+            (home / name).symlink_to(real)
     return {
         "HOME": str(home),
         # What the workers would otherwise look for in the real home folder.

@@ -1,4 +1,4 @@
-"""Spreading a study's runs over a Ray cluster whose machines share the results folder."""
+"""Spreading a study's runs over a Ray cluster whose machines share a results folder or a bucket."""
 
 import contextlib
 import os

@@ -6,7 +6,6 @@ import os
 import sys
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -21,6 +20,7 @@ from optbench.environment import cache_folder
 from optbench.errors import OptbenchError, logger
 from optbench.recipe import plugin_sources, plugins
 from optbench.store.atomic import write_bytes
+from optbench.store.location import Location
 from optbench.store.records import Record, is_settled
 from optbench.store.study_folder import StudyFolder
 from optbench.training import loop, memory, timing
@@ -35,7 +35,7 @@ class Shipment:
 
     command: str  # differs between the studies that one worker may serve
     plugin_files: dict[str, dict[str, plugin_sources.Source]]  # by type
-    folder: Path
+    folder: Location
     options: Options
     board: Any
     environment: dict[str, str]
@@ -119,13 +119,8 @@ def train(
 ) -> dict[str, Record] | OptbenchError:
     """The records of the runs that ended, by id, or the error that must stop the study."""
     control, folder = _Reporter(shipment), StudyFolder(shipment.folder)
-    if not folder.index.exists():
-        hint = "give --results a folder that every machine mounts at the same path"
-        return OptbenchError("a worker cannot see the results folder", hint, str(shipment.folder))
-    # A worker may have died after storing some of its results.
-    stored = {spec.run_id: folder.run(spec.run_id).record(quiet=True) for spec in specs}
-    ended = {run_id: record for run_id, record in stored.items() if record and is_settled(record)}
     try:
+        ended = _ended(specs, folder)
         if left := [spec for spec in specs if spec.run_id not in ended]:
             left, compiler, placement = _prepare(left, shipment)
             with repairing_cache(), contextlib.suppress(StoppedError):
@@ -134,6 +129,20 @@ def train(
     except OptbenchError as error:
         return error
     return ended
+
+
+def _ended(specs: list[RunSpec], folder: StudyFolder) -> dict[str, Record]:
+    """A worker may have died after storing some of its results."""
+    where = str(folder.path)
+    try:
+        visible = folder.index.exists()
+    except OptbenchError as error:
+        raise OptbenchError(f"on a worker, {error.message}", error.hint, where) from None
+    if not visible:
+        hint = "give --results a bucket, or a folder that every machine mounts at the same path"
+        raise OptbenchError("a worker cannot see the results folder", hint, where)
+    stored = {spec.run_id: folder.run(spec.run_id).record(quiet=True) for spec in specs}
+    return {run_id: record for run_id, record in stored.items() if record and is_settled(record)}
 
 
 def time(specs: list[RunSpec], shipment: Shipment) -> tuple[list[float], str]:

@@ -8,6 +8,7 @@ from optbench.recipe import yaml_reader
 from optbench.recipe.located import Key, Located, Position, dotted
 from optbench.recipe.schema import RUN_LENGTHS
 from optbench.recipe.spaces import is_space
+from optbench.recipe.urls import refuse_credentials
 
 
 def merge(base: Any, over: Any, path: tuple[Key, ...] = (), held: Position | None = None) -> Any:
@@ -54,6 +55,7 @@ def _replaces(base: Located, over: Located, path: tuple[Key, ...]) -> bool:
 
 def apply_override(document: Located, override: str) -> Located:
     """The document with one `dotted.key=YAML_VALUE` applied."""
+    refuse_credentials(override, "--set")  # before any message can quote it
     position = Position(f"--set {override}", Path.cwd())
     key, equals, text = override.partition("=")
     parts = key.strip().split(".")

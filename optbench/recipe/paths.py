@@ -8,15 +8,18 @@ from optbench.errors import InputError
 from optbench.recipe.located import Located
 from optbench.recipe.merge import typed
 from optbench.recipe.plugin_sources import is_plugin
+from optbench.recipe.urls import is_url, parse_url
 
 _PATH_KEYS = ("path", "train", "val", "data_dir", "manual_dir")
 _HUB_NAME = re.compile(r"(?!.*\.(json|npz|safetensors)$)(\w[\w.-]*/)?\w[\w.-]*", re.IGNORECASE)
 
 
 def absolute(mapping: Located, key: str, path: str) -> str:
-    """A path, taken from the file that names it."""
+    """A path, taken from the file that names it; or a bucket's URL."""
     if "\0" in path:
         raise InputError(f"`{key}` is not a path", "retype it", mapping.where(key))
+    if is_url(path := path.removeprefix("file://")):
+        return str(parse_url(path, mapping.where(key)))
     return os.path.abspath(mapping.at(key).folder / os.path.expanduser(path))
 
 
@@ -34,7 +37,8 @@ def anchored(component: Located, keys: Iterable[str] = ()) -> Located:
 
 def _path_or_name(mapping: Located, key: str) -> str:
     """An absolute path, unless it can only be a name on Hugging Face's hub."""
-    text = mapping[key]
+    if is_url(text := mapping[key]):
+        return absolute(mapping, key, text)
     # `results/tpyo` is a slip, and no name, where there is a folder `results`.
     local = os.path.exists(absolute(mapping, key, text.partition("/")[0]))
     return text if _HUB_NAME.fullmatch(text) and not local else absolute(mapping, key, text)

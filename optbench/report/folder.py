@@ -3,7 +3,6 @@
 import hashlib
 import json
 from importlib import resources
-from pathlib import Path
 
 import numpy as np
 
@@ -12,10 +11,11 @@ from optbench.analysis.comparison import Comparison
 from optbench.analysis.score import Scores
 from optbench.report.methods import methods
 from optbench.store.atomic import write_bytes
+from optbench.store.location import Location
 from optbench.store.report_folder import update_report
 
 
-def write_report(comparison: Comparison, folder: Path) -> Path:
+def write_report(comparison: Comparison, folder: Location) -> Location:
     """Write the page, figures and tables, unless they are there already. Returns the page."""
 
     def draw() -> dict[str, bytes]:
@@ -28,7 +28,7 @@ def write_report(comparison: Comparison, folder: Path) -> Path:
     return folder / "index.html"
 
 
-def write_scores(scores: Scores, folder: Path) -> Path:
+def write_scores(scores: Scores, folder: Location) -> Location:
     """Write the scores and the profile. Returns the figure."""
     from optbench.report.page import score_files
 

@@ -3,18 +3,19 @@
 import json
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from optbench.store.atomic import DamagedFileError, replacing
+from optbench.errors import OptbenchError
+from optbench.store.atomic import DamagedFileError, reading, replacing
+from optbench.store.location import Location
 
 Arrays = dict[str, np.ndarray]
 _HEADER = "__header__"
 
 
-def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], note: Any = None) -> None:
+def save_arrays(path: Location, arrays: Mapping[str, np.ndarray], note: Any = None) -> None:
     """Store the arrays and the note together, so that neither can be newer than the other."""
     # NumPy reads bfloat16 and its kin back as raw bytes, so their names are kept beside them.
     exotic = {
@@ -30,12 +31,12 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], note: Any = None) 
         np.savez(file, **entries)
 
 
-def load_arrays(path: Path) -> tuple[Arrays, Any]:
+def load_arrays(path: Location) -> tuple[Arrays, Any]:
     """The arrays and the note. The archive's checksums reveal damage."""
     import ml_dtypes
 
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        with reading(path) as file, np.load(file, allow_pickle=False) as archive:
             # NumPy stops reading at the size in an array's header, which may skip the checksum.
             if archive.zip.testzip() is not None:
                 raise zipfile.BadZipFile
@@ -45,7 +46,7 @@ def load_arrays(path: Path) -> tuple[Arrays, Any]:
             arrays = {name: archive[name] for name in header["names"]}
         for name, dtype in header["dtypes"].items():
             arrays[name] = arrays[name].view(getattr(ml_dtypes, dtype))
-    except MemoryError:
+    except (MemoryError, OptbenchError):  # a bucket that does not answer has damaged nothing
         raise
     except Exception as error:  # zipfile and NumPy raise a dozen types for a broken archive
         raise DamagedFileError(path) from error

@@ -2,15 +2,16 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, Any
 
 from optbench.errors import StorageError
+from optbench.store.bucket_path import BucketPath, Location
 
 TEMPORARY_SUFFIX = ".tmp"
 
@@ -19,7 +20,7 @@ class DamagedFileError(Exception):
     """A stored file is not what was written."""
 
 
-def write_failure(path: Path, error: OSError) -> StorageError:
+def write_failure(path: Location, error: OSError) -> StorageError:
     """The one message for a full disk, a read-only folder and the like."""
     return StorageError(
         f"cannot write: {error.strerror or error}",
@@ -30,8 +31,12 @@ def write_failure(path: Path, error: OSError) -> StorageError:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Location) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is complete and on disk."""
+    if isinstance(path, BucketPath):  # it has no rename, and needs none
+        yield (buffer := io.BytesIO())
+        path.write_bytes(buffer.getvalue())
+        return
     temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,23 +52,34 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             temporary.unlink()
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    """Commit `data` by rename. An identical file is left alone."""
+def reading(path: Location) -> IO[bytes]:
+    """A stored file, all of one version even if it is replaced meanwhile."""
+    return io.BytesIO(path.read_bytes()) if isinstance(path, BucketPath) else path.open("rb")
+
+
+def is_file(path: Location) -> bool:
+    """Unlike `Path.is_file`, it does not raise for a folder that may not be entered."""
+    return path.is_file() if isinstance(path, BucketPath) else os.path.isfile(path)
+
+
+def write_bytes(path: Location, data: bytes) -> None:
+    """Commit `data`. An identical file is left alone."""
     with contextlib.suppress(OSError):
-        if path.stat().st_size == len(data) and path.read_bytes() == data:
+        may_be_same = isinstance(path, BucketPath) or path.stat().st_size == len(data)
+        if may_be_same and path.read_bytes() == data:
             return
     with replacing(path) as file:
         file.write(data)
 
 
-def copy(source: Path, path: Path) -> None:
+def copy(source: Location, path: Location) -> None:
     """Commit a copy of a file, if there is one."""
-    if os.path.isfile(source):
-        with replacing(path) as file, source.open("rb") as original:
+    if is_file(source):
+        with replacing(path) as file, reading(source) as original:
             shutil.copyfileobj(original, file)
 
 
-def remove(path: Path) -> None:
+def remove(path: Location) -> None:
     """Delete a file if it is there."""
     try:
         path.unlink(missing_ok=True)
@@ -75,13 +91,13 @@ def _checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def write_sealed(path: Path, content: dict[str, Any], indent: int | None = None) -> None:
+def write_sealed(path: Location, content: dict[str, Any], indent: int | None = None) -> None:
     """Write JSON with a checksum, since a changed digit would still parse."""
     sealed = {**content, "checksum": _checksum(content)}
     write_bytes(path, json.dumps(sealed, indent=indent).encode())
 
 
-def read_sealed(path: Path) -> dict[str, Any] | None:
+def read_sealed(path: Location) -> dict[str, Any] | None:
     """What `write_sealed` wrote, or None if there is no such file."""
     try:
         content = json.loads(path.read_bytes())

@@ -1,6 +1,5 @@
 """What is stored about a run, and how every typed file is read and written."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
@@ -8,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 from optbench.metrics import PERPLEXITIES, finite, perplexity
 from optbench.store.atomic import DamagedFileError, read_sealed, write_sealed
 from optbench.store.ids import content_id
+from optbench.store.location import Location
 
 Status = Literal["finished", "diverged", "failed", "unfinished"]
 Evaluation = dict[str, int | float | None]  # a row of metrics.parquet
@@ -19,21 +19,21 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     @classmethod
-    def parse(cls, content: Any, path: Path) -> Self:
+    def parse(cls, content: Any, path: Location) -> Self:
         try:
             return cls.model_validate(content)
         except ValidationError as error:
             raise DamagedFileError(path) from error
 
     @classmethod
-    def read(cls, path: Path) -> Self | None:
+    def read(cls, path: Location) -> Self | None:
         content = read_sealed(path)
         return None if content is None else cls.parse(content, path)
 
     def dump(self, **options: Any) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True, **options)
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Location) -> None:
         write_sealed(path, self.dump())
 
 

@@ -6,13 +6,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from optbench.store.atomic import remove, write_bytes
+from optbench.store.location import Location
 
 _MANIFEST = ".manifest.json"
 # `optbench score` writes these beside the report.
 _SCORES = ("profile.png", "profile.pdf", *(f"scores.{x}" for x in ("json", "csv", "md", "tex")))
 
 
-def update_report(folder: Path, fingerprint: str, draw: Callable[[], Mapping[str, bytes]]) -> None:
+def update_report(
+    folder: Location, fingerprint: str, draw: Callable[[], Mapping[str, bytes]]
+) -> None:
     """Write what `draw` returns, unless the files of this fingerprint are there already."""
     before, digests = _manifest(folder)
     intact = _intact(folder, digests)
@@ -29,18 +32,18 @@ def update_report(folder: Path, fingerprint: str, draw: Callable[[], Mapping[str
             write_bytes(folder / name, data)
 
 
-def discard_report(folder: Path) -> None:
+def discard_report(folder: Location) -> None:
     """Remove what describes results that are about to change. The user's own files stay."""
     if folder.is_dir():
         for name in (*_intact(folder, _manifest(folder)[1]), *_SCORES, _MANIFEST):
             remove(folder / name)
 
 
-def _intact(folder: Path, digests: Mapping[str, str]) -> list[str]:
+def _intact(folder: Location, digests: Mapping[str, str]) -> list[str]:
     return [name for name, digest in digests.items() if _digest_of(folder / name) == digest]
 
 
-def _manifest(folder: Path) -> tuple[str | None, dict[str, str]]:
+def _manifest(folder: Location) -> tuple[str | None, dict[str, str]]:
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         # The folder may be someone else's, so only plain names inside it are believed.
@@ -50,7 +53,7 @@ def _manifest(folder: Path) -> tuple[str | None, dict[str, str]]:
         return None, {}
 
 
-def _digest_of(path: Path) -> str | None:
+def _digest_of(path: Location) -> str | None:
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except (OSError, ValueError):

@@ -14,6 +14,7 @@ from optbench.errors import InputError, logger, suggest
 from optbench.store.arrays import Arrays, load_arrays
 from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, write_sealed
 from optbench.store.description import FORMAT_VERSION, Index, StudyDescription
+from optbench.store.location import Location, locate
 from optbench.store.report_folder import discard_report
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
 from optbench.store.tables import build_tables
@@ -28,7 +29,7 @@ class Results:
     runs: pd.DataFrame
     metrics: pd.DataFrame
     study: dict[str, Any]
-    path: Path | None = None
+    path: Location | None = None
 
     @property
     def description(self) -> StudyDescription:
@@ -41,7 +42,7 @@ class Results:
 
 
 def write_results(
-    folder: Path, study: StudyDescription, runs: pd.DataFrame, metrics: pd.DataFrame
+    folder: Location, study: StudyDescription, runs: pd.DataFrame, metrics: pd.DataFrame
 ) -> Results:
     """Write both tables, then the description that vouches for them."""
     tables = zip(_TABLES, (runs, metrics), strict=True)
@@ -56,7 +57,7 @@ def write_results(
     return Results(runs, metrics, study.dump(), folder)
 
 
-def _holds(path: Path, content: dict[str, Any]) -> bool:
+def _holds(path: Location, content: dict[str, Any]) -> bool:
     with contextlib.suppress(DamagedFileError):
         return read_sealed(path) == json.loads(json.dumps(content))
     return False
@@ -66,11 +67,12 @@ def publish(folder: StudyFolder, index: Index) -> Results:
     """Store the plan, and bring the tables up to date with its runs' records."""
     index.write(folder.index)
     costs = folder.costs()
-    tables = build_tables(index.plan, lambda run: folder.run(run).record(quiet=True), costs)
+    records = folder.records((row.run_id for row in index.plan), quiet=True)
+    tables = build_tables(index.plan, records, costs)
     return write_results(folder.path, index.study, *tables)
 
 
-def refuse_newer_format(folder: Path) -> None:
+def refuse_newer_format(folder: Location) -> None:
     """Stop before a later release's files are misread or overwritten."""
     try:
         version = json.loads((folder / "study.json").read_bytes())["format_version"]
@@ -85,7 +87,7 @@ def refuse_newer_format(folder: Path) -> None:
         )
 
 
-def read_stored(folder: Path) -> Results:
+def read_stored(folder: Location) -> Results:
     """The tables exactly as last written; `DamagedFileError` names one that is not."""
     study = read_sealed(folder / "study.json") or {}
     StudyDescription.parse(study, folder / "study.json")
@@ -108,13 +110,14 @@ def _rebuilt(folder: StudyFolder) -> Results | None:
         return None
     if index is None:
         return None
-    tables = build_tables(index.plan, lambda run: folder.run(run).record(), folder.costs())
+    records = folder.records((row.run_id for row in index.plan), quiet=False)
+    tables = build_tables(index.plan, records, folder.costs())
     return Results(*tables, index.study.dump(), folder.path)
 
 
-def load_results(path: str | Path) -> Results:
+def load_results(path: str | Location) -> Results:
     """Open a study folder, even one that is still being written."""
-    folder = StudyFolder(Path(path))
+    folder = StudyFolder(locate(path))
     if not (folder.path / "study.json").is_file() and not folder.index.is_file():
         raise InputError(
             "no study here",
@@ -140,14 +143,14 @@ def load_results(path: str | Path) -> Results:
     return stored if stored.description.complete else _rebuilt(folder) or stored
 
 
-def studies_in(folder: Path) -> list[Results]:
+def studies_in(folder: Location) -> list[Results]:
     """Every study in a folder such as `results`."""
     found = sorted(path.parent for path in folder.glob("*/study.json"))
     return [load_results(path) for path in found]
 
 
 def load_params(
-    results: Results | str | Path,
+    results: Results | str | Location,
     optimizer: str,
     *,
     seed: int | None = None,

@@ -1,28 +1,28 @@
 """One run's own files: its record, its checkpoint and its final weights."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from optbench.errors import logger
 from optbench.store.arrays import Arrays, load_arrays, save_arrays
 from optbench.store.atomic import DamagedFileError, copy, remove
+from optbench.store.location import Location
 from optbench.store.records import Record, is_settled
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
 
     @property
-    def weights(self) -> Path:
+    def weights(self) -> Location:
         return self.path / "params.npz"
 
     @property
-    def _record(self) -> Path:
+    def _record(self) -> Location:
         return self.path / "record.json"
 
     @property
-    def _checkpoint(self) -> Path:
+    def _checkpoint(self) -> Location:
         return self.path / "checkpoint.npz"
 
     def record(self, quiet: bool = False) -> Record | None:
@@ -58,6 +58,16 @@ class RunFolder:
             save_arrays(self.weights, weights)
         self.save_record(record)
         remove(self._checkpoint)
+
+    def copy_to(self, other: "RunFolder") -> None:
+        """The record comes last, so that a copy that has one is whole."""
+        for path in (self.weights, self._checkpoint, self._record):
+            copy(path, other.path / path.name)
+
+    def clear(self) -> None:
+        """A checkpoint that was left would be resumed, and a record would promise weights."""
+        for path in (self._checkpoint, self._record, self.weights):
+            remove(path)
 
     def take_over(self, record: Record, source: "RunFolder | None") -> None:
         """Commit a run that was trained elsewhere, with such files as it has there."""

@@ -3,51 +3,71 @@
 import contextlib
 import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from optbench.errors import logger
 from optbench.store import atomic
+from optbench.store.lease import LOCK, leased
+from optbench.store.location import BucketPath, Location, side_by_side
 from optbench.store.records import Record, StepCost
 from optbench.store.run_folder import RunFolder
 
 SHARED_FILES = ("runs.parquet", "metrics.parquet", "study.json")
+_WAITING = "Waiting for another command that is working on %s"
 
 
-def _read_costs(path: Path) -> dict[str, StepCost]:
+def _read_costs(path: Location) -> dict[str, StepCost]:
     return {key: StepCost.parse(x, path) for key, x in (atomic.read_sealed(path) or {}).items()}
 
 
-def _write_costs(path: Path, costs: dict[str, StepCost]) -> None:
+def _write_costs(path: Location, costs: dict[str, StepCost]) -> None:
     atomic.write_sealed(path, {key: cost.dump() for key, cost in costs.items()})
 
 
 @dataclass(frozen=True)
 class StudyFolder:
-    path: Path
+    path: Location
 
     @property
-    def index(self) -> Path:
+    def index(self) -> Location:
         return self.path / "runs" / "index.json"
 
     @property
-    def _costs(self) -> Path:
+    def _costs(self) -> Location:
         return self.path / "runs" / "costs.json"
 
     @property
-    def _paces(self) -> Path:
+    def _paces(self) -> Location:
         return self.path / "runs" / "paces.json"
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)
 
+    def records(self, run_ids: Iterable[str], quiet: bool) -> Callable[[str], Record | None]:
+        """A look-up of these runs' records. Those in a bucket are fetched together."""
+
+        def read(run_id: str) -> Record | None:
+            return self.run(run_id).record(quiet)
+
+        if isinstance(self.path, Path):
+            return read
+        wanted = list(dict.fromkeys(run_ids))
+        return dict(zip(wanted, side_by_side(read, wanted), strict=True)).get
+
     def set_aside(self, run_id: str, record: Record | None) -> None:
         """Make room for another training of a run, and keep this one, with one rename."""
         run = self.run(run_id).path
         kept = self._earlier(run_id, record.mark) if record else None
-        try:
+        if isinstance(run, BucketPath):
+            # With no rename, an interruption must leave the run in both places, never in neither.
             if kept and not (kept / "record.json").exists():
+                RunFolder(run).copy_to(RunFolder(kept))
+            RunFolder(run).clear()
+            return
+        try:
+            if isinstance(kept, Path) and not (kept / "record.json").exists():
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 run.rename(kept)
             elif run.exists():  # it is there already, or holds no result
@@ -56,12 +76,13 @@ class StudyFolder:
         except OSError as error:
             raise atomic.write_failure(run, error) from error
 
-    def _earlier(self, run_id: str, mark: str) -> Path:
+    def _earlier(self, run_id: str, mark: str) -> Location:
         return self.path / "earlier" / run_id / mark
 
     def earlier(self, run_id: str) -> list[RunFolder]:
         """The trainings of a run that were set aside."""
-        return [RunFolder(path) for path in sorted(self._earlier(run_id, "").glob("*/"))]
+        found: Iterable[Location] = self._earlier(run_id, "").glob("*/")
+        return [RunFolder(path) for path in sorted(found, key=str)]
 
     def reject(self, run_id: str, mark: str) -> None:
         """Keep a result that was set aside, or that lies elsewhere, from ever counting here."""
@@ -70,7 +91,7 @@ class StudyFolder:
     def is_rejected(self, run_id: str, mark: str) -> bool:
         return (self._earlier(run_id, mark) / "rejected").exists()
 
-    def keep_shared_files(self) -> Path:
+    def keep_shared_files(self) -> Location:
         """Copy the three files to where no later command writes."""
         digest = hashlib.sha256()
         for name in SHARED_FILES:
@@ -81,7 +102,7 @@ class StudyFolder:
             atomic.copy(self.path / name, kept / name)
         return kept
 
-    def received(self) -> list[Path]:
+    def received(self) -> list[Location]:
         return sorted(path.parent for path in self.path.glob("received/*/study.json"))
 
     def costs(self) -> dict[str, StepCost]:
@@ -106,26 +127,35 @@ class StudyFolder:
     def save_paces(self, paces: dict[str, StepCost]) -> None:
         _write_costs(self._paces, paces)
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the only writer. The operating system frees the lock if the process dies."""
-        import filelock
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Be the only writer. A bucket's path must have been `claimed`."""
+        if isinstance(self.path, Path):
+            return _flocked(self.path)
+        assert self.path.claim
+        message = f"{_WAITING}, or %g s if it has died"
+        return leased(self.path.claim, lambda seconds: logger.info(message, self.path, seconds))
 
-        lock = filelock.FileLock(self.path / ".lock")
+
+@contextlib.contextmanager
+def _flocked(folder: Path) -> Iterator[None]:
+    """The operating system frees this lock if the process dies."""
+    import filelock
+
+    lock = filelock.FileLock(folder / LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=0)
-            except filelock.Timeout:
-                logger.info("Waiting for another command that is working on %s", self.path)
-                lock.acquire(poll_interval=0.2)
-        except OSError as error:
-            raise atomic.write_failure(self.path, error) from error
-        try:
-            for leftover in self.path.rglob(f".*{atomic.TEMPORARY_SUFFIX}"):
-                # `compare` writes reports without the lock.
-                if "report" not in leftover.relative_to(self.path).parts:
-                    atomic.remove(leftover)
-            yield
-        finally:
-            lock.release()
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            logger.info(_WAITING, folder)
+            lock.acquire(poll_interval=0.2)
+    except OSError as error:
+        raise atomic.write_failure(folder, error) from error
+    try:
+        for leftover in folder.rglob(f".*{atomic.TEMPORARY_SUFFIX}"):
+            # `compare` writes reports without the lock.
+            if "report" not in leftover.relative_to(folder).parts:
+                atomic.remove(leftover)
+        yield
+    finally:
+        lock.release()

@@ -4,12 +4,12 @@ import contextlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from pathlib import Path
 
 from optbench.errors import InputError, logger
 from optbench.phrases import count, listing
 from optbench.recipe.resolved import Recipe
-from optbench.store.atomic import DamagedFileError
+from optbench.store.atomic import DamagedFileError, is_file
+from optbench.store.location import Location, locate
 from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record, is_settled, row_at
 from optbench.store.results import load_results, read_stored, studies_in
@@ -22,17 +22,19 @@ from optbench.training.spec import RunSpec
 _Candidate = tuple[Record, RunFolder | None, OtherStudy | None]
 
 
-def studies_to_reuse(recipe: Recipe, given: Iterable[str | Path] | str | Path) -> list[OtherStudy]:
-    paths = [given] if isinstance(given, str | Path) else given
+def studies_to_reuse(
+    recipe: Recipe, given: Iterable[str | Location] | str | Location
+) -> list[OtherStudy]:
+    paths = [given] if isinstance(given, str | Location) else given
     return _open(paths, "--reuse") + _open(recipe.reuse, recipe.source.where("reuse"))
 
 
-def _open(paths: Iterable[str | Path], where: str) -> list[OtherStudy]:
+def _open(paths: Iterable[str | Location], where: str) -> list[OtherStudy]:
     """Each path is a study's folder, one of its three files, or a folder of studies."""
     found: list[OtherStudy] = []
-    for path in (Path(os.path.expanduser(path)) for path in paths):
+    for path in (locate(os.path.expanduser(str(path))) for path in paths):
         folder = path.parent if path.name in SHARED_FILES else path
-        own = any(os.path.isfile(folder / name) for name in SHARED_FILES)
+        own = any(is_file(folder / name) for name in SHARED_FILES)
         if not (studies := [load_results(folder)] if own else studies_in(folder)):
             hint = f"give a folder that holds {listing(SHARED_FILES)}"
             raise InputError(f"there is no study to reuse in {path}", hint, where)
@@ -60,7 +62,7 @@ class Holdings:
         self._records: dict[str, Record | None] = {}
         self._unjudged: dict[str, Record | None] = {}
         self._voided: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self._taken: Counter[Path] = Counter()
+        self._taken: Counter[Location] = Counter()
         self.costs = folder.costs()
         self._void: set[tuple[str, str]] = set()  # run ids and marks
         self._sources = [*self._received(), *reuse]

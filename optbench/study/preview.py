@@ -4,7 +4,6 @@ import contextlib
 import resource
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from optbench.execution.registry import make_executor
 from optbench.optim.groups import Coefficients, coefficients, tensor_paths
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe
+from optbench.store.location import Location
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
 from optbench.study import estimate, paces
@@ -32,7 +32,7 @@ _ADDRESS_SPACE = 8 * 2**30
 
 
 def preview(
-    recipe: Recipe, results: Path, only: Iterable[str] = (), reuse: Iterable[Path] = ()
+    recipe: Recipe, results: Location, only: Iterable[str] = (), reuse: Iterable[str] = ()
 ) -> dict[str, Any]:
     """Per workload: its size, each optimizer's runs, and how each tensor is treated."""
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)

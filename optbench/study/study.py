@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from optbench.devices.options import Options
 from optbench.errors import InputError, OptbenchError, TooLargeError, describe_crash, logger
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
+from optbench.store.lease import claimed
+from optbench.store.location import Location, locate, named
 from optbench.store.records import is_settled
 from optbench.store.results import Results, publish, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 def run(
     recipe: Recipe | str | Path,
     *,
-    results: str | Path = "results",
+    results: str | Location = "results",
     only: Iterable[str] = (),
     rerun: bool = False,
     devices: int | None = None,
@@ -43,7 +46,7 @@ def run(
     jobs: int | None = None,
     executor: str = "local",
     ray_address: str | None = None,
-    reuse: Iterable[str | Path] | str | Path = (),
+    reuse: Iterable[str | Location] | str | Location = (),
     stack: int | None = None,
     deterministic: bool = False,
     ray_resource: str = "auto",
@@ -64,7 +67,7 @@ def run(
         ray_resource=ray_resource,
     )
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    stored = Study(recipe, Path(results), options, Progress(), only, reuse).complete(rerun)
+    stored = Study(recipe, results, options, Progress(), only, reuse).complete(rerun)
     assert stored is not None
     return stored
 
@@ -73,16 +76,17 @@ class Study:
     def __init__(
         self,
         recipe: Recipe,
-        results: Path,
+        results: str | Location,
         options: Options,
         progress: Progress,
         only: Iterable[str] = (),
-        reuse: Iterable[str | Path] | str | Path = (),
+        reuse: Iterable[str | Location] | str | Location = (),
     ) -> None:
         # LAPACK's own threads would fight the runs for the cores; it reads this when first loaded.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         self._recipe, self._only, self._datasets = recipe, only, Datasets()
-        self._folder = StudyFolder(results / recipe.name)
+        self._home = named(results) / recipe.name
+        self._folder = StudyFolder(claimed(self._home))
         self._options, self._progress = options, progress
         self._control = Control(options.checkpoint_seconds, progress.advanced)
         self._held = contextlib.ExitStack()
@@ -93,13 +97,15 @@ class Study:
         try:
             with self._held:
                 self._refuse_own_weights()
+                if not self._options.coordinator:
+                    locate(self._home)  # before the data is read, which may take long
                 self._plan = Plan(self._recipe, self._only, self._datasets, self._start_jax)
                 if self._options.coordinator and self._executor.follow():
                     return None
-                refuse_newer_format(self._folder.path)
+                refuse_newer_format(locate(self._home))
                 others = studies_to_reuse(self._recipe, self._reuse)
                 freshness = Freshness(self._plan, lambda: self._executor.compiler)
-                if not os.path.exists(self._folder.path):
+                if not self._is_begun():
                     # So that a recipe that fails its checks leaves no folder behind.
                     own = [spec for spec in self._plan.runs() if spec.label in self._plan.labels]
                     self._check(() if others else own)
@@ -112,14 +118,17 @@ class Study:
                 anew = self._plan.labels if rerun else ()
                 self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
                 self._record, self._costs = self._holdings.record, self._holdings.costs
-                return self._fill_in(rerun)
+                return replace(self._fill_in(rerun), path=self._home)
         except StoppedError:
             logger.info("Interrupted. What was done is saved; the same command resumes it")
             raise KeyboardInterrupt from None
 
+    def _is_begun(self) -> bool:
+        return os.path.exists(self._home) if isinstance(self._home, Path) else self._home.exists()
+
     def _refuse_own_weights(self) -> None:
         for workload in self._recipe.workloads.values():
-            source = workload.init_from and Path(workload.init_from.path).resolve()
+            source = workload.init_from and named(workload.init_from.path).resolve()
             if source == self._folder.path.resolve():
                 message = "`init_from` is this study, so each command would start from the last"
                 hint = "give the new study another `name`"

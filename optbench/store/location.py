@@ -1,0 +1,83 @@
+"""Where files are: on this machine or in a bucket. A local path costs no import and no request."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from optbench.errors import InputError
+from optbench.recipe.urls import is_url, parse_url
+from optbench.store.atomic import replacing
+from optbench.store.bucket import Bucket
+from optbench.store.bucket_path import BucketPath, Location, Status
+
+__all__ = ["BucketPath", "Location", "fetch", "locate"]
+
+T = TypeVar("T")
+U = TypeVar("U")
+_REQUESTS_AT_ONCE = 8
+_PIECE_BYTES = 2**25
+
+
+def named(path: str | Location) -> Location:
+    """The place that a path or a URL names. Nothing is asked of a server."""
+    if isinstance(path, BucketPath):
+        return path
+    if not is_url(path) or str(path).startswith("file://"):
+        return Path(path.removeprefix("file://") if isinstance(path, str) else path)
+    url = parse_url(str(path))
+    return BucketPath(url, Bucket(url.scheme, url.key.partition("/")[0]))
+
+
+def locate(path: str | Location) -> Location:
+    """As `named`, but a bucket that cannot be used raises `InputError`."""
+    if isinstance(location := named(path), BucketPath):
+        location.reach()
+    return location
+
+
+def side_by_side(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """Many small requests, each of which mostly waits for the server."""
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "optbench-request")
+    try:
+        return list(pool.map(request, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def download(source: BucketPath, status: Status, path: Path) -> None:
+    """Commit a local copy. A large one comes in pieces, so that an outage costs only one."""
+    with replacing(path) as file:
+        try:
+            if status.size <= _PIECE_BYTES:
+                file.write(source.read_bytes())
+                return
+            for start in range(0, status.size, _PIECE_BYTES):
+                file.write(source.read_bytes(start, min(start + _PIECE_BYTES, status.size)))
+            if source.status() == status:
+                return
+        except FileNotFoundError:
+            pass
+        raise InputError("changed while it was being read", "repeat the command", str(source))
+
+
+def fetch(location: Location, into: Path, wanted: Callable[[str], bool]) -> Path:
+    """Download a file, or the files below a prefix whose paths from it are `wanted`.
+
+    Returns the copy, which is `into / location.name`, or a local path as it is.
+    """
+    if isinstance(location, Path):
+        return location
+    copy = into / location.name
+    if status := location.status():
+        download(location, status, copy)
+        return copy
+    if not (files := location.files()):
+        raise InputError("no such file or folder", "check the URL", str(location))
+    os.makedirs(copy, exist_ok=True)
+    # A bucket may hold both `a` and `a/b`; some tools mark a folder in that way.
+    folders = {str(parent) for name in files for parent in Path(name).parents}
+    names = [name for name in files if name not in folders and wanted(name)]
+    side_by_side(lambda name: download(location / name, files[name], copy / name), names)
+    return copy
