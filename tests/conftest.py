@@ -15,6 +15,12 @@ os.environ.pop("OPTBENCH_DATA", None)
 os.environ.pop("RAY_ADDRESS", None)
 os.environ.update(OPTBENCH_OFFLINE="1", OPTBENCH_CACHE=_CACHE, NO_GCE_CHECK="true", COLUMNS="80")
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+# No test may find a real account's keys, or a server that is not its own.
+for _name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    del os.environ[_name]
+os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:9", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+os.environ.update(FSSPEC_CONFIG_DIR=_CACHE)
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The tests' programs are tiny, so nearly all their time would go into optimising them.

@@ -23,5 +23,7 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: constraints.txt
+      # With it, .ci/run installs MinIO for the tests of buckets, and actionlint.
+      - uses: mamba-org/setup-micromamba@v2
       # Lints, tests, and reproduces every published table from empty results.
       - run: bash .ci/run

@@ -10,12 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from optbench.errors import InputError
+from optbench.recipe.urls import is_url, parse_url
 
 
 @contextmanager
 def open_input(path: Path) -> Iterator[BufferedReader]:
     """Open a data file for reading bytes."""
     where = str(path)
+    if is_url(path):
+        message = "only the files of `tokens` and `text` are read from a bucket"
+        raise InputError(message, "copy it to this machine", str(parse_url(where)))
     try:
         if path.is_dir():
             raise InputError("is a folder, not a file", "name the data file itself", where)

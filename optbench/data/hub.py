@@ -6,6 +6,7 @@ from types import ModuleType
 
 from optbench.data.download import offline
 from optbench.errors import InputError, MissingDataError
+from optbench.recipe.urls import is_url
 
 
 def from_extra(module: str) -> ModuleType:
@@ -18,6 +19,8 @@ def from_extra(module: str) -> ModuleType:
 
 def model_file(model: str, name: str) -> Path | None:
     """One of a model's files, or None if it has no such file. A folder's path is absolute."""
+    if is_url(model):
+        raise InputError("is not read from a bucket", "copy it to this machine", model)
     if Path(model).is_absolute():
         if not Path(model).is_dir():
             raise InputError("no such folder", "a path is relative to the recipe's folder", model)

@@ -1,10 +1,12 @@
-"""From a recipe's path, glob or list of those to the files that they name."""
+"""From a recipe's path, URL, glob or list of those to the files that they name."""
 
 import glob
 import os
 from pathlib import Path
 
+from optbench.data.bucket_files import local_copies
 from optbench.errors import InputError
+from optbench.store.location import BucketPath, locate
 
 Paths = Path | list[Path]
 
@@ -25,6 +27,8 @@ def find_files(paths: Paths, key: str) -> list[Path]:
 
 
 def _matches(path: Path) -> list[Path]:
+    if isinstance(location := locate(path), BucketPath):
+        return local_copies(location)
     if os.path.isdir(path):
         hint = f"name a file, or a pattern such as {path.name}/*"
         raise InputError("is a folder, not a file", hint, str(path))

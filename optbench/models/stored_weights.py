@@ -9,6 +9,7 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16, which safetensors ask
 import numpy as np
 import safetensors
 
+from optbench.data.bucket_files import local_copies
 from optbench.data.dataset import fingerprint
 from optbench.data.files import open_input
 from optbench.data.hub import model_file
@@ -17,6 +18,7 @@ from optbench.errors import InputError
 from optbench.models import hugging_face
 from optbench.recipe.schema import InitFrom
 from optbench.store.arrays import Arrays
+from optbench.store.location import BucketPath, Location, locate
 from optbench.store.results import final_weights, load_results
 
 _SAVE = "write a dictionary of arrays with safetensors.numpy.save_file or np.savez"
@@ -45,8 +47,9 @@ def plain_name(name: str) -> str:
 
 
 def read_weights(source: InitFrom) -> StoredWeights:
-    path = Path(source.path)
-    is_study = path.is_absolute() and (path / "study.json").is_file()
+    path = locate(source.path)
+    on_the_hub = isinstance(path, Path) and not path.is_absolute()
+    is_study = not on_the_hub and (path / "study.json").is_file()
     for key in ("optimizer", "seed", "workload"):
         if getattr(source, key) is not None and not is_study:
             message = f"`{key}` picks a run of a study, and this is no study's folder"
@@ -56,7 +59,7 @@ def read_weights(source: InitFrom) -> StoredWeights:
         results = load_results(path)
         tensors, name = final_weights(results, source.optimizer, source.seed, source.workload)
         settings = results.description.workloads[name].settings
-    elif not path.is_absolute() or (path / "config.json").is_file():
+    elif on_the_hub or (path / "config.json").is_file():
         return _read_model(source.path)
     else:
         tensors = _read_file(path / "params.npz" if (path / "params.npz").is_file() else path)
@@ -79,10 +82,14 @@ def _read_model(model: str) -> StoredWeights:
     return StoredWeights(hugging_face.renamed(tensors, settings), settings)
 
 
-def _read_file(path: Path) -> Arrays:
+def _read_file(path: Location) -> Arrays:
     if path.is_dir():
         hint = "name a study's folder, a Hugging Face model's with its config.json, or a file"
         raise InputError("holds no weights", hint, str(path))
+    if isinstance(path, BucketPath):
+        if not path.is_file():
+            raise InputError("no such file or study", "check the URL", str(path))
+        (path,) = local_copies(path)
     if path.suffix.lower() == ".npz":
         found = read_npz(path, lambda name: name != "__header__", _SAVE)
         return {name: array for name, array in found.items() if array is not None}

@@ -41,9 +41,12 @@ def side_by_side(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """Many small requests, each of which mostly waits for the server."""
     pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "optbench-request")
     try:
-        return list(pool.map(request, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        answers = list(pool.map(request, items))
+    except BaseException:
+        pool.shutdown(wait=False, cancel_futures=True)  # the others may be waiting out an outage
+        raise
+    pool.shutdown()
+    return answers
 
 
 def download(source: BucketPath, status: Status, path: Path) -> None:

@@ -45,6 +45,10 @@ class S3:
             return Failure("missing", code)
         if "Credential" in code or "Token" in code or "Profile" in code:
             return Failure("denied", code)
+        if isinstance(error, exceptions.HTTPClientError) and isinstance(
+            error.kwargs.get("error"), ValueError
+        ):
+            return Failure("other", "a header is not valid")  # as with a line end in a key
         lost = (*S3_RETRYABLE_ERRORS, exceptions.ConnectionError, aiohttp.ClientError)
         return Failure("passing" if isinstance(error, (*lost, ConnectionError)) else "other", code)
 

@@ -8,12 +8,23 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, isolated, last_losses, numbers, table, write_files, write_recipe
+import s3_server
+from support import (
+    ROOT,
+    assert_identical,
+    isolated,
+    last_losses,
+    numbers,
+    table,
+    write_files,
+    write_recipe,
+)
 
 from optbench.devices import hosts
 from optbench.devices.options import Options
 from optbench.devices.placement import Placement
 from optbench.errors import OptbenchError
+from optbench.execution.ray_cluster import private_settings
 from optbench.recipe import plugin_sources, plugins
 
 HERE = Path(__file__).parent
@@ -77,6 +88,43 @@ def test_a_ray_study_with_a_killed_worker_equals_the_local_one(cli, tmp_path):
     assert (tmp_path / "killed").exists() and steps.node.nunique() == 2
     taken = steps["count"].value_counts()
     assert taken[30] > taken[29] == taken[15]  # it went on from its checkpoint, not from the start
+
+
+def test_two_hosts_resume_from_a_bucket(cli, tmp_path):
+    s3_server.require()
+    train = {"steps": 40, "eval_every": 1}
+    recipe = write_recipe(tmp_path, optimizers={"sgd": {"learning_rate": 0.1}}, train=train)
+    cli("run", recipe)
+    flags = ["--results", "s3://bucket", "--checkpoint-seconds", 0]
+    isolated(tmp_path, s3_server.__file__, HERE / "two_hosts.py", recipe, *flags)
+    assert set(table(tmp_path, "runs", results="bucket").devices) == {4}
+    np.testing.assert_allclose(
+        *(numbers(tmp_path, x).val_loss for x in ("bucket", "results")), 1e-4
+    )
+
+
+@needs_ray
+def test_a_killed_ray_workers_run_resumes_from_a_bucket(cli, tmp_path):
+    s3_server.require()
+    (tmp_path / "mortal.py").write_text(MORTAL.format(folder=tmp_path))
+    optimizers = {"mine": {"type": "mortal.py:make", "learning_rate": 0.01}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train={"steps": 40}, seeds=2)
+    cli("run", recipe)
+    flags = ["--executor", "ray", "--results", "s3://bucket", "--checkpoint-seconds", 0]
+    isolated(tmp_path, s3_server.__file__, HERE / "ray_nodes.py", recipe, *flags)
+    assert_identical(tmp_path, "bucket", "results")
+    taken = pd.read_csv(tmp_path / "steps", sep=" ", names=["node", "count"])[
+        "count"
+    ].value_counts()
+    assert taken[30] > taken[29] == taken[15]
+
+
+def test_a_ray_that_is_started_here_still_finds_a_buckets_credentials(tmp_path, monkeypatch):
+    files = {".aws/credentials": "amazon", ".config/gcloud/credentials.json": "google"}
+    write_files(tmp_path / "real", files)
+    monkeypatch.setenv("HOME", str(tmp_path / "real"))
+    home = Path(private_settings(tmp_path)["HOME"])
+    assert {name: (home / name).read_text() for name in files} == files
 
 
 @needs_ray
