@@ -76,7 +76,9 @@ class Holdings:
             try:
                 tables = OtherStudy(read_stored(folder.path))
                 self._freshness.neighbours |= tables.types
-                unsaved = [tables] * any(not self._has(*pair) for pair in tables.marks.items())
+                own = folder.records(tables.marks, quiet=False)
+                held = (self._has(run, mark, own(run)) for run, mark in tables.marks.items())
+                unsaved = [tables] * (not all(held))
                 if unsaved and self._writes:
                     logger.info("Keeping the study as it came in %s", folder.keep_shared_files())
                     unsaved = []
@@ -87,8 +89,8 @@ class Holdings:
                 unsaved.append(OtherStudy(read_stored(path)))
         return unsaved
 
-    def _has(self, run_id: str, mark: str) -> bool:
-        own = self._unjudged[run_id] = _brief(self._folder.run(run_id).record())
+    def _has(self, run_id: str, mark: str, stored: Record | None) -> bool:
+        own = self._unjudged[run_id] = _brief(stored)
         if own and own.mark == mark:
             return True
         earlier = (folder.record(quiet=True) for folder in self._folder.earlier(run_id))

@@ -94,7 +94,9 @@ class _Training:
         stack, folder, placement = self._stack, self._folder, self._stack.placement
         arrays, records = {}, {}
         for run in stack.runs:
-            if found := placement.share(folder and folder.run(run.spec.run_id).checkpoint()):
+            with placement.together():  # a bucket may fail to give it
+                stored = folder and folder.run(run.spec.run_id).checkpoint()
+            if found := placement.share(stored):
                 records[run] = found[1]
                 changed = found[1].inputs not in (None, inputs_of(stack))
                 # The first host decides, since all must take the same steps.
