@@ -21,17 +21,18 @@ class ConflictError(Exception):
 class Bucket:
     """Only a missing object raises an `OSError`, so that no outage can pass for damage."""
 
-    def __init__(self, scheme: str, name: str, reached: bool = False) -> None:
+    def __init__(self, scheme: str, name: str) -> None:
         self.scheme, self.name, self.provider = scheme, name, PROVIDERS[scheme]
         # Until it has answered once, a failure is more likely a slip than an outage.
-        self.reached = reached
+        self.reached = False
         self._patience = seconds("OPTBENCH_OUTAGE_SECONDS", 600)
         self._client: Any = None
         self._connecting, self._down = threading.Lock(), False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A Ray worker gets no client, and so uses the credentials of its own machine."""
-        return Bucket, (self.scheme, self.name, self.reached)
+        state = {"reached": self.reached, "_patience": self._patience}
+        return Bucket, (self.scheme, self.name), state
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.name}"

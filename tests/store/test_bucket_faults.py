@@ -97,10 +97,12 @@ def lock_holder(s3, url):
 def test_two_rival_commands_train_each_run_once(cli, tmp_path, bucket, copied):
     recipe = write_recipe(tmp_path, seeds=4)
     command = ["run", recipe, *EVERY_STEP, "--results", bucket, "--format", "json"]
-    processes = [start(tmp_path, *command) for _ in range(2)]
+    with writer(f"{bucket}/study").locked():  # so that both are at the door when it opens
+        processes = [start(tmp_path, *command) for _ in range(2)]
+        for process in processes:
+            assert any("Waiting for another command" in line for line in process.stderr)
     one, other = map(finish, processes)
     assert one.trained + other.trained == 4 and one.json == other.json
-    assert "Waiting for another command" in one.err + other.err
     cli("run", recipe)
     assert_identical(tmp_path, copied(bucket), "results")
 
@@ -193,7 +195,7 @@ def test_an_outage_in_the_middle_of_a_run_is_retried_and_loses_nothing(
 ):
     monkeypatch.setenv("OPTBENCH_LEASE_SECONDS", "0.5")  # shorter than the outage
     recipe = write_recipe(
-        tmp_path, model=DROPOUT, optimizers=SOPHIA, train={"steps": 100, "eval_every": 2}
+        tmp_path, model=DROPOUT, optimizers=SOPHIA, train={"steps": 200, "eval_every": 2}
     )
     log = tmp_path / "log"
     with log.open("w") as file:
