@@ -1,7 +1,7 @@
 """Warnings that can change a result. Each is logged at once, and kept for every output too."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -15,9 +15,11 @@ class Caution(NamedTuple):
 
 
 _KEPT: ContextVar[list[Caution]] = ContextVar("cautions")
+_REWORD: ContextVar[Callable[[str], str]] = ContextVar("reword")
 
 
 def caution(code: str, message: str, workload: str | None = None) -> None:
+    message = _REWORD.get(str)(message)
     logger.warning("%s", message)
     _KEPT.get([]).append(Caution(code, message, workload))
 
@@ -30,6 +32,15 @@ def keeping_cautions() -> Iterator[list[Caution]]:
         yield kept
     finally:
         _KEPT.reset(token)
+
+
+@contextlib.contextmanager
+def reworded(change: Callable[[str], str]) -> Iterator[None]:
+    token = _REWORD.set(change)
+    try:
+        yield
+    finally:
+        _REWORD.reset(token)
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ from optbench.sources.load import Source, for_comparison
 from optbench.sources.question import Request
 from optbench.sources.run_set import LoggedCaveat, Question, RunSet
 from optbench.sources.targets import parse_goal
+from optbench.store.location import Location
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +35,7 @@ class Comparison:
     """What `compare` found. `to_dict` and `to_frame` are its public interface."""
 
     findings: list[Finding]
-    folder: Path | None = None  # the study's, if it is the only source
+    folder: Location | None = None  # the study's, if it is the only source
 
     @cached_property
     def across(self) -> Across:

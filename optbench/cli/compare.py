@@ -1,6 +1,5 @@
 """`optbench compare`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +8,7 @@ from optbench.cli.output import Format, FormatOption, console, say
 
 if TYPE_CHECKING:
     from optbench.analysis.comparison import Comparison
+    from optbench.store.location import Location
 
 RenameOption = Annotated[
     list[str] | None,
@@ -24,7 +24,7 @@ PatternOption = Annotated[
 
 def command(
     paths: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
             metavar="[PATH]...",
             help="Studies, or files and folders of logs. Default: every study in results/.",
@@ -41,13 +41,13 @@ def command(
         float | None, typer.Option(metavar="VALUE", help="Time the runs to this value.")
     ] = None,
     targets: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="FILE", help="A CSV of workload, metric, goal and target."),
     ] = None,
     rename: RenameOption = None,
     pattern: PatternOption = None,
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="DIR", help="Where the report goes. Default: the study's report/."),
     ] = None,
     format: FormatOption = Format.table,
@@ -55,7 +55,9 @@ def command(
     """Show tables, figures and warnings from stored results."""
     from optbench.analysis.comparison import compare
     from optbench.sources.load import parse_renames
+    from optbench.store.location import locate
 
+    folder = None if out is None else locate(out)
     comparison = compare(
         *(paths or ()),
         metric=metric,
@@ -66,13 +68,17 @@ def command(
         rename=parse_renames(rename or ()),
         pattern=pattern,
     )
-    if out is None and comparison.folder is not None:
-        out = comparison.folder / "report"
-    present(comparison, format, out)
-    say(f"Report: {out / 'index.html'}" if out else "For a report with figures, add --out DIR.")
+    if folder is None and comparison.folder is not None:
+        folder = comparison.folder / "report"
+    present(comparison, format, folder)
+    say(
+        f"Report: {folder / 'index.html'}"
+        if folder
+        else "For a report with figures, add --out DIR."
+    )
 
 
-def present(comparison: "Comparison", format: Format, out: Path | None) -> None:
+def present(comparison: "Comparison", format: Format, out: "Location | None") -> None:
     """Print a comparison on stdout, and write its report into `out` if that is given."""
     from optbench.report import exports, folder, tables, terminal
 

@@ -1,6 +1,5 @@
 """`optbench score`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,11 +10,11 @@ from optbench.cli.output import Format, FormatOption, console, say
 
 def command(
     paths: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(metavar="PATH...", help="Studies, or files and folders of logs."),
     ],
     targets: Annotated[
-        Path,
+        str,
         typer.Option(
             metavar="FILE", help="A CSV of workload, metric, goal, target and perhaps variant_of."
         ),
@@ -23,7 +22,7 @@ def command(
     rename: RenameOption = None,
     pattern: PatternOption = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the profile and tables go.")
+        str | None, typer.Option(metavar="DIR", help="Where the profile and tables go.")
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
@@ -31,15 +30,17 @@ def command(
     from optbench.analysis.score import score
     from optbench.report import columns, exports, folder, terminal
     from optbench.sources.load import parse_renames
+    from optbench.store.location import locate
 
+    where = None if out is None else locate(out)
     scores = score(paths, targets, parse_renames(rename or ()), pattern)
     if format == Format.table:
         terminal.print_table(console(), *columns.scores_table(scores))
     else:
         print(exports.export_scores(scores, format), end="", flush=True)
-    if out is None and len(paths) == 1 and (paths[0] / "study.json").is_file():
-        out = paths[0] / "report"
-    if out is None:
+    if where is None and len(paths) == 1 and ((study := locate(paths[0])) / "study.json").is_file():
+        where = study / "report"
+    if where is None:
         say("For the profile as a figure, add --out DIR.")
     else:
-        say(f"Profile: {folder.write_scores(scores, out)}")
+        say(f"Profile: {folder.write_scores(scores, where)}")

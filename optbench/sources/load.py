@@ -8,14 +8,16 @@ from optbench.cautions import caution
 from optbench.errors import InputError, logger, suggest
 from optbench.sources import endings, joining, logs, merge, outside, studies, targets, tool_logs
 from optbench.sources.delimited import column_name
+from optbench.sources.fetching import local_copies
 from optbench.sources.folders import find_logs
 from optbench.sources.paths import Pattern
 from optbench.sources.question import MissingMetricError, Request
 from optbench.sources.run_set import Question, RunSet
 from optbench.sources.sheet import read_sheet
+from optbench.store.location import Location, locate
 from optbench.store.results import Results, load_results, studies_in
 
-Source = Results | str | Path
+Source = Results | str | Location
 _RESULTS = Path("results")
 
 
@@ -32,7 +34,7 @@ def parse_renames(options: Sequence[str]) -> dict[str, str]:
 
 def for_comparison(
     sources: Sequence[Source], targets_file: str | Path | None, request: Request
-) -> tuple[list[tuple[RunSet, Question]], Path | None]:
+) -> tuple[list[tuple[RunSet, Question]], Location | None]:
     """The run sets, and the folder of the study if there is one study and nothing else."""
     parts, request, folder = _load(sources, targets_file, request, join_logs=True)
     labels = {label for host, guests in parts for x in (host, *guests) for label in x.optimizers}
@@ -82,11 +84,11 @@ def for_score(
 
 def _load(
     sources: Sequence[Source], targets_file: str | Path | None, request: Request, join_logs: bool
-) -> tuple[list[tuple[RunSet, list[RunSet]]], Request, Path | None]:
+) -> tuple[list[tuple[RunSet, list[RunSet]]], Request, Location | None]:
     """Read studies, outside logs and targets. No source means every study in `results/`."""
     names = {column_name(theirs): column_name(ours) for theirs, ours in request.rename.items()}
     stored: list[Results] = []
-    others: list[Path] = []
+    others: list[Location] = []
     chosen = bool(sources)
     for source in _once(sources or [_RESULTS]):
         if isinstance(source, Results):
@@ -103,14 +105,16 @@ def _load(
     studied = merge.merged([studies.run_sets_of(results) for results in stored], chosen)
     known = {name for run_set in studied for name in (run_set.name, *run_set.aliases)}
     request = replace(request, rename=names)
-    logged, columns = _outside_logs(others, known, request)
+    with local_copies() as local:
+        logged, columns = _outside_logs([local(source) for source in others], known, request)
+        if targets_file is not None:
+            sheet = read_sheet(local(locate(targets_file)), targets.REQUIRED, names)
+            request = replace(request, targets=targets.parse_targets(sheet))
+            columns.update(sheet.original_names)
     parts = joining.attach(studied, logged) if join_logs else [(x, []) for x in studied + logged]
     named = merge.with_distinct_names([host for host, _ in parts], chosen)
     folder = stored[0].path if len(stored) == 1 and not others else None
     if targets_file is not None:
-        sheet = read_sheet(Path(targets_file), targets.REQUIRED, names)
-        request = replace(request, targets=targets.parse_targets(sheet))
-        columns.update(sheet.original_names)
         _check_targets(request, named, str(targets_file))
     for name in names:
         if name not in columns:
@@ -142,15 +146,15 @@ def _outside_logs(
     return outside.run_sets_of(parts), columns
 
 
-def _once(sources: Sequence[Source]) -> list[Results | Path]:
-    distinct: dict[object, Results | Path] = {}
+def _once(sources: Sequence[Source]) -> list[Results | Location]:
+    distinct: dict[object, Results | Location] = {}
     for source in sources:
         if isinstance(source, Results):
             distinct.setdefault(id(source), source)
-        elif isinstance(source, str | Path):
+        elif isinstance(source, str | Location):
             try:
-                Path(source).exists()
-                distinct.setdefault(Path(source).resolve(), Path(source))
+                (location := locate(source)).exists()
+                distinct.setdefault(location.resolve(), location)
             except (OSError, ValueError) as error:
                 raise InputError(
                     f"cannot be opened: {error}", "check the path", str(source)
@@ -163,7 +167,7 @@ def _once(sources: Sequence[Source]) -> list[Results | Path]:
     return list(distinct.values())
 
 
-def _studies_in(folder: Path) -> list[Results]:
+def _studies_in(folder: Location) -> list[Results]:
     if not (found := studies_in(folder)):
         raise InputError(
             "no study here",
@@ -173,7 +177,7 @@ def _studies_in(folder: Path) -> list[Results]:
     return found
 
 
-def _near(path: Path) -> str:
+def _near(path: Location) -> str:
     if (_RESULTS / path.name / "study.json").is_file():
         return f"did you mean `{_RESULTS / path.name}`?"
     studies = [str(found.parent) for found in path.parent.glob("*/study.json")]

@@ -165,7 +165,8 @@ def _after_resumes(values: pd.DataFrame, keys: pd.DataFrame, runs: np.ndarray) -
 
     A second run would repeat the first step too, so such a run is left to be refused.
     """
-    cells, notes, abandoned = values.to_numpy(float, copy=True), {}, np.zeros(len(values), bool)
+    cells, abandoned = values.to_numpy(float, copy=True), np.zeros(len(values), bool)
+    notes: dict[str, dict[str, None]] = {}
     steps, places = values.step.to_numpy(), values.groupby("run").indices
     measured = np.flatnonzero(~values.columns.isin(["run", "step"]))
     for run in runs:

@@ -65,7 +65,8 @@ def _with_running_clocks(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFra
         return curves
     timed = curves.loc[np.isfinite(curves.train_seconds), ["run", "train_seconds"]]
     timed = timed[timed.run.isin(timed.run[timed.groupby("run").train_seconds.diff() < 0])]
-    seconds, notes = curves.train_seconds.copy(), {}
+    seconds = curves.train_seconds.copy()
+    notes: dict[tuple[str, bool], dict[str, None]] = {}
     for run, own in timed.groupby("run").train_seconds:
         clock = running_clock(own.to_numpy())
         if clock is None or (clock != own).any():

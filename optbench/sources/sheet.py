@@ -86,7 +86,7 @@ def read_sheet(
         raise InputError(f"two columns are called `{twice}`", hint, str(path))
     cells = cells.assign(**{name: x for name, x in (given or {}).items() if name not in cells})
     if "step" in required and "step" not in cells and (other := columns.progress(cells.columns)):
-        logger.info("%s has no `step`, so its `%s` counts as the step", path, other)
+        logger.info("%s has no `step`, so its `%s` counts as the step", path.name, other)
         cells = cells.rename(columns={other: "step"})
     _require(path, list(cells.columns), required)
     if cells.empty:

@@ -68,7 +68,7 @@ def _more_seeds(found: list[Placed]) -> str:
 def _resumed(group: list[Placed]) -> list[Placed]:
     """Append each run that starts late to the one before it that had got that far."""
     spans = {item: item.run.span for item in group}
-    start, whole = min(first for first, _ in spans.values()), []
+    start, whole = min(first for first, _ in spans.values()), list[Placed]()
     for item in group:
         first, last = spans[item]
         spacing = max(np.diff(x.steps).max(initial=1) for x in item.run.curves.values())
@@ -123,7 +123,7 @@ def _announce(found: list[Placed], root: Path) -> None:
 def _evaluations(found: list[Placed], where: str) -> pd.DataFrame:
     """A row per run and step. Each run's curves are let go once they are in it."""
     notes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    frames, rows, seen = [], 0, set()
+    frames, rows, seen = [], 0, set[str]()
     for number, item in enumerate(found):
         curves = {}
         for name, curve in item.run.curves.items():

@@ -39,7 +39,7 @@ _SCALARS = {int, float, str, type(None)}
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict) and prefix.count("/") < 4:
             flat |= _flat(value, f"{prefix}{key}/")

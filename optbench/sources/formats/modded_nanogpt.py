@@ -13,14 +13,14 @@ _SECONDS = {"ms": 1e-3, "s": 1.0}
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:
     runs: list[dict[str, list[tuple[int, float]]]] = []
-    first = previous = None
+    first = previous = 0
     # A last line without its end may stop in the middle of a number.
     *lines, last = file.text().split("\n")
     for number, line in enumerate([*lines, last if "train_time" in last.lower() else ""], 1):
         if not (match := _STEP.match(line)):
             continue
         step = int(match[1])
-        if first is None or first >= step < previous:  # one file may hold many runs
+        if not runs or first >= step < previous:  # one file may hold many runs
             runs.append({})
             first = step
         previous = step

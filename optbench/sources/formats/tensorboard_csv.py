@@ -9,11 +9,12 @@ from optbench.sources.formats.interface import Format, LogFile, LoggedRun
 from optbench.sources.formats.table import runs_in, sheet_of
 
 _NAME = re.compile(r"run[-_](?P<run>.*?)-tag-(?P<tag>.+)", re.IGNORECASE)
+_HEADER = ["wall_time", "step", "value"]
 
 
 def _recognises(file: LogFile) -> bool:
     header = header_of(file)
-    return bool(header) and [column_name(x) for x in header.cells] == ["wall_time", "step", "value"]
+    return header is not None and list(map(column_name, header.cells)) == _HEADER
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:

@@ -17,7 +17,7 @@ _BANDS = ("__min", "__max")
 
 def _recognises(file: LogFile) -> bool:
     header = header_of(file)
-    return bool(header) and all(" - " in cell for cell in header.cells[1:])
+    return header is not None and all(" - " in cell for cell in header.cells[1:])
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:
