@@ -1,11 +1,11 @@
 """Warnings that can change a result. Each is logged at once, and kept for every output too."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from optbench.errors import logger
+from optbench.errors import logger, reword
 
 
 class Caution(NamedTuple):
@@ -15,11 +15,10 @@ class Caution(NamedTuple):
 
 
 _KEPT: ContextVar[list[Caution]] = ContextVar("cautions")
-_REWORD: ContextVar[Callable[[str], str]] = ContextVar("reword")
 
 
 def caution(code: str, message: str, workload: str | None = None) -> None:
-    message = _REWORD.get(str)(message)
+    message = reword(message)
     logger.warning("%s", message)
     _KEPT.get([]).append(Caution(code, message, workload))
 
@@ -32,15 +31,6 @@ def keeping_cautions() -> Iterator[list[Caution]]:
         yield kept
     finally:
         _KEPT.reset(token)
-
-
-@contextlib.contextmanager
-def reworded(change: Callable[[str], str]) -> Iterator[None]:
-    token = _REWORD.set(change)
-    try:
-        yield
-    finally:
-        _REWORD.reset(token)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,29 @@
 """Failures that are the user's to mend, each with where, what and the remedy; and warnings."""
 
+import contextlib
 import difflib
 import logging
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 logger = logging.getLogger("optbench")  # users are promised this name
+_REWORD: ContextVar[Callable[[str], str]] = ContextVar("reword")
+
+
+def reword(text: str) -> str:
+    return _REWORD.get(str)(text)
+
+
+@contextlib.contextmanager
+def reworded(change: Callable[[str], str]) -> Iterator[None]:
+    """Let errors and warnings name a file that the user knows, while a copy of it is read."""
+    token = _REWORD.set(change)
+    try:
+        yield
+    finally:
+        _REWORD.reset(token)
 
 
 class OptbenchError(Exception):
@@ -15,6 +32,7 @@ class OptbenchError(Exception):
     exit_code = 1
 
     def __init__(self, message: str, hint: str | None = None, where: str | None = None) -> None:
+        message, where = reword(message), where and reword(where)
         super().__init__(message, hint, where)
         self.message = message
         self.hint = hint

@@ -7,7 +7,7 @@ KEYS = ("workload", "optimizer", "seed", "trial")
 # In order of preference, where a log has several.
 PROGRESS = (
     *("step", "global_step", "trainer/global_step", "train/global_step", "current_steps"),
-    *("iteration", "iter", "_step", "epoch"),
+    *("iteration", "iter", "training_iteration", "_step", "epoch"),
 )
 TAG_COLUMNS = ("tag", "metric", "metric_name", "key", "variable")
 SPLIT_COLUMNS = ("split", "mode", "stage", "phase", "set")

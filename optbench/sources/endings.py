@@ -21,6 +21,7 @@ def settle(log: RunSet, question: Question) -> RunSet:
     searched = runs[final].duplicated(["optimizer", "seed"]).any()
     if not searched:
         runs.loc[_cut_short(runs[final & (runs.status == "finished")]), "status"] = "unfinished"
+    early = runs.said_finished.isin([False]) & (runs.status == "finished")
     entrants = {
         label: entrant.model_copy(update={"trials": _trials(runs[runs.optimizer == label])})
         for label, entrant in log.optimizers.items()
@@ -33,11 +34,20 @@ def settle(log: RunSet, question: Question) -> RunSet:
         Caveat(
             "unfinished",
             str(label),
-            f"{label} has {count(len(own), 'run')} with no {metric} at the step where its other "
-            "runs end, left out of the table. Finish or remove them.",
+            f"{label} has {count(len(own), 'run')} with no {metric} at the step where the other "
+            "runs end, left out of the table. Finish or remove them."
+            if runs.steps[runs.optimizer == label].notna().any()
+            else f"{label} never logs {metric}, so it has no result. If it has another name for "
+            f"it, add `--rename THEIRS={metric}`.",
         )
         for label, own in runs[runs.status == "unfinished"].groupby("optimizer", sort=False)
     ]
+    if early.any():
+        message = (
+            f"The logs of {count(early.sum(), 'run')} stop before the planned end of training, and "
+            "are compared as far as they got. Let them finish, and save their last state."
+        )
+        caveats.append(Caveat("unfinished", None, message))
     if searched:
         ranked = runs[final].assign(loss=question.sign * ended.last(metric))
         ranked = ranked.sort_values(["loss", "status", "trial"])
@@ -129,9 +139,10 @@ def _ending_blank(curves: pd.DataFrame, metric: str, losses: list[str]) -> pd.In
 
 
 def _cut_short(runs: pd.DataFrame) -> pd.Index:
-    """The runs that stop before the step at which their optimizer's other runs end."""
+    """The runs that stop before the others: their optimizer's, or any if the log says so."""
     end = runs.groupby("optimizer").steps.transform("max")
     share = (runs.steps == end).groupby(runs.optimizer).transform("mean")
     # Runs with a budget of time all end at different steps, and none of them is cut short.
     agreed = (share >= 0.5) | (end.map(runs.steps.value_counts()) > 1)
-    return runs.index[agreed & (runs.steps < end)]
+    short = agreed & (runs.steps < end) & runs.said_finished.isna()
+    return runs.index[short | (runs.said_finished.isin([False]) & (runs.steps < runs.steps.max()))]

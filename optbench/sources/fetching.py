@@ -6,8 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from optbench.cautions import reworded
-from optbench.errors import InputError
+from optbench.errors import reworded
 from optbench.store.location import Location, fetch
 
 # Checkpoints lie beside the logs, and are far larger.
@@ -39,9 +38,5 @@ def local_copies() -> Iterator[Callable[[Location], Path]]:
                 text = text.replace(f"{root}/", f"{scheme}://")
             return text
 
-        try:
-            with reworded(original):
-                yield local
-        except InputError as error:
-            where = error.where and original(error.where)
-            raise type(error)(original(error.message), error.hint, where) from None
+        with reworded(original):
+            yield local

@@ -169,7 +169,9 @@ def _split_by_settings(found: list[Placed]) -> None:
         runs, label = [x.run for x in group], group[0].label
         tuned = [] if group[0].chosen else _differing(runs, _TUNED.fullmatch)
         for item in group:
-            own = (f"{x.rpartition('.')[2]}={item.run.settings.get(x)}" for x in tuned)
+            own = (
+                f"{x.rpartition('.')[2]}={_plain(item.run.settings.get(x, 'unset'))}" for x in tuned
+            )
             item.label = " ".join([label, *own])
     for group in groups(found, lambda x: (x.workload, x.label, x.trial)):
         others = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from optbench.cautions import caution
 from optbench.errors import InputError, logger, suggest
-from optbench.sources import endings, joining, logs, merge, outside, studies, targets, tool_logs
+from optbench.sources import endings, joining, merge, outside, studies, targets
 from optbench.sources.delimited import column_name
 from optbench.sources.fetching import local_copies
-from optbench.sources.folders import find_logs
-from optbench.sources.paths import Pattern
 from optbench.sources.question import MissingMetricError, Request
 from optbench.sources.run_set import Question, RunSet
 from optbench.sources.sheet import read_sheet
@@ -106,7 +104,7 @@ def _load(
     known = {name for run_set in studied for name in (run_set.name, *run_set.aliases)}
     request = replace(request, rename=names)
     with local_copies() as local:
-        logged, columns = _outside_logs([local(source) for source in others], known, request)
+        logged, columns = outside.read_logs([local(source) for source in others], known, request)
         if targets_file is not None:
             sheet = read_sheet(local(locate(targets_file)), targets.REQUIRED, names)
             request = replace(request, targets=targets.parse_targets(sheet))
@@ -120,30 +118,6 @@ def _load(
         if name not in columns:
             logger.warning("--rename %s changes nothing: no file has that column", name)
     return [(host, part[1]) for host, part in zip(named, parts, strict=True)], request, folder
-
-
-def _outside_logs(
-    paths: list[Path], studied: set[str], request: Request
-) -> tuple[list[RunSet], set[str]]:
-    """The run sets in these files and folders, and the names of their columns and settings."""
-    pattern = None if request.pattern is None else Pattern.parse(request.pattern)
-    if not paths:
-        if pattern:
-            logger.warning("--pattern changes nothing: it applies only to outside logs")
-        return [], set()
-    found, parts = find_logs(paths, request.rename), []
-    columns = found.names | {column_name(name) for run in found.runs for name in run.settings}
-    sheets = []
-    for path in found.tables:
-        names = (path.absolute().with_suffix("").as_posix(), path.absolute().as_posix())
-        given = pattern.columns(*names) if pattern else {}
-        sheets.append(read_sheet(path, logs.REQUIRED, request.rename, given))
-        columns.update(sheets[-1].original_names)
-    if sheets:
-        parts.append(logs.logs_of(sheets, studied))
-    if found.runs:
-        parts.append(tool_logs.logs_of(found.runs, pattern, request.rename, request.earliest))
-    return outside.run_sets_of(parts), columns
 
 
 def _once(sources: Sequence[Source]) -> list[Results | Location]:

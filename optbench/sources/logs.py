@@ -1,5 +1,6 @@
 """Logs in our own columns, with a row per evaluation of any number of runs."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from optbench.sources.sheet import Sheet
 
 REQUIRED = ("optimizer", "step")
 _RUN = ["workload", "optimizer", "phase", "seed", "trial"]
+_PART = re.compile(r"part[-.]\d|[0-9a-f]{32}-\d")
 _PLACE = ["file", "line"]
 _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 _MORE_SEEDS = "Log at least 5, with a `seed` column."
@@ -56,14 +58,16 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> Logs:
         stem=runs.file.map(lambda file: _stem(sheets[file])),
         more_seeds=_MORE_SEEDS,
         blank_is_nan=True,
+        said_finished=None,
     )
     return Logs(runs, curves, unreadable)
 
 
 def _shown(sheet: Sheet) -> Path:
-    """The file, or the folder if it is one part of a partitioned Parquet table."""
-    depth = 0 if sheet.delimiter else len(partitions(sheet.path))
-    return sheet.path.absolute().parents[depth] if depth else sheet.path
+    """The file, or the folder if the file is one part of a Parquet table."""
+    if sheet.delimiter or not _PART.match(sheet.path.name):
+        return sheet.path
+    return sheet.path.absolute().parents[len(partitions(sheet.path))]
 
 
 def _stem(sheet: Sheet) -> str:

@@ -1,6 +1,7 @@
 """What the name of a run says: its seed, its optimizer, and which parts say nothing."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ _SEED = re.compile(rf"(?:{_EDGE}(?:random[-_]?)?|(?<=[^\W\d_]))seed[-_=: ]?(\d+)
 _TIME = r"(?:19|20)\d\d-?[01]\d-?[0-3]\d(?:[-_T/ ]\d\d[-:_]?\d\d(?:[-:_]?\d\d)?)?"
 # What a tool makes up to tell two runs apart. It is no seed, so such runs are not pairs.
 _MADE_UP = re.compile(
-    rf"{_EDGE}(?:version_\d+|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{{8,}}(?:-[0-9a-f]{{4,}})*"
-    rf"|[0-9a-f]{{8}}(?:-[0-9a-f]{{4,}})+(?<=[0-9a-f]{{12}})"
-    rf"|(?<![^/]){_TIME}(?![^/])|[A-Z][a-z]{{2}}\d\d_\d\d-\d\d-\d\d_[^/_]*){_END}"
+    rf"{_EDGE}(?:version_\d+|(?=[\d-]*[a-f])[0-9a-f]{{8}}(?:-[0-9a-f]{{4,}})+"
+    rf"|(?<![^/]){_TIME}(?![^/])){_END}"
 )
+_HASH = re.compile(rf"{_EDGE}(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{{8,}}{_END}")
+# PyTorch's SummaryWriter names a run by the time, the host and, with no separator, a comment.
+_WRITER = re.compile(rf"{_EDGE}[A-Z][a-z]{{2}}\d\d_\d\d-\d\d-\d\d_(?P<rest>[^/]*)")
 _DATE = re.compile(rf"{_EDGE}{_TIME}{_END}")
 _SEPARATORS = "-_/,. "
 # A minus sign inside a number, as in 1e-3, separates nothing.
@@ -45,7 +48,10 @@ def seed_in(name: str) -> str | None:
 
 def read_names(names: Sequence[str], split: bool) -> list[Name]:
     """`names` are paths below the folder that holds all runs. `split` looks for workloads too."""
-    labels = [_tidy(_MADE_UP.sub("", _SEED.sub("", name))) for name in names]
+    labels = [_tidy(_WRITER.sub(_comment, _MADE_UP.sub("", _SEED.sub("", x)))) for x in names]
+    # One that several runs share stands for their settings, or is a size such as `d512b128`.
+    hashes = Counter(found for label in labels for found in set(_HASH.findall(label)))
+    labels = [_tidy(_HASH.sub(lambda x: x[0] * (hashes[x[0]] > 1), label)) for label in labels]
     undated = [_tidy(_DATE.sub("", label)) for label in labels]
     seeds = [seed_in(name) for name in names]
     # A date may be all that tells two variants apart, unless each run has a seed of its own.
@@ -58,6 +64,11 @@ def read_names(names: Sequence[str], split: bool) -> list[Name]:
     return [
         Name(label, seed, workload) for (label, workload), seed in zip(parts, seeds, strict=True)
     ]
+
+
+def _comment(match: re.Match[str]) -> str:
+    rest = _tidy(match["rest"])
+    return rest if "_" in rest or _OPTIMIZERS.search(rest) else ""
 
 
 def _tidy(name: str) -> str:

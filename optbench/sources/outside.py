@@ -2,24 +2,57 @@
 
 import unicodedata
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from optbench.cautions import caution
-from optbench.errors import InputError
-from optbench.phrases import some
+from optbench.errors import InputError, logger
+from optbench.sources import logs, tool_logs
+from optbench.sources.clocks import with_running_clocks
+from optbench.sources.collecting import collect
 from optbench.sources.columns import KEYS
+from optbench.sources.delimited import column_name
 from optbench.sources.logs import Logs
-from optbench.sources.resumes import running_clock
+from optbench.sources.names import seed_in
+from optbench.sources.paths import Pattern
+from optbench.sources.placeholders import without_placeholders
+from optbench.sources.question import Request
 from optbench.sources.run_set import Entrant, RunSet
+from optbench.sources.sheet import read_sheet
 
 
-def run_sets_of(parts: Sequence[Logs]) -> list[RunSet]:
+def read_logs(
+    paths: list[Path], studied: set[str], request: Request
+) -> tuple[list[RunSet], set[str]]:
+    """The run sets in these files and folders, and the names of their columns and settings."""
+    pattern = None if request.pattern is None else Pattern.parse(request.pattern)
+    if not paths:
+        if pattern:
+            logger.warning("--pattern changes nothing: it applies only to outside logs")
+        return [], set()
+    found, parts = collect(paths, request.rename), []
+    columns = found.names | {column_name(name) for run in found.runs for name in run.settings}
+    sheets = []
+    for path in found.tables:
+        names = (path.absolute().with_suffix("").as_posix(), path.absolute().as_posix())
+        given = {"seed": seed} if (seed := seed_in(path.as_posix())) else {}
+        given |= pattern.columns(*names) if pattern else {}
+        sheets.append(read_sheet(path, logs.REQUIRED, request.rename, given))
+        columns.update(sheets[-1].original_names)
+    if sheets:
+        parts.append(logs.logs_of(sheets, studied))
+    if found.runs:
+        parts.append(tool_logs.logs_of(found.runs, pattern, request.rename, request.earliest))
+    return _run_sets_of(parts), columns
+
+
+def _run_sets_of(parts: Sequence[Logs]) -> list[RunSet]:
     """Runs that name no workload belong to one that is named after the first file or folder."""
     runs, curves, unreadable = _joined(parts)
     _point_out_twins(runs)
-    curves = _with_running_clocks(runs, curves)
+    curves = with_running_clocks(runs, without_placeholders(curves, runs))
     # Other tools log training and validation figures on different rows.
     runs = runs.assign(repeat=0, status="finished", hyperparameters=None, sparse=True)
     several, found = runs.workload.nunique() > 1, []
@@ -57,28 +90,6 @@ def _joined(parts: Sequence[Logs]) -> Logs:
             ", ".join(twice.origin.unique()),
         )
     return Logs(runs, curves.drop(columns=list(unreadable), errors="ignore"), unreadable)
-
-
-def _with_running_clocks(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
-    """A resumed run's clock may start again from zero, which would make it look fast."""
-    if "train_seconds" not in curves:
-        return curves
-    timed = curves.loc[np.isfinite(curves.train_seconds), ["run", "train_seconds"]]
-    timed = timed[timed.run.isin(timed.run[timed.groupby("run").train_seconds.diff() < 0])]
-    seconds = curves.train_seconds.copy()
-    notes: dict[tuple[str, bool], dict[str, None]] = {}
-    for run, own in timed.groupby("run").train_seconds:
-        clock = running_clock(own.to_numpy())
-        if clock is None or (clock != own).any():
-            seconds[own.index] = np.nan if clock is None else clock
-            notes.setdefault((runs.workload[run], clock is None), {})[runs.optimizer[run]] = None
-    for (workload, dropped), labels in notes.items():
-        what = "starts again in the middle of a run, as after a resume, so its parts are added up"
-        if dropped:
-            what = "keeps falling, so it is no running total and is left out"
-            seconds[curves.run.isin(runs.index[runs.workload == workload])] = np.nan
-        caution("assumed", f"{workload}: the clock of {some(list(labels))} {what}", workload)
-    return curves.assign(train_seconds=seconds)
 
 
 def _sizes(

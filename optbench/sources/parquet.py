@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from optbench import limits
 from optbench.errors import InputError
+from optbench.sources.columns import is_whole_loss
 from optbench.sources.paths import partitions
 
 
@@ -19,8 +20,8 @@ def read_parquet(path: Path, data: bytes) -> pd.DataFrame:
     with _undamaged(path):
         table = _flat_table(pa.py_buffer(data), str(path))
         # Without pandas' metadata, columns that were saved as the index stay columns.
-        plain = pa.table(list(map(_plain, table.columns)), table.column_names)
-        cells = plain.to_pandas(use_threads=False)
+        plain = pa.table(list(map(_as_text, table.columns)), table.column_names)
+        cells = _with_lost_losses(plain).to_pandas(use_threads=False)
         for name, steps in _ranges(table.schema).items():
             if len(steps) == len(cells) and name not in cells:
                 cells[name] = steps
@@ -57,15 +58,30 @@ def _ranges(schema: pa.Schema) -> dict[str, range]:
     return {str(x["name"]): range(x["start"], x["stop"], x["step"]) for x in named}
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Bytes as text, and NaN as infinity, because pandas would take NaN for a missing value."""
+def _with_lost_losses(table: pa.Table) -> pa.Table:
+    """NaN as infinity, where it means divergence: seldom, and in every loss at once.
+
+    pandas takes NaN for a missing value, and some writers do mean that by it.
+    """
+    lost = {
+        i: pc.is_nan(table[i].cast(pa.float64())).fill_null(False)
+        for i, field in enumerate(table.schema)
+        if pa.types.is_floating(field.type) and is_whole_loss(field.name)
+    }
+    first = next(iter(lost.values()), None)
+    if first and 0 < pc.mean(first).as_py() < 1 / 3 and all(x == first for x in lost.values()):
+        for i in lost:
+            losses = pc.if_else(first, float("inf"), table[i].cast(pa.float64()))
+            table = table.set_column(i, table.column_names[i], losses)
+    return table
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Some writers store labels as bytes."""
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         with contextlib.suppress(pa.ArrowInvalid):
             return column.cast(pa.large_string())
-    if pa.types.is_floating(kind):
-        numbers = column.cast(pa.float64())
-        return pc.if_else(pc.is_nan(numbers), float("inf"), numbers)
     return column
 
 

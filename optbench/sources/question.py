@@ -11,6 +11,7 @@ import numpy as np
 from optbench.cautions import caution
 from optbench.errors import InputError, suggest
 from optbench.metrics import goal_of_own, guess_goal
+from optbench.phrases import some
 from optbench.sources import columns
 from optbench.sources.delimited import column_name
 from optbench.sources.run_set import Question, RunSet
@@ -97,6 +98,10 @@ def _default(run_set: RunSet) -> str:
     if (best := min([name, *empty], key=columns.rank)) != name:
         message = f"{run_set.name}: `{best}` never has a value, so `{name}` is compared"
         caution("assumed", message, run_set.name)
+    others = [x for x in measured if x != name and guess_goal(x)]
+    if others and columns.is_whole_loss(name) and not columns.is_held_out(name):
+        message = f"{run_set.name}: comparing `{name}`, which is likely the training loss"
+        caution("assumed", f"{message}; `--metric` can choose {some(others)}", run_set.name)
     return name
 
 

@@ -53,14 +53,3 @@ def _after_training(steps: Array, gaps: Array) -> int:
         before = gaps[: last - 1][gaps[: last - 1] > 0]
         count += bool(np.median(before) > 2 if len(before) else steps[0] > 2)
     return count
-
-
-def running_clock(seconds: Array) -> Array | None:
-    """Add up the parts of a clock that restarts. None if it is no running total at all."""
-    rises = np.diff(seconds)
-    if (falls := rises < 0).sum() > max(1, len(rises) / 4):
-        return None
-    usual = np.median(rises[rises > 0]) if (rises > 0).any() else seconds[0]
-    # A clock that was restored from a checkpoint also falls, but not to near zero.
-    restarts = falls & (seconds[1:] < seconds[:-1] / 2 + usual)
-    return seconds + np.append(0, np.cumsum(np.where(restarts, seconds[:-1], 0)))

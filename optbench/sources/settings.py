@@ -1,6 +1,7 @@
 """The files in which other tools keep a run's settings. No tag in them is ever constructed."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,16 @@ from ruamel.yaml.error import YAMLError
 from optbench.cautions import caution
 from optbench.text import to_text
 
-_FILES = (
-    *(
-        f"{name}.{suffix}"
-        for name in ("config", "params", "opt", "args", "hparams")
-        for suffix in ("json", "yml", "yaml")
-    ),
-    ".hydra/config.yaml",
-)
+_NAMES = ("settings", "flags", "config", "params", "opt", "args", "hparams")
+_FILE = re.compile(rf"(?:\w+[_-])?({'|'.join(_NAMES)})\.(?:json|ya?ml)", re.IGNORECASE)
 _MOST_BYTES, _DEEPEST, _MOST_SETTINGS = 2**20, 4, 10_000
 
 
 def settings_files(folder: Path) -> list[Path]:
     """Those in a run's folder. A later one outranks an earlier one."""
-    return [folder / name for name in _FILES if (folder / name).is_file()]
+    named = [(match, path) for path in folder.glob("*.*") if (match := _FILE.fullmatch(path.name))]
+    named.sort(key=lambda pair: (_NAMES.index(pair[0][1].lower()), pair[1]))
+    return [*(path for _, path in named), folder / ".hydra" / "config.yaml"]
 
 
 def read_settings(path: Path) -> dict[str, str]:

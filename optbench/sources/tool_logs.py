@@ -16,6 +16,7 @@ from optbench.sources.formats.interface import Curve, LoggedRun
 from optbench.sources.grouping import Placed, groups, placed
 from optbench.sources.logs import Logs
 from optbench.sources.paths import Pattern
+from optbench.sources.repeats import independent
 
 _SHOWN = 24  # labels
 
@@ -26,12 +27,9 @@ def logs_of(
     rename: Mapping[str, str],
     earliest: bool = False,
 ) -> Logs:
-    """`earliest` takes the first of two whole runs with one label and seed, and not the last."""
     found, root = placed(runs, pattern, rename)
     hint = _more_seeds(found)
-    found.sort(key=lambda x: natural(x.name))
-    alike = groups(found, lambda x: (x.workload, x.label, x.seed, x.trial))
-    found = [item for group in alike for item in _distinct(_resumed(group), earliest)]
+    found = independent(found, earliest)
     found.sort(key=lambda x: (natural(x.workload), names.baseline_first(x.label), natural(x.label)))
     _announce(found, root)
     table = pd.DataFrame(
@@ -41,6 +39,7 @@ def logs_of(
             "phase": "final",
             "seed": x.seed or f"{x.name}#{i}",  # one that no other run has, so that it is unpaired
             "trial": x.trial,
+            "said_finished": x.run.finished,
         }
         for i, x in enumerate(found)
     )
@@ -60,49 +59,9 @@ def _more_seeds(found: list[Placed]) -> str:
             "for `{seed}` if equal numbers do not mean equal seeds."
         )
     return (
-        "No run's name holds a seed. If some are repeats, say which part of a name is what, as in "
-        "`--pattern '{optimizer}_*'` or `--pattern '{optimizer}/{seed}'`."
+        "No run's name holds a seed. If some are repeats, add a `--pattern` that is like "
+        f"`{found[0].name}`, with `{{optimizer}}` for its label and `*` for what varies by chance."
     )
-
-
-def _resumed(group: list[Placed]) -> list[Placed]:
-    """Append each run that starts late to the one before it that had got that far."""
-    spans = {item: item.run.span for item in group}
-    start, whole = min(first for first, _ in spans.values()), list[Placed]()
-    for item in group:
-        first, last = spans[item]
-        spacing = max(np.diff(x.steps).max(initial=1) for x in item.run.curves.values())
-        reached = [x for x in whole if spans[x][0] < first <= spans[x][1] + max(spacing, start + 1)]
-        # Without a seed, only a run that stopped short can be told to be the same one.
-        reached = [x for x in reached if spans[x][1] < last] or (reached if item.seed else [])
-        if first == start or not reached:
-            whole.append(item)
-            continue
-        earlier = reached[-1]
-        for name, curve in item.run.curves.items():
-            before = earlier.run.curves.get(name)
-            earlier.run.curves[name] = before.then(curve) if before else curve
-        spans[earlier] = (spans[earlier][0], last)
-        if not item.seed:
-            caution("assumed", f"Taking {item.name}, which starts late, to resume {earlier.name}")
-        earlier.name += f" + {item.name}"
-    return whole
-
-
-def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
-    """Runs with one label and one seed are no independent samples, so only one may count."""
-    if len(group) == 1 or group[0].seed is None:
-        return group
-    end = max(x.run.span[1] for x in group)
-    longest = [x for x in group if x.run.span[1] == end]
-    kept = longest[0 if earliest else -1]
-    caution(
-        "repeated_seed" if len(longest) > 1 else "left_out",
-        f"{some([x.name for x in group])} are each {kept.label} with seed {kept.seed}, and only "
-        f"{kept.name}, the {'last' if len(longest) > 1 else 'longest'}, counts",
-        kept.workload or None,
-    )
-    return [kept]
 
 
 def _announce(found: list[Placed], root: Path) -> None:
@@ -127,6 +86,8 @@ def _evaluations(found: list[Placed], where: str) -> pd.DataFrame:
     for number, item in enumerate(found):
         curves = {}
         for name, curve in item.run.curves.items():
+            if len(curve.steps) > 1 and not curve.steps.any():  # it was logged without a step
+                curve = Curve.of(range(len(curve.steps)), curve.values)
             kept, note = resumes.standing(*curve)
             curves[name] = Curve(curve.steps[kept], curve.values[kept])
             if note and (columns.is_held_out(name) or name in ("loss", "value")):

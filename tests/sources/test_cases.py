@@ -202,6 +202,16 @@ def test_nan_in_parquet_is_a_divergence_as_in_csv(tmp_path):
     assert only(tmp_path / "a.parquet")["rows"]["b"]["diverged"] == 3
 
 
+def test_nan_in_parquet_may_also_mean_not_logged(tmp_path):
+    training = TABLE.rename(columns={"val_loss": "train_loss"})
+    columns = pd.concat([TABLE, training, training.assign(step=training.step + 0.5)])
+    table = pa.table(
+        {name: pa.array(columns[name].to_numpy(), from_pandas=False) for name in columns}
+    )
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert only(tmp_path / "a.parquet")["rows"]["b"]["mean"] == 1.125
+
+
 def test_two_tools_share_a_table_once_their_metrics_have_one_name(tmp_path):
     shutil.copytree(CASES / "hf_trainer/out", tmp_path / "ours")
     for path in list((tmp_path / "ours").iterdir()):

@@ -81,6 +81,8 @@ def test_every_way_of_saving_a_format_gives_the_same_result(tmp_path, case, vari
         ),
         ("a.txt", "step:1/2 val_loss:2.x train_time:1s\n", "a.txt:1: `val_loss` is `2.x`"),
         ("a.log", "Epoch 1, loss: 2.5\n", "in no known format"),
+        ("a.csv", "fold,step,loss\n0,1,2\n0,2,1\n1,1,3\n1,2,2\n", "while `fold` changes"),
+        ("a.txt", "epoch val_loss\n1 2.5\n", "only spaces"),
         ("a.wandb", b"\0", "export the chart"),
         ("trainer_state.json", "{", "is not JSON with a `log_history`"),
         ("events.out.tfevents.1", b"\1" * 40, "damaged event file"),
@@ -115,7 +117,7 @@ def test_what_lies_beside_the_logs_is_ignored(tmp_path, drawn):
         "../.ipynb_checkpoints/log.csv": curve(8),
     }
     (write(run, beside).parent / "latest").symlink_to(run)
-    assert optbench("compare", tmp_path, "--out", tmp_path / "report")[0] == 0
+    assert optbench("compare", tmp_path, "--out", tmp_path)[0] == 0
     workload = only(tmp_path)
     assert (means(workload), workload["warnings"]) == ({"adamw": 2.1, "lion": 2.0}, [])
 
@@ -156,6 +158,12 @@ def test_resumes_leave_the_curve_of_an_unbroken_run():
         assert list(values[resumes.standing(10 * steps, values).kept]) == list(range(20))
 
 
+def _state(*history, planned=2):
+    return json.dumps(
+        {"global_step": history[-1]["step"], "max_steps": planned, "log_history": history}
+    )
+
+
 def _lines(*records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
@@ -165,6 +173,11 @@ def _lines(*records):
     [
         ({"a.csv": "epoch,loss\n0,3\nepoch,lr,loss\n1,0.1,1.5\n"}, "loss"),
         ({"a.csv": "epoch,loss,lr\n0,3,0.1\n1,1.5,0.1\n2,1"}, "loss"),  # it is being written
+        ({"a.csv": "epoch,loss\n0,3.25\n1,1.5\n2,0"}, "loss"),
+        ({"a.csv": ",loss,val_loss\n0,3,3\n1,1,1.5\n"}, "val_loss"),
+        ({"a.csv": "step,loss\n0,3\n0,2\n0,1.5\n"}, "loss"),
+        ({"a.csv": "epoch,val_loss\n1,nan\n2,3\n3,nan\n4,1.5\n5,nan\n"}, "val_loss"),
+        ({"a.csv": "epoch,val_loss\n1,0\n2,3\n3,0\n4,1.5\n5,0\n"}, "val_loss"),
         ({"a.csv": "step,tag,value\n1,loss/val,1.5\n1,loss/train,3\n2,acc,9\n"}, "loss/val"),
         ({"a.csv": "step,split,loss\n1,val,1.5\n1,train,3\n2,train,2\n"}, "val_loss"),
         ({"a/train.csv": "step,loss\n2,3\n", "a/val.csv": "step,loss\n1,1.5\n"}, "val_loss"),
@@ -195,6 +208,14 @@ def test_other_shapes_of_table(tmp_path, files, metric):
         ("a.csv", "epoch,val_loss,val_acc\n0,2,0.5\n1,nan,0.1\n"),
         ("a.csv", "epoch,val_loss,val_acc\n0,2,0.5\n1,,0.1\n"),
         ("a.csv", "epoch,val_loss,val_acc\n0,nan,0.1\n1,nan,0.1\n"),
+        ("a.csv", "epoch,val_loss,val_acc\n0,3,\n1,nan,\n2,2,0.5\n3,nan,\n4,nan,0.1\n"),
+        (
+            "a/trainer_state.json",
+            _state(
+                {"loss": 2, "step": 1},
+                {"loss": 0.0, "grad_norm": np.nan, "val_acc": 0.1, "step": 2},
+            ),
+        ),
         ("a.csv", "step,train_loss,val_acc\n0,2,\n1,,0.5\n2,nan,\n3,,0.1\n"),
         (
             "a.jsonl",
@@ -215,6 +236,25 @@ def test_a_run_that_was_killed_during_an_evaluation_is_unfinished(tmp_path):
     logs = {f"a_seed{seed}.csv": start + "2,,2\n" * bool(seed) for seed in range(3)}
     row = only(write(tmp_path, logs))["rows"]["a"]
     assert (row["seeds"], row["unfinished"], row["diverged"]) == (2, 1, 0)
+
+
+def test_a_log_that_says_how_its_run_ended_is_believed(tmp_path):
+    first, second = ({"eval_loss": 3 - step, "step": step} for step in (1, 2))
+    states = {
+        **dict.fromkeys(["a-seed0", "a-seed1"], _state(first, second)),
+        "a-seed2": _state(first, {"train_runtime": 1, "step": 1}),  # early stopping
+        **dict.fromkeys(["b-seed0", "b-seed1"], _state(first)),
+    }
+    write(tmp_path, {f"{name}/trainer_state.json": state for name, state in states.items()})
+    rows = only(tmp_path)["rows"].values()
+    assert [(row["seeds"], row["unfinished"]) for row in rows] == [(3, 0), (0, 2)]
+    alone = only(tmp_path / "b-seed0")
+    assert "before the planned end" in alone["warnings"][0]["message"]
+
+
+def test_a_training_loss_is_not_compared_in_silence(tmp_path):
+    workload = only(write(tmp_path, {"a.csv": "iter,loss,accuracy/top1\n1,2,50\n"}))
+    assert "`--metric` can choose accuracy/top1" in workload["said"]
 
 
 def test_ultralytics_clock_is_read_and_durations_are_no_clock(tmp_path):

@@ -147,6 +147,22 @@ def test_a_seed_that_was_run_twice_counts_once_and_is_refused_if_that_matters(tm
     assert "the first would give another verdict" in refusal(tmp_path)
 
 
+def test_a_copy_of_a_run_is_no_further_sample(tmp_path):
+    runs(tmp_path, "{o}/version_{s}/metrics.csv")
+    workload = only(runs(tmp_path, "{o}/version_1{s}/metrics.csv"))
+    assert [row["seeds"] for row in workload["rows"].values()] == [3, 3]
+    assert "counts once" in workload["said"]
+
+
+@pytest.mark.parametrize(
+    "name", ["{o}_dSb128/version_{s}", "Jan0{s}_12-00-00_box{o}_lr0.S_seed{s}"]
+)
+def test_what_only_looks_made_up_still_tells_runs_apart(tmp_path, name):
+    for size in ("512", "768"):
+        runs(tmp_path, name.replace("S", size) + "/log.csv")
+    assert [row["seeds"] for x in compared(tmp_path) for row in x["rows"].values()] == [3] * 4
+
+
 def test_a_false_start_gives_way_to_the_whole_run(tmp_path):
     runs(tmp_path, "{o}/seed{s}/version_0/metrics.csv")
     write(tmp_path, {"lion/seed0/version_1/metrics.csv": curve(9, steps=[1])})
@@ -167,6 +183,9 @@ def test_a_pattern_gives_a_table_the_columns_that_it_lacks(tmp_path):
         write(tmp_path, {f"try_{seed}.csv": "optimizer,step,val_loss\n" + rows})
     frame = optbench.compare(tmp_path, pattern="try_{seed}").to_frame()
     assert list(frame["mean"]) == pytest.approx([2.1, 2.0])
+    for path in list(tmp_path.iterdir()):
+        path.rename(path.with_name(path.name.replace("try", "seed")))
+    assert means(only(tmp_path)) == USUAL
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import pandas as pd
 
 from optbench import limits
+from optbench.cautions import caution
 from optbench.metrics import guess_goal
 from optbench.sources import columns
 from optbench.sources.formats.interface import Format, LogFile, LoggedRun
@@ -70,8 +72,8 @@ def blocks_of(file: LogFile) -> Iterator[tuple[pd.DataFrame, str]]:
     assert header is not None
     lines, delimiter = file.text().split("\n"), header.delimiter
     limits.LOG_ROWS.check(len(lines), str(file.path))
-    if lines[-1].count(delimiter) < lines[header.line].count(delimiter):
-        lines.pop()  # it is empty, or is still being written
+    if _is_cut(lines[header.line :], delimiter) and _NUMBER.search(lines.pop()):
+        caution("left_out", f"{file.path}: the last line seems to be cut off, so it is left out")
     named = max(header.cells, key=lambda cell: file.ours(cell) in columns.PROGRESS).strip()
     starts = [i for i, line in enumerate(lines) if i >= header.line and named in line]
     starts = [i for i in starts if named in map(str.strip, _cells(lines[i], delimiter))]
@@ -83,6 +85,15 @@ def blocks_of(file: LogFile) -> Iterator[tuple[pd.DataFrame, str]]:
         if any(rows):
             cells = _parsed(file, rows, start + 2, names, delimiter)
             yield cells.dropna(how="all").set_axis(names, axis=1), delimiter
+
+
+def _is_cut(lines: list[str], delimiter: str) -> bool:
+    """Whether the line without an end is empty, or is still being written."""
+    if lines[-1].count(delimiter) < lines[0].count(delimiter):
+        return True
+    *others, last = (line.rpartition(delimiter)[2].strip() for line in lines[1:][-6:] or [""])
+    shortest = min((len(cell) for cell in others if "." in cell), default=0)
+    return last.endswith(".") or (last[:1].isdigit() and len(last) + 2 < shortest + (last == "0"))
 
 
 def _parsed(
@@ -123,6 +134,9 @@ def _parsed(
 def _read(file: LogFile) -> Iterator[LoggedRun]:
     for cells, delimiter in blocks_of(file):
         sheet = sheet_of(file, cells, delimiter)
+        # Keras' `history`, saved through pandas, has a row for each epoch and no column for it.
+        if all(guess_goal(name) or name in ("lr", "learning_rate") for name in sheet.cells):
+            sheet = replace(sheet, cells=sheet.cells.assign(epoch=range(len(cells))))
         # Only Ultralytics is known to write its running time under so plain a name.
         timed = any(name.startswith("metrics/") for name in sheet.cells)
         yield from runs_in(file, sheet, {"time": "train_seconds"} if timed else {})

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from optbench.sources.formats.interface import Format, LogFile, LoggedRun
 from optbench.sources.formats.json_lines import DECODER, table_of
@@ -30,26 +30,40 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     latest = saved.get(max(saved, default=0))
     if file.path.parent != folder and (file.path != latest or (folder / _NAME).is_file()):
         return
-    history = _history(file)
-    if latest and latest != file.path and max(saved) > _last_step(history):
-        file = replace(file, path=latest)
-        history = _history(file)
-    if records := dict(enumerate(_during_training(history), 1)):
+    state = _state(file)
+    if latest and latest != file.path and max(saved) > state.step:
+        state = _state(file := replace(file, path=latest))
+    if records := dict(enumerate(_during_training(state.history), 1)):
+        # Early stopping ends a run before its last step, and still writes the closing record.
+        finished = state.step >= state.planned or any("train_runtime" in x for x in state.history)
         for run in runs_in(file, sheet_of(file, table_of(records), delimiter=None)):
-            yield replace(run, place=folder)
+            yield replace(run, place=folder, settings=state.trial, finished=finished)
 
 
-def _history(file: LogFile) -> list[dict[str, Any]]:
+class _State(NamedTuple):
+    history: list[dict[str, Any]]
+    step: float
+    planned: float
+    trial: dict[str, str]  # the settings that a hyperparameter search gave it
+
+
+def _state(file: LogFile) -> _State:
     try:
-        return [dict(record) for record in DECODER.decode(file.text())["log_history"]]
+        state = dict(DECODER.decode(file.text()))
+        history = [_with_lost_loss(dict(record)) for record in state["log_history"]]
+        steps = (float(state.get(name) or 0) for name in ("global_step", "max_steps"))
+        trial = {name: str(x) for name, x in dict(state.get("trial_params") or {}).items()}
+        return _State(history, next(steps), next(steps), trial)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise file.refusal(
             "is not JSON with a `log_history`", "save it again", getattr(error, "lineno", None)
         ) from None
 
 
-def _last_step(history: list[dict[str, Any]]) -> float:
-    return max((x["step"] for x in history if isinstance(x.get("step"), int | float)), default=0)
+def _with_lost_loss(record: dict[str, Any]) -> dict[str, Any]:
+    """The Trainer leaves NaN out of its running loss, so a diverged run logs exactly zero."""
+    lost = record.get("loss") == 0 and record.get("grad_norm", math.inf) == math.inf
+    return record | {"loss": math.inf} if lost else record
 
 
 def _during_training(history: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -45,6 +45,7 @@ class LoggedRun:
     )  # those of `columns.KEYS` that the log states
     settings: dict[str, str] = field(default_factory=dict)
     unreadable: dict[str, InputError] = field(default_factory=dict)
+    finished: bool | None = None  # if the log says whether its training came to an end
     file: Path = Path()
     tool: str = ""
 

@@ -14,7 +14,7 @@ from optbench.sources.settings import read_settings
 
 _METRICS = """SELECT run_uuid, key, step, CASE WHEN is_nan THEN NULL ELSE value END AS value
     FROM metrics ORDER BY timestamp, rowid"""
-_RUNS = """SELECT run_uuid, runs.name, experiments.name FROM runs JOIN experiments
+_RUNS = """SELECT run_uuid, runs.name, experiments.name, status FROM runs JOIN experiments
     USING (experiment_id) WHERE 'deleted' NOT IN (runs.lifecycle_stage, experiments.lifecycle_stage)
     ORDER BY start_time"""
 _LARGEST = 1.79e308  # the database's stand-in for infinity
@@ -43,6 +43,7 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
         _place(folder.parent.parent, experiment.get("name", folder.parent.name), name, folder.name),
         {file.ours(name): _curve(metric) for name, metric in _files(file, "metrics").items()},
         settings={name: value.text().strip() for name, value in _files(file, "params").items()},
+        finished=False if run.get("status") in ("1", "4", "5") else None,  # running, failed, killed
     )
 
 
@@ -50,12 +51,12 @@ def _curve(file: LogFile) -> Curve:
     """Each line is `milliseconds value step`, and perhaps the name of a data set."""
     text = io.StringIO(file.text())
     try:
-        rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)
+        rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)[[1, 2]]
     except pd.errors.EmptyDataError:
         return Curve.of([], [])
-    except ValueError:
+    except (ValueError, KeyError):
         raise file.refusal("is not lines of a time, a value and a step", "mend it") from None
-    rows = rows.dropna(subset=2)
+    rows = rows[rows[2].abs() < float("inf")]
     return Curve.of(rows[2], rows[1])
 
 
@@ -71,8 +72,12 @@ def _read_database(file: LogFile) -> Iterator[LoggedRun]:
         message = f"is not a database of MLflow's ({error.__cause__ or error})"
         raise file.refusal(message, "copy it again") from None
     found = {
-        run_id: LoggedRun(_place(file.path.with_suffix(""), experiment, name or "", run_id), {})
-        for run_id, name, experiment in runs
+        run_id: LoggedRun(
+            _place(file.path.with_suffix(""), experiment, name or "", run_id),
+            curves={},
+            finished=None if status == "FINISHED" else False,
+        )
+        for run_id, name, experiment, status in runs
     }
     for run_id, name, value in params:
         if run_id in found:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.errors import InputError
+from optbench.metrics import guess_goal
 from optbench.sources import columns
 from optbench.sources.delimited import column_name
 from optbench.sources.formats.interface import Curve, LogFile, LoggedRun
@@ -17,7 +18,7 @@ from optbench.sources.sheet import Sheet, rename_option
 # A file whose name has only these words leaves it to its folder to name the run.
 _PLAIN = {
     *("log", "logs", "metrics", "history", "results", "summary", "progress", "scalars", "stats"),
-    *("trainer", "wandb", "output", "csv", "logger", *columns.SPLITS),
+    *("result", "trainer", "wandb", "output", "csv", "logger", *columns.SPLITS),
 }
 
 
@@ -64,7 +65,7 @@ def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Ite
         place = place_of(file.path) / own.pop("run", "").lstrip("/")
         steps = _steps(sheet, rows, progress)
         curves = _curves(rows.drop(columns=progress), steps)
-        _refuse_hidden_runs(sheet, rows.index, list(unreadable), curves)
+        _refuse_hidden_runs(sheet, rows, steps, list(unreadable), curves)
         yield LoggedRun(place, curves, own, unreadable=unreadable)
 
 
@@ -76,9 +77,11 @@ def _steps(sheet: Sheet, rows: pd.DataFrame, progress: str) -> np.ndarray:
         raise InputError(message, "mend or delete this row", sheet.where(line))
     if progress != "epoch" and "epoch" in rows:
         epochs = rows.epoch.to_numpy()
-        turns = np.diff(epochs) > 0
-        if turns.any() and (np.diff(steps)[turns] < 0).mean() > 0.5:  # it counts within an epoch
-            return epochs + steps / np.nanmax(steps)
+        # OpenMMLab's `iter` starts again in each epoch.
+        if (np.diff(steps) < 0).any() and np.nanmax(steps) > 0 and np.isfinite(epochs).all():
+            rises = rows[progress].groupby(epochs).max().diff().dropna()
+            if len(rises) and (rises == 0).mean() >= 0.5:
+                return epochs + steps / np.nanmax(steps)
     return steps
 
 
@@ -108,19 +111,24 @@ def _mark_lost_losses(table: np.ndarray, losses: list[bool]) -> None:
 
 
 def _refuse_hidden_runs(
-    sheet: Sheet, lines: pd.Index, texts: list[str], curves: dict[str, Curve]
+    sheet: Sheet, rows: pd.DataFrame, steps: np.ndarray, texts: list[str], curves: dict[str, Curve]
 ) -> None:
-    """Steps that repeat beside a column of labels are several runs, and no restart."""
+    """Steps that repeat while a label, fold or rate changes are several runs, and no restart."""
     if all((np.diff(x.steps) > 0).all() for name, x in curves.items() if columns.is_metric(name)):
         return
-    for name in (
-        name for name in texts if name not in (*columns.SPLIT_COLUMNS, *columns.TAG_COLUMNS)
-    ):
-        labels = sheet.text(name, blank_ok=True)[lines]
-        label_like = 1 < labels.nunique() <= max(len(labels) // 2, 12) and (labels != "").all()
-        if label_like and not labels.str.match(r"[\d.+-]").any():
-            raise InputError(
-                f"no column `optimizer`, and steps repeat while `{name}` changes",
-                f"add `--rename {name}=optimizer`, or `=seed` or `=workload`",
-                str(sheet.path),
-            )
+    found = []
+    for name in (x for x in texts if x not in (*columns.SPLIT_COLUMNS, *columns.TAG_COLUMNS)):
+        labels = sheet.text(name, blank_ok=True)[rows.index]
+        few = 1 < labels.nunique() <= max(len(labels) // 2, 12)
+        if few and not labels.str.match(r"[\d.+-]|$").any():
+            found.append(name)
+    attempts = np.append(0, np.cumsum((np.diff(steps) < 0) & (steps[1:] == np.nanmin(steps))))
+    if attempts.any():
+        constant = (rows.groupby(attempts).nunique() == 1).all() & (rows.nunique() > 1)
+        found += [name for name in rows.columns[constant] if not guess_goal(name)]
+    if found:
+        raise InputError(
+            f"no column `optimizer`, and steps repeat while `{found[0]}` changes",
+            f"add `--rename {found[0]}=optimizer`, or `=seed`, `=trial` or `=workload`",
+            str(sheet.path),
+        )

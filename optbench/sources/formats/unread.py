@@ -7,6 +7,7 @@ from typing import NoReturn
 from optbench.sources.formats.interface import Format, LogFile
 
 _PRINTED = re.compile(r"\b(epoch|step|iter\w*)\W{0,3}\d+.{0,200}loss\W{0,3}\d", re.IGNORECASE)
+_SPACED = re.compile(r"^[# ]*(epoch|step) +[\w/ ]{0,200}loss[\w/ ]*\s+\d", re.I | re.MULTILINE)
 
 
 def _unread(recognises: Callable[[LogFile], bool], message: str, hint: str) -> Format:
@@ -36,6 +37,11 @@ FORMATS = (
         lambda file: bool(re.search(r"\.(csv|tsv|jsonl)\.(gz|bz2|xz|zst|zip)$", file.path.name)),
         "is compressed",
         "unpack it if it is a log",
+    ),
+    _unread(
+        lambda file: file.ends_in(".csv", ".txt", ".dat") and bool(_SPACED.search(file.head)),
+        "has only spaces between its columns",
+        "save it with commas or tabs",
     ),
     _unread(
         lambda file: file.ends_in(".log", ".txt", ".out") and bool(_PRINTED.search(file.head)),

@@ -1,0 +1,157 @@
+"""Reading each log among a user's files in its format, and joining the files of each run."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from optbench.cautions import caution
+from optbench.errors import InputError
+from optbench.phrases import natural, some
+from optbench.sources import columns
+from optbench.sources.folders import files_in
+from optbench.sources.formats import csv_table, parquet_table
+from optbench.sources.formats.interface import Format, LogFile, LoggedRun
+from optbench.sources.formats.registry import FORMATS
+from optbench.sources.settings import read_settings, settings_files
+
+# A folder of one of these names inside a run's folder is part of that run.
+_INNER = {"tb", "tensorboard", "tb_logs", "events", "summaries", "logs", "log", "csv", "vis_data"}
+
+
+class _Log(NamedTuple):
+    format: Format
+    path: Path
+    named: bool  # by the user, and not found in a folder
+
+
+@dataclass
+class Collected:
+    """`tables` are the files that have our own columns. The other logs have become `runs`."""
+
+    tables: list[Path] = field(default_factory=list)
+    runs: list[LoggedRun] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)  # of the runs' columns, before any renaming
+    faults: list[InputError] = field(default_factory=list)
+
+
+def collect(sources: Sequence[Path], rename: Mapping[str, str]) -> Collected:
+    """A file that is named must be read. One in a folder is left out, by name, if it cannot be."""
+    found, parts, places = Collected(), [], set[Path]()
+    logs = [log for source in sources for log in _logs_in(source, rename, found)]
+    for format, path, named in _without_copies(logs):
+        if not format.tool and not named and places.intersection(path.absolute().parents):
+            continue  # what a run printed, beside the log that was read
+        try:
+            for run in list(format.read(LogFile(path, rename, found.names))):
+                run.file, run.tool = path, format.tool
+                parts.append(run)
+                places.add(run.place.absolute())
+        except InputError as error:
+            if named:
+                raise
+            found.faults.append(error)
+    found.runs = _whole_runs(parts)
+    if not found.runs and not found.tables:
+        raise found.faults[0] if found.faults else _no_logs(sources[0])
+    _name_faults(found.faults)
+    return found
+
+
+def _logs_in(source: Path, rename: Mapping[str, str], found: Collected) -> list[_Log]:
+    """The files in another tool's format. Tables and faults go straight into `found`."""
+    tables, logs, faults = [], [], []
+    for path in files_in(source) if source.is_dir() else [source]:
+        file, named = LogFile(path, rename, found.names), path is source
+        try:
+            format = _format(file) if path.is_file() else None
+            if _is_table(file, format) or (named and _for_a_table(file, format)):
+                tables.append(path)
+            elif format:
+                logs.append(_Log(format, path, named))
+        except InputError as error:
+            if named:
+                raise
+            faults.append(error)
+    if not tables and not logs and not faults:
+        raise _no_logs(source)
+    if 0 < len(tables) < sum(bool(log.format.tool) for log in logs):
+        message = (
+            f"Left out {some([str(x) for x in tables])}, which may repeat the logs in {source}"
+        )
+        caution("left_out", f"{message}; name it to include it")
+        tables = []
+    found.tables += tables
+    found.faults += faults
+    return logs
+
+
+def _no_logs(source: Path) -> InputError:
+    return InputError(
+        "no study here, and no log with a metric" if source.is_dir() else "has no metric",
+        "name a study's folder, or the logs of a tool that docs/logs.md lists",
+        str(source),
+    )
+
+
+def _name_faults(faults: list[InputError]) -> None:
+    places = defaultdict(list)
+    for error in faults:
+        places[error.message, error.hint].append(str(error.where))
+    for (message, hint), where in places.items():
+        caution("left_out", f"Left out {some(where)}: {message}; {hint}")
+
+
+def _format(file: LogFile) -> Format | None:
+    return next((format for format in FORMATS if format.recognises(file)), None)
+
+
+def _for_a_table(file: LogFile, format: Format | None) -> bool:
+    """Whether the reader of tables has the better answer. It takes pipes and more encodings."""
+    return format is None or (
+        not format.tool and not file.ends_in(".wandb", ".log", ".txt", ".out")
+    )
+
+
+def _is_table(file: LogFile, format: Format | None) -> bool:
+    if format is parquet_table.FORMAT:
+        return "optimizer" in parquet_table.names_in(file)
+    header = csv_table.header_of(file) if format is csv_table.FORMAT else None
+    return bool(header and "optimizer" in map(file.ours, header.cells))
+
+
+def _without_copies(logs: list[_Log]) -> list[_Log]:
+    """Each file once, the best format first, and none that lies in another format's run."""
+    owned = {log.format.owns(log.path).absolute() for log in logs if log.format.owns}
+    once = {log.path.resolve(): log for log in logs}.values()
+    kept = [x for x in once if x.format.owns or owned.isdisjoint(x.path.absolute().parents)]
+    return sorted(kept, key=lambda log: (FORMATS.index(log.format), natural(str(log.path))))
+
+
+def _whole_runs(parts: list[LoggedRun]) -> list[LoggedRun]:
+    """Join the files of each run. Where two formats have one metric, the first one's counts."""
+    runs: dict[object, LoggedRun] = {}
+    sources: dict[object, object] = {}
+    for part in parts:
+        part.place = Path(os.path.abspath(part.place))
+        if part.place.name.lower() in _INNER:
+            part.place = part.place.parent
+        key = (part.place, *part.keys.items())
+        run = runs.setdefault(
+            key, LoggedRun(part.place, {}, part.keys, file=part.file, tool=part.tool)
+        )
+        run.settings |= part.settings
+        run.unreadable |= part.unreadable
+        run.finished = part.finished if run.finished is None else run.finished
+        # Only TensorBoard goes on in a new file. Two tables in a folder say the same twice.
+        source = part.tool if part.tool == "TensorBoard" else part.file
+        for name, curve in part.curves.items():
+            if len(curve.steps) and sources.setdefault((key, name), source) == source:
+                run.curves[name] = run.curves[name].then(curve) if name in run.curves else curve
+    measured = [run for run in runs.values() if any(map(columns.is_metric, run.curves))]
+    for run in measured:
+        for path in settings_files(run.place):
+            run.settings |= read_settings(path)
+    return measured
