@@ -38,6 +38,8 @@ def refuse_credentials(text: str, where: str | None = None) -> None:
 
 def parse_url(text: str, where: str | None = None) -> Url:
     """No message repeats the URL, since it may hold a secret in a form that we do not know."""
+    if where and where.startswith("--set"):
+        where = where.partition("=")[0]
     refuse_credentials(text, where)
     scheme, _, rest = text.partition(":/")
     if scheme.lower() not in _SCHEMES:

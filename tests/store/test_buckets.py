@@ -240,8 +240,9 @@ def test_credentials_in_a_url_are_refused_and_not_repeated(cli, tmp_path, url):
 def test_a_url_that_cannot_be_used_says_why(cli, tmp_path, monkeypatch, url, message):
     for library in ("s3fs", "gcsfs"):
         monkeypatch.setitem(sys.modules, library, None)
-    err = cli("run", write_recipe(tmp_path), "--results", url, status=2).err
-    assert message in err and "hush" not in err
+    for flags in (["--results", url], ["--set", f"reuse=['{url}']"]):
+        err = cli("run", write_recipe(tmp_path), *flags, status=2).err
+        assert message in err and "hush" not in err
 
 
 def test_local_results_import_no_client(tmp_path):
