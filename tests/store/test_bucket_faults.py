@@ -46,8 +46,13 @@ def writer(url):
 def test_a_study_killed_20_times_and_resumed_from_an_empty_disk_equals_a_local_one(
     cli, tmp_path, bucket, s3, copied
 ):
+    # Arrays, because each of the machines would spend a second importing scikit-learn's digits.
+    x = np.random.default_rng(0).normal(size=(96, 4)).astype(np.float32)
+    y = x.argmax(1)
+    np.savez(tmp_path / "data.npz", x_train=x[:64], y_train=y[:64], x_val=x[64:], y_val=y[64:])
     recipe = write_recipe(
         tmp_path,
+        data={"type": "arrays", "path": "data.npz"},
         model=DROPOUT,
         optimizers={"adamw": {"learning_rate": {"log_uniform": [1e-3, 1e-2]}}},
         train={"steps": 60, "eval_every": 2},
@@ -56,6 +61,7 @@ def test_a_study_killed_20_times_and_resumed_from_an_empty_disk_equals_a_local_o
     )
     cli("run", recipe, "--results", "local")
     rng, machine, kills, round_ = random.Random(0), tmp_path / "machine", 0, 0
+    halfway = set()
 
     def on_a_new_machine():
         shutil.rmtree(machine, ignore_errors=True)
@@ -82,11 +88,14 @@ def test_a_study_killed_20_times_and_resumed_from_an_empty_disk_equals_a_local_o
                 process.kill()
         after = steps_stored(s3, url)
         assert all(after[run] >= steps for run, steps in before.items())
+        halfway |= {(run, steps) for run, steps in after.items() if steps < 60}
         if sum(after.values()) == 4 * 60 or kills == KILLS:
             err = finish(on_a_new_machine()).err
             assert "damaged" not in err and "starts again" not in err
             assert_identical(tmp_path, copied(url), "local")
             round_ += 1
+    assert halfway
+    print(f"{kills} kills in {round_} studies left {len(halfway)} different checkpoints")
 
 
 def lock_holder(s3, url):

@@ -182,7 +182,8 @@ def test_fetch_and_glob_see_what_a_folder_would(tmp_path, bucket, s3):
         ({"AWS_SECRET_ACCESS_KEY": "hush-hush"}, "access was denied (SignatureDoesNotMatch)"),
         ({"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "denied (NoCredentialsError)"),
         ({"AWS_ACCESS_KEY_ID": "hush\nhush"}, "the request failed"),
-        ({"AWS_ENDPOINT_URL": "http://me:hush@127.0.0.1:9"}, "the server does not answer"),
+        ({"AWS_ENDPOINT_URL": "http://me:hush@127.0.0.1:9"}, "the request failed"),
+        ({"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}, "the server does not answer"),
         ({"OPTBENCH_LEASE_SECONDS": "soon"}, "OPTBENCH_LEASE_SECONDS is `soon`"),
     ],
 )
