@@ -182,7 +182,8 @@ def test_fetch_and_glob_see_what_a_folder_would(tmp_path, bucket, s3):
         ({"AWS_SECRET_ACCESS_KEY": "hush-hush"}, "access was denied (SignatureDoesNotMatch)"),
         ({"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "denied (NoCredentialsError)"),
         ({"AWS_ACCESS_KEY_ID": "hush\nhush"}, "the request failed"),
-        ({"AWS_ENDPOINT_URL": "http://me:hush@127.0.0.1:9"}, "the server does not answer"),
+        ({"AWS_ENDPOINT_URL": "http://me:hush@127.0.0.1:9"}, "the request failed"),
+        ({"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}, "the server does not answer"),
         ({"OPTBENCH_LEASE_SECONDS": "soon"}, "OPTBENCH_LEASE_SECONDS is `soon`"),
     ],
 )
@@ -240,8 +241,9 @@ def test_credentials_in_a_url_are_refused_and_not_repeated(cli, tmp_path, url):
 def test_a_url_that_cannot_be_used_says_why(cli, tmp_path, monkeypatch, url, message):
     for library in ("s3fs", "gcsfs"):
         monkeypatch.setitem(sys.modules, library, None)
-    err = cli("run", write_recipe(tmp_path), "--results", url, status=2).err
-    assert message in err and "hush" not in err
+    for flags in (["--results", url], ["--set", f"reuse=['{url}']"]):
+        err = cli("run", write_recipe(tmp_path), *flags, status=2).err
+        assert message in err and "hush" not in err
 
 
 def test_local_results_import_no_client(tmp_path):
