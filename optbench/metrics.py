@@ -30,15 +30,18 @@ _LOWER = {
     *("losses", "errors", "errrate", "errorrate"),
 }
 _HIGHER = {
-    *("accuracy", "acc", "top", "precision", "prec", "recall", "f1", "fscore", "reward"),
-    *("auc", "auroc", "auprc", "map", "ap", "iou", "miou", "dice", "ssim", "psnr", "ndcg", "mrr"),
+    *("accuracy", "acc", "precision", "recall", "f1", "fscore", "reward"),
+    *("auc", "auroc", "auprc", "iou", "miou", "ssim", "psnr", "ndcg", "mrr"),
     *("bleu", "sacrebleu", "chrf", "rouge", "rougel", "rougelsum", "r2"),
     *("pearson", "spearman", "spearmanr", "matthews"),
 }
-# `neg_mae` and `1-accuracy` run the other way.
-_INVERTED = re.compile(
-    r"(?<![a-z])neg_(?!log_?l)|^((val|test|eval)[_/])?\(?(1|100)[-_](minus_)?[a-z]"
+# These mean other things in `top_eigenvalue` and `dice_ce`, so no further word may follow.
+_SHORT = re.compile(
+    r"(?<![a-z])((top|prec)[-_@]?(\d|k)|(m?ap|dice)(?![a-z])(?![-_][a-z]{2})|dice_(score|coef))"
 )
+_AT_START = r"^((val|test|eval)[_/])?"
+_NEGATED = re.compile(_AT_START + r"neg_(?!loss)")  # scikit-learn's `neg_mean_absolute_error`
+_COMPLEMENT = re.compile(_AT_START + r"\(?(1|100)[-_](minus_)?(acc|top|f1|au|m?iou|dice|prec|rec)")
 _SPLIT = re.compile(r"(val|valid|test|train|eval)(?=loss|acc|err)")
 
 
@@ -66,9 +69,11 @@ def guess_goal(column: str) -> Goal | None:
     """Which way another tool's column is better, if its name says."""
     name = _SPLIT.sub(r"\1_", column.lower())
     words = {*re.split(r"[^a-z0-9]+", name), *_words(name)}  # with digits, for `f1`, and without
-    if not words & (_LOWER | _HIGHER):
-        return None
-    return "min" if bool(words & _LOWER) != bool(_INVERTED.search(name)) else "max"
+    if words & _LOWER:
+        return "max" if _NEGATED.search(name) else "min"
+    if words & _HIGHER or _SHORT.search(name):
+        return "min" if _COMPLEMENT.search(name) else "max"
+    return None
 
 
 def goal_of_own(name: str) -> Goal | None:
@@ -77,7 +82,7 @@ def goal_of_own(name: str) -> Goal | None:
 
 
 def is_accuracy(metric: str) -> bool:
-    return bool({"acc", "accuracy", "top"} & _words(metric))
+    return bool({"acc", "accuracy"} & _words(metric) or re.search(r"top[-_]?\d", metric.lower()))
 
 
 def is_share(metric: str) -> bool:

@@ -1,19 +1,23 @@
 """Reading each log among a user's files in its format, and joining the files of each run."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from optbench.cautions import caution
 from optbench.errors import InputError
+from optbench.metrics import guess_goal
 from optbench.phrases import natural, some
 from optbench.sources import columns
 from optbench.sources.folders import files_in
-from optbench.sources.formats import csv_table, parquet_table
-from optbench.sources.formats.interface import Format, LogFile, LoggedRun
+from optbench.sources.formats import algoperf, csv_table, parquet_table
+from optbench.sources.formats.interface import Curve, Format, LogFile, LoggedRun
 from optbench.sources.formats.registry import FORMATS
 from optbench.sources.settings import read_settings, settings_files
 
@@ -118,7 +122,7 @@ def _for_a_table(file: LogFile, format: Format | None) -> bool:
 def _is_table(file: LogFile, format: Format | None) -> bool:
     if format is parquet_table.FORMAT:
         return "optimizer" in parquet_table.names_in(file)
-    header = csv_table.header_of(file) if format is csv_table.FORMAT else None
+    header = csv_table.header_of(file) if format in (csv_table.FORMAT, algoperf.FORMAT) else None
     return bool(header and "optimizer" in map(file.ours, header.cells))
 
 
@@ -133,25 +137,41 @@ def _without_copies(logs: list[_Log]) -> list[_Log]:
 def _whole_runs(parts: list[LoggedRun]) -> list[LoggedRun]:
     """Join the files of each run. Where two formats have one metric, the first one's counts."""
     runs: dict[object, LoggedRun] = {}
-    sources: dict[object, object] = {}
+    firsts: dict[object, LoggedRun] = {}  # the part that first gave each metric of each run
     for part in parts:
-        part.place = Path(os.path.abspath(part.place))
-        if part.place.name.lower() in _INNER:
-            part.place = part.place.parent
-        key = (part.place, *part.keys.items())
-        run = runs.setdefault(
-            key, LoggedRun(part.place, {}, part.keys, file=part.file, tool=part.tool)
-        )
+        place = Path(os.path.abspath(part.place))
+        place = place.parent if place.name.lower() in _INNER else place
+        key = (place, *part.keys.items())
+        run = runs.setdefault(key, replace(part, place=place, curves={}, unreadable={}))
         run.settings |= part.settings
         run.unreadable |= part.unreadable
-        run.finished = part.finished if run.finished is None else run.finished
-        # Only TensorBoard goes on in a new file. Two tables in a folder say the same twice.
-        source = part.tool if part.tool == "TensorBoard" else part.file
         for name, curve in part.curves.items():
-            if len(curve.steps) and sources.setdefault((key, name), source) == source:
-                run.curves[name] = run.curves[name].then(curve) if name in run.curves else curve
+            if (
+                len(curve.steps)
+                and (first := firsts.setdefault((key, name), part)).tool == part.tool
+            ):
+                _add(run, name, curve, part, first)
     measured = [run for run in runs.values() if any(map(columns.is_metric, run.curves))]
+    places = {run.place for run in measured}
+    measured = [run for run in measured if not _in_checkpoint(run.place, places)]
     for run in measured:
         for path in settings_files(run.place):
             run.settings |= read_settings(path)
     return measured
+
+
+def _add(run: LoggedRun, name: str, curve: Curve, part: LoggedRun, first: LoggedRun) -> None:
+    before = run.curves.get(name)
+    if before is None:
+        run.curves[name] = curve
+    elif part.appends or part.file == first.file or curve.steps[0] > before.steps[0]:
+        run.curves[name] = before.then(curve)
+    elif guess_goal(name) and not np.allclose(curve.values[-1], before.values[-1], 1e-4):
+        message = f"{part.file} has another `{name}` for the same run than {first.file}"
+        caution("left_out", f"{message}, which counts; put them into separate folders")
+
+
+def _in_checkpoint(place: Path, places: set[Path]) -> bool:
+    """Whether it lies among another run's checkpoints, which hold earlier copies of its log."""
+    folders = (x for x in (place, *place.parents) if re.match("checkpoint|ckpt", x.name))
+    return any(folder.parent in places for folder in folders)

@@ -14,8 +14,18 @@ SPLIT_COLUMNS = ("split", "mode", "stage", "phase", "set")
 _HELD_OUT = ("val", "valid", "validation", "eval", "dev", "test")
 SPLITS = (*_HELD_OUT, "train", "training")
 _NOT_METRICS = {
-    *PROGRESS,
-    *("run", "eval", "examples", "tokens", "repeat", "batch_size", "parameters", "index"),
+    *(
+        "run",
+        "step",
+        "eval",
+        "epoch",
+        "examples",
+        "tokens",
+        "repeat",
+        "batch_size",
+        "parameters",
+        "index",
+    ),
     *("train_seconds", "wall_seconds", "time", "time_s", "unnamed:_0", "hp_metric"),
     *("learning_rate", "lr", "grad_norm", "unclipped_share", "loss_scale", "skipped_steps"),
 }
@@ -36,7 +46,7 @@ def is_metric(name: str) -> bool:
 
 def is_housekeeping(name: str) -> bool:
     """True of a rate, a speed or a count, which is compared only where there is nothing else."""
-    return bool(_HOUSEKEEPING.search(name))
+    return name in PROGRESS or bool(_HOUSEKEEPING.search(name))
 
 
 def rank(name: str) -> int:
@@ -55,4 +65,5 @@ def is_whole_loss(name: str) -> bool:
 
 def in_split(split: str, name: str) -> str:
     """A metric's name once its split, which was written elsewhere, is part of it."""
-    return name if set(words(name)) & set(SPLITS) or not is_metric(name) else f"{split}_{name}"
+    stays = set(words(name)) & set(SPLITS) or name in PROGRESS or not is_metric(name)
+    return name if stays else f"{split}_{name}"

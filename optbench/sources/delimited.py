@@ -20,6 +20,7 @@ from optbench.text import to_text
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
 _BATCH = 2**18  # cells
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 
@@ -75,8 +76,12 @@ def _find_header(
 
 def _swallows_rows(row: list[str], delimiter: str, width: int) -> bool:
     """Whether a cell of several lines holds what looks like rows, and not a note."""
-    later = (line for cell in row for line in cell.splitlines()[1:])
-    return any(x.count(delimiter) >= max(width - 2, 1) and re.search(r"\d", x) for x in later)
+    later = (line.split(delimiter) for cell in row for line in cell.splitlines()[1:])
+    return any(
+        len(cells) >= width - 1
+        and sum(bool(_NUMBER.fullmatch(x)) for x in cells) >= min(2, width - 2)
+        for cells in later
+    )
 
 
 def read_delimited(

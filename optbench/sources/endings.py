@@ -81,13 +81,13 @@ def _without_padding(log: RunSet, metric: str) -> RunSet:
     Every run of that optimizer then ends at one step. Divergence is seldom so punctual.
     """
     curves, labels = log.curves, log.runs.optimizer
-    if not (
-        blank := curves.drop(columns=["run", "step", "eval"], errors="ignore").isna().all(axis=1)
-    ).any():
+    blank = curves.drop(columns=["run", "step", "eval"], errors="ignore").isna().all(axis=1)
+    if not blank.any():
         return log
     seen = curves[np.isfinite(curves[metric])].groupby("run").step.agg(["max", "count"])
     seen = seen.reindex(log.runs.index).fillna(0).groupby(labels)
-    ends = seen["max"].max()[(seen["max"].nunique() == 1) & (seen["count"].min() > 1)]
+    punctual = (seen["max"].nunique() == 1) & (seen.size() > 1) & (seen["count"].min() > 1)
+    ends = seen["max"].max()[punctual]
     ends = ends[ends < seen["max"].max().max()]
     owner = curves.run.map(labels)
     padding = blank & (curves.step > owner.map(ends))
@@ -108,13 +108,15 @@ def _diverged(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> pd.Index
     losses = [name for name in curves if name != metric and is_whole_loss(name)]
     by_run = curves[[metric, *losses]].groupby(curves.run)
     last, finite = by_run.last(), np.isfinite(by_run.min())
-    # A loss that an optimizer never had is not logged, even if its column says NaN.
-    logged = finite.groupby(runs.optimizer).transform("any")
-    # But a run with no finite loss at all, where others have them, diverged at once.
-    logged.loc[~finite[[name for name in finite if is_whole_loss(name)]].any(axis=1)] = (
-        finite.any().to_numpy()
-    )
-    broken = np.isinf(last[metric]) | (np.isinf(last[losses]) & logged[losses]).any(axis=1)
+    lost = np.isinf(last[losses])
+    if is_whole_loss(metric) and runs.optimizer.nunique() > 1:
+        lost &= ~lost.all()  # beside a sound loss in every run, that is how the script ends
+    # A loss that a run never had is not logged, unless it has none at all where its like do. In
+    # one table, another optimizer may be from a program that logs other columns.
+    peers = runs.optimizer.where(runs.blank_is_nan, "")
+    at_once = ~finite[[name for name in finite if is_whole_loss(name)]].any(axis=1)
+    logged = finite.mask(at_once, finite.groupby(peers).transform("any"), axis=0)
+    broken = np.isinf(last[metric]) | (lost & logged[losses]).any(axis=1)
     blank = curves[curves.run.isin(runs.index[runs.blank_is_nan])]
     return last.index[broken].union(_ending_blank(blank, metric, losses))
 
@@ -122,8 +124,8 @@ def _diverged(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> pd.Index
 def _ending_blank(curves: pd.DataFrame, metric: str, losses: list[str]) -> pd.Index:
     """pandas writes NaN as an empty cell, so an empty last evaluation is a divergence too.
 
-    A row is an evaluation at a step where other runs have a value, or, in a log without gaps, if
-    it has no loss and no column that the evaluations lack, as a test after training has.
+    An empty cell counts at a step where other runs have a value. In a log without gaps, so does a
+    row with no loss, unless it has columns of its own, as a test after training has.
     """
     value = curves[metric]
     due = value.notna() | curves.step.isin(curves.step[np.isfinite(value)])

@@ -19,16 +19,21 @@ _STATED = {
     "optimizer": re.compile(rf"(.*\.)?(optimi[sz]er|optim|opt){_SUFFIX}"),
     "seed": re.compile(r"(.*\.)?(seed|random_seed|manual_seed|seed_everything|rng_seed)"),
 }
-_PROBLEM = re.compile(rf"((config|args|cfg|data)\.)?(workload|model|arch|dataset|task){_SUFFIX}")
+_PROBLEM = re.compile(
+    rf"((config|args|cfg|data)\.)?(workload|model|arch|dataset|task)(_name_or_path)?{_SUFFIX}"
+)
 _TUNED = re.compile(
     r"(.*[._/])?(lr\d?|learning_rate|wd|weight_decay|momentum|betas?\d?|b[12]|eps|epsilon|rho"
     r"|nesterov|batch_size|warmup\w*|sched|schedule|scheduler|clip\w*|dropout)"
 )
 # These differ between the seeds of one experiment as a matter of course.
 _INCIDENTAL = re.compile(
-    r"seed|name|dir|path|file|folder|out|log|save|resum|ckpt|checkpoint|(?<![a-z])id|rank|device"
-    r"|gpu|port|url|host|worker|date|time|experiment|project|wandb|version|start_epoch|note"
+    r"seed|resum|ckpt|checkpoint|wandb|start_epoch|(local|global|node)_rank|(dir|path|file|name)$"
+    r"|(?<![a-z])(folder|out|output|log|logs|logging|logger|save|id|devices?|gpus?|port|url|host"
+    r"|workers?|date|time|timestamp|experiment|project|version|notes?|tags?)(?![a-z])"
 )
+# A resumed run may have its own checkpoint as its `model`.
+_RESUMED = re.compile(r"(last\.\w+|checkpoint-\d+/?)$")
 _LONG_ID = re.compile(r"\b([0-9a-f]{8})[0-9a-f-]{24,28}\b")
 _UNSET = ("", "none", "null", "~", "auto")
 
@@ -54,10 +59,11 @@ def placed(
     below = [root.name if name == "." else name for name in below]
     given = [run.keys | _by_pattern(pattern, run) for run in runs]
     for run in runs:
-        run.settings = {_setting(name, rename): value for name, value in run.settings.items()}
+        items = run.settings.items()
+        run.settings = {_setting(name, rename): x for name, x in items if not _RESUMED.search(x)}
     stated = [{key: _stated(run, key) for key in _STATED} for run in runs]
     open_ = [not ({"optimizer", "workload"} & set(keys)) for keys in given]
-    paths = names.read_names(below, split=all(open_))
+    paths = names.read_names(below, [own["optimizer"] for own in stated], split=all(open_))
     problems = _problems(runs)
     found = []
     for run, name, keys, own, path, problem in zip(
@@ -77,6 +83,14 @@ def placed(
         caution("assumed", f"{message}; if they are not, add a `--pattern`")
     _tell_variants_apart(found, dict(zip(found, (path.label for path in paths), strict=True)))
     _label_the_nameless(found, root)
+    for group in groups(found, lambda x: x.workload):
+        if (
+            0
+            < len(epochs := {x.label for x in group if x.run.in_epochs})
+            < len({x.label for x in group})
+        ):
+            message = f"{some(sorted(epochs))} counts epochs and the others count steps"
+            caution("mixed_conditions", f"{message}; if all have both, add `--rename epoch=step`")
     _split_by_settings(found)
     return found, root
 
@@ -144,21 +158,23 @@ def _tuned(item: Placed) -> Hashable:
 
 def _tell_variants_apart(found: list[Placed], by_path: dict[Placed, str]) -> None:
     """Runs with the same settings may have run other code. Then only their names say so."""
+    stated = {by_path[own[0]]: {x.label for x in own} for own in groups(found, by_path.get)}
     for group in groups(found, lambda x: (x.workload, x.label, _tuned(x))):
         start = min(x.run.span[0] for x in group)
         fresh = [x for x in group if x.run.span[0] == start]  # the others were resumed
         labels, seeds = Counter(by_path[x] for x in fresh), {x.seed for x in fresh} - {None}
-        repeats = len(seeds) == len(fresh) or names.are_pet_names(labels)
-        if len(labels) > 1 and (len(labels) < len(fresh) or not repeats):
+        alike = len(set(map(names.optimizers_in, labels))) == 1
+        if len(labels) > 1 and not (alike and len(labels) == len(seeds) == len(fresh)):
             for item in (x for x in group if not x.chosen and by_path[x]):
-                item.label = by_path[item]
+                path = by_path[item]
+                item.label = path if len(stated[path]) == 1 else f"{item.label} {path}"
 
 
 def _label_the_nameless(found: list[Placed], root: Path) -> None:
     """Ids and dates do not say that two runs had the same optimizer. Seeds of their own do."""
     nameless = [x for x in found if not x.label]
     seeds = {x.seed for x in nameless} - {None}
-    alike = len(seeds) == len(nameless) or all(x.run.tool == "modded-nanogpt" for x in nameless)
+    alike = len(seeds) == len(nameless) or all(x.run.repeats_its_folder for x in nameless)
     for item in nameless:
         item.label = root.name if alike else item.name
 
@@ -175,7 +191,7 @@ def _split_by_settings(found: list[Placed]) -> None:
             item.label = " ".join([label, *own])
     for group in groups(found, lambda x: (x.workload, x.label, x.trial)):
         others = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))
-        if others:
+        if others and not group[0].trial:
             caution(
                 "mixed_conditions",
                 f"The runs of {group[0].label} count as seeds, but their settings differ in "

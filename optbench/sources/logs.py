@@ -1,8 +1,6 @@
 """Logs in our own columns, with a row per evaluation of any number of runs."""
 
-import re
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +13,11 @@ from optbench.phrases import some
 from optbench.sources import resumes
 from optbench.sources.long_form import widened
 from optbench.sources.numerals import numbers
-from optbench.sources.paths import partitions
+from optbench.sources.paths import whole_table
 from optbench.sources.sheet import Sheet
 
 REQUIRED = ("optimizer", "step")
 _RUN = ["workload", "optimizer", "phase", "seed", "trial"]
-_PART = re.compile(r"part[-.]\d|[0-9a-f]{32}-\d")
 _PLACE = ["file", "line"]
 _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 _MORE_SEEDS = "Log at least 5, with a `seed` column."
@@ -52,7 +49,9 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> Logs:
     curves = _one_row_per_evaluation(values, keys, sheets)
     runs = keys.drop_duplicates("run").set_index("run")
     files = keys.groupby("workload").file.unique()
-    origins = files.map(lambda own: ", ".join(dict.fromkeys(_shown(sheets[i]).name for i in own)))
+    origins = files.map(
+        lambda own: ", ".join(dict.fromkeys(whole_table(sheets[i].path).name for i in own))
+    )
     runs = runs[_RUN].assign(
         origin=runs.workload.map(origins),
         stem=runs.file.map(lambda file: _stem(sheets[file])),
@@ -63,15 +62,8 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> Logs:
     return Logs(runs, curves, unreadable)
 
 
-def _shown(sheet: Sheet) -> Path:
-    """The file, or the folder if the file is one part of a Parquet table."""
-    if sheet.delimiter or not _PART.match(sheet.path.name):
-        return sheet.path
-    return sheet.path.absolute().parents[len(partitions(sheet.path))]
-
-
 def _stem(sheet: Sheet) -> str:
-    return _shown(sheet).stem
+    return whole_table(sheet.path).stem
 
 
 def _check_limits(runs: pd.DataFrame, where: str) -> None:

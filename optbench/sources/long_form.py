@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from optbench.metrics import guess_goal
 from optbench.sources import columns
 from optbench.sources.delimited import column_name
 from optbench.sources.sheet import Sheet
@@ -12,11 +13,13 @@ def widened(values: pd.DataFrame, sheet: Sheet, runs: pd.DataFrame) -> pd.DataFr
     for name in columns.SPLIT_COLUMNS:
         splits = _labels(sheet, name, runs)
         if splits is not None and splits.isin([*columns.SPLITS, ""]).all():
-            for metric in list(values.columns):
+            shared = values.notna().groupby(splits).any().sum() > 1
+            for metric in shared.index[shared]:
                 names = {x: columns.in_split(x, metric) if x else metric for x in splits.unique()}
                 values = _spread(values, metric, splits.map(names))
     for name in columns.TAG_COLUMNS if "value" in values else ():
-        if (tags := _labels(sheet, name, runs)) is not None:
+        tags = _labels(sheet, name, runs)
+        if tags is not None and (any(map(guess_goal, tags.unique())) or _alternate(tags, values)):
             return _spread(values, "value", tags.replace("", "value"))
     return values
 
@@ -28,6 +31,13 @@ def _labels(sheet: Sheet, name: str, runs: pd.DataFrame) -> pd.Series | None:
     if labels[labels != ""].groupby([runs[key] for key in runs]).nunique().max() > 1:
         return labels.map({label: column_name(label) for label in labels.unique()})
     return None
+
+
+def _alternate(tags: pd.Series, values: pd.DataFrame) -> bool:
+    """Whether two tags cover the same steps. Notes such as `warmup` and `final` do not."""
+    steps = values[columns.progress(values.columns)][tags != ""]
+    spans = steps.groupby(tags).agg(["min", "max"]).sort_values("min")
+    return bool((tags != "").all() and (spans["min"] <= spans["max"].shift()).any())
 
 
 def _spread(values: pd.DataFrame, column: str, names: pd.Series) -> pd.DataFrame:

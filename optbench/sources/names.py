@@ -46,8 +46,11 @@ def seed_in(name: str) -> str | None:
     return str(int(seeds[-1])) if seeds else None
 
 
-def read_names(names: Sequence[str], split: bool) -> list[Name]:
-    """`names` are paths below the folder that holds all runs. `split` looks for workloads too."""
+def read_names(names: Sequence[str], stated: Sequence[str | None], split: bool) -> list[Name]:
+    """`names` are paths below the folder that holds all runs. `split` looks for workloads too.
+
+    `stated` has the optimizer in each run's settings, if there is one.
+    """
     labels = [_tidy(_WRITER.sub(_comment, _MADE_UP.sub("", _SEED.sub("", x)))) for x in names]
     # One that several runs share stands for their settings, or is a size such as `d512b128`.
     hashes = Counter(found for label in labels for found in set(_HASH.findall(label)))
@@ -58,7 +61,11 @@ def read_names(names: Sequence[str], split: bool) -> list[Name]:
     distinct = len(set(zip(undated, seeds, strict=True))) == len(names) and all(seeds)
     if distinct or len(set(undated)) == len(set(labels)):
         labels = undated
+    if all(stated) and _are_pet_names([label.rpartition("/")[2] for label in labels]):
+        labels = [label.rpartition("/")[0] for label in labels]
     labels = _without_shared(labels)
+    if split and all(stated) and _are_workloads(labels, stated):
+        return [Name("", seed, label) for label, seed in zip(labels, seeds, strict=True)]
     workloads = _workloads(labels, names[0]) if split else {}
     parts = [workloads.get(label, (label, None)) for label in labels]
     return [
@@ -112,6 +119,13 @@ def _workloads(labels: list[str], example: str) -> dict[str, tuple[str, str]]:
     return {}
 
 
+def _are_workloads(labels: list[str], stated: Sequence[str | None]) -> bool:
+    """Whether the names say what each optimizer ran on, as `cifar` and `mnist` do."""
+    pairs = set(zip(labels, map(str, stated), strict=True))
+    plain = all(x and not _VARIANT.fullmatch(x) and not _OPTIMIZERS.search(x) for x in labels)
+    return plain and _crossed([label for label, _ in pairs], [name for _, name in pairs])
+
+
 def _crossed(a: list[str], b: list[str]) -> bool:
     """Whether both vary, and most of their combinations occur."""
     sizes = len(set(a)), len(set(b))
@@ -128,7 +142,11 @@ def _two_readings(first: list[str], second: list[str], example: str) -> InputErr
     )
 
 
-def are_pet_names(labels: Collection[str]) -> bool:
+def optimizers_in(label: str) -> frozenset[str]:
+    return frozenset(match[0] for match in _OPTIMIZERS.finditer(label.lower()))
+
+
+def _are_pet_names(labels: Collection[str]) -> bool:
     """Whether all are like `calm-heron-5`, which MLflow and W&B draw at random."""
     drawn = {match[1] for label in labels if (match := _PET_NAME.fullmatch(label))}
     return len(drawn) == len(labels) and not _OPTIMIZERS.search(" ".join(labels))

@@ -9,6 +9,8 @@ from optbench.errors import InputError, suggest
 from optbench.sources.columns import KEYS
 from optbench.sources.delimited import column_name
 
+# As Spark, Arrow, DuckDB and Polars name the parts of a table.
+_PART = re.compile(r"(part[-.]|[0-9a-f]{32}-|data_)?\d+[-._].*(?<=parquet)$")
 _EXAMPLE = "write, say, `--pattern '{optimizer}/seed{seed}'`"
 
 
@@ -53,10 +55,17 @@ class Pattern:
         )
 
 
+def whole_table(path: Path) -> Path:
+    """The folder that a Parquet file is one part of, or else the file."""
+    depth = len(partitions(path))
+    in_parts = depth or (_PART.match(path.name) and path.parent.suffix == ".parquet")
+    return path.absolute().parents[depth] if in_parts else path
+
+
 def partitions(path: Path) -> dict[str, str]:
     """The columns of a partitioned Parquet folder, which only its folders' names hold."""
     found = {}
-    for part in reversed(path.parent.parts):
+    for part in reversed(path.parent.parts) if _PART.match(path.name) else ():
         if not (pair := re.fullmatch(r"([^=]+)=([^=]*)", part)):
             break
         found[unquote(pair[1])] = unquote(pair[2]).replace("__HIVE_DEFAULT_PARTITION__", "")

@@ -11,20 +11,33 @@ from optbench.sources import columns
 def without_placeholders(curves: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     for name in filter(columns.is_metric, curves):
         for mark, word in ((np.inf, "NaN"), (0.0, "0")):
-            if mark == 0 and not columns.is_whole_loss(name):
+            marked = curves[name] == mark
+            if not marked.any() or (mark == 0 and not _is_never_zero(curves[name][~marked], name)):
                 continue
-            if not (marked := curves[name] == mark).any():
-                continue
-            logged = curves[name].notna() & curves.run.isin(curves.run[marked])
-            blank = pd.Series(False, curves.index)
-            for _, own in marked[logged].groupby(curves.run[logged]):
-                blank.loc[own.index[_placeholders(own.to_numpy())]] = True
+            blank = _habitual(marked[curves[name].notna()], curves.run, runs)
+            workloads = runs.workload[curves.run[blank].unique()].unique()
             curves = curves.assign(**{name: curves[name].mask(blank)})
-            for workload in runs.workload[curves.run[blank].unique()].unique():
-                if columns.is_held_out(name):
-                    message = f"`{name}` is {word} between its values, so that means not evaluated"
-                    caution("assumed", f"{workload}: {message}", workload)
+            curves = curves[~blank | curves.drop(columns=["run", "step"]).notna().any(axis=1)]
+            for workload in workloads if columns.is_held_out(name) else ():
+                message = f"`{name}` is {word} between its values, so that means not evaluated"
+                caution("assumed", f"{workload}: {message}", workload)
     return curves
+
+
+def _habitual(marked: pd.Series, owners: pd.Series, runs: pd.DataFrame) -> pd.Series:
+    """The placeholders. They are a script's habit, so most runs of an optimizer must have them."""
+    blank = pd.Series(False, owners.index)
+    marked = marked[marked.groupby(owners).transform("any")]
+    for _, own in marked.groupby(owners):
+        blank.loc[own.index[_placeholders(own.to_numpy())]] = True
+    having = blank.groupby(owners).any()
+    share = having.groupby([runs.workload, runs.optimizer]).transform("mean")
+    return blank & (owners.map(share) > 0.5)
+
+
+def _is_never_zero(others: pd.Series, name: str) -> bool:
+    """A small loss may have been rounded to zero."""
+    return columns.is_whole_loss(name) and others.min() > 0.005
 
 
 def _placeholders(marked: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -108,7 +108,7 @@ def _default(run_set: RunSet) -> str:
 def _likeliest(run_set: RunSet, measured: list[str]) -> str:
     """The validation loss under any name, else the test loss, else what is left alone."""
     names = [*measured, *run_set.unreadable]
-    for name in ("val_loss", "value"):
+    for name in ("val_loss", "value", "val_value"):
         if name in names:
             return name
     held_out = [name for name in names if columns.is_held_out(name)]

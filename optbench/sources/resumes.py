@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+COARSE = "has several values at each step, and the last counts"
 _RESUMED = "repeats steps, as after a resume, and the later rows count"
 
 
@@ -31,12 +32,19 @@ def standing(steps: Array, values: Array) -> Standing:
     same = np.searchsorted(steps[kept], steps).clip(max=kept.sum() - 1)
     lost = (steps[kept][same] != steps) | (values[kept][same] != values)
     note = None
-    if lost[:end].any():
+    if lost[:end].any() and _is_coarse(gaps) and (gaps >= 0).all():
+        note = COARSE
+    elif lost[:end].any():
         again = steps[1:end][gaps[: end - 1] <= 0].min()
         note = "starts over, and only its last attempt counts" if again <= steps[0] else _RESUMED
     if end < len(steps) and (values[end:] != values[end - 1]).any():
         note = "has an evaluation after its training, which may be another model's and is left out"
     return Standing(kept, note)
+
+
+def _is_coarse(gaps: Array) -> bool:
+    """Whether most steps have several entries, as where the step is an epoch."""
+    return bool((gaps == 0).sum() > max((gaps > 0).sum(), 2))
 
 
 def _after_training(steps: Array, gaps: Array) -> int:
@@ -45,7 +53,7 @@ def _after_training(steps: Array, gaps: Array) -> int:
     They repeat the last step, or go back to a best checkpoint's or to the default of 0, or, under
     Lightning, come one step after the last. A resume would go on to a later step.
     """
-    if len(gaps) and (gaps == 0).sum() > max((gaps > 0).sum(), 2):  # it logs often within a step
+    if _is_coarse(gaps):
         return 0
     count = int(np.argmax(np.append(gaps[::-1] > 0, True)))
     last = len(gaps) - count

@@ -10,6 +10,7 @@ import pandas as pd
 from optbench import limits
 from optbench.cautions import caution
 from optbench.errors import logger
+from optbench.metrics import guess_goal
 from optbench.phrases import count, natural, some
 from optbench.sources import columns, names, resumes
 from optbench.sources.formats.interface import Curve, LoggedRun
@@ -90,7 +91,8 @@ def _evaluations(found: list[Placed], where: str) -> pd.DataFrame:
                 curve = Curve.of(range(len(curve.steps)), curve.values)
             kept, note = resumes.standing(*curve)
             curves[name] = Curve(curve.steps[kept], curve.values[kept])
-            if note and (columns.is_held_out(name) or name in ("loss", "value")):
+            judged = guess_goal(name) or name == "value"
+            if note and (columns.is_held_out(name) or (judged and note != resumes.COARSE)):
                 notes[note, item.workload][item.name] = None
         item.run.curves = {}
         curves = {name: x for name, x in curves.items() if name not in ("step", "run", "eval")}

@@ -83,6 +83,7 @@ def test_every_way_of_saving_a_format_gives_the_same_result(tmp_path, case, vari
         ("a.log", "Epoch 1, loss: 2.5\n", "in no known format"),
         ("a.csv", "fold,step,loss\n0,1,2\n0,2,1\n1,1,3\n1,2,2\n", "while `fold` changes"),
         ("a.txt", "epoch val_loss\n1 2.5\n", "only spaces"),
+        ("a.csv", "step,loss\n", "has no row"),
         ("a.wandb", b"\0", "export the chart"),
         ("trainer_state.json", "{", "is not JSON with a `log_history`"),
         ("events.out.tfevents.1", b"\1" * 40, "damaged event file"),
@@ -283,10 +284,14 @@ def test_an_event_file_that_is_still_being_written_is_read(tmp_path):
 
 def test_usual_names_have_their_directions():
     higher = "top-1 eval_top5 acc@1 valAcc mAP50-95 AP50 macro_F1 BLEU4 rougeL mIoU neg_mae R2"
-    lower = "top1_error err5 error_rate 1-accuracy val/ppl perplexity WER valloss"
+    lower = (
+        "top1_error err5 error_rate 1-accuracy val/ppl perplexity WER valloss 1_step_mse neg_loss"
+    )
     assert {guess_goal(name) for name in higher.split()} == {"max"}
     assert {guess_goal(name) for name in lower.split()} == {"min"}
-    assert {guess_goal(name) for name in ("value", "score", "neg_log_likelihood")} == {None}
+    assert {
+        guess_goal(name) for name in ("value", "neg_log_likelihood", "top_eigenvalue", "dice_ce")
+    } == {None}
 
 
 PIECES = [*(c.encode() for c in ',;\t\n\r"-.e0 9{}[]:/'), b"\0", b"\xff", b"nan", b"NaN", b"1e999"]

@@ -100,8 +100,8 @@ def test_two_rates_are_not_two_seeds(tmp_path):
 
 
 def test_seeds_whose_other_settings_differ_are_pointed_out(tmp_path):
-    runs(tmp_path, "{o}/seed{s}/log.csv", ("args.yaml", "augment: {s}\n"))
-    assert "differ in `augment`" in only(tmp_path)["warnings"][0]["message"]
+    runs(tmp_path, "{o}/seed{s}/log.csv", ("args.yaml", "update_every: {s}\n"))
+    assert "differ in `update_every`" in only(tmp_path)["warnings"][0]["message"]
 
 
 def test_folders_tell_apart_what_the_settings_do_not(tmp_path):
@@ -116,6 +116,30 @@ def test_another_part_that_varies_is_the_workload(tmp_path, layout):
     workloads = compared(tmp_path)
     assert {x["name"]: means(x) for x in workloads} == {"cifar10": USUAL, "mnist": USUAL}
     assert "to be workloads" in workloads[0]["warnings"][0]["message"]
+
+
+def test_folders_that_each_hold_the_stated_optimizers_are_workloads(tmp_path):
+    for name in ("cifar", "mnist"):
+        runs(tmp_path, name + "/version_{n}/log.csv", ("args.yaml", "opt: {o}\nseed: {s}\n"))
+    assert {x["name"]: means(x) for x in compared(tmp_path)} == {"cifar": USUAL, "mnist": USUAL}
+
+
+def test_a_path_never_gives_two_stated_optimizers_one_label(tmp_path):
+    for name in ("v1", "v2"):
+        runs(tmp_path, name + "/version_{n}/log.csv", ("args.yaml", "opt: {o}\nseed: {s}\n"))
+    assert list(only(tmp_path)["rows"]) == ["adamw v1", "adamw v2", "lion v1", "lion v2"]
+
+
+def test_a_second_file_of_a_run_continues_it_or_is_named(tmp_path):
+    files = {"a/log.csv": curve(3, [1, 2]), "a/log_resume.csv": curve(1, [3, 4])}
+    workload = only(write(tmp_path, files | {"a/checkpoints/1/log.csv": curve(4, [1])}))
+    assert means(workload) == {"a": 1}
+    assert "has another `val_loss`" in only(write(tmp_path, {"a/results.csv": curve(7)}))["said"]
+
+
+def test_epochs_beside_steps_are_pointed_out(tmp_path):
+    write(tmp_path, {"a.csv": curve(1), "b.csv": curve(2).replace("step", "epoch")})
+    assert "b counts epochs" in only(tmp_path)["said"]
 
 
 def test_another_model_in_the_settings_is_another_workload(tmp_path):

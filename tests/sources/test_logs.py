@@ -109,6 +109,17 @@ def test_a_loss_that_was_never_logged_is_no_divergence(read):
     assert read(TABLE.assign(test_loss="nan").to_csv(index=False)) == read(CLEAN)
 
 
+def test_a_loss_that_only_some_runs_log_is_no_divergence(read):
+    some = TABLE.val_loss.where((TABLE.seed == 0) & (TABLE.optimizer == "adam"))
+    assert read(TABLE.assign(test_loss=some).to_csv(index=False, na_rep="nan")) == read(CLEAN)
+
+
+def test_a_column_of_notes_called_tag_names_no_metrics(read):
+    notes = TABLE.step.map({0: "", 500: "best", 1000: "final"})
+    noted = TABLE.rename(columns={"val_loss": "value"}).assign(tag=notes)
+    assert read(noted.to_csv(index=False))["rows"] == read(CLEAN)["rows"]
+
+
 def test_a_run_cut_short_is_not_averaged_with_finished_ones(read):
     workload = read("".join([HEADER, *LINES[:-1]]))
     assert (workload["rows"]["münz"]["seeds"], workload["rows"]["münz"]["unfinished"]) == (2, 1)

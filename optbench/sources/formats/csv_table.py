@@ -49,6 +49,7 @@ def header_of(file: LogFile) -> Header | None:
         ):
             merit = 2 + fits + 2 * ("optimizer" in names)
         else:
+            fits &= not any(name[:1].isdigit() and not guess_goal(name) for name in names)
             merit = fits and file.ends_in(".csv", ".tsv") and any(map(_is_metric, names))
         if merit > best:
             best, found = merit, Header(number, delimiter, cells)
@@ -93,7 +94,8 @@ def _is_cut(lines: list[str], delimiter: str) -> bool:
         return True
     *others, last = (line.rpartition(delimiter)[2].strip() for line in lines[1:][-6:] or [""])
     shortest = min((len(cell) for cell in others if "." in cell), default=0)
-    return last.endswith(".") or (last[:1].isdigit() and len(last) + 2 < shortest + (last == "0"))
+    far_shorter = last[:1].isdigit() and len(last) + 2 < shortest
+    return far_shorter or last.endswith(".") or (last == "0" and shortest > 0)
 
 
 def _parsed(
@@ -132,6 +134,13 @@ def _parsed(
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:
+    runs = list(_runs(file))
+    if not any(run.curves for run in runs):
+        raise file.refusal("has no row with a step and a value", "wait for the run, or remove it")
+    yield from runs
+
+
+def _runs(file: LogFile) -> Iterator[LoggedRun]:
     for cells, delimiter in blocks_of(file):
         sheet = sheet_of(file, cells, delimiter)
         # Keras' `history`, saved through pandas, has a row for each epoch and no column for it.

@@ -50,7 +50,8 @@ class _State(NamedTuple):
 def _state(file: LogFile) -> _State:
     try:
         state = dict(DECODER.decode(file.text()))
-        history = [_with_lost_loss(dict(record)) for record in state["log_history"]]
+        history = [dict(record) for record in state["log_history"]]
+        _mark_lost_losses(history)
         steps = (float(state.get(name) or 0) for name in ("global_step", "max_steps"))
         trial = {name: str(x) for name, x in dict(state.get("trial_params") or {}).items()}
         return _State(history, next(steps), next(steps), trial)
@@ -60,10 +61,13 @@ def _state(file: LogFile) -> _State:
         ) from None
 
 
-def _with_lost_loss(record: dict[str, Any]) -> dict[str, Any]:
+def _mark_lost_losses(history: list[dict[str, Any]]) -> None:
     """The Trainer leaves NaN out of its running loss, so a diverged run logs exactly zero."""
-    lost = record.get("loss") == 0 and record.get("grad_norm", math.inf) == math.inf
-    return record | {"loss": math.inf} if lost else record
+    before = math.inf
+    for record in (record for record in history if "loss" in record):
+        # Older releases log no gradient norm, and a small loss is rounded to zero too.
+        lost = record["grad_norm"] == math.inf if "grad_norm" in record else before > 0.01
+        before = record["loss"] = math.inf if lost and record["loss"] == 0 else record["loss"]
 
 
 def _during_training(history: list[dict[str, Any]]) -> list[dict[str, Any]]:

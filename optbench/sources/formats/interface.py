@@ -46,6 +46,9 @@ class LoggedRun:
     settings: dict[str, str] = field(default_factory=dict)
     unreadable: dict[str, InputError] = field(default_factory=dict)
     finished: bool | None = None  # if the log says whether its training came to an end
+    in_epochs: bool = False
+    appends: bool = False  # whether it follows the run's earlier files, whatever its steps
+    repeats_its_folder: bool = False  # whether the runs beside it are known to be its repeats
     file: Path = Path()
     tool: str = ""
 
@@ -100,7 +103,7 @@ class LogFile:
 
 
 class Format(NamedTuple):
-    tool: str
+    tool: str  # empty for files that are recognised only to be refused
     recognises: Callable[[LogFile], bool]
     read: Callable[[LogFile], Iterable[LoggedRun]]
     # The folder in which every other format's file is a second copy of the same run.

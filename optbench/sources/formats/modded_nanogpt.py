@@ -39,7 +39,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     for i, figures in enumerate(runs):
         curves = {file.ours(name): Curve.of(*zip(*x, strict=True)) for name, x in figures.items()}
         place = file.path.with_suffix("") / (f"version_{i}" * (len(runs) > 1))
-        yield LoggedRun(place, curves, finished=finished[i])
+        yield LoggedRun(place, curves, finished=finished[i], repeats_its_folder=True)
 
 
 FORMAT = Format(

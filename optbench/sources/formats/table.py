@@ -18,7 +18,17 @@ from optbench.sources.sheet import Sheet, rename_option
 # A file whose name has only these words leaves it to its folder to name the run.
 _PLAIN = {
     *("log", "logs", "metrics", "history", "results", "summary", "progress", "scalars", "stats"),
-    *("result", "trainer", "wandb", "output", "csv", "logger", *columns.SPLITS),
+    *(
+        "result",
+        "resume",
+        "resumed",
+        "trainer",
+        "wandb",
+        "output",
+        "csv",
+        "logger",
+        *columns.SPLITS,
+    ),
 }
 
 
@@ -65,8 +75,8 @@ def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Ite
         place = place_of(file.path) / own.pop("run", "").lstrip("/")
         steps = _steps(sheet, rows, progress)
         curves = _curves(rows.drop(columns=progress), steps)
-        _refuse_hidden_runs(sheet, rows, steps, list(unreadable), curves)
-        yield LoggedRun(place, curves, own, unreadable=unreadable)
+        _refuse_hidden_runs(sheet, rows, steps, [x for x in unreadable if x in names], curves)
+        yield LoggedRun(place, curves, own, unreadable=unreadable, in_epochs=progress == "epoch")
 
 
 def _steps(sheet: Sheet, rows: pd.DataFrame, progress: str) -> np.ndarray:
@@ -98,7 +108,7 @@ def _curves(rows: pd.DataFrame, steps: np.ndarray) -> dict[str, Curve]:
 
 
 def _mark_lost_losses(table: np.ndarray, losses: list[bool]) -> None:
-    """pandas writes NaN as an empty cell. That is the cause where a log without gaps loses them."""
+    """pandas writes NaN as an empty cell, so losses that fill every row and then stop are NaN."""
     filled = ~np.isnan(table)
     has_loss = filled[:, losses].any(axis=1)
     end = int(has_loss.sum())

@@ -55,7 +55,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     # `add_hparams` makes a folder that is named after the time, and repeats final values in it.
     if settings and folder.name.replace(".", "").isdigit() and "." in folder.name:
         place, curves = folder.parent, {}
-    yield LoggedRun(place, curves, settings=settings)
+    yield LoggedRun(place, curves, settings=settings, appends=True)
 
 
 def _settings(content: bytes) -> dict[str, str]:
