@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from optbench.cli.output import Format, FormatOption, console, say
+from optbench.errors import StorageError
 
 if TYPE_CHECKING:
     from optbench.analysis.comparison import Comparison
@@ -70,7 +71,12 @@ def command(
     )
     if folder is None and comparison.folder is not None:
         folder = comparison.folder / "report"
-    present(comparison, format, folder)
+    try:
+        present(comparison, format, folder)
+    except StorageError as error:
+        if out is None:  # the study may be someone else's
+            error.hint = f"add `--out DIR` to write the report elsewhere; or {error.hint}"
+        raise
     say(
         f"Report: {folder / 'index.html'}"
         if folder

@@ -2,6 +2,8 @@
 
 import glob
 import os
+import re
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from optbench.data.dataset import fingerprint
@@ -17,7 +19,9 @@ def local_copies(pattern: BucketPath) -> list[Path]:
     objects = _matches(pattern)
     # An object that has been replaced has another version, so no old copy can pass for it.
     copies = {
-        source: cache_folder("buckets") / fingerprint(str(source), *status)[:16] / source.url.key
+        source: cache_folder("buckets").joinpath(
+            fingerprint(str(source), *status)[:16], *source.url
+        )
         for source, status in objects.items()
     }
     missing = [x for x, copy in copies.items() if not _is_whole(copy, objects[x])]
@@ -32,6 +36,11 @@ def local_copies(pattern: BucketPath) -> list[Path]:
         hint = "free some space, or set OPTBENCH_CACHE to a folder that has room for the data"
         raise StorageError(error.message, hint, error.where) from None
     return list(copies.values())
+
+
+def with_urls(text: str) -> str:
+    """A message in which each copy is named by its original's URL."""
+    return re.sub(rf"{re.escape(str(cache_folder('buckets')))}/\w{{16}}/(\w+)/", r"\1://", text)
 
 
 def _is_whole(copy: Path, status: Status) -> bool:
@@ -49,11 +58,17 @@ def _matches(pattern: BucketPath) -> dict[BucketPath, Status]:
     root = pattern
     while glob.has_magic(root.url.key):
         root = root.parent
-    found = set(root.glob(pattern.url.key.removeprefix(f"{root.url.key}/")))
+    below = pattern.url.key.removeprefix(f"{root.url.key}/")
+    found = {path for path in root.glob(below) if not _is_hidden(path, root, below)}
     ordered = sorted(found, key=lambda path: PurePosixPath(path.url.key).parts)
     statuses = zip(ordered, side_by_side(BucketPath.status, ordered), strict=True)
-    # As in a folder, `*` does not match what a Mac or an editor has left behind.
-    hidden = not pattern.name.startswith(".")
-    if files := {x: known for x, known in statuses if known and not (hidden and x.name[0] == ".")}:
+    if files := {x: known for x, known in statuses if known}:
         return files
     raise InputError("no file matches this pattern", "`**/` looks in every subfolder", str(pattern))
+
+
+def _is_hidden(path: BucketPath, root: BucketPath, pattern: str) -> bool:
+    """As in a folder, `*` does not match what a Mac or an editor has left behind."""
+    dotted = [part for part in pattern.split("/") if part.startswith(".")]
+    parts = path.url.key.removeprefix(f"{root.url.key}/").split("/")
+    return any(x.startswith(".") and not any(fnmatchcase(x, y) for y in dotted) for x in parts)

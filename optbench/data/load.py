@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from optbench.cautions import keeping_cautions
 from optbench.data.arrays import from_arrays
+from optbench.data.bucket_files import with_urls
 from optbench.data.dataset import Dataset
 from optbench.data.registry import SOURCES
-from optbench.errors import InputError
+from optbench.errors import InputError, reworded
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.arguments import bind, lookup, parameters
 from optbench.recipe.schema import Component
@@ -23,7 +24,7 @@ class Datasets:
         """The data set, cut into windows of the model's context if it is text."""
         key = repr((data, model.arguments.get("context")))
         if key not in self._loaded:
-            with keeping_cautions() as cautions:
+            with keeping_cautions() as cautions, reworded(with_urls):
                 self._loaded[key] = _load(data, model)
             self.warnings[self._loaded[key].fingerprint] = [x.message for x in cautions]
         return self._loaded[key]

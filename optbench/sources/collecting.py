@@ -45,11 +45,13 @@ def collect(sources: Sequence[Path], rename: Mapping[str, str]) -> Collected:
     """A file that is named must be read. One in a folder is left out, by name, if it cannot be."""
     found, parts, places = Collected(), [], set[Path]()
     logs = [log for source in sources for log in _logs_in(source, rename, found)]
-    for format, path, named in _without_copies(logs):
+    logs = _without_copies(logs)
+    among = {log.path for log in logs}
+    for format, path, named in logs:
         if not format.tool and not named and places.intersection(path.absolute().parents):
             continue  # what a run printed, beside the log that was read
         try:
-            for run in list(format.read(LogFile(path, rename, found.names))):
+            for run in list(format.read(LogFile(path, rename, found.names, among))):
                 run.file, run.tool = path, format.tool
                 parts.append(run)
                 places.add(run.place.absolute())

@@ -8,7 +8,7 @@ from optbench.cautions import caution
 from optbench.errors import InputError, logger, suggest
 from optbench.sources import endings, joining, merge, outside, studies, targets
 from optbench.sources.delimited import column_name
-from optbench.sources.fetching import local_copies
+from optbench.sources.fetching import fetching
 from optbench.sources.question import MissingMetricError, Request
 from optbench.sources.run_set import Question, RunSet
 from optbench.sources.sheet import read_sheet
@@ -103,7 +103,7 @@ def _load(
     studied = merge.merged([studies.run_sets_of(results) for results in stored], chosen)
     known = {name for run_set in studied for name in (run_set.name, *run_set.aliases)}
     request = replace(request, rename=names)
-    with local_copies() as local:
+    with fetching() as local:
         logged, columns = outside.read_logs([local(source) for source in others], known, request)
         if targets_file is not None:
             sheet = read_sheet(local(locate(targets_file)), targets.REQUIRED, names)
@@ -129,7 +129,7 @@ def _once(sources: Sequence[Source]) -> list[Results | Location]:
             try:
                 (location := locate(source)).exists()
                 distinct.setdefault(location.resolve(), location)
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError, RuntimeError) as error:
                 raise InputError(
                     f"cannot be opened: {error}", "check the path", str(source)
                 ) from None
@@ -152,6 +152,8 @@ def _studies_in(folder: Location) -> list[Results]:
 
 
 def _near(path: Location) -> str:
+    if "*" in str(path):
+        return "name the folder, in which every log is read"
     if (_RESULTS / path.name / "study.json").is_file():
         return f"did you mean `{_RESULTS / path.name}`?"
     studies = [str(found.parent) for found in path.parent.glob("*/study.json")]

@@ -67,6 +67,7 @@ def _more_seeds(found: list[Placed]) -> str:
 
 def _announce(found: list[Placed], root: Path) -> None:
     tools = ", ".join(dict.fromkeys(x.run.tool for x in found))
+    tools += ", with epochs as steps" * all(x.run.in_epochs for x in found)
     lines = [f"Read {count(len(found), 'run')} in {root.name} ({tools}):"]
     labels = groups(found, lambda x: (x.workload, x.label))
     for group in labels[:_SHOWN]:

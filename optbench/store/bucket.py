@@ -38,13 +38,11 @@ class Bucket:
         return f"{self.scheme}://{self.name}"
 
     def _connected(self) -> Any:
-        import fsspec
-
         with self._connecting:
             if self._client is None:
                 # Other machines write too, so nothing that was listed may be remembered.
-                self._client = fsspec.filesystem(
-                    self.scheme, use_listings_cache=False, skip_instance_cache=True
+                self._client = self.provider.connect(
+                    use_listings_cache=False, skip_instance_cache=True
                 )
         return self._client
 
@@ -77,7 +75,9 @@ class Bucket:
         was_down, self._down = self._down, failure is not None
         if failure and not was_down:
             message = "%s does not answer (%s); trying again for up to %g s"
-            logger.warning(message, self, failure.code, self._patience)
+            logger.warning(
+                message + ", or until Ctrl-C is pressed twice", self, failure.code, self._patience
+            )
         elif was_down and not failure:
             logger.info("%s answers again", self)
 
@@ -108,5 +108,5 @@ class Bucket:
             ),
         }[failure.kind]
         kind: type[OptbenchError] = StorageError if self.reached else InputError
-        intact = ". What was stored so far is intact, so repeat the command" * self.reached
-        return kind(message, hint + intact, where)
+        intact = ". What was stored so far is intact, so repeat the command"
+        return kind(message, hint + intact * (self.reached and failure.kind != "denied"), where)

@@ -12,8 +12,6 @@ from optbench.store.atomic import replacing
 from optbench.store.bucket import Bucket
 from optbench.store.bucket_path import BucketPath, Location, Status
 
-__all__ = ["BucketPath", "Location", "fetch", "locate"]
-
 T = TypeVar("T")
 U = TypeVar("U")
 _REQUESTS_AT_ONCE = 8

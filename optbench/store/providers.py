@@ -23,6 +23,16 @@ class S3:
     # Pieces that are read side by side could come from two versions of an object.
     reading: Any = {"max_concurrency": 1}  # noqa: RUF012
 
+    def connect(self, **options: Any) -> Any:
+        import fsspec
+
+        # We retry too. With the clients' own retries, a silent server would take minutes to report.
+        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        config = {"retries": {"total_max_attempts": 1}, **own}
+        client = fsspec.filesystem("s3", config_kwargs=config, **options)
+        client.retries = 2
+        return client
+
     def writing(self, content_type: str) -> dict[str, Any]:
         # In one request if possible, since s3fs drops If-Match from an upload in parts.
         return {"ContentType": content_type, "chunksize": _LARGEST_PUT // 2}
@@ -62,6 +72,11 @@ class Gcs:
     address = "the network"
     version = "generation"
     reading: Any = {"concurrency": 1}  # noqa: RUF012
+
+    def connect(self, **options: Any) -> Any:
+        import fsspec
+
+        return fsspec.filesystem("gs", **options)
 
     def writing(self, content_type: str) -> dict[str, Any]:
         return {"content_type": content_type}

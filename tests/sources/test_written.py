@@ -29,3 +29,8 @@ def test_the_table_has_the_values_that_the_tool_reports(tool):
 def test_a_run_that_was_resumed_in_a_new_folder_is_one_run(tool):
     assert "Read 4 runs" in (said := only(WRITTEN / tool)["said"])
     assert "version_1 + sgd/version_2" in said or "version_3 + version_4" in said
+
+
+def test_checkpoints_that_are_named_are_the_ones_read():
+    rows = only(*sorted(WRITTEN.glob("transformers/*/checkpoint-8")))["rows"].values()
+    assert [(row["seeds"], row["steps"]) for row in rows] == [(2, 8), (2, 8)]

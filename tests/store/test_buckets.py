@@ -139,6 +139,7 @@ def test_token_shards_in_a_bucket_give_the_local_runs(cli, tmp_path, bucket, s3,
 
     first = run(f"{bucket}/d/")
     assert first.trained == 1 and "(2 files, " in first.err and run("").trained == 0
+    s3.pipe_file(f"{bucket}/d/.old/train_2.bin", ids[3].tobytes())
     again = run(f"{bucket}/d/", "**/train_?.bin")
     assert again.trained == 0 and "Downloading" not in again.err
     s3.pipe_file(f"{bucket}/d/train_1.bin", ids[3].tobytes())
@@ -146,6 +147,8 @@ def test_token_shards_in_a_bucket_give_the_local_runs(cli, tmp_path, bucket, s3,
     assert changed.trained == 1 and changed.err.count("(1 file, ") == 1
     for train, message in (("x*", "no file matches"), ("x", "no such file"), ("", "is a folder")):
         assert message in run(f"{bucket}/d/", train, status=2).err
+    s3.pipe_file(f"{bucket}/d/cut.bin", b"123")
+    assert f"{bucket}/d/cut.bin: has 3 bytes" in run(f"{bucket}/d/", "cut.bin", status=2).err
 
 
 def test_text_is_read_from_a_bucket_and_other_data_says_that_it_is_not(cli, tmp_path, bucket, s3):

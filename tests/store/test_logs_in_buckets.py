@@ -28,3 +28,17 @@ def test_the_targets_may_be_there_too(bucket, s3):
     s3.put(str(CASES / "algoperf"), f"{bucket}/a", recursive=True)
     workload = only(f"{bucket}/a/logs", "--targets", f"{bucket}/a/targets.csv")
     assert workload["rows"]["lion"]["seconds_to_target"] == 103
+
+
+@pytest.mark.parametrize(
+    ("case", "glob"), [("timm", "output/*/*/summary.csv"), ("mlflow", "mlruns/1/*/")]
+)
+def test_runs_that_are_named_one_by_one_keep_their_settings(bucket, s3, case, glob):
+    s3.put(str(CASES / case), f"{bucket}/{case}", recursive=True)
+    urls = [f"{bucket}/{path.relative_to(CASES)}" for path in sorted((CASES / case).glob(glob))]
+    assert only(*urls)["rows"] == only(CASES / case)["rows"]
+
+
+def test_a_compressed_log_is_named(bucket, s3):
+    s3.pipe({f"{bucket}/runs/a.csv": b"step,loss\n1,2\n", f"{bucket}/runs/b.csv.gz": b"x"})
+    assert "b.csv.gz: is compressed" in only(f"{bucket}/runs")["said"]

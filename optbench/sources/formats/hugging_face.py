@@ -25,10 +25,10 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     saved = {
         int(number[1]): path
         for path in folder.glob(f"checkpoint-*/{_NAME}")
-        if (number := _CHECKPOINT.fullmatch(path.parent.name))
+        if path in file.among and (number := _CHECKPOINT.fullmatch(path.parent.name))
     }
     latest = saved.get(max(saved, default=0))
-    if file.path.parent != folder and (file.path != latest or (folder / _NAME).is_file()):
+    if file.path.parent != folder and (file.path != latest or folder / _NAME in file.among):
         return
     state = _state(file)
     if latest and latest != file.path and max(saved) > state.step:

@@ -1,7 +1,7 @@
 """What a format is given, and what it returns."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -66,6 +66,7 @@ class LogFile:
     path: Path
     rename: Mapping[str, str]
     seen: set[str]  # the names that have been asked for, to tell which renames were idle
+    among: Container[Path] = ()  # all the files that are being read
 
     def ours(self, name: object) -> str:
         """A column's name after `--rename`."""
