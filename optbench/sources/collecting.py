@@ -157,8 +157,8 @@ def _whole_runs(parts: list[LoggedRun]) -> list[LoggedRun]:
     places = {run.place for run in measured}
     measured = [run for run in measured if not _in_checkpoint(run.place, places)]
     for run in measured:
-        for path in settings_files(run.place):
-            run.settings |= read_settings(path)
+        for name in settings_files(run.place):
+            run.settings |= read_settings(run.place / name)
     return measured
 
 

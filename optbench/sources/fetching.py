@@ -56,7 +56,7 @@ def _copy(location: BucketPath, into: Path) -> Path:
     copy = fetch(location, into, wanted)
     for name in (name for name in names if name.endswith(_NAMED_ONLY)):
         write_bytes(copy / name, b"")
-    for path in settings_files(location.parent) if copy.is_file() else ():
-        if path.is_file():
-            fetch(path, into / (".hydra" if path.parent != location.parent else ""), wanted)
+    for name in settings_files(location.parent) if copy.is_file() else ():
+        if (settings := location.parent / name).is_file():
+            fetch(settings, (into / name).parent, wanted)
     return copy

@@ -4,26 +4,25 @@ import json
 import re
 import warnings
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from optbench.cautions import caution
-from optbench.store.location import BucketPath
+from optbench.store.location import Location
 from optbench.text import to_text
 
-Folder = TypeVar("Folder", Path, BucketPath)
 _NAMES = ("settings", "flags", "config", "params", "opt", "args", "hparams")
 _FILE = re.compile(rf"(?:\w+[_-])?({'|'.join(_NAMES)})\.(?:json|ya?ml)", re.IGNORECASE)
 _MOST_BYTES, _DEEPEST, _MOST_SETTINGS = 2**20, 4, 10_000
 
 
-def settings_files(folder: Folder) -> list[Folder]:
-    """Those in a run's folder. A later one outranks an earlier one."""
+def settings_files(folder: Location) -> list[str]:
+    """Their names in a run's folder. A later one outranks an earlier one."""
     matches = filter(None, (_FILE.fullmatch(path.name) for path in folder.glob("*.*")))
-    ranked: list[tuple[int, str]] = sorted((_NAMES.index(x[1].lower()), x[0]) for x in matches)
-    return [*(folder / name for _, name in ranked), folder / ".hydra" / "config.yaml"]
+    ranked = sorted((_NAMES.index(x[1].lower()), x[0]) for x in matches)
+    return [*(name for _, name in ranked), ".hydra/config.yaml"]
 
 
 def read_settings(path: Path) -> dict[str, str]:
