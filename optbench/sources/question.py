@@ -10,7 +10,7 @@ import numpy as np
 
 from optbench.cautions import caution
 from optbench.errors import InputError, suggest
-from optbench.metrics import goal_of_own, guess_goal
+from optbench.metrics import goal_of, goal_of_own, guess_goal
 from optbench.phrases import some
 from optbench.sources import columns
 from optbench.sources.delimited import column_name
@@ -162,7 +162,7 @@ def _goal_by_name(column: str, run_set: RunSet) -> str:
         judged = run_set.design and run_set.design.metric.partition("_")[2] == name
         goal = run_set.selection[1] if judged else own[name].get("goal") or goal_of_own(name)
     else:
-        goal = guess_goal(column)
+        goal = guess_goal(column) or goal_of(column)
     if goal is None:
         message = (
             f"{run_set.name}: taking a lower `{column}` to be better; add `--goal min` or "
