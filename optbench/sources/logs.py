@@ -44,7 +44,7 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> Logs:
     keys = pd.concat([part[0].assign(file=i) for i, part in enumerate(parts)], ignore_index=True)
     values = pd.concat([part[1] for part in parts], ignore_index=True)
     values = values.drop(columns=list(unreadable), errors="ignore")
-    _check_limits(keys, str(sheets[0].path) + " with the other logs" * (len(sheets) > 1))
+    check_limits(keys, str(sheets[0].path) + " with the other logs" * (len(sheets) > 1))
     keys["run"] = values["run"] = keys.groupby(_RUN, sort=False).ngroup()
     curves = _one_row_per_evaluation(values, keys, sheets)
     runs = keys.drop_duplicates("run").set_index("run")
@@ -66,7 +66,7 @@ def _stem(sheet: Sheet) -> str:
     return whole_table(sheet.path).stem
 
 
-def _check_limits(runs: pd.DataFrame, where: str) -> None:
+def check_limits(runs: pd.DataFrame, where: str) -> None:
     pairs = runs[["workload", "optimizer"]].drop_duplicates()
     limits.LOG_WORKLOADS.check(pairs.workload.nunique(), where)
     limits.LOG_OPTIMIZERS.check(len(pairs), where)

@@ -51,6 +51,7 @@ def read_logs(
 def _run_sets_of(parts: Sequence[Logs]) -> list[RunSet]:
     """Runs that name no workload belong to one that is named after the first file or folder."""
     runs, curves, unreadable = _joined(parts)
+    logs.check_limits(runs, runs.origin.iloc[0])
     _point_out_twins(runs)
     curves = with_running_clocks(runs, without_placeholders(curves, runs))
     # Other tools log training and validation figures on different rows.

@@ -7,6 +7,7 @@ import pytest
 from sources.reading import compared, curve, means, only, refusal, write
 
 import optbench
+from optbench import limits
 
 FINALS = {"adamw": [2.10, 2.12, 2.08], "lion": [2.00, 2.03, 1.97]}
 USUAL = {"adamw": 2.1, "lion": 2.0}
@@ -92,6 +93,11 @@ def test_a_single_run_is_shown_without_a_verdict(tmp_path):
         tmp_path / "mine/metrics.csv",
     ):
         assert only(source)["summary"] == "mine ends at val_loss 1.500 (1 seed)."
+
+
+def test_the_limit_on_labels_holds_for_folders_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LOG_OPTIMIZERS", limits.LOG_OPTIMIZERS._replace(most=5))
+    assert "has 6 optimizers" in refusal(runs(tmp_path, "{o}_{s}.csv"))
 
 
 def test_two_rates_are_not_two_seeds(tmp_path):
