@@ -7,6 +7,7 @@ from optbench.data.cifar import cifar10, cifar100
 from optbench.data.dataset import Dataset
 from optbench.data.digits import digits
 from optbench.data.mnist1d import mnist1d
+from optbench.data.mnist5k import mnist5k
 from optbench.data.prose import prose
 from optbench.data.quadratic import quadratic
 from optbench.data.text import text
@@ -20,6 +21,7 @@ SOURCES: dict[str, Callable[..., Dataset]] = {
     "cifar100": cifar100,
     "digits": digits,
     "mnist1d": mnist1d,
+    "mnist5k": mnist5k,
     "prose": prose,
     "quadratic": quadratic,
     "text": text,

@@ -90,6 +90,14 @@ def sampled_labels(logits: jax.Array, draws: jax.Array) -> jax.Array:
     return jax.lax.fori_loop(0, _CHUNKS, fill, jnp.zeros(draws.shape, jnp.int32))
 
 
+def sampled_values(outputs: jax.Array, draws: jax.Array) -> jax.Array:
+    """A target around each output, given a standard normal draw for it.
+
+    The squared error is the negative log-likelihood of a normal distribution of variance 1/2.
+    """
+    return jax.lax.stop_gradient(outputs).reshape(draws.shape) + draws * 0.5**0.5
+
+
 def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
     """The mean over the outputs of the squared error. Integer labels become one-hot rows."""
     if jnp.issubdtype(targets.dtype, jnp.integer):

@@ -13,9 +13,8 @@ def bridge_on(task: Task, function: Any, settings: OptimizerSettings) -> Bridge:
     if task.train.precision == "pure_float16":
         message = "`pure_float16` halves an optimizer's state, and a PyTorch class keeps its own"
         raise SettingError(message, hint, "type")
-    if signature.samples_labels and task.spec.loss.type != "cross_entropy":
-        message = "its `update_hessian` samples labels, which needs the `cross_entropy` loss"
-        raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
+    if signature.samples_labels:
+        task.check_sampling("its `update_hessian`")
     examples = len(task.dataset.train)
     bridge = Bridge(signature, settings, task.shapes, task.roles, task.spec.steps, examples)
     if task.train.scaling and bridge.makes_passes:

@@ -156,9 +156,7 @@ class ChainFactory:
 
         def sampled_grad_fn(params: Any, key: jax.Array) -> Any:
             calls.append("sampled_grad_fn")
-            if self.task.spec.loss.type != "cross_entropy":
-                message = "this optimizer samples labels, which needs the `cross_entropy` loss"
-                raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
+            self.task.check_sampling("this optimizer")
             return params
 
         def device_mean(function: Callable[..., Any]) -> Any:

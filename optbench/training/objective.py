@@ -11,7 +11,7 @@ import optax
 
 from optbench.data.dataset import Weighted, values_of
 from optbench.models.kernels import Kernels, using
-from optbench.models.losses import cross_entropy, sampled_labels
+from optbench.models.losses import cross_entropy, sampled_labels, sampled_values, squared_error
 from optbench.optim.freezing import Frozen
 from optbench.optim.interface import Tree
 from optbench.training.precision import scale_gradient
@@ -135,17 +135,23 @@ class Objective:
         return self._accumulate(jax.checkpoint(add) if count > 1 else add, jnp.float32(0)) / count
 
     def _sampled_grad(self, params: Tree, key: jax.Array) -> Tree:
-        """The gradient of the mean cross-entropy on labels drawn from the model's own softmax."""
+        """The gradient of the mean loss on targets drawn from the model's own distribution."""
+        regresses = self.task.spec.loss.type == "squared_error"
+        draw = jax.random.normal if regresses else jax.random.uniform
         # Drawn for the whole batch, so an example's label does not depend on its device.
         own, *shape = values_of(self.targets).shape
-        draws: Any = jax.random.uniform(key, (self.task.train.batch_size, *shape))
+        draws: Any = draw(key, (self.task.train.batch_size, *shape))
         draws = jax.lax.dynamic_slice_in_dim(draws, self._device * own, own)
         if isinstance(self.targets, Weighted):
             # The gradient is to be squared, and its square must weigh each target as the loss does.
             draws = Weighted(draws, jnp.sqrt(self.targets.weights))
 
-        def losses(logits: jax.Array, draws: Any) -> jax.Array:
-            found = cross_entropy(logits, sampled_labels(logits, values_of(draws)))
+        def losses(outputs: jax.Array, draws: Any) -> jax.Array:
+            if regresses:
+                outputs = outputs.astype(jnp.float32)
+                found = squared_error(outputs, sampled_values(outputs, values_of(draws)))
+            else:
+                found = cross_entropy(outputs, sampled_labels(outputs, values_of(draws)))
             return per_example(found, draws) if isinstance(draws, Weighted) else found
 
         return replace(self, targets=draws)._differentiate(params, losses)[1]

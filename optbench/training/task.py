@@ -88,6 +88,14 @@ class Task:
                 self.start = starting_weights(spec, self._network, variables, self.roles)
         self._prepare_scoring(outputs, targets)
 
+    def check_sampling(self, who: str) -> None:
+        """Targets can be drawn from the model only where the loss is a known likelihood."""
+        regresses = self.spec.loss.type == "squared_error" and self.dataset.num_classes is None
+        if not (regresses or self.spec.loss.type == "cross_entropy"):
+            losses = "`cross_entropy`, or `squared_error` on real targets"
+            message = f"{who} samples targets from the model, which needs the loss {losses}"
+            raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
+
     def _prepare_scoring(self, outputs: Any, targets: Any) -> None:
         spec, classes = self.spec, self.dataset.num_classes or 0
         labelled = classes > 0 and outputs.shape[:-1] == values_of(targets).shape

@@ -278,3 +278,17 @@ def test_the_rewrites_reach_only_our_programs_and_can_be_switched_off(monkeypatc
     assert rewritten(on_cpu.compile) and not rewritten(jax.jit)
     monkeypatch.setenv("OPTBENCH_CPU_REWRITES", "0")
     assert not rewritten(on_cpu.compile)
+
+
+def test_sampled_values_give_the_gauss_newton_diagonal_of_a_squared_error(tmp_path):
+    data = {"type": "mnist5k", "size": 14, "target": "image"}
+    compiler, found = specs(tmp_path, data=data, model=LINEAR, loss="squared_error")
+    task = compiler.task(found["adamw"].task)
+    params = ONE.get(train(compiler, found["adamw"], ONE, 0).params)
+    images, targets = task.dataset.train.take(np.arange(16))
+    objective = Objective(task, {}, images, targets, jax.random.PRNGKey(0), None, Passes())
+    extras = objective.extras(0, None)
+    sample = jax.jit(jax.vmap(lambda key: extras["sampled_grad_fn"](params, key)["head"]["bias"]))
+    squares = sample(jax.random.split(jax.random.PRNGKey(1), 2000)) ** 2
+    # The mean of 196 squared errors has the second derivative 2/196 in each output's bias.
+    np.testing.assert_allclose(extras["num_predictions"] * squares.mean(0), 2 / 196, rtol=0.15)

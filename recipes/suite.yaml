@@ -1,0 +1,39 @@
+description: Four unlike workloads with eight tuned baselines. Add yours with --with. Works offline.
+
+train:
+  schedule: {type: cosine, warmup: 10%}
+  clip: {global_norm: 1.0}
+
+workloads:
+  llama:
+    data: {type: prose}
+    model: {type: llama, layers: 2, width: 32, heads: 2, context: 32, tie_embeddings: false}
+    train: {steps: 400, batch_size: 16, eval_examples: 256}
+  cnn:
+    data: {type: mnist5k, size: 14, crop: 3}
+    model: {type: cnn, channels: [16, 32], hidden: [32]}
+    train: {steps: 200, batch_size: 96}
+  vit:
+    data: {type: mnist5k, crop: 2}
+    model: {type: vit, layers: 2, width: 32, heads: 2, patch: 7, mlp_width: 64}
+    train: {steps: 200, batch_size: 64}
+  # Six layers without norms or residual connections, which makes it badly conditioned.
+  autoencoder:
+    data: {type: mnist5k, size: 14, target: image}
+    model: {type: mlp, hidden: [96, 48, 24, 48, 96]}
+    loss: squared_error
+    train: {steps: 400, batch_size: 128}
+
+# Each has the standard search, as an optimizer that is added with --with has.
+optimizers:
+  adamw: {}
+  sgd: {}
+  lion: {}
+  schedule_free_adamw: {}
+  muon: {}
+  soap: {}
+  sophia_h: {}
+  sophia_g: {}
+
+# Final runs cost little beside a search, and many rivals need more than the usual five.
+seeds: 10
