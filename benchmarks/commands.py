@@ -13,7 +13,7 @@ from benchmarks.measure import HERE, OPTBENCH, Figure, command, in_turn
 def _data(name: str) -> Path:
     path = Path(os.environ.get("OPTBENCH_DATA", ""), name).absolute()
     if not path.exists():
-        sys.exit(f"the baselines need {name} in OPTBENCH_DATA; docs/data.md says where to get it")
+        sys.exit(f"the baselines need {name} in OPTBENCH_DATA: see docs/reference/data.md")
     return path
 
 

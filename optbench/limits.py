@@ -1,4 +1,4 @@
-"""How large an input may be. docs/limits.md has the same numbers.
+"""How large an input may be. docs/reference/limits.md has the same numbers.
 
 Each limit lies beyond what a workstation could hold or finish, so that it stops only mistakes.
 """

@@ -204,7 +204,7 @@ def test_a_huge_model(capped, tmp_path, limit, model):
 
 
 def test_every_limit_is_documented():
-    page = (ROOT / "docs" / "limits.md").read_text()
+    page = (ROOT / "docs" / "reference" / "limits.md").read_text()
     for limit in vars(limits).values():
         if isinstance(limit, limits.Limit):
             in_gigabytes = "bytes" in limit.what

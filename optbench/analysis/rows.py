@@ -21,7 +21,7 @@ _COUNTS = ("peak_memory_bytes", "gradient_evaluations", "state_bytes", "paramete
 
 @dataclass(frozen=True)
 class Row:
-    """The fields are those of the JSON output, and docs/compare.md defines them."""
+    """The fields are those of the JSON output, and docs/reference/compare.md defines them."""
 
     optimizer: str
     seeds: int

@@ -37,7 +37,7 @@ def usable(found: Callable[..., Any], kind: str) -> Callable[..., Any]:
         raise SettingError(EACH_EXAMPLE, NOISE_ALONE, "type")
     with_a_rate = optax.contrib.schedule_free, optax.scale_by_rprop
     if "learning_rate" not in parameters(found) or found in with_a_rate:
-        hint = "put it together in a function `make(learning_rate)`, as docs/optax.md shows"
+        hint = "assemble it in a function `make(learning_rate)`: see docs/reference/optax.md"
         raise SettingError(f"`{kind}` wraps an optimizer, or is a part of one", hint, "type")
     return found
 

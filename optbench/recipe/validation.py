@@ -51,7 +51,7 @@ def validate(model: type[Model], value: Any, source: Located, path: tuple[Key, .
         choices = [word.strip("',") for word in error["ctx"]["expected"].split() if word != "or"]
         raise InputError(f"`{key}` cannot be `{found}`", suggest(found, choices), where)
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    hint = "docs/recipes.md describes every key"
+    hint = "docs/reference/recipes.md describes every key"
     if error["type"] in ("model_type", "dict_type"):
         problem = "should be a mapping"
         names = _keys_at(model, error["loc"])

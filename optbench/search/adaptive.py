@@ -2,7 +2,7 @@
 
 It is replayed from its first trial whenever it is asked, up to the first round whose results are
 missing. The cap only cuts that sequence short, so a larger one reuses every trial. Any change to
-the sequence costs users their stored trials. docs/tuning.md has the protocol and its evidence.
+the sequence costs users their stored trials. docs/reference/tuning.md has the protocol.
 """
 
 import math

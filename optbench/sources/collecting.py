@@ -97,7 +97,7 @@ def _logs_in(source: Path, rename: Mapping[str, str], found: Collected) -> list[
 def _no_logs(source: Path) -> InputError:
     return InputError(
         "no study here, and no log with a metric" if source.is_dir() else "has no metric",
-        "name a study's folder, or the logs of a tool that docs/logs.md lists",
+        "name a study's folder, or the logs of a tool that docs/reference/logs.md lists",
         str(source),
     )
 

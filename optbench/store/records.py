@@ -67,7 +67,7 @@ class RunFacts(Stored):
 
 
 class Record(RunFacts):
-    """A run's record.json. docs/results.md defines the fields that are also columns."""
+    """A run's record.json. docs/reference/results.md defines the fields that are also columns."""
 
     status: Status
     steps: int

@@ -9,7 +9,8 @@ from support import ROOT
 
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
 
-PAGES = {path.stem: path.read_text() for path in (ROOT / "docs").glob("*.md")}
+PAGES = {path.stem: path.read_text() for path in (ROOT / "docs" / "reference").glob("*.md")}
+GUIDES = {f"guides/{x.stem}": x.read_text() for x in (ROOT / "docs" / "guides").glob("*.md")}
 
 
 def code_words(*pages):
@@ -20,12 +21,12 @@ def code_words(*pages):
 @pytest.mark.parametrize(
     "page",
     [
-        *("first-comparison", "mup", "optax", "plugins", "recipes"),
+        *("guides/first-comparison", "mup", "optax", "plugins", "recipes"),
         *("reproductions", "scaling", "tuning", "workloads"),
     ],
 )
 def test_a_pages_examples_run(cli, tmp_path, page):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.DOTALL)
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (PAGES | GUIDES)[page], re.DOTALL)
     for language, code in blocks:
         if named := re.match(r"# file: (\S+)", code):
             (tmp_path / named[1]).write_text(code)
@@ -58,7 +59,7 @@ def test_every_key_type_flag_and_column_is_documented():
 
 
 def test_links_lead_somewhere():
-    for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for path in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), f"{path.name}: {target}"
 

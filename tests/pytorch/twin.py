@@ -111,7 +111,7 @@ def optimizers(kind, net):
 
 
 def reseed(number):
-    """As docs/pytorch.md says that it is done for seed 0."""
+    """As docs/reference/pytorch.md says that it is done for seed 0."""
     for seed in (torch.manual_seed, np.random.seed, random.seed):
         seed(number * 0x85EBCA6B % 2**32)
 

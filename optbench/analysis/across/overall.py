@@ -23,7 +23,7 @@ _MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class Entry:
-    """The fields are those of the JSON output, and docs/scaling.md defines them."""
+    """The fields are those of the JSON output, and docs/reference/scaling.md defines them."""
 
     optimizer: str
     workloads: list[str]

@@ -37,7 +37,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Entry:
-    """The fields are those of the JSON output, and docs/scaling.md defines them."""
+    """The fields are those of the JSON output, and docs/reference/scaling.md defines them."""
 
     optimizer: str
     series: str

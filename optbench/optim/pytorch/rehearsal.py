@@ -21,7 +21,7 @@ from optbench.recipe.arguments import SettingError
 STEPS = 12  # past a refresh on every tenth
 STEADY = (1.0,) * STEPS
 _MOST_PARAMETERS = 300_000
-HINT = "docs/pytorch.md lists what a class may ask for"
+HINT = "docs/reference/pytorch.md lists what a class may ask for"
 _HOOKS = "it needs hooks in PyTorch's backward pass, and here JAX computes the gradients"
 
 
