@@ -7,7 +7,7 @@ comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install models demo test lint notebooks reproduce tables soak simulations pytorch bench bench-gpu tpu tuning
+.PHONY: install models baselines demo test lint notebooks reproduce tables soak simulations pytorch bench bench-gpu tpu tuning
 
 install: $(INSTALLED)
 
@@ -44,6 +44,11 @@ $(VENV)/.tuning: constraints.txt | $(INSTALLED)
 models: install
 	$(PIP) --editable '.[hf]'
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python tests/models/download.py
+
+# It resumes from results/baselines. FLAGS=--rerun trains every run again.
+baselines: install
+	$(BIN)/optbench run suite --set baselines=null --results results/baselines $(FLAGS)
+	cp $(addprefix results/baselines/suite/,study.json runs.parquet metrics.parquet) recipes/baselines/suite
 
 demo: install
 	$(BIN)/optbench run recipes/sophia_lm.yaml

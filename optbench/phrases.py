@@ -9,6 +9,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{plural}"
 
 
+def ordinal(number: int) -> str:
+    last = 0 if number % 100 in (11, 12, 13) else number % 10
+    return f"{number}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(last, 'th') }"
+
+
 def size(number: float) -> str:
     """Bytes, in decimal units."""
     unit, scale = ("GB", 1e9) if number >= 999.5e6 else ("MB", 1e6)

@@ -14,7 +14,7 @@ from optbench.sources.run_set import ENDED, Question, RunSet
 
 _COSTS = (
     *("step_seconds", "train_seconds", "examples_per_second", "tokens_per_second"),
-    "bridge_step_seconds",
+    *("bridge_step_seconds", "shipped_cost_ratio"),
 )
 _COUNTS = ("peak_memory_bytes", "gradient_evaluations", "state_bytes", "parameters")
 
@@ -69,6 +69,7 @@ class Row:
     not_searched: list[str] | None = None
     parameter_shares: dict[str, float] | None = None
     bridge_step_seconds: float | None = None
+    shipped_cost_ratio: float | None = None
 
     @property
     def planned_seeds(self) -> int:

@@ -18,7 +18,12 @@ from optbench.store.records import Record
 from optbench.study.progress import Progress, SearchState
 from optbench.training.spec import RunSpec
 
-_PHASES = {"tune": "Tuning", "final": "Final runs", "time": "Timing a step of each optimizer"}
+_PHASES = {
+    "tune": "Tuning",
+    "final": "Final runs",
+    "check": "Checking the baselines",
+    "time": "Timing a step of each optimizer",
+}
 _HEARTBEAT_SECONDS = 30
 _MAX_BARS = 8
 

@@ -79,6 +79,7 @@ class Recipe:
     seeds: list[int]
     expect: list[Expectation] = field(repr=False)
     reuse: list[str]
+    baselines: str | None
     overrides: tuple[str, ...]
     source: Located = field(repr=False, compare=False)
 
@@ -99,6 +100,7 @@ class Recipe:
             "tune": self._stated_tuning(),
             "seeds": self.seeds,
             **({"reuse": self.reuse} if self.reuse else {}),
+            **({"baselines": self.baselines} if self.baselines else {}),
             **({"expect": expect} if expect else {}),
         }
 

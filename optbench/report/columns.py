@@ -53,6 +53,7 @@ def _to_target(row: Row, value: float | None) -> str:
 
 def _milliseconds(row: Row) -> str:
     mark = " (PyTorch)" * bool(row.bridge_step_seconds)
+    mark += " (scaled)" * bool(row.shipped_cost_ratio)
     return short(row.step_seconds and 1000 * row.step_seconds) + mark
 
 
@@ -196,6 +197,22 @@ def across_workloads(comparison: Comparison) -> Table:
     return wording.without_empty_columns(header, cells)
 
 
+def newcomer(comparison: Comparison, label: str) -> Table:
+    """One optimizer against the baseline, with a row for each workload."""
+    header = ["workload", label, "difference [95% CI]", "p (Holm)", "verdict"]
+    cells = [
+        [
+            finding.run_set.name,
+            *(wording.result(row), wording.difference(row), wording.p_value(row.p_adjusted)),
+            row.verdict,
+        ]
+        for finding in comparison.findings
+        for row in finding.rows
+        if row.optimizer == label
+    ]
+    return wording.without_empty_columns(header, cells)
+
+
 def in_two(table: Table) -> list[Table]:
     """`across_workloads` as results and then costs, where one table would be too wide."""
     header, cells = table
@@ -231,6 +248,11 @@ def remarks(finding: Finding) -> list[str]:
     if lucky := [row.optimizer for row in rows if row.verdict != row.verdict_at_settings]:
         notes.append(f"Significant only at the selected settings: {', '.join(lucky)}.")
     notes += _adaptive_remarks(rows) + _shares_remark(rows) + bridge_remark(rows)
+    if scaled := [row.optimizer for row in rows if row.shipped_cost_ratio]:
+        notes.append(
+            f"Not timed here, but scaled from the baseline's step by a shipped ratio: "
+            f"{', '.join(scaled)}."
+        )
     if logs := joined(finding):
         notes.append(f"From outside logs: {', '.join(logs)}.")
     if finding.run_set.runs.query("phase == 'final'").clock.nunique() > 1:

@@ -20,7 +20,8 @@ def export(comparison: Comparison, format: str) -> str:
         cells = [[_csv_cell(value) for value in record.values()] for record in records]
         return tables.render(list(records[0]), cells, format)
     together = [_across(section, format) for section in comparison.across.sections]
-    return _between(format).join([_workloads(comparison, format), *together])
+    together.insert(bool(comparison.across.entries["ranking"]), _workloads(comparison, format))
+    return _between(format).join(together)
 
 
 def _across(section: Section, format: str) -> str:

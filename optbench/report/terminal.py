@@ -11,17 +11,27 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
+from optbench.analysis.across.grouping import labels_of
+from optbench.analysis.across.ranking import shipped_labels
 from optbench.analysis.comparison import Comparison
+from optbench.phrases import listing
 from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
 from optbench.sources.run_set import Caveat
 
+# Warnings about a shipped baseline that were known when it was shipped.
+_OF_TUNING = ("not_converged", "tuning_noise", "ranking_flip", "mostly_clipped")
 _STYLES = {"better": "green", "worse": "red", "diverged": "red"}
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
-    _print_workloads(console, comparison)
-    for section in comparison.across.sections:
+    sections = comparison.across.sections
+    if comparison.across.entries["ranking"]:
+        _print_ranking(console, comparison)
+        sections = [x for x in sections if x.name not in ("ranking", "overall")]
+    else:
+        _print_workloads(console, comparison)
+    for section in sections:
         console.print()
         console.print(section.title, style="bold")
         _print_wrapped(console, section.headline, indent="")
@@ -29,6 +39,44 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             print_table(console, *table)
         console.print()
         _print_notes(console, section.caveats, [section.note], "")
+
+
+def _print_ranking(console: Console, comparison: Comparison) -> None:
+    """The baselines' own tables would push the answer off the screen, so they are left out."""
+    sections = {section.name: section for section in comparison.across.sections}
+    ranking, findings = sections["ranking"], comparison.findings
+    _print_wrapped(console, ranking.headline, "bold", indent="")
+    print_table(console, *ranking.tables[0])
+    console.print()
+    _print_wrapped(console, ranking.note, indent="")
+    shipped = shipped_labels(findings)
+    for label in (label for label in labels_of(findings) if label not in shipped):
+        print_table(console, *columns.newcomer(comparison, label))
+        console.print()
+        for finding, row in (
+            (x, row) for x in findings for row in x.rows if row.optimizer == label
+        ):
+            if notes := "; ".join(filter(None, [columns.chosen(finding, row), *row.exceptions])):
+                _print_wrapped(console, f"{finding.run_set.name}: {notes}")
+    others: dict[str, dict[str, list[str]]] = {}
+    for finding in findings:
+        own = []
+        for caveat in finding.unlogged_caveats:
+            if caveat.optimizer in shipped and caveat.code in _OF_TUNING:
+                places = others.setdefault(caveat.code, {}).setdefault(caveat.optimizer, [])
+                places.append(finding.run_set.name)
+            else:
+                own.append(caveat)
+        _print_notes(console, own, finding.terms, f"{finding.run_set.name}: ")
+    brief = [Caveat(code, None, _in_brief(labels)) for code, labels in others.items()]
+    whole = sections["overall"].caveats if "overall" in sections else ()
+    for caveat in (*whole, *brief):
+        _print_notes(console, [caveat], [], "")
+
+
+def _in_brief(workloads: dict[str, list[str]]) -> str:
+    places = "; ".join(f"{label} on {listing(names)}" for label, names in workloads.items())
+    return f"Among the baselines, {places}. The report has the details."
 
 
 def _print_workloads(console: Console, comparison: Comparison) -> None:

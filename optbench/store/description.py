@@ -16,6 +16,14 @@ def is_factor(key: str, declared: Collection[str]) -> bool:
     return key == "with.average" or key.startswith("betas.") or key.rpartition(".")[2] in declared
 
 
+class Retraining(Stored):
+    """How a shipped run came out when it was trained again. A gap is None if it has no value."""
+
+    agrees: bool
+    early_gap: float | None  # a share of the training loss up to the first evaluation
+    final_gap: float | None  # in seed deviations of the result
+
+
 class OptimizerDescription(Stored):
     id: str  # of its fixed settings and its space, whatever its label
     type: str
@@ -31,6 +39,8 @@ class OptimizerDescription(Stored):
     tuned_on: str | None = None  # the workload that had its search, if that is another
     paces: dict[str, StepCost] = {}  # under `seconds`, the one cost that set its length, by its id
     steps: int | None = None  # that length
+    shipped: bool = False  # whether any of its runs came from the recipe's `baselines`
+    retrained: Retraining | None = None
     # The rest are those of an adaptive search.
     cap: int | None = None
     start_trials: int | None = None

@@ -15,7 +15,7 @@ from optbench.store.tables import METRIC_COLUMNS
 
 _OWNER = ["workload", "optimizer", "run_id"]
 _NOT_RECORDED = [*_OWNER, "phase", "trial", "seed", "train_seconds"]
-_RATES = ("step_seconds", "examples_per_second", "tokens_per_second", "bridge_step_seconds")
+_RATES = StepCost.model_fields.keys() - {"timed_on", "sitting"}
 
 
 class OtherStudy:

@@ -129,6 +129,7 @@ class StepCost(Stored):
     examples_per_second: float | None = None
     tokens_per_second: float | None = None
     bridge_step_seconds: float | None = None  # for a PyTorch class, those of PyTorch's AdamW
+    shipped_cost_ratio: float | None = None  # if it was not timed, but scaled from the baseline's
 
 
 class PlanRow(Stored):

@@ -40,6 +40,7 @@ RUN_COLUMNS = {
     "error": "string",
     "bridge_step_seconds": "float64",
     "selected_step": "Int64",
+    "shipped_cost_ratio": "float64",
 }
 METRIC_COLUMNS = {
     **_KEYS,

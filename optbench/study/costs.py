@@ -24,14 +24,49 @@ def measure_costs(
     yardsticks = {bridge.fused: adamw_like(x, executor.compiler) for x, bridge in pairs if bridge}
     seconds, hardware = executor.time([*specs, *yardsticks.values()], runs)
     adamw = dict(zip(yardsticks, seconds[len(specs) :], strict=True))
-    examples, tokens = specs[0].task.train.batch_size, specs[0].task.tokens_per_example
     untimed, costs = StepCost(timed_on=hardware, sitting=uuid.uuid4().hex), {}
-    for cost_id, bridge, cost in zip(subjects, bridges, seconds, strict=False):
-        rates = {
-            "step_seconds": cost,
-            "examples_per_second": examples / cost,
-            "tokens_per_second": tokens and tokens * examples / cost,
-            "bridge_step_seconds": adamw[bridge.fused] if bridge else None,
-        }
-        costs[cost_id] = untimed.model_copy(update=rates if math.isfinite(cost) else {})
+    for (cost_id, spec), bridge, cost in zip(subjects.items(), bridges, seconds, strict=False):
+        own = _rates(spec, cost) | {"bridge_step_seconds": adamw[bridge.fused] if bridge else None}
+        costs[cost_id] = untimed.model_copy(update=own if math.isfinite(cost) else {})
     return costs
+
+
+def measure_or_scale(
+    subjects: Mapping[str, RunSpec],
+    shipped: Mapping[str, StepCost | None],
+    baseline: str | None,
+    executor: "Executor",
+    runs: int,
+) -> dict[str, StepCost]:
+    """The same, but a shipped cost keeps its ratio to the one with the id `baseline`.
+
+    That spares compiling every baseline. A CPU's ratios say nothing of an accelerator's.
+    """
+    there = {
+        key: cost.step_seconds
+        for key, cost in shipped.items()
+        if cost and cost.step_seconds and ("CPU" in cost.timed_on) != executor.on_accelerators
+        if not cost.bridge_step_seconds
+    }
+    if baseline is None or baseline not in there:
+        return measure_costs(subjects, executor, runs)
+    ratios = {key: cost / there[baseline] for key, cost in there.items() if key != baseline}
+    costs = measure_costs({k: x for k, x in subjects.items() if k not in ratios}, executor, runs)
+    for key, ratio in ratios.items():
+        seconds = costs[baseline].step_seconds
+        own = (
+            _rates(subjects[key], ratio * seconds) | {"shipped_cost_ratio": ratio}
+            if seconds
+            else {}
+        )
+        costs[key] = costs[baseline].model_copy(update=own)
+    return costs
+
+
+def _rates(spec: RunSpec, seconds: float) -> dict[str, float | None]:
+    examples, tokens = spec.task.train.batch_size, spec.task.tokens_per_example
+    return {
+        "step_seconds": seconds,
+        "examples_per_second": examples / seconds,
+        "tokens_per_second": tokens and tokens * examples / seconds,
+    }

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 from optbench.recipe.located import dotted
 from optbench.recipe.resolved import Workload
@@ -18,6 +17,7 @@ from optbench.store.description import (
 )
 from optbench.store.ids import content_id
 from optbench.store.records import PlanRow, Record, RunFacts, StepCost
+from optbench.study.baselines import Baselines
 from optbench.study.identity import essence
 from optbench.study.plan import Plan, RecordOf, Searches
 from optbench.training.spec import RunSpec
@@ -28,6 +28,10 @@ _TIMING = (
     "Seconds are steps times the cost of a step, which was measured on {device} after training, "
     "one run at a time: the median of several rounds in which the optimizers took turns. "
     "Compilation and evaluation are not counted."
+)
+_SCALED = (
+    " Of the baselines that were tuned beforehand, only the one that the others are compared with "
+    "was timed there. The rest keep the ratio to its cost that was measured when they were tuned."
 )
 
 
@@ -43,7 +47,12 @@ def _row(spec: RunSpec) -> PlanRow:
 
 
 def _optimizer(
-    plan: Plan, specs: list[RunSpec], searches: Searches, record_of: RecordOf, doubts: Doubts
+    plan: Plan,
+    specs: list[RunSpec],
+    searches: Searches,
+    record_of: RecordOf,
+    doubts: Doubts,
+    baselines: Baselines,
 ) -> OptimizerDescription:
     workload, label = plan.recipe.workloads[specs[0].workload], specs[0].label
     records = [record for spec in specs if (record := record_of(spec.run_id))]
@@ -60,7 +69,9 @@ def _optimizer(
         or any(searched.partition(".")[0] == part for searched in space)
     ]
     factors = sorted({name for record in records for name in record.averaging_factors})
-    more: dict[str, Any] = {}
+    more = baselines.facts(specs)
+    # Training a sample again is a better test of shipped runs than their libraries' versions.
+    doubted = [spec for spec in specs if not baselines.holds(spec)]
     if plan.searched_at(key) != key:
         more["tuned_on"] = plan.searched_at(key)[0]
     if pace := plan.pace(key):
@@ -88,7 +99,7 @@ def _optimizer(
         averaging_factors=factors or USUAL_FACTORS,
         # The final runs come last, and a search may have tried other parts.
         shares=next((x.shares for x in reversed(records) if x.status != "failed"), {}),
-        stale=list(dict.fromkeys(doubt for spec in specs for doubt in doubts(spec))),
+        stale=list(dict.fromkeys(doubt for spec in doubted for doubt in doubts(spec))),
         **more,
     )
 
@@ -131,14 +142,18 @@ def describe(
     record_of: RecordOf,
     costs: Mapping[str, StepCost],
     complete: bool,
-    doubts: Doubts = lambda spec: [],
+    doubts: Doubts,
+    baselines: Baselines,
 ) -> Index:
     owned: dict[str, dict[str, list[RunSpec]]] = {name: {} for name in plan.tasks}
     for spec in specs:
         owned[spec.workload].setdefault(spec.label, []).append(spec)
     searches = plan.searches(record_of)
     optimizers = {
-        name: {x: _optimizer(plan, own, searches, record_of, doubts) for x, own in labels.items()}
+        name: {
+            x: _optimizer(plan, own, searches, record_of, doubts, baselines)
+            for x, own in labels.items()
+        }
         for name, labels in owned.items()
     }
     stored = [record for spec in specs if (record := record_of(spec.run_id))]
@@ -147,6 +162,7 @@ def describe(
         versions[library] = f"{versions[library]} and {number}" if library in versions else number
     devices = sorted({" then ".join(record.device) for record in stored if record.device})
     timed_on = sorted({costs[spec.cost_id].timed_on for spec in specs if spec.cost_id in costs})
+    scaled = any(costs[x.cost_id].shipped_cost_ratio for x in specs if x.cost_id in costs)
     workloads = plan.recipe.workloads
     study = StudyDescription(
         format_version=FORMAT_VERSION,
@@ -156,7 +172,7 @@ def describe(
         overrides=list(plan.recipe.overrides),
         versions=versions,
         hardware={"device": " and ".join(devices), "timed_on": " and ".join(timed_on)},
-        timing=_TIMING.format(device=" and ".join(timed_on)) if timed_on else "",
+        timing=_TIMING.format(device=" and ".join(timed_on)) + _SCALED * scaled if timed_on else "",
         workloads={n: _workload(plan, workloads[n], own) for n, own in optimizers.items() if own},
         run_groups=_run_groups({spec.run_id: record_of(spec.run_id) for spec in specs}),
     )

@@ -145,11 +145,17 @@ class Freshness:
 
     @cached_property
     def _installed(self) -> dict[str, str]:
-        def version(name: str) -> str:
-            loaded: Any = sys.modules.get(name)
-            return getattr(loaded, "__version__", None) or importlib.metadata.version(name)
+        return installed_versions()
 
-        return {name: version(name) for name in FOUNDATIONS}
+
+def installed_versions() -> dict[str, str]:
+    """Those of the libraries that every run depends on."""
+
+    def version(name: str) -> str:
+        loaded: Any = sys.modules.get(name)
+        return getattr(loaded, "__version__", None) or importlib.metadata.version(name)
+
+    return {name: version(name) for name in FOUNDATIONS}
 
 
 def _own_code(spec: RunSpec) -> list[str]:

@@ -26,10 +26,10 @@ def studies_to_reuse(
     recipe: Recipe, given: Iterable[str | Location] | str | Location
 ) -> list[OtherStudy]:
     paths = [given] if isinstance(given, str | Location) else given
-    return _open(paths, "--reuse") + _open(recipe.reuse, recipe.source.where("reuse"))
+    return open_studies(paths, "--reuse") + open_studies(recipe.reuse, recipe.source.where("reuse"))
 
 
-def _open(paths: Iterable[str | Location], where: str) -> list[OtherStudy]:
+def open_studies(paths: Iterable[str | Location], where: str) -> list[OtherStudy]:
     """Each path is a study's folder, one of its three files, or a folder of studies."""
     found: list[OtherStudy] = []
     for path in (locate(os.path.expanduser(str(path))) for path in paths):

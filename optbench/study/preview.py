@@ -18,6 +18,7 @@ from optbench.store.location import Location
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
 from optbench.study import estimate, paces
+from optbench.study.baselines import open_baselines
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.plan import Key, Plan
@@ -37,7 +38,8 @@ def preview(
     """Per workload: its size, each optimizer's runs, and how each tensor is treated."""
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)
     compiler = Compiler(plan.datasets)
-    freshness, others = Freshness(plan, lambda: compiler), studies_to_reuse(recipe, reuse)
+    freshness = Freshness(plan, lambda: compiler)
+    others = open_baselines(recipe, folder.path) + studies_to_reuse(recipe, reuse)
     check_settings(plan, compiler)
     with contextlib.ExitStack() as held:
         making = make_executor(Options(), plan.datasets, folder, Control())

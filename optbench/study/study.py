@@ -17,11 +17,12 @@ from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
 from optbench.store.lease import claimed
 from optbench.store.location import Location, locate, named
-from optbench.store.records import is_settled
+from optbench.store.records import Record, is_settled
 from optbench.store.results import Results, publish, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study import paces
-from optbench.study.costs import measure_costs
+from optbench.study.baselines import Baselines, open_baselines
+from optbench.study.costs import measure_or_scale
 from optbench.study.description import describe
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
@@ -103,7 +104,8 @@ class Study:
                 if self._options.coordinator and self._executor.follow():
                     return None
                 refuse_newer_format(locate(self._home))
-                others = studies_to_reuse(self._recipe, self._reuse)
+                shipped = open_baselines(self._recipe, self._home)
+                others = shipped + studies_to_reuse(self._recipe, self._reuse)
                 freshness = Freshness(self._plan, lambda: self._executor.compiler)
                 if not self._is_begun():
                     # So that a recipe that fails its checks leaves no folder behind.
@@ -118,6 +120,7 @@ class Study:
                 anew = self._plan.labels if rerun else ()
                 self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
                 self._record, self._costs = self._holdings.record, self._holdings.costs
+                self._baselines = Baselines(shipped, self._plan, self._record)
                 return replace(self._fill_in(rerun), path=self._home)
         except StoppedError:
             logger.info("Interrupted. What was done is saved; the same command resumes it")
@@ -190,6 +193,7 @@ class Study:
                 batch = [spec for spec in missing if spec.phase == missing[0].phase]
                 self._train(batch, later=_in_turn(missing[len(batch) :]))
                 tried.update(spec.run_id for spec in batch)
+            self._check_baselines()
             self._measure_costs()
         except StoppedError:
             self._publish(complete=False)
@@ -244,19 +248,40 @@ class Study:
         self._progress.batch(phase, specs, stored, sum(more.values()), steps)
         self._progress.searching(list(searches.values()))
 
+    def _check_baselines(self) -> None:
+        """Train a sample of the shipped runs again. The results are stored, but never count."""
+        sample = self._baselines.sample()
+
+        def stored() -> dict[str, Record | None]:
+            return {key: self._folder.run(x.run_id).record(quiet=True) for key, x in sample.items()}
+
+        if pending := [sample[key] for key, record in stored().items() if not is_settled(record)]:
+            self._begin_work(pending)
+            self._progress.batch("check", pending, 0, 0, 0)
+            for spec, record in self._executor.train(pending, self._plan.sizes["final"]):
+                if record.status == "failed":
+                    logger.warning("%s was not checked: %s", spec.label, record.error)
+                self._progress.finished(spec, record)
+        self._baselines.judge(stored())
+
     def _measure_costs(self) -> None:
         """A workload's costs compare only if all were measured in one sitting."""
         records = [(spec, self._record(spec.run_id)) for spec in self._plan.runs(self._record)]
         finished = [spec for spec, record in records if record and record.status == "finished"]
-        for name in self._plan.tasks:
-            subjects = {spec.cost_id: spec for spec in finished if spec.workload == name}
+        for name, workload in self._plan.recipe.workloads.items():
+            own = [spec for spec in finished if spec.workload == name]
+            subjects = {spec.cost_id: spec for spec in own}
             sittings = {self._costs[x].sitting if x in self._costs else None for x in subjects}
             if len(sittings) <= 1 and None not in sittings:
                 continue
             self._begin_work()
             self._progress.batch("time", [], 0, 0, 0)
+            shipped = {key: self._baselines.cost(spec) for key, spec in subjects.items()}
+            # Its final runs come last, and its trials without decay have another cost.
+            baseline = next((x.cost_id for x in own[::-1] if x.label == workload.baseline), None)
             try:
-                measured = measure_costs(subjects, self._executor, self._plan.sizes["final"])
+                runs = self._plan.sizes["final"]
+                measured = measure_or_scale(subjects, shipped, baseline, self._executor, runs)
             except Exception as error:
                 # Runs that were trained elsewhere may be too large for this machine.
                 too_large = isinstance(error, TooLargeError)
@@ -272,9 +297,8 @@ class Study:
         # An optimizer that --only left out appears if an earlier command began it.
         begun = {(spec.workload, spec.label) for spec in specs if self._record(spec.run_id)}
         specs = [s for s in specs if s.label in labels or (s.workload, s.label) in begun]
-        index = describe(
-            self._plan, specs, self._record, self._costs, complete, self._holdings.doubts
-        )
+        doubts, baselines = self._holdings.doubts, self._baselines
+        index = describe(self._plan, specs, self._record, self._costs, complete, doubts, baselines)
         self._folder.save_costs(self._costs)
         return publish(self._folder, index)
 

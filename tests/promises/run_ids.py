@@ -9,6 +9,7 @@ from optbench import load_recipe
 from optbench.optim.registry import OPTIMIZERS
 from optbench.recipe.bundled import bundled_recipes
 from optbench.store.records import Record
+from optbench.study.baselines import Baselines
 from optbench.study.description import describe
 from optbench.study.plan import Plan
 
@@ -177,7 +178,8 @@ SETTINGS = {
         "tune": {"trials": 2},
     },
 }
-BUNDLED = [name for name in bundled_recipes() if not name.startswith(("gpu/", "finetune"))]
+# The suite's ids are pinned by the study that it ships.
+BUNDLED = [x for x in bundled_recipes() if not x.startswith(("gpu/", "finetune", "suite"))]
 # Their data is a download, whose content is in the ids. The pins are of the first 20,000 and
 # 5,000 images that `OPTBENCH_TEST_DATA` holds of CIFAR-10.
 DOWNLOADS = {"cifar_cnn": "digits", "cifar_vit": "digits", "papers/nanogpt_shakespeare": "prose"}
@@ -210,7 +212,8 @@ def ids(folder, case):
         loss = 1 + (int(run_id[:4], 16) / 2**16 if plan.coverage else 0)
         return Record(status="finished", steps=1, metrics=[{"val_loss": loss, "val_accuracy": 1}])
 
-    index = describe(plan, plan.runs(record_of), lambda _: None, {}, True)
+    unshipped = Baselines([], plan, record_of)
+    index = describe(plan, plan.runs(record_of), lambda _: None, {}, True, lambda _: [], unshipped)
     found = {}
     for name, workload in index.study.workloads.items():
         found[name] = f"{workload.id} {workload.family}"

@@ -58,7 +58,7 @@ def flags(*overrides):
 
 
 @pytest.mark.parametrize(
-    "name", [x for x in bundled_recipes() if "/" not in x and x != "finetune_lm"]
+    "name", [x for x in bundled_recipes() if "/" not in x and x not in ("finetune_lm", "suite")]
 )
 def test_a_bundled_recipe_lowers_every_runs_loss_when_shortened(cli, tmp_path, name):
     short = SHORT[1:] if name in ("size_ladder", "critical_batch", "equal_time") else SHORT

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from optbench.analysis.across import budgets, critical_batch, overall, sizes, transfer
+from optbench.analysis.across import budgets, critical_batch, overall, ranking, sizes, transfer
 from optbench.analysis.across.section import Section
 from optbench.analysis.finding import Finding
 from optbench.sources.run_set import Caveat
 
 # By their names in the JSON. Each module finds its entries, and puts them into words.
 _PARTS: dict[str, Any] = {
+    "ranking": ranking,
     "overall": overall,
     "sizes": sizes,
     "transfer": transfer,
@@ -23,12 +24,12 @@ _NOT_COLUMNS = ("optimizer", "workloads", "points")
 @dataclass(frozen=True, eq=False)
 class Across:
     entries: dict[str, list[Any]]
-    sections: list[Section]  # none for a single workload
+    sections: list[Section]  # a single workload has at most a ranking
 
     @classmethod
     def of(cls, findings: Sequence[Finding]) -> "Across":
         entries = {name: part.entries(findings) for name, part in _PARTS.items()}
-        found = [name for name in entries if entries[name] and len(findings) > 1]
+        found = [x for x in entries if entries[x] and (len(findings) > 1 or x == "ranking")]
         sections = [_PARTS[name].section(entries[name], findings) for name in found]
         return cls(entries, [section for section in sections if section])
 

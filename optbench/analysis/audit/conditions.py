@@ -4,6 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
+import pandas as pd
+
 from optbench.analysis.finding import Finding
 from optbench.phrases import listing
 from optbench.sources.run_set import ENDED, Caveat, RunSet
@@ -13,7 +15,7 @@ _RERUN = "Train them together with `optbench run --rerun`."
 
 
 def check(finding: Finding) -> Iterator[Caveat]:
-    for find in (stale, _unlike_machines, _unlike_versions, unlike_inputs):
+    for find in (stale, _not_repeated, _unlike_machines, _unlike_versions, unlike_inputs):
         yield from find(finding.run_set)
 
 
@@ -33,8 +35,32 @@ def stale(run_set: RunSet) -> Iterator[Caveat]:
             )
 
 
+def _not_repeated(run_set: RunSet) -> Iterator[Caveat]:
+    for label, entrant in run_set.optimizers.items():
+        if (check := entrant.retrained) and not check.agrees:
+            gaps = [
+                f"its early training loss differs by {check.early_gap:.1%}"
+                if check.early_gap
+                else "",
+                f"its result by {check.final_gap:.1f} seed deviations" if check.final_gap else "",
+            ]
+            how = " and ".join(gaps) if all(gaps) else gaps[0] or "it diverged"
+            yield Caveat(
+                "stale",
+                label,
+                f"A shipped run of {label} was trained again, and {how}, which is more than "
+                "rounding explains. The baselines may not hold on this machine or with these "
+                "libraries. Tune them here with `optbench run --rerun`.",
+            )
+
+
+def _trained_here(run_set: RunSet, runs: pd.DataFrame) -> pd.DataFrame:
+    """Shipped runs are from another machine by design, and have a check of their own."""
+    return runs[~runs.optimizer.isin([x for x, e in run_set.optimizers.items() if e.shipped])]
+
+
 def _unlike_machines(run_set: RunSet) -> Iterator[Caveat]:
-    finals = run_set.finals
+    finals = _trained_here(run_set, run_set.finals)
     for column, what, effect in (
         ("device", "hardware", "Their seconds cannot be compared."),
         ("devices", "numbers of devices", "Their seconds may not be comparable."),
@@ -47,7 +73,7 @@ def _unlike_machines(run_set: RunSet) -> Iterator[Caveat]:
 
 def _unlike_versions(run_set: RunSet) -> Iterator[Caveat]:
     """A library that only some optimizers import is no difference between them."""
-    runs, numbers = run_set.runs, defaultdict(set)
+    runs, numbers = _trained_here(run_set, run_set.runs), defaultdict(set)
     for line in runs.versions.dropna().unique() if "versions" in runs else ():
         for version in line.split(", "):
             library, _, number = version.partition(" ")

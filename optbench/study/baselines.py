@@ -1,0 +1,128 @@
+"""A recipe's `baselines`: runs that were tuned elsewhere, and the check that they hold here."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from optbench.errors import InputError
+from optbench.recipe.resolved import Recipe
+from optbench.store.description import Retraining
+from optbench.store.ids import content_id
+from optbench.store.location import Location, named
+from optbench.store.other_study import OtherStudy
+from optbench.store.records import Record, StepCost, is_settled
+from optbench.study.freshness import installed_versions
+from optbench.study.holdings import open_studies
+from optbench.study.plan import Plan, RecordOf
+from optbench.training.spec import RunSpec
+
+# How far another machine's rounding may move a run: a share of the training loss up to the first
+# evaluation, and seed deviations of the result. docs/reference/suite.md has the measurements.
+EARLY_LIMIT, FINAL_LIMIT = 0.01, 5.0
+
+
+def open_baselines(recipe: Recipe, home: Location | None = None) -> list[OtherStudy]:
+    """The study that the recipe names, if any. `home` is the folder of the recipe's own."""
+    if not recipe.baselines:
+        return []
+    where = recipe.source.where("baselines")
+    studies = open_studies([recipe.baselines], where)
+    if len(studies) > 1:
+        raise InputError(f"{recipe.baselines} holds several studies", "name one of them", where)
+    if home and named(studies[0].path).resolve() == home.resolve():
+        hint = "give the new study another `name`"
+        raise InputError("`baselines` is this study, so nothing would be new", hint, where)
+    return studies
+
+
+class Baselines:
+    """Which of a plan's runs were shipped. Without such a study, none was."""
+
+    def __init__(self, studies: Sequence[OtherStudy], plan: Plan, record_of: RecordOf) -> None:
+        self._study, self._plan, self._record = next(iter(studies), None), plan, record_of
+        self._retrained: dict[tuple[str, str], Retraining] = {}
+
+    def holds(self, spec: RunSpec) -> bool:
+        """Whether the run that counts is the shipped one, and was not trained again since."""
+        record = self._record(spec.run_id)
+        return bool(self._study and record and self._study.marks.get(spec.run_id) == record.mark)
+
+    def cost(self, spec: RunSpec) -> StepCost | None:
+        """What a shipped run's step cost where it was trained."""
+        if not (self._study and self.holds(spec)):
+            return None
+        return self._study.cost(spec.run_id, self._study.marks[spec.run_id])
+
+    def _finals(self) -> dict[tuple[str, str], list[RunSpec]]:
+        found: dict[tuple[str, str], list[RunSpec]] = {}
+        for spec in self._plan.runs(self._record) if self._study else ():
+            record = self._record(spec.run_id)
+            if (
+                spec.phase == "final"
+                and self.holds(spec)
+                and record
+                and record.status == "finished"
+            ):
+                found.setdefault((spec.workload, spec.label), []).append(spec)
+        return found
+
+    def facts(self, specs: Sequence[RunSpec]) -> dict[str, Any]:
+        """What a study's description says of one optimizer's runs on one workload."""
+        if not any(map(self.holds, specs)):
+            return {}
+        retrained = self._retrained.get((specs[0].workload, specs[0].label))
+        return {"shipped": True, "retrained": retrained}
+
+    def sample(self) -> dict[str, RunSpec]:
+        """Runs to train again, by the ids of the shipped ones.
+
+        They are the baseline on every workload, and each other optimizer on one. Their own ids
+        hold the libraries' versions, so an upgrade repeats the check.
+        """
+        finals, workloads = self._finals(), self._plan.recipe.workloads
+        chosen = [key for key in finals if key[1] == workloads[key[0]].baseline]
+        rivals = dict.fromkeys(key[1] for key in finals if key not in chosen)
+        for turn, label in enumerate(rivals):
+            own = [key for key in finals if key[1] == label and key not in chosen]
+            chosen.append(own[turn % len(own)])
+        specs, versions = [finals[key][0] for key in chosen], chosen and installed_versions()
+        return {
+            x.run_id: x.model_copy(update={"run_id": content_id("again", x.run_id, versions)})
+            for x in specs
+        }
+
+    def judge(self, again: Mapping[str, Record | None]) -> None:
+        """Hold the sample's records against the shipped ones, whose ids are the keys."""
+        for key, specs in self._finals().items():
+            new = again.get(specs[0].run_id)
+            if not (self._study and new and is_settled(new)):
+                continue
+            metric = self._plan.recipe.workloads[key[0]].selection[0]
+            old = self._study.trainings(specs[0].run_id)[-1][0]
+            results = [x.result(metric) for s in specs if (x := self._record(s.run_id))]
+            early, final = _early_gap(old, new), _final_gap(results, new.result(metric))
+            # An accelerator's products are coarser than a CPU's from the first step.
+            on_cpus = all("CPU" in name for name in (*old.device, *new.device))
+            starts_alike = early is not None and (early <= EARLY_LIMIT or not on_cpus)
+            # One seed has no deviation, and its start must then do.
+            ends_alike = new.status == "finished" and (final or 0) <= FINAL_LIMIT
+            self._retrained[key] = Retraining(
+                agrees=starts_alike and ends_alike, early_gap=early, final_gap=final
+            )
+
+
+def _early_gap(old: Record, new: Record) -> float | None:
+    """Rounding has had little time to grow by the first evaluation, so it is the sharper test."""
+    then, now = (x.metrics[1]["train_loss"] if len(x.metrics) > 1 else None for x in (old, new))
+    if then is None or now is None:
+        return None
+    return abs(now - then) / (max(abs(now), abs(then)) or 1)
+
+
+def _final_gap(results: Sequence[float | None], new: float | None) -> float | None:
+    """From the first of the seeds' results, in their standard deviations."""
+    known = [x for x in results if x is not None]
+    deviation = statistics.stdev(known) if len(known) > 1 else 0
+    if new is None or results[0] is None or not deviation:
+        return None
+    return abs(new - results[0]) / deviation

@@ -1,0 +1,142 @@
+"""A recipe's `baselines`: what is trained, checked and timed, and how the ranking reads."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from support import SHARED, table, write_recipe
+
+import optbench
+from optbench.store.results import load_results, write_results
+
+RECIPE = {
+    "optimizers": {
+        "adamw": {"learning_rate": 0.01},
+        "sgd": {"learning_rate": 1e-4},
+        "quick": {"type": "adamw", "learning_rate": 0.04},
+    },
+    "workloads": {"narrow": {}, "wide": {"model": {"hidden": [16]}}},
+    "seeds": 5,
+}
+NEW = ("--set", "optimizers.new={type: rmsprop, learning_rate: 0.004}")
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    return optbench.run(write_recipe(folder, "lab", **RECIPE), results=folder, devices=1).path
+
+
+@pytest.fixture
+def recipe(tuned, tmp_path):
+    (tmp_path / "shipped").mkdir()
+    for name in SHARED:
+        shutil.copy(tuned / name, tmp_path / "shipped")
+    return write_recipe(tmp_path, baselines="shipped", **RECIPE)
+
+
+def reship(folder, change):
+    """Store the shipped study again, as another machine or an older optimizer would have."""
+    stored = load_results(folder / "shipped")
+    change(stored.runs, stored.metrics)
+    write_results(stored.path, stored.description, stored.runs, stored.metrics)
+
+
+def codes(outcome):
+    return {w["code"] for x in outcome.json["workloads"] for w in x["warnings"]}
+
+
+def test_only_the_newcomer_and_a_sample_are_trained_and_only_once(cli, recipe, tmp_path):
+    outcome = cli("run", recipe, *NEW)
+    # Five seeds on two workloads; then AdamW on both, and each other baseline on one.
+    assert outcome.trained == 10 + 4
+    assert "Training 4 baseline runs again gave the same results" in " ".join(outcome.out.split())
+    assert len(table(tmp_path, "runs")) == 4 * 10
+    assert cli("run", recipe, *NEW).trained == 0
+
+
+def test_the_ranking_leads_and_agrees_with_compare_on_each_baseline(cli, recipe, tmp_path):
+    text = cli("run", recipe, *NEW).out
+    across = cli("compare", "--format", "json").json["across"]
+    means = table(tmp_path).query("step == 20").groupby(["workload", "optimizer"]).val_loss.mean()
+    order = list(means.groupby("workload").rank().groupby("optimizer").mean().sort_values().index)
+    assert [x["optimizer"] for x in across["ranking"]] == order == ["quick", "new", "adamw", "sgd"]
+    (against,) = [x["against"] for x in across["ranking"] if not x["shipped"]]
+    for label in RECIPE["optimizers"]:
+        overall = cli("compare", "--baseline", label, "--format", "json").json["across"]["overall"]
+        assert against[label] == next(x["verdict"] for x in overall if x["optimizer"] == "new")
+    assert against["sgd"] == "better" and against["quick"] != "better"
+    sentence, ranked = text.split("\n\n")[:2]
+    assert " ".join(sentence.split()).startswith(
+        "new ranks 2nd of 4 over 2 workloads: it is better"
+    )
+    assert [line.split()[:2] for line in ranked.splitlines()[2:]] == [
+        [str(rank), label] for rank, label in enumerate(order, 1)
+    ]
+    assert max(map(len, text.splitlines())) <= 80
+    for format in ("markdown", "latex"):
+        assert "new ranks 2nd" in cli("compare", "--format", format).out[:200]
+
+
+def test_other_baselines_keep_their_shipped_ratio_to_a_step_timed_here(cli, recipe, tmp_path):
+    def slow_machine(runs, metrics):
+        runs["step_seconds"] = runs.optimizer.map({"adamw": 10.0, "sgd": 5.0, "quick": 10.0})
+
+    reship(tmp_path, slow_machine)
+    outcome = cli("run", recipe, *NEW)
+    costs = table(tmp_path, "runs").groupby(["optimizer", "workload"])
+    seconds, ratios = costs.step_seconds.first(), costs.shipped_cost_ratio.first()
+    assert (seconds < 1).all()
+    pd.testing.assert_series_equal(seconds["sgd"], seconds["adamw"] / 2)
+    assert ratios.dropna().to_dict() == {("sgd", "narrow"): 0.5, ("sgd", "wide"): 0.5}
+    starred = [line.split()[1] for line in outcome.out.splitlines() if "×*" in line]
+    assert starred == ["sgd"] and "0.5×*" in outcome.out
+    assert "(scaled)" in cli("compare", "--format", "markdown").out
+
+
+def test_another_machine_and_other_libraries_are_no_fault_if_the_runs_repeat(cli, recipe, tmp_path):
+    def elsewhere(runs, metrics):
+        runs["device"], runs["versions"] = "Other CPU, 64 cores", "jax 0.1.0, optax 0.1.0"
+        metrics[["train_loss", "val_loss"]] *= 1 + 1e-5
+
+    reship(tmp_path, elsewhere)
+    assert not codes(cli("run", recipe, *NEW, "--format", "json")) & {"stale", "mixed_conditions"}
+
+
+@pytest.mark.parametrize(("column", "factor"), [("train_loss", 1.05), ("val_loss", 0.5)])
+def test_a_baseline_that_does_not_repeat_is_named_everywhere(cli, recipe, tmp_path, column, factor):
+    def outdated(runs, metrics):
+        metrics.loc[(metrics.optimizer == "sgd") & (metrics.step > 0), column] *= factor
+
+    reship(tmp_path, outdated)
+    text = " ".join(cli("run", recipe, *NEW).out.split())
+    assert "But 1 of the 4 baseline runs that were trained again came out differently" in text
+    for format in ("table", "json", "csv", "markdown", "latex"):
+        text = " ".join(cli("compare", "--format", format).out.split())
+        assert "A shipped run of sgd was trained again" in text
+        assert "A shipped run of adamw" not in text
+
+
+def test_baselines_of_another_workload_are_not_used(cli, recipe, tmp_path):
+    outcome = cli("run", recipe, "--set", "train.steps=10", "--only", "sgd", "--format", "json")
+    assert "can be reused" in outcome.err and outcome.trained == 10
+    assert outcome.json["across"]["ranking"] == []
+
+
+def test_a_rerun_baseline_is_no_longer_shipped(cli, recipe, tmp_path):
+    cli("run", recipe)
+    ranking = cli("run", recipe, "--rerun", "--only", "sgd", "--format", "json").json["across"]
+    assert [x["optimizer"] for x in ranking["ranking"] if not x["shipped"]] == ["sgd"]
+    study = json.loads((tmp_path / "results/study/study.json").read_text())
+    assert "retrained" not in study["workloads"]["wide"]["optimizers"]["sgd"]
+
+
+@pytest.mark.parametrize(
+    ("path", "complaint"),
+    [("missing", "there is no study"), ("results/study", "is this study"), (".", "several")],
+)
+def test_a_wrong_folder_of_baselines_is_refused(cli, recipe, tmp_path, path, complaint):
+    shutil.copytree(tmp_path / "shipped", tmp_path / "results/study")
+    shutil.copytree(tmp_path / "shipped", tmp_path / "another")
+    assert complaint in cli("run", recipe, "--set", f"baselines={path}", status=2).err
