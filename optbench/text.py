@@ -13,14 +13,12 @@ _MARKS = {
 }
 
 
-def to_text(
-    data: bytes, encoding: str | None = None, *, unmarked_utf16: bool = False, legacy: bool = False
-) -> str:
-    """Decode as `encoding`, else as a byte-order mark says, else as UTF-8.
+def to_text(data: bytes, *, unmarked_utf16: bool = False, legacy: bool = False) -> str:
+    """Decode as a byte-order mark says, else as UTF-8.
 
     The two optional guesses are kept for recipes and CSV files. A new format should use neither.
     """
-    encoding = encoding or _marked(data)
+    encoding = _marked(data)
     head = data[:200]
     if not encoding and unmarked_utf16 and (0 in head[:2] or head.count(0) > len(head) / 4):
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -32,7 +30,7 @@ def to_text(
 
 
 def stream_encoding(head: bytes, encoding: str | None = None) -> str:
-    """The codec that reads a file in pieces as `to_text` reads it whole, from its first bytes."""
+    """The codec for a file that is read in pieces: `encoding`, else as its first bytes say."""
     name = codecs.lookup(encoding or _marked(head) or "utf-8").name
     if name in _MARKS.values() and not _marked(head):
         # Python assumes the machine's byte order for whole texts, but not for streams.

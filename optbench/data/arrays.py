@@ -121,7 +121,7 @@ def _dataset(
 
 def _check_one_array(x: np.ndarray, y: np.ndarray, crop: int, flip: bool, origin: str) -> None:
     if x.dtype == np.uint8 or crop or flip:
-        check_images(x, crop, flip, origin)
+        check_images(x, crop, origin)
     if y.ndim > 2 and (crop or flip):
         raise InputError(
             f"`y_train` has shape {y.shape}, and would not move with a cropped or flipped image",

@@ -1,5 +1,7 @@
 """Training batches as a pure function of seed and step, so that a resume is exact."""
 
+from typing import get_args
+
 import numpy as np
 
 from optbench.data.augment import augment
@@ -7,8 +9,9 @@ from optbench.data.autoaugment import autoaugment
 from optbench.data.dataset import Batch, Dataset, TokenSplit
 from optbench.data.randomness import Permutation, Stream, raw_draws
 from optbench.errors import InputError, suggest
+from optbench.recipe.schema import Train
 
-ORDERS = ("shuffle", "shuffle_once", "fixed", "random")
+ORDERS = get_args(Train.model_fields["order"].annotation)
 
 
 class Batches:
@@ -18,8 +21,6 @@ class Batches:
         examples = len(dataset.train)
         if order not in ORDERS:
             raise InputError(f"unknown order `{order}`", suggest(order, ORDERS))
-        if batch_size < 1:
-            raise InputError(f"`batch_size` is {batch_size}", "use 1 or more")
         if batch_size > examples and order != "random":
             raise InputError(
                 f"`batch_size` is {batch_size:,}, but the training split has only "

@@ -22,9 +22,9 @@ Unit = Literal["char", "word"]
 _SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
-def decode(raw: bytes, origin: str, encoding: str | None = None) -> str:
+def decode(raw: bytes, origin: str) -> str:
     """The text of a file, without a byte-order mark and with every line end as `\\n`."""
-    return str(read_text(io.BytesIO(raw), origin, encoding))
+    return str(read_text(io.BytesIO(raw), origin))
 
 
 def cut_position(content: Text, fraction: float, unit: Unit) -> int:

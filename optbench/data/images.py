@@ -8,7 +8,7 @@ from optbench.errors import InputError
 _CHUNK = 256
 
 
-def check_images(x: np.ndarray, crop: int, flip: bool, origin: str) -> None:
+def check_images(x: np.ndarray, crop: int, origin: str) -> None:
     """Refuse inputs that are not `[N, H, W, C]` images, and crops that could leave nothing."""
     if x.ndim != 4:
         raise InputError(

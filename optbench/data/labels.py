@@ -8,7 +8,6 @@ from optbench import limits
 from optbench.cautions import caution
 from optbench.errors import InputError
 
-LARGEST_VOCABULARY = limits.VOCABULARY.most
 _RENUMBER = "number the classes from 0 without gaps: np.unique(labels, return_inverse=True)"
 
 
@@ -53,10 +52,10 @@ def count_tokens(tokens: Mapping[str, np.ndarray], origin: str) -> int:
     _refuse_negative(tokens, origin)
     name = max(tokens, key=lambda name: tokens[name].max())
     count = int(tokens[name].max()) + 1
-    if count > LARGEST_VOCABULARY:
+    if count > limits.VOCABULARY.most:
         raise InputError(
             f"`{name}` has token {count - 1:,}, out of range for a vocabulary",
-            f"number the tokens from 0, below {LARGEST_VOCABULARY:,}",
+            f"number the tokens from 0, below {limits.VOCABULARY.most:,}",
             origin,
         )
     return count

@@ -63,7 +63,7 @@ def read_text(file: BinaryIO, origin: str, encoding: str | None = None) -> Packe
         return pack(parts)
 
 
-def read_pieces(file: BinaryIO, origin: str, encoding: str | None = None) -> Generator[str]:
+def read_pieces(file: BinaryIO, origin: str, encoding: str | None) -> Generator[str]:
     """That text a piece at a time. The file must stay open until this has ended or is closed."""
     remedy = "save it as UTF-8, or name its encoding, as in `encoding: latin-1` or `utf-16-le`"
     head, mark = file.read(4), "\ufeff"

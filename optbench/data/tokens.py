@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from optbench import limits
 from optbench.cautions import caution
 from optbench.data.corpus import check_length
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.data.file_facts import file_facts
 from optbench.data.files import open_input
-from optbench.data.labels import LARGEST_VOCABULARY
 from optbench.data.patterns import Paths, find_files
 from optbench.data.rehearsal import rehearse
 from optbench.data.shards import Shard, ShardedSplit, ShardedTokens, map_shard, read_shard
@@ -42,8 +42,8 @@ def tokens(
     context: int = 32,
 ) -> Dataset:
     """Memory-mapped files of token ids, as nanoGPT or llm.c writes them."""
-    if not 2 <= vocab_size <= LARGEST_VOCABULARY:
-        raise InputError(f"`vocab_size` is {vocab_size:,}", f"use 2 to {LARGEST_VOCABULARY:,}")
+    if not 2 <= vocab_size <= limits.VOCABULARY.most:
+        raise InputError(f"`vocab_size` is {vocab_size:,}", f"use 2 to {limits.VOCABULARY.most:,}")
     given = {"train": train, "val": val} | ({} if test is None else {"test": test})
     shards = {key: list(map(read_shard, find_files(paths, key))) for key, paths in given.items()}
     stored = _settle_dtype([shard for own in shards.values() for shard in own], dtype)

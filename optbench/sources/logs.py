@@ -34,7 +34,7 @@ class Logs(NamedTuple):
     unreadable: dict[str, InputError]
 
 
-def logs_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> Logs:
+def logs_of(sheets: Sequence[Sheet], studied: Collection[str]) -> Logs:
     """Join tables that have our columns. One named after a `studied` workload stands alone."""
     unreadable: dict[str, InputError] = {}
     parts = [_parse(sheet, unreadable) for sheet in sheets]

@@ -23,10 +23,7 @@ _SHOWN = 24  # labels
 
 
 def logs_of(
-    runs: Sequence[LoggedRun],
-    pattern: Pattern | None,
-    rename: Mapping[str, str],
-    earliest: bool = False,
+    runs: Sequence[LoggedRun], pattern: Pattern | None, rename: Mapping[str, str], earliest: bool
 ) -> Logs:
     found, root = placed(runs, pattern, rename)
     hint = _more_seeds(found)

@@ -31,9 +31,7 @@ class Slot(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(
-        cls, path: tuple[str, ...], held: Any, part: Part, stacked: tuple[int, ...] = ()
-    ) -> "Slot":
+    def of(cls, path: tuple[str, ...], held: Any, part: Part, stacked: tuple[int, ...]) -> "Slot":
         """In Flax's layout, which the optimizers assume: the stack, the window, inputs, outputs."""
         own = [axis for axis in range(held.ndim) if axis not in stacked]
         flipped = part.outputs_first and part.role != "bias"
