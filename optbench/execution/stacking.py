@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from optbench.grouping import grouped
 from optbench.training.compiler import Compiler
 from optbench.training.spec import RunSpec
 
@@ -32,11 +33,9 @@ def stacked_jobs(
     sizes_of: Callable[[list[RunSpec]], list[int]],
 ) -> list[Job]:
     """The runs in stacks, in about their order. `sizes_of` gives the most that each kind allows."""
-    kinds: dict[Any, list[RunSpec]] = {}
-    for spec in specs:
-        kinds.setdefault(_program(spec, compiler), []).append(spec)
-    jobs = [Job(kind) for kind in kinds.values() if len(kind) == 1]
-    several = [kind for kind in kinds.values() if len(kind) > 1]
+    kinds = grouped(specs, lambda spec: _program(spec, compiler))
+    jobs = [Job(kind) for kind in kinds if len(kind) == 1]
+    several = [kind for kind in kinds if len(kind) > 1]
     for kind, most in zip(several, sizes_of([kind[0] for kind in several]), strict=True):
         # No device is left idle so that a stack can be full.
         count = math.ceil(len(kind) / min(most, math.ceil(len(specs) / devices)))

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from optbench.analysis.across import critical_batch, overall, sizes, transfer
-from optbench.analysis.across.grouping import grouped
 from optbench.analysis.across.section import titled
 from optbench.analysis.finding import Finding
+from optbench.grouping import grouped
 from optbench.phrases import magnitude
 from optbench.report import canvas
 from optbench.report.canvas import Styles

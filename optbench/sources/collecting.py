@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from optbench.cautions import caution
 from optbench.errors import InputError
+from optbench.grouping import grouped
 from optbench.metrics import guess_goal
 from optbench.phrases import natural, some
 from optbench.sources import columns
@@ -103,11 +103,9 @@ def _no_logs(source: Path) -> InputError:
 
 
 def _name_faults(faults: list[InputError]) -> None:
-    places = defaultdict(list)
-    for error in faults:
-        places[error.message, error.hint].append(str(error.where))
-    for (message, hint), where in places.items():
-        caution("left_out", f"Left out {some(where)}: {message}; {hint}")
+    for alike in grouped(faults, lambda error: (error.message, error.hint)):
+        places = some([str(error.where) for error in alike])
+        caution("left_out", f"Left out {places}: {alike[0].message}; {alike[0].hint}")
 
 
 def _format(file: LogFile) -> Format | None:

@@ -3,11 +3,12 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from optbench.cautions import caution
+from optbench.grouping import grouped
 from optbench.phrases import listing, some
 from optbench.sources import names
 from optbench.sources.delimited import column_name
@@ -83,7 +84,7 @@ def placed(
         caution("assumed", f"{message}; if they are not, add a `--pattern`")
     _tell_variants_apart(found, dict(zip(found, (path.label for path in paths), strict=True)))
     _label_the_nameless(found, root)
-    for group in groups(found, lambda x: x.workload):
+    for group in grouped(found, lambda x: x.workload):
         if (
             0
             < len(epochs := {x.label for x in group if x.run.in_epochs})
@@ -93,13 +94,6 @@ def placed(
             caution("mixed_conditions", f"{message}; if all have both, add `--rename epoch=step`")
     _split_by_settings(found)
     return found, root
-
-
-def groups(items: Iterable[Placed], key: Callable[[Placed], Hashable]) -> list[list[Placed]]:
-    grouped = defaultdict(list)
-    for item in items:
-        grouped[key(item)].append(item)
-    return list(grouped.values())
 
 
 def _by_pattern(pattern: Pattern | None, run: LoggedRun) -> dict[str, str]:
@@ -158,8 +152,8 @@ def _tuned(item: Placed) -> Hashable:
 
 def _tell_variants_apart(found: list[Placed], by_path: dict[Placed, str]) -> None:
     """Runs with the same settings may have run other code. Then only their names say so."""
-    stated = {by_path[own[0]]: {x.label for x in own} for own in groups(found, by_path.get)}
-    for group in groups(found, lambda x: (x.workload, x.label, _tuned(x))):
+    stated = {by_path[own[0]]: {x.label for x in own} for own in grouped(found, by_path.get)}
+    for group in grouped(found, lambda x: (x.workload, x.label, _tuned(x))):
         start = min(x.run.span[0] for x in group)
         fresh = [x for x in group if x.run.span[0] == start]  # the others were resumed
         labels, seeds = Counter(by_path[x] for x in fresh), {x.seed for x in fresh} - {None}
@@ -181,7 +175,7 @@ def _label_the_nameless(found: list[Placed], root: Path) -> None:
 
 def _split_by_settings(found: list[Placed]) -> None:
     """Two learning rates are not two seeds."""
-    for group in groups(found, lambda x: (x.workload, x.label, x.trial)):
+    for group in grouped(found, lambda x: (x.workload, x.label, x.trial)):
         runs, label = [x.run for x in group], group[0].label
         tuned = [] if group[0].chosen else _differing(runs, _TUNED.fullmatch)
         for item in group:
@@ -189,7 +183,7 @@ def _split_by_settings(found: list[Placed]) -> None:
                 f"{x.rpartition('.')[2]}={_plain(item.run.settings.get(x, 'unset'))}" for x in tuned
             )
             item.label = " ".join([label, *own])
-    for group in groups(found, lambda x: (x.workload, x.label, x.trial)):
+    for group in grouped(found, lambda x: (x.workload, x.label, x.trial)):
         others = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))
         if others and not group[0].trial:
             caution(

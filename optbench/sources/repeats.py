@@ -3,15 +3,16 @@
 import numpy as np
 
 from optbench.cautions import caution
+from optbench.grouping import grouped
 from optbench.phrases import natural, some
 from optbench.sources import columns
-from optbench.sources.grouping import Placed, groups
+from optbench.sources.grouping import Placed
 
 
 def independent(found: list[Placed], earliest: bool) -> list[Placed]:
     """`earliest` takes the first of two whole runs with one label and seed, and not the last."""
     ordered = sorted(found, key=lambda x: natural(x.name))
-    alike = groups(ordered, lambda x: (x.workload, x.label, x.seed, x.trial))
+    alike = grouped(ordered, lambda x: (x.workload, x.label, x.seed, x.trial))
     return [x for group in alike for x in _distinct(_resumed(_without_copies(group)), earliest)]
 
 

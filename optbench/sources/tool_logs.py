@@ -10,11 +10,12 @@ import pandas as pd
 from optbench import limits
 from optbench.cautions import caution
 from optbench.errors import logger
+from optbench.grouping import grouped
 from optbench.metrics import guess_goal
 from optbench.phrases import count, natural, some
 from optbench.sources import columns, names, resumes
 from optbench.sources.formats.interface import Curve, LoggedRun
-from optbench.sources.grouping import Placed, groups, placed
+from optbench.sources.grouping import Placed, placed
 from optbench.sources.logs import Logs
 from optbench.sources.paths import Pattern
 from optbench.sources.repeats import independent
@@ -66,7 +67,7 @@ def _announce(found: list[Placed], root: Path) -> None:
     tools = ", ".join(dict.fromkeys(x.run.tool for x in found))
     tools += ", with epochs as steps" * all(x.run.in_epochs for x in found)
     lines = [f"Read {count(len(found), 'run')} in {root.name} ({tools}):"]
-    labels = groups(found, lambda x: (x.workload, x.label))
+    labels = grouped(found, lambda x: (x.workload, x.label))
     for group in labels[:_SHOWN]:
         seeds = sorted({x.seed for x in group if x.seed}, key=natural)
         named = f"seed{'s' * (len(seeds) > 1)} {some(seeds, 5)}" if seeds else "no seed named"

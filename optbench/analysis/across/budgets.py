@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from optbench.analysis.across.grouping import grouped
 from optbench.analysis.across.section import Section
 from optbench.analysis.finding import Finding
 from optbench.analysis.wording import NOTHING, without_empty_columns
+from optbench.grouping import grouped
 from optbench.phrases import count
 
 

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis import wording
-from optbench.analysis.across.grouping import all_but, grouped, labels_of
+from optbench.analysis.across.grouping import all_but, labels_of
 from optbench.analysis.across.section import Section, series_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import RESAMPLES, Array, Interval, interval, resampled_means
 from optbench.analysis.rows import unit_of
 from optbench.analysis.time_to_target import first_hits
 from optbench.analysis.wording import NOTHING, short
+from optbench.grouping import grouped
 from optbench.phrases import listing, magnitude
 from optbench.recipe.schema import RUN_LENGTHS
 from optbench.sources.run_set import Caveat

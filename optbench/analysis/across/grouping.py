@@ -3,22 +3,14 @@
 import itertools
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from optbench.analysis.finding import Finding
+from optbench.grouping import grouped
 
-Item = TypeVar("Item")
 Facts = dict[tuple[str, str], Any]
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def all_but(finding: Finding, *train: str, size: bool = False) -> Hashable:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from optbench.analysis.across.grouping import grouped
 from optbench.analysis.wording import Table, without_empty_columns
+from optbench.grouping import grouped
 from optbench.phrases import magnitude
 from optbench.sources.run_set import Caveat
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from optbench.analysis.across.budgets import families
-from optbench.analysis.across.grouping import grouped, labels_of, ladders
+from optbench.analysis.across.grouping import labels_of, ladders
 from optbench.analysis.across.section import Section, by_series, series_of, span_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import Array, Interval, interval
 from optbench.analysis.statistics import ALPHA
 from optbench.analysis.wording import factor
+from optbench.grouping import grouped
 from optbench.metrics import finite
 from optbench.phrases import listing, magnitude
 from optbench.recipe.schema import RUN_LENGTHS

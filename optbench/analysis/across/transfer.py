@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis import wording
-from optbench.analysis.across.grouping import grouped, labels_of, ladders
+from optbench.analysis.across.grouping import labels_of, ladders
 from optbench.analysis.across.section import Section, by_series, series_of, span_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values
 from optbench.analysis.wording import NOTHING
+from optbench.grouping import grouped
 from optbench.metrics import finite
 from optbench.phrases import listing, magnitude
 from optbench.sources.run_set import ENDED, Caveat
