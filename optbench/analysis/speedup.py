@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from optbench.analysis.finding import Finding, Speedup
+from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import Array, Interval, interval, resampled_means
 from optbench.analysis.rows import Row, final_values, unit_of
 from optbench.metrics import finite
@@ -20,7 +21,7 @@ from optbench.phrases import listing
 from optbench.sources.run_set import Caveat
 
 FEWEST_BUDGETS = 3
-_EXPONENTS = (1e-3, 8.0)
+_LOG_EXPONENTS = math.log(1e-3), math.log(8.0)
 _WORST_MISFIT = 1.1
 
 
@@ -44,17 +45,16 @@ def fit_law(budgets: ArrayLike, losses: ArrayLike) -> Law:
     """Least squares over the last axis of `losses`: linear in a and c, so only b is searched."""
     d, y = np.asarray(budgets, float), np.asarray(losses, float)
     centred = (y - y.mean(-1, keepdims=True))[..., None, :]
-    low, high = (np.full(y.shape[:-1], math.log(bound)) for bound in _EXPONENTS)
-    for _ in range(10):
-        log_b = np.linspace(low, high, 17, axis=-1)
+
+    def slope_and_misfit(log_b: Array) -> tuple[Array, Array]:
         x = (d / d.min()) ** -np.exp(log_b)[..., None]
         x -= x.mean(-1, keepdims=True)
         slope = (x * centred).sum(-1) / (x * x).sum(-1)
-        best = ((centred - slope[..., None] * x) ** 2).sum(-1).argmin(-1)[..., None]
-        low = np.take_along_axis(log_b, np.maximum(best - 1, 0), -1)[..., 0]
-        high = np.take_along_axis(log_b, np.minimum(best + 1, 16), -1)[..., 0]
-    b = np.exp(np.take_along_axis(log_b, best, -1)[..., 0])
-    a = np.take_along_axis(slope, best, -1)[..., 0] * d.min() ** b
+        return slope, ((centred - slope[..., None] * x) ** 2).sum(-1)
+
+    _, log_b, _ = least_misfit(lambda x: slope_and_misfit(x)[1], _LOG_EXPONENTS, y.shape[:-1])
+    b = np.exp(log_b)
+    a = slope_and_misfit(log_b[..., None])[0][..., 0] * d.min() ** b
     return Law(a, b, y.mean(-1) - a * (d ** -b[..., None]).mean(-1))
 
 

@@ -15,6 +15,7 @@ from optbench.analysis import wording
 from optbench.analysis.across.grouping import all_but, labels_of
 from optbench.analysis.across.section import Section, series_of, titled
 from optbench.analysis.finding import Finding
+from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import RESAMPLES, Array, Interval, interval, resampled_means
 from optbench.analysis.rows import unit_of
 from optbench.analysis.time_to_target import first_hits
@@ -60,16 +61,13 @@ class Entry:
 def fit(batches: Array, log_steps: Array) -> tuple[Array, Array]:
     """a and b / a, by least squares over the last axis. The latter is 0 or ∞ without a bend."""
     ends = math.log(batches.min() / _REACH), math.log(batches.max() * _REACH)
-    low, high = (np.full(log_steps.shape[:-1], end) for end in ends)
-    for _ in range(10):
-        tried = np.linspace(low, high, 17, axis=-1)
-        log_a = log_steps[..., None, :] - np.log1p(np.exp(tried)[..., None] / batches)
-        best = log_a.var(-1).argmin(-1)[..., None]
-        low = np.take_along_axis(tried, np.maximum(best - 1, 0), -1)[..., 0]
-        high = np.take_along_axis(tried, np.minimum(best + 1, 16), -1)[..., 0]
-    critical = np.exp(np.take_along_axis(tried, best, -1)[..., 0])
-    critical = np.select([low < ends[0] + 0.01, high > ends[1] - 0.01], [0, np.inf], critical)
-    return np.exp(np.take_along_axis(log_a.mean(-1), best, -1)[..., 0]), critical
+
+    def log_a(log_critical: Array) -> Array:
+        return log_steps[..., None, :] - np.log1p(np.exp(log_critical)[..., None] / batches)
+
+    low, best, high = least_misfit(lambda x: log_a(x).var(-1), ends, log_steps.shape[:-1])
+    critical = np.select([low < ends[0] + 0.01, high > ends[1] - 0.01], [0, np.inf], np.exp(best))
+    return np.exp(log_a(best[..., None]).mean(-1)[..., 0]), critical
 
 
 def entries(findings: Sequence[Finding]) -> list[Entry]:
