@@ -50,6 +50,11 @@ def finite(value: Any) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
+def sign_of(goal: str) -> int:
+    """The factor that turns a metric into something to minimise."""
+    return 1 if goal == "min" else -1
+
+
 def perplexity(loss: float) -> float:
     return math.inf if loss > _LARGEST_EXPONENT else math.exp(loss)
 

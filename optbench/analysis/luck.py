@@ -4,10 +4,9 @@ import pandas as pd
 
 from optbench.analysis.extremes import BLOW_UP, is_loss
 from optbench.analysis.rows import Row, unit_of
+from optbench.metrics import sign_of
+from optbench.search.adaptive import LEAST_NOISE
 from optbench.sources.run_set import ENDED, Question, RunSet
-
-# An adaptive search takes a thousandth of the loss as its noise where seeds differ by less.
-_LEAST_DEVIATION = 1e-3
 
 
 def search_luck(run_set: RunSet, question: Question, behind: Row, ahead: Row) -> float | None:
@@ -26,7 +25,7 @@ def search_luck(run_set: RunSet, question: Question, behind: Row, ahead: Row) ->
         # Another search lands near the runners-up. Their whole range would overstate its luck.
         spread = float((top.iloc[1:] - top.iloc[0]).abs().mean()) if len(top) > 1 else 0.0
         # The best trials of a search that converged differ by their seeds, not their settings.
-        lucks += [spread / 2, _LEAST_DEVIATION * abs(row.mean or 0)] if row.converged else [spread]
+        lucks += [spread / 2, LEAST_NOISE * abs(row.mean or 0)] if row.converged else [spread]
     best = [top.iloc[0] for row, top in searched if len(top) and not (row.converged or row.outside)]
     if len(best) == 2 and question.sign * (best[0] - best[1]) < deviation / 2:
         # It kept up in the trials, so the whole gap may come from a winner that had a lucky seed.
@@ -45,6 +44,6 @@ def _top_trials(run_set: RunSet, question: Question, label: str) -> pd.Series | 
         return None
     metric = run_set.curve_metric(question.metric)
     selection, goal = run_set.selection if run_set.design else (metric, question.goal)
-    losses = run_set.last(selection)[own].dropna() * (1 if goal == "min" else -1)
+    losses = run_set.last(selection)[own].dropna() * sign_of(goal)
     top = run_set.last(metric)[losses.nsmallest(3 if len(own) >= 7 else 2).index].dropna()
     return top[top < BLOW_UP * max(top.iloc[0], 1)] if len(top) and is_loss(question) else top

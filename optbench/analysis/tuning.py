@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.statistics import expected_best
+from optbench.metrics import sign_of
 from optbench.sources.run_set import ENDED, RunSet
 
 
@@ -46,7 +47,7 @@ def searches_of(run_set: RunSet) -> dict[str, Search]:
     """The search of every optimizer whose space is known."""
     runs, (metric, goal) = run_set.runs, run_set.selection
     trials = runs[(runs.phase == "tune") & runs.status.isin(ENDED)]
-    values, sign = run_set.last(metric), 1 if goal == "min" else -1
+    values, sign = run_set.last(metric), sign_of(goal)
     searches = {}
     for label, entrant in run_set.optimizers.items():
         own = trials[trials.optimizer == label]

@@ -16,7 +16,7 @@ from optbench.search.trials import Loss, Point, Scales, Standing, Trial
 SCANNED_RATES = 1e-7, 1e3
 # What is left to gain, in seed deviations: the search stops at the first, and has converged at
 # the second. A thousandth of the loss counts as one deviation where seeds differ by less.
-STOP, CONVERGED, _LEAST_NOISE = 0.1, 0.5, 1e-3
+STOP, CONVERGED, LEAST_NOISE = 0.1, 0.5, 1e-3
 _SOLVED = 1e-12  # of what training gains: a squared error this small is rounding
 # Trials whose rate is further from the best one's, in decades, say nothing about the valley.
 _NEAR = 1.5
@@ -281,7 +281,7 @@ class _Search:
             rounds.Field(lows, highs, tuple(axis.rungs for axis in self._axes)),
             self._seed,
         )
-        noise = max(advice.noise, _LEAST_NOISE * min(abs(least), gain), _SOLVED * gain)
+        noise = max(advice.noise, LEAST_NOISE * min(abs(least), gain), _SOLVED * gain)
         points = [self._point(position) for position in advice.next]
         return self.trials[near[advice.best]], advice.left / noise, points
 

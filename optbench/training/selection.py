@@ -2,6 +2,7 @@
 
 import math
 
+from optbench.metrics import sign_of
 from optbench.store.arrays import Arrays
 from optbench.store.records import Evaluation
 from optbench.training.spec import RunSpec
@@ -22,7 +23,7 @@ class Best:
         """Take note of the next evaluation."""
         column, goal = self._task.selection
         value = row.get(column)
-        loss = math.inf if value is None else value * (1 if goal == "min" else -1)
+        loss = math.inf if value is None else value * sign_of(goal)
         if loss < self._loss or self._since < 0:
             self._step, self._loss, self._since = int(row["step"] or 0), loss, 0
         else:
