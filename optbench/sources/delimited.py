@@ -17,7 +17,7 @@ from optbench import limits
 from optbench.errors import InputError
 from optbench.text import to_text
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
@@ -64,7 +64,7 @@ def _find_header(
     """The line and delimiter that give the most required names, then the most cells."""
     best, choice = (0, 0), (0, ",")
     for number, line in enumerate(islice(lines, _HEADER_WITHIN)):
-        for delimiter in _DELIMITERS:
+        for delimiter in DELIMITERS:
             names = [column_name(cell) for cell in line.split(delimiter, limits.LOG_COLUMNS.most)]
             known = {rename.get(name, name) for name in names} & set(required)
             merit = (len(known), sum(map(bool, names)))

@@ -12,7 +12,7 @@ from optbench.errors import InputError
 from optbench.phrases import some
 from optbench.sources import resumes
 from optbench.sources.long_form import widened
-from optbench.sources.numerals import numbers
+from optbench.sources.numerals import check_from_zero, numbers
 from optbench.sources.paths import whole_table
 from optbench.sources.sheet import Sheet
 
@@ -95,15 +95,7 @@ def _parse(sheet: Sheet, unreadable: dict[str, InputError]) -> tuple[pd.DataFram
             unreadable[name] = error
     for name in ("step", "eval", "train_seconds"):
         if name in values:
-            column = values[name]
-            bad = np.isinf(column) | (column < 0) | (column.isna() & (name != "train_seconds"))
-            if bad.any():
-                line = int(cells.index.to_numpy()[bad][0])
-                raise InputError(
-                    f"`{name}` is `{cells[name][line]}`, not a number from 0 up",
-                    "mend or delete this row",
-                    sheet.where(line),
-                )
+            check_from_zero(sheet, name, values[name], blank_ok=name == "train_seconds")
     return keys, widened(pd.DataFrame(values), sheet, keys[_RUN])
 
 

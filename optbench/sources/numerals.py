@@ -48,6 +48,14 @@ def numbers(sheet: Sheet, name: str, counts: bool = False) -> pd.Series:
     return pd.Series(values[codes], column.index)
 
 
+def check_from_zero(sheet: Sheet, name: str, values: pd.Series, blank_ok: bool) -> None:
+    """Steps, evaluations and seconds are finite and not negative."""
+    if (bad := np.isinf(values) | (values < 0) | (values.isna() & (not blank_ok))).any():
+        line = bad.idxmax()
+        message = f"`{name}` is `{sheet.cells[name][line]}`, not a number from 0 up"
+        raise InputError(message, "mend or delete this row", sheet.where(line))
+
+
 def _plain(column: pd.Series) -> pd.Series | None:
     """The quick way, for a column that Python reads as it is and that can mean nothing else."""
     filled = (column.notna() & (column != "")).to_numpy(bool)

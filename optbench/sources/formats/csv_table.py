@@ -15,10 +15,11 @@ from optbench import limits
 from optbench.cautions import caution
 from optbench.metrics import guess_goal
 from optbench.sources import columns
+from optbench.sources.delimited import DELIMITERS
 from optbench.sources.formats.interface import Format, LogFile, LoggedRun
 from optbench.sources.formats.table import runs_in, sheet_of
 
-_DELIMITER = re.compile(r"[,;\t|]")
+_DELIMITER = re.compile(f"[{DELIMITERS}]")
 _TITLE_LINES = 50
 _WORD, _NUMBER = re.compile(r"[^\W\d_]{3}"), re.compile(r"\d")
 
@@ -40,7 +41,7 @@ def header_of(file: LogFile) -> Header | None:
         marks = _DELIMITER.findall(line)
         if not marks or not _WORD.search(line) or line.lstrip().startswith("{"):
             continue
-        cells = _cells(line, delimiter := max(",;\t|", key=marks.count))
+        cells = _cells(line, delimiter := max(DELIMITERS, key=marks.count))
         names = [file.ours(cell) for cell in cells]
         below = next((x for x in lines[number + 1 :] if x.strip(f" {delimiter}")), "")
         fits = len(_cells(below, delimiter)) == len(cells) and bool(_NUMBER.search(below))

@@ -12,7 +12,7 @@ from optbench.sources import columns
 from optbench.sources.delimited import column_name
 from optbench.sources.formats.interface import Curve, LogFile, LoggedRun
 from optbench.sources.long_form import widened
-from optbench.sources.numerals import numbers
+from optbench.sources.numerals import check_from_zero, numbers
 from optbench.sources.sheet import Sheet, rename_option
 
 # A file whose name has only these words leaves it to its folder to name the run.
@@ -80,11 +80,8 @@ def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Ite
 
 
 def _steps(sheet: Sheet, rows: pd.DataFrame, progress: str) -> np.ndarray:
+    check_from_zero(sheet, progress, rows[progress], blank_ok=True)
     steps = rows[progress].to_numpy()
-    if (bad := np.isinf(steps) | (steps < 0)).any():
-        line = rows.index[bad][0]
-        message = f"`{progress}` is `{sheet.cells[progress][line]}`, not a number from 0 up"
-        raise InputError(message, "mend or delete this row", sheet.where(line))
     if progress != "epoch" and "epoch" in rows:
         epochs = rows.epoch.to_numpy()
         # OpenMMLab's `iter` starts again in each epoch.
