@@ -27,10 +27,14 @@ def decode(raw: bytes, origin: str) -> str:
     return str(read_text(io.BytesIO(raw), origin))
 
 
+def share_of(length: int, fraction: float) -> int:
+    # Rounded first, or 1 - 0.1 - 0.2 of 1,000 characters could come to 699.
+    return int(round(length * fraction, 6))
+
+
 def cut_position(content: Text, fraction: float, unit: Unit) -> int:
     """The position that far into the text, moved to the end of a word if words are the unit."""
-    # Rounded first, or 1 - 0.1 - 0.2 of 1,000 characters could come to 699.
-    position = int(round(len(content) * fraction, 6))
+    position = share_of(len(content), fraction)
     return end_of_word(content, position) if unit == "word" else position
 
 

@@ -83,8 +83,11 @@ class TokenSplit:
 
     def take_at(self, offsets: np.ndarray) -> Batch:
         """The windows that begin at the given tokens."""
-        spans = sliding_window_view(self.tokens, self.context + 1)[offsets]
+        spans = self._spans(offsets)
         return spans[..., :-1].astype(np.int32), spans[..., 1:].astype(np.int32)
+
+    def _spans(self, offsets: np.ndarray) -> np.ndarray:
+        return sliding_window_view(self.tokens, self.context + 1)[offsets]
 
 
 @dataclass(frozen=True, eq=False)

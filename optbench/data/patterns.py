@@ -2,10 +2,12 @@
 
 import glob
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from optbench.data.bucket_files import local_copies
 from optbench.errors import InputError
+from optbench.phrases import count
 from optbench.store.location import BucketPath, locate
 
 Paths = Path | list[Path]
@@ -24,6 +26,11 @@ def find_files(paths: Paths, key: str) -> list[Path]:
             raise InputError(f"is named twice by `{key}`{also}", "name each file once", str(file))
         files[real] = file
     return list(files.values())
+
+
+def name_of(files: Sequence[Path]) -> str:
+    """What messages call some files that are read as one."""
+    return str(files[0]) + (f" and {count(len(files) - 1, 'more file')}" if files[1:] else "")
 
 
 def _matches(path: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from optbench.data.dataset import Batch, TokenSplit
+from optbench.data.dataset import TokenSplit
 from optbench.data.files import map_array, open_input
 from optbench.errors import InputError
 
@@ -120,7 +120,6 @@ class ShardedSplit(TokenSplit):
 
     tokens: ShardedTokens  # type: ignore[assignment]
 
-    def take_at(self, offsets: np.ndarray) -> Batch:
+    def _spans(self, offsets: np.ndarray) -> np.ndarray:
         spans = self.tokens.spans(np.ravel(offsets).astype(np.int64), self.context + 1)
-        spans = spans.reshape(*np.shape(offsets), self.context + 1)
-        return spans[..., :-1].astype(np.int32), spans[..., 1:].astype(np.int32)
+        return spans.reshape(*np.shape(offsets), self.context + 1)

@@ -6,17 +6,16 @@ from pathlib import Path
 
 from optbench import limits
 from optbench.cautions import caution
-from optbench.data.corpus import Unit, check_settings, cut_position, from_texts, windows
+from optbench.data.corpus import Unit, check_settings, cut_position, from_texts, share_of, windows
 from optbench.data.dataset import Dataset, fingerprint
 from optbench.data.documents import JSON_SUFFIXES, Documents
 from optbench.data.files import open_input
 from optbench.data.packed_text import PackedText, pack, read_text
-from optbench.data.patterns import Paths, find_files
+from optbench.data.patterns import Paths, find_files, name_of
 from optbench.data.rehearsal import rehearse
 from optbench.data.token_cache import cached_tokens
 from optbench.data.tokenizer import load_tokenizer, vocabulary_size
 from optbench.errors import InputError
-from optbench.phrases import count
 
 
 def text(
@@ -39,7 +38,7 @@ def text(
     check_fractions(val_fraction, test_fraction)
     check_settings(unit, vocab_size, pretokenized, tokenizer, context)
     files = find_files(path, "path")
-    origin = str(files[0]) + (f" and {count(len(files) - 1, 'more file')}" if files[1:] else "")
+    origin = name_of(files)
     documents = Documents(files, field, encoding)
     if tokenizer is not None:
         with limits.within_memory(origin, "store it as shorter documents"):
@@ -113,10 +112,8 @@ def _tokenized(
         documents, name, tokenizer, origin, lambda: rehearse(size, context, test_fraction > 0)
     )
     # The tokens are cut and not the text, so that one cache entry serves any fractions.
-    val_start, test_start = (
-        int(round(len(tokens) * fraction, 6))
-        for fraction in (1 - val_fraction - test_fraction, 1 - test_fraction)
-    )
+    val_start = share_of(len(tokens), 1 - val_fraction - test_fraction)
+    test_start = share_of(len(tokens), 1 - test_fraction)
     return Dataset(
         train=windows(tokens[:val_start], context, "train", origin),
         val=windows(tokens[val_start:test_start], context, "val", origin),

@@ -14,11 +14,11 @@ from optbench.data.corpus import check_length
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.data.file_facts import file_facts
 from optbench.data.files import open_input
-from optbench.data.patterns import Paths, find_files
+from optbench.data.patterns import Paths, find_files, name_of
 from optbench.data.rehearsal import rehearse
 from optbench.data.shards import Shard, ShardedSplit, ShardedTokens, map_shard, read_shard
 from optbench.errors import InputError, logger
-from optbench.phrases import count, size
+from optbench.phrases import size
 from optbench.store.arrays import Arrays
 
 _CHUNK_BYTES = 2**22
@@ -105,8 +105,7 @@ def _split(shards: list[Shard], key: str, dtype: np.dtype, context: int) -> Toke
 
 
 def _name(shards: list[Shard]) -> str:
-    more = f" and {count(len(shards) - 1, 'more file')}" if shards[1:] else ""
-    return f"{shards[0].path}{more}"
+    return name_of([shard.path for shard in shards])
 
 
 def _looks_wider(ids: np.ndarray) -> bool:
