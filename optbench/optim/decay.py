@@ -11,6 +11,7 @@ from optbench.recipe.arguments import SettingError, parameters
 from optbench.recipe.schema import OptimizerSettings
 
 MASKS = ("mask", "weight_decay_mask")
+UNEXEMPTED = "applies its own weight decay, without the shared exemptions"
 
 
 class Division(NamedTuple):
@@ -48,7 +49,7 @@ def divide_decay(
     if "decay_rates" not in named:
         _require_single(settings, masked=bool(masks))
         if not masks and not is_zero(settings.weight_decay):
-            exceptions.append("applies its own weight decay, without the shared exemptions")
+            exceptions.append(UNEXEMPTED)
     if optax_functions.decays_only_matrices(function):
         others = jax.tree.map(lambda x, rate: 0.0 if x.ndim == 2 else rate, shapes, decay)
         if not settings.arguments.keys() & {"adam_weight_decay", "adam_learning_rate"}:

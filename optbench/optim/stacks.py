@@ -25,6 +25,12 @@ def is_per_layer(function: Callable[..., Any]) -> bool:
     return getattr(function, "per_layer", False)
 
 
+def layers_of(tensor: jax.Array, axes: tuple[int, ...]) -> list[jax.Array]:
+    """Those that are stacked along these axes, or else the tensor alone."""
+    x = jnp.moveaxis(tensor, axes, range(len(axes)))
+    return list(x.reshape(-1, *x.shape[len(axes) :])) if axes else [x]
+
+
 class Stacks:
     def __init__(self, shapes: Tree, roles: Tree) -> None:
         self._shapes, self._roles = shapes, roles
@@ -41,11 +47,7 @@ class Stacks:
         return self._map(lambda x, axes, sizes: [x] * math.prod(sizes), tree)
 
     def _split(self, tree: Tree) -> Tree:
-        def layers(x: jax.Array, axes: tuple[int, ...], sizes: tuple[int, ...]) -> list[jax.Array]:
-            x = jnp.moveaxis(x, axes, range(len(axes)))
-            return list(x.reshape(-1, *x.shape[len(axes) :]))
-
-        return self._map(layers, tree)
+        return self._map(lambda x, axes, _: layers_of(x, axes), tree)
 
     def _joined(self, tree: Tree) -> Tree:
         def stack(layers: list[jax.Array], axes: tuple[int, ...], sizes: tuple[int, ...]) -> Any:

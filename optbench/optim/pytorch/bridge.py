@@ -52,7 +52,7 @@ def _counts(signature: Signature) -> list[str]:
 def _needs_second_rate(signature: Signature) -> bool:
     """Whether Adam trains some tensors at a rate for which the class has no argument."""
     if signature.routes_itself:
-        return not signature.second_rate and not signature.takes_two_lists
+        return signature.second_rate == SECOND_RATE and not signature.takes_two_lists
     return _holds(signature, lambda rehearsal: rehearsal.find_form().takes != "all")
 
 
@@ -95,8 +95,8 @@ def _searched(signature: Signature, arguments: dict[str, Any]) -> dict[str, Any]
     if is_number(default) and default > 0:
         # Defaults suit large models. A rate near 1 multiplies the class's own estimate.
         found["learning_rate"] = (default, default * (10 if default < 0.01 else 1))
-    if (second := signature.second_rate or SECOND_RATE) in arguments:
-        found[second] = _SECOND_RATES
+    if signature.second_rate in arguments:
+        found[signature.second_rate] = _SECOND_RATES
     return found | dict.fromkeys(_momenta(arguments)) | sensitive_settings(signature.kind)
 
 
@@ -108,7 +108,7 @@ def _function(
     `own` says of each tensor whether the class's rule trains it, if Adam trains the others.
     Without `scales` the runner scales the step, as it must where it adds a decay to that.
     """
-    arguments, second = _arguments(signature), signature.second_rate or SECOND_RATE
+    arguments, second = _arguments(signature), signature.second_rate
 
     def function(learning_rate: Any, **given: Any) -> Optimizer:
         averages = (

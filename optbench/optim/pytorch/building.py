@@ -34,7 +34,7 @@ class Setup:
 
     @property
     def second_rate(self) -> float:
-        name = self.signature.second_rate or SECOND_RATE
+        name = self.signature.second_rate
         return float(self.arguments.get(name, self.signature.default(name) or USUAL_SECOND_RATE))
 
 

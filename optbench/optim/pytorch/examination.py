@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from optbench.optim.decay import UNEXEMPTED
 from optbench.optim.optax_functions import COUPLED
 from optbench.optim.pytorch import generators
 from optbench.optim.pytorch.building import Form, Setup, Treatment
@@ -90,7 +91,7 @@ def _decay_notes(trial: Rehearsal) -> list[str]:
         return []
     notes, pairs = [], zip(_shrinking(trial, decayed), tensors, strict=True)
     if any(shrinks and not tensor.decay for shrinks, tensor in pairs):
-        notes.append("applies its own weight decay, without the shared exemptions")
+        notes.append(UNEXEMPTED)
     penalty = trial.spread([tensor.decay for tensor in decayed.tensors])
     end, where = trial.tried(trial.form, decayed), (penalty > 0) & trial.own
     plain, coupled = (

@@ -14,6 +14,7 @@ from optbench.models.roles import stacked_axes
 from optbench.optim.groups import tensor_paths
 from optbench.optim.interface import Tree
 from optbench.optim.muon import inputs_of
+from optbench.optim.stacks import layers_of
 
 # In elements. A matrix product's rounding can depend on where its operands lie in memory.
 _ALIGNMENT = 16
@@ -70,9 +71,7 @@ class Layout:
     def _layers(self, tree: Tree) -> list[list[jax.Array]]:
         found = []
         for x, role, path in zip(jax.tree.leaves(tree), self._roles, self._paths, strict=True):
-            axes = stacked_axes(role)
-            x = jnp.moveaxis(x, axes, range(len(axes)))
-            layers = list(x.reshape(-1, *x.shape[len(axes) :])) if axes else [x]
+            layers = layers_of(x, stacked_axes(role))
             found.append([_as_in_pytorch(layer, role, path) for layer in layers])
         return found
 

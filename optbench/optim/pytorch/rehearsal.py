@@ -14,7 +14,7 @@ import torch
 
 from optbench.errors import InputError, describe_crash
 from optbench.optim.pytorch.building import Form, Setup, Treatment, by_own_rule
-from optbench.optim.pytorch.signature import MODULES, SECOND_RATE
+from optbench.optim.pytorch.signature import MODULES
 from optbench.optim.pytorch.stepper import Problem, Stepper
 from optbench.recipe.arguments import SettingError
 
@@ -154,7 +154,7 @@ class Rehearsal:
 
     def ignores_use_muon(self) -> bool:
         """Whether the key changes nothing, where both kinds of tensor have one rate."""
-        second = {self.setup.signature.second_rate or SECOND_RATE: self.setup.rate}
+        second = {self.setup.signature.second_rate: self.setup.rate}
         level, form = replace(self.setup, arguments=second), self.find_form()
         without = [x._replace(keys={"use_muon": False}) for x in level.tensors]
         return same(self._run(form, level), self._run(form, replace(level, tensors=without)))

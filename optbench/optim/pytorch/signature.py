@@ -16,7 +16,7 @@ EXAMPLE_COUNTS = ("num_data",)
 MODULES = ("model", "module", "net")
 # Moonlight's Muon is handed its two kinds of tensor apart.
 TWO_LISTS = ("muon_params", "adamw_params")
-OWN_SECOND_RATES = ("adamw_lr", "adam_lr")
+_OWN_SECOND_RATES = ("adamw_lr", "adam_lr")
 SECOND_RATE, USUAL_SECOND_RATE = "adam_learning_rate", 3e-4
 
 
@@ -39,7 +39,7 @@ class Signature:
         self.open = bool(self._open_inits)
         self.wraps = self._first_of("base_optimizer", "optimizer")
         self.rate = self._first_of("lr", "learning_rate") or self._from_keywords("lr")
-        self.second_rate = self._first_of(*OWN_SECOND_RATES)
+        self.second_rate = self._first_of(*_OWN_SECOND_RATES) or SECOND_RATE
         self.decay = self._first_of("weight_decay", "wd") or self._from_keywords("weight_decay")
         self.step = parameters(kind.step)  # type: ignore[attr-defined]
         self.has_modes = all(callable(getattr(kind, name, None)) for name in ("train", "eval"))
