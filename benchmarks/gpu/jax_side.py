@@ -53,7 +53,7 @@ def _steps(plan: Plan, case: dict[str, Any]) -> dict[str, Any]:
         "deterministic": _seconds(compiler, specs[0], _placement(True), case["steps"]),
         "rounds": _ROUNDS,
         "parameters": task.parameters,
-        "predictions": task.train.batch_size * task.predictions_per_example,
+        "predictions": task.predictions_per_batch,
         "notes": [f"{label} recomputes {where}" for label, where in recomputed.items() if where],
     }
 

@@ -177,7 +177,7 @@ class _Machine:
             stack = Stack([spec] * placement.width, rig.compiler.step(spec, placement))
             before = stack.advance_to(1).runs[0].seconds
             seconds = stack.advance_to(spec.task.steps).runs[0].seconds - before
-            tokens = spec.task.train.batch_size * stack.compiled.task.predictions_per_example
+            tokens = stack.compiled.task.predictions_per_batch
             return placement.width * (stack.runs[0].step - 1) * tokens / seconds
 
         rate = 2 * side**3 / statistics.median(product_seconds() for _ in range(9))

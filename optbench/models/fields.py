@@ -21,6 +21,12 @@ def check_depth(key: str, depth: int) -> None:
         raise SettingError(error.message, error.hint, key) from None
 
 
+def check_heads(heads: int, width: int) -> None:
+    if width % heads:
+        message = f"{heads} heads do not divide a width of {width}"
+        raise SettingError(message, "change `heads` or `width`", "heads")
+
+
 def check_tokens(model: str, x: jax.Array) -> None:
     if x.ndim != 2 or not jnp.issubdtype(x.dtype, jnp.integer):
         hint = "choose text data such as `prose`, or another model"

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
-from optbench.models.fields import Size, check_depth, check_tokens
+from optbench.models.fields import Size, check_depth, check_heads, check_tokens
 from optbench.models.kernels import recomputed
 from optbench.models.transformer import attend, mup_temperature
 from optbench.recipe.arguments import SettingError
@@ -98,9 +98,8 @@ class Llama(nn.Module):
     recomputes_blocks = True
 
     def _head_size(self) -> int:
-        if not self.head_size and self.width % self.heads:
-            message = f"{self.heads} heads do not divide a width of {self.width}"
-            raise SettingError(message, "change `heads` or `width`", "heads")
+        if not self.head_size:
+            check_heads(self.heads, self.width)
         if self.heads % (self.kv_heads or self.heads):
             message = f"{self.heads} heads cannot share {self.kv_heads} key heads equally"
             raise SettingError(message, "make `kv_heads` a divisor of `heads`", "kv_heads")

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from optbench.models import kernels
-from optbench.recipe.arguments import SettingError
+from optbench.models.fields import check_heads
 
 Activation = Literal["gelu", "gelu_exact", "relu"]
 _ACTIVATIONS = {
@@ -87,9 +87,7 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x_NxD: jax.Array, length: int, train: bool) -> jax.Array:
         width = x_NxD.shape[-1]
-        if width % self.heads:
-            message = f"{self.heads} heads do not divide a width of {width}"
-            raise SettingError(message, "change `heads` or `width`", "heads")
+        check_heads(self.heads, width)
 
         def dense(name: str, features: int, init: Any, x: jax.Array) -> jax.Array:
             bias_init = self.bias_init(x.shape[-1]) if self.bias_init else nn.initializers.zeros

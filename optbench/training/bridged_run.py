@@ -79,7 +79,7 @@ class BridgedRun(Stack):
         return *values[:2].view(np.float32).tolist(), *values[2:].tolist()
 
     def _problem(self, state: TrainState, given: Any, loss: float, grads: Any) -> Problem:
-        compiled, task = self.compiled, self.compiled.task
+        compiled = self.compiled
         to_jax, to_torch = self._crossing.to_jax, self._crossing.to_torch
 
         def at(weights: torch.Tensor) -> tuple[Any, ...]:
@@ -98,7 +98,7 @@ class BridgedRun(Stack):
             with generators.lent():
                 return to_torch(compiled.sampled_grads(*at(weights)))
 
-        predictions = task.train.batch_size * task.predictions_per_example
+        predictions = compiled.task.predictions_per_batch
         return Problem(loss, to_torch(grads), evaluate, hessian_product, sampled_grads, predictions)
 
     def _given(self, loaded: Any, count: int, every: int, ticket: int = 0) -> tuple[Any, ...]:

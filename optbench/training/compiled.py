@@ -11,6 +11,7 @@ from optbench.data.batches import Batches
 from optbench.devices.fused_attention import fusing
 from optbench.devices.placement import Placement
 from optbench.models.kernels import Kernels
+from optbench.models.libraries.network import stats_of
 from optbench.optim.groups import named_arrays
 from optbench.training import step
 from optbench.training.chains import DROPOUT_STREAM, INIT_STREAM, ChainFactory, seed_key
@@ -68,7 +69,7 @@ class CompiledTask:
         return self._statistics(variables, self.placement.put_batches(inputs), key)
 
     def _average_statistics(self, variables: Variables, inputs: Any, key: Any) -> Variables:
-        stats = {name: tree for name, tree in variables.items() if name != "params"}
+        stats = stats_of(variables)
 
         def measure(inputs: Any) -> Any:
             _, moved = self.task.forward(

@@ -75,7 +75,7 @@ class Objective:
             "value_fn": lambda params: self(params),
             "sampled_grad_fn": self._sampled_grad,
             "device_mean": lambda function: self._mean(function(self._own_loss, self._device)),
-            "num_predictions": self.task.train.batch_size * self.task.predictions_per_example,
+            "num_predictions": self.task.predictions_per_batch,
         }
 
     @property

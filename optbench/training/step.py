@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from optbench.devices.stacked import in_any_run
+from optbench.models.libraries.network import stats_of
 from optbench.optim.chain import Chain
 from optbench.optim.interface import Tree
 from optbench.training import precision
@@ -52,7 +53,7 @@ def unpacked(task: Task, chain: Chain, state: TrainState) -> tuple[Tree, Any]:
 
 
 def initial_state(task: Task, chain: Chain, variables: Variables) -> TrainState:
-    stats = {name: tree for name, tree in variables.items() if name != "params"}
+    stats = stats_of(variables)
     params, opt_state = _stored(task, variables["params"], chain.init(variables["params"]))
     scale = precision.initial_scale(task.train.scaling) if task.train.scaling else None
     zero, none = jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32)

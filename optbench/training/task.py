@@ -16,7 +16,7 @@ from optbench.data.dataset import Dataset, Weighted, values_of
 from optbench.errors import InputError, OptbenchError
 from optbench.metrics import METRICS
 from optbench.models.libraries.building import build_network
-from optbench.models.libraries.network import Network, Variables
+from optbench.models.libraries.network import Network, Variables, stats_of
 from optbench.models.losses import cross_entropy
 from optbench.models.registry import MODELS
 from optbench.models.roles import with_stated
@@ -57,6 +57,7 @@ class Task:
         self.dtype = COMPUTE_DTYPES[self.train.precision]
         self._inputs, targets = dataset.train.take(np.zeros(2, np.int64))
         self.predictions_per_example = values_of(targets)[0].size
+        self.predictions_per_batch = self.train.batch_size * self.predictions_per_example
         self.inputs = Inputs()
         self._widened: Widened | None = None
         with self._tracing("model", spec.model):
@@ -130,7 +131,7 @@ class Task:
 
     def _rehearse_training(self, variables: Variables) -> None:
         """A model may read a file, or import a module, in training mode alone."""
-        stats = {name: tree for name, tree in variables.items() if name != "params"}
+        stats = stats_of(variables)
         # It may also need a real batch or a device's axis. Training will show a true error.
         with contextlib.suppress(Exception):
             jax.eval_shape(self.forward, self.shapes, stats, self._inputs, np.zeros(2, np.uint32))

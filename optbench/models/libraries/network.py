@@ -12,6 +12,11 @@ from optbench.models.roles import Traced
 Variables = dict[str, Any]
 
 
+def stats_of(variables: Variables) -> Variables:
+    """Every collection but `params`."""
+    return {name: tree for name, tree in variables.items() if name != "params"}
+
+
 class Network(Protocol):
     """Every method is pure. `inputs` is a batch: an array, or a dictionary of arrays."""
 
