@@ -35,17 +35,14 @@ def why_not(placement: Placement) -> str | None:
 
 
 def fusing(placement: Placement) -> Callable[[Attention], bool] | None:
-    def on_every_host(usable: bool) -> bool:
-        return not placement.agree(0, False, not usable)[2]
-
     @functools.cache
     def fuses(attention: Attention) -> bool:
         own = next(x for x in placement.devices if x.process_index == jax.process_index())
         # The caller is tracing a step, and a new thread is not.
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(lambda: on_every_host(_works(own, attention))).result()
+            return pool.submit(lambda: placement.on_every_host(_works(own, attention))).result()
 
-    return fuses if on_every_host(why_not(placement) is None) else None
+    return fuses if placement.on_every_host(why_not(placement) is None) else None
 
 
 def disagreement(device: Any, attention: Attention) -> float:

@@ -84,9 +84,9 @@ class AcrossHosts(Sharded):
         try:
             yield
         except BaseException:
-            self.agree(0, False, True)
+            self.on_every_host(False)
             raise
-        if self.agree(0, False, False)[2]:
+        if not self.on_every_host(True):
             raise OptbenchError("it failed on another host", "give every host the same files")
 
     def share(self, checkpoint: Any) -> Any:

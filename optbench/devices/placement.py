@@ -168,6 +168,9 @@ class Placement:
         """Decisions that depend on a clock or a signal, made the same on every host."""
         return count, save, stop
 
+    def on_every_host(self, holds: bool) -> bool:
+        return not self.agree(0, False, not holds)[2]
+
     def together(self) -> contextlib.AbstractContextManager[None]:
         """Around work that may fail on one host, while the others would wait for it for ever."""
         return contextlib.nullcontext()

@@ -98,6 +98,9 @@ class Devices:
             return False
         return options.parallel == "runs" or (options.parallel == "auto" and runs >= len(self.all))
 
+    def _on_one_device(self, runs: int) -> bool:
+        return self._one_run_each(runs) or (len(self.all) == 1 and not self.options.coordinator)
+
     def split_instead(self, runs: int) -> bool:
         """Where it was our choice to give a run one device, give it all. Says whether it was."""
         if self.options.parallel != "auto" or len(self.all) == 1 or not self._one_run_each(runs):
@@ -109,7 +112,7 @@ class Devices:
     def stacks(self, runs: int) -> bool:
         """Whether runs may be stacked, in a phase of that many."""
         asked = self.options.stack
-        if self._one_run_each(runs) or (len(self.all) == 1 and not self.options.coordinator):
+        if self._on_one_device(runs):
             # On a CPU a stack is slower than a thread for each run.
             return asked > 1 if asked else not self.on_cpu and not self.options.jobs
         if (asked or 1) > 1:
@@ -131,7 +134,7 @@ class Devices:
     def placement(self, train: Train, runs: int, lane: int = 0) -> Placement:
         """Where a run goes. `runs` counts finished ones too, so that a resume chooses the same."""
         options, traits, micro = self.options, self.traits, train.batch_size // train.accumulate
-        if self._one_run_each(runs) or (len(self.all) == 1 and not options.coordinator):
+        if self._on_one_device(runs):
             return Placement([self.all[lane % len(self.all)]], traits)
         placement: Placement
         if options.coordinator:

@@ -87,7 +87,7 @@ def fit(compiler: Compiler, spec: RunSpec, placement: Placement) -> Fit:
     def first_that_fits() -> Fit | TooLargeError:
         for level in _levels(compiler, spec, placement):
             found = _measure(compiler, spec, placement, level)
-            if _fits_everywhere(found):
+            if placement.on_every_host(found.fits):
                 return found
         room = size(available(placement))
         need = size(found.peak) if found.peak else "too much memory"
@@ -124,10 +124,6 @@ def survey(
     return 1 << (count.bit_length() - 1) if count >= _SMALLEST_STACK else 1
 
 
-def _fits_everywhere(found: Fit) -> bool:
-    return not found.compiled.placement.agree(0, False, not found.fits)[2]
-
-
 def _remedy(compiler: Compiler, spec: RunSpec, found: Fit) -> str:
     """Names an `accumulate` only once the compiler has confirmed it."""
     placement, train = found.compiled.placement, spec.task.train
@@ -145,7 +141,7 @@ def _remedy(compiler: Compiler, spec: RunSpec, found: Fit) -> str:
         }
         split = spec.model_copy(update={"task": spec.task.model_copy(update=changes)})
         found, tried = _measure(compiler, split, placement, found.compiled.recompute), count
-        if _fits_everywhere(found):
+        if placement.on_every_host(found.fits):
             return (
                 f"add `--set train.accumulate={count}`, which splits each batch and needs "
                 f"{size(found.peak)}"
