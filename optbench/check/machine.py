@@ -3,10 +3,8 @@
 import functools
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +13,7 @@ import numpy as np
 
 from optbench.check.installation import driver_and_plugin
 from optbench.check.outcome import Finding, Outcome, attempt
-from optbench.check.rig import Rig
+from optbench.check.rig import Rig, stored_checkpoint
 from optbench.data.load import Datasets
 from optbench.data.memory import total_memory
 from optbench.devices import fused_attention
@@ -29,7 +27,6 @@ from optbench.errors import InputError, describe_crash
 from optbench.models.kernels import Attention
 from optbench.phrases import size
 from optbench.recipe.schema import OptimizerSettings
-from optbench.store.arrays import load_arrays, save_arrays
 from optbench.training.stack import Stack
 
 _CNN = {
@@ -153,9 +150,7 @@ class _Machine:
     def resumes(self) -> Finding:
         placement = Placement(self._all[:1], self._traits._replace(deterministic=True))
         first, resumed, unbroken = (self._rigs["GPT"].start(placement=placement) for _ in range(3))
-        with tempfile.TemporaryDirectory() as folder:
-            save_arrays(Path(folder, "state.npz"), first.advance_to(3).checkpoints()[0])
-            resumed.restore({resumed.runs[0]: load_arrays(Path(folder, "state.npz"))[0]})
+        resumed.restore({resumed.runs[0]: stored_checkpoint(first.advance_to(3))})
         restored = resumed.runs[0].step == 3
         ours, theirs = (x.advance_to(_STEPS).checkpoints()[0] for x in (resumed, unbroken))
         same = restored and all(ours[x].tobytes() == theirs[x].tobytes() for x in theirs)

@@ -2,9 +2,7 @@
 
 import functools
 import math
-import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,14 +12,13 @@ import optax
 from optbench.check.effects import effects
 from optbench.check.given_gradients import START, Subject
 from optbench.check.outcome import Finding, Outcome, attempt
-from optbench.check.rig import LANGUAGE_MODEL, Rig
+from optbench.check.rig import LANGUAGE_MODEL, Rig, stored_checkpoint
 from optbench.devices.compile_cache import repairing_cache
 from optbench.devices.placement import DataParallel
 from optbench.devices.startup import configure_jax
 from optbench.errors import InputError, describe_crash
 from optbench.recipe import plugins
 from optbench.recipe.schema import OptimizerSettings
-from optbench.store.arrays import load_arrays, save_arrays
 from optbench.training.chains import StateChangeError, seed_key, stand_in_extras
 from optbench.training.control import Control
 from optbench.training.precision import all_finite
@@ -127,9 +124,7 @@ def _flat_in_jax(rig: Rig) -> tuple[Any, Any]:
 
 
 def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
-    with tempfile.TemporaryDirectory() as folder:
-        save_arrays(Path(folder, "state.npz"), rig.start().advance_to(7).checkpoints()[0])
-        arrays, _ = load_arrays(Path(folder, "state.npz"))
+    arrays = stored_checkpoint(rig.start().advance_to(7))
     # A rig of its own traces the optimizer again, as a new process would.
     resumed = Rig(rig.settings, datasets=rig.datasets).start()
     fits = resumed.restore({resumed.runs[0]: arrays})

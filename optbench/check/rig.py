@@ -1,5 +1,7 @@
 """A small workload on which `check` or `doctor` trains an optimizer, through the ordinary step."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -8,6 +10,7 @@ from optbench.data.load import Datasets
 from optbench.devices.placement import Placement
 from optbench.optim.functions import is_pytorch, optimizer_function
 from optbench.recipe.schema import Component, OptimizerSettings, Schedule, Train
+from optbench.store.arrays import Arrays, load_arrays, save_arrays
 from optbench.training.chains import ChainFactory
 from optbench.training.compiler import Compiler
 from optbench.training.spec import RunSpec, TaskSpec
@@ -63,3 +66,10 @@ class Rig:
         """The validation loss after some steps."""
         stack = self.start(changes).advance_to(steps)
         return stack.compiled.shared.evaluator.validate(stack.readout()[0])[0]["val_loss"]
+
+
+def stored_checkpoint(stack: Stack) -> Arrays:
+    """A lone run's checkpoint, as it comes back from a file."""
+    with tempfile.TemporaryDirectory() as folder:
+        save_arrays(Path(folder, "state.npz"), stack.checkpoints()[0])
+        return load_arrays(Path(folder, "state.npz"))[0]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from optbench.errors import InputError, suggest
 from optbench.recipe.located import Key, Located, dotted
+from optbench.recipe.yaml_reader import COMMA_HINT
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -59,7 +60,7 @@ def validate(model: type[Model], value: Any, source: Located, path: tuple[Key, .
     elif error["type"] == "too_short":
         problem = "is empty"
     if isinstance(found, str) and found.replace(",", "").replace(".", "").isdecimal():
-        hint = "write decimals with a point, as in 0.001, and thousands as 10_000"
+        hint = COMMA_HINT
     elif isinstance(found, list) and "number" in problem:
         hint = "to try several values, write {grid: [...]}"
     shown = "" if isinstance(found, dict) else f" (found `{str(found)[:60]}`)"

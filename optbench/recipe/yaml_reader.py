@@ -25,7 +25,7 @@ _TEXT_KEYS = {
     *("name", "extends", "description", "baseline", "like", "type", "match", "metric"),
     *("path", "val", "workload", "optimizer", "source", "note", "reuse"),
 }
-_COMMA_HINT = "write decimals with a point, as in 0.001, and thousands as 10_000"
+COMMA_HINT = "write decimals with a point, as in 0.001, and thousands as 10_000"
 
 
 def read_file(path: Path) -> Any:
@@ -119,7 +119,7 @@ class _Converter:
             return text
         if re.fullmatch(r"0\d+", text):
             message = f"`{text}` has a leading zero, as if a comma had split a number"
-            raise InputError(message, _COMMA_HINT, self._at(node).text)
+            raise InputError(message, COMMA_HINT, self._at(node).text)
         try:
             return int(text)
         except ValueError:
@@ -140,7 +140,7 @@ class _Converter:
                 raise InputError(message, "rename or remove one of them", position.text)
             elif key.isdecimal() and value is None and node.flow_style:
                 raise InputError(
-                    f"a comma splits a number before `{key}`", _COMMA_HINT, position.text
+                    f"a comma splits a number before `{key}`", COMMA_HINT, position.text
                 )
             else:
                 result.put(key, value, position)
