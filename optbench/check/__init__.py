@@ -1,1 +1,1 @@
-"""An optimizer's conformance test."""
+"""The tests of an optimizer and of a machine."""

@@ -1,1 +1,1 @@
-"""The built-in models and losses, and what the runner needs to know of any Flax module."""
+"""The built-in models and losses, and what the runner needs to know of any model."""

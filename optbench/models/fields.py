@@ -1,4 +1,4 @@
-"""Annotations that a model's settings are checked against, and checks on its depth and inputs."""
+"""Annotations that a model's settings are checked against, and checks on its sizes and inputs."""
 
 from typing import Annotated
 

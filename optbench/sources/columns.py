@@ -14,18 +14,8 @@ SPLIT_COLUMNS = ("split", "mode", "stage", "phase", "set")
 _HELD_OUT = ("val", "valid", "validation", "eval", "dev", "test")
 SPLITS = (*_HELD_OUT, "train", "training")
 _NOT_METRICS = {
-    *(
-        "run",
-        "step",
-        "eval",
-        "epoch",
-        "examples",
-        "tokens",
-        "repeat",
-        "batch_size",
-        "parameters",
-        "index",
-    ),
+    *("run", "step", "eval", "epoch", "examples", "tokens", "repeat", "index"),
+    *("batch_size", "parameters"),
     *("train_seconds", "wall_seconds", "time", "time_s", "unnamed:_0", "hp_metric"),
     *("learning_rate", "lr", "grad_norm", "unclipped_share", "loss_scale", "skipped_steps"),
 }

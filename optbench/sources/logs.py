@@ -27,6 +27,8 @@ class Logs(NamedTuple):
     """`runs` has the columns that identify a run. The `run` of `curves` is a row of it.
 
     Its `workload` is empty where the log names none. `stem` is then the name to fall back on.
+    `blank_is_nan` marks the runs whose empty cells `endings.py` may take for divergence. In other
+    tools' tables, `formats/table.py` has judged those already.
     """
 
     runs: pd.DataFrame

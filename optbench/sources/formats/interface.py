@@ -40,9 +40,7 @@ class LoggedRun:
 
     place: Path  # its folder or its file without the suffix, and then any name that the log gives
     curves: dict[str, Curve]
-    keys: dict[str, str] = field(
-        default_factory=dict
-    )  # those of `columns.KEYS` that the log states
+    keys: dict[str, str] = field(default_factory=dict)  # the `columns.KEYS` that the log states
     settings: dict[str, str] = field(default_factory=dict)
     unreadable: dict[str, InputError] = field(default_factory=dict)
     finished: bool | None = None  # if the log says whether its training came to an end

@@ -18,17 +18,8 @@ from optbench.sources.sheet import Sheet, rename_option
 # A file whose name has only these words leaves it to its folder to name the run.
 _PLAIN = {
     *("log", "logs", "metrics", "history", "results", "summary", "progress", "scalars", "stats"),
-    *(
-        "result",
-        "resume",
-        "resumed",
-        "trainer",
-        "wandb",
-        "output",
-        "csv",
-        "logger",
-        *columns.SPLITS,
-    ),
+    *("result", "resume", "resumed", "trainer", "wandb", "output", "csv", "logger"),
+    *columns.SPLITS,
 }
 
 
