@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import HERE, OPTBENCH, Figure, command, in_turn
+from benchmarks.measure import HERE, OPTBENCH, Figure, command, elsewhere, in_turn
 
 
 def _data(name: str) -> Path:
@@ -60,16 +60,17 @@ def startup_and_memory(rounds: int) -> Iterator[Figure]:
         yield Figure("A 100-run study with nothing to do", _median_seconds(*sweeps[1]), "s", 3, 1)
 
 
+def _write_study(folder: Path, runs: int) -> None:
+    from benchmarks.synthetic_study import write_study  # it imports pandas, which takes memory
+
+    write_study(folder, runs, 100)
+
+
 def compare(rounds: int) -> Iterator[Figure]:
     usages = []
     for runs in (1000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
-            # In a process of its own, since a child's peak memory starts from its parent's.
-            script = (
-                f"import sys, pathlib; sys.path.insert(0, {str(HERE)!r}); import synthetic_study; "
-                f"synthetic_study.write_study(pathlib.Path({folder!r}), {runs}, 100)"
-            )
-            command(sys.executable, "-c", script)
+            elsewhere(_write_study, Path(folder), runs)
             usages.append(command(*OPTBENCH, "compare", folder))
     small, large = usages
     yield Figure("compare on 10,000 runs", large.seconds, "s", 15, 5, "the report included")

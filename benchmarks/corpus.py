@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import multiprocessing
 import random
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.measure import OPTBENCH, command
+from benchmarks.measure import OPTBENCH, command, elsewhere
 
 FORMATS = ("txt", "jsonl", "jsonl.zst", "parquet")
 
@@ -50,9 +48,7 @@ def main() -> None:
     for suffix in options.formats:
         with tempfile.TemporaryDirectory() as folder:
             corpus, recipe = Path(folder, f"corpus.{suffix}"), Path(folder, "corpus.yaml")
-            # In another process, since a child's peak memory starts from its parent's.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as maker:
-                maker.submit(write, corpus, options.megabytes).result()
+            elsewhere(write, corpus, options.megabytes)
             settings = {
                 "data": {"type": "text", "path": corpus.name, "tokenizer": options.tokenizer},
                 "model": {"type": "gpt", "layers": 1, "width": 16, "heads": 1, "context": 32},

@@ -1,14 +1,12 @@
 """Seconds and peak memory of the real command, at a usual size and at ten times that."""
 
 import json
-import multiprocessing
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import OPTBENCH, command
+from benchmarks.measure import OPTBENCH, command, elsewhere
 
 GPT = {"type": "gpt", "layers": 1, "width": 8, "heads": 1, "context": 8}
 
@@ -74,15 +72,11 @@ CASES: list[tuple[str, int, str, Callable[[Path, int], list[object]]]] = [
 
 def main() -> None:
     print("| Input | Size | Seconds | Peak memory (MB) |\n|---|---|---|---|")
-    # Inputs are made in another process, since a child's peak memory starts from its parent's.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as maker:
-        for name, usual, unit, write in CASES:
-            for size in (usual, 10 * usual):
-                with tempfile.TemporaryDirectory() as folder:
-                    arguments = maker.submit(write, Path(folder), size).result()
-                    seconds, megabytes = command(*OPTBENCH, *arguments)
-                row = f"| {name} | {size:,} {unit} | {seconds:.1f} | {megabytes:,.0f} |"
-                print(row, flush=True)
+    for name, usual, unit, write in CASES:
+        for size in (usual, 10 * usual):
+            with tempfile.TemporaryDirectory() as folder:
+                seconds, megabytes = command(*OPTBENCH, *elsewhere(write, Path(folder), size))
+            print(f"| {name} | {size:,} {unit} | {seconds:.1f} | {megabytes:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
 """`optbench compare` on a folder of 1,000 runs with 1,000 evaluations each, in each format."""
 
 import json
-import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import OPTBENCH, Figure, command
+from benchmarks.measure import OPTBENCH, Figure, command, elsewhere
 
 OPTIMIZERS, SEEDS, EVALUATIONS = 10, 100, 1000
 Rows = list[tuple[int, float, float]]  # the step, the training loss and the validation loss
@@ -86,9 +84,7 @@ def write(tool: str, folder: Path) -> None:
 def folders(rounds: int) -> Iterator[Figure]:
     for tool in WRITERS:
         with tempfile.TemporaryDirectory() as folder:
-            # In another process, since a child's peak memory starts from its parent's.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as maker:
-                maker.submit(write, tool, Path(folder)).result()
+            elsewhere(write, tool, Path(folder))
             seconds, peak = command(*OPTBENCH, "compare", folder)
         yield Figure(f"compare, 1,000 runs of {tool}", seconds, "s", floor=30)
         yield Figure(f"its peak memory, {tool}", peak, "MB", floor=1500)

@@ -1,5 +1,6 @@
 """A benchmark's result, and how commands are timed."""
 
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -7,8 +8,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
 OPTBENCH = [sys.executable, "-m", "optbench"]
@@ -64,6 +66,12 @@ def command(*args: object, cache: Path | None = None) -> Usage:
             log.seek(0)
             raise RuntimeError(f"{' '.join(words)} failed:\n{log.read()[-2000:]}")
         return Usage(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def elsewhere(function: Callable[..., Any], *args: object) -> Any:
+    """Make an input in another process, since a command's peak memory starts from its parent's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as maker:
+        return maker.submit(function, *args).result()
 
 
 def in_turn(a: Callable[[], float], b: Callable[[], float], rounds: int) -> tuple[float, ...]:
