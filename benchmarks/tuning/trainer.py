@@ -52,5 +52,5 @@ class Trainer:
         # A tuning seed, since a final run would score the test split as well.
         spec = self._spec.model_copy(update={"optimizer": settings, "seed": MAX_SEED + 1 + seed})
         stack = Stack([spec], self._compiler.step(spec, self._placement))
-        loss = evaluate(stack.advance_to(spec.task.steps), stack.runs)[0]["val_loss"]
-        return math.inf if loss is None else loss
+        (row,), _ = evaluate(stack.advance_to(spec.task.steps), stack.runs)
+        return math.inf if row["val_loss"] is None else row["val_loss"]
