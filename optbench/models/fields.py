@@ -1,4 +1,4 @@
-"""Annotations that a model's settings are checked against, and checks on its depth and inputs."""
+"""Annotations that a model's settings are checked against, and checks on its sizes and inputs."""
 
 from typing import Annotated
 
@@ -19,6 +19,12 @@ def check_depth(key: str, depth: int) -> None:
         limits.MODEL_DEPTH.check(depth, None)
     except InputError as error:
         raise SettingError(error.message, error.hint, key) from None
+
+
+def check_heads(heads: int, width: int) -> None:
+    if width % heads:
+        message = f"{heads} heads do not divide a width of {width}"
+        raise SettingError(message, "change `heads` or `width`", "heads")
 
 
 def check_tokens(model: str, x: jax.Array) -> None:

@@ -12,7 +12,7 @@ from optbench.errors import InputError
 from optbench.phrases import some
 from optbench.sources import resumes
 from optbench.sources.long_form import widened
-from optbench.sources.numerals import numbers
+from optbench.sources.numerals import check_from_zero, numbers
 from optbench.sources.paths import whole_table
 from optbench.sources.sheet import Sheet
 
@@ -27,6 +27,8 @@ class Logs(NamedTuple):
     """`runs` has the columns that identify a run. The `run` of `curves` is a row of it.
 
     Its `workload` is empty where the log names none. `stem` is then the name to fall back on.
+    `blank_is_nan` marks the runs whose empty cells `endings.py` may take for divergence. In other
+    tools' tables, `formats/table.py` has judged those already.
     """
 
     runs: pd.DataFrame
@@ -34,7 +36,7 @@ class Logs(NamedTuple):
     unreadable: dict[str, InputError]
 
 
-def logs_of(sheets: Sequence[Sheet], studied: Collection[str] = ()) -> Logs:
+def logs_of(sheets: Sequence[Sheet], studied: Collection[str]) -> Logs:
     """Join tables that have our columns. One named after a `studied` workload stands alone."""
     unreadable: dict[str, InputError] = {}
     parts = [_parse(sheet, unreadable) for sheet in sheets]
@@ -95,15 +97,7 @@ def _parse(sheet: Sheet, unreadable: dict[str, InputError]) -> tuple[pd.DataFram
             unreadable[name] = error
     for name in ("step", "eval", "train_seconds"):
         if name in values:
-            column = values[name]
-            bad = np.isinf(column) | (column < 0) | (column.isna() & (name != "train_seconds"))
-            if bad.any():
-                line = int(cells.index.to_numpy()[bad][0])
-                raise InputError(
-                    f"`{name}` is `{cells[name][line]}`, not a number from 0 up",
-                    "mend or delete this row",
-                    sheet.where(line),
-                )
+            check_from_zero(sheet, name, values[name], blank_ok=name == "train_seconds")
     return keys, widened(pd.DataFrame(values), sheet, keys[_RUN])
 
 
