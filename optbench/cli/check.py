@@ -14,6 +14,7 @@ from optbench.errors import InputError
 if TYPE_CHECKING:
     from optbench.check.outcome import Outcome
 
+_OTHERS = "Other checks"
 _MARKS = {True: ("pass", "green"), False: ("FAIL", "bold red"), None: ("skip", "yellow")}
 
 
@@ -23,23 +24,43 @@ def command(
     ],
     overrides: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Give it an argument. Repeatable."),
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Give it an argument. Repeatable.",
+            rich_help_panel="The optimizer",
+        ),
     ] = None,
     against: Annotated[
         str | None,
         typer.Option(
-            metavar="TYPE", help="Give both the same gradients, and find where they part."
+            metavar="TYPE",
+            help="Give both the same gradients, and find where they part.",
+            rich_help_panel=_OTHERS,
         ),
     ] = None,
     mup: Annotated[
-        bool, typer.Option("--mup", help="Run μP's coordinate check in place of the others.")
+        bool,
+        typer.Option(
+            "--mup",
+            help="Run μP's coordinate check in place of the others.",
+            rich_help_panel=_OTHERS,
+        ),
     ] = False,
     recipe: Annotated[
         str | None,
-        typer.Option("--recipe", metavar="RECIPE", help="Run that on this recipe's widths."),
+        typer.Option(
+            "--recipe",
+            metavar="RECIPE",
+            help="Run that on this recipe's widths.",
+            rich_help_panel=_OTHERS,
+        ),
     ] = None,
 ) -> None:
-    """Test one optimizer before hours are spent on it, or hold a port against its original."""
+    """Test one optimizer before hours are spent on it.
+
+    It can also hold a port against its original.
+    """
     from optbench.check.against import check_against
     from optbench.check.coordinates import check_coordinates
     from optbench.check.optimizer import check_optimizer

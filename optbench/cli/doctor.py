@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from optbench.cli.check import end_with, print_outcomes
+from optbench.cli.help import DEVICES, WHAT
 from optbench.cli.output import say
 from optbench.cli.run import DevicesOption, ParallelOption, SetOption, ShardsOption, WithOption
 from optbench.devices.options import Options
@@ -18,15 +19,21 @@ def command(
         str | None,
         typer.Argument(metavar="[RECIPE]", help="Compile this recipe, and say whether it fits."),
     ] = None,
-    topology: Annotated[
-        str | None,
-        typer.Option(metavar="TPU:LAYOUT", help="For TPUs that are not here, such as v5e:2x4."),
-    ] = None,
     additions: WithOption = None,
     overrides: SetOption = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="LABEL", help="Compile only this optimizer. Repeatable."),
+        typer.Option(
+            metavar="LABEL", help="Compile only this optimizer. Repeatable.", rich_help_panel=WHAT
+        ),
+    ] = None,
+    topology: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TPU:LAYOUT",
+            help="For TPUs that are not here, such as v5e:2x4.",
+            rich_help_panel=DEVICES,
+        ),
     ] = None,
     devices: DevicesOption = None,
     parallel: ParallelOption = Options.parallel,

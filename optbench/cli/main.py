@@ -5,30 +5,53 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import optbench
-from optbench.cli import check, compare, doctor, listing, reproduce, run, score, show
+from optbench.cli import (
+    check,
+    clean,
+    compare,
+    doctor,
+    init,
+    listing,
+    reproduce,
+    run,
+    score,
+    show,
+    status,
+)
+from optbench.cli.examples import EXAMPLES
+from optbench.cli.help import Command, Group, epilog
 from optbench.cli.output import say
 from optbench.errors import OptbenchError, logger
 
 app = typer.Typer(
+    cls=Group,
+    epilog=epilog(EXAMPLES["optbench"]),
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.command)
-app.command("compare")(compare.command)
-app.command("score")(score.command)
-app.command("reproduce")(reproduce.command)
-app.command("check")(check.command)
-app.command("doctor")(doctor.command)
-app.command("list")(listing.command)
-app.command("show")(show.command)
+_COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+    "Train": {"init": init.command, "check": check.command, "run": run.command},
+    "Analyse": {"compare": compare.command, "score": score.command, "reproduce": reproduce.command},
+    "Look after studies and machines": {
+        "status": status.command,
+        "clean": clean.command,
+        "doctor": doctor.command,
+    },
+    "Look up": {"list": listing.command, "show": show.command},
+}
+for _heading, _commands in _COMMANDS.items():
+    for _name, _command in _commands.items():
+        _examples = epilog(EXAMPLES[_name])
+        app.command(_name, cls=Command, epilog=_examples, rich_help_panel=_heading)(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,9 +69,10 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    """Find out whether one optimizer is really better than another.
+    """Find out whether one optimizer is really better than another:
 
-    Start with: optbench run sophia_lm
+    \b
+        optbench run suite --with my_optimizer.py:MyOptimizer
     """
 
 
@@ -63,7 +87,8 @@ def main(args: list[str] | None = None) -> None:
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)
     try:
-        app(args, prog_name="optbench")
+        # A study keeps the command that works on it, so that `status` can say how to resume.
+        app(args, prog_name="optbench", obj={"arguments": sys.argv[1:] if args is None else args})
     except OptbenchError as error:
         say(f"error: {error}")
         sys.exit(error.exit_code)

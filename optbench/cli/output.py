@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from optbench.cli.help import OUTPUT
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -22,7 +24,15 @@ class Format(StrEnum):
     latex = "latex"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+FormatOption = Annotated[
+    Format,
+    typer.Option(
+        "--format",
+        metavar="FORMAT",
+        help="table, json, csv, markdown or latex.",
+        rich_help_panel=OUTPUT,
+    ),
+]
 
 
 @functools.cache

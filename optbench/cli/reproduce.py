@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from optbench.cli.help import RESULTS
 from optbench.cli.output import Format, FormatOption, console, say
 from optbench.cli.run import ResultsOption, report_failures, train
 from optbench.devices.options import Options
@@ -11,6 +12,7 @@ from optbench.errors import MissingDataError
 
 
 def command(
+    context: typer.Context,
     recipes: Annotated[
         list[str] | None,
         typer.Argument(metavar="[RECIPE]...", help="Default: all of the bundled papers/ recipes."),
@@ -18,10 +20,16 @@ def command(
     results: ResultsOption = "results",
     format: FormatOption = Format.table,
     require_all: Annotated[
-        bool, typer.Option("--require-all", help="Fail if a recipe's data cannot be had.")
+        bool,
+        typer.Option(
+            "--require-all", help="Fail if a recipe's data cannot be had.", rich_help_panel=RESULTS
+        ),
     ] = False,
 ) -> None:
-    """Run recipes with an `expect` block, and print our numbers beside the published ones."""
+    """Retrain published results, and check them.
+
+    It runs recipes with an `expect` block, and prints our numbers beside the published ones.
+    """
     from optbench.analysis import expectations
     from optbench.recipe.bundled import bundled_recipes
     from optbench.recipe.load import load_recipe
@@ -36,7 +44,7 @@ def command(
     cells, crashed = [], False
     for recipe in loaded:
         try:
-            stored = train(recipe, results, Options())
+            stored = train(recipe, results, Options(), arguments=context.obj["arguments"])
         except MissingDataError as error:
             say(f"warning: {recipe.name} was not run: {error}")
             stored = None

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from optbench.cli.compare import PatternOption, RenameOption
+from optbench.cli.help import OUTPUT
 from optbench.cli.output import Format, FormatOption, console, say
 
 
@@ -16,13 +17,18 @@ def command(
     targets: Annotated[
         str,
         typer.Option(
-            metavar="FILE", help="A CSV of workload, metric, goal, target and perhaps variant_of."
+            metavar="FILE",
+            help="A CSV of workload, metric, goal, target and perhaps variant_of.",
+            rich_help_panel="What to score",
         ),
     ],
     rename: RenameOption = None,
     pattern: PatternOption = None,
     out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where the profile and tables go.")
+        str | None,
+        typer.Option(
+            metavar="DIR", help="Where the profile and tables go.", rich_help_panel=OUTPUT
+        ),
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:

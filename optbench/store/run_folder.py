@@ -34,9 +34,12 @@ class RunFolder:
                 logger.warning("%s is damaged; `optbench run` restores or repeats it", self._record)
             return None
 
+    def has_checkpoint(self) -> bool:
+        return self._checkpoint.exists()
+
     def checkpoint(self) -> tuple[Arrays, Record] | None:
         """The training state, and the record as it stood at that step."""
-        if not self._checkpoint.exists():
+        if not self.has_checkpoint():
             return None
         try:
             state, record = load_arrays(self._checkpoint)

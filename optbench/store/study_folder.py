@@ -35,6 +35,10 @@ class StudyFolder:
         return self.path / "runs" / "index.json"
 
     @property
+    def activity(self) -> Location:
+        return self.path / "runs" / "activity.json"
+
+    @property
     def _costs(self) -> Location:
         return self.path / "runs" / "costs.json"
 
@@ -67,10 +71,12 @@ class StudyFolder:
             RunFolder(run).clear()
             return
         try:
-            if isinstance(kept, Path) and not (kept / "record.json").exists():
+            if isinstance(kept, Path) and not kept.exists():
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 run.rename(kept)
             elif run.exists():  # it is there already, or holds no result
+                if kept and not (kept / "record.json").exists():  # `clean` left other files there
+                    RunFolder(run).copy_to(RunFolder(kept))
                 atomic.remove(run / "record.json")
                 shutil.rmtree(run)
         except OSError as error:
@@ -134,6 +140,24 @@ class StudyFolder:
         assert self.path.claim
         message = f"{_WAITING}, or %g s if it has died"
         return leased(self.path.claim, lambda seconds: logger.info(message, self.path, seconds))
+
+    @contextlib.contextmanager
+    def locked_if_free(self) -> Iterator[bool]:
+        """Whether this is now the only writer. Only a bucket's lease can make it wait."""
+        if not isinstance(self.path, Path):
+            with self.locked():
+                yield True
+            return
+        import filelock
+
+        with contextlib.ExitStack() as held:
+            try:
+                free = bool(held.enter_context(filelock.FileLock(self.path / LOCK, timeout=0)))
+            except filelock.Timeout:
+                free = False
+            except OSError as error:
+                raise atomic.write_failure(self.path, error) from error
+            yield free
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ from optbench.study import paces
 from optbench.study.costs import measure_costs
 from optbench.study.description import describe
 from optbench.study.freshness import Freshness
+from optbench.study.heartbeat import Heartbeat
 from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.plan import Plan
 from optbench.study.progress import Progress, SearchState
@@ -88,11 +89,12 @@ class Study:
         self._home = named(results) / recipe.name
         self._folder = StudyFolder(claimed(self._home))
         self._options, self._progress = options, progress
-        self._control = Control(options.checkpoint_seconds, progress.advanced)
+        self._heartbeat = Heartbeat(self._folder, progress.advanced)
+        self._control = Control(options.checkpoint_seconds, self._heartbeat.advanced)
         self._held = contextlib.ExitStack()
         self._reuse, self._checked, self._fitted, self._announced = reuse, False, False, False
 
-    def complete(self, rerun: bool = False) -> Results | None:
+    def complete(self, rerun: bool = False, arguments: Iterable[str] = ()) -> Results | None:
         """Do whatever is missing. A host that only follows the first returns None."""
         try:
             with self._held:
@@ -110,6 +112,7 @@ class Study:
                     own = [spec for spec in self._plan.runs() if spec.label in self._plan.labels]
                     self._check(() if others else own)
                 self._held.enter_context(self._folder.locked())
+                self._held.enter_context(self._heartbeat.beating(arguments))
                 self._held.enter_context(self._control.stopping_on_signals())
                 if found := paces.settled(self._plan, self._folder, others, self._ready_executor):
                     self._folder.save_paces(found)
@@ -214,6 +217,7 @@ class Study:
         self._announce(phase, specs, later)
         shown = set()
         for spec, record in self._executor.train(specs, self._plan.sizes[phase]):
+            self._heartbeat.ended(spec.run_id)
             self._holdings.remember(spec.run_id, record)
             if record.status == "failed" and (spec.label, record.error) not in shown:
                 shown.add((spec.label, record.error))

@@ -1,0 +1,48 @@
+"""The space that studies and the cache take, as text, as a table or as JSON."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, astuple, fields
+
+from rich.console import Console
+from rich.text import Text
+
+from optbench.phrases import size
+from optbench.report.tables import printable, render
+from optbench.report.terminal import print_table
+from optbench.store.cleaning import PARTS, Share, Usage
+
+
+def export(studies: Sequence[Usage], cache: Usage | None, format: str) -> str:
+    if format == "json":
+        found = {"studies": list(map(asdict, studies)), "cache": cache and asdict(cache)}
+        return json.dumps(found, indent=2) + "\n"
+    rows = [
+        [usage.path, *("" if cell is None else str(cell) for cell in astuple(share))]
+        for usage in filter(None, [*studies, cache])
+        for share in usage.parts
+    ]
+    return render(["path", *(field.name for field in fields(Share))], rows, format)
+
+
+def print_usage(console: Console, studies: Sequence[Usage], cache: Usage | None) -> None:
+    for index, usage in enumerate(filter(None, [*studies, cache])):
+        if index:
+            console.print()
+        name = f"The cache, {usage.path}" if usage is cache else usage.path
+        kept = total(share for share in usage.parts if not share.removed)
+        console.print(Text.assemble((printable(name), "bold"), f": {kept}"), soft_wrap=True)
+        if usage.parts:
+            cells = [[x.part, total([x]), PARTS[x.part].holds, _remedy(x)] for x in usage.parts]
+            print_table(console, ["part", "size", "holds", "--remove"], cells)
+
+
+def total(shares: Iterable[Share]) -> str:
+    number = sum(share.bytes for share in shares)
+    if number >= 999_500:
+        return size(number)
+    return f"{number / 1000:.3g} kB" if number >= 1000 else f"{number} B"
+
+
+def _remedy(share: Share) -> str:
+    return "(removed)" if share.removed else (share.kind or "–") + " --for-good" * share.for_good
