@@ -107,7 +107,7 @@ def _clean_locked(folder: StudyFolder, kinds: Collection[str]) -> Usage:
     in_use, skipped = runs_in_use(folder), None
     inventory = study_inventory(folder, in_use)
     inventory.remove(_parts(kinds), keep_folders=0)
-    if in_use is None and "unused" in kinds and folder.index.exists():
+    if in_use is None and "unused" in kinds and (folder.path / "runs").exists():
         skipped = "its unused runs are not known until it is complete; finish it first"
     return _usage(inventory, kinds, skipped)
 
