@@ -1,4 +1,4 @@
-"""Failures that are the user's to mend, each with where, what and the remedy; and warnings."""
+"""Failures that are the user's to fix, each with where, what and the remedy; and warnings."""
 
 import contextlib
 import difflib

@@ -6,7 +6,8 @@ from optbench.analysis.extremes import BLOW_UP, is_loss
 from optbench.analysis.rows import Row, unit_of
 from optbench.metrics import sign_of
 from optbench.search.adaptive import LEAST_NOISE
-from optbench.sources.run_set import ENDED, Question, RunSet
+from optbench.sources.run_set import Question, RunSet
+from optbench.store.records import ENDED
 
 
 def search_luck(run_set: RunSet, question: Question, behind: Row, ahead: Row) -> float | None:

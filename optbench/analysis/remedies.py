@@ -1,4 +1,4 @@
-"""The options that mend a study's tuning. Each keeps the trials that were run."""
+"""The options that fix a study's tuning. Each keeps the trials that were run."""
 
 import json
 import shlex

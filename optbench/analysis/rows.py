@@ -10,7 +10,8 @@ import pandas as pd
 from optbench.analysis import statistics
 from optbench.analysis.time_to_target import times_to_target
 from optbench.metrics import finite
-from optbench.sources.run_set import ENDED, Question, RunSet
+from optbench.sources.run_set import Question, RunSet
+from optbench.store.records import ENDED
 
 _COSTS = (
     *("step_seconds", "train_seconds", "examples_per_second", "tokens_per_second"),

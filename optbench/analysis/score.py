@@ -16,8 +16,9 @@ from optbench.metrics import finite
 from optbench.phrases import count, listing
 from optbench.sources.load import Source, for_score
 from optbench.sources.question import Request
-from optbench.sources.run_set import ENDED, Question, RunSet
+from optbench.sources.run_set import Question, RunSet
 from optbench.sources.targets import Target
+from optbench.store.records import ENDED
 
 SLOWEST_RATIO = 4
 RATIOS = np.linspace(1, SLOWEST_RATIO, 100)

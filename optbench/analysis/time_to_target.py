@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from optbench.metrics import finite
-from optbench.sources.run_set import ENDED, Question, RunSet
+from optbench.sources.run_set import Question, RunSet
+from optbench.store.records import ENDED
 
 
 def first_hits(

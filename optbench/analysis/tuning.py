@@ -11,7 +11,8 @@ import pandas as pd
 
 from optbench.analysis.statistics import expected_best
 from optbench.metrics import sign_of
-from optbench.sources.run_set import ENDED, RunSet
+from optbench.sources.run_set import RunSet
+from optbench.store.records import ENDED
 
 
 @dataclass(frozen=True, eq=False)

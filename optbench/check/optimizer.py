@@ -30,7 +30,7 @@ _STEPS = 60
 
 
 def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[Outcome]:
-    """Each check's outcome as it becomes known. A failure's detail says what to mend."""
+    """Each check's outcome as it becomes known. A failure's detail says what to fix."""
     configure_jax(cpu_devices=2)
     plugins.forget()
     with repairing_cache():

@@ -10,6 +10,7 @@ import typer
 
 from optbench.cli.output import console, say
 from optbench.errors import InputError
+from optbench.phrases import count
 
 if TYPE_CHECKING:
     from optbench.check.outcome import Outcome
@@ -108,5 +109,5 @@ def print_outcomes(outcomes: Iterable["Outcome"]) -> list["Outcome"]:
 
 def end_with(outcomes: list["Outcome"]) -> None:
     if failed := sum(outcome.passed is False for outcome in outcomes):
-        say(f"{failed} check{'s' * (failed > 1)} failed")
+        say(f"{count(failed, 'check')} failed")
         raise typer.Exit(1)

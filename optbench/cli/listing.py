@@ -41,7 +41,7 @@ def command(
         if title == "optimizers":
             screen.print(
                 "Each also takes learning_rate, weight_decay, l2, groups, layer_decay, schedule, "
-                "clip and like. Give no learning_rate for the standard search, which no range "
-                "limits."
+                "clip, with and like. Give no learning_rate for the standard search, which no "
+                "range limits."
             )
         screen.print()

@@ -9,6 +9,7 @@ from optbench.cli.output import Format, FormatOption, console, say
 from optbench.cli.run import ResultsOption, report_failures, train
 from optbench.devices.options import Options
 from optbench.errors import MissingDataError
+from optbench.phrases import count
 
 
 def command(
@@ -66,5 +67,5 @@ def command(
             figure = reproduction.figure_name(cell)
             say(f"miss: {', '.join(place)}, {figure}: {ours} is not {published} {tolerance}")
     passed, missed, absent = (sum(cell.ok is ok for cell in cells) for ok in (True, False, None))
-    say(f"{passed} cells passed, {missed} missed, {absent} not run. Results: {folder}")
+    say(f"{count(passed, 'cell')} passed, {missed} missed, {absent} not run. Results: {folder}")
     raise typer.Exit(1 if missed or crashed or not passed or (absent and require_all) else 0)

@@ -9,6 +9,7 @@ from optbench.cli.compare import present
 from optbench.cli.help import DEVICES, RESULTS, WHAT
 from optbench.cli.output import Format, FormatOption, console, say, stdout_reserved
 from optbench.devices.options import Options
+from optbench.phrases import count
 
 if TYPE_CHECKING:
     from optbench.recipe.resolved import Recipe
@@ -199,8 +200,8 @@ def train(
 def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
     runs = results.runs[results.runs.status == "failed"]
     runs = runs[runs.optimizer.isin(list(only))] if only else runs
-    for (label, error), count in runs.groupby(["optimizer", "error"], sort=False).size().items():
-        say(f"error: {count} run{'s' * (count > 1)} of {label} failed: {error}")
+    for (label, error), number in runs.groupby(["optimizer", "error"], sort=False).size().items():
+        say(f"error: {count(number, 'run')} of {label} failed: {error}")
     if len(runs):
         say("hint: the same command retries them; `optbench check TYPE` tests an optimizer alone")
     return bool(len(runs))

@@ -98,7 +98,7 @@ def _json_rows(path: Path, field: str) -> Iterator[str | None]:
         except UnicodeEncodeError as error:
             half = ascii(error.object[error.start])[1:-1]
             message = f"`{field}` holds {half}, which is half of a character"
-            raise InputError(message, "mend or remove that line", where) from None
+            raise InputError(message, "fix or remove that line", where) from None
         yield text
 
 

@@ -55,7 +55,7 @@ def separator_of(name: str, tokenizer: "Tokenizer") -> int | None:
             if not isinstance(token, str) or tokenizer.token_to_id(token) is None:
                 raise InputError(
                     f"`eos_token` of {file} is `{token}`, which the tokenizer does not have",
-                    "mend that file, or keep tokenizer.json apart from another model's files",
+                    "fix that file, or keep tokenizer.json apart from another model's files",
                     name,
                 )
             return tokenizer.token_to_id(token)
@@ -103,5 +103,5 @@ def _settings(model: str, name: str) -> dict[str, Any]:
         try:
             settings = json.load(file)
         except (ValueError, RecursionError) as error:
-            raise InputError(f"is not JSON: {error}", "mend or remove it", str(path)) from None
+            raise InputError(f"is not JSON: {error}", "fix or remove it", str(path)) from None
     return settings if isinstance(settings, dict) else {}

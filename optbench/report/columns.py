@@ -197,7 +197,7 @@ def across_workloads(comparison: Comparison) -> Table:
     return wording.without_empty_columns(header, cells)
 
 
-def newcomer(comparison: Comparison, label: str) -> Table:
+def newcomer(findings: list[Finding], label: str) -> Table:
     """One optimizer against the baseline, with a row for each workload."""
     header = ["workload", label, "difference [95% CI]", "p (Holm)", "verdict"]
     cells = [
@@ -206,11 +206,21 @@ def newcomer(comparison: Comparison, label: str) -> Table:
             *(wording.result(row), wording.difference(row), wording.p_value(row.p_adjusted)),
             row.verdict,
         ]
-        for finding in comparison.findings
+        for finding in findings
         for row in finding.rows
         if row.optimizer == label
     ]
     return wording.without_empty_columns(header, cells)
+
+
+def newcomer_notes(findings: list[Finding], label: str) -> list[str]:
+    """What its searches chose, and how it departed from the shared rules."""
+    pairs = [
+        (finding, row) for finding in findings for row in finding.rows if row.optimizer == label
+    ]
+    notes = [f"{x.run_set.name}: {text}" for x, row in pairs if (text := chosen(x, row))]
+    departures = dict.fromkeys(text for _, row in pairs for text in row.exceptions)
+    return notes + [f"{label} {'; '.join(departures)}."] * bool(departures)
 
 
 def in_two(table: Table) -> list[Table]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from rich import box
@@ -11,9 +12,11 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
+from optbench.analysis.across import ranking
 from optbench.analysis.across.grouping import labels_of
-from optbench.analysis.across.ranking import shipped_labels
+from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison
+from optbench.analysis.finding import Finding
 from optbench.phrases import listing
 from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
@@ -25,13 +28,20 @@ _STYLES = {"better": "green", "worse": "red", "diverged": "red"}
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
-    sections = comparison.across.sections
-    if comparison.across.entries["ranking"]:
-        _print_ranking(console, comparison)
-        sections = [x for x in sections if x.name not in ("ranking", "overall")]
-    else:
-        _print_workloads(console, comparison)
-    for section in sections:
+    sections, ranked = (
+        {x.name: x for x in comparison.across.sections},
+        ranking.ranked(comparison.findings),
+    )
+    others = [finding for finding in comparison.findings if finding not in ranked]
+    if ranked:
+        _print_ranking(console, sections.pop("ranking"), ranked)
+        if others:
+            console.print()
+        elif overall := sections.pop("overall", None):  # the ranking has its verdicts
+            _print_notes(console, overall.caveats, [], "")
+    if others:
+        _print_workloads(console, replace(comparison, findings=others))
+    for section in sections.values():
         console.print()
         console.print(section.title, style="bold")
         _print_wrapped(console, section.headline, indent="")
@@ -41,37 +51,30 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         _print_notes(console, section.caveats, [section.note], "")
 
 
-def _print_ranking(console: Console, comparison: Comparison) -> None:
+def _print_ranking(console: Console, section: Section, findings: list[Finding]) -> None:
     """The baselines' own tables would push the answer off the screen, so they are left out."""
-    sections = {section.name: section for section in comparison.across.sections}
-    ranking, findings = sections["ranking"], comparison.findings
-    _print_wrapped(console, ranking.headline, "bold", indent="")
-    print_table(console, *ranking.tables[0])
+    _print_wrapped(console, section.headline, "bold", indent="")
+    print_table(console, *section.tables[0])
     console.print()
-    _print_wrapped(console, ranking.note, indent="")
-    shipped = shipped_labels(findings)
+    _print_wrapped(console, section.note, indent="")
+    shipped = ranking.shipped_labels(findings)
     for label in (label for label in labels_of(findings) if label not in shipped):
-        print_table(console, *columns.newcomer(comparison, label))
+        print_table(console, *columns.newcomer(findings, label))
         console.print()
-        for finding, row in (
-            (x, row) for x in findings for row in x.rows if row.optimizer == label
-        ):
-            if notes := "; ".join(filter(None, [columns.chosen(finding, row), *row.exceptions])):
-                _print_wrapped(console, f"{finding.run_set.name}: {notes}")
-    others: dict[str, dict[str, list[str]]] = {}
+        for note in columns.newcomer_notes(findings, label):
+            _print_wrapped(console, note)
+    known: dict[str, dict[str, list[str]]] = {}
     for finding in findings:
         own = []
         for caveat in finding.unlogged_caveats:
             if caveat.optimizer in shipped and caveat.code in _OF_TUNING:
-                places = others.setdefault(caveat.code, {}).setdefault(caveat.optimizer, [])
+                places = known.setdefault(caveat.code, {}).setdefault(caveat.optimizer, [])
                 places.append(finding.run_set.name)
             else:
                 own.append(caveat)
         _print_notes(console, own, finding.terms, f"{finding.run_set.name}: ")
-    brief = [Caveat(code, None, _in_brief(labels)) for code, labels in others.items()]
-    whole = sections["overall"].caveats if "overall" in sections else ()
-    for caveat in (*whole, *brief):
-        _print_notes(console, [caveat], [], "")
+    for code, workloads in known.items():
+        _print_notes(console, [Caveat(code, None, _in_brief(workloads))], [], "")
 
 
 def _in_brief(workloads: dict[str, list[str]]) -> str:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from optbench.phrases import count
 from optbench.sources.columns import is_whole_loss
-from optbench.sources.run_set import ENDED, Caveat, Question, RunSet
+from optbench.sources.run_set import Caveat, Question, RunSet
+from optbench.store.records import ENDED
 
 
 def settle(log: RunSet, question: Question) -> RunSet:

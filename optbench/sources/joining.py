@@ -126,9 +126,9 @@ def _add(host: RunSet, log: RunSet, columns: list[str]) -> RunSet:
         for label, e in log.optimizers.items()
     }
     doubt = (
-        f"is from {log.origin}. That its data, model and tuning match the study's rests on your "
-        "word. Its seeds are not paired with the study's, and its seconds are left out. To be "
-        "sure, run it in the recipe, as a plug-in."
+        f"is from the logs in {log.origin}. optbench cannot check that its data, model and tuning "
+        "match the study's. Its seeds are not paired with the study's, and its seconds are left "
+        "out. To be sure, run it in the recipe, as a plug-in."
     )
     doubts = [Caveat("mixed_conditions", label, f"{label} {doubt}") for label in entrants]
     return replace(

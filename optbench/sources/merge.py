@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from optbench.errors import InputError, logger
-from optbench.sources.run_set import ENDED, Caveat, Entrant, RunSet
+from optbench.sources.run_set import Caveat, Entrant, RunSet
+from optbench.store.records import ENDED
 
 
 def merged(studies: Sequence[list[RunSet]], chosen: bool) -> list[RunSet]:

@@ -53,7 +53,7 @@ def check_from_zero(sheet: Sheet, name: str, values: pd.Series, blank_ok: bool) 
     if (bad := np.isinf(values) | (values < 0) | (values.isna() & (not blank_ok))).any():
         line = bad.idxmax()
         message = f"`{name}` is `{sheet.cells[name][line]}`, not a number from 0 up"
-        raise InputError(message, "mend or delete this row", sheet.where(line))
+        raise InputError(message, "fix or delete this row", sheet.where(line))
 
 
 def _plain(column: pd.Series) -> pd.Series | None:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from optbench.errors import InputError
+from optbench.metrics import sign_of
 from optbench.store.description import OptimizerDescription, StudyDescription, WorkloadDescription
-
-ENDED = ("finished", "diverged")
+from optbench.store.records import ENDED
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Question:
     @property
     def sign(self) -> int:
         """The factor that turns the metric into something to minimise."""
-        return 1 if self.goal == "min" else -1
+        return sign_of(self.goal)
 
 
 class Entrant(OptimizerDescription):

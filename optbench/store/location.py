@@ -63,13 +63,11 @@ def download(source: BucketPath, status: Status, path: Path) -> None:
         raise InputError("changed while it was being read", "repeat the command", str(source))
 
 
-def fetch(location: Location, into: Path, wanted: Callable[[str], bool]) -> Path:
+def fetch(location: BucketPath, into: Path, wanted: Callable[[str], bool]) -> Path:
     """Download a file, or the files below a prefix whose paths from it are `wanted`.
 
-    Returns the copy, which is `into / location.name`, or a local path as it is.
+    Returns the copy, which is `into / location.name`.
     """
-    if isinstance(location, Path):
-        return location
     copy = into / location.name
     if status := location.status():
         download(location, status, copy)

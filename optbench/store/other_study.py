@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from optbench.store.ids import content_id
-from optbench.store.records import Record, RunFacts, StepCost, result_mark
+from optbench.store.records import ENDED, Record, RunFacts, StepCost, result_mark
 from optbench.store.results import Results
 from optbench.store.run_folder import RunFolder
 from optbench.store.study_folder import StudyFolder
@@ -26,7 +26,7 @@ class OtherStudy:
     @cached_property
     def _rows(self) -> dict[str, dict[Any, Any]]:
         """The runs that have ended, without their empty cells."""
-        runs = self._results.runs.query("status in ('finished', 'diverged')")
+        runs = self._results.runs.query(f"status in {ENDED}")
         rows = runs.drop_duplicates("run_id").to_dict("records")
         return {row["run_id"]: {k: v for k, v in row.items() if pd.notna(v)} for row in rows}
 

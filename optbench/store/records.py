@@ -10,6 +10,7 @@ from optbench.store.ids import content_id
 from optbench.store.location import Location
 
 Status = Literal["finished", "diverged", "failed", "unfinished"]
+ENDED = ("finished", "diverged")
 Evaluation = dict[str, int | float | None]  # a row of metrics.parquet
 
 
@@ -117,7 +118,7 @@ def result_mark(status: str, steps: int, wall_seconds: float) -> str:
 
 def is_settled(record: Record | None) -> bool:
     """Whether a run needs no more work. Divergence is a result; a crash is retried."""
-    return record is not None and record.status in ("finished", "diverged")
+    return record is not None and record.status in ENDED
 
 
 class StepCost(Stored):

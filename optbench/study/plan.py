@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
 from optbench.errors import InputError, logger, suggest
+from optbench.metrics import sign_of
 from optbench.recipe import plugins
 from optbench.recipe.load import made_adaptive
 from optbench.recipe.resolved import Recipe, Workload
@@ -282,4 +283,4 @@ def _loss(record: Record | None, workload: Workload) -> float | None:
         return None
     metric, goal = workload.selection
     value = record.result(metric)
-    return math.inf if value is None else value * (1 if goal == "min" else -1)
+    return math.inf if value is None else value * sign_of(goal)

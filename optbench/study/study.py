@@ -21,6 +21,7 @@ from optbench.store.records import Record, is_settled
 from optbench.store.results import Results, publish, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study import paces
+from optbench.study.announcing import announce
 from optbench.study.baselines import Baselines, open_baselines
 from optbench.study.costs import measure_or_scale
 from optbench.study.description import describe
@@ -28,7 +29,7 @@ from optbench.study.freshness import Freshness
 from optbench.study.heartbeat import Heartbeat
 from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.plan import Plan
-from optbench.study.progress import Progress, SearchState
+from optbench.study.progress import Progress
 from optbench.training.control import Control, StoppedError
 from optbench.training.spec import RunSpec
 
@@ -218,7 +219,9 @@ class Study:
         self._begin_work([*batch, *later])
         self._publish(complete=False)
         phase, specs = batch[0].phase, _in_turn(batch)
-        self._announce(phase, specs, later)
+        # With the shipped runs, the progress bar would be nearly full from the start.
+        wanted = [x for x in self._wanted() if x.phase == phase and not self._baselines.holds(x)]
+        announce(self._progress, self._plan, self._record, specs, wanted, later)
         shown = set()
         for spec, record in self._executor.train(specs, self._plan.sizes[phase]):
             self._heartbeat.ended(spec.run_id)
@@ -227,30 +230,6 @@ class Study:
                 shown.add((spec.label, record.error))
                 logger.error("%s failed: %s", spec.label, record.error)
             self._progress.finished(spec, record)
-
-    def _announce(self, phase: str, specs: Sequence[RunSpec], later: Sequence[RunSpec]) -> None:
-        plan, wanted = self._plan, [spec for spec in self._wanted() if spec.phase == phase]
-        searches, more, known = {}, {}, plan.searches(self._record)
-        for key in dict.fromkeys((s.workload, s.label) for s in wanted if phase == "tune"):
-            standings = known[key]
-            most = sum(standing.most for standing in standings)
-            searches[key] = SearchState(*key, plan.recipe.workloads[key[0]].selection, most)
-            more[key] = most - sum(len(standing.trials) for standing in standings)
-        pending = {spec.run_id for spec in specs}
-        for spec in (spec for spec in wanted if searches and spec.run_id not in pending):
-            key = spec.workload, spec.label
-            searches[key] = searches[key].with_trial(self._record(spec.run_id))
-        # The later trials and final runs of open searches are not known yet, but their length is.
-        lengths = {(s.workload, s.label): s.task.steps for s in specs if phase == "tune"}
-        for key, standings in known.items() if lengths else ():
-            waits = not any(x.trials for x in standings) and plan.searched_at(key) in lengths
-            if key[1] in plan.labels and (waits or any(not x.trials for x in standings)):
-                more[key], lengths[key] = sum(x.most for x in standings), plan.task(key).steps
-        steps = sum((more[key] + len(plan.recipe.seeds)) * n for key, n in lengths.items())
-        steps += sum(s.task.steps for s in later if (s.workload, s.label) not in lengths)
-        stored = len({spec.run_id for spec in wanted}) - len(specs)
-        self._progress.batch(phase, specs, stored, sum(more.values()), steps)
-        self._progress.searching(list(searches.values()))
 
     def _check_baselines(self) -> None:
         """Train a sample of the shipped runs again. The results are stored, but never count."""

@@ -36,7 +36,7 @@ def test_a_log_that_names_the_workload_joins_unpaired_and_untimed(tmp_path):
     assert ours == alone | {"p_adjusted": pytest.approx(2 * alone["p"], abs=0)}
     ((code, label, message),) = (warning.values() for warning in workload["warnings"])
     assert (code, label) == ("mixed_conditions", "torch")
-    assert "rests on your word" in message
+    assert "cannot check that its data" in message
 
 
 def test_a_stem_joins_its_own_file_only(tmp_path, caplog):

@@ -140,3 +140,20 @@ def test_a_wrong_folder_of_baselines_is_refused(cli, recipe, tmp_path, path, com
     shutil.copytree(tmp_path / "shipped", tmp_path / "results/study")
     shutil.copytree(tmp_path / "shipped", tmp_path / "another")
     assert complaint in cli("run", recipe, "--set", f"baselines={path}", status=2).err
+
+
+def test_another_study_keeps_its_own_table_beside_the_ranking(cli, recipe, tmp_path):
+    cli("run", recipe)
+    rivals = {label: RECIPE["optimizers"][label] for label in ("adamw", "sgd")}
+    cli("run", write_recipe(tmp_path, "other", optimizers=rivals, train={"steps": 10}, seeds=2))
+    text = " ".join(cli("compare").out.split())
+    assert text.startswith("These are 3 tuned baselines over 2 workloads, and quick ranks first.")
+    assert "other (2 seeds, no tuning) Against adamw" in text and "Over 3 workloads" in text
+
+
+def test_an_optimizer_that_lacks_a_workload_has_no_rank(cli, recipe):
+    wide_only = "workloads.wide.optimizers={new: {type: rmsprop, learning_rate: 0.004}}"
+    across = cli("run", recipe, "--set", wide_only, "--format", "json").json["across"]
+    ranks = {entry["optimizer"]: entry["rank"] for entry in across["ranking"]}
+    assert ranks == {"quick": 1, "adamw": 2, "sgd": 3, "new": None}
+    assert across["summary"].startswith("new has no rank")

@@ -42,20 +42,25 @@ def shipped_labels(findings: Sequence[Finding]) -> list[str]:
     return list(dict.fromkeys(label for label, entrant in entrants if entrant.shipped))
 
 
+def ranked(findings: Sequence[Finding]) -> list[Finding]:
+    """The workloads on which some optimizers came from `baselines`."""
+    return overall.comparable([finding for finding in findings if shipped_labels([finding])])
+
+
 def entries(everything: Sequence[Finding]) -> list[Entry]:
-    """The best first. There are none unless some optimizers came from `baselines`."""
-    findings = overall.comparable(everything)
-    if not (shipped := shipped_labels(findings)):
+    """The best first. One that lacks a result on some workload has no rank."""
+    if not (findings := ranked(everything)):
         return []
-    tallies = overall.entries(findings)
-    ranks = pd.Series({x.optimizer: x.mean_rank for x in tallies}, dtype=float).rank(method="min")
+    shipped, tallies = shipped_labels(findings), overall.entries(findings)
+    whole = pd.DataFrame([overall.ranks(finding) for finding in findings]).dropna(axis="columns")
+    ranks = whole.rank(axis="columns").mean().rank(method="min")
     is_new = any(x.optimizer not in shipped for x in tallies)
     verdicts = {label: _against(findings, label) for label in shipped if is_new}
     found = [
         Entry(
             label := tally.optimizer,
             tally.workloads,
-            None if pd.isna(ranks[label]) else int(ranks[label]),
+            int(ranks[label]) if label in ranks else None,
             label in shipped,
             _step_cost(findings, label),
             None
@@ -94,7 +99,7 @@ def _row(finding: Finding, label: str) -> Row | None:
 
 
 def section(found: list[Entry], everything: Sequence[Finding]) -> Section:
-    findings = overall.comparable(everything)
+    findings = ranked(everything)
     headline, note = _headline(found, findings), _note(found, findings)
     return Section("ranking", "Ranking", headline, [_table(found, findings)], note)
 
@@ -117,9 +122,10 @@ def _headline(found: list[Entry], findings: Sequence[Finding]) -> str:
 
 def _standing(entry: Entry, found: list[Entry], over: str) -> str:
     if entry.rank is None:
-        return f"{entry.optimizer} has no rank, as no workload has a result of every optimizer."
+        return f"{entry.optimizer} has no rank, since it lacks a result on some workloads."
+    size = sum(x.rank is not None for x in found)
     joint = "joint " * (sum(x.rank == entry.rank for x in found) > 1)
-    place = f"{entry.optimizer} ranks {joint}{ordinal(entry.rank)} of {len(found)} {over}"
+    place = f"{entry.optimizer} ranks {joint}{ordinal(entry.rank)} of {size} {over}"
     against, clauses = entry.against or {}, []
     for verdict, relation in _RELATIONS.items():
         if labels := [x.optimizer for x in found if against.get(x.optimizer) == verdict]:

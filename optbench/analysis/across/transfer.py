@@ -16,7 +16,8 @@ from optbench.analysis.wording import NOTHING
 from optbench.grouping import grouped
 from optbench.metrics import finite
 from optbench.phrases import listing, magnitude
-from optbench.sources.run_set import ENDED, Caveat
+from optbench.sources.run_set import Caveat
+from optbench.store.records import ENDED
 
 _RATE, _FEWEST_RATES, _MOST_NAMED = "learning_rate", 3, 4
 

@@ -8,8 +8,9 @@ import pandas as pd
 
 from optbench.analysis.finding import Finding
 from optbench.phrases import listing
-from optbench.sources.run_set import ENDED, Caveat, RunSet
+from optbench.sources.run_set import Caveat, RunSet
 from optbench.store.description import RunGroup
+from optbench.store.records import ENDED
 
 _RERUN = "Train them together with `optbench run --rerun`."
 

@@ -81,7 +81,7 @@ def unfinished(finding: Finding) -> Iterator[Caveat]:
             yield Caveat(
                 "failed",
                 label,
-                f"{label} crashed in {count(len(failed), 'run')}{cause}. Mend the cause and "
+                f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix the cause and "
                 "repeat the `optbench run`, which retries them.",
             )
 
@@ -117,7 +117,7 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
         yield Caveat(
             "mixed_conditions",
             label,
-            f"{ends}, so their final values had unlike budgets. Train it for the same length, or, "
+            f"{ends}, so their final values had unequal budgets. Train it for the same length, or, "
             "if its `step` counts epochs or starts from 0, convert it to updates made.",
         )
     finals = finding.run_set.finals
@@ -127,7 +127,7 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
             "mixed_conditions",
             None,
             f"Runs end at different steps, from {lengths.min():,.10g} to {lengths.max():,.10g}, "
-            "so their final values had unlike budgets. Compare the time to a `--target`, or "
+            "so their final values had unequal budgets. Compare the time to a `--target`, or "
             "train all for the same length.",
         )
 

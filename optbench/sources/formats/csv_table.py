@@ -128,7 +128,7 @@ def _parsed(
         long = (i for i, row in enumerate(rows, first) if len(_cells(row, delimiter)) > len(names))
         raise file.refusal(
             f"has a row that does not fit the header's {len(names)} cells",
-            f"mend it, or put quotes around cells that contain {delimiter!r}",
+            f"fix it, or put quotes around cells that contain {delimiter!r}",
             next(long, None),
         ) from None
     return cells.set_axis(cells.index + first)

@@ -63,7 +63,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
                 records[number] = dict(DECODER.decode(line))
             except (ValueError, TypeError, RecursionError):
                 if number < len(lines):  # the last line may still be being written
-                    raise file.refusal("is not JSON", "mend or delete this line", number) from None
+                    raise file.refusal("is not JSON", "fix or delete this line", number) from None
     if records:
         yield from runs_in(file, sheet_of(file, table_of(records)))
 

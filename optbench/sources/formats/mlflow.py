@@ -55,7 +55,7 @@ def _curve(file: LogFile) -> Curve:
     except pd.errors.EmptyDataError:
         return Curve.of([], [])
     except (ValueError, KeyError):
-        raise file.refusal("is not lines of a time, a value and a step", "mend it") from None
+        raise file.refusal("is not lines of a time, a value and a step", "fix it") from None
     rows = rows[rows[2].abs() < float("inf")]
     return Curve.of(rows[2], rows[1])
 

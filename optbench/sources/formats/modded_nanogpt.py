@@ -35,7 +35,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
                     runs[-1].setdefault(name, []).append((step, float(text)))
             except ValueError:
                 message = f"`{name}` is `{text[:40]}`, which is not a number"
-                raise file.refusal(message, "mend or delete this line", number) from None
+                raise file.refusal(message, "fix or delete this line", number) from None
     for i, figures in enumerate(runs):
         curves = {file.ours(name): Curve.of(*zip(*x, strict=True)) for name, x in figures.items()}
         place = file.path.with_suffix("") / (f"version_{i}" * (len(runs) > 1))
