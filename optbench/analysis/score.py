@@ -32,6 +32,7 @@ class Scores:
     ratios: pd.DataFrame  # to the fastest, on the base workloads
     profile: pd.DataFrame  # the share of base workloads within each of RATIOS
     clock: str
+    labels: tuple[str, ...]  # in the results' own order, which decides their styles in a figure
     cautions: tuple[Caution, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -98,7 +99,8 @@ def score_times(times: pd.DataFrame, targets: Mapping[str, Target], clock: str) 
     profile = pd.DataFrame({tau: (ratios <= tau).mean(axis=1) for tau in RATIOS})
     scores = pd.Series(np.trapezoid(profile, RATIOS) / (SLOWEST_RATIO - 1), times.index)
     order = scores.sort_index().sort_values(ascending=False, kind="stable").index
-    return Scores(scores[order], times.loc[order], ratios.loc[order], profile.loc[order], clock)
+    tables = times.loc[order], ratios.loc[order], profile.loc[order]
+    return Scores(scores[order], *tables, clock, tuple(times.index))
 
 
 def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:

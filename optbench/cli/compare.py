@@ -9,6 +9,7 @@ from optbench.errors import StorageError
 
 if TYPE_CHECKING:
     from optbench.analysis.comparison import Comparison
+    from optbench.report.presentation import Presentation
     from optbench.store.location import Location
 
 RenameOption = Annotated[
@@ -19,6 +20,31 @@ PatternOption = Annotated[
     str | None,
     typer.Option(
         metavar="TEXT", help="Take columns from the logs' paths, as in '{optimizer}/seed{seed}'."
+    ),
+]
+_PAPER = "For a paper"
+WidthOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="single|double|LENGTH",
+        help="Fit figures and LaTeX tables to a column, such as 5.5in or 234pt.",
+        rich_help_panel=_PAPER,
+    ),
+]
+FontSizeOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="POINTS",
+        help="The size of the figures' text. Default: 10 with --width.",
+        rich_help_panel=_PAPER,
+    ),
+]
+NameOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="LABEL=TEXT",
+        help="A display name, as in adamw=AdamW. Repeatable.",
+        rich_help_panel=_PAPER,
     ),
 ]
 
@@ -52,12 +78,34 @@ def command(
         typer.Option(metavar="DIR", help="Where the report goes. Default: the study's report/."),
     ] = None,
     format: FormatOption = Format.table,
+    width: WidthOption = None,
+    font_size: FontSizeOption = None,
+    name: NameOption = None,
+    order: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL,...",
+            help="List these optimizers first, in this order.",
+            rich_help_panel=_PAPER,
+        ),
+    ] = None,
+    show: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL,...",
+            help="Draw only these and the baseline. The tables keep all.",
+            rich_help_panel=_PAPER,
+        ),
+    ] = None,
 ) -> None:
     """Show tables, figures and warnings from stored results."""
     from optbench.analysis.comparison import compare
+    from optbench.report.presentation import for_comparison, omission, sized
+    from optbench.report.tables import printable
     from optbench.sources.load import parse_renames
     from optbench.store.location import locate
 
+    size = sized(width, font_size)
     folder = None if out is None else locate(out)
     comparison = compare(
         *(paths or ()),
@@ -69,14 +117,17 @@ def command(
         rename=parse_renames(rename or ()),
         pattern=pattern,
     )
+    presentation = for_comparison(size, comparison, name or (), order or (), show or ())
     if folder is None and comparison.folder is not None:
         folder = comparison.folder / "report"
     try:
-        present(comparison, format, folder)
+        present(comparison, format, folder, presentation)
     except StorageError as error:
         if out is None:  # the study may be someone else's
             error.hint = f"add `--out DIR` to write the report elsewhere; or {error.hint}"
         raise
+    if folder and (left_out := omission(presentation, comparison)):
+        say(printable(left_out))
     say(
         f"Report: {folder / 'index.html'}"
         if folder
@@ -84,14 +135,21 @@ def command(
     )
 
 
-def present(comparison: "Comparison", format: Format, out: "Location | None") -> None:
+def present(
+    comparison: "Comparison",
+    format: Format,
+    out: "Location | None",
+    presentation: "Presentation | None" = None,
+) -> None:
     """Print a comparison on stdout, and write its report into `out` if that is given."""
     from optbench.report import exports, folder, tables, terminal
+    from optbench.report.presentation import PLAIN
 
+    presentation = presentation or PLAIN
     if format == Format.table:
         terminal.print_comparison(console(), comparison)
     else:
-        print(exports.export(comparison, format), end="", flush=True)
+        print(exports.export(comparison, format, presentation), end="", flush=True)
     if format not in (Format.table, Format.json):
         for finding in comparison.findings:
             for caveat in finding.unlogged_caveats:
@@ -100,4 +158,4 @@ def present(comparison: "Comparison", format: Format, out: "Location | None") ->
         for caveat in comparison.across.caveats:
             say(tables.printable(f"warning [{caveat.code}]: {caveat.message}"))
     if out is not None:
-        folder.write_report(comparison, out)
+        folder.write_report(comparison, out, presentation)

@@ -4,7 +4,13 @@ from typing import Annotated
 
 import typer
 
-from optbench.cli.compare import PatternOption, RenameOption
+from optbench.cli.compare import (
+    FontSizeOption,
+    NameOption,
+    PatternOption,
+    RenameOption,
+    WidthOption,
+)
 from optbench.cli.output import Format, FormatOption, console, say
 
 
@@ -25,22 +31,28 @@ def command(
         str | None, typer.Option(metavar="DIR", help="Where the profile and tables go.")
     ] = None,
     format: FormatOption = Format.table,
+    width: WidthOption = None,
+    font_size: FontSizeOption = None,
+    name: NameOption = None,
 ) -> None:
     """Compute AlgoPerf's performance profile and score across workloads."""
     from optbench.analysis.score import score
     from optbench.report import columns, exports, folder, terminal
+    from optbench.report.presentation import named, sized
     from optbench.sources.load import parse_renames
     from optbench.store.location import locate
 
+    size = sized(width, font_size)
     where = None if out is None else locate(out)
     scores = score(paths, targets, parse_renames(rename or ()), pattern)
+    presentation = named(size, name or (), scores.labels)
     if format == Format.table:
         terminal.print_table(console(), *columns.scores_table(scores))
     else:
-        print(exports.export_scores(scores, format), end="", flush=True)
+        print(exports.export_scores(scores, format, presentation), end="", flush=True)
     if where is None and len(paths) == 1 and ((study := locate(paths[0])) / "study.json").is_file():
         where = study / "report"
     if where is None:
         say("For the profile as a figure, add --out DIR.")
     else:
-        say(f"Profile: {folder.write_scores(scores, where)}")
+        say(f"Profile: {folder.write_scores(scores, where, presentation)}")

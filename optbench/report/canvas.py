@@ -1,123 +1,129 @@
-"""What all figures share: colours, a grid of panels, a legend, and saving."""
+"""What all figures share: a grid of panels, the numbers drawn in it, and saving both."""
 
 import io
-import logging
 import math
-import textwrap
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import matplotlib
+import numpy as np
 from matplotlib import ticker
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 
-from optbench.report.tables import printable
+from optbench.phrases import count
+from optbench.report import layout, tables
+from optbench.report.layout import Key
+from optbench.report.look import Look, Style
 
-# Okabe and Ito's colours without their yellow, then darker ones that stay apart from those.
-_COLOURS = (
-    *("#222222", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
-    *("#882255", "#999933", "#332288", "#8c510a", "#888888"),
-)
-_DASHES = ("-", "-.", "--")
-_WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Microsoft YaHei", "WenQuanYi Zen Hei")
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    # Text is then as wide in the PNG as in the PDF, so that one layout serves both.
-    "text.hinting": "no_hinting",
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.titley": 1.0,
-    "figure.constrained_layout.h_pad": 0.09,
-    "figure.constrained_layout.w_pad": 0.12,
-    "grid.color": "#e8e8e8",
-    "lines.linewidth": 1.5,
-    "legend.frameon": False,
-    # Conferences refuse the default Type 3 fonts.
-    "pdf.fonttype": 42,
-}
-WIDTH = 9.6
-LINE = 0.16
-Styles = dict[str, dict[str, Any]]
-Legend = Sequence[tuple[Artist, str]]
+GREY = "#777777"
+Block = tuple[tuple[str, ...], ...]
 
 
-def styles_for(labels: Iterable[str]) -> Styles:
-    """A colour and a dash for each optimizer, the same in every figure."""
-    return {
-        label: {
-            "color": _COLOURS[index % len(_COLOURS)],
-            "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)],
-        }
-        for index, label in enumerate(dict.fromkeys(labels))
-    }
+class Page(NamedTuple):
+    png: bytes
+    pdf: bytes
+    csv: bytes
 
 
-@contextmanager
-def drawing() -> Iterator[None]:
-    """Our style, whatever the user's matplotlibrc says."""
-    installed = {font.name for font in fontManager.ttflist}
-    fonts = ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]
-    logging.getLogger("fontTools").setLevel(logging.ERROR)
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update({**_STYLE, "font.family": fonts})
-        yield
+class Canvas:
+    """A figure with a panel for each title that is not None, and the legend below them.
 
+    Labels are given whole, and are wrapped when it is saved. `fields` are its CSV's columns.
+    `height` is a plot's on the screen, in inches. With `exact`, it holds in a paper too.
+    """
 
-def wrapped(text: str, width: int, lines: int = 3) -> str:
-    """A label on a few lines. One that is longer still loses its middle, as ends tend to differ."""
-    text, room = printable(text), width * lines
-    if len(text) > room:
-        text = f"{text[: room // 2 - 1]}…{text[-room // 2 :]}"
-    broken = textwrap.wrap(text, width)
-    if len(broken) > lines:
-        broken = [text[start : start + width] for start in range(0, len(text), width)]
-    return "\n".join(broken)
+    def __init__(
+        self,
+        look: Look,
+        fields: Sequence[str],
+        titles: Sequence[str | None] = ("",),
+        columns: int = 1,
+        keys: Sequence[Key] = (),
+        height: float = 2.8,
+        exact: bool = False,
+    ) -> None:
+        self.look, self._fields, self._columns = look, list(fields), min(columns, len(titles))
+        if look.paper and not exact:
+            height = max(0.58 * height * look.size / 10, min(0.3 * look.width / self._columns, 3))
+        self._height, self._keys = height, list(keys)
+        if look.left_out:  # in the figure itself, since a caption may not say so
+            self._keys.append(key(f"{count(look.left_out, 'optimizer')} not shown", linestyle=""))
+        self.figure = Figure((look.width, height), 300 if look.paper else 130)
+        self._cells = [None if title is None else self._panel(title) for title in titles]
+        self.axes = [ax for ax in self._cells if ax]
+        self._blocks: dict[Axes, list[Block]] = defaultdict(list)
 
-
-def key(label: str, note: str = "", **style: Any) -> tuple[Artist, str]:
-    """A legend entry."""
-    name = wrapped(label, 44)
-    joint = "\n" if len(name.rpartition("\n")[2]) + len(note) > 42 else " "
-    return Line2D([], [], **style), f"{name}{joint}({note})" if note else name
-
-
-def panels(
-    titles: Sequence[str], columns: int, legend: Legend = (), height: float = 2.8
-) -> tuple[Figure, list[Axes]]:
-    """A figure with a panel of about `height` inches for each title, and the legend below them."""
-    rows = math.ceil(len(titles) / columns)
-    titles = [wrapped(title, int((WIDTH / columns - 1) * 11)) for title in titles]
-    above = LINE * max(len(title.splitlines()) for title in titles)
-    lines = [line for _, text in legend for line in text.splitlines()]
-    across = max(1, min(len(legend), int(WIDTH / (0.65 + 0.075 * max(map(len, lines), default=1)))))
-    below = 1.4 * LINE * math.ceil(len(lines) / across)
-    figure = Figure((WIDTH, rows * (above + height + 0.75) + below), layout="constrained")
-    axes = [figure.add_subplot(rows, columns, n, title=title) for n, title in enumerate(titles, 1)]
-    for ax in axes:
-        for axis in (ax.xaxis, ax.yaxis):
-            bins = 4 if axis is ax.xaxis and columns > 2 else 7
-            axis.set_major_locator(ticker.MaxNLocator(bins, steps=[1, 2, 5, 10]))
+    def _panel(self, title: str) -> Axes:
+        ax = self.figure.add_axes((0, 0, 1, 1), title=title)
+        across = (self.look.width / self._columns / self.look.em - 4) / 3.5
+        for axis, bins in ((ax.xaxis, across), (ax.yaxis, self._height / self.look.em / 2)):
+            axis.set_major_locator(
+                ticker.MaxNLocator(min(max(int(bins), 4), 7), steps=[1, 2, 5, 10])
+            )
             axis.set_major_formatter(ticker.FuncFormatter(_tick))
-    if legend:
-        handles, texts = zip(*legend, strict=True)
-        # Set afterwards, because a legend drops labels that start with an underscore.
-        box = figure.legend(handles, ["x"] * len(texts), loc="outside lower center", ncols=across)
-        for entry, text in zip(box.get_texts(), texts, strict=True):
-            entry.set_text(text)
-    return figure, axes
+        return ax
+
+    def record(self, ax: Axes, **columns: Any) -> None:
+        """Note the numbers behind something drawn in a panel. A column is a list or one value."""
+        cells = [np.array(columns.pop(name, None), object, ndmin=1) for name in self._fields]
+        assert not columns, columns
+        texts = np.broadcast_arrays(*(np.array(list(map(_cell, x)), object) for x in cells))
+        self._blocks[ax].append(tuple(zip(*texts, strict=True)))
+
+    def arranged(self) -> Iterator[list[Axes]]:
+        """Lay the figure out as each of its pages in turn, and give that page's panels."""
+        cells = [*self._cells, *[None] * (-len(self._cells) % self._columns)]
+        rows = [cells[i : i + self._columns] for i in range(0, len(cells), self._columns)]
+        return layout.pages(self.figure, rows, self._height, self._keys, self.look)
+
+    def pages(self) -> Iterator[Page]:
+        """The files of each page, the same bytes each time."""
+        for axes in self.arranged():
+            # What several panels show, as they do the baseline, is written once.
+            blocks = dict.fromkeys(block for ax in axes for block in self._blocks[ax])
+            text = tables.render(self._fields, [list(x) for own in blocks for x in own], "csv")
+            pdf = self._encoded("pdf", metadata={"CreationDate": None})
+            yield Page(self._encoded("png"), pdf, text.encode())
+
+    def _encoded(self, kind: str, **options: Any) -> bytes:
+        buffer = io.BytesIO()
+        self.figure.savefig(buffer, format=kind, **options)
+        return buffer.getvalue()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def key(text: str, note: str = "", **style: Any) -> Key:
+    return Key(Line2D([], [], **style), text, note)
+
+
+def optimizer_key(look: Look, label: str, note: str = "", **changes: Any) -> Key:
+    return key(look.presentation.name(label), note, **look.style(label) | changes)
+
+
+def reference(look: Look) -> Style:
+    """The line of a target or of no difference. It is thinner than any optimizer's."""
+    return {"color": GREY, "linestyle": "--", "lw": 0.9 * look.stroke}
+
+
+def marked(look: Look, label: str, points: int) -> list[int]:
+    """Which of a line's points get its marker: a few, and others than its neighbours' if it can."""
+    every = math.ceil(points / 6)
+    return list(range(points - 1 - look.labels.index(label) % every, -1, -every))
+
+
+def name_ticks(axis: Axis, places: Sequence[float], names: Sequence[str]) -> None:
+    axis.set_ticks(places, list(map(tables.printable, names)))
+    axis.set_gid(layout.NAMES)
 
 
 def _tick(value: float, _position: int | None = None) -> str:
@@ -145,12 +151,3 @@ def log_axis(axis: Axis, low: float, high: float, few: bool = False) -> None:
         axis.set_major_locator(ticker.LogLocator(numticks=5))
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(ticker.FuncFormatter(_tick))
-
-
-def encode(figure: Figure, kind: str) -> bytes:
-    """The figure as `png` or `pdf`, the same bytes each time."""
-    buffer = io.BytesIO()
-    extra: dict[str, Any] = {"metadata": {"CreationDate": None}} if kind == "pdf" else {}
-    figure.savefig(buffer, format=kind, dpi=130, **extra)
-    figure.set_layout_engine("none")  # the next format keeps this layout, and saves time
-    return buffer.getvalue()

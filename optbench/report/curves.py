@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.wording import short
 from optbench.report import canvas
-from optbench.report.canvas import Legend, Styles
+from optbench.report.canvas import GREY, Canvas
 from optbench.report.columns import joined
+from optbench.report.layout import Key
+from optbench.report.look import Look, drawing
+from optbench.report.presentation import PLAIN
 from optbench.store.atomic import write_bytes
 
 _MOST_POINTS = 400
-_SELECTED: dict[str, Any] = {"marker": "o", "linestyle": "", "mec": "white", "zorder": 3}
+_SELECTED: dict[str, Any] = {"marker": "*", "linestyle": "", "zorder": 3}
+_FIELDS = ("optimizer", "metric", "mark", "seed", "step", "train_seconds", "value", "low", "high")
 _MOST_CURVES = 6
 _MOST_DIVERGED = 10
 _DIAGNOSTICS = ("grad_norm", "learning_rate", "unclipped_share", "loss_scale")
@@ -42,12 +46,8 @@ class Band:
     """An optimizer's finished seeds as mean and range, and its diverged ones as they ran."""
 
     seeds: pd.DataFrame  # step, train_seconds, mean, low, high
-    diverged: list[pd.DataFrame]  # step, train_seconds, value
+    diverged: list[pd.DataFrame]  # seed, step, train_seconds, value
     selected: pd.DataFrame  # the same, with a row for each seed's best checkpoint
-
-
-def styles_of(comparison: Comparison) -> Styles:
-    return canvas.styles_for(row.optimizer for f in comparison.findings for row in f.rows)
 
 
 def bands(finding: Finding, column: str) -> dict[str, Band]:
@@ -55,6 +55,9 @@ def bands(finding: Finding, column: str) -> dict[str, Band]:
     points = curves.reindex(columns=["run", "step", "train_seconds"])
     points = points.assign(value=curves.get(column, np.nan))
     points = points[points.value.abs() < _LARGEST].drop_duplicates(["run", "step"], keep="last")
+    # A log that names no seed has a made-up one, which is of no use to a reader.
+    seeds = finals.seed.astype(str)
+    points = points.assign(seed=points.run.map(seeds.str.replace(r"#\d+$", "", regex=True)))
     found, selects = {}, finding.run_set.selects_best
     for label in finding.run_set.optimizers:
         own = finals[finals.optimizer == label]
@@ -110,40 +113,51 @@ def _set_range(ax: Axes, limits: tuple[float, float] | None) -> None:
             ax.set_ylim(low - (high - low) * 0.06, high + (high - low) * 0.08)
 
 
-def _draw(ax: Axes, band: Band, x: str, style: dict) -> None:
-    seeds = band.seeds
+def _draw(sheet: Canvas, ax: Axes, label: str, band: Band, metric: str, x: str) -> None:
+    look, seeds = sheet.look, band.seeds
+    style, facts = look.style(label), {"optimizer": label, "metric": metric}
+    colour = style["color"]
     if len(seeds):
-        ax.plot(seeds[x], seeds["mean"], marker="o" if len(seeds) == 1 else "", **style)
-        ax.fill_between(seeds[x], seeds.low, seeds.high, color=style["color"], alpha=0.16, lw=0)
+        ax.plot(seeds[x], seeds["mean"], markevery=canvas.marked(look, label, len(seeds)), **style)
+        ax.fill_between(seeds[x], seeds.low, seeds.high, color=colour, alpha=0.16, lw=0)
+        sheet.record(ax, **facts, mark="mean", **seeds.rename(columns={"mean": "value"}))
     for run in band.diverged:
-        ax.plot(run[x], run.value, ":", color=style["color"], lw=1)
+        # Its marker says whose it is in grey print, and the cross takes the last point.
+        marks = canvas.marked(look, label, len(run) - 1) if len(run) > 1 else []
+        faint = {"linestyle": ":", "markersize": 0.7 * style["markersize"], "lw": look.stroke}
+        ax.plot(run[x], run.value, markevery=marks, **style | faint)
+        sheet.record(ax, **facts, mark="diverged", **run.drop(columns="run"))
 
 
-def _mark_ends(ax: Axes, found: dict[str, Band], x: str, styles: Styles) -> None:
+def _mark_ends(ax: Axes, found: dict[str, Band], x: str, look: Look) -> None:
     """Put a cross where each diverged seed was last finite, on the frame if that is out of view."""
     limits = ax.get_ylim()
     for label, band in found.items():
         for run in band.diverged:
             last = np.clip(run.value.iloc[-1], *limits)
-            ax.plot(run[x].iloc[-1], last, "x", color=styles[label]["color"], clip_on=False)
+            ax.plot(run[x].iloc[-1], last, "x", color=look.style(label)["color"], clip_on=False)
     ax.set_ylim(limits)
 
 
 def _draw_metric(
-    ax: Axes, finding: Finding, found: dict[str, Band], labels: list[str], x: str, styles: Styles
+    sheet: Canvas, ax: Axes, finding: Finding, found: dict[str, Band], labels: list[str], x: str
 ) -> None:
-    target = _drawn_target(finding)
-    limits = _crop(found.values(), finding.question.sign, target)
+    look, target = sheet.look, _drawn_target(finding)
+    metric = finding.run_set.curve_metric(finding.question.metric)
     for label in labels:
-        _draw(ax, found[label], x, styles[label])
+        _draw(sheet, ax, label, found[label], metric, x)
         if len(best := found[label].selected):
-            ax.plot(best[x], best.value, color=styles[label]["color"], **_SELECTED)
+            colour = look.style(label)["color"]
+            ax.plot(best[x], best.value, color=colour, ms=8 * look.stroke, **_SELECTED)
+            points = best.drop(columns="run")
+            sheet.record(ax, optimizer=label, metric=metric, mark="best_checkpoint", **points)
     if target is not None:
-        ax.axhline(target, color="#777777", linestyle="--", lw=1)
-    _set_range(ax, limits)
-    _mark_ends(ax, {label: found[label] for label in labels}, x, styles)
-    ax.set_ylabel(canvas.wrapped(finding.run_set.curve_metric(finding.question.metric), 36, 1))
-    ax.set_xlabel("step" if x == "step" else "training seconds")
+        ax.axhline(target, **canvas.reference(look))
+        sheet.record(ax, metric=metric, mark="target", value=target)
+    _set_range(ax, _crop(found.values(), finding.question.sign, target))
+    _mark_ends(ax, {label: found[label] for label in labels}, x, look)
+    titles = {"train_seconds": "training seconds", **look.presentation.titles}
+    ax.set(xlabel=titles.get(x, x), ylabel=titles.get(metric, metric))
 
 
 def _drawn_target(finding: Finding) -> float | None:
@@ -152,16 +166,19 @@ def _drawn_target(finding: Finding) -> float | None:
     return target if drawable and finding.run_set.curve_metric(metric) == metric else None
 
 
-def _marks(findings: list[Finding], target: bool = True) -> Legend:
+def _marks(findings: list[Finding], look: Look, target: bool = True) -> list[Key]:
     keys = []
     if target and any(_drawn_target(finding) is not None for finding in findings):
         given = {finding.question.target is not None for finding in findings}
         name = "baseline's worst final value" if given == {False} else "target"
-        keys.append(canvas.key(name, color="#777777", linestyle="--", lw=1))
+        keys.append(canvas.key(name, **canvas.reference(look)))
     if target and any(finding.run_set.selects_best for finding in findings):
-        keys.append(canvas.key("a seed's best checkpoint", color="#777777", **_SELECTED))
-    if any(row.diverged for finding in findings for row in finding.rows):
-        keys.append(canvas.key("diverged seed", color="#777777", linestyle=":", marker="x", lw=1))
+        keys.append(canvas.key("a seed's best checkpoint", color=GREY, **_SELECTED))
+    hidden = look.presentation.hidden
+    if any(row.diverged for x in findings for row in x.rows if row.optimizer not in hidden):
+        keys.append(
+            canvas.key("diverged seed", color=GREY, linestyle=":", marker="x", lw=look.stroke)
+        )
     return keys
 
 
@@ -175,37 +192,40 @@ def _groups(finding: Finding, labels: list[str]) -> list[list[str]]:
     return [baseline + rivals[start : start + size] for start in range(0, len(rivals), size)]
 
 
-def metric_curves(finding: Finding, styles: Styles) -> Figure | None:
+def _visible(finding: Finding, column: str, look: Look) -> dict[str, Band]:
+    found = bands(finding, column)
+    shown = {label: found[label] for label in look.presentation.shown(found)}
+    return {label: band for label, band in shown.items() if len(band.seeds) or band.diverged}
+
+
+def metric_curves(finding: Finding, look: Look) -> Canvas | None:
     """The metric against steps and against seconds."""
-    found = bands(finding, finding.run_set.curve_metric(finding.question.metric))
-    labels = [label for label, band in found.items() if len(band.seeds) or band.diverged]
-    if not labels:
+    found = _visible(finding, finding.run_set.curve_metric(finding.question.metric), look)
+    if not found:
         return None
     limits = _crop(found.values(), finding.question.sign, _drawn_target(finding))
-    legend = []
-    for row in finding.rows:
-        if row.optimizer in labels:
-            means = found[row.optimizer].seeds["mean"]
-            notes = [f"{short(1000 * row.step_seconds)} ms/step"] if row.step_seconds else []
-            notes += ["through PyTorch"] * bool(row.bridge_step_seconds)
-            if row.optimizer in joined(finding):
-                notes.append("outside log, not timed")
-            if limits and len(means) and not limits[0] <= means.iloc[-1] <= limits[1]:
-                notes.append(f"ends off the scale at {means.iloc[-1]:.3g}")
-            legend.append(canvas.key(row.optimizer, ", ".join(notes), **styles[row.optimizer]))
+    keys, rows = [], {row.optimizer: row for row in finding.rows}
+    for label, band in found.items():
+        row, means = rows[label], band.seeds["mean"]
+        notes = [f"{short(1000 * row.step_seconds)} ms/step"] if row.step_seconds else []
+        notes += ["through PyTorch"] * bool(row.bridge_step_seconds)
+        if label in joined(finding):
+            notes.append("outside log, not timed")
+        if limits and len(means) and not limits[0] <= means.iloc[-1] <= limits[1]:
+            notes.append(f"ends off the scale at {means.iloc[-1]:.3g}")
+        keys.append(canvas.optimizer_key(look, label, ", ".join(notes)))
     timed = any(band.seeds.train_seconds.notna().any() for band in found.values())
-    plots = [
-        (g, x) for g in _groups(finding, labels) for x in ["step", "train_seconds"][: 1 + timed]
-    ]
-    figure, axes = canvas.panels(
-        [""] * len(plots), min(2, len(plots)), [*legend, *_marks([finding])]
-    )
-    for ax, (group, x) in zip(axes, plots, strict=True):
-        _draw_metric(ax, finding, found, group, x, styles)
-    return figure
+    clocks, columns = ["step", "train_seconds"][: 1 + timed], look.columns(2, 16)
+    plots = [(group, x) for group in _groups(finding, list(found)) for x in clocks]
+    if columns == 1:  # a tall figure then parts into one of steps and one of seconds
+        plots.sort(key=lambda plot: plot[1])
+    sheet = Canvas(look, _FIELDS, [""] * len(plots), columns, keys + _marks([finding], look))
+    for ax, (group, x) in zip(sheet.axes, plots, strict=True):
+        _draw_metric(sheet, ax, finding, found, group, x)
+    return sheet
 
 
-def diagnostics(finding: Finding, styles: Styles) -> Figure | None:
+def diagnostics(finding: Finding, look: Look) -> Canvas | None:
     """Gradient norm, rate, unclipped share, loss scale and whatever a plug-in logs."""
     run_set = finding.run_set
     own = [
@@ -215,26 +235,24 @@ def diagnostics(finding: Finding, styles: Styles) -> Figure | None:
         and not name.startswith(("val_", "test_", "train_"))
     ]
     names = [*_DIAGNOSTICS, *(own[:8] if run_set.design else [])]
-    found = {name: bands(finding, name) for name in names if run_set.measures(name)}
-    shown = {
-        name: {label: band for label, band in by_label.items() if len(band.seeds) or band.diverged}
-        for name, by_label in found.items()
-    }
-    shown = {name: by_label for name, by_label in shown.items() if by_label}
+    found = {name: _visible(finding, name, look) for name in names if run_set.measures(name)}
+    shown = {name: by_label for name, by_label in found.items() if by_label}
     if not shown:
         return None
     labels = [label for label in run_set.optimizers if any(label in b for b in shown.values())]
-    legend = [*(canvas.key(label, **styles[label]) for label in labels), *_marks([finding], False)]
-    figure, axes = canvas.panels(list(shown), 3 if len(shown) % 3 == 0 else 2, legend, height=2.1)
-    for ax, (name, by_label) in zip(axes, shown.items(), strict=True):
+    keys = [canvas.optimizer_key(look, label) for label in look.presentation.shown(labels)]
+    title, columns = look.presentation.title, look.columns(3 if len(shown) % 3 == 0 else 2, 14)
+    keys += _marks([finding], look, target=False)
+    sheet = Canvas(look, _FIELDS, list(map(title, shown)), columns, keys, height=2.1)
+    for ax, (name, by_label) in zip(sheet.axes, shown.items(), strict=True):
         tables = [band.seeds[["low", "high"]] for band in by_label.values() if len(band.seeds)]
         limits = (0.0, 1.0) if name == "unclipped_share" else _extent(tables)
         for label, band in by_label.items():
-            _draw(ax, band, "step", styles[label])
+            _draw(sheet, ax, label, band, name, "step")
         _set_range(ax, limits)
-        _mark_ends(ax, by_label, "step", styles)
-        ax.set_xlabel("step")
-    return figure
+        _mark_ends(ax, by_label, "step", look)
+        ax.set_xlabel(title("step"))
+    return sheet
 
 
 def _extent(tables: list[pd.DataFrame]) -> tuple[float, float] | None:
@@ -246,15 +264,11 @@ def _extent(tables: list[pd.DataFrame]) -> tuple[float, float] | None:
 
 def save_loss_curves(comparison: Comparison, path: Path) -> None:
     """Write the metric against steps as a PNG, with a panel for each workload."""
-    findings, styles = comparison.findings, styles_of(comparison)
-    with canvas.drawing():
-        legend = [
-            *(canvas.key(label, **style) for label, style in styles.items()),
-            *_marks(findings),
-        ]
-        titles = [finding.run_set.name for finding in findings]
-        figure, axes = canvas.panels(titles, min(2, len(titles)), legend)
-        for ax, finding in zip(axes, findings, strict=True):
+    findings = comparison.findings
+    with drawing(PLAIN, labels_of(findings)) as look:
+        keys = [canvas.optimizer_key(look, label) for label in look.labels] + _marks(findings, look)
+        sheet = Canvas(look, _FIELDS, [finding.run_set.name for finding in findings], 2, keys)
+        for ax, finding in zip(sheet.axes, findings, strict=True):
             found = bands(finding, finding.run_set.curve_metric(finding.question.metric))
-            _draw_metric(ax, finding, found, list(found), "step", styles)
-        write_bytes(path, canvas.encode(figure, "png"))
+            _draw_metric(sheet, ax, finding, found, list(found), "step")
+        write_bytes(path, next(sheet.pages()).png)

@@ -8,10 +8,12 @@ from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison, flat_records
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
-from optbench.report import columns, tables
+from optbench.report import columns, naming, tables
+from optbench.report.fitted_tables import fitted
+from optbench.report.presentation import PLAIN, Presentation
 
 
-def export(comparison: Comparison, format: str) -> str:
+def export(comparison: Comparison, format: str, presentation: Presentation = PLAIN) -> str:
     """The comparison as `json` or `csv` with every digit, or as `markdown` or `latex` to read."""
     if format == "json":
         return json.dumps(comparison.to_dict(), indent=2, allow_nan=False) + "\n"
@@ -19,30 +21,34 @@ def export(comparison: Comparison, format: str) -> str:
         records = flat_records(comparison)
         cells = [[_csv_cell(value) for value in record.values()] for record in records]
         return tables.render(list(records[0]), cells, format)
-    together = [_across(section, format) for section in comparison.across.sections]
-    return _between(format).join([_workloads(comparison, format), *together])
+    shown = naming.displayed(comparison, presentation)
+    together = [_across(section, format, presentation) for section in shown.across.sections]
+    return _between(format).join([_workloads(shown, format, presentation), *together])
 
 
-def _across(section: Section, format: str) -> str:
+def _across(section: Section, format: str, presentation: Presentation) -> str:
     title = f"### {section.title}\n" if format == "markdown" else f"% {section.title}\n"
     opening = title + _notes([section.headline], format) + "\n" * (format == "markdown")
     notes = [section.note, *_warnings(section.caveats)]
-    return opening + _tables(section.tables, format) + _notes(notes, format)
+    return opening + _tables(section.tables, format, presentation) + _notes(notes, format)
 
 
-def _workloads(comparison: Comparison, format: str) -> str:
+def _workloads(comparison: Comparison, format: str, presentation: Presentation) -> str:
     findings = comparison.findings
     if columns.varies_only_workloads(comparison):
         parts = columns.in_two(columns.across_workloads(comparison))
-        named = [(f"{finding.run_set.name}: ", finding) for finding in findings]
+        named = [(f"{presentation.title(finding.run_set.name)}: ", finding) for finding in findings]
         remarks = [name + text for name, finding in named for text in columns.asides(finding)]
         warnings = [text for name, finding in named for text in _warnings(finding.caveats, name)]
-        return _tables(parts, format) + _notes([" ".join(remarks), *warnings], format)
-    return _between(format).join(_section(x, format, len(findings) > 1) for x in findings)
+        return _tables(parts, format, presentation) + _notes([" ".join(remarks), *warnings], format)
+    sections = (_section(x, format, len(findings) > 1, presentation) for x in findings)
+    return _between(format).join(sections)
 
 
-def _section(finding: Finding, format: str, one_of_several: bool) -> str:
-    name = finding.run_set.name
+def _section(
+    finding: Finding, format: str, one_of_several: bool, presentation: Presentation
+) -> str:
+    name = presentation.title(finding.run_set.name)
     if format == "markdown":
         title = f"### {tables.markdown(name)}\n\n{tables.prose(finding.headline, format)}\n\n"
         more = ["seeds", "trials", "steps to target", "seconds to target", "ms per step"]
@@ -57,7 +63,7 @@ def _section(finding: Finding, format: str, one_of_several: bool) -> str:
             columns.speedups(finding),
         ]
         if one_of_several:
-            parts = [([name, *header[1:]], cells) for header, cells in parts]
+            parts = [([finding.run_set.name, *header[1:]], cells) for header, cells in parts]
     remarks = [
         *(finding.terms if format == "latex" else ()),  # whose headline is only a comment
         columns.target_text(finding),
@@ -65,15 +71,19 @@ def _section(finding: Finding, format: str, one_of_several: bool) -> str:
         *columns.exceptions(finding),
     ]
     notes = [" ".join(filter(None, remarks)), *_warnings(finding.caveats)]
-    return title + _tables(parts, format) + _notes(notes, format)
+    return title + _tables(parts, format, presentation) + _notes(notes, format)
 
 
 def _between(format: str) -> str:
     return "\n\\medskip\n" if format == "latex" else "\n"
 
 
-def _tables(parts: list[columns.Table], format: str) -> str:
-    texts = [tables.render(*part, format) for part in parts if len(part[0]) > 1]
+def _tables(parts: list[columns.Table], format: str, presentation: Presentation) -> str:
+    parts = [naming.titled(part, presentation) for part in parts if len(part[0]) > 1]
+    if format == "latex" and (width := presentation.width):
+        texts = [text for part in parts for text in fitted(part, width, presentation.points)]
+    else:
+        texts = [tables.render(*part, format) for part in parts]
     if format == "latex":
         # At full size a verdict table is wider than an article's text.
         opening = r"{\noindent\small\setlength{\tabcolsep}{3.5pt}%"
@@ -98,13 +108,18 @@ def _csv_cell(value: Any) -> str:
     return "" if value is None or value == [] else columns.plain(value)
 
 
-def export_scores(scores: Scores, format: str) -> str:
+def export_scores(scores: Scores, format: str, presentation: Presentation = PLAIN) -> str:
     if format == "json":
         return json.dumps(scores.to_dict(), indent=2, allow_nan=False) + "\n"
     if format == "csv":
         warnings = " ".join(f"[{x.code}] {x.message}" for x in scores.cautions)
         cells = [[str(label), repr(float(x)), warnings] for label, x in scores.scores.items()]
         return tables.render(["optimizer", "score", "warning_messages"], cells, format)
-    table = tables.render(*columns.scores_table(scores), format)
+    header, cells = columns.scores_table(scores)
+    cells = [[presentation.name(label), *rest] for label, *rest in cells]
+    if format == "latex" and presentation.width:
+        table = _tables([(header, cells)], format, presentation)
+    else:
+        table = tables.render(header, cells, format)
     notes = _notes(_warnings(scores.cautions), format)
     return table + "\\par\n" * bool(notes and format == "latex") + notes

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import asdict
 from importlib import resources
 
 import numpy as np
@@ -10,43 +11,47 @@ import optbench
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.score import Scores
 from optbench.report.methods import methods
+from optbench.report.presentation import PLAIN, Presentation
 from optbench.store.atomic import write_bytes
 from optbench.store.location import Location
 from optbench.store.report_folder import update_report
 
 
-def write_report(comparison: Comparison, folder: Location) -> Location:
+def write_report(
+    comparison: Comparison, folder: Location, presentation: Presentation = PLAIN
+) -> Location:
     """Write the page, figures and tables, unless they are there already. Returns the page."""
 
     def draw() -> dict[str, bytes]:
         # Importing matplotlib takes longer than all the rest of an unchanged `compare`.
         from optbench.report.page import comparison_files
 
-        return comparison_files(comparison)
+        return comparison_files(comparison, presentation)
 
-    update_report(folder, _fingerprint(comparison), draw)
+    update_report(folder, _fingerprint(comparison, presentation), draw)
     return folder / "index.html"
 
 
-def write_scores(scores: Scores, folder: Location) -> Location:
+def write_scores(scores: Scores, folder: Location, presentation: Presentation = PLAIN) -> Location:
     """Write the scores and the profile. Returns the figure."""
     from optbench.report.page import score_files
 
-    for name, data in score_files(scores).items():
+    for name, data in score_files(scores, presentation).items():
         write_bytes(folder / name, data)
     return folder / "profile.png"
 
 
-def _fingerprint(comparison: Comparison) -> str:
+def _fingerprint(comparison: Comparison, presentation: Presentation) -> str:
     """A digest of all that the report shows, and of the code that draws it."""
-    digest = hashlib.sha256(json.dumps([optbench.__version__, comparison.to_dict()]).encode())
+    facts = [optbench.__version__, comparison.to_dict(), asdict(presentation)]
+    digest = hashlib.sha256(json.dumps(facts).encode())
     for source in sorted(resources.files(__package__).iterdir(), key=lambda file: file.name):
         if source.name.endswith((".py", ".html")):
             digest.update(source.read_bytes())
     for finding in comparison.findings:
         run_set = finding.run_set
         names = [study.name for study in run_set.studies]
-        runs = run_set.finals[["optimizer", "status"]].to_json()
+        runs = run_set.finals[["optimizer", "status", "seed"]].to_json()
         tried = [(s.settings.to_json(), s.values.to_json()) for s in finding.searches.values()]
         curves = run_set.final_curves.drop(columns="wall_seconds", errors="ignore")
         digest.update(json.dumps([names, methods(finding), runs, tried, list(curves)]).encode())

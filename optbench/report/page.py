@@ -1,49 +1,29 @@
 """The report's files: figures, tables and one HTML page that needs none of the others."""
 
 import base64
-import re
-from collections.abc import Callable
+import io
+from collections import Counter
+from collections.abc import Iterable
 from importlib import resources
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
+from PIL import Image
 
 import optbench
+from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
-from optbench.report import across, canvas, columns, curves, exports, searches, summaries
+from optbench.phrases import count
+from optbench.report import columns, exports, figures, naming, summaries
+from optbench.report.look import drawing
 from optbench.report.methods import methods
+from optbench.report.presentation import PLAIN, Presentation, omission
 from optbench.report.tables import numeric_columns
 
 _SUFFIXES = {"json": "json", "csv": "csv", "markdown": "md", "latex": "tex"}
-_FIGURES: dict[str, tuple[Callable[[Finding, canvas.Styles], Figure | None], str]] = {
-    "curves": (
-        curves.metric_curves,
-        "The mean of the finished seeds ({seeds}), unsmoothed, with a band from the lowest to the "
-        "highest. The axis is cropped to where the curves separate.{hardware}",
-    ),
-    "differences": (
-        summaries.differences,
-        "The final difference from {baseline}, with its unadjusted 95% interval, if any.",
-    ),
-    "tuning": (
-        searches.trials,
-        "Each tuning trial's final result against each tuned hyperparameter. Where several were "
-        "tuned, the others vary too. An adaptive search also has its path: each setting against "
-        "the trial's number, darker where the result was better.",
-    ),
-    "expected_best": (
-        searches.expected_best,
-        "The expected best of n tuning trials. A curve that has not flattened would gain from "
-        "more. A diverged trial counts as its optimizer's worst finite one.",
-    ),
-    "diagnostics": (
-        curves.diagnostics,
-        "Diagnostics of the final runs: the mean over seeds, and their range.",
-    ),
-}
+_PIXELS_PER_INCH = 140  # at which a paper's figure is shown, so that its text is like the page's
 _NOTES = {
     "verdict": "Mean ± standard deviation over finished seeds at the last step; {better} is "
     "better. A verdict needs p < 0.05 after Holm's correction, and a gap beyond rounding and the "
@@ -61,32 +41,37 @@ _NOTES = {
 }
 
 
-def comparison_files(comparison: Comparison) -> dict[str, bytes]:
+def comparison_files(
+    comparison: Comparison, presentation: Presentation = PLAIN
+) -> dict[str, bytes]:
     """Every file of the report, by name."""
     files = {
-        f"comparison.{suffix}": exports.export(comparison, format).encode()
+        f"comparison.{suffix}": exports.export(comparison, format, presentation).encode()
         for format, suffix in _SUFFIXES.items()
     }
-    findings, styles = comparison.findings, curves.styles_of(comparison)
-    sections, together = [], []
+    findings, shown = comparison.findings, naming.displayed(comparison, presentation)
 
-    def saved(name: str, figure: Figure, caption: str) -> dict[str, str]:
-        files.update({f"{name}.{kind}": canvas.encode(figure, kind) for kind in ("png", "pdf")})
-        encoded = base64.b64encode(files[f"{name}.png"]).decode()
-        return {"name": name, "caption": caption, "base64": encoded}
+    def saved(drawn: Iterable[figures.Drawn]) -> list[dict[str, Any]]:
+        pictures = []
+        for figure in drawn:
+            for name, page in figure.pages():
+                files.update(figures.files_of(name, page))
+                facts = {"kind": figure.kind, "name": name, "caption": figure.caption}
+                pictures.append(facts | _embedded(page.png, presentation))
+        return pictures
 
-    with canvas.drawing():
-        for part in comparison.across.sections:
-            draw, caption = across.FIGURES.get(part.name, (None, ""))
-            figure = draw and draw(comparison.across.entries[part.name], findings, styles)
-            figures = [saved(part.name, figure, caption)] if figure else []
-            tables = list(map(_table, part.tables))
-            together.append(part._asdict() | {"tables": tables, "figures": figures})
-        for number, finding in enumerate(findings, 1):
-            slug = re.sub(r"[^A-Za-z0-9]+", "_", finding.run_set.name)[:40].strip("_")
-            prefix = f"{number}_{slug}_" if len(findings) > 1 else ""
-            figures = [saved(prefix + x[0], *x[1:]) for x in _figures(finding, findings, styles)]
-            sections.append(_section(finding) | {"figures": figures})
+    with drawing(presentation, labels_of(findings)) as look:
+        together = [
+            part._asdict()
+            | {"tables": [_table(table, presentation) for table in part.tables]}
+            | {"figures": saved(figures.of_section(part.name, comparison, look))}
+            for part in shown.across.sections
+        ]
+        sections = [
+            _section(displayed, presentation)
+            | {"figures": saved(figures.of_workload(finding, findings, look))}
+            for finding, displayed in zip(findings, shown.findings, strict=True)
+        ]
     names = [study.name for f in findings for study in f.run_set.studies]
     names += [e.log for f in findings for e in f.run_set.optimizers.values() if e.log]
     overview = columns.varies_only_workloads(comparison)
@@ -96,67 +81,71 @@ def comparison_files(comparison: Comparison) -> dict[str, bytes]:
         title=", ".join(dict.fromkeys(names)),
         sections=sections,
         together=together,
-        overview=_table(columns.across_workloads(comparison)) if overview else None,
+        overview=_table(columns.across_workloads(shown), presentation) if overview else None,
+        omission=omission(presentation, comparison),
+        names=presentation.names,
         version=optbench.__version__,
     )
     return files | {"index.html": page.strip().encode(errors="replace")}
 
 
-def score_files(scores: Scores) -> dict[str, bytes]:
+def score_files(scores: Scores, presentation: Presentation = PLAIN) -> dict[str, bytes]:
     files = {
-        f"scores.{suffix}": exports.export_scores(scores, format).encode()
+        f"scores.{suffix}": exports.export_scores(scores, format, presentation).encode()
         for format, suffix in _SUFFIXES.items()
     }
-    with canvas.drawing():
-        figure = summaries.profile(scores)
-        return files | {f"profile.{kind}": canvas.encode(figure, kind) for kind in ("png", "pdf")}
+    with drawing(presentation, scores.labels) as look:
+        (page,) = summaries.profile(scores, look).pages()
+    return files | figures.files_of("profile", page)
 
 
-def _figures(
-    finding: Finding, findings: list[Finding], styles: canvas.Styles
-) -> list[tuple[str, Figure, str]]:
-    seeds = sorted({row.seeds - row.diverged for row in finding.rows} - {0}) or [0]
-    devices = finding.run_set.finals.get("device")
-    named = [] if devices is None else sorted(map(str, devices.dropna().unique()))
-    facts = {
-        "seeds": seeds[0] if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}",
-        "baseline": finding.question.baseline,
-        "hardware": f" Seconds are on {', '.join(named)}." if named else "",
-    }
-    drawn = [
-        (name, draw(finding, styles), text.format(**facts))
-        for name, (draw, text) in _FIGURES.items()
-    ]
-    family = [other for other in findings if finding.law and other.law is finding.law]
-    if family and family[0] is finding:
-        caption = (
-            "Final results at each budget (mean ± standard deviation), each a finished schedule."
-        )
-        drawn.insert(1, ("budgets", summaries.budgets(family, styles), caption))
-    return [(name, figure, caption) for name, figure, caption in drawn if figure is not None]
+def _embedded(png: bytes, presentation: Presentation) -> dict[str, Any]:
+    """A picture for the page. With a palette it takes a third of the bytes, and looks the same."""
+    picture, buffer = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(buffer, "png")
+    width = round(presentation.width * _PIXELS_PER_INCH) if presentation.width else picture.width
+    size = {"width": width, "height": round(width * picture.height / picture.width)}
+    return size | {"base64": base64.b64encode(buffer.getvalue()).decode()}
 
 
-def _table(table: columns.Table, note: str = "") -> dict[str, Any]:
-    return {"header": table[0], "cells": table[1], "right": numeric_columns(*table), "note": note}
+def _table(table: columns.Table, presentation: Presentation, note: str = "") -> dict[str, Any]:
+    header, cells = naming.titled(table, presentation)
+    return {"header": header, "cells": cells, "right": numeric_columns(*table), "note": note}
 
 
-def _section(finding: Finding) -> dict[str, Any]:
+def _tally(finding: Finding) -> str:
+    """What a folded workload says of itself."""
+    verdicts = Counter(row.verdict for row in finding.rows)
+    counts = [f"{verdicts[x]} {x}" for x in ("better", "worse", "inconclusive") if verdicts[x]]
+    parts = [f"Against {finding.question.baseline}: {', '.join(counts)}."] if counts else []
+    whole = [row for row in finding.rows if row.mean is not None and not row.diverged]
+    if len(finding.rows) > 1 and whole:
+        best = min(whole, key=lambda row: finding.question.sign * (row.mean or 0))
+        parts.append(f"Best mean: {best.optimizer}.")
+    parts += [f"{count(len(finding.caveats), 'warning')}."] if finding.caveats else []
+    return " ".join(parts)
+
+
+def _section(finding: Finding, presentation: Presentation) -> dict[str, Any]:
     verdicts = columns.verdicts(finding, "seeds", "seeds needed")
     note = _NOTES["verdict"].format(better="lower" if finding.question.goal == "min" else "higher")
     note += _NOTES["needed"] * ("seeds needed" in verdicts[0])
     details = {
-        "Speed-up": _table(columns.speedups(finding), _NOTES["speedup"]),
-        "Time to target": _table(
-            columns.times(finding), columns.target_text(finding) + _NOTES["times"]
-        ),
-        "Costs": _table(columns.costs(finding), _NOTES["costs"] if finding.run_set.design else ""),
-        "Hyperparameters": _table(columns.hyperparameters(finding)),
+        "Speed-up": (columns.speedups(finding), _NOTES["speedup"]),
+        "Time to target": (columns.times(finding), columns.target_text(finding) + _NOTES["times"]),
+        "Costs": (columns.costs(finding), _NOTES["costs"] if finding.run_set.design else ""),
+        "Hyperparameters": (columns.hyperparameters(finding), ""),
     }
     return {
-        "name": finding.run_set.name,
+        "name": presentation.title(finding.run_set.name),
         "headline": finding.headline,
-        "table": _table(verdicts, " ".join([note, *columns.remarks(finding)])),
+        "tally": _tally(finding),
+        "table": _table(verdicts, presentation, " ".join([note, *columns.remarks(finding)])),
         "caveats": finding.caveats,
-        "details": {name: table for name, table in details.items() if len(table["header"]) > 1},
+        "details": {
+            name: _table(table, presentation, text)
+            for name, (table, text) in details.items()
+            if len(table[0]) > 1
+        },
         "methods": methods(finding),
     }

@@ -51,6 +51,8 @@ _LATIN = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâã
 
 def printable(text: str) -> str:
     """Text on one line, with control characters spelled out rather than obeyed."""
+    if text.isprintable():
+        return text
     return "".join(
         ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text
     )
@@ -69,17 +71,16 @@ def render(header: list[str], rows: list[list[str]], format: str) -> str:
         lines.insert(1, ["---:" if numeric else ":---" for numeric in right])
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
     if format == "latex":
-        top, *body = (" & ".join(map(latex, row)) + r" \\" for row in (header, *rows))
-        columns = "".join("r" if numeric else "l" for numeric in right)
-        tabular = [
-            rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
-            r"\toprule",
-            top,
-            r"\midrule",
-            *body,
-        ]
-        return "\n".join([*tabular, r"\bottomrule", r"\end{tabular}", ""])
+        return tabular([list(map(latex, row)) for row in (header, *rows)], right)
     raise ValueError(f"no table format is called {format!r}")
+
+
+def tabular(rows: list[list[str]], right: list[bool]) -> str:
+    """A header and rows whose cells are LaTeX already."""
+    top, *body = (" & ".join(row) + r" \\" for row in rows)
+    columns = "".join("r" if numeric else "l" for numeric in right)
+    lines = [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule", top, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def numeric_columns(header: list[str], rows: list[list[str]]) -> list[bool]:

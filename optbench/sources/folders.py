@@ -6,6 +6,7 @@ from pathlib import Path
 
 from optbench.cautions import caution
 from optbench.phrases import natural
+from optbench.store.report_folder import FIGURE_DATA
 
 _NOT_LOGS = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
 # A study and a report have tables that would read as logs.
@@ -26,7 +27,8 @@ def files_in(folder: Path) -> Iterator[Path]:
             visible = (x for x in folders if not x.startswith(".") and x not in _NOT_LOGS)
             folders[:] = sorted(visible, key=natural)
             waiting += [here / name for name in folders if (here / name).is_symlink()]
-            for name in sorted(set(names) - set(map(_REPORT.get, names)), key=natural):
+            figures = {x.removesuffix(".pdf") + FIGURE_DATA for x in names if x.endswith(".pdf")}
+            for name in sorted(set(names) - set(map(_REPORT.get, names)) - figures, key=natural):
                 path = here / name
                 if not name.startswith((".", "~$")) and not _is_link_within(path, folder):
                     yield path

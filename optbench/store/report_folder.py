@@ -9,8 +9,13 @@ from optbench.store.atomic import remove, write_bytes
 from optbench.store.location import Location
 
 _MANIFEST = ".manifest.json"
+# Of a figure's numbers. A plain `curves.csv` may well be the name of a user's own log.
+FIGURE_DATA = ".data.csv"
 # `optbench score` writes these beside the report.
-_SCORES = ("profile.png", "profile.pdf", *(f"scores.{x}" for x in ("json", "csv", "md", "tex")))
+_SCORES = (
+    *(f"profile{x}" for x in (".png", ".pdf", FIGURE_DATA)),
+    *(f"scores.{x}" for x in ("json", "csv", "md", "tex")),
+)
 
 
 def update_report(

@@ -215,7 +215,7 @@ def test_no_history_loses_a_run_or_shows_a_stale_number(
     monkeypatch.setattr("optbench.training.timing._MOST_ROUNDS", 1)
     monkeypatch.setattr(
         "optbench.report.page.comparison_files",
-        lambda comparison: {"comparison.json": json.dumps(comparison.to_dict()).encode()},
+        lambda comparison, _: {"comparison.json": json.dumps(comparison.to_dict()).encode()},
     )
     fresh, taken, end = {}, collections.Counter(), time.monotonic() + 60 * MINUTES
     for seed in itertools.count(first_seed):
