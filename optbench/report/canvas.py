@@ -59,10 +59,9 @@ class Canvas:
     def _panel(self, title: str) -> Axes:
         ax = self.figure.add_axes((0, 0, 1, 1), title=title)
         across = (self.look.width / self._columns / self.look.em - 4) / 3.5
-        for axis, bins in ((ax.xaxis, across), (ax.yaxis, self._height / self.look.em / 2)):
-            axis.set_major_locator(
-                ticker.MaxNLocator(min(max(int(bins), 4), 7), steps=[1, 2, 5, 10])
-            )
+        for axis, bins in ((ax.xaxis, across), (ax.yaxis, self._height / self.look.em / 1.5)):
+            most = min(max(int(bins), 4), 7)
+            axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=3))
             axis.set_major_formatter(ticker.FuncFormatter(_tick))
         return ax
 

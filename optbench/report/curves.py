@@ -219,7 +219,9 @@ def metric_curves(finding: Finding, look: Look) -> Canvas | None:
     plots = [(group, x) for group in _groups(finding, list(found)) for x in clocks]
     if columns == 1:  # a tall figure then parts into one of steps and one of seconds
         plots.sort(key=lambda plot: plot[1])
-    sheet = Canvas(look, _FIELDS, [""] * len(plots), columns, keys + _marks([finding], look))
+    keys += _marks([finding], look)
+    height = 2.4 if len(plots) > 2 * columns else 2.8
+    sheet = Canvas(look, _FIELDS, [""] * len(plots), columns, keys, height)
     for ax, (group, x) in zip(sheet.axes, plots, strict=True):
         _draw_metric(sheet, ax, finding, found, group, x)
     return sheet

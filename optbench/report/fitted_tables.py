@@ -11,7 +11,7 @@ _LABEL_SHARE, _TEXT_SHARE = 0.36, 0.55  # of the column, beyond which a cell is 
 
 
 def fitted(table: Table, inches: float, font_size: float) -> list[str]:
-    """The table in as few parts as fit, each with the columns that name a row. It needs graphicx."""
+    """The table in as few parts as fit, each with the names of the rows. It needs graphicx."""
     room, em = inches * POINTS_PER_INCH, 0.9 * font_size  # \small
     rows, right = [table[0], *table[1]], tables.numeric_columns(*table)
     naming = 2 if table[0][1:2] == ["optimizer"] else 1

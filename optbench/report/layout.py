@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.transforms import ScaledTranslation
 
-from optbench.report.look import Look
+from optbench.report.look import Look, closed_up
 
 NAMES = "names"  # the gid of an axis whose ticks are names, none of which may be dropped
 TALLEST = 8.0  # which leaves a page of 9 inches room for the caption
@@ -61,6 +61,10 @@ def pages(
         placed = ((ax, left) for ax, left in zip(row, lefts, strict=True) if ax)
         own = [_ends(ax, ticks[ax], (left, width, right), height, look) for ax, left in placed]
         margins.append(np.max(own, axis=0))
+    for ax in ticks:
+        named = [*ax.get_xticklabels(), *ax.get_yticklabels()]
+        for text in (ax.title, ax.xaxis.label, ax.yaxis.label, *named):
+            closed_up(text)
     legend = _legend(figure, keys, look)
     foot = edge + (legend.get_window_extent().height / figure.dpi + gutter if legend else 0)
     sizes = [height + above + below + gutter for above, below in margins]
@@ -208,11 +212,12 @@ def _legend(figure: Figure, keys: Sequence[Key], look: Look) -> Legend | None:
     # Set afterwards, because a legend drops labels that start with an underscore.
     for entry, text in zip(legend.get_texts(), texts, strict=True):
         entry.set_text(text)
+        closed_up(entry)
     return legend
 
 
 def _shortest_legend(keys: Sequence[Key], look: Look) -> tuple[list[str], int]:
-    """The entries' texts and the number of columns that take the fewest lines."""
+    """The entries' texts and the number of columns that take the fewest lines, with few wrapped."""
     size, em = look.small, look.small / 72
     frame = (_HANDLE + _HANDLE_GAP + _KEY_GAP) * em
     # A hundredth is kept back, as a PNG's letters are placed on whole pixels.
@@ -227,15 +232,15 @@ def _shortest_legend(keys: Sequence[Key], look: Look) -> tuple[list[str], int]:
     options = []
     for share in range(1, 5):
         room = whole / share - frame
-        if share > 1 and not all(look.fits(x, room, size, 2) for key in keys for x in key[1:]):
+        if share > 1 and not all(look.fits(x, room, size) for key in keys for x in key[1:]):
             break
         texts = [text(key, room) for key in keys]
         widths = np.array([look.wide(x, size) + frame for x in texts])
         lines = np.array([x.count("\n") + 1.25 for x in texts])
+        wraps = sum("\n" in x for x in texts)
         for columns in range(1, min(len(keys), 8) + 1):
             if columns == 1 or sum(map(max, np.array_split(widths, columns))) <= whole:
-                options.append(
-                    (max(map(sum, np.array_split(lines, columns))), share, columns, texts)
-                )
+                cost = max(map(sum, np.array_split(lines, columns))) + 0.3 * wraps
+                options.append((cost, share, columns, texts))
     *_, columns, texts = min(options)
     return texts, columns

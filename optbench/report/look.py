@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
 from optbench.report.presentation import POINTS_PER_INCH, SCREEN_WIDTH, Presentation
@@ -144,13 +145,20 @@ class Look:
         return [line.strip() for line in lines]
 
 
+def closed_up(text: Text) -> Text:
+    """STIX leaves room between its lines for tall formulas, which a label does not need."""
+    if "\n" in text.get_text():
+        text.set_linespacing(1.15)
+    return text
+
+
 def _words(text: str) -> list[str]:
     return re.split(r"(?<=[ _/-])(?=[^ _/-])", printable(text))
 
 
 @functools.lru_cache(4096)
 def _line_width(line: str, size: float, fonts: tuple[str, ...]) -> float:
-    font = FontProperties(list(fonts), size=size)
+    font = FontProperties(family=list(fonts), size=size)
     return text_to_path.get_text_width_height_descent(line, font, False)[0] / 72 if line else 0.0
 
 
@@ -164,7 +172,7 @@ def _lines_height(lines: int, size: float, fonts: tuple[str, ...]) -> float:
     """Measured, because the spacing of lines differs between fonts and versions of matplotlib."""
     figure = Figure((1, 1), 300)
     text = figure.text(0, 0, "\n".join(["(lg"] * lines), size=size, family=list(fonts))
-    return text.get_window_extent().height / figure.dpi
+    return closed_up(text).get_window_extent().height / figure.dpi
 
 
 @contextmanager

@@ -68,16 +68,15 @@ def ranks(found: list[overall.Entry], findings: list[Finding], look: Look) -> Ca
     optimizers = [chosen.name(entry.optimizer) for entry in found]
     turned = [list(column) for column in zip(*cells, strict=True)]
     grids = _grid(cells, workloads, optimizers, look), _grid(turned, optimizers, workloads, look)
-    grid = min(grids, key=lambda grid: len(grid.blocks))
+    # Only columns can go on in another figure, so a paper must not have too many rows.
+    grid = min(grids, key=lambda x: (look.paper and _too_tall(x, look), len(x.blocks)))
     verdicts = {cell.verdict for row in cells for cell in row if cell}
     keys = [
         Key(Patch(color=colour), f"{mark} {word}".strip())
         for word, (colour, mark) in _VERDICTS.items()
         if word in verdicts
     ]
-    pitches = np.array([look.tall(name, look.small) for name in grid.rows])
-    pitches += (0.4 if look.paper else 1) * look.em
-    titles = [""] * len(grid.blocks)
+    pitches, titles = _pitches(grid, look), [""] * len(grid.blocks)
     sheet = Canvas(look, _Cell._fields, titles, 1, keys, pitches.sum(), exact=True)
     for ax, block in zip(sheet.axes, grid.blocks, strict=True):
         _draw(sheet, ax, grid, block, pitches)
@@ -99,6 +98,16 @@ def _grid(
         if all(sum(widths[index] for index in block) <= room for block in blocks):
             break
     return _Grid(cells, rows, columns, widths, blocks)
+
+
+def _pitches(grid: _Grid, look: Look) -> np.ndarray:
+    air = (0.4 if look.paper else 1) * look.em
+    return np.array([look.tall(name, look.small) + air for name in grid.rows])
+
+
+def _too_tall(grid: _Grid, look: Look) -> bool:
+    """With upright names above it and the legend below."""
+    return bool(_pitches(grid, look).sum() + 13 * look.em > layout.TALLEST)
 
 
 def _draw(sheet: Canvas, ax: Axes, grid: _Grid, block: list[int], pitches: np.ndarray) -> None:

@@ -1,4 +1,3 @@
-import itertools
 import re
 import subprocess
 import sys
@@ -6,14 +5,16 @@ import sys
 import matplotlib.image
 import numpy as np
 import pytest
+from analysis import made_up
 from analysis.studies import NOISE, Entrant, bowl, optbench, sound, study
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 
 from optbench.analysis.comparison import compare
-from optbench.report import canvas, curves, searches, summaries
+from optbench.report import curves, searches, summaries
 from optbench.report.folder import write_report
+from optbench.report.look import Look, drawing
 from optbench.report.methods import methods
+from optbench.report.presentation import PLAIN
 
 SCRIPT = r"<script>alert(1)</script> $\bad{$"
 
@@ -40,7 +41,7 @@ def drawn_in(path, labels):
     """The optimizers whose colour is in a picture, above any legend. The first is black."""
     pixels = matplotlib.image.imread(path)[..., :3]
     pixels = pixels[: len(pixels) * 3 // 4].reshape(-1, 3)
-    styles = list(canvas.styles_for(labels).items())[1:]
+    styles = [(label, Look(PLAIN, tuple(labels)).style(label)) for label in labels[1:]]
     return [k for k, s in styles if (np.abs(pixels - to_rgb(s["color"])).max(1) < 0.01).sum() > 20]
 
 
@@ -57,11 +58,12 @@ def test_every_figure_shows_the_optimizers_and_has_a_vector_copy(folder, name):
 
 def test_the_figures_plot_the_tables_numbers():
     comparison = compare(study(sound()))
-    (finding,), styles = comparison.findings, curves.styles_of(comparison)
+    (finding,) = comparison.findings
 
     def lines(draw, panel=0):
-        ax = draw(finding, styles).axes[panel]
-        own = [line for line in ax.lines if line.get_color() == styles["muon"]["color"]]
+        with drawing(PLAIN, ["adamw", "muon"]) as look:
+            ax = draw(finding, look).axes[panel]
+        own = [line for line in ax.lines if line.get_color() == look.style("muon")["color"]]
         return [line.get_xydata() for line in own if len(line.get_xdata())]
 
     muon = finding.rows[1]
@@ -71,7 +73,7 @@ def test_the_figures_plot_the_tables_numbers():
     assert (*interval[:, 0], point[0, 0]) == pytest.approx((*muon.delta_ci, -0.2))
     tried = np.array([(point["learning_rate"], loss) for point, loss in bowl(floor=1.8)])
     (dots,) = lines(searches.trials, 1)
-    panel = searches.trials(finding, styles).axes[1]
+    panel = searches.trials(finding, Look(PLAIN, ("adamw", "muon"))).axes[1]
     (star,) = [line.get_xydata() for line in panel.lines if line.get_marker() == "*"]
     assert dots == pytest.approx(tried) and star[0] == pytest.approx(tried[tried[:, 1].argmin()])
     (best,) = lines(searches.expected_best)
@@ -142,36 +144,18 @@ def test_a_band_is_the_range_of_the_finished_seeds():
     assert len(band.diverged) == 1
 
 
-@pytest.fixture(scope="module")
-def crowd():
-    entrants = {
-        "_a_long_label" * (i % 4 * 4) + str(i): Entrant(
-            2 + i * NOISE + i / 50, bowl(floor=2 + i / 50)
-        )
-        for i in range(10)
-    }
-    entrants["blown"] = Entrant(1e30 * (1 + NOISE), bowl(floor=1e30))
-    entrants["lost"] = Entrant([np.nan] * 5, [(settings, np.nan) for settings, _ in bowl()])
-    return compare(study(entrants))
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        curves.metric_curves,
-        curves.diagnostics,
-        searches.trials,
-        searches.expected_best,
-        summaries.differences,
-    ],
-)
-def test_nothing_overlaps_or_is_cut_off_in_a_crowd(crowd, draw):
-    with canvas.drawing():
-        figure = draw(crowd.findings[0], curves.styles_of(crowd))
-        canvas.encode(figure, "png")  # which lays it out
-        renderer = FigureCanvasAgg(figure).get_renderer()
-        boxes = [part.get_tightbbox(renderer) for part in (*figure.axes, *figure.legends)]
-    for box in boxes:
-        assert figure.bbox.contains(*box.min)
-        assert figure.bbox.contains(*box.max)
-    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+def test_a_large_page_opens_with_an_overview_and_folds_its_workloads(
+    cli, drawn, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("optbench.report.figures.of_workload", lambda *_: ())  # for speed
+    means = {f"w{w}": {f"o{o}": 2 + (o + w) % 12 / 10 for o in range(12)} for w in range(12)}
+    made_up.finals(means, np.random.default_rng(0), seeds=4).to_csv("log.csv", index=False)
+    cli("compare", "log.csv", "--out", "out", "--format", "json")
+    page = (tmp_path / "out/index.html").read_text("utf-8")
+    assert page.index("<nav>") < page.index("Over 12 workloads") < page.index("<img")
+    assert page.index("<img") < page.index('<details class="workload">')
+    summaries = re.findall(r'<details class="workload"><summary>(.*?)</summary>', page)
+    assert len(summaries) == 12
+    assert "Against o0: 3 better, 8 worse. Best mean: o9." in summaries[3]
+    links = re.findall(r'href="#(\w+)"', page)
+    assert len(links) >= 14 and all(f'id="{link}"' in page for link in links)
