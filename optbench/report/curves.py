@@ -55,7 +55,7 @@ def bands(finding: Finding, column: str) -> dict[str, Band]:
     points = curves.reindex(columns=["run", "step", "train_seconds"])
     points = points.assign(value=curves.get(column, np.nan))
     points = points[points.value.abs() < _LARGEST].drop_duplicates(["run", "step"], keep="last")
-    # A log that names no seed has a made-up one, which is of no use to a reader.
+    # A run that names no seed has its own name for one, and a number that makes that unique.
     seeds = finals.seed.astype(str)
     points = points.assign(seed=points.run.map(seeds.str.replace(r"#\d+$", "", regex=True)))
     found, selects = {}, finding.run_set.selects_best

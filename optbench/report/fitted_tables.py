@@ -31,7 +31,7 @@ def fitted(table: Table, inches: float, font_size: float) -> list[str]:
     # The widths above are estimates for a font that is not known, so TeX has the last word.
     opening = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     texts = []
-    for part in _parts(table[0], naming, widths, _SLACK * room):
+    for part in _parts(table[0], naming, widths, room):
         cells = [[cell(row[index], index) for index in part] for row in rows]
         body = tables.tabular(cells, [right[index] for index in part])
         texts.append(f"{opening}\n{body.rstrip()}}}%\n")
@@ -45,6 +45,8 @@ def _ems(text: str) -> float:
 
 def _parts(header: list[str], naming: int, widths: list[float], room: float) -> list[list[int]]:
     """Columns in their order, except that a verdict stays in the first part."""
+    if sum(widths) + _PADDING * (len(widths) - 1) <= _SLACK * room:
+        return [list(range(len(header)))]
     others = list(range(naming, len(header)))
     parts = [[*range(naming), *(index for index in others if header[index] == "verdict")]]
     for index in (index for index in others if index not in parts[0]):

@@ -23,8 +23,8 @@ from optbench.report.look import Look, closed_up
 NAMES = "names"  # the gid of an axis whose ticks are names, none of which may be dropped
 TALLEST = 8.0  # which leaves a page of 9 inches room for the caption
 # In ems.
-_TICK, _LABEL_GAP, _TITLE_GAP, _GUTTER, _LONGEST_NAME = 0.55, 0.3, 0.5, 0.7, 9
-_HANDLE, _HANDLE_GAP, _KEY_GAP = 2.6, 0.4, 1.0
+_TICK, _LABEL_GAP, _TITLE_GAP, _GUTTER, _LONGEST_NAME = 0.55, 0.3, 0.5, 0.7, 11
+_HANDLE, _HANDLE_GAP, _KEY_GAP = 2.5, 0.4, 0.9
 
 
 class Key(NamedTuple):
@@ -230,7 +230,7 @@ def _shortest_legend(keys: Sequence[Key], look: Look) -> tuple[list[str], int]:
         return "\n".join(look.wrapped(part, room, size) for part in parts)
 
     options = []
-    for share in range(1, 5):
+    for share in (1, 1.7, 1.85, 2, 2.7, 3, 4):
         room = whole / share - frame
         if share > 1 and not all(look.fits(x, room, size) for key in keys for x in key[1:]):
             break
@@ -240,7 +240,7 @@ def _shortest_legend(keys: Sequence[Key], look: Look) -> tuple[list[str], int]:
         wraps = sum("\n" in x for x in texts)
         for columns in range(1, min(len(keys), 8) + 1):
             if columns == 1 or sum(map(max, np.array_split(widths, columns))) <= whole:
-                cost = max(map(sum, np.array_split(lines, columns))) + 0.3 * wraps
+                cost = max(map(sum, np.array_split(lines, columns))) + 0.5 * wraps
                 options.append((cost, share, columns, texts))
     *_, columns, texts = min(options)
     return texts, columns

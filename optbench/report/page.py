@@ -8,7 +8,7 @@ from importlib import resources
 from typing import Any
 
 import jinja2
-from PIL import Image
+from PIL import Image, features
 
 import optbench
 from optbench.analysis.across.grouping import labels_of
@@ -23,6 +23,7 @@ from optbench.report.presentation import PLAIN, Presentation, omission
 from optbench.report.tables import numeric_columns
 
 _SUFFIXES = {"json": "json", "csv": "csv", "markdown": "md", "latex": "tex"}
+_LARGEST_WEBP = 16383
 _PIXELS_PER_INCH = 140  # at which a paper's figure is shown, so that its text is like the page's
 _NOTES = {
     "verdict": "Mean ± standard deviation over finished seeds at the last step; {better} is "
@@ -100,12 +101,14 @@ def score_files(scores: Scores, presentation: Presentation = PLAIN) -> dict[str,
 
 
 def _embedded(png: bytes, presentation: Presentation) -> dict[str, Any]:
-    """A picture for the page. With a palette it takes a third of the bytes, and looks the same."""
-    picture, buffer = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
-    picture.quantize(method=Image.Quantize.FASTOCTREE).save(buffer, "png")
+    """A picture for the page, where WebP takes less than half the bytes."""
+    picture, data, kind = Image.open(io.BytesIO(png)), png, "png"
+    if max(picture.size) <= _LARGEST_WEBP and features.check("webp"):
+        picture.convert("RGB").save(buffer := io.BytesIO(), "webp", quality=85, method=0)
+        data, kind = buffer.getvalue(), "webp"
     width = round(presentation.width * _PIXELS_PER_INCH) if presentation.width else picture.width
     size = {"width": width, "height": round(width * picture.height / picture.width)}
-    return size | {"base64": base64.b64encode(buffer.getvalue()).decode()}
+    return size | {"source": f"data:image/{kind};base64,{base64.b64encode(data).decode()}"}
 
 
 def _table(table: columns.Table, presentation: Presentation, note: str = "") -> dict[str, Any]:

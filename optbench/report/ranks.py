@@ -107,7 +107,7 @@ def _pitches(grid: _Grid, look: Look) -> np.ndarray:
 
 def _too_tall(grid: _Grid, look: Look) -> bool:
     """With upright names above it and the legend below."""
-    return bool(_pitches(grid, look).sum() + 13 * look.em > layout.TALLEST)
+    return bool(_pitches(grid, look).sum() + 15 * look.em > layout.TALLEST)
 
 
 def _draw(sheet: Canvas, ax: Axes, grid: _Grid, block: list[int], pitches: np.ndarray) -> None:
