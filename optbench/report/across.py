@@ -112,7 +112,8 @@ def _ends(interval: Interval | None, middle: float) -> list[float]:
 def rates(found: list[transfer.Entry], _: list[Finding], look: Look) -> Canvas:
     """Each trial's result against its rate, at each size."""
     points = {point.parameters: point for entry in found for point in entry.points}
-    styles, star = _by_size(list(points), look), _STAR | {"markersize": 12 * look.stroke}
+    star: Style = _STAR | {"markersize": 12 * look.stroke}
+    styles = _by_size(list(points), look)
     styles = {n: x | {"markersize": 0.7 * x["markersize"]} for n, x in styles.items()}
     keys = [
         canvas.key(f"width {x.width}" if x.width else f"{magnitude(n)} parameters", **styles[n])
@@ -137,7 +138,8 @@ def rates(found: list[transfer.Entry], _: list[Finding], look: Look) -> Canvas:
         low, high, worst = _valley([point for other in alike for point in other.points])
         for point in entry.points:
             style, values = styles[point.parameters], np.array(point.values, float)
-            ax.plot(point.rates, values, **style | ({} if entry.rate_alone else {"linestyle": ""}))
+            line: Style = style if entry.rate_alone else style | {"linestyle": ""}
+            ax.plot(point.rates, values, **line)
             lost = np.array(point.rates)[~((low <= values) & (values <= high))]
             ax.plot(lost, [worst] * len(lost), "x", color=style["color"], ms=4 * look.stroke)
             ax.plot(point.best_rate, point.best, color=style["color"], zorder=3, **star)
@@ -209,14 +211,14 @@ def _draw_batches(
     facts = {"optimizer": entry.optimizer, "series": entry.series, "parameters": entry.parameters}
     record = partial(sheet.record, ax, **facts)
     for point in entry.points:
-        dots = style | {"linestyle": "", "markersize": 0.55 * style["markersize"]}
+        dots: Style = style | {"linestyle": "", "markersize": 0.55 * style["markersize"]}
         ax.plot([point.batch_size] * len(point.each_seed), point.each_seed, **dots)
         record(mark="seed", batch_size=point.batch_size, steps=point.each_seed)
     if entry.min_steps and entry.batch_size:
         fitted = [point.batch_size for point in entry.points if point.steps]
         inside = fitted[0], fitted[-1]
         for ends in ((limits[0], inside[0]), inside, (inside[1], limits[1])):
-            tried, beyond = np.geomspace(*ends, 30), ends is not inside
+            tried, beyond = np.geomspace(ends[0], ends[1], 30), ends is not inside
             steps = entry.min_steps * (1 + entry.batch_size / tried)
             dash = ":" if beyond else style["linestyle"]
             ax.plot(tried, steps, color=colour, linestyle=dash, lw=1.2 * stroke)

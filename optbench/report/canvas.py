@@ -107,7 +107,7 @@ def key(text: str, note: str = "", **style: Any) -> Key:
 
 
 def optimizer_key(look: Look, label: str, note: str = "", **changes: Any) -> Key:
-    return key(look.presentation.name(label), note, **look.style(label) | changes)
+    return key(look.presentation.name(label), note, **look.style(label, **changes))
 
 
 def reference(look: Look) -> Style:

@@ -90,10 +90,10 @@ class Look:
     def among(self, labels: Iterable[str]) -> "Look":
         return replace(self, left_out=len(set(labels) & set(self.presentation.hidden)))
 
-    def style(self, label: str) -> Style:
+    def style(self, label: str, **changes: Any) -> Style:
         """An optimizer's colour, dash and marker, the same in every figure."""
         index = self.labels.index(label)
-        return self.nth_style(index, _COLOURS[index % len(_COLOURS)])
+        return self.nth_style(index, _COLOURS[index % len(_COLOURS)]) | changes
 
     def nth_style(self, index: int, colour: Any) -> Style:
         turn, place = divmod(index, len(_SHAPES))
@@ -179,7 +179,7 @@ def _lines_height(lines: int, size: float, fonts: tuple[str, ...]) -> float:
 def drawing(presentation: Presentation, labels: Iterable[str]) -> Iterator[Look]:
     """Our style, whatever the user's matplotlibrc says."""
     look = Look(presentation, tuple(dict.fromkeys(labels)))
-    sized = {
+    sized: dict[Any, Any] = {
         "font.family": list(look.fonts),
         "font.size": look.size,
         **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), look.small),

@@ -78,7 +78,7 @@ def budgets(family: list[Finding], look: Look) -> Canvas:
     sheet.record(ax, optimizer=question.baseline, mark="fit", steps=steps, value=values)
     for label in labels:
         x, mean, sd = zip(*points[label], strict=True)
-        ax.errorbar(x, mean, [own or 0 for own in sd], **look.style(label) | {"linestyle": ""})
+        ax.errorbar(x, mean, [own or 0 for own in sd], **look.style(label, linestyle=""))
         sheet.record(ax, optimizer=label, mark="mean", steps=x, value=mean, sd=sd)
     canvas.log_axis(ax.xaxis, steps[0], steps[-1])
     ax.set_xticks(law["steps"])
@@ -97,8 +97,8 @@ def profile(scores: Scores, look: Look) -> Canvas:
     for label in labels:
         # Where shares are equal the lines coincide, and the markers, which do not, tell whose.
         shares, marks = scores.profile.loc[label], canvas.marked(look, label, len(RATIOS))
-        ax.step(RATIOS, shares, where="post", **look.style(label) | {"marker": ""})
-        dots = look.style(label) | {"linestyle": "", "zorder": 3, "clip_on": False}
+        ax.step(RATIOS, shares, where="post", **look.style(label, marker=""))
+        dots = look.style(label, linestyle="", zorder=3, clip_on=False)
         ax.plot(RATIOS, shares, markevery=marks, **dots)
         sheet.record(ax, optimizer=label, ratio=RATIOS, share=shares)
     clock = "steps" if scores.clock == "step" else "seconds"

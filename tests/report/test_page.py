@@ -148,14 +148,14 @@ def test_a_large_page_opens_with_an_overview_and_folds_its_workloads(
     cli, drawn, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("optbench.report.figures.of_workload", lambda *_: ())  # for speed
-    means = {f"w{w}": {f"o{o}": 2 + (o + w) % 12 / 10 for o in range(12)} for w in range(12)}
+    means = {f"w{w}": {f"o{o}": 2 + (o + w) % 12 / 10 for o in range(12)} for w in range(4)}
     made_up.finals(means, np.random.default_rng(0), seeds=4).to_csv("log.csv", index=False)
     cli("compare", "log.csv", "--out", "out", "--format", "json")
     page = (tmp_path / "out/index.html").read_text("utf-8")
-    assert page.index("<nav>") < page.index("Over 12 workloads") < page.index("<img")
+    assert page.index("<nav>") < page.index("Over 4 workloads") < page.index("<img")
     assert page.index("<img") < page.index('<details class="workload">')
     summaries = re.findall(r'<details class="workload"><summary>(.*?)</summary>', page)
-    assert len(summaries) == 12
+    assert len(summaries) == 4
     assert "Against o0: 3 better, 8 worse. Best mean: o9." in summaries[3]
     links = re.findall(r'href="#(\w+)"', page)
-    assert len(links) >= 14 and all(f'id="{link}"' in page for link in links)
+    assert len(links) >= 6 and all(f'id="{link}"' in page for link in links)

@@ -131,12 +131,14 @@ def test_showing_some_says_so_and_keeps_the_tables_whole(cli, drawn, tmp_path):
             assert "1 optimizer not shown" in text
 
 
-def test_each_option_redraws_the_report(cli, drawn, results, monkeypatch):
-    calls = []
+def test_each_option_redraws_the_report(cli, drawn, tmp_path, monkeypatch):
+    calls, results = [], tmp_path / "log.csv"
+    results.write_text("optimizer,step,val_loss\nadamw,1,3\nmuon,1,2\nsgd,1,4\n")
     monkeypatch.setattr(
         "optbench.report.page.comparison_files", lambda *x: calls.append(x) or {"a": b""}
     )
     options = []
+    cli("compare", results, "--out", "out")
     for more in (
         "--width=double",
         "--font-size=9",
@@ -146,9 +148,9 @@ def test_each_option_redraws_the_report(cli, drawn, results, monkeypatch):
         "--show=muon",
     ):
         options.append(more)
-        for _ in range(2):
-            cli("compare", results, "--out", "out", *options)
-            assert len(calls) == len(options)
+        cli("compare", results, "--out", "out", *options)
+    cli("compare", results, "--out", "out", *options)
+    assert len(calls) == 1 + len(options)
 
 
 def test_the_profile_takes_a_width_and_names(cli, results, tmp_path):
