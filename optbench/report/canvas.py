@@ -34,6 +34,7 @@ class Canvas:
 
     Labels are given whole, and are wrapped when it is saved. `fields` are its CSV's columns.
     `height` is a plot's on the screen, in inches. With `exact`, it holds in a paper too.
+    If the figure must be cut, `together` rows at a time stay in one part.
     """
 
     def __init__(
@@ -45,11 +46,12 @@ class Canvas:
         keys: Sequence[Key] = (),
         height: float = 2.8,
         exact: bool = False,
+        together: int = 1,
     ) -> None:
         self.look, self._fields, self._columns = look, list(fields), min(columns, len(titles))
         if look.paper and not exact:
             height = max(0.58 * height * look.size / 10, min(0.3 * look.width / self._columns, 3))
-        self._height, self._keys = height, list(keys)
+        self._height, self._keys, self._together = height, list(keys), together
         if look.left_out:  # in the figure itself, since a caption may not say so
             self._keys.append(key(f"{count(look.left_out, 'optimizer')} not shown", linestyle=""))
         self.figure = Figure((look.width, height), 300 if look.paper else 130)
@@ -77,7 +79,7 @@ class Canvas:
         """Lay the figure out as each of its pages in turn, and give that page's panels."""
         cells = [*self._cells, *[None] * (-len(self._cells) % self._columns)]
         rows = [cells[i : i + self._columns] for i in range(0, len(cells), self._columns)]
-        return layout.pages(self.figure, rows, self._height, self._keys, self.look)
+        return layout.pages(self.figure, rows, self._height, self._keys, self.look, self._together)
 
     def pages(self) -> Iterator[Page]:
         """The files of each page, the same bytes each time."""

@@ -42,11 +42,17 @@ class _Ticks(NamedTuple):
 
 
 def pages(
-    figure: Figure, rows: list[list[Axes | None]], height: float, keys: Sequence[Key], look: Look
+    figure: Figure,
+    rows: list[list[Axes | None]],
+    height: float,
+    keys: Sequence[Key],
+    look: Look,
+    together: int,
 ) -> Iterator[list[Axes]]:
     """Arrange the figure as each of its pages in turn, and give that page's panels.
 
-    `height` is that of a plot without its labels. Only a paper's figure has more than one page.
+    `height` is that of a plot without its labels. Only a paper's figure has more than one page,
+    and `together` rows at a time stay on one.
     """
     edge, gutter = edge_of(look), _GUTTER * look.em
     columns = [[ax for ax in column if ax] for column in zip(*rows, strict=True)]
@@ -68,7 +74,7 @@ def pages(
     legend = _legend(figure, keys, look)
     foot = edge + (legend.get_window_extent().height / figure.dpi + gutter if legend else 0)
     sizes = [height + above + below + gutter for above, below in margins]
-    for page in _split(sizes, TALLEST - foot if look.paper else math.inf):
+    for page in _split(sizes, TALLEST - foot if look.paper else math.inf, together):
         total = edge + sum(sizes[index] for index in page) - gutter + foot
         figure.set_size_inches(look.width, total)
         top, shown = total - edge, []
@@ -90,10 +96,12 @@ def edge_of(look: Look) -> float:
     return 0.015 if look.paper else 0.1
 
 
-def _split(sizes: list[float], room: float) -> list[list[int]]:
+def _split(sizes: list[float], room: float, together: int) -> list[list[int]]:
     """The fewest pages of about as many rows each."""
-    for number in range(1, len(sizes) + 1):
-        found = [page.tolist() for page in np.array_split(np.arange(len(sizes)), number)]
+    firsts = np.arange(0, len(sizes), together)
+    for number in range(1, len(firsts) + 1):
+        parts = np.array_split(firsts, number)
+        found = [list(range(x[0], min(x[-1] + together, len(sizes)))) for x in parts]
         if all(sum(sizes[index] for index in page) <= room for page in found):
             break
     return found

@@ -57,8 +57,8 @@ def trials(finding: Finding, look: Look) -> Canvas | None:
     }
     name, title = look.presentation.name, look.presentation.title
     titles = [name(plot[0].optimizer) if plot else None for plot in plots]
-    height = 1.4 if any(search.adaptive for search in searches) else 1.9
-    sheet = Canvas(look, _FIELDS, titles, columns, _legend(scales, look), height)
+    height, rows = (1.4, 2) if any(search.adaptive for search in searches) else (1.9, 1)
+    sheet = Canvas(look, _FIELDS, titles, columns, _legend(scales, look), height, together=rows)
     for ax, (search, key, draw) in zip(sheet.axes, filter(None, plots), strict=True):
         draw(sheet, ax, search, key, scales[search])
         x, y = (key, finding.run_set.selection[0]) if draw is _draw_trials else ("trial", key)
