@@ -42,6 +42,9 @@ EXAMPLES = {
         "Compare another tool's logs": (
             "optbench compare logs --pattern '{optimizer}/seed{seed}' --out report"
         ),
+        "Draw figures for one column of a paper": (
+            "optbench compare results/suite --out paper --width single --show muon"
+        ),
     },
     "score": {
         "Score a study against each workload's target": (

@@ -10,20 +10,17 @@ import typer
 from optbench.cli.main import app
 
 COMMANDS = typer.main.get_command(app).commands
-# cli/compare.py defines these.
-UNGROUPED = {"score": {"--rename", "--pattern"}}
 
 
 def page(cli, name):
     return cli(*filter(None, [name, "--help"])).out
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"compare"}))
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_option_is_under_its_heading(cli, name):
     sections = dict(part.partition(":\n")[::2] for part in page(cli, name).split("\n\n"))
     for option in (x for x in COMMANDS[name].params if x.param_type_name == "option"):
-        if option.opts[0] not in UNGROUPED.get(name, ()):
-            assert f"  {option.opts[0]} " in sections[option.rich_help_panel]
+        assert f"  {option.opts[0]} " in sections[option.rich_help_panel]
 
 
 @pytest.mark.parametrize("name", ["", *COMMANDS])
