@@ -20,6 +20,7 @@ from optbench.report.layout import Key
 from optbench.report.look import Look, Style
 
 GREY = "#777777"
+LARGEST = 1e100  # beyond it, the arithmetic of an axis may overflow
 Block = tuple[tuple[str, ...], ...]
 
 

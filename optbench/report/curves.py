@@ -37,8 +37,6 @@ _NOT_DIAGNOSTICS = (
     "wall_seconds",
     "skipped_steps",
 )
-# Beyond this, matplotlib's arithmetic on limits overflows.
-_LARGEST = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,9 @@ def bands(finding: Finding, column: str) -> dict[str, Band]:
     finals, curves = finding.run_set.finals, finding.run_set.final_curves
     points = curves.reindex(columns=["run", "step", "train_seconds"])
     points = points.assign(value=curves.get(column, np.nan))
-    points = points[points.value.abs() < _LARGEST].drop_duplicates(["run", "step"], keep="last")
+    points = points[points.value.abs() < canvas.LARGEST].drop_duplicates(
+        ["run", "step"], keep="last"
+    )
     # A run that names no seed has its own name for one, and a number that makes that unique.
     seeds = finals.seed.astype(str)
     points = points.assign(seed=points.run.map(seeds.str.replace(r"#\d+$", "", regex=True)))
@@ -156,13 +156,14 @@ def _draw_metric(
         sheet.record(ax, metric=metric, mark="target", value=target)
     _set_range(ax, _crop(found.values(), finding.question.sign, target))
     _mark_ends(ax, {label: found[label] for label in labels}, x, look)
-    titles = {"train_seconds": "training seconds", **look.presentation.titles}
+    titles = {"train_seconds": "training seconds", "step": finding.run_set.step_unit}
+    titles |= look.presentation.titles
     ax.set(xlabel=titles.get(x, x), ylabel=titles.get(metric, metric))
 
 
 def _drawn_target(finding: Finding) -> float | None:
     metric, target = finding.question.metric, finding.target
-    drawable = target is not None and abs(target) < _LARGEST
+    drawable = target is not None and abs(target) < canvas.LARGEST
     return target if drawable and finding.run_set.curve_metric(metric) == metric else None
 
 
@@ -209,6 +210,7 @@ def metric_curves(finding: Finding, look: Look) -> Canvas | None:
         row, means = rows[label], band.seeds["mean"]
         notes = [f"{short(1000 * row.step_seconds)} ms/step"] if row.step_seconds else []
         notes += ["through PyTorch"] * bool(row.bridge_step_seconds)
+        notes += ["scaled"] * bool(row.shipped_cost_ratio)
         if label in joined(finding):
             notes.append("outside log, not timed")
         if limits and len(means) and not limits[0] <= means.iloc[-1] <= limits[1]:
@@ -253,7 +255,7 @@ def diagnostics(finding: Finding, look: Look) -> Canvas | None:
             _draw(sheet, ax, label, band, name, "step")
         _set_range(ax, limits)
         _mark_ends(ax, by_label, "step", look)
-        ax.set_xlabel(title("step"))
+        ax.set_xlabel(look.presentation.titles.get("step", finding.run_set.step_unit))
     return sheet
 
 

@@ -100,8 +100,8 @@ def tuning(finding: Finding) -> str:
     selections = [_protocol(fitted, metric)] if fitted else []
     if len(fitted) < len(tuned):
         selections.append(
-            f"{'otherwise the' if fitted else 'The'} trial with the best {metric} at the last "
-            "step was trained again on fresh seeds"
+            f"{'otherwise the' if fitted else 'The'} trial with the best {metric} at "
+            f"{'any' if run_set.selects_best else 'the last'} step was trained again on fresh seeds"
         )
     left_out = not_searched(finding.rows)
     return " ".join(

@@ -26,7 +26,7 @@ _SUFFIXES = {"json": "json", "csv": "csv", "markdown": "md", "latex": "tex"}
 _LARGEST_WEBP = 16383
 _PIXELS_PER_INCH = 140  # at which a paper's figure is shown, so that its text is like the page's
 _NOTES = {
-    "verdict": "Mean ± standard deviation over finished seeds at the last step; {better} is "
+    "verdict": "Mean ± standard deviation over finished seeds at the {step} step; {better} is "
     "better. A verdict needs p < 0.05 after Holm's correction, and a gap beyond rounding and the "
     "luck of any search. Inconclusive does not mean equal.",
     "needed": " Seeds needed is an estimate of the total that would show a gap of this size four "
@@ -131,7 +131,10 @@ def _tally(finding: Finding) -> str:
 
 def _section(finding: Finding, presentation: Presentation) -> dict[str, Any]:
     verdicts = columns.verdicts(finding, "seeds", "seeds needed")
-    note = _NOTES["verdict"].format(better="lower" if finding.question.goal == "min" else "higher")
+    note = _NOTES["verdict"].format(
+        step="best" if finding.run_set.selects_best else "last",
+        better="lower" if finding.question.goal == "min" else "higher",
+    )
     note += _NOTES["needed"] * ("seeds needed" in verdicts[0])
     details = {
         "Speed-up": (columns.speedups(finding), _NOTES["speedup"]),

@@ -31,7 +31,7 @@ _END: dict[str, Any] = {"color": "#999999", "linestyle": ":", "lw": 1}
 def _range(searches: list[Search]) -> Limits:
     """The best value, and the worst that is worth drawing to scale."""
     losses = [np.sort(search.losses[np.isfinite(search.losses)]) for search in searches]
-    losses = [own for own in losses if len(own) and own[0] < 1e100]
+    losses = [own for own in losses if len(own) and own[0] < canvas.LARGEST]
     if not losses:
         return None
     pooled = np.concatenate(losses)
@@ -203,7 +203,7 @@ def _draw_trials(sheet: Canvas, ax: Axes, search: Search, key: str, limits: Limi
 def expected_best(finding: Finding, look: Look) -> Canvas | None:
     """The expected best of n trials, against n."""
     curves = {search.optimizer: search.expected_best for search in _shown(finding, look)}
-    curves = {label: c for label, c in curves.items() if len(c) > 1 and abs(c[0]) < 1e100}
+    curves = {label: c for label, c in curves.items() if len(c) > 1 and abs(c[0]) < canvas.LARGEST}
     if not curves:
         return None
     sign = next(iter(finding.searches.values())).sign

@@ -18,7 +18,7 @@ def differences(finding: Finding, look: Look) -> Canvas | None:
     spans = [row.delta_ci or (delta, delta) for row, delta in rows]
     sizes = np.abs(spans).max(axis=1)
     # One optimizer that blew up must not shrink every other interval to a dot.
-    reach = min(30 * (float(np.quantile(sizes, 0.5, method="lower")) or np.inf), 1e100)
+    reach = min(30 * (float(np.quantile(sizes, 0.5, method="lower")) or np.inf), canvas.LARGEST)
     ends = [
         0,
         *(end for span, size in zip(spans, sizes, strict=True) if size <= reach for end in span),
@@ -64,7 +64,12 @@ def budgets(family: list[Finding], look: Look) -> Canvas:
     for finding in sorted(family, key=lambda finding: finding.budget() or 0):
         for row in finding.rows:
             length = finding.budget(row.optimizer)
-            if length and row.mean is not None and not row.diverged and abs(row.mean) < 1e100:
+            if (
+                length
+                and row.mean is not None
+                and not row.diverged
+                and abs(row.mean) < canvas.LARGEST
+            ):
                 points.setdefault(row.optimizer, []).append((length, row.mean, row.sd))
     law, question = family[0].law or {}, family[0].question
     labels, fitted = look.presentation.shown(points), canvas.reference(look)

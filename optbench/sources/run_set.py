@@ -89,6 +89,12 @@ class RunSet:
         """The time that every run was given, in place of a length."""
         return self.training.get("seconds")
 
+    @property
+    def step_unit(self) -> str:
+        """What the curves' `step` counts. Another tool's logs may have only epochs."""
+        in_epochs = "in_epochs" in self.runs and self.runs.in_epochs.eq(True).all()
+        return "epoch" if in_epochs else "step"
+
     def planned_steps(self, label: str) -> int | None:
         return (label in self.optimizers and self.optimizers[label].steps) or self.steps
 

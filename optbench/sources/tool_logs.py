@@ -39,6 +39,7 @@ def logs_of(
             "seed": x.seed or f"{x.name}#{i}",  # one that no other run has, so that it is unpaired
             "trial": x.trial,
             "said_finished": x.run.finished,
+            "in_epochs": x.run.in_epochs,
         }
         for i, x in enumerate(found)
     )

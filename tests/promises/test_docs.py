@@ -21,7 +21,8 @@ def code_words(*pages):
 @pytest.mark.parametrize(
     "page",
     [
-        *("guides/first-comparison", "mup", "optax", "plugins", "recipes"),
+        *(f"guides/{x}" for x in ("first-comparison", "reproduce-in-ci", "scale", "share")),
+        *("guides/your-model", "guides/your-optimizer", "mup", "optax", "plugins", "recipes"),
         *("reproductions", "scaling", "tuning", "workloads"),
     ],
 )

@@ -11,8 +11,12 @@ import pandas as pd
 import pytest
 from analysis import made_up
 from analysis.studies import NOISE, Entrant, optbench, sound, study
+from support import ROOT
 
-from optbench.report.look import Look
+from optbench import compare
+from optbench.analysis.across.grouping import labels_of
+from optbench.report.curves import metric_curves
+from optbench.report.look import Look, drawing
 from optbench.report.presentation import PLAIN, Presentation
 
 NAME = r"Muon <b> 5% $\x_{"
@@ -199,3 +203,10 @@ def test_a_two_column_paper_takes_the_tables_and_figures_unscaled(report, tmp_pa
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120, check=True)
     assert "Overfull" not in (tmp_path / "paper.log").read_text("latin-1")
+
+
+@pytest.mark.parametrize(("tool", "unit"), [("keras", "epoch"), ("lightning", "step")])
+def test_the_axis_names_what_a_log_counts(tool, unit):
+    comparison = compare(ROOT / "tests/sources/written" / tool)
+    with drawing(PLAIN, labels_of(comparison.findings)) as look:
+        assert metric_curves(comparison.findings[0], look).axes[0].get_xlabel() == unit
