@@ -1,5 +1,8 @@
 description: Four unlike workloads with eight tuned baselines. Add yours with --with. Works offline.
 
+# The finished runs of the optimizers below, which `make baselines` wrote. They are not trained again.
+baselines: baselines/suite
+
 train:
   schedule: {type: cosine, warmup: 10%}
   clip: {global_norm: 1.0}

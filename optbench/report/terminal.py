@@ -75,6 +75,9 @@ def _print_ranking(console: Console, section: Section, findings: list[Finding]) 
         _print_notes(console, own, finding.terms, f"{finding.run_set.name}: ")
     for code, workloads in known.items():
         _print_notes(console, [Caveat(code, None, _in_brief(workloads))], [], "")
+    caveats = (x for finding in findings for x in finding.caveats if x.optimizer not in shipped)
+    if any("--set" in caveat.message for caveat in caveats):
+        _print_wrapped(console, "A `--set` of `tune` or `seeds` also trains the baselines further.")
 
 
 def _in_brief(workloads: dict[str, list[str]]) -> str:
