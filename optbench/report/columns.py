@@ -214,12 +214,13 @@ def newcomer(findings: list[Finding], label: str) -> Table:
 
 
 def newcomer_notes(findings: list[Finding], label: str) -> list[str]:
-    """What its searches chose, and how it departed from the shared rules."""
+    """What its searches chose and left alone, and how it departed from the shared rules."""
     pairs = [
         (finding, row) for finding in findings for row in finding.rows if row.optimizer == label
     ]
     notes = [f"{x.run_set.name}: {text}" for x, row in pairs if (text := chosen(x, row))]
     departures = dict.fromkeys(text for _, row in pairs for text in row.exceptions)
+    notes += [f"Not searched: {text}."] if (text := not_searched([pairs[0][1]])) else []
     return notes + [f"{label} {'; '.join(departures)}."] * bool(departures)
 
 

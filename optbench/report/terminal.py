@@ -1,7 +1,7 @@
 """A comparison in 80 columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -17,6 +17,7 @@ from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
+from optbench.grouping import grouped
 from optbench.phrases import listing
 from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
@@ -63,26 +64,28 @@ def _print_ranking(console: Console, section: Section, findings: list[Finding]) 
         console.print()
         for note in columns.newcomer_notes(findings, label):
             _print_wrapped(console, note)
-    known: dict[str, dict[str, list[str]]] = {}
     for finding in findings:
-        own = []
-        for caveat in finding.unlogged_caveats:
-            if caveat.optimizer in shipped and caveat.code in _OF_TUNING:
-                places = known.setdefault(caveat.code, {}).setdefault(caveat.optimizer, [])
-                places.append(finding.run_set.name)
-            else:
-                own.append(caveat)
-        _print_notes(console, own, finding.terms, f"{finding.run_set.name}: ")
-    for code, workloads in known.items():
-        _print_notes(console, [Caveat(code, None, _in_brief(workloads))], [], "")
+        _print_notes(console, [], finding.terms, f"{finding.run_set.name}: ")
+    for caveat in _in_brief(findings, shipped):
+        _print_notes(console, [caveat], [], "")
     caveats = (x for finding in findings for x in finding.caveats if x.optimizer not in shipped)
     if any("--set" in caveat.message for caveat in caveats):
         _print_wrapped(console, "A `--set` of `tune` or `seeds` also trains the baselines further.")
 
 
-def _in_brief(workloads: dict[str, list[str]]) -> str:
-    places = "; ".join(f"{label} on {listing(names)}" for label, names in workloads.items())
-    return f"Among the baselines, {places}. The report has the details."
+def _in_brief(findings: list[Finding], shipped: list[str]) -> Iterator[Caveat]:
+    """Each warning once, with its workloads. Those on the baselines' tuning are only named."""
+    found = [(x.run_set.name, caveat) for x in findings for caveat in x.unlogged_caveats]
+    known = [(name, x) for name, x in found if x.optimizer in shipped and x.code in _OF_TUNING]
+    for same in grouped((pair for pair in found if pair not in known), lambda pair: pair[1]):
+        names, caveat = listing([name for name, _ in same]), same[0][1]
+        yield replace(caveat, message=f"{names}: {caveat.message}")
+    for alike in grouped(known, lambda pair: pair[1].code):
+        places = "; ".join(
+            f"{own[0][1].optimizer} on {listing([name for name, _ in own])}"
+            for own in grouped(alike, lambda pair: pair[1].optimizer)
+        )
+        yield Caveat(alike[0][1].code, None, f"Of the baselines, {places}. See the report.")
 
 
 def _print_workloads(console: Console, comparison: Comparison) -> None:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optbench.errors import InputError
+from optbench.errors import InputError, logger
 from optbench.recipe.resolved import Recipe
 from optbench.store.description import Retraining
 from optbench.store.ids import content_id
@@ -32,7 +32,13 @@ def open_baselines(recipe: Recipe, home: Location | None = None) -> list[OtherSt
     if home and named(studies[0].path).resolve() == home.resolve():
         hint = "give the new study another `name`"
         raise InputError("`baselines` is this study, so nothing would be new", hint, where)
+    # Following their searches takes some seconds, in which nothing else is said.
+    logger.info("Reading the tuned baselines")
     return studies
+
+
+def shipped_ids(studies: Sequence[OtherStudy]) -> set[str]:
+    return {run_id for study in studies for run_id in study.marks}
 
 
 class Baselines:

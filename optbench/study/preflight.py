@@ -1,7 +1,7 @@
 """The checks that need the model, the optimizers and the devices, made before any training."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from optbench.data.dataset import Dataset
 from optbench.devices.options import Options
@@ -27,11 +27,15 @@ def _crashes_deferred() -> Iterator[None]:
         logger.debug("a plug-in failed before training", exc_info=True)
 
 
-def check_settings(plan: Plan, compiler: Compiler) -> None:
-    """Raise `InputError`, with file and line, for a setting that cannot work."""
+def check_settings(plan: Plan, compiler: Compiler, trained: Container[str] = ()) -> None:
+    """Raise `InputError`, with file and line, for a setting that cannot work.
+
+    An optimizer whose first runs are among the `trained` ids has shown that it works.
+    """
     planned: dict[tuple[str, str], list[RunSpec]] = {}
     for spec in plan.first_runs():
         planned.setdefault((spec.workload, spec.label), []).append(spec)
+    proven = {key for key, specs in planned.items() if all(x.run_id in trained for x in specs)}
     for key, coverage in plan.coverage.items():
         # A search starts without decay, which some optimizers cannot take from the runner.
         decays = {axis.key: 0.1 for axis in coverage.axes if axis.scale == "decay"}
@@ -43,6 +47,8 @@ def check_settings(plan: Plan, compiler: Compiler) -> None:
                 task = compiler.task(plan.tasks[workload.name])
             _check_metric(workload, task)
             for label in [label for label in workload.optimizers if label in plan.labels]:
+                if (workload.name, label) in proven:
+                    continue
                 with located(workload, "optimizers", label):
                     _check_optimizer(compiler, planned[workload.name, label])
 

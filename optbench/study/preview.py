@@ -18,7 +18,7 @@ from optbench.store.location import Location
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
 from optbench.study import estimate, paces
-from optbench.study.baselines import open_baselines
+from optbench.study.baselines import open_baselines, shipped_ids
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.plan import Key, Plan
@@ -39,8 +39,9 @@ def preview(
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)
     compiler = Compiler(plan.datasets)
     freshness = Freshness(plan, lambda: compiler)
-    others = open_baselines(recipe, folder.path) + studies_to_reuse(recipe, reuse)
-    check_settings(plan, compiler)
+    shipped = open_baselines(recipe, folder.path)
+    others = shipped + studies_to_reuse(recipe, reuse)
+    check_settings(plan, compiler, shipped_ids(shipped))
     with contextlib.ExitStack() as held:
         making = make_executor(Options(), plan.datasets, folder, Control())
         if found := paces.settled(plan, folder, others, lambda: held.enter_context(making)):

@@ -22,7 +22,7 @@ from optbench.store.results import Results, publish, refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study import paces
 from optbench.study.announcing import announce
-from optbench.study.baselines import Baselines, open_baselines
+from optbench.study.baselines import Baselines, open_baselines, shipped_ids
 from optbench.study.costs import measure_or_scale
 from optbench.study.description import describe
 from optbench.study.freshness import Freshness
@@ -107,8 +107,8 @@ class Study:
                 if self._options.coordinator and self._executor.follow():
                     return None
                 refuse_newer_format(locate(self._home))
-                shipped = open_baselines(self._recipe, self._home)
-                others = shipped + studies_to_reuse(self._recipe, self._reuse)
+                self._shipped = open_baselines(self._recipe, self._home)
+                others = self._shipped + studies_to_reuse(self._recipe, self._reuse)
                 freshness = Freshness(self._plan, lambda: self._executor.compiler)
                 if not self._is_begun():
                     # So that a recipe that fails its checks leaves no folder behind.
@@ -124,7 +124,7 @@ class Study:
                 anew = self._plan.labels if rerun else ()
                 self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
                 self._record, self._costs = self._holdings.record, self._holdings.costs
-                self._baselines = Baselines(shipped, self._plan, self._record)
+                self._baselines = Baselines(self._shipped, self._plan, self._record)
                 return replace(self._fill_in(rerun), path=self._home)
         except StoppedError:
             logger.info("Interrupted. What was done is saved; the same command resumes it")
@@ -162,7 +162,7 @@ class Study:
         if not self._checked:
             from optbench.study.preflight import check_devices, check_settings
 
-            check_settings(self._plan, self._executor.compiler)
+            check_settings(self._plan, self._executor.compiler, shipped_ids(self._shipped))
             check_devices(self._plan, self._executor, self._options)
             self._checked = True
         if to_train and not self._fitted and self._executor.on_accelerators:

@@ -236,6 +236,19 @@ def test_a_baseline_with_a_narrower_search_is_named_and_given_a_full_one(cli, tm
     assert "narrower_search" not in mended.out
 
 
+def test_a_plug_in_whose_momentum_is_not_declared_is_told_so(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import optax\ndef make(learning_rate, b1=0.9):\n    return optax.adam(learning_rate, b1)\n"
+    )
+    recipe = write_recipe(tmp_path, optimizers={"adamw": {}}, tune={"trials": 2})
+    command = "run", recipe, "--with", "mine.py:make", "--format", "json"
+    warnings = cli(*command).json["workloads"][0]["warnings"]
+    (warning,) = [x for x in warnings if x["code"] == "narrower_search"]
+    assert warning["optimizer"] == "mine" and '@optbench.sensitive("b1")' in warning["message"]
+    for settled in ("auto", "0.9"):
+        assert "narrower_search" not in cli(*command, f"--set=optimizers.mine.b1={settled}").out
+
+
 @pytest.mark.parametrize(
     ("signature", "declared", "settings", "scale"),
     [

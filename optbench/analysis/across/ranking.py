@@ -162,7 +162,7 @@ def _result(finding: Finding, label: str) -> str:
         return wording.result(row)
     noise = statistics.median([x.sd for x in finding.rows if x.sd] or [0])
     size = statistics.median(abs(x.mean) for x in finding.rows if x.mean is not None)
-    return f"{wording.rounded(row.mean, min(10 * noise, size / 10))} {_MARKS[row.verdict]}"
+    return f"{wording.rounded(row.mean, min(10 * noise, size / 10))}{_MARKS[row.verdict]}"
 
 
 def _is_scaled(label: str, findings: Sequence[Finding]) -> bool:

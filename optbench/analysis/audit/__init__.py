@@ -17,6 +17,7 @@ _CHECKS = (
     conditions.check,
     searches.unequal_tuning,
     searches.narrower_search,
+    searches.untuned_momentum,
     searches.idle_search,
     searches.edge_optimum,
     searches.not_converged,

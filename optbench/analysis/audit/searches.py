@@ -7,6 +7,8 @@ from optbench.analysis.finding import Finding
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
 
+_MOMENTA = {"b1", "beta", "beta1", "betas.0", "momentum"}
+
 
 def unequal_tuning(finding: Finding) -> Iterator[Caveat]:
     entrants = finding.run_set.optimizers
@@ -77,6 +79,26 @@ def narrower_search(finding: Finding) -> Iterator[Caveat]:
         )
 
 
+def untuned_momentum(finding: Finding) -> Iterator[Caveat]:
+    """The standard search knows the momentum of a built-in, and a plug-in's only if declared."""
+    entrants = finding.run_set.optimizers
+    tuned = [label for label, e in entrants.items() if e.adaptive and _MOMENTA & e.space.keys()]
+    for row in finding.rows:
+        entrant, stated = entrants[row.optimizer], {k for x in row.hyperparameters for k in x}
+        standard = (
+            ":" in entrant.type and "weight_decay" in entrant.space and not entrant.at_default
+        )
+        left = sorted(_MOMENTA.intersection(entrant.not_searched or ()) - stated)
+        if tuned and standard and left and row.optimizer not in tuned:
+            yield Caveat(
+                "narrower_search",
+                row.optimizer,
+                f"{row.optimizer} kept its default {left[0]}, while others had their momentum "
+                f'tuned. Declare it with `@optbench.sensitive("{left[0]}")`, or give it '
+                f"`{left[0]}: auto`.",
+            )
+
+
 def not_converged(finding: Finding) -> Iterator[Caveat]:
     for row in finding.rows:
         entrant = finding.run_set.optimizers[row.optimizer]
@@ -103,5 +125,5 @@ def tuning_noise(finding: Finding) -> Iterator[Caveat]:
                 row.optimizer,
                 f"The gap between {row.optimizer} and {finding.question.baseline} "
                 f"({abs(row.delta):.2g}) is one that another search could close. "
-                f"Cover that luck with {remedies.for_luck(finding, [row])}.",
+                f"To allow for that, add {remedies.for_luck(finding, [row])}.",
             )
