@@ -1,4 +1,4 @@
-"""Fails if the suite's shipped baselines are stale. It reads a study that `run suite` just wrote."""
+"""Fails if the shipped baselines are stale, given a study that `optbench run suite` wrote."""
 
 import sys
 

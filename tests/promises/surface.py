@@ -12,7 +12,7 @@ import typer
 from support import specs, train
 
 import optbench
-from optbench.analysis.across import budgets, critical_batch, overall, sizes, transfer
+from optbench.analysis.across import budgets, critical_batch, overall, ranking, sizes, transfer
 from optbench.analysis.expectations import Cell
 from optbench.cli.main import app
 from optbench.data.batches import ORDERS, Batches
@@ -24,7 +24,9 @@ from optbench.optim.registry import OPTIMIZERS
 from optbench.recipe import schema
 from optbench.recipe.arguments import parameters
 from optbench.recipe.bundled import bundled_recipes
+from optbench.store import cleaning
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
+from optbench.study import status
 from optbench.training.chains import stand_in_extras
 from optbench.training.stack import Stack
 
@@ -50,6 +52,10 @@ BUILT_INS = {
     "model": MODELS,
     "loss": LOSSES,
     "data": SOURCES,
+}
+HOUSEKEEPING = {
+    "status": (status.Row, status.BegunRun, status.Failure, status.Writer, status.Status),
+    "clean": (cleaning.Usage, cleaning.Share),
 }
 
 
@@ -102,9 +108,15 @@ def public_names():
             f"json {part.__name__.rpartition('.')[2]} {kind.__name__.lower()}": [
                 field.name for field in dataclasses.fields(kind)
             ]
-            for part in (overall, sizes, transfer, critical_batch, budgets)
+            for part in (overall, sizes, transfer, critical_batch, budgets, ranking)
             for kind in (part.Entry, *([part.Point] if hasattr(part, "Point") else []))
         },
+        **{
+            f"json {command} {kind.__name__.lower()}": [x.name for x in dataclasses.fields(kind)]
+            for command, kinds in HOUSEKEEPING.items()
+            for kind in kinds
+        },
+        "clean --remove": list(dict.fromkeys([*cleaning.STUDY_KINDS, *cleaning.CACHE_KINDS])),
         "json cell": [field.name for field in dataclasses.fields(Cell)],
     }
 
