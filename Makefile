@@ -6,8 +6,9 @@ BIN := $(VENV)/bin
 comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install models baselines demo test lint notebooks reproduce tables soak simulations pytorch bench bench-gpu tpu tuning
+.PHONY: install models baselines demo test test-slow lint notebooks reproduce tables soak simulations pytorch bench bench-gpu tpu tuning
 
 install: $(INSTALLED)
 
@@ -54,7 +55,10 @@ demo: install
 	$(BIN)/optbench run recipes/sophia_lm.yaml
 
 test: install
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

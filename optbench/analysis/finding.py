@@ -87,6 +87,12 @@ class Finding:
             sentences.append(
                 f"Each had the steps that fit {self.run_set.seconds:g} s: {listing(steps)}."
             )
+        paces = ((label, pace) for label, entrant in entrants for pace in entrant.paces.values())
+        if bridged := [label for label, pace in paces if pace.bridge_step_seconds]:
+            sentences.append(
+                f"A step of {listing(bridged)} counted as one of the built-in AdamW, times its "
+                "cost relative to PyTorch's AdamW."
+            )
         if tuned_on := list(dict.fromkeys(x.tuned_on for _, x in entrants if x.tuned_on)):
             sentences.append(f"The settings were tuned on {listing(tuned_on)}, not here.")
         return sentences

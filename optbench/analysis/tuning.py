@@ -34,6 +34,11 @@ class Search:
         """The values as something to minimise, with diverged trials worst."""
         return (self.sign * self.values).fillna(np.inf)
 
+    @property
+    def unvaried(self) -> list[str]:
+        """The searched settings that had one value in every trial, as under a small cap."""
+        return [str(key) for key, tried in self.settings.items() if tried.map(str).nunique() == 1]
+
     @cached_property
     def expected_best(self) -> list[float]:
         """The expected best of 1, 2, ... trials. A diverged one scores as the worst finite one."""

@@ -33,6 +33,10 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")
 
 
+def _loss(value: float | None) -> str:
+    return f"{value:.4f}" if value is not None and abs(value) < 1e6 else f"{value or 0:.3g}"
+
+
 class Lines(Progress):
     """A line for each run that ends, and one now and then from a long run."""
 
@@ -78,7 +82,7 @@ class Lines(Progress):
 
     def _heartbeat(self, run_id: str, step: int, loss: float | None) -> None:
         if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS and (run := self._runs.get(run_id)):
-            shown = "" if loss is None else f", loss {loss:.4f}"
+            shown = "" if loss is None else f", loss {_loss(loss)}"
             self._line(run, f"step {step:,} of {run.task.steps:,}{shown}")
 
     def finished(self, run: RunSpec, record: Record) -> None:
@@ -90,7 +94,7 @@ class Lines(Progress):
                 self._searches[run.workload, run.label] = search.with_trial(record)
         if record.status == "finished":
             best = "" if record.selected_step is None else f" at step {record.selected_step:,}"
-            self._line(run, f"val_loss {record.result('val_loss'):.4f}{best}")
+            self._line(run, f"val_loss {_loss(record.result('val_loss'))}{best}")
         else:
             self._line(run, "failed" if record.error else f"diverged at step {record.steps}")
 
@@ -142,7 +146,7 @@ class Bars(Lines):
                     Text(f"  {self._name(run)}"),
                     ProgressBar(run.task.steps, step, width=18),
                     f"step {step:,}",
-                    "" if loss is None else f"loss {loss:.4f}",
+                    "" if loss is None else f"loss {_loss(loss)}",
                 )
         return table
 

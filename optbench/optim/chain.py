@@ -105,7 +105,10 @@ class Chain:
         tensors = zip(tensor_paths(shapes), *map(jax.tree.leaves, (shapes, roles)), strict=True)
         if unknown := [path for path, x, role in tensors if role == "other" and rank(x, role) > 1]:
             more = f" and {len(unknown) - 1} more" * (len(unknown) > 1)
-            self.exceptions.append(f"goes by roles, and `roles` states none for {unknown[0]}{more}")
+            self.exceptions.append(
+                f"treats tensors by their role, and the recipe's `roles` states none for "
+                f"{unknown[0]}{more}"
+            )
 
     def init(self, params: Tree) -> ChainState:
         inner = self.optimizer.transformation.init(self.frozen.shrunk(params))

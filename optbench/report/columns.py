@@ -220,6 +220,11 @@ def newcomer_notes(findings: list[Finding], label: str) -> list[str]:
     ]
     notes = [f"{x.run_set.name}: {text}" for x, row in pairs if (text := chosen(x, row))]
     departures = dict.fromkeys(text for _, row in pairs for text in row.exceptions)
+    if lucky := [x.run_set.name for x, row in pairs if row.verdict != row.verdict_at_settings]:
+        notes.append(
+            f"The gap on {listing(lucky)} is significant at these settings, but another search "
+            "could close it."
+        )
     notes += [f"Not searched: {text}."] if (text := not_searched([pairs[0][1]])) else []
     return notes + [f"{label} {'; '.join(departures)}."] * bool(departures)
 
@@ -266,8 +271,13 @@ def remarks(finding: Finding) -> list[str]:
         )
     if logs := joined(finding):
         notes.append(f"From outside logs: {', '.join(logs)}.")
-    if finding.run_set.runs.query("phase == 'final'").clock.nunique() > 1:
-        notes.append("Each folder's seconds were measured at another time: compare them loosely.")
+    finals = finding.run_set.runs.query("phase == 'final'").dropna(subset="clock")
+    if finals.clock.nunique() > 1:
+        folders = [listing(list(own.unique())) for _, own in finals.groupby("clock").optimizer]
+        notes.append(
+            "Seconds compare only within each folder, as each was timed apart "
+            f"({'; '.join(folders)}). `optbench run --reuse` times them together."
+        )
     return notes
 
 

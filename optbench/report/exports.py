@@ -30,7 +30,8 @@ def export(comparison: Comparison, format: str, presentation: Presentation = PLA
 
 def _across(section: Section, format: str, presentation: Presentation) -> str:
     title = f"### {section.title}\n" if format == "markdown" else f"% {section.title}\n"
-    opening = title + _notes([section.headline], format) + "\n" * (format == "markdown")
+    opening = title + _notes([section.headline], format)
+    opening += "\n" if format == "markdown" else "\\smallskip\n"
     notes = [section.note, *_warnings(section.caveats)]
     return opening + _tables(section.tables, format, presentation) + _notes(notes, format)
 

@@ -45,7 +45,8 @@ def _ems(text: str) -> float:
 
 def _parts(header: list[str], naming: int, widths: list[float], room: float) -> list[list[int]]:
     """Columns in their order, except that a verdict stays in the first part."""
-    if sum(widths) + _PADDING * (len(widths) - 1) <= _SLACK * room:
+    # A part of a ranking would look whole, and its verdict is about all the columns.
+    if header[0] == "#" or sum(widths) + _PADDING * (len(widths) - 1) <= _SLACK * room:
         return [list(range(len(header)))]
     others = list(range(naming, len(header)))
     parts = [[*range(naming), *(index for index in others if header[index] == "verdict")]]

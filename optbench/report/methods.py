@@ -1,5 +1,7 @@
 """A paragraph that says how a comparison was made, to paste into a paper."""
 
+from os.path import isabs
+from pathlib import PurePath
 from typing import Any
 
 import optbench
@@ -21,6 +23,8 @@ def _described(settings: Any) -> str:
     for name, value in settings.items():
         nested = isinstance(value, dict)
         flat |= {f"{name}.{k}": v for k, v in value.items()} if nested else {name: value}
+    # A paper has no use for the folders of one machine.
+    flat = {k: PurePath(v).name if isinstance(v, str) and isabs(v) else v for k, v in flat.items()}
     kind = flat.pop("type", None)
     details = settings_text({name: value for name, value in flat.items() if value is not None})
     return f"{kind} ({details})" if kind and details else str(kind or details)

@@ -107,6 +107,11 @@ def tuning(finding: Finding) -> str:
     return " ".join(
         [
             f"We tuned {'; '.join(searches)}.",
+            *(
+                f"The search of {label} ended before it varied {listing(search.unvaried)}."
+                for label, search in finding.searches.items()
+                if search.adaptive and search.unvaried
+            ),
             *([f"We did not tune {listing(untuned)}."] if untuned else []),
             *([f"We did not search {left_out}."] if left_out else []),
             f"{'; '.join(selections)}; tuning runs are not in the reported results.",

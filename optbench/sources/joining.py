@@ -35,7 +35,7 @@ def attach(hosts: list[RunSet], logs: Sequence[RunSet]) -> list[tuple[RunSet, li
     if hosts and apart:
         logger.warning(
             "%s: %s is compared apart; if it has a study's data, model and training, join them "
-            "with a `workload` column that says %s",
+            "with a `workload` column that says %s, or put them in a folder of that name",
             ", ".join(dict.fromkeys(log.origin for log in apart)),
             " and ".join(f"`{log.name}`" for log in apart),
             " or ".join(dict.fromkeys(f"`{host.name}`" for host in hosts)),
@@ -49,8 +49,8 @@ def _check_labels(others: list[RunSet], log: RunSet) -> None:
             if label in other.optimizers:
                 raise InputError(
                     f"`{label}` is also an optimizer of {other.name} in {other.origin}",
-                    f"give it another label in the `optimizer` column, such as `{label}_log`: "
-                    "runs of two programs are never pooled",
+                    f"give it another label in the `optimizer` column, such as `{label}_log`, or "
+                    "rename the folders that give it: runs of two programs are never pooled",
                     log.origin,
                 )
 

@@ -16,6 +16,7 @@ from optbench.store.results import read_stored
 from optbench.store.study_folder import StudyFolder
 from optbench.study.plan import Key, Plan
 from optbench.training.control import StoppedError
+from optbench.training.spec import RunSpec
 
 if TYPE_CHECKING:
     from optbench.execution.executor import Executor
@@ -59,9 +60,8 @@ def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executo
     """The missing paces. Those that are known are timed too, to show how the clock has changed."""
     logger.info("Timing each optimizer's step, to give all the same seconds")
     try:
-        readings, hardware = executor.time(
-            [plan.example(key) for key in keys.values()], plan.sizes["final"]
-        )
+        specs = [plan.example(key) for key in keys.values()]
+        readings, bridged, hardware = _readings(specs, executor, plan.sizes["final"])
     except (StoppedError, OptbenchError):
         raise
     except Exception as error:
@@ -84,7 +84,35 @@ def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executo
             *(clock.timed_on, hardware),
         )
     return {
-        key: clock.model_copy(update={"step_seconds": change * reading})
-        for key, reading in seconds.items()
+        key: StepCost(
+            timed_on=clock.timed_on,
+            sitting=clock.sitting,
+            step_seconds=change * seconds[key],
+            **({"bridge_step_seconds": change * adamw} if adamw else {}),
+        )
+        for key, adamw in zip(keys, bridged, strict=True)
         if key not in known
     }
+
+
+def _readings(
+    specs: list[RunSpec], executor: "Executor", runs: int
+) -> tuple[list[float], list[float | None], str]:
+    """Each run's cost, that of PyTorch's AdamW for a PyTorch class, and the hardware.
+
+    Most of such a class's step may be the exchange with JAX, which is not the method's cost. So it
+    is charged the built-in AdamW's step, times its own relative to PyTorch's AdamW.
+    """
+    from optbench.training.timing import adamw_like
+
+    compiler = executor.compiler
+    bridged = [index for index, spec in enumerate(specs) if compiler.chains(spec).bridge]
+    yardsticks = [adamw_like(specs[index], compiler) for index in bridged]
+    yardsticks += [adamw_like(specs[0], compiler, built_in=True)] * bool(bridged)
+    seconds, hardware = executor.time([*specs, *yardsticks], runs)
+    adamw = dict(zip(bridged, seconds[len(specs) :], strict=False))
+    charged = [
+        x * seconds[-1] / adamw[index] if index in adamw else x
+        for index, x in enumerate(seconds[: len(specs)])
+    ]
+    return charged, [adamw.get(index) for index in range(len(specs))], hardware

@@ -22,12 +22,12 @@ _GOOD_ERROR, _BAD_ERROR = 0.02, 0.07
 _USUAL_PERIOD = 10
 
 
-def adamw_like(spec: RunSpec, compiler: Compiler) -> RunSpec:
-    """The yardstick for a run's cost, at a rate too low to diverge.
+def adamw_like(spec: RunSpec, compiler: Compiler, built_in: bool = False) -> RunSpec:
+    """The yardstick for a run's cost, in its library or `built_in`, at a rate too low to diverge.
 
     A class that loops over its tensors in Python is held against an AdamW that does so too.
     """
-    bridge = compiler.chains(spec).bridge
+    bridge = None if built_in else compiler.chains(spec).bridge
     plain = {"fused": None} if bridge and not bridge.fused else {}
     kind = {"type": "torch.optim:AdamW" if bridge else "adamw", **plain}
     settings = OptimizerSettings.model_validate(kind | {"learning_rate": 1e-6, "weight_decay": 0.1})

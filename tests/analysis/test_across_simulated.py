@@ -16,6 +16,8 @@ from optbench.analysis.speedup import with_speedups
 from optbench.analysis.verdicts import judged
 from optbench.sources.run_set import Entrant, Question, RunSet
 
+pytestmark = pytest.mark.slow
+
 TIMES = int(os.environ.get("OPTBENCH_TEST_SIMULATIONS", 1))
 QUESTION = Question("val_loss", "min", "adamw", None)
 ENTRANT = Entrant(id="", type="", trials=None, log="log.csv")

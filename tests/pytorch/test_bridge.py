@@ -134,6 +134,22 @@ def test_adamw_follows_the_built_in_under_every_shared_rule(cli, tmp_path):
     assert runs.bridge_step_seconds.fused != runs.bridge_step_seconds.plain
 
 
+def test_equal_time_does_not_charge_for_the_exchange_with_jax(cli, tmp_path, monkeypatch):
+    costs = {"sgd": 0.001, "adamw": 0.002, "torch.optim:AdamW": 0.01, "torch.optim:Adamax": 0.02}
+    monkeypatch.setattr(
+        "optbench.training.timing.step_seconds",
+        lambda specs, *_: [costs[spec.optimizer.type] for spec in specs],
+    )
+    theirs = {"type": "torch.optim:Adamax", "learning_rate": 0.01}
+    optimizers = {"sgd": {"learning_rate": 0.1}, "theirs": theirs}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train={"steps": None, "seconds": 0.04})
+    (workload,) = cli("run", recipe, "--format", "json").json["workloads"]
+    # Twice the cost of AdamW, whose built-in step would fit 20 times.
+    assert [row["steps"] for row in workload["rows"]] == [40, 10]
+    assert "relative to PyTorch's AdamW" in workload["summary"]
+    assert "unequal_time" not in [warning["code"] for warning in workload["warnings"]]
+
+
 def test_no_default_decay_slips_in(cli, tmp_path):
     optimizers = {"adamw": {"learning_rate": 0.3}, "theirs": mine("MyAdam", learning_rate=0.3)}
     cli("run", write_recipe(tmp_path, optimizers=optimizers))

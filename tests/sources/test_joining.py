@@ -168,4 +168,4 @@ def test_every_table_says_what_is_unpaired_outside_or_timed_apart(tmp_path, form
     paths = [tmp_path / "a", tmp_path / "b", log(tmp_path / "t.csv", workload="demo")]
     text = " ".join(optbench("compare", *paths, "--format", format)[1].split())
     assert "as the seeds differ: torch." in text and "From outside logs: torch." in text
-    assert "measured at another time" in text and "Target: val" in text
+    assert "each was timed apart" in text and "Target: val" in text

@@ -244,6 +244,7 @@ def test_a_plug_in_whose_momentum_is_not_declared_is_told_so(cli, tmp_path):
     command = "run", recipe, "--with", "mine.py:make", "--format", "json"
     warnings = cli(*command).json["workloads"][0]["warnings"]
     (warning,) = [x for x in warnings if x["code"] == "narrower_search"]
+    assert "It never varied weight_decay and b1." in str(warnings)
     assert warning["optimizer"] == "mine" and '@optbench.sensitive("b1")' in warning["message"]
     for settled in ("auto", "0.9"):
         assert "narrower_search" not in cli(*command, f"--set=optimizers.mine.b1={settled}").out

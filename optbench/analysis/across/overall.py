@@ -134,6 +134,12 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None
     fallen = {row.optimizer for finding in findings for row in finding.rows if row.diverged}
     if held := [x.optimizer for x in found if x.wins and x.optimizer in fallen]:
         note += f" A diverged seed keeps {listing(held)} from being called better."
+    unsure = (x for x in found if x.verdict == "inconclusive" and x.optimizer not in held)
+    if split := [x.optimizer for x in unsure if x.p_adjusted is not None and x.p_adjusted < ALPHA]:
+        note += (
+            f" A small p is not enough for {listing(split)}, since a verdict also needs a win or a "
+            "loss, and most workloads to point the same way."
+        )
     caveats = _caveats(findings, everything)
     return Section("overall", "Overall", _headline(found, findings), [table], note, caveats)
 

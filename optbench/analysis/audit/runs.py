@@ -139,6 +139,7 @@ def unequal_time(finding: Finding) -> Iterator[Caveat]:
         row.optimizer: row.step_seconds * steps
         for row in finding.rows
         if row.step_seconds and (steps := entrants[row.optimizer].steps)
+        if not row.bridge_step_seconds  # it was not charged for the exchange with JAX
     }
     if took and max(took.values()) > UNEQUAL_TIME * min(took.values()):
         most, least = (pick(took, key=took.__getitem__) for pick in (max, min))

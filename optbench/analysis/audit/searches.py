@@ -103,6 +103,7 @@ def not_converged(finding: Finding) -> Iterator[Caveat]:
     for row in finding.rows:
         entrant = finding.run_set.optimizers[row.optimizer]
         if row.converged is False and row.seeds and entrant.cap:
+            search = finding.searches.get(row.optimizer)
             capped = (row.trials or 0) >= entrant.cap
             remedy = f"Let it go on with {remedies.larger_cap(entrant.cap)}."
             yield Caveat(
@@ -110,6 +111,11 @@ def not_converged(finding: Finding) -> Iterator[Caveat]:
                 row.optimizer,
                 f"{row.optimizer}'s search had not converged after "
                 f"{count(row.trials or 0, 'trial')}, so it may be under-tuned. "
+                + (
+                    f"It never varied {listing(search.unvaried)}. "
+                    if search and search.unvaried
+                    else ""
+                )
                 + (remedy if capped else "Look at its trials in the report's tuning figure."),
             )
 
