@@ -48,7 +48,7 @@ models: install
 
 # It resumes from results/baselines. FLAGS=--rerun trains every run again.
 baselines: install
-	$(BIN)/optbench run suite --set baselines=null --results results/baselines $(FLAGS)
+	$(BIN)/optbench run suite --set tuned_baselines=null --results results/baselines $(FLAGS)
 	cp $(addprefix results/baselines/suite/,study.json runs.parquet metrics.parquet) recipes/baselines/suite
 
 demo: install

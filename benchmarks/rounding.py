@@ -42,7 +42,7 @@ def main() -> None:
             {
                 "workload": x.workload,
                 "optimizer": x.label,
-                **dict(baselines.facts([x])["retrained"]),
+                **dict(baselines.facts([x], "")["retrained"]),
             }
             for x in specs
         )

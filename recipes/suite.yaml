@@ -1,7 +1,7 @@
 description: Four unlike workloads with eight tuned baselines. Add yours with --with. Works offline.
 
 # The finished runs of the optimizers below, which `make baselines` wrote. They are not trained again.
-baselines: baselines/suite
+tuned_baselines: baselines/suite
 
 train:
   schedule: {type: cosine, warmup: 10%}

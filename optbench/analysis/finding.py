@@ -48,6 +48,14 @@ class Finding:
     def baseline(self) -> Row | None:
         return next((row for row in self.rows if row.optimizer == self.question.baseline), None)
 
+    def baseline_step_seconds(self, row: Row) -> float | None:
+        """In the row's own library, since a PyTorch class also pays for the exchange with JAX."""
+        baseline = self.baseline
+        if baseline is None or bool(row.bridge_step_seconds) == bool(baseline.bridge_step_seconds):
+            return baseline.step_seconds if baseline else None
+        is_adamw = self.run_set.optimizers[baseline.optimizer].type in ("adam", "adamw")
+        return row.bridge_step_seconds if is_adamw else None
+
     @property
     def unlogged_caveats(self) -> list[Caveat]:
         return [caveat for caveat in self.caveats if not isinstance(caveat, LoggedCaveat)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.audit.conditions import stale, unlike_inputs
+from optbench.analysis.audit.conditions import not_repeated, stale, trained_here, unlike_inputs
 from optbench.analysis.time_to_target import first_hits
 from optbench.cautions import Caution, caution, keeping_cautions
 from optbench.errors import InputError
@@ -110,18 +110,27 @@ def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
     if open_runs:
         message = f"{run_set.name} has {count(open_runs, 'run')} that did not end, left out"
         caution("unfinished", message)
-    for caveat in (*run_set.caveats, *stale(run_set), *unlike_inputs(run_set)):
+    for caveat in (
+        *run_set.caveats,
+        *stale(run_set),
+        *not_repeated(run_set),
+        *unlike_inputs(run_set),
+    ):
         caution(caveat.code, f"{run_set.name}: {caveat.message}")
     runs = runs[runs.status.isin(ENDED)]
     if runs.empty or question.target is None or question.metric not in run_set.curves:
         return pd.Series(dtype=float)
-    if "device" in runs and runs.device.nunique() > 1:
+    if "device" in runs and trained_here(run_set, runs).device.nunique() > 1:
         message = f"{run_set.name} ran on unlike hardware, so its seconds do not compare"
         caution("mixed_conditions", message)
     bridged = runs.optimizer[runs.reindex(columns=["bridge_step_seconds"]).notna().any(axis=1)]
     if len(bridged):
         message = f"the seconds of {listing(list(bridged.unique()))} include PyTorch's overhead"
         caution("mixed_conditions", f"{run_set.name}: {message}, which is not the method's cost")
+    scaled = runs.optimizer[runs.reindex(columns=["shipped_cost_ratio"]).notna().any(axis=1)]
+    if len(scaled):
+        message = f"the seconds of {listing(list(scaled.unique()))} are scaled by shipped ratios"
+        caution("mixed_conditions", f"{run_set.name}: {message}, and were not timed here")
     hits = first_hits(runs, run_set.curves, question.metric, question.goal, question.target)
     if hits[clock].isna().any():
         raise InputError(

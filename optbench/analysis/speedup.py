@@ -188,20 +188,11 @@ def _noise_floor(law: Law, steps: list[int], samples: list[pd.Series]) -> Interv
     return (finite(low), finite(high)) if len(own) > FEWEST_BUDGETS else None
 
 
-def _baseline_step_seconds(row: Row, finding: Finding) -> float | None:
-    """In the row's own library, since a PyTorch class also pays for the exchange with JAX."""
-    baseline = finding.baseline
-    if baseline is None or bool(row.bridge_step_seconds) == bool(baseline.bridge_step_seconds):
-        return baseline.step_seconds if baseline else None
-    is_adamw = finding.run_set.optimizers[baseline.optimizer].type in ("adam", "adamw")
-    return row.bridge_step_seconds if is_adamw else None
-
-
 def _with_speedup(row: Row, finding: Finding, speedup: Speedup) -> Row:
     row = replace(row, speedup_extrapolated=speedup.extrapolated)
     if not math.isfinite(speedup.value):
         return row
     in_seconds, bounds = None, interval(speedup.draws) if speedup.repeated else None
-    if row.step_seconds and (unit := _baseline_step_seconds(row, finding)):
+    if row.step_seconds and (unit := finding.baseline_step_seconds(row)):
         in_seconds = speedup.value * unit / row.step_seconds
     return replace(row, speedup=speedup.value, speedup_ci=bounds, speedup_in_seconds=in_seconds)

@@ -18,15 +18,15 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="KIND",
-            help="leftovers or cache; or, with --for-good, checkpoints, weights, unused, earlier "
-            "or downloads. Repeatable.",
+            help="leftovers or cache; or, with --permanently, checkpoints, weights, unused, "
+            "earlier or downloads. Repeatable.",
             rich_help_panel=_WHAT,
         ),
     ] = None,
-    for_good: Annotated[
+    permanently: Annotated[
         bool,
         typer.Option(
-            "--for-good", help="Allow removing what may be the only copy.", rich_help_panel=_WHAT
+            "--permanently", help="Allow removing what may be the only copy.", rich_help_panel=_WHAT
         ),
     ] = False,
     format: FormatOption = Format.table,
@@ -41,7 +41,7 @@ def command(
     from optbench.store.discovery import RESULTS, find_studies, studies_below
 
     kinds = set(remove or ())
-    check_kinds(kinds, for_good)
+    check_kinds(kinds, permanently)
     # There may be a cache to clean where there is no study.
     found = find_studies(paths) if paths else dict.fromkeys(studies_below(Path(RESULTS)), False)
     studies, exit_code = [], 0

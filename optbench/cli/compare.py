@@ -111,7 +111,7 @@ def command(
     format: FormatOption = Format.table,
     width: WidthOption = None,
     font_size: FontSizeOption = None,
-    name: NameOption = None,
+    display_name: NameOption = None,
     order: Annotated[
         list[str] | None,
         typer.Option(
@@ -148,7 +148,7 @@ def command(
         rename=parse_renames(rename or ()),
         pattern=pattern,
     )
-    presentation = for_comparison(size, comparison, name or (), order or (), show or ())
+    presentation = for_comparison(size, comparison, display_name or (), order or (), show or ())
     if folder is None and comparison.folder is not None:
         folder = comparison.folder / "report"
     try:

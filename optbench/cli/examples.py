@@ -33,7 +33,7 @@ EXAMPLES = {
         "See what takes the space, and remove nothing": "optbench clean",
         "Remove only what costs no result": "optbench clean --remove leftovers --remove cache",
         "Give up the runs that were replaced": (
-            "optbench clean results/suite --remove earlier --for-good"
+            "optbench clean results/suite --remove earlier --permanently"
         ),
     },
     "compare": {

@@ -39,7 +39,7 @@ def command(
     format: FormatOption = Format.table,
     width: WidthOption = None,
     font_size: FontSizeOption = None,
-    name: NameOption = None,
+    display_name: NameOption = None,
 ) -> None:
     """Compute AlgoPerf's performance profile and score across workloads."""
     from optbench.analysis.score import score
@@ -51,7 +51,7 @@ def command(
     size = sized(width, font_size)
     where = None if out is None else locate(out)
     scores = score(paths, targets, parse_renames(rename or ()), pattern)
-    presentation = named(size, name or (), scores.labels)
+    presentation = named(size, display_name or (), scores.labels)
     if format == Format.table:
         terminal.print_table(console(), *columns.scores_table(scores))
     else:

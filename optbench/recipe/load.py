@@ -68,8 +68,10 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     _check_names(workloads, study.tune.workload, document)
     _check_bases(workloads.values())
     reuse = [absolute(document, "reuse", path) for path in study.reuse]
-    baselines = study.baselines and absolute(document, "baselines", study.baselines)
-    stated: dict[str, Any] = dict(study) | {"reuse": reuse, "baselines": baselines}
+    baselines = study.tuned_baselines and absolute(
+        document, "tuned_baselines", study.tuned_baselines
+    )
+    stated: dict[str, Any] = dict(study) | {"reuse": reuse, "tuned_baselines": baselines}
     recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **stated)
     wanted = any(entry.standard or entry.auto_keys for entry in recipe.entries)
     return made_adaptive(recipe) if wanted or recipe.tune.method == "adaptive" else recipe

@@ -79,7 +79,7 @@ class Recipe:
     seeds: list[int]
     expect: list[Expectation] = field(repr=False)
     reuse: list[str]
-    baselines: str | None
+    tuned_baselines: str | None
     overrides: tuple[str, ...]
     source: Located = field(repr=False, compare=False)
 
@@ -100,7 +100,7 @@ class Recipe:
             "tune": self._stated_tuning(),
             "seeds": self.seeds,
             **({"reuse": self.reuse} if self.reuse else {}),
-            **({"baselines": self.baselines} if self.baselines else {}),
+            **({"tuned_baselines": self.tuned_baselines} if self.tuned_baselines else {}),
             **({"expect": expect} if expect else {}),
         }
 

@@ -342,7 +342,7 @@ class StudySection(Settings):
     seeds: list[Annotated[Whole, Field(ge=0, le=MAX_SEED)]] = [0, 1, 2, 3, 4]
     expect: list[Expectation] = []
     reuse: Annotated[list[Annotated[str, Field(min_length=1)]], _ONE_OR_MORE] = []
-    baselines: Annotated[str, Field(min_length=1)] | None = None
+    tuned_baselines: Annotated[str, Field(min_length=1)] | None = None
 
     @field_validator("name")
     @classmethod

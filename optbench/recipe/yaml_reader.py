@@ -23,7 +23,7 @@ _TAGS = {"str", "int", "float", "bool", "null", "timestamp", "map", "seq", "merg
 # Values that are words even when they look like numbers, as in `name: 2024`.
 _TEXT_KEYS = {
     *("name", "extends", "description", "baseline", "like", "type", "match", "metric"),
-    *("path", "val", "workload", "optimizer", "source", "note", "reuse", "baselines"),
+    *("path", "val", "workload", "optimizer", "source", "note", "reuse", "tuned_baselines"),
 }
 COMMA_HINT = "write decimals with a point, as in 0.001, and thousands as 10_000"
 

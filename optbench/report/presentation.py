@@ -83,13 +83,15 @@ def named(
     workloads: Collection[str] = (),
     quantities: Collection[str] = (),
 ) -> Presentation:
-    """With the display names of `--name`."""
+    """With the display names of `--display-name`."""
     given: dict[str, str] = {}
     others = {*workloads, *quantities}
     for option in options:
         if "=" not in option:
             raise InputError(
-                f"`{option}` is not LABEL=TEXT", "write, say, `--name adamw=AdamW`", "--name"
+                f"`{option}` is not LABEL=TEXT",
+                "write, say, `--display-name adamw=AdamW`",
+                "--display-name",
             )
         # A log's label may hold `=` itself, as `lr=0.1` does.
         fitting = [label for label in (*labels, *others) if option.startswith(f"{label}=")]
@@ -98,11 +100,13 @@ def named(
             raise InputError(
                 f"no optimizer{', workload or column' * bool(others)} is called `{label}`",
                 _valid(label, labels, others),
-                "--name",
+                "--display-name",
             )
         label = max(fitting, key=len)
         if not (text := option[len(label) + 1 :].strip()):
-            raise InputError(f"`{label}` is given no name", "write one after the `=`", "--name")
+            raise InputError(
+                f"`{label}` is given no name", "write one after the `=`", "--display-name"
+            )
         given[label] = text
     for group in (labels, workloads):
         taken: dict[str, str] = {}
@@ -110,7 +114,7 @@ def named(
             text = given.get(label, label)
             if taken.setdefault(text, label) != label:
                 message = f"`{taken[text]}` and `{label}` would both be shown as `{text}`"
-                raise InputError(message, "give each a name of its own", "--name")
+                raise InputError(message, "give each a name of its own", "--display-name")
     names = {label: text for label, text in given.items() if label in labels}
     return replace(presentation, names=names, titles={k: given[k] for k in given if k in others})
 
@@ -122,7 +126,7 @@ def for_comparison(
     order: Sequence[str],
     show: Sequence[str],
 ) -> Presentation:
-    """With the choices of `--name`, `--order` and `--show`."""
+    """With the choices of `--display-name`, `--order` and `--show`."""
     findings = comparison.findings
     labels, workloads = labels_of(findings), [finding.run_set.name for finding in findings]
     quantities = {"step", "train_seconds"}

@@ -45,4 +45,6 @@ def total(shares: Iterable[Share]) -> str:
 
 
 def _remedy(share: Share) -> str:
-    return "(removed)" if share.removed else (share.kind or "–") + " --for-good" * share.for_good
+    return (
+        "(removed)" if share.removed else (share.kind or "–") + " --permanently" * share.permanent
+    )

@@ -139,4 +139,7 @@ def _one_search(
         for i in left_out.part.unique()
     ]
     tuning = runs[(runs.phase == "tune") & (runs.part == main)]
-    return entries[main], [*tuning.index, *pooled.index], caveats
+    # One machine on which a shipped run came out differently is enough for doubt.
+    checks = sorted((x.retrained for x in entries.values() if x.retrained), key=lambda x: x.agrees)
+    entrant = entries[main].model_copy(update={"retrained": checks[0]}) if checks else entries[main]
+    return entrant, [*tuning.index, *pooled.index], caveats

@@ -9,7 +9,12 @@ import pandas as pd
 
 from optbench.errors import InputError
 from optbench.metrics import sign_of
-from optbench.store.description import OptimizerDescription, StudyDescription, WorkloadDescription
+from optbench.store.description import (
+    OptimizerDescription,
+    Retraining,
+    StudyDescription,
+    WorkloadDescription,
+)
 from optbench.store.records import ENDED
 
 
@@ -88,6 +93,11 @@ class RunSet:
     def seconds(self) -> float | None:
         """The time that every run was given, in place of a length."""
         return self.training.get("seconds")
+
+    @property
+    def retrained(self) -> dict[str, Retraining]:
+        """The checks of its shipped baselines, by label."""
+        return {label: x.retrained for label, x in self.optimizers.items() if x.retrained}
 
     @property
     def step_unit(self) -> str:

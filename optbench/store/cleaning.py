@@ -55,7 +55,7 @@ class Share:
     files: int
     bytes: int
     kind: str | None
-    for_good: bool
+    permanent: bool
     removed: bool
 
 
@@ -68,18 +68,18 @@ class Usage:
     skipped: str | None = None  # why something that was asked for is still there
 
 
-def check_kinds(kinds: Collection[str], for_good: bool) -> None:
+def check_kinds(kinds: Collection[str], permanently: bool) -> None:
     known = {*STUDY_KINDS, *CACHE_KINDS}
     for kind in kinds:
         if kind not in known:
             hint = f"it is part of `{way}`" if (way := PARTS.get(kind, Part("")).kind) else None
             raise InputError(f"cannot remove `{kind}`", hint or suggest(kind, known), "--remove")
-    if for_good and not kinds:
-        raise InputError("nothing was named", "add --remove KIND", "--for-good")
-    if not for_good and (lost := [kind for kind in LOSSES if kind in kinds]):
+    if permanently and not kinds:
+        raise InputError("nothing was named", "add --remove KIND", "--permanently")
+    if not permanently and (lost := [kind for kind in LOSSES if kind in kinds]):
         raise InputError(
             f"this may be the only copy: {'; '.join(LOSSES[kind] for kind in lost)}",
-            f"add --for-good to remove {listing([f'`{x}`' for x in lost])} all the same; "
+            f"add --permanently to remove {listing([f'`{x}`' for x in lost])} all the same; "
             "nothing was removed",
             "--remove",
         )

@@ -20,8 +20,8 @@ class Retraining(Stored):
     """How a shipped run came out when it was trained again. A gap is None if it has no value."""
 
     agrees: bool
-    early_gap: float | None  # a share of the training loss up to the first evaluation
-    final_gap: float | None  # in seed deviations of the result
+    early_loss_share: float | None  # a share of the training loss up to the first evaluation
+    final_deviations: float | None  # in seed deviations of the result
 
 
 class OptimizerDescription(Stored):
@@ -39,7 +39,8 @@ class OptimizerDescription(Stored):
     tuned_on: str | None = None  # the workload that had its search, if that is another
     paces: dict[str, StepCost] = {}  # under `seconds`, the one cost that set its length, by its id
     steps: int | None = None  # that length
-    shipped: bool = False  # whether any of its runs came from the recipe's `baselines`
+    shipped: bool = False  # whether the recipe's `tuned_baselines` has it, with this label
+    shipped_seeds: int = 0  # its final runs that came from there
     retrained: Retraining | None = None
     # The rest are those of an adaptive search.
     cap: int | None = None

@@ -45,6 +45,19 @@ class OtherStudy:
         return {part["type"]: "" for part in parts} | labels
 
     @cached_property
+    def entries(self) -> set[tuple[str, str]]:
+        """Its optimizers' labels, each with the id of its settings."""
+        workloads = self._results.description.workloads.values()
+        return {(label, x.id) for w in workloads for label, x in w.optimizers.items()}
+
+    def seeds_like(self, run_id: str) -> list[Record]:
+        """The final runs of the optimizer and workload that a run belongs to."""
+        owner = [self._rows[run_id][key] for key in ("workload", "optimizer")]
+        finals = (x for x in self._rows.values() if x["phase"] == "final")
+        alike = [x["run_id"] for x in finals if [x["workload"], x["optimizer"]] == owner]
+        return list(map(self._from_tables, alike))
+
+    @cached_property
     def paces(self) -> dict[str, StepCost]:
         workloads = self._results.description.workloads.values()
         return {k: v for w in workloads for x in w.optimizers.values() for k, v in x.paces.items()}

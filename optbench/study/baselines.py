@@ -1,4 +1,4 @@
-"""A recipe's `baselines`: runs that were tuned elsewhere, and the check that they hold here."""
+"""A recipe's `tuned_baselines`: runs made elsewhere, and the check that they hold here."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -23,15 +23,17 @@ EARLY_LIMIT, FINAL_LIMIT = 0.01, 5.0
 
 def open_baselines(recipe: Recipe, home: Location | None = None) -> list[OtherStudy]:
     """The study that the recipe names, if any. `home` is the folder of the recipe's own."""
-    if not recipe.baselines:
+    if not recipe.tuned_baselines:
         return []
-    where = recipe.source.where("baselines")
-    studies = open_studies([recipe.baselines], where)
+    where = recipe.source.where("tuned_baselines")
+    studies = open_studies([recipe.tuned_baselines], where)
     if len(studies) > 1:
-        raise InputError(f"{recipe.baselines} holds several studies", "name one of them", where)
+        raise InputError(
+            f"{recipe.tuned_baselines} holds several studies", "name one of them", where
+        )
     if home and named(studies[0].path).resolve() == home.resolve():
         hint = "give the new study another `name`"
-        raise InputError("`baselines` is this study, so nothing would be new", hint, where)
+        raise InputError("`tuned_baselines` is this study, so nothing would be new", hint, where)
     # Following their searches takes some seconds, in which nothing else is said.
     logger.info("Reading the tuned baselines")
     return studies
@@ -72,12 +74,17 @@ class Baselines:
                 found.setdefault((spec.workload, spec.label), []).append(spec)
         return found
 
-    def facts(self, specs: Sequence[RunSpec]) -> dict[str, Any]:
-        """What a study's description says of one optimizer's runs on one workload."""
-        if not any(map(self.holds, specs)):
+    def facts(self, specs: Sequence[RunSpec], optimizer_id: str) -> dict[str, Any]:
+        """What a study's description says of one optimizer's runs on one workload.
+
+        A new optimizer may share runs with a baseline, so those do not make it one.
+        """
+        if not self._study:
             return {}
-        retrained = self._retrained.get((specs[0].workload, specs[0].label))
-        return {"shipped": True, "retrained": retrained}
+        seeds = sum(self.holds(spec) for spec in specs if spec.phase == "final")
+        retrained = self._retrained.get((specs[0].workload, specs[0].label)) if seeds else None
+        shipped = (specs[0].label, optimizer_id) in self._study.entries
+        return {"shipped": shipped, "shipped_seeds": seeds, "retrained": retrained}
 
     def sample(self) -> dict[str, RunSpec]:
         """Runs to train again, by the ids of the shipped ones.
@@ -105,15 +112,17 @@ class Baselines:
                 continue
             metric = self._plan.recipe.workloads[key[0]].selection[0]
             old = self._study.trainings(specs[0].run_id)[-1][0]
-            results = [x.result(metric) for s in specs if (x := self._record(s.run_id))]
-            early, final = _early_gap(old, new), _final_gap(results, new.result(metric))
+            seeds = [x.result(metric) for x in self._study.seeds_like(specs[0].run_id)]
+            early = _early_gap(old, new)
+            final = _final_gap(old.result(metric), new.result(metric), seeds)
             # An accelerator's products are coarser than a CPU's from the first step.
+            # One seed has no deviation, though, and its start must then do.
             on_cpus = all("CPU" in name for name in (*old.device, *new.device))
-            starts_alike = early is not None and (early <= EARLY_LIMIT or not on_cpus)
-            # One seed has no deviation, and its start must then do.
+            excused = not on_cpus and final is not None
+            starts_alike = early is not None and (early <= EARLY_LIMIT or excused)
             ends_alike = new.status == "finished" and (final or 0) <= FINAL_LIMIT
             self._retrained[key] = Retraining(
-                agrees=starts_alike and ends_alike, early_gap=early, final_gap=final
+                agrees=starts_alike and ends_alike, early_loss_share=early, final_deviations=final
             )
 
 
@@ -125,10 +134,10 @@ def _early_gap(old: Record, new: Record) -> float | None:
     return abs(now - then) / (max(abs(now), abs(then)) or 1)
 
 
-def _final_gap(results: Sequence[float | None], new: float | None) -> float | None:
-    """From the first of the seeds' results, in their standard deviations."""
-    known = [x for x in results if x is not None]
+def _final_gap(old: float | None, new: float | None, seeds: Sequence[float | None]) -> float | None:
+    """In standard deviations of all the shipped seeds' results."""
+    known = [x for x in seeds if x is not None]
     deviation = statistics.stdev(known) if len(known) > 1 else 0
-    if new is None or results[0] is None or not deviation:
+    if new is None or old is None or not deviation:
         return None
-    return abs(new - results[0]) / deviation
+    return abs(new - old) / deviation

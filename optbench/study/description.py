@@ -69,7 +69,7 @@ def _optimizer(
         or any(searched.partition(".")[0] == part for searched in space)
     ]
     factors = sorted({name for record in records for name in record.averaging_factors})
-    more = baselines.facts(specs)
+    more = baselines.facts(specs, content_id(fixed, space))
     # Training a sample again is a better test of shipped runs than their libraries' versions.
     doubted = [spec for spec in specs if not baselines.holds(spec)]
     if plan.searched_at(key) != key:

@@ -74,7 +74,9 @@ def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executo
         if not math.isfinite(reading):
             message = f"{label} diverges at once on {name}, so its steps cannot be timed"
             raise OptbenchError(message, "`optbench check TYPE` tests an optimizer alone")
-    changes = [(pace.step_seconds or 0) / seconds[key] for key, pace in known.items()]
+    # A built-in's reading is the surer, as a PyTorch class's is a product of three.
+    built_in = {key for key, adamw in zip(keys, bridged, strict=True) if not adamw}
+    changes = [(known[x].step_seconds or 0) / seconds[x] for x in known.keys() & built_in or known]
     change = statistics.geometric_mean(changes or [1])
     clock = next(iter(known.values()), StepCost(timed_on=hardware, sitting=uuid.uuid4().hex))
     if clock.timed_on != hardware:

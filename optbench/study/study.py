@@ -187,6 +187,8 @@ class Study:
         self._holdings.survey()
         tried: set[str] = set()  # a run that failed waits for the next command
         try:
+            if not rerun:  # first, so that no table of this command is without it
+                self._check_baselines()
             while True:
                 if rerun:
                     self._forget(self._wanted(tried))
@@ -197,7 +199,8 @@ class Study:
                 batch = [spec for spec in missing if spec.phase == missing[0].phase]
                 self._train(batch, later=_in_turn(missing[len(batch) :]))
                 tried.update(spec.run_id for spec in batch)
-            self._check_baselines()
+            if rerun:
+                self._check_baselines()
             self._measure_costs()
         except StoppedError:
             self._publish(complete=False)

@@ -2,9 +2,9 @@ name: gpu_suite
 description: The suite at a size for one GPU. It has no shipped baselines. Never run by us.
 
 # The first command tunes all eight baselines, and each later --with trains only the newcomer.
-# To share that work, name the finished study as another recipe's `baselines`.
+# To share that work, name the finished study as another recipe's `tuned_baselines`.
 extends: suite
-baselines: null
+tuned_baselines: null
 
 workloads:
   llama:

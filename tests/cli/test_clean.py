@@ -13,7 +13,7 @@ from optbench.environment import cache_folder
 STORED = ROOT / "tests" / "promises"
 TEMPORARY, DIGEST = f".{'a' * 32}.tmp", "b" * 64
 KINDS = ("leftovers", "cache", "downloads", "checkpoints", "weights", "unused", "earlier")
-EVERYTHING = [*(word for kind in KINDS for word in ("--remove", kind)), "--for-good"]
+EVERYTHING = [*(word for kind in KINDS for word in ("--remove", kind)), "--permanently"]
 REAL_CACHE = cache_folder("")
 
 
@@ -48,13 +48,13 @@ def test_each_kind_takes_only_its_own_and_the_study_still_works(cli, tmp_path):
     assert [found[x]["files"] for x in ("weights", "unused", "earlier")] == [1, 2, 2]
     on_disk = sum(path.stat().st_size for path in study.rglob("*") if path.is_file())
     assert sum(part["bytes"] for part in found.values()) == on_disk and "other" not in found
-    assert "unused --for-good" in cli("clean").out
+    assert "unused --permanently" in cli("clean").out
     for kind in KINDS[2:]:
         refused = cli("clean", "--remove", "cache", "--remove", kind, status=2)
-        assert "add --for-good" in refused.err
+        assert "add --permanently" in refused.err
     assert names(tmp_path) == before
     for kind in ("unused", "earlier", "weights"):
-        assert parts(cli, "--remove", kind, "--for-good")[kind]["removed"]
+        assert parts(cli, "--remove", kind, "--permanently")[kind]["removed"]
         del found[kind]
         assert parts(cli) == found
     assert [path.name for path in study.glob("earlier/*/*/*")] == ["rejected"]
@@ -70,10 +70,10 @@ def test_each_kind_takes_only_its_own_and_the_study_still_works(cli, tmp_path):
 
 def test_a_run_without_its_checkpoint_starts_again(cli, tmp_path, interrupted):
     recipe = interrupted()
-    skipped = cli("clean", "--remove", "unused", "--for-good", status=1)
+    skipped = cli("clean", "--remove", "unused", "--permanently", status=1)
     assert "not known until it is complete" in skipped.err
     cli("clean", "--remove", "leftovers")
-    assert parts(cli, "--remove", "checkpoints", "--for-good")["checkpoints"]["files"] == 1
+    assert parts(cli, "--remove", "checkpoints", "--permanently")["checkpoints"]["files"] == 1
     assert not list(tmp_path.rglob("checkpoint.npz"))
     cli("run", recipe)
     assert_identical(tmp_path, "results", "unbroken")
@@ -96,7 +96,7 @@ def test_only_what_optbench_wrote_in_the_study_is_removed(cli, tmp_path):
     weights = {x for x in names(STORED / "format_1") if x.endswith("params.npz")}
     assert "results/linked: it is a link" in cli("clean", *EVERYTHING, status=1).err
     assert before - names(study) == {*ours, *weights} and names(outside) == elsewhere
-    cli("clean", "results/linked", "--remove", "weights", "--for-good")
+    cli("clean", "results/linked", "--remove", "weights", "--permanently")
     assert elsewhere - names(outside) == weights
 
 
@@ -104,7 +104,7 @@ def test_a_locked_study_is_skipped_even_if_nothing_shows_it(cli, tmp_path, monke
     monkeypatch.setattr("optbench.store.activity._is_flocked", lambda path: False)
     busy, idle = stored(tmp_path, "format_1"), stored(tmp_path, "interrupted_1")
     with filelock.FileLock(busy / ".lock"):
-        told = cli("clean", "--remove", "weights", "--for-good", status=1)
+        told = cli("clean", "--remove", "weights", "--permanently", status=1)
     assert "results/format_1: a command is working on it" in told.err
     assert names(busy) == names(STORED / "format_1") and not list(idle.rglob("params.npz"))
 
@@ -112,7 +112,7 @@ def test_a_locked_study_is_skipped_even_if_nothing_shows_it(cli, tmp_path, monke
 def test_no_run_is_unused_without_a_plan_to_say_so(cli, tmp_path):
     study = stored(tmp_path, "format_1")
     (study / "runs" / "index.json").write_text("{")
-    cli("clean", "--remove", "unused", "--for-good", status=1)
+    cli("clean", "--remove", "unused", "--permanently", status=1)
     assert names(study) == names(STORED / "format_1")
     (study / "study.json").write_text('{"format_version": 99}')
     assert "upgrade optbench" in cli("clean", *EVERYTHING, status=2).err
@@ -126,7 +126,7 @@ def test_a_run_is_set_aside_into_a_folder_that_cleaning_had_to_leave(cli, tmp_pa
     cli("run", recipe, "--rerun")
     (mark,) = study.glob("earlier/*/*/rejected")
     mark.rename(mark.with_name(".DS_Store"))
-    cli("clean", "--remove", "earlier", "--for-good")
+    cli("clean", "--remove", "earlier", "--permanently")
     shutil.copytree(tmp_path / "first", study, dirs_exist_ok=True)
     assert cli("run", recipe, "--rerun").trained == 1
     assert names(mark.parent) == {".DS_Store", "record.json", "params.npz", "rejected"}
@@ -166,5 +166,5 @@ def test_wrong_words_are_refused(cli):
     assert "did you mean `weights`?" in cli("clean", "--remove", "weight", status=2).err
     assert "part of `cache`" in cli("clean", "--remove", "compiled", status=2).err
     assert "cannot remove `results`" in cli("clean", "--remove", "results", status=2).err
-    assert "add --remove" in cli("clean", "--for-good", status=2).err
+    assert "add --remove" in cli("clean", "--permanently", status=2).err
     assert "no study here" in cli("clean", ".", "--remove", "cache", status=2).err

@@ -65,7 +65,7 @@ def test_a_real_command_is_seen_working_and_then_killed(cli, tmp_path):
         for name in ("runs/index.json", "runs/activity.json"):
             shutil.copy(study / name, tmp_path / "copy" / name)
         assert status(cli, "copy")["state"] == "interrupted"
-        refused = cli("clean", study, "--remove", "checkpoints", "--for-good", status=1)
+        refused = cli("clean", study, "--remove", "checkpoints", "--permanently", status=1)
         assert "a command is working on it" in refused.err
     finally:
         process.kill()

@@ -17,7 +17,7 @@ def folder(tmp_path_factory):
     trials = [*bowl(floor=2.1)[:7], ({"learning_rate": 0.09}, np.nan)]
     shaky = Entrant([*(2.1 - NOISE), np.nan], trials, run={"step_seconds": 0.03})
     study(sound(shaky=shaky), folder)
-    assert optbench("compare", folder, "--name", "muon=Muon")[0] == 0
+    assert optbench("compare", folder, "--display-name", "muon=Muon")[0] == 0
     return folder
 
 

@@ -20,7 +20,14 @@ from optbench.report.look import Look, drawing
 from optbench.report.presentation import PLAIN, Presentation
 
 NAME = r"Muon <b> 5% $\x_{"
-NAMES = ["--name", f"muon={NAME}", "--name", "adamw=AdamW", "--name", "val_loss=Validation loss"]
+NAMES = [
+    "--display-name",
+    f"muon={NAME}",
+    "--display-name",
+    "adamw=AdamW",
+    "--display-name",
+    "val_loss=Validation loss",
+]
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +99,16 @@ def test_swapped_names_change_no_number_or_verdict_across_workloads(cli):
     log.assign(optimizer=log.optimizer.replace({"a": "b", "b": "a"})).to_csv(
         "swapped.csv", index=False
     )
-    named = cli("compare", "log.csv", "--format", "markdown", "--name", "a=b", "--name", "b=a").out
+    named = cli(
+        "compare",
+        "log.csv",
+        "--format",
+        "markdown",
+        "--display-name",
+        "a=b",
+        "--display-name",
+        "b=a",
+    ).out
     swapped = cli("compare", "swapped.csv", "--format", "markdown").out
     assert "### Sizes" in named
     assert [x for x in named.splitlines() if not x.startswith("Warning")] == [
@@ -105,7 +121,7 @@ def test_a_remedy_in_the_headline_keeps_the_label_that_must_be_typed(cli, tmp_pa
     trials = [({"learning_rate": rate}, 2.7 - 0.3 * i) for i, rate in enumerate(rates)]
     cramped = Entrant(2.05 + 1.1 * NOISE, trials, {"learning_rate": {"grid": rates}})
     study(sound(muon=cramped), tmp_path / "s")
-    text = cli("compare", "s", "--format", "markdown", "--name", "muon=Muon").out
+    text = cli("compare", "s", "--format", "markdown", "--display-name", "muon=Muon").out
     assert re.search(r"settings Muon is worse, .* `--set '?optimizers\.muon\.learning_rate=", text)
 
 
@@ -146,8 +162,8 @@ def test_each_option_redraws_the_report(cli, drawn, tmp_path, monkeypatch):
     for more in (
         "--width=double",
         "--font-size=9",
-        "--name=muon=M",
-        "--name=step=epoch",
+        "--display-name=muon=M",
+        "--display-name=step=epoch",
         "--order=muon",
         "--show=muon",
     ):
@@ -159,7 +175,16 @@ def test_each_option_redraws_the_report(cli, drawn, tmp_path, monkeypatch):
 
 def test_the_profile_takes_a_width_and_names(cli, results, tmp_path):
     (tmp_path / "t.csv").write_text("workload,metric,goal,target\ndemo,val_loss,min,2.2\n")
-    options = ["--out", "out", "--width", "8.5cm", "--name", "muon=Muon", "--format", "json"]
+    options = [
+        "--out",
+        "out",
+        "--width",
+        "8.5cm",
+        "--display-name",
+        "muon=Muon",
+        "--format",
+        "json",
+    ]
     scores = json.loads(cli("score", results, "--targets", "t.csv", *options).out)["scores"]
     assert page_size(tmp_path / "out/profile.pdf")[0] == pytest.approx(8.5 / 2.54 * 72)
     assert first_cells((tmp_path / "out/scores.md").read_text())[0] == "Muon"
@@ -172,12 +197,15 @@ def test_the_profile_takes_a_width_and_names(cli, results, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--name", "moun=Muon"], "did you mean `muon`? The optimizers are adamw, muon, lr=1,b,"),
-        (["--name", "zzz=Z"], "you can also name demo,"),
-        (["--name", "muon"], "is not LABEL=TEXT"),
-        (["--name", "lr=1,b= "], "`lr=1,b` is given no name"),
-        (["--name", "muon=A", "--name", "adamw=A"], "would both be shown as `A`"),
-        (["--name", "muon=adamw"], "would both be shown as `adamw`"),
+        (
+            ["--display-name", "moun=Muon"],
+            "did you mean `muon`? The optimizers are adamw, muon, lr=1,b,",
+        ),
+        (["--display-name", "zzz=Z"], "you can also name demo,"),
+        (["--display-name", "muon"], "is not LABEL=TEXT"),
+        (["--display-name", "lr=1,b= "], "`lr=1,b` is given no name"),
+        (["--display-name", "muon=A", "--display-name", "adamw=A"], "would both be shown as `A`"),
+        (["--display-name", "muon=adamw"], "would both be shown as `adamw`"),
         (["--order", "muon,sgd"], "--order: no optimizer is called `sgd`"),
         (["--show", "sgd"], "the optimizers are adamw, muon"),
         (["--width", "3.25"], "such as `5.5in`"),

@@ -21,7 +21,7 @@ def test_status_and_clean_take_urls(cli, tmp_path, bucket, s3):
     before = s3.find(bucket, detail=True)
     assert states() == ["interrupted", "complete"] and not stored("activity.json")
     assert "10 of 20" in cli("status", f"{bucket}/old").out
-    assert "checkpoints --for-good" in cli("clean", bucket).out
+    assert "checkpoints --permanently" in cli("clean", bucket).out
     assert s3.find(bucket, detail=True) == before
 
     folder = StudyFolder(claimed(locate(f"{bucket}/study")))
@@ -29,7 +29,7 @@ def test_status_and_clean_take_urls(cli, tmp_path, bucket, s3):
         while not folder.activity.exists():
             pass
         assert states() == ["interrupted", "running"]
-        cli("clean", bucket, "--remove", "weights", "--for-good", status=1)
+        cli("clean", bucket, "--remove", "weights", "--permanently", status=1)
     assert [key.split("/")[1] for key in stored("params.npz")] == ["study"]
-    cli("clean", bucket, "--remove", "weights", "--for-good")
+    cli("clean", bucket, "--remove", "weights", "--permanently")
     assert not stored("params.npz") and cli("run", recipe, "--results", bucket).trained == 0

@@ -1,4 +1,4 @@
-"""A recipe's `baselines`: what is trained, checked and timed, and how the ranking reads."""
+"""A recipe's `tuned_baselines`: what is trained, checked and timed, and how the ranking reads."""
 
 import json
 import shutil
@@ -19,6 +19,7 @@ RECIPE = {
     "workloads": {"narrow": {}, "wide": {"model": {"hidden": [16]}}},
     "seeds": 5,
 }
+DOUBTS = {"stale", "mixed_conditions", "baselines_differ", "unchecked_baselines"}
 NEW = ("--set", "optimizers.new={type: rmsprop, learning_rate: 0.004}")
 
 
@@ -33,7 +34,7 @@ def recipe(tuned, tmp_path):
     (tmp_path / "shipped").mkdir()
     for name in SHARED:
         shutil.copy(tuned / name, tmp_path / "shipped")
-    return write_recipe(tmp_path, baselines="shipped", **RECIPE)
+    return write_recipe(tmp_path, tuned_baselines="shipped", **RECIPE)
 
 
 def reship(folder, change):
@@ -51,7 +52,7 @@ def test_only_the_newcomer_and_a_sample_are_trained_and_only_once(cli, recipe, t
     outcome = cli("run", recipe, *NEW)
     # Five seeds on two workloads; then AdamW on both, and each other baseline on one.
     assert outcome.trained == 10 + 4
-    assert "Training 4 baseline runs again gave the same results" in " ".join(outcome.out.split())
+    assert "4 baseline runs repeated here, with results within 0.0" in " ".join(outcome.out.split())
     assert len(table(tmp_path, "runs")) == 4 * 10
     assert cli("run", recipe, *NEW).trained == 0
 
@@ -101,7 +102,7 @@ def test_another_machine_and_other_libraries_are_no_fault_if_the_runs_repeat(cli
         metrics[["train_loss", "val_loss"]] *= 1 + 1e-5
 
     reship(tmp_path, elsewhere)
-    assert not codes(cli("run", recipe, *NEW, "--format", "json")) & {"stale", "mixed_conditions"}
+    assert not codes(cli("run", recipe, *NEW, "--format", "json")) & DOUBTS
 
 
 @pytest.mark.parametrize(("column", "factor"), [("train_loss", 1.05), ("val_loss", 0.5)])
@@ -111,11 +112,36 @@ def test_a_baseline_that_does_not_repeat_is_named_everywhere(cli, recipe, tmp_pa
 
     reship(tmp_path, outdated)
     text = " ".join(cli("run", recipe, *NEW).out.split())
-    assert "But 1 of the 4 baseline runs that were trained again came out differently" in text
+    assert "But 1 baseline run of 4 came out differently" in text
     for format in ("table", "json", "csv", "markdown", "latex"):
         text = " ".join(cli("compare", "--format", format).out.split())
         assert "A shipped run of sgd was trained again" in text
         assert "A shipped run of adamw" not in text
+    (tmp_path / "t.csv").write_text("workload,metric,goal,target\nnarrow,val_loss,min,2\n")
+    scored = cli("score", "results/study", "--targets", "t.csv").err
+    assert "A shipped run of sgd" in scored and "scaled by shipped ratios" in scored
+
+
+def test_a_failed_check_survives_a_merge_with_a_good_one(cli, recipe, tmp_path):
+    cli("run", recipe, "--results", "good")
+    reship(tmp_path, lambda _, metrics: metrics.update(metrics[["train_loss"]] * 1.05))
+    cli("run", recipe, "--results", "bad")
+    assert "baselines_differ" in codes(cli("compare", "good/study", "bad/study", "--format=json"))
+
+
+def test_a_check_that_crashed_is_a_warning(cli, recipe, monkeypatch):
+    monkeypatch.setattr("optbench.training.loop._Training", None)
+    assert "unchecked_baselines" in codes(cli("run", recipe, "--format", "json"))
+
+
+def test_a_twin_of_a_baseline_is_still_a_newcomer(cli, recipe):
+    text = cli("run", recipe, "--set", "optimizers.twin={like: adamw}").out
+    assert text.startswith("twin ranks joint 2nd of 4")
+
+
+def test_a_newcomer_that_diverges_is_told_so(cli, recipe):
+    text = cli("run", recipe, "--set", "optimizers.wild={type: sgd, learning_rate: 1e30}").out
+    assert "It diverged on narrow and wide" in " ".join(text.split())
 
 
 def test_baselines_of_another_workload_are_not_used(cli, recipe, tmp_path):
@@ -124,12 +150,14 @@ def test_baselines_of_another_workload_are_not_used(cli, recipe, tmp_path):
     assert outcome.json["across"]["ranking"] == []
 
 
-def test_a_rerun_baseline_is_no_longer_shipped(cli, recipe, tmp_path):
+def test_a_rerun_baseline_stays_in_the_ranking_with_runs_of_its_own(cli, recipe, tmp_path):
     cli("run", recipe)
     ranking = cli("run", recipe, "--rerun", "--only", "sgd", "--format", "json").json["across"]
-    assert [x["optimizer"] for x in ranking["ranking"] if not x["shipped"]] == ["sgd"]
+    assert [x["optimizer"] for x in ranking["ranking"] if x["shipped"]] == ["quick", "adamw", "sgd"]
     study = json.loads((tmp_path / "results/study/study.json").read_text())
-    assert "retrained" not in study["workloads"]["wide"]["optimizers"]["sgd"]
+    entries = study["workloads"]["narrow"]["optimizers"]
+    assert (entries["sgd"]["shipped_seeds"], entries["sgd"]["retrained"]) == (0, None)
+    assert entries["adamw"]["shipped_seeds"] == 5
 
 
 @pytest.mark.parametrize(
@@ -139,7 +167,7 @@ def test_a_rerun_baseline_is_no_longer_shipped(cli, recipe, tmp_path):
 def test_a_wrong_folder_of_baselines_is_refused(cli, recipe, tmp_path, path, complaint):
     shutil.copytree(tmp_path / "shipped", tmp_path / "results/study")
     shutil.copytree(tmp_path / "shipped", tmp_path / "another")
-    assert complaint in cli("run", recipe, "--set", f"baselines={path}", status=2).err
+    assert complaint in cli("run", recipe, "--set", f"tuned_baselines={path}", status=2).err
 
 
 def test_another_study_keeps_its_own_table_beside_the_ranking(cli, recipe, tmp_path):

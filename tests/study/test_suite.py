@@ -69,4 +69,4 @@ def test_the_gpu_suite_has_the_same_optimizers_and_passes_a_dry_run(cli):
     plan = cli("run", "gpu/suite", "--dry-run", "--only", "adamw", "--format", "json", *images)
     assert [x["parameters"] > 1e6 for x in plan.json["workloads"]] == [True] * 4
     ours, large = map(optbench.load_recipe, ("suite", "gpu/suite"))
-    assert ours.entries == large.entries and large.baselines is None
+    assert ours.entries == large.entries and large.tuned_baselines is None

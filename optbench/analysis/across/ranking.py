@@ -14,6 +14,7 @@ from optbench.analysis.rows import Row
 from optbench.analysis.verdicts import judged
 from optbench.analysis.wording import NOTHING, Table
 from optbench.phrases import count, listing, ordinal
+from optbench.store.description import Retraining
 
 _MARKS = {"better": "+", "worse": "-", "inconclusive": "?", "baseline": " "}
 _RELATIONS = {
@@ -33,7 +34,8 @@ class Entry:
     workloads: list[str]
     rank: int | None
     shipped: bool
-    step_cost: float | None
+    step_cost_ratio: float | None
+    scaled: bool
     against: dict[str, str] | None
 
 
@@ -43,7 +45,7 @@ def shipped_labels(findings: Sequence[Finding]) -> list[str]:
 
 
 def ranked(findings: Sequence[Finding]) -> list[Finding]:
-    """The workloads on which some optimizers came from `baselines`."""
+    """The workloads on which some optimizers came from `tuned_baselines`."""
     return overall.comparable([finding for finding in findings if shipped_labels([finding])])
 
 
@@ -63,6 +65,7 @@ def entries(everything: Sequence[Finding]) -> list[Entry]:
             int(ranks[label]) if label in ranks else None,
             label in shipped,
             _step_cost(findings, label),
+            _is_scaled(label, findings),
             None
             if label in shipped
             else {x: own[label] for x, own in verdicts.items() if label in own},
@@ -89,7 +92,7 @@ def _step_cost(findings: Sequence[Finding], label: str) -> float | None:
     for finding in findings:
         row, clocks = _row(finding, label), finding.run_set.finals.clock.nunique()
         if row and row.step_seconds and finding.baseline and clocks == 1:
-            unit = row.bridge_step_seconds or finding.baseline.step_seconds
+            unit = finding.baseline_step_seconds(row)
             ratios += [row.step_seconds / unit] if unit else []
     return statistics.geometric_mean(ratios) if ratios else None
 
@@ -105,36 +108,47 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section:
 
 
 def _headline(found: list[Entry], findings: Sequence[Finding]) -> str:
-    over = f"over {count(len(findings), 'workload')}"
-    sentences = [_standing(entry, found, over) for entry in found if not entry.shipped]
+    over = _over(findings)
+    sentences = [_standing(entry, found, findings) for entry in found if not entry.shipped]
     if not sentences:
         leaders = [entry.optimizer for entry in found if entry.rank == 1]
         first = f", and {listing(leaders)} rank{'s' * (len(leaders) == 1)} first" * bool(leaders)
         sentences = [f"These are {count(len(found), 'tuned baseline')} {over}{first}."]
-    checks = [x.retrained for f in findings for x in f.run_set.optimizers.values() if x.retrained]
+    checks = _checks(findings)
     if differing := sum(not check.agrees for check in checks):
         sentences.append(
-            f"But {differing} of the {count(len(checks), 'baseline run')} that were trained again "
-            "came out differently, so do not rely on this table."
+            f"But {count(differing, 'baseline run')} of {len(checks)} came out differently when "
+            "trained again, so do not rely on this table."
         )
     return " ".join(sentences)
 
 
-def _standing(entry: Entry, found: list[Entry], over: str) -> str:
+def _over(findings: Sequence[Finding]) -> str:
+    return f"over {count(len(findings), 'workload')}"
+
+
+def _checks(findings: Sequence[Finding]) -> list[Retraining]:
+    return [check for finding in findings for check in finding.run_set.retrained.values()]
+
+
+def _standing(entry: Entry, found: list[Entry], findings: Sequence[Finding]) -> str:
+    label, size = entry.optimizer, sum(x.rank is not None for x in found)
+    rows = {x.run_set.name: row for x in findings if (row := _row(x, label))}
+    fallen = [name for name, row in rows.items() if row.diverged or row.always_diverged]
+    diverged = f" It diverged on {listing(fallen)}, so it cannot be called better." * bool(fallen)
     if entry.rank is None:
-        return f"{entry.optimizer} has no rank, since it lacks a result on some workloads."
-    size = sum(x.rank is not None for x in found)
+        return f"{label} has no rank, since it lacks a result on some workloads.{diverged}"
     joint = "joint " * (sum(x.rank == entry.rank for x in found) > 1)
-    place = f"{entry.optimizer} ranks {joint}{ordinal(entry.rank)} of {size} {over}"
+    place = f"{label} ranks {joint}{ordinal(entry.rank)} of {size} {_over(findings)}"
     against, clauses = entry.against or {}, []
     for verdict, relation in _RELATIONS.items():
         if labels := [x.optimizer for x in found if against.get(x.optimizer) == verdict]:
             clauses.append(f"{'is ' * (verdict != 'inconclusive')}{relation} {listing(labels)}")
     if not clauses:
-        return f"{place}, but has too few seeds for a verdict."
+        return f"{place}.{diverged}" if fallen else f"{place}, but has too few seeds for a verdict."
     if len(clauses) > 1:
         clauses[-1] = f"and {clauses[-1]}"
-    return f"{place}: it {', '.join(clauses)}."
+    return f"{place}: it {', '.join(clauses)}.{diverged}"
 
 
 def _table(found: list[Entry], findings: Sequence[Finding]) -> Table:
@@ -146,7 +160,7 @@ def _table(found: list[Entry], findings: Sequence[Finding]) -> Table:
             str(entry.rank or NOTHING),
             entry.optimizer,
             *(_result(finding, entry.optimizer) for finding in shown),
-            _cost(entry, findings),
+            _cost(entry),
             verdicts[entry.optimizer],
         ]
         for entry in found
@@ -166,13 +180,14 @@ def _result(finding: Finding, label: str) -> str:
 
 
 def _is_scaled(label: str, findings: Sequence[Finding]) -> bool:
-    return any(row.shipped_cost_ratio for x in findings if (row := _row(x, label)))
+    """Whether its cost, or the baseline's that it is divided by, rests on a shipped ratio."""
+    pairs = ((_row(finding, label), finding.baseline) for finding in findings)
+    return any(x and x.shipped_cost_ratio for own in pairs if own[0] is not own[1] for x in own)
 
 
-def _cost(entry: Entry, findings: Sequence[Finding]) -> str:
-    if entry.step_cost is None:
-        return NOTHING
-    return f"{entry.step_cost:.1f}×{'*' if _is_scaled(entry.optimizer, findings) else ' '}"
+def _cost(entry: Entry) -> str:
+    ratio = entry.step_cost_ratio
+    return NOTHING if ratio is None else f"{ratio:.1f}×{'*' if entry.scaled else ' '}"
 
 
 def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
@@ -181,15 +196,20 @@ def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
     sentences = [
         f"The order is by mean rank, and a column is a workload's mean {metrics}. Against "
         f"{baseline}, + is better, - is worse and ? is inconclusive, and the verdict is over all "
-        f"workloads. The cost is that of a step, relative to {baseline}'s."
+        "workloads."
     ]
-    if any(_is_scaled(entry.optimizer, findings) for entry in found):
+    if timed := [entry for entry in found if entry.step_cost_ratio]:
+        sentences.append(f"The cost is that of a step, relative to {baseline}'s.")
+    if any(entry.scaled for entry in timed):
         sentences.append("A cost with * came with the baselines, and was not timed here.")
-    rows = [row for finding in findings for row in finding.rows]
-    if bridged := list(dict.fromkeys(row.optimizer for row in rows if row.bridge_step_seconds)):
-        sentences.append(f"The cost of {listing(bridged)} is relative to PyTorch's AdamW.")
-    checks = [x.retrained for f in findings for x in f.run_set.optimizers.values() if x.retrained]
-    if checks and all(check.agrees for check in checks):
-        again = count(len(checks), "baseline run")
-        sentences.append(f"Training {again} again gave the same results, up to rounding.")
+    elif timed and all(x.shipped_seeds for f in findings for x in f.run_set.optimizers.values()):
+        sentences.append("The costs came with the baselines, and were not timed here.")
+    rows = (row for finding in findings for row in finding.rows if row.bridge_step_seconds)
+    bridged = {row.optimizer for row in rows}
+    if labels := [x.optimizer for x in timed if x.optimizer in bridged and baseline not in bridged]:
+        sentences.append(f"The cost of {listing(labels)} is relative to PyTorch's AdamW.")
+    if (checks := _checks(findings)) and all(check.agrees for check in checks):
+        gaps = [x.final_deviations for x in checks if x.final_deviations is not None]
+        most = f", with results within {max(gaps):.1f} seed deviations" if gaps else ""
+        sentences.append(f"{count(len(checks), 'baseline run')} repeated here{most}.")
     return " ".join(sentences)

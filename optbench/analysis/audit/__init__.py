@@ -33,6 +33,7 @@ _OF_SEARCHES = ("edge_optimum", "not_converged", "idle_search")
 _GRAVITY = {
     "assumed_goal": 0,
     "stale": 0,
+    "baselines_differ": 0,
     "diverged": 1,
     "unfinished": 2,
     "failed": 2,

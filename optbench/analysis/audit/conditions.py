@@ -16,7 +16,7 @@ _RERUN = "Train them together with `optbench run --rerun`."
 
 
 def check(finding: Finding) -> Iterator[Caveat]:
-    for find in (stale, _not_repeated, _unlike_machines, _unlike_versions, unlike_inputs):
+    for find in (stale, not_repeated, _unlike_machines, _unlike_versions, unlike_inputs):
         yield from find(finding.run_set)
 
 
@@ -36,32 +36,33 @@ def stale(run_set: RunSet) -> Iterator[Caveat]:
             )
 
 
-def _not_repeated(run_set: RunSet) -> Iterator[Caveat]:
-    for label, entrant in run_set.optimizers.items():
-        if (check := entrant.retrained) and not check.agrees:
-            gaps = [
-                f"its early training loss differs by {check.early_gap:.1%}"
-                if check.early_gap
-                else "",
-                f"its result by {check.final_gap:.1f} seed deviations" if check.final_gap else "",
-            ]
-            how = " and ".join(gaps) if all(gaps) else gaps[0] or "it diverged"
+def not_repeated(run_set: RunSet) -> Iterator[Caveat]:
+    entrants = run_set.optimizers
+    if any(x.shipped_seeds for x in entrants.values()) and not run_set.retrained:
+        message = "No shipped run has been trained again, to show that the baselines hold here."
+        yield Caveat("unchecked_baselines", None, f"{message} Repeat `optbench run`.")
+    for label, check in run_set.retrained.items():
+        if not check.agrees:
+            early, final = check.early_loss_share, check.final_deviations
+            gaps = [f"{early:.1%} in its early training loss"] if early else []
+            gaps += [f"{final:.1f} seed deviations in its result"] if final else []
+            how = f"differed by {listing(gaps)}" if gaps else "diverged"
             yield Caveat(
-                "stale",
+                "baselines_differ",
                 label,
-                f"A shipped run of {label} was trained again, and {how}, which is more than "
+                f"A shipped run of {label} was trained again and {how}, which is more than "
                 "rounding explains. The baselines may not hold on this machine or with these "
                 "libraries. Tune them here with `optbench run --rerun`.",
             )
 
 
-def _trained_here(run_set: RunSet, runs: pd.DataFrame) -> pd.DataFrame:
+def trained_here(run_set: RunSet, runs: pd.DataFrame) -> pd.DataFrame:
     """Shipped runs are from another machine by design, and have a check of their own."""
-    return runs[~runs.optimizer.isin([x for x, e in run_set.optimizers.items() if e.shipped])]
+    return runs[~runs.optimizer.isin([x for x, e in run_set.optimizers.items() if e.shipped_seeds])]
 
 
 def _unlike_machines(run_set: RunSet) -> Iterator[Caveat]:
-    finals = _trained_here(run_set, run_set.finals)
+    finals = trained_here(run_set, run_set.finals)
     for column, what, effect in (
         ("device", "hardware", "Their seconds cannot be compared."),
         ("devices", "numbers of devices", "Their seconds may not be comparable."),
@@ -74,7 +75,7 @@ def _unlike_machines(run_set: RunSet) -> Iterator[Caveat]:
 
 def _unlike_versions(run_set: RunSet) -> Iterator[Caveat]:
     """A library that only some optimizers import is no difference between them."""
-    runs, numbers = _trained_here(run_set, run_set.runs), defaultdict(set)
+    runs, numbers = trained_here(run_set, run_set.runs), defaultdict(set)
     for line in runs.versions.dropna().unique() if "versions" in runs else ():
         for version in line.split(", "):
             library, _, number = version.partition(" ")
