@@ -120,7 +120,7 @@ def test_reproduce_stores_in_a_bucket(cli, tmp_path, bucket):
         {"optimizer": "adamw", "metric": "val_loss", "value": 2, "tolerance": 2, "source": "x"}
     ]
     recipe = write_recipe(tmp_path, expect=expect)
-    assert "1 cells passed" in cli("reproduce", recipe, "--results", bucket).err
+    assert "1 cell passed" in cli("reproduce", recipe, "--results", bucket).err
     assert list(optbench.load_results(f"{bucket}/study").runs.status) == ["finished"]
 
 
