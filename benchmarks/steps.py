@@ -94,9 +94,13 @@ def _bare_loop(model: nn.Module, steps: int) -> Callable[[], float]:
     return clocked(bare)
 
 
+def _step_seconds(specs: list[RunSpec]) -> list[float]:
+    return timing.step_seconds(specs, _COMPILER, _one_device(), Control()).seconds
+
+
 def _sophia(name: str, recipe: Any) -> Iterator[Figure]:
     specs = [_spec(recipe, kind=kind) for kind in ("adamw", "sophia_h", "sophia_g")]
-    rounds = [timing.step_seconds(specs, _COMPILER, _one_device(), Control()) for _ in range(3)]
+    rounds = [_step_seconds(specs) for _ in range(3)]
     for column, label in ((1, "Sophia-H"), (2, "Sophia-G")):
         ratio = statistics.median(seconds[column] / seconds[0] for seconds in rounds)
         detail = f"AdamW takes {1e3 * statistics.median(s[0] for s in rounds):.1f} ms"
@@ -106,7 +110,7 @@ def _sophia(name: str, recipe: Any) -> Iterator[Figure]:
 def _bridge() -> Iterator[Figure]:
     kinds = "adamw", "torch.optim:AdamW", "torch.optim:AdamW, fused: false"
     specs = [_spec("sophia_lm", kind=kind) for kind in kinds]
-    rounds = [timing.step_seconds(specs, _COMPILER, _one_device(), Control()) for _ in range(5)]
+    rounds = [_step_seconds(specs) for _ in range(5)]
     fused, plain = (statistics.median(x[column] / x[0] for x in rounds) for column in (1, 2))
     detail = f"which takes {1e3 * statistics.median(x[0] for x in rounds):.1f} ms"
     yield Figure("The demo's step with PyTorch's AdamW, over ours", fused, "×", 1.5, detail=detail)
@@ -124,7 +128,7 @@ def _share_of_peak() -> Figure:
     large = clocked(lambda: product(matrix).block_until_ready())
     large()
     _, training, peak = in_turn(
-        lambda: flops / timing.step_seconds([spec], _COMPILER, _one_device(), Control())[0],
+        lambda: flops / _step_seconds([spec])[0],
         lambda: 2 * 2048**3 / statistics.median(large() for _ in range(3)),
         3,
     )

@@ -15,7 +15,7 @@ from optbench.store.records import ENDED
 
 _COSTS = (
     *("step_seconds", "train_seconds", "examples_per_second", "tokens_per_second"),
-    *("bridge_step_seconds", "shipped_cost_ratio"),
+    *("bridge_step_seconds", "shipped_cost_ratio", "timing_error"),
 )
 _COUNTS = ("peak_memory_bytes", "gradient_evaluations", "state_bytes", "parameters")
 
@@ -71,6 +71,7 @@ class Row:
     parameter_shares: dict[str, float] | None = None
     bridge_step_seconds: float | None = None
     shipped_cost_ratio: float | None = None
+    timing_error: float | None = None
 
     @property
     def planned_seeds(self) -> int:

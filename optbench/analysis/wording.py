@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from optbench.analysis.resampling import Interval
 from optbench.analysis.rows import Row
@@ -167,3 +167,12 @@ def verdict_table(question: Question, rows: Sequence[Row]) -> Table:
 def without_empty_columns(header: list[str], cells: list[list[str]]) -> Table:
     keep = [i for i in range(len(header)) if i == 0 or any(row[i] != NOTHING for row in cells)]
     return [header[i] for i in keep], [[row[i] for i in keep] for row in cells]
+
+
+def timing_remark(rows: Iterable[Row]) -> list[str]:
+    error = max((row.timing_error or 0 for row in rows), default=0)
+    text = (
+        f"The machine was busy while steps were timed, so their costs have a standard error of up "
+        f"to {error:.0%}. Delete the study's `runs/costs.json` and repeat `optbench run`."
+    )
+    return [text] if error else []

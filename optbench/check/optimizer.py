@@ -167,7 +167,7 @@ def _replicas_stay_equal(rig: Rig) -> tuple[bool | None, str]:
 def _cost(rig: Rig) -> tuple[bool, str]:
     big = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
     specs = [big.spec(big.settings), adamw_like(big.spec(big.settings), big.compiler)]
-    ours, theirs = step_seconds(specs, big.compiler, big.placement, Control())
+    ours, theirs = step_seconds(specs, big.compiler, big.placement, Control()).seconds
     runs = (start_stack([x], big.compiler.step(x, big.placement)) for x in specs)
     sizes = [run.advance_to(2).state_bytes / 1e3 for run in runs]  # PyTorch's is made in a step
     name = "torch.optim.AdamW" if rig.bridged else "AdamW"

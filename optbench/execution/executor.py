@@ -12,6 +12,7 @@ from optbench.store.study_folder import StudyFolder
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control
 from optbench.training.spec import RunSpec
+from optbench.training.timing import Timing
 
 
 @dataclass
@@ -66,5 +67,5 @@ class Executor(abc.ABC):
         """Run or resume each run, and yield it with its record as it ends."""
 
     @abc.abstractmethod
-    def time(self, specs: Sequence[RunSpec], runs: int) -> tuple[list[float], str]:
-        """Seconds per step for runs of one workload, and the hardware that gave them."""
+    def time(self, specs: Sequence[RunSpec], runs: int) -> Timing:
+        """Seconds per step for runs of one workload."""

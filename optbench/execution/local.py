@@ -64,16 +64,16 @@ class LocalExecutor(Executor):
         jobs = self._jobs(specs, runs, asked, len(devices.all))
         return self._spread(work, jobs, devices.lanes(runs))
 
-    def time(self, specs: Sequence[RunSpec], runs: int) -> tuple[list[float], str]:
+    def time(self, specs: Sequence[RunSpec], runs: int) -> timing.Timing:
         if self.on_accelerators:
             self.check_memory(specs, runs)  # stored runs too may need all the devices
         placement = self._devices.placement(specs[0].task.train, runs)
 
-        def work(specs: Sequence[RunSpec], lane: int) -> Iterator[list[float]]:
+        def work(specs: Sequence[RunSpec], lane: int) -> Iterator[timing.Timing]:
             yield timing.step_seconds(specs, self.compiler, placement, self._control)
 
-        (seconds,) = self._spread(work, [specs], 1)
-        return seconds, placement.hardware
+        (found,) = self._spread(work, [specs], 1)
+        return found
 
     def _spread(
         self, work: Callable[[Any, int], Iterable[Any]], items: Sequence[Any], lanes: int

@@ -24,6 +24,7 @@ from optbench.recipe.schema import Train
 from optbench.store.records import Record, is_settled
 from optbench.training.control import StoppedError
 from optbench.training.spec import RunSpec
+from optbench.training.timing import Timing
 
 _FORWARDED = (
     *("OPTBENCH_DATA", "OPTBENCH_OFFLINE", "OPTBENCH_CPU_REWRITES"),
@@ -192,5 +193,5 @@ class RayExecutor(Executor):
         while saving and time.monotonic() < deadline:
             saving -= set(self._ready(list(saving)))
 
-    def time(self, specs: Sequence[RunSpec], runs: int) -> tuple[list[float], str]:
+    def time(self, specs: Sequence[RunSpec], runs: int) -> Timing:
         return self._result(self._submit(ray_worker.time, specs))

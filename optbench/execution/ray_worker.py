@@ -145,8 +145,7 @@ def _ended(specs: list[RunSpec], folder: StudyFolder) -> dict[str, Record]:
     return {run_id: record for run_id, record in stored.items() if record and is_settled(record)}
 
 
-def time(specs: list[RunSpec], shipment: Shipment) -> tuple[list[float], str]:
+def time(specs: list[RunSpec], shipment: Shipment) -> timing.Timing:
     specs, compiler, placement = _prepare(specs, shipment)
     with repairing_cache():
-        seconds = timing.step_seconds(specs, compiler, placement, _Reporter(shipment))
-    return seconds, placement.hardware
+        return timing.step_seconds(specs, compiler, placement, _Reporter(shipment))

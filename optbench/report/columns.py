@@ -264,6 +264,7 @@ def remarks(finding: Finding) -> list[str]:
     if lucky := [row.optimizer for row in rows if row.verdict != row.verdict_at_settings]:
         notes.append(f"Significant only at the selected settings: {', '.join(lucky)}.")
     notes += _adaptive_remarks(rows) + _shares_remark(rows) + bridge_remark(rows)
+    notes += wording.timing_remark(rows)
     if scaled := [row.optimizer for row in rows if row.shipped_cost_ratio]:
         notes.append(
             f"Not timed here, but scaled from the baseline's step by a shipped ratio: "
@@ -310,7 +311,7 @@ def bridge_remark(rows: list[Row]) -> list[str]:
 def asides(finding: Finding) -> list[str]:
     """What is said of a workload that is one row of a table."""
     remarks = [*_shares_remark(finding.rows), *bridge_remark(finding.rows)]
-    return [*finding.terms, *remarks, *exceptions(finding)]
+    return [*finding.terms, *remarks, *wording.timing_remark(finding.rows), *exceptions(finding)]
 
 
 def exceptions(finding: Finding) -> list[str]:

@@ -33,7 +33,17 @@ def _across(section: Section, format: str, presentation: Presentation) -> str:
     opening = title + _notes([section.headline], format)
     opening += "\n" if format == "markdown" else "\\smallskip\n"
     notes = [section.note, *_warnings(section.caveats)]
-    return opening + _tables(section.tables, format, presentation) + _notes(notes, format)
+    raised = section.name == "ranking" and format == "latex"
+    parts = list(map(_with_raised_marks, section.tables)) if raised else section.tables
+    return opening + _tables(parts, format, presentation) + _notes(notes, format)
+
+
+def _with_raised_marks(ranking: columns.Table) -> columns.Table:
+    """In print, `1.86?` looks like a typing error."""
+    header, cells = ranking
+    return header, [
+        [*row[:2], *(x[:-1] + x[-1:].translate(tables.RAISED) for x in row[2:])] for row in cells
+    ]
 
 
 def _workloads(comparison: Comparison, format: str, presentation: Presentation) -> str:

@@ -12,6 +12,7 @@ from optbench.report.terminal import print_table
 
 _RUNS = ["optimizer", "tuning runs", "final runs", "stored", "searched"]
 _MOST_IN_FULL = 3  # workloads
+_BRIEF = 300  # seconds of training, beside which the rest of a command is worth a mention
 
 
 def _runs(optimizer: dict[str, Any]) -> list[str]:
@@ -107,6 +108,7 @@ def total(preview: dict[str, Any]) -> str:
     text += f", of which {runs - left:,} are stored" * (left < runs)
     if seconds:
         text += f". Training would take {'up to ' * capped}about {_duration(seconds)} here"
+        text += ", not counting start-up, timing and figures" * (seconds < _BRIEF)
     return f"{text}." + " The tuning is adaptive, and may stop much sooner." * capped
 
 

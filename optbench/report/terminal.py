@@ -25,6 +25,7 @@ from optbench.sources.run_set import Caveat
 
 # Warnings about a shipped baseline that were known when it was shipped.
 _OF_TUNING = ("not_converged", "tuning_noise", "ranking_flip", "mostly_clipped")
+_FEW_WORKLOADS = 3  # with more, the answer would be screens away from the top
 _STYLES = {"better": "green", "worse": "red", "diverged": "red"}
 
 
@@ -40,6 +41,9 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             console.print()
         elif overall := sections.pop("overall", None):  # the ranking has its verdicts
             _print_notes(console, overall.caveats, [], "")
+    if len(others) > _FEW_WORKLOADS and sections and not ranked:
+        _print_wrapped(console, comparison.across.summary, "bold", indent="")
+        console.print()
     if others:
         _print_workloads(console, replace(comparison, findings=others))
     for section in sections.values():

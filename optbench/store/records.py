@@ -131,6 +131,7 @@ class StepCost(Stored):
     tokens_per_second: float | None = None
     bridge_step_seconds: float | None = None  # for a PyTorch class, those of PyTorch's AdamW
     shipped_cost_ratio: float | None = None  # if it was not timed, but scaled from the baseline's
+    timing_error: float | None = None  # the relative standard error, if the machine was too busy
 
 
 class PlanRow(Stored):

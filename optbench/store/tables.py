@@ -41,6 +41,7 @@ RUN_COLUMNS = {
     "bridge_step_seconds": "float64",
     "selected_step": "Int64",
     "shipped_cost_ratio": "float64",
+    "timing_error": "float64",
 }
 METRIC_COLUMNS = {
     **_KEYS,

@@ -22,12 +22,13 @@ def measure_costs(
     bridges = [executor.compiler.chains(spec).bridge for spec in specs]
     pairs = zip(specs, bridges, strict=True)
     yardsticks = {bridge.fused: adamw_like(x, executor.compiler) for x, bridge in pairs if bridge}
-    seconds, hardware = executor.time([*specs, *yardsticks.values()], runs)
+    seconds, hardware, error = executor.time([*specs, *yardsticks.values()], runs)
     adamw = dict(zip(yardsticks, seconds[len(specs) :], strict=True))
     untimed, costs = StepCost(timed_on=hardware, sitting=uuid.uuid4().hex), {}
+    doubt = {"timing_error": error} if error else {}
     for (cost_id, spec), bridge, cost in zip(subjects.items(), bridges, seconds, strict=False):
         own = _rates(spec, cost) | {"bridge_step_seconds": adamw[bridge.fused] if bridge else None}
-        costs[cost_id] = untimed.model_copy(update=own if math.isfinite(cost) else {})
+        costs[cost_id] = untimed.model_copy(update=own | doubt if math.isfinite(cost) else {})
     return costs
 
 

@@ -111,7 +111,7 @@ def _readings(
     bridged = [index for index, spec in enumerate(specs) if compiler.chains(spec).bridge]
     yardsticks = [adamw_like(specs[index], compiler) for index in bridged]
     yardsticks += [adamw_like(specs[0], compiler, built_in=True)] * bool(bridged)
-    seconds, hardware = executor.time([*specs, *yardsticks], runs)
+    seconds, hardware, _ = executor.time([*specs, *yardsticks], runs)
     adamw = dict(zip(bridged, seconds[len(specs) :], strict=False))
     charged = [
         x * seconds[-1] / adamw[index] if index in adamw else x

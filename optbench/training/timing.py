@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,12 @@ _SECONDS_PER_ROUND = 0.1
 _GOOD_ERROR, _BAD_ERROR = 0.02, 0.07
 # A plug-in may refresh something without declaring a period; ten is the usual one.
 _USUAL_PERIOD = 10
+
+
+class Timing(NamedTuple):
+    seconds: list[float]  # of a step of each run
+    hardware: str
+    error: float | None  # the relative standard error, if the machine was too busy for a small one
 
 
 def adamw_like(spec: RunSpec, compiler: Compiler, built_in: bool = False) -> RunSpec:
@@ -69,7 +76,7 @@ def _estimate(samples: list[list[float]]) -> tuple[list[float], float]:
 
 def step_seconds(
     specs: Sequence[RunSpec], compiler: Compiler, placement: Placement, control: Control
-) -> list[float]:
+) -> Timing:
     """Each run's cost, from rounds in which all take turns until the ratios are known."""
     subjects = [memory.fit(compiler, spec, placement).compiled for spec in specs]
     lengths = [_whole_cycles(compiled, 0) for compiled in subjects]
@@ -93,4 +100,4 @@ def step_seconds(
             "the machine was too busy to time steps well; to measure them again, delete the "
             "study's runs/costs.json and repeat the command"
         )
-    return costs
+    return Timing(costs, placement.hardware, error if error > _BAD_ERROR else None)

@@ -96,6 +96,12 @@ def test_a_ladder_finds_each_trend(across):
     assert [x["parameters"] for x in found["budgets"]] == list(made_up.SIZES)
 
 
+def test_the_terminal_gives_a_ladders_answer_before_its_many_tables(cli, across, tmp_path):
+    summary = across(ladder())["summary"]
+    opening = cli("compare", tmp_path / "log.csv").out.split("\n\n")[0]
+    assert opening.split() == summary.split()
+
+
 def test_the_noise_floor_does_not_widen_with_the_seeds(across):
     def width(seeds):
         (entry,) = across(ladder({"rival": [1.2] * 3}, seeds=seeds, noise=0.005))["sizes"]
@@ -108,7 +114,7 @@ def test_a_sure_change_within_the_noise_floor_is_no_trend(across):
     found = across(ladder({"rival": [1.2, 1.3, 1.4]}, seeds=80, noise=0.03))
     (entry,) = found["sizes"]
     assert entry["change_ci"][0] > 1 and entry["trend"] == "inconclusive"
-    assert "changes by less than the noise floor for rival" in found["summary"]
+    assert "is too noisy to show a trend for rival" in found["summary"]
 
 
 def test_a_speed_up_beyond_every_budget_is_marked(across):

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from support import assert_identical, last_losses, numbers, table, write_files, write_recipe
 
+from optbench.training.timing import Timing
+
 torch = pytest.importorskip("torch", reason="needs the extra `torch`")
 
 CLASSES = """
@@ -138,7 +140,7 @@ def test_equal_time_does_not_charge_for_the_exchange_with_jax(cli, tmp_path, mon
     costs = {"sgd": 0.001, "adamw": 0.002, "torch.optim:AdamW": 0.01, "torch.optim:Adamax": 0.02}
     monkeypatch.setattr(
         "optbench.training.timing.step_seconds",
-        lambda specs, *_: [costs[spec.optimizer.type] for spec in specs],
+        lambda specs, *_: Timing([costs[x.optimizer.type] for x in specs], "CPU", None),
     )
     theirs = {"type": "torch.optim:Adamax", "learning_rate": 0.01}
     optimizers = {"sgd": {"learning_rate": 0.1}, "theirs": theirs}

@@ -1,6 +1,7 @@
 """A recipe's `tuned_baselines`: what is trained, checked and timed, and how the ranking reads."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -77,7 +78,9 @@ def test_the_ranking_leads_and_agrees_with_compare_on_each_baseline(cli, recipe,
     ]
     assert max(map(len, text.splitlines())) <= 80
     for format in ("markdown", "latex"):
-        assert "new ranks 2nd" in cli("compare", "--format", format).out[:200]
+        text = cli("compare", "--format", format).out
+        assert "new ranks 2nd" in text[:200]
+    assert re.search(r"& new & [\d.]+\$\^\{[-+?]\}\$ &", text)
 
 
 def test_other_baselines_keep_their_shipped_ratio_to_a_step_timed_here(cli, recipe, tmp_path):

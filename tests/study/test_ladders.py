@@ -9,6 +9,7 @@ from support import SHARED, table, write_files, write_recipe
 
 from optbench import load_recipe
 from optbench.study.plan import Plan
+from optbench.training.timing import Timing
 
 TEXT = {"data": "prose", "model": {"type": "gpt", "layers": 1, "width": 8, "context": 8}}
 WIDTHS = {"model.hidden": [[4], [8], [16]]}
@@ -141,7 +142,7 @@ def clock(monkeypatch):
     costs = {"adamw": 0.01, "soap": 0.04, "lion": 0.005}
     monkeypatch.setattr(
         "optbench.training.timing.step_seconds",
-        lambda specs, *_: [costs[spec.optimizer.type] for spec in specs],
+        lambda specs, *_: Timing([costs[x.optimizer.type] for x in specs], "CPU", None),
     )
     return costs
 

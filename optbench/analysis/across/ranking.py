@@ -16,7 +16,7 @@ from optbench.analysis.wording import NOTHING, Table
 from optbench.phrases import count, listing, ordinal
 from optbench.store.description import Retraining
 
-_MARKS = {"better": "+", "worse": "-", "inconclusive": "?", "baseline": " "}
+_MARKS = {"better": "+", "worse": "−", "inconclusive": "?", "baseline": " "}
 _RELATIONS = {
     "better": "better than",
     "worse": "worse than",
@@ -195,7 +195,7 @@ def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
     metrics = listing(list(dict.fromkeys(finding.question.metric for finding in findings)))
     sentences = [
         f"The order is by mean rank, and a column is a workload's mean {metrics}. Against "
-        f"{baseline}, + is better, - is worse and ? is inconclusive, and the verdict is over all "
+        f"{baseline}, + is better, − is worse and ? is inconclusive, and the verdict is over all "
         "workloads."
     ]
     if timed := [entry for entry in found if entry.step_cost_ratio]:
@@ -208,6 +208,7 @@ def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
     bridged = {row.optimizer for row in rows}
     if labels := [x.optimizer for x in timed if x.optimizer in bridged and baseline not in bridged]:
         sentences.append(f"The cost of {listing(labels)} is relative to PyTorch's AdamW.")
+    sentences += wording.timing_remark(row for finding in findings for row in finding.rows)
     if (checks := _checks(findings)) and all(check.agrees for check in checks):
         gaps = [x.final_deviations for x in checks if x.final_deviations is not None]
         most = f", with results within {max(gaps):.1f} seed deviations" if gaps else ""

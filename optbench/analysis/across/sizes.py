@@ -190,7 +190,7 @@ def _cells(point: Point) -> list[str]:
 
 def _headline(found: list[Entry], baseline: str) -> str:
     words = {"inconclusive": "has no clear trend", "untested": "has estimates and no verdict"}
-    words["noise"] = "changes by less than the noise floor"
+    words["noise"] = "is too noisy to show a trend"
     span = span_of(point for entry in found for point in entry.points)
     outcomes = defaultdict(list)
     for x in found:
