@@ -76,8 +76,10 @@ class Nnx:
         self.keywords = Keywords(module)
         self.keywords.require_only(("key", "rngs"))
         call = type(module).__call__  # type: ignore[operator]
-        # `Sequential` hands its keywords to the first layer, which would refuse this one.
-        self._takes_train = takes_any_keyword(call) and call is not nnx.Sequential.__call__
+        # `Sequential` takes `rngs`, though not by name in every Flax. It may hand other keywords
+        # to its first layer, which would refuse `train`.
+        self._sequential = call is nnx.Sequential.__call__
+        self._takes_train = takes_any_keyword(call) and not self._sequential
         (self._graph, self._structure), leaves = _leaves(module)
         self._random = {at: x.shape for at, v, x in leaves if isinstance(v, nnx.RngState)}
         self._counts = {at for at, v, _ in leaves if isinstance(v, nnx.RngCount)}
@@ -146,5 +148,7 @@ class Nnx:
                 if node.dtype is None and node.promote_dtype is promote_dtype:
                     # As in linen. Otherwise its float32 statistics widen all that follows it.
                     node.promote_dtype = _unpromoted
-        given = self.keywords.of(train, key=None if key is None else own, rngs=_streams(fresh))
+        rngs = _streams(fresh)
+        given = self.keywords.of(train, key=None if key is None else own, rngs=rngs)
+        given |= {"rngs": rngs} if self._sequential else {}
         return module(inputs, **given | ({"train": train} if self._takes_train else {})), module
