@@ -49,6 +49,12 @@ class Outcome(NamedTuple):
         return sum("val_loss" in line or "step " not in line for line in lines)
 
 
+def mostly_slow(kinds):
+    """Optimizers as a test's cases, of which `make test` takes a plain one and an awkward one."""
+    quick = ("adamw", "sophia_h")
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in kinds]
+
+
 def write_recipe(folder, name="study", **changes):
     """The tiny recipe with some keys replaced; `train` is merged."""
     recipe = {**TINY, **changes, "train": {**TINY["train"], **changes.get("train", {})}}

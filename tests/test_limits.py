@@ -84,6 +84,7 @@ def test_a_pipe_is_held_to_the_limit(cli, monkeypatch):
     assert refusal(limits.LOG_BYTES) in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "content"),
     [
@@ -125,6 +126,7 @@ def test_a_huge_text(dry_run, tmp_path):
     assert refusal(limits.TEXT_BYTES) in dry_run(type="text", path="t.txt")
 
 
+@pytest.mark.slow
 def test_200_megabytes_of_text_with_emoji_load_in_2_gigabytes(dry_run, tmp_path):
     page = "To be, or not to be\r\n" * 5000 + "😀" + "".join(map(chr, range(0x4E00, 0x5000)))
     with (tmp_path / "t.txt").open("wb") as file:
@@ -132,6 +134,7 @@ def test_200_megabytes_of_text_with_emoji_load_in_2_gigabytes(dry_run, tmp_path)
     dry_run(status=0, type="text", path="t.txt")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "content"),
     [
@@ -182,6 +185,7 @@ class TestHugeArrays:
         assert message in dry_run(type="huge.py:load")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "model"),
     [

@@ -282,6 +282,7 @@ def test_a_final_value_alone_does_not_time_a_run_to_a_target_that_it_passed(acro
     assert [warning["code"] for warning in found["warnings"]] == ["left_out"]
 
 
+@pytest.mark.slow
 def test_every_output_has_every_section(tmp_path):
     random, label = np.random.default_rng(0), "<b>&_$"
     batches = made_up.batches({"adamw": 30, label: 60}, random, 2, sizes=(8, 32, 128))

@@ -1,4 +1,5 @@
 import pytest
+from support import mostly_slow
 
 from optbench.check.optimizer import check_optimizer
 from optbench.optim.registry import OPTIMIZERS
@@ -14,7 +15,7 @@ def make(learning_rate, scale=1.0{unused}):
 SOUND = {"unused": "", "sign": "-", "step": "g", "state": "state"}
 
 
-@pytest.mark.parametrize("kind", [*OPTIMIZERS, "optax:yogi"])
+@pytest.mark.parametrize("kind", mostly_slow([*OPTIMIZERS, "optax:yogi"]))
 def test_every_built_in_keeps_the_contract(kind):
     outcomes = list(check_optimizer(OptimizerSettings(type=kind, learning_rate=1e-3), cost=False))
     assert len(outcomes) == 6
@@ -41,6 +42,7 @@ def test_a_fault_is_caught_with_its_remedy(tmp_path, fault, check, remedy):
     assert failure.name == check and remedy in failure.detail
 
 
+@pytest.mark.slow
 def test_the_command_reports_cost_and_fails_with_exit_1(cli, tmp_path):
     out = " ".join(cli("check", "sgd", "--set", "momentum=0.9").out.split())
     assert (

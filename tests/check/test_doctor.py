@@ -25,6 +25,7 @@ def marks(out):
     return dict(x[::-1] for x in re.findall(r"^(pass|FAIL|skip)  ([^:]+):", out, re.MULTILINE))
 
 
+@pytest.mark.slow
 def test_this_machine_passes_and_the_output_ends_with_a_block(cli):
     out = cli("doctor").out
     found = marks(out)
@@ -37,6 +38,7 @@ def test_this_machine_passes_and_the_output_ends_with_a_block(cli):
     assert block.endswith("```\n") and f"jax {jax.__version__}" in block and "tokens" in block
 
 
+@pytest.mark.slow
 def test_a_placement_with_wrong_numbers_fails(cli, monkeypatch):
     for name in ("agrees_in", "resumes", "throughput", "fuses"):
         monkeypatch.setattr(machine._Machine, name, lambda *_: (None, "left out"))
@@ -94,6 +96,7 @@ def stand_in_tpus(monkeypatch):
     return met
 
 
+@pytest.mark.slow
 def test_a_recipe_is_compiled_for_the_placement_that_run_would_choose(cli, tmp_path, stand_in_tpus):
     recipe = write_recipe(tmp_path, **TEXT)
     out = " ".join(cli("doctor", recipe, "--topology", "V5e:2×2", "--with", "sgd").out.split())

@@ -22,6 +22,7 @@ def test_the_written_recipe_trains_the_written_optimizer(cli, tmp_path):
     assert set(runs.status) == {"finished"} and runs.hyperparameters.str.contains('"b1"').all()
 
 
+@pytest.mark.slow
 def test_both_templates_hold_one_rule(cli):
     pytest.importorskip("torch")
     cli("init")

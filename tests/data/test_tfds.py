@@ -304,6 +304,7 @@ def test_no_network_is_not_retried(online, shapes, monkeypatch):
             tfds(name="shapes")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "model"),
     [

@@ -329,6 +329,7 @@ def test_the_rest_of_the_recipe_fails_before_a_long_tokenizing(
     assert message in cli("run", recipe, status=2).err
 
 
+@pytest.mark.slow
 def test_the_command_trains_as_on_the_same_ids_in_shards(cli, tmp_path, folder, reference, sample):
     rows = sample[:4000].splitlines()
     for name, part in {"a": rows[:20], "b": rows[20:]}.items():

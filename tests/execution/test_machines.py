@@ -57,6 +57,7 @@ def fine_tuning(folder):
     return {"init_from": {"path": "w.npz", "new": "layer_0/*"}, "metrics": {"peak": "m.py:peak"}}
 
 
+@pytest.mark.slow
 def test_two_hosts_agree_with_one_device_through_a_preemption(cli, tmp_path):
     sophia = {"learning_rate": 0.01, "gamma": 10, "eps": 0.01, "update_interval": 2}
     optimizers = {"sgd": {"learning_rate": 0.1}, "sophia_h": sophia}
@@ -75,6 +76,7 @@ def test_two_hosts_agree_with_one_device_through_a_preemption(cli, tmp_path):
     )
 
 
+@pytest.mark.slow
 @needs_ray
 def test_a_ray_study_with_a_killed_worker_equals_the_local_one(cli, tmp_path):
     (tmp_path / "mortal.py").write_text(MORTAL.format(folder=tmp_path))
@@ -90,6 +92,7 @@ def test_a_ray_study_with_a_killed_worker_equals_the_local_one(cli, tmp_path):
     assert taken[30] > taken[29] == taken[15]  # it went on from its checkpoint, not from the start
 
 
+@pytest.mark.slow
 def test_two_hosts_resume_from_a_bucket(cli, tmp_path):
     s3_server.require()
     train = {"steps": 40, "eval_every": 1}
@@ -103,6 +106,7 @@ def test_two_hosts_resume_from_a_bucket(cli, tmp_path):
     )
 
 
+@pytest.mark.slow
 @needs_ray
 def test_a_killed_ray_workers_run_resumes_from_a_bucket(cli, tmp_path):
     s3_server.require()
@@ -127,6 +131,7 @@ def test_a_ray_that_is_started_here_still_finds_a_buckets_credentials(tmp_path, 
     assert {name: (home / name).read_text() for name in files} == files
 
 
+@pytest.mark.slow
 @needs_ray
 def test_an_adaptive_search_on_ray_equals_the_local_one(cli, tmp_path):
     optimizers = {"sgd": {"learning_rate": "auto"}}
@@ -138,6 +143,7 @@ def test_an_adaptive_search_on_ray_equals_the_local_one(cli, tmp_path):
     pd.testing.assert_frame_equal(numbers(tmp_path, "ray"), numbers(tmp_path), check_exact=True)
 
 
+@pytest.mark.slow
 @needs_ray
 def test_workers_keep_helpers_apart_and_take_the_drivers_settings(tmp_path):
     source = "import optax\ndef make(learning_rate):\n    import utils\n    return utils.RULE(0.1)"
@@ -157,6 +163,7 @@ def test_workers_keep_helpers_apart_and_take_the_drivers_settings(tmp_path):
     assert "stale" not in printed and losses.sgd != pytest.approx(losses.adam, rel=1e-2)
 
 
+@pytest.mark.slow
 @needs_ray
 def test_ray_starts_an_instance_when_given_no_address_and_honours_jobs(tmp_path):
     (tmp_path / "killed").touch()
@@ -171,6 +178,7 @@ def test_ray_starts_an_instance_when_given_no_address_and_honours_jobs(tmp_path)
     assert list(counts[:400]) == [*range(200)] * 2  # one run after the other
 
 
+@pytest.mark.slow
 @needs_ray
 @pytest.mark.parametrize(
     "flags", [["--late", "GPU", "--planned"], ["--late", "TPU", "--ray-resource", "tpu"]]

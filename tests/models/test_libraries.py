@@ -54,6 +54,7 @@ def assert_close(ours, reference, atol=2e-5):
     jax.tree.map(close, ours, reference)
 
 
+@pytest.mark.slow
 def test_the_three_libraries_take_the_same_steps(cli, tmp_path):
     optimizers = optimizer("adamw", layer_decay=0.5) | optimizer("muon")
     if importlib.util.find_spec("torch"):
@@ -73,6 +74,7 @@ def test_the_three_libraries_take_the_same_steps(cli, tmp_path):
             assert_close(ours, reference)
 
 
+@pytest.mark.slow
 def test_averaged_weights_get_linens_statistics_and_predict_uses_them(cli, tmp_path):
     workloads = {name: {"model": model(name, norm=True)} for name in ("Linen", "Nnx", "Equinox")}
     optimizers = optimizer("schedule_free_sgd")
@@ -88,6 +90,7 @@ def test_averaged_weights_get_linens_statistics_and_predict_uses_them(cli, tmp_p
     assert_close(outputs[1:], [outputs[0]] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HOLDERS)
 def test_batch_statistics_agree_on_every_placement(tmp_path, name):
     # Sophia differentiates twice through the mean over devices.
@@ -99,6 +102,7 @@ def test_batch_statistics_agree_on_every_placement(tmp_path, name):
         assert_same_steps(placement.get(train(compiler, found[kind], placement, 4)), reference)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Nnx", "Equinox"])
 def test_a_stack_with_dropout_agrees_in_16_bits(tmp_path, name):
     changes = {"optimizers": optimizer("sgd"), "train": {"precision": "pure_float16"}}
@@ -110,12 +114,14 @@ def test_a_stack_with_dropout_agrees_in_16_bits(tmp_path, name):
         assert_same_steps(state, ONE.get(train(compiler, run, ONE, 6)), atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Nnx", "Equinox"])
 def test_a_run_resumes_exactly(cli, tmp_path, interrupted, name):
     cli("run", interrupted(model(name, norm=True, dropout=0.3), optimizer("sgd")))
     assert_identical(tmp_path, "results", "unbroken")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["ema", "batch"])
 def test_batch_normalisation_is_equinoxs_own(mode):
     built, variables = network("Equinox", norm=True, mode=mode)

@@ -72,6 +72,7 @@ def test_every_kernel_and_format_gives_the_same_gradient():
         assert np.linalg.norm(other - plain) <= tolerance * np.linalg.norm(plain)
 
 
+@pytest.mark.slow
 def test_it_takes_the_same_steps_on_every_placement(tmp_path):
     compiler, found = specs(tmp_path, data="prose", model=SMALL, optimizers=optimizer("muon"))
     one, *others = (x.get(train(compiler, found["muon"], x, 3)) for x in (ONE, FOUR, MESH))

@@ -48,12 +48,14 @@ def saved(folder, kind, settings):
     return {"model": "gpt" if kind == "gpt2" else "llama", "data": data}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", TINY)
 def test_each_architecture_gives_the_logits_of_transformers(tmp_path, case):
     error, size = logit_error(tmp_path, tmp_path / "model", **saved(tmp_path, *TINY[case]))
     assert error < 1e-4 and size > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REAL)
 def test_a_real_model_gives_the_logits_of_transformers(tmp_path, name):
     data = {"type": "tokens", "train": "ids", "val": "ids", "vocab_size": 49_152}
@@ -65,6 +67,7 @@ def test_a_real_model_gives_the_logits_of_transformers(tmp_path, name):
     assert error < 1e-3 and size > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REAL)
 def test_a_few_steps_of_fine_tuning_lower_the_loss(cli, tmp_path, monkeypatch, name):
     monkeypatch.setattr("optbench.study.study.Study._measure_costs", lambda _: None)  # it is slow

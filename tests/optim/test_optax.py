@@ -140,6 +140,7 @@ def test_the_walk_finds_the_optimizers():
     assert {"optax:lookahead", "optax.contrib:sam", "optax.contrib:mechanize"} < set(WRAPPERS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("kind", [kind for kind in WITH_A_RATE if kind not in REFUSED])
 def test_an_optimizer_trains_as_in_plain_optax(kind, schedule):
@@ -298,6 +299,7 @@ def optimizers(kinds):
     return {kind.partition(":")[2]: {"type": kind, "learning_rate": RATE} for kind in kinds}
 
 
+@pytest.mark.slow
 def test_the_awkward_ones_train_through_the_command(cli, tmp_path):
     write_files(tmp_path, {"wrapped.py": PLUG_INS})
     kinds = [f"optax:{name}" for name in ("lbfgs", "noisy_sgd", "rprop", "polyak_sgd")]
@@ -311,6 +313,7 @@ def test_the_awkward_ones_train_through_the_command(cli, tmp_path):
     assert "rprop takes no schedule" in outcome.out and "fast" not in outcome.err
 
 
+@pytest.mark.slow
 def test_runs_that_the_first_release_called_wrongly_are_trained_again(cli, tmp_path):
     write_files(tmp_path, {"wrapped.py": PLUG_INS})
     wrong = optimizers(["wrapped.py:accumulating", "wrapped.py:searching"])

@@ -142,6 +142,7 @@ def their_kron(monkeypatch, **settings):
     return torch_path(build, next_probes, as_matrices=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

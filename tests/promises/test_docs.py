@@ -18,6 +18,7 @@ def code_words(*pages):
     return {word for span in spans for word in re.findall(r"[\w-]+", span)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [

@@ -112,6 +112,7 @@ def assert_agree(folder, *labels):
         np.testing.assert_allclose(found[label], found[labels[0]], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_adamw_follows_the_built_in_under_every_shared_rule(cli, tmp_path):
     groups = [
         {"match": "embedding", "weight_decay": 0, "learning_rate_scale": 3},
@@ -159,6 +160,7 @@ def test_no_default_decay_slips_in(cli, tmp_path):
     np.testing.assert_allclose(found.theirs, found.adamw, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--devices", 2, "--parallel", "data"]])
 @pytest.mark.parametrize(
     "shared",
@@ -191,6 +193,7 @@ def test_a_step_that_overflows_is_skipped(cli, tmp_path):
     np.testing.assert_allclose(*last_losses(tmp_path), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_runs_repeat_exactly_in_threads_and_leave_the_generators_alone(cli, tmp_path):
     optimizers = {name: mine(name, learning_rate=0.02) for name in ("Noisy", "Twice")}
     recipe = write_recipe(tmp_path, optimizers=optimizers, seeds=4, train={"steps": 60})
@@ -204,6 +207,7 @@ def test_runs_repeat_exactly_in_threads_and_leave_the_generators_alone(cli, tmp_
     assert passes.to_dict() == {"Noisy": 60, "Twice": 120}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -232,6 +236,7 @@ def test_a_closure_sees_the_whole_batch_under_pmap(cli, tmp_path):
     np.testing.assert_allclose(split, alone, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_standard_search_covers_its_momenta(cli, tmp_path):
     recipe = write_recipe(tmp_path, tune={"trials": 12})
     cli("run", recipe, "--with", "mine.py:Momentum", "--with", "theirs=torch.optim:NAdam")
@@ -267,11 +272,13 @@ def test_what_cannot_work_is_said_before_training(cli, tmp_path, optimizer, trai
     assert reason in " ".join(outcome.err.split()) and not outcome.trained
 
 
+@pytest.mark.slow
 def test_check_holds_a_class_to_the_contract(cli):
     lines = " ".join(cli("check", "mine.py:Noisy").out.split())
     assert "FAIL" not in lines and "kB of state" in lines and " 0 kB" not in lines
 
 
+@pytest.mark.slow
 def test_check_finds_where_a_port_parts_from_its_original(cli):
     assert cli("check", "sgd", "--against", "mine.py:Momentum", "--set", "momentum=0.9").status == 0
     amsgrad = "--against", "torch.optim:Adam", "--set", "amsgrad=true"

@@ -128,6 +128,7 @@ def losses(folder):
     return table(folder).pivot(index="step", columns="optimizer", values="val_loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Scheduled", "Enclosed"])
 def test_state_that_matters_only_late_is_resumed(cli, tmp_path, interrupted, name):
     assert "again" not in cli("run", interrupted(optimizers={"it": mine(name)})).err
@@ -157,6 +158,7 @@ def test_the_rate_and_decay_reach_a_constructor_of_keywords(cli, tmp_path):
     np.testing.assert_allclose(found.it, found.sgd, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_check_gives_an_argument_to_a_constructor_of_keywords(cli):
     outcome = cli("check", "mine.py:KeywordMomentum", "--against", "sgd", "--set", "momentum=0.5")
     assert outcome.out.count("pass ") == 3

@@ -9,6 +9,7 @@ from pytorch import census
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     [

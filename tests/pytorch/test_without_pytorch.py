@@ -28,6 +28,7 @@ def command(folder, script, *args):
     return subprocess.run(line, cwd=folder, capture_output=True, text=True, timeout=240)
 
 
+@pytest.mark.slow
 def test_a_study_of_other_optimizers_never_imports_it(tmp_path):
     done = command(tmp_path, WATCHED, "run", write_recipe(tmp_path), "--with", "optax:yogi")
     assert done.returncode == 0 and "imported: False" in done.stdout, done.stderr

@@ -108,6 +108,7 @@ BOMB = "a0: &a0 [1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
 GRIDS = "".join(f"    x{n}: {{grid: {list(range(50))}}}\n" for n in range(8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -164,6 +165,7 @@ KEYS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=300, **QUICK)
 @given(st.lists(st.tuples(st.sampled_from(KEYS), JUNK), min_size=1, max_size=2))
 def test_a_mangled_value_gives_a_result_or_exit_2(cli, tmp_path, changes):

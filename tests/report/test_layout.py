@@ -119,6 +119,7 @@ def scaling(tmp_path_factory):
     return compare(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", ["single", "double"])
 def test_nine_optimizers_across_scales(scaling, width):
     assert check_all(scaling, width) >= {

@@ -111,6 +111,7 @@ def search(surface, method, random, shared_seed):
     return list(losses.values()), unscaled(found.winner.point), found.converged
 
 
+@pytest.mark.slow
 def test_a_warm_start_finds_as_good_a_winner_in_far_fewer_trials():
     """The next rung's best rate is up to three times higher or lower."""
     random, found = np.random.RandomState(0), []
@@ -159,6 +160,7 @@ def verdicts(surface, pair, seeds, shift):
     return row.verdict, row.verdict_at_settings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["halton", "adaptive"])
 def test_an_optimizer_is_rarely_told_from_itself_and_a_true_gap_is_found(method):
     random, pairs, searches = np.random.RandomState(0), [], []

@@ -298,6 +298,7 @@ PIECES = [*(c.encode() for c in ',;\t\n\r"-.e0 9{}[]:/'), b"\0", b"\xff", b"nan"
 PIECES += [b"step", b"epoch", b"seed", b"run", b"value", b"tag", b"null", b"true", b"9" * 400]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [*TEXTS, "tensorboard_events"])
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(

@@ -43,6 +43,7 @@ def writer(url):
     return StudyFolder(claimed(locate(url)))
 
 
+@pytest.mark.slow
 def test_a_study_killed_20_times_and_resumed_from_an_empty_disk_equals_a_local_one(
     cli, tmp_path, bucket, s3, copied
 ):
@@ -103,6 +104,7 @@ def lock_holder(s3, url):
         return json.loads(s3.cat_file(f"{url}/study/.lock"))["holder"]
 
 
+@pytest.mark.slow
 def test_two_rival_commands_train_each_run_once(cli, tmp_path, bucket, copied):
     recipe = write_recipe(tmp_path, seeds=4)
     command = ["run", recipe, *EVERY_STEP, "--results", bucket, "--format", "json"]
@@ -134,6 +136,7 @@ def test_of_many_rivals_one_holds_the_lock_at_a_time(bucket, s3, monkeypatch):
     assert s3.cat_file(f"{bucket}/count") == b"6"
 
 
+@pytest.mark.slow
 def test_a_paused_command_that_lost_its_lease_writes_nothing_more(
     cli, tmp_path, bucket, s3, copied, monkeypatch
 ):
@@ -199,6 +202,7 @@ def test_a_server_that_ignores_conditions_is_refused(bucket, monkeypatch):
         pass
 
 
+@pytest.mark.slow
 def test_an_outage_in_the_middle_of_a_run_is_retried_and_loses_nothing(
     cli, tmp_path, bucket, server, s3, copied, monkeypatch
 ):
@@ -224,6 +228,7 @@ def test_an_outage_in_the_middle_of_a_run_is_retried_and_loses_nothing(
     assert_identical(tmp_path, copied(bucket), "results")
 
 
+@pytest.mark.slow
 def test_an_outage_that_does_not_end_is_one_message_and_is_not_taken_for_damage(
     cli, tmp_path, bucket, s3, copied, interrupted, monkeypatch
 ):

@@ -21,6 +21,7 @@ from optbench.store.results import studies_in
 TWO = {"adamw": {"learning_rate": 0.01}, "sgd": {"learning_rate": 0.1}}
 
 
+@pytest.mark.slow
 def test_a_study_in_a_bucket_has_a_local_ones_files_and_no_credentials(
     cli, tmp_path, bucket, s3, copied, drawn
 ):
@@ -42,6 +43,7 @@ def test_a_study_in_a_bucket_has_a_local_ones_files_and_no_credentials(
     assert s3.info(f"{bucket}/a [b]/study/report/index.html")["ContentType"] == "text/html"
 
 
+@pytest.mark.slow
 def test_compare_and_score_take_urls(cli, tmp_path, bucket, s3, drawn):
     recipe = write_recipe(tmp_path, optimizers=TWO)
     optbench.run(recipe, results=f"{bucket}/results", devices=1)
@@ -73,6 +75,7 @@ def test_python_reads_results_and_weights_from_a_bucket(tmp_path, bucket):
         optbench.load_results(f"{bucket}/other")
 
 
+@pytest.mark.slow
 def test_runs_are_reused_from_a_bucket_and_into_one(cli, tmp_path, bucket, s3, copied):
     recipe = write_recipe(tmp_path)
     cli("run", recipe)
@@ -124,6 +127,7 @@ def test_reproduce_stores_in_a_bucket(cli, tmp_path, bucket):
     assert list(optbench.load_results(f"{bucket}/study").runs.status) == ["finished"]
 
 
+@pytest.mark.slow
 def test_token_shards_in_a_bucket_give_the_local_runs(cli, tmp_path, bucket, s3, monkeypatch):
     monkeypatch.setattr("optbench.store.location._PIECE_BYTES", 700)
     ids = np.random.default_rng(0).integers(0, 50, (4, 1000)).astype(np.uint16)

@@ -108,6 +108,7 @@ def test_another_machine_and_other_libraries_are_no_fault_if_the_runs_repeat(cli
     assert not codes(cli("run", recipe, *NEW, "--format", "json")) & DOUBTS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("column", "factor"), [("train_loss", 1.05), ("val_loss", 0.5)])
 def test_a_baseline_that_does_not_repeat_is_named_everywhere(cli, recipe, tmp_path, column, factor):
     def outdated(runs, metrics):

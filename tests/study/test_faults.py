@@ -30,6 +30,7 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_a_study_killed_at_random_moments_ends_bit_identical(tmp_path, caplog):
     optimizers = {**SOPHIA, "adamw": {"learning_rate": {"log_uniform": [1e-3, 1e-2]}}}
     recipe = write_recipe(
@@ -63,6 +64,7 @@ def test_a_study_killed_at_random_moments_ends_bit_identical(tmp_path, caplog):
     assert not list(broken.rglob("*.npz.*")) and "damaged" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_exits_while_compare_shows_the_progress(tmp_path, number):
     recipe = write_recipe(tmp_path, train={"steps": 10**8, "eval_every": 100})
@@ -87,6 +89,7 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, tmp_path, interrupted, precis
     assert_identical(tmp_path, "results", "unbroken")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--model-shards", 2]])
 def test_a_run_resumes_on_another_device_count(cli, tmp_path, interrupted, flags):
     recipe = interrupted("mlp", {"sgd": {"learning_rate": 0.1, "momentum": 0.9}})
@@ -107,6 +110,7 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[:100])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [flip_a_bit, truncate])
 def test_damaged_files_are_named_and_rebuilt(cli, tmp_path, interrupted, damage):
     recipe, study = interrupted(), tmp_path / "results/study"
@@ -126,6 +130,7 @@ def test_damaged_files_are_named_and_rebuilt(cli, tmp_path, interrupted, damage)
     assert "damaged" not in cli("run", recipe).err
 
 
+@pytest.mark.slow
 def test_a_damaged_compiled_program_is_named_and_rebuilt(tmp_path):
     script = "import sys, optbench; optbench.run('study.yaml', results=sys.argv[1])"
     write_recipe(tmp_path)
@@ -171,6 +176,7 @@ def test_a_failed_write_gives_one_message_and_leaves_the_results(cli, tmp_path, 
     assert_identical(tmp_path, "results", "unbroken")
 
 
+@pytest.mark.slow
 def test_a_write_that_really_fails_midway_stops_the_study(cli, tmp_path):
     recipe = write_recipe(tmp_path, model={"type": "mlp", "hidden": [4096]}, seeds=3)
     process = start(tmp_path, "run", recipe)

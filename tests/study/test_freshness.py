@@ -70,6 +70,7 @@ def warnings(outcome, code):
     return [w["message"] for w in outcome.json["workloads"][0]["warnings"] if w["code"] == code]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_a_change_retrains_its_own_runs_and_undoing_it_trains_none(cli, tmp_path, monkeypatch, way):
     preamble, factor, file, text = WAYS[way]
@@ -188,6 +189,7 @@ def test_runs_of_the_first_release_count_until_something_changes(cli, tmp_path):
     assert cli("run", recipe).trained == 1 and is_half(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variable", ["JAX_THREEFRY_PARTITIONABLE=0", "FLAX_FIX_RNG_SEPARATOR=1", "JAX_ENABLE_X64=1"]
 )
@@ -201,6 +203,7 @@ def test_runs_under_other_settings_of_jax_are_never_paired(cli, tmp_path, variab
     assert last_losses(tmp_path).same == pytest.approx(last_losses(tmp_path).sgd, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_setting_that_a_plugins_function_changes_is_no_change(tmp_path):
     factor = "jax.config.update('jax_default_matmul_precision', 'highest') or 1"
     recipe = with_factor(tmp_path, "import jax\n", factor)

@@ -206,6 +206,7 @@ class History:
             assert json.loads(report.read_text()) == optbench.compare(study).to_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", [0, 1000])
 def test_no_history_loses_a_run_or_shows_a_stale_number(
     cli, drawn, tmp_path, monkeypatch, first_seed

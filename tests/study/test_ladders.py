@@ -36,6 +36,7 @@ def test_images_have_no_tokens(cli, tmp_path, key):
     assert f"`train.{key}` needs text" in err
 
 
+@pytest.mark.slow
 def test_a_ladder_starts_each_search_from_the_last_winner_and_resumes(cli, tmp_path):
     recipe = write_recipe(tmp_path, vary=WIDTHS, optimizers={"adamw": {"learning_rate": "auto"}})
     cli("run", recipe, "--set", "vary.model.hidden=[[4], [8]]")
@@ -111,6 +112,7 @@ class Net(nn.Module):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key, values", [("bias", [True, False]), ("gain", [1, 2])])
 def test_another_key_of_the_model_makes_a_ladder_for_each_value(cli, tmp_path, key, values):
     write_files(tmp_path, {"net.py": NET})
@@ -169,6 +171,7 @@ def test_each_optimizer_finishes_a_schedule_of_the_steps_that_it_can_afford(
     assert rates.to_dict() == pytest.approx({"adamw": 0.01 / 40, "soap": 0.01 / 10}, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_lengths_are_fixed_once_and_travel_with_the_study(cli, tmp_path, timed, clock):
     cli("run", timed)
     clock.update({kind: 2 * cost for kind, cost in clock.items()})  # the machine is busy now
@@ -203,6 +206,7 @@ def test_a_setting_that_changes_the_cost_cannot_be_searched_in_equal_time(cli, t
     assert "may change the cost" in cli("run", timed, "--set", search, status=2).err
 
 
+@pytest.mark.slow
 def test_equal_time_on_the_real_clock(cli, timed):
     outcome = cli(
         "run", timed, "--format", "json", "--set=train.seconds=0.02", "--set=train.eval_every=50%"

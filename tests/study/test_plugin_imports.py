@@ -66,6 +66,7 @@ def two_plugins(folder, way):
     return write_recipe(folder, optimizers=optimizers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_each_optimizer_gets_its_own_helper(cli, tmp_path, monkeypatch, way):
     monkeypatch.delitem(sys.modules, "sched", raising=False)

@@ -20,6 +20,7 @@ def loss(logits, labels):
     return -np.take_along_axis(log_softmax(logits, -1), labels[..., None], -1).mean()
 
 
+@pytest.mark.slow
 def test_a_language_model_predicts_its_stored_loss(tmp_path):
     recipe, results = trained(tmp_path, data="prose", model=GPT)
     x, y = prose(context=8).val.take(np.arange(32))

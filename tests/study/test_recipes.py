@@ -57,6 +57,7 @@ def flags(*overrides):
     return [f"--set={override}" for override in overrides]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [x for x in bundled_recipes() if "/" not in x and x not in ("finetune_lm", "suite")]
 )
@@ -74,6 +75,7 @@ def test_a_bundled_recipe_lowers_every_runs_loss_when_shortened(cli, tmp_path, n
     assert gains[~(gains > 0.02)].to_dict() == {}
 
 
+@pytest.mark.slow
 def test_the_cnn_trains_on_real_cifar(cli, monkeypatch):
     if not os.environ.get("OPTBENCH_TEST_DATA"):
         pytest.skip("needs OPTBENCH_TEST_DATA")
@@ -85,6 +87,7 @@ def test_the_cnn_trains_on_real_cifar(cli, monkeypatch):
     assert result["workloads"][0]["rows"][0]["mean"] > 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["gpu/sophia_lm", "gpu/llama_lm", "gpu/cifar_cnn", "gpu/cifar_vit"]
 )
@@ -166,6 +169,7 @@ def test_too_deep_a_model_is_refused(cli, model):
     assert "the limit is 1,000" in " ".join(error.split())
 
 
+@pytest.mark.slow
 def test_a_wrong_rate_misses_and_missing_data_is_not_run(cli, tmp_path):
     (tmp_path / "wrong.yaml").write_text(
         "extends: sophia_toy\noptimizers: {gradient_descent: {learning_rate: 0.01}}"

@@ -92,6 +92,7 @@ def recipe_of(folder, way, optimizers=None, **changes):
     return write_recipe(folder, model=model, optimizers=optimizers or {"muon": MUON}, **changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "way",
     [
@@ -109,6 +110,7 @@ def test_roles_survive(cli, tmp_path, way):
             assert tensor["weight_decay"] == 0.1 * (role in ("linear", "head"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["jit", "scan along axis 1", "nnx"])
 def test_the_report_gives_each_parts_share(cli, tmp_path, way):
     frozen = [{"match": "*stem/*", "learning_rate_scale": 0}]
@@ -127,6 +129,7 @@ def test_the_report_gives_each_parts_share(cli, tmp_path, way):
         assert "muon (80% muon, 20% adamw)" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("kind", ["muon", "soap", "shampoo"])
 def test_stacked_layers_are_updated_as_separate_ones(kind, axis):
@@ -211,6 +214,7 @@ def test_an_optimizer_that_reaches_no_tensor_is_refused(cli, tmp_path, settings)
     assert "optimizers.mine" in error and ("no tensor" in error or "every tensor" in error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("way", "trained"), [("remat", 0), ("jit", 1), ("nnx", 1), ("scan", 1)])
 def test_only_runs_that_the_first_release_misread_are_retrained(cli, tmp_path, way, trained):
     recipe = recipe_of(tmp_path, way, {"adamw": {"learning_rate": 0.01}, "muon": MUON})

@@ -187,6 +187,7 @@ def test_a_dry_run_honours_every_format_and_names_what_it_ignores(cli, tmp_path)
     assert "study & sgd & 3 & 2 & 0 &" in cli("run", recipe, "--dry-run", "--format=latex").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "warned"),
     [

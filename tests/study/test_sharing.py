@@ -46,6 +46,7 @@ def test_so_does_one_of_the_first_release(cli, tmp_path):
     pd.testing.assert_frame_equal(after.metrics, before.metrics)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("only", [[], ["--only", "lion"]])
 def test_it_can_be_extended(cli, tmp_path, recipe, only):
     assert cli("run", recipe, *LION, *only).trained == 2
@@ -65,6 +66,7 @@ def test_files_copied_over_a_study_add_their_runs_to_it(cli, tmp_path, recipe):
     assert cli("run", recipe, *LION, "--results", "mine").trained == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHARED)
 def test_an_incomplete_copy_is_kept(cli, tmp_path, recipe, name):
     (tmp_path / "results/study" / name).unlink()
@@ -94,6 +96,7 @@ def test_rerun_keeps_what_it_replaces_and_never_brings_it_back(cli, tmp_path, re
     assert cli("run", recipe, "--results", "lab").trained == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["results/study", "results/study/study.json", "results", "lab"])
 def test_reuse_trains_only_the_newcomer(cli, tmp_path, recipe, source):
     before = sorted(tmp_path.glob(f"{source.partition('/')[0]}/**/*"))

@@ -27,6 +27,7 @@ def finals(results):
     return rows.groupby(["workload", "optimizer", "seed"], sort=False).val_loss.last()
 
 
+@pytest.mark.slow
 def test_the_recipe_asks_for_exactly_the_shipped_runs(results):
     plan = Plan(optbench.load_recipe("suite"))
     (study,) = open_baselines(plan.recipe)
@@ -64,6 +65,7 @@ def test_the_docs_show_the_shipped_results(results, finals):
         assert f"| {finals['llama', label].mean():.3f} (" in PAGE
 
 
+@pytest.mark.slow
 def test_the_gpu_suite_has_the_same_optimizers_and_passes_a_dry_run(cli):
     images = [f"--set=workloads.{name}.data.type=digits" for name in ("cnn", "vit")]
     plan = cli("run", "gpu/suite", "--dry-run", "--only", "adamw", "--format", "json", *images)

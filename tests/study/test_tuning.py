@@ -77,6 +77,7 @@ def test_a_larger_cap_reuses_every_trial_and_ends_as_a_fresh_search(cli, tmp_pat
     assert numbers(tmp_path).equals(numbers(tmp_path, "fresh"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trials", [5, 11])
 def test_the_printed_remedy_keeps_the_trials_and_mends_the_result(cli, tmp_path, trials):
     recipe = write_recipe(tmp_path, optimizers=NARROW, tune={"trials": trials}, seeds=3)
@@ -118,6 +119,7 @@ def test_what_a_recipe_searches(tmp_path, mine, settings, method, keys):
     assert searched(tmp_path, optimizers={"adamw": settings}) == (method, [keys])
 
 
+@pytest.mark.slow
 def test_auto_in_the_workloads_warm_up_is_searched_by_every_optimizer(cli, tmp_path):
     train = {"schedule": {"type": "cosine", "warmup": "auto"}}
     optimizers = {"sgd": {"learning_rate": 3}, "adamw": {"learning_rate": 0.1}}
@@ -197,6 +199,7 @@ def test_bad_input_is_refused_before_training(cli, tmp_path, arguments, words):
     assert re.search(words, " ".join(outcome.err.split())) and not (tmp_path / "results").exists()
 
 
+@pytest.mark.slow
 def test_a_plug_in_that_starts_jax_when_imported_leaves_the_devices_to_the_flags(tmp_path):
     (tmp_path / "mine.py").write_text(f"import jax.numpy\nONE = jax.numpy.ones(1)\n{MINE}")
     options = "--with", "mine.py:make", "--set", "tune.trials=2", "--devices", "2"

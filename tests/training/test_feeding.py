@@ -49,6 +49,7 @@ def test_the_device_makes_the_hosts_batches(tmp_path, workload, order):
         assert ours.dtype == jax.dtypes.canonicalize_dtype(theirs.dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workload", ["crop and flip", "text"])
 def test_every_placement_trains_on_resident_data_as_on_the_hosts(tmp_path, workload):
     compiler, found = specs(tmp_path, **WORKLOADS[workload](tmp_path), optimizers=SGD)

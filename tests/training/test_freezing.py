@@ -53,6 +53,7 @@ def trained(folder, settings, constant, placement=ONE):
     return stack.weights()[0], stack.advance_to(4).weights()[0], stack.state_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_frozen_tensor_is_as_good_as_a_constant(tmp_path, case):
     if case == "pytorch":

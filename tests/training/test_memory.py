@@ -31,6 +31,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_recomputing_changes_no_step(tmp_path, model):
     compiler, found = specs(tmp_path, **MODELS[model], optimizers=optimizer("sophia_h"))
@@ -138,6 +139,7 @@ def test_the_report_says_that_blocks_were_recomputed(cli, tmp_path, monkeypatch)
     assert "adamw recomputes the model's blocks in every backward pass" in out
 
 
+@pytest.mark.slow
 def test_a_run_that_would_not_fit_is_refused_with_the_accumulate_that_does(
     cli, tmp_path, monkeypatch
 ):
@@ -182,6 +184,7 @@ def test_stored_runs_that_cannot_be_timed_here_still_count(cli, tmp_path, monkey
     assert "step costs were not measured" in outcome.err and "adamw ends at" in outcome.out
 
 
+@pytest.mark.slow
 def test_runs_too_large_for_one_device_take_them_all(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OPTBENCH_DEVICE_MEMORY", "0.002")
     err = cli("run", write_recipe(tmp_path, **TEXT, seeds=4), "--devices", 4).err

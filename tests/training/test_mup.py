@@ -57,6 +57,7 @@ def test_rates_follow_the_published_table_and_decay_stays(tmp_path, optimizer, r
     assert shrunk == pytest.approx([-1e-3, 0, -1e-3, -1e-3, 0], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["gpt2", "fairscale"])
 def test_the_start_follows_the_published_table_whatever_the_initialiser(tmp_path, style):
     def sizes(width):
@@ -75,6 +76,7 @@ def test_the_base_model_is_the_same_run_with_and_without_it(tmp_path):
     assert run_id(32) != run_id(32, parametrization=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
 def test_coordinates_keep_their_size_under_mup_alone(cli, optimizer):
     text = " ".join(cli("check", optimizer, "--mup").out.split())
@@ -103,6 +105,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_other_models_pass_the_coordinate_check(tmp_path, model):
     write_files(tmp_path, {"net.py": PLUG_IN})
@@ -125,6 +128,7 @@ class Net(nn.Module):
 """
 
 
+@pytest.mark.slow
 def test_running_statistics_do_not_count_as_a_step(tmp_path):
     write_files(tmp_path, {"net.py": NORMED})
     mup, vary = {"type": "mup", "base": {"width": 128}}, {"model.width": [128, 1024]}
@@ -133,6 +137,7 @@ def test_running_statistics_do_not_count_as_a_step(tmp_path):
     assert abs(scaled["outputs"]) <= LIMIT
 
 
+@pytest.mark.slow
 def test_a_wrong_rule_fails_the_check(cli):
     assert "FAIL" in cli("check", "adamw", "--mup", "--set", "with.mup=sgd", status=1).out
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from support import numbers, specs, table, train, write_recipe
+from support import mostly_slow, numbers, specs, table, train, write_recipe
 from training.agreement import CNN, FOUR, MESH, ONE, assert_same_steps, optimizer
 
 from optbench.optim.registry import OPTIMIZERS
@@ -27,7 +27,7 @@ def assert_placements_agree(compiler, spec, atol=2e-5):
             assert_replicas_identical(state)
 
 
-@pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.parametrize("kind", mostly_slow(OPTIMIZERS))
 def test_every_optimizer_agrees(tmp_path, kind):
     compiler, found = specs(
         tmp_path, optimizers=optimizer(kind), train={"clip": {"global_norm": 0.5}}
@@ -35,6 +35,7 @@ def test_every_optimizer_agrees(tmp_path, kind):
     assert_placements_agree(compiler, found[kind])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sgd", "sophia_h", "sophia_g"])
 def test_batch_normalisation_with_accumulation_agrees(tmp_path, kind):
     compiler, found = specs(
@@ -43,6 +44,7 @@ def test_batch_normalisation_with_accumulation_agrees(tmp_path, kind):
     assert_placements_agree(compiler, found[kind])
 
 
+@pytest.mark.slow
 def test_a_language_model_agrees(tmp_path):
     model = {"type": "gpt", "layers": 1, "width": 8, "context": 8, "tie_embeddings": False}
     compiler, found = specs(tmp_path, data="prose", model=model, optimizers=optimizer("sophia_g"))
@@ -75,6 +77,7 @@ def test_the_mesh_splits_parameters_and_state(tmp_path):
         assert tree["layer_0"]["kernel"].addressable_data(0).shape == (32, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sgd", "sophia_h", "sophia_g", "schedule_free_adamw"])
 def test_four_micro_batches_equal_one_batch(tmp_path, kind):
     states = []
@@ -86,6 +89,7 @@ def test_four_micro_batches_equal_one_batch(tmp_path, kind):
     assert_same_steps(*states)
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_curves_however_it_is_placed(cli, tmp_path):
     recipe = write_recipe(tmp_path, model=CNN, optimizers=optimizer("schedule_free_sgd"), seeds=2)
     flags = {

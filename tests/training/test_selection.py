@@ -31,6 +31,7 @@ def noisy(tmp_path):
     return recipe
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "flags"),
     [

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from support import finish, numbers, start, table, write_files, write_recipe
+from support import finish, mostly_slow, numbers, start, table, write_files, write_recipe
 from training.agreement import CNN, ONE, assert_same_steps, optimizer
 
 from optbench import load_recipe
@@ -52,7 +52,7 @@ def assert_stack_agrees(compiler, specs, steps=6, atol=2e-5):
     return together
 
 
-@pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.parametrize("kind", mostly_slow(OPTIMIZERS))
 def test_every_optimizer_agrees_beside_a_run_that_diverges(tmp_path, kind):
     model = {**CNN, "dropout": 0.3}
     compiler, specs = three_runs(tmp_path, kind, model=model, train={"loss_scale": 1024})
@@ -63,6 +63,7 @@ def test_every_optimizer_agrees_beside_a_run_that_diverges(tmp_path, kind):
     assert [bool(state.tally.diverged) for state in together] == [False, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["adamw", "sophia_h", "sophia_g", "soap", "shampoo"])
 def test_a_neighbours_nans_stay_its_own(tmp_path, kind):
     compiler, specs = three_runs(tmp_path, kind, train={"accumulate": 2})
@@ -78,6 +79,7 @@ def test_runs_that_skip_different_steps_each_refresh_on_their_own(tmp_path):
     assert all(together[index].tally.skipped > 0 for index in (0, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings", "module", "name", "refreshes"),
     [
@@ -118,6 +120,7 @@ def assert_same_study(folder, one, other):
                 np.testing.assert_allclose(a[name], b[name], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_stores_what_it_would_without_a_stack(cli, tmp_path):
     optimizers = RATES | {"schedule_free_sgd": {"learning_rate": 0.1}}
     recipe = write_recipe(tmp_path, model=CNN, optimizers=optimizers, seeds=3)
@@ -202,6 +205,7 @@ def make(learning_rate):
     assert set(table(tmp_path, "runs").status) == {"finished"}
 
 
+@pytest.mark.slow
 def test_a_stacked_sweep_that_is_killed_resumes_in_any_company(tmp_path):
     optimizers = {"sgd": {"learning_rate": {"grid": [0.003, 0.01, 0.02, 3e38]}, "momentum": 0.5}}
     model = {"type": "mlp", "hidden": [], "dropout": 0.2}
