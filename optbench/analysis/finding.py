@@ -53,8 +53,13 @@ class Finding:
         baseline = self.baseline
         if baseline is None or bool(row.bridge_step_seconds) == bool(baseline.bridge_step_seconds):
             return baseline.step_seconds if baseline else None
-        is_adamw = self.run_set.optimizers[baseline.optimizer].type in ("adam", "adamw")
-        return row.bridge_step_seconds if is_adamw else None
+        # AdamW is timed in both libraries, which gives the rate of exchange between their clocks.
+        others = self.rows if self.run_set.finals.clock.nunique() <= 1 else []
+        kinds = ((self.run_set.optimizers[x.optimizer].type, x) for x in (baseline, *others))
+        adamw = next((x.step_seconds for kind, x in kinds if kind in ("adam", "adamw")), None)
+        if row.bridge_step_seconds and baseline.step_seconds and adamw:
+            return row.bridge_step_seconds * (baseline.step_seconds / adamw)
+        return None
 
     @property
     def unlogged_caveats(self) -> list[Caveat]:
@@ -67,7 +72,9 @@ class Finding:
         finished = finished[~run_set.stopped_early[finished.index]] if run_set.steps else finished
         for label in run_set.optimizers if run_set.steps else ():
             steps = finished.steps[finished.optimizer == label]
-            if (steps != run_set.steps).any():
+            # Lightning and most hand-written loops give the first update the number 0.
+            from_zero = run_set.optimizers[label].log and (steps + 1 == run_set.steps).all()
+            if (steps != run_set.steps).any() and not from_zero:
                 ends = dict.fromkeys(f"{step:,.10g}" for step in (steps.min(), steps.max()))
                 where = f"step{'s' * (len(ends) > 1)} {' to '.join(ends)}"
                 yield label, f"{label} ends at {where} and the study at {run_set.steps:,}"

@@ -139,8 +139,9 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
         obstacle = Caveat("left_out", baseline, message)
     elif (np.diff(means) >= 0).any() or not (np.abs(np.log(own)) <= math.log(_WORST_MISFIT)).all():
         message = (
-            f"There is no speed-up, because {baseline}'s final results do not improve with the "
-            "budget as a power law does. Add seeds, tune it more, or spread the budgets wider."
+            f"There is no speed-up, because no power law fits {baseline}'s final results, which "
+            "should gain less with each doubling of the budget. Add seeds, tune it more, or spread "
+            "the budgets wider."
         )
         obstacle = Caveat("poor_fit", baseline, message)
     if obstacle:

@@ -173,10 +173,25 @@ def present(
     presentation: "Presentation | None" = None,
 ) -> None:
     """Print a comparison on stdout, and write its report into `out` if that is given."""
-    from optbench.report import exports, folder, tables, terminal
+    from optbench.report import folder
     from optbench.report.presentation import PLAIN
 
     presentation = presentation or PLAIN
+    gone = None
+    try:
+        _print(comparison, format, presentation)
+    except (BrokenPipeError, SystemExit) as error:  # rich exits when its reader has gone
+        gone = error
+    # `run` has removed the old report by now, and `| head` must not leave the study without one.
+    if out is not None:
+        folder.write_report(comparison, out, presentation)
+    if gone:
+        raise gone
+
+
+def _print(comparison: "Comparison", format: Format, presentation: "Presentation") -> None:
+    from optbench.report import exports, tables, terminal
+
     if format == Format.table:
         terminal.print_comparison(console(), comparison)
     else:
@@ -188,5 +203,3 @@ def present(
                 say(tables.printable(message))
         for caveat in comparison.across.caveats:
             say(tables.printable(f"warning [{caveat.code}]: {caveat.message}"))
-    if out is not None:
-        folder.write_report(comparison, out, presentation)

@@ -51,6 +51,11 @@ def _to_target(row: Row, value: float | None) -> str:
     return "not reached" if value is None and missed else short(value)
 
 
+def _seconds_to_target(row: Row) -> str:
+    mark = " (PyTorch)" * bool(row.bridge_step_seconds and row.seconds_to_target)
+    return _to_target(row, row.seconds_to_target) + mark if row.step_seconds else NOTHING
+
+
 def _milliseconds(row: Row) -> str:
     mark = " (PyTorch)" * bool(row.bridge_step_seconds)
     mark += " (scaled)" * bool(row.shipped_cost_ratio)
@@ -73,9 +78,7 @@ _CELLS: dict[str, Callable[[Row], str]] = {
     "mean steps": lambda row: (
         NOTHING if row.mean_steps_to_target is None else f"{row.mean_steps_to_target:,.1f}"
     ),
-    "seconds to target": lambda row: (
-        _to_target(row, row.seconds_to_target) if row.step_seconds else NOTHING
-    ),
+    "seconds to target": _seconds_to_target,
     "speed-up in steps [95% CI]": wording.speedup,
     "in seconds": lambda row: (
         f"{row.speedup_in_seconds:.2f}×" if row.speedup_in_seconds else NOTHING
@@ -218,13 +221,13 @@ def newcomer_notes(findings: list[Finding], label: str) -> list[str]:
     pairs = [
         (finding, row) for finding in findings for row in finding.rows if row.optimizer == label
     ]
-    notes = [f"{x.run_set.name}: {text}" for x, row in pairs if (text := chosen(x, row))]
-    departures = dict.fromkeys(text for _, row in pairs for text in row.exceptions)
+    notes, departures = [], dict.fromkeys(text for _, row in pairs for text in row.exceptions)
     if lucky := [x.run_set.name for x, row in pairs if row.verdict != row.verdict_at_settings]:
         notes.append(
             f"The gap on {listing(lucky)} is significant at these settings, but another search "
             "could close it."
         )
+    notes += [f"{x.run_set.name}: {text}" for x, row in pairs if (text := chosen(x, row))]
     notes += [f"Not searched: {text}."] if (text := not_searched([pairs[0][1]])) else []
     return notes + [f"{label} {'; '.join(departures)}."] * bool(departures)
 
@@ -302,7 +305,7 @@ def bridge_remark(rows: list[Row]) -> list[str]:
         if row.step_seconds and row.bridge_step_seconds
     ]
     text = (
-        "A PyTorch optimizer's seconds include the exchange with JAX, which is not the method's "
+        "Times marked (PyTorch) include the exchange with JAX, which is not the method's "
         f"cost. Its step relative to torch.optim.AdamW's, timed alike: {', '.join(ratios)}."
     )
     return [text] if ratios else []

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
+from optbench.analysis.rows import Row
 from optbench.analysis.wording import short
 from optbench.report import canvas
 from optbench.report.canvas import GREY, Canvas
@@ -46,6 +47,13 @@ class Band:
     seeds: pd.DataFrame  # step, train_seconds, mean, low, high
     diverged: list[pd.DataFrame]  # seed, step, train_seconds, value
     selected: pd.DataFrame  # the same, with a row for each seed's best checkpoint
+
+    def at_pace(self, factor: float) -> "Band":
+        seeds, selected, *diverged = (
+            x.assign(train_seconds=factor * x.train_seconds)
+            for x in (self.seeds, self.selected, *self.diverged)
+        )
+        return Band(seeds, diverged, selected)
 
 
 def bands(finding: Finding, column: str) -> dict[str, Band]:
@@ -199,6 +207,13 @@ def _visible(finding: Finding, column: str, look: Look) -> dict[str, Band]:
     return {label: band for label, band in shown.items() if len(band.seeds) or band.diverged}
 
 
+def _without_exchange(finding: Finding, row: Row) -> float:
+    """The factor that puts a PyTorch class's seconds on a built-in baseline's clock."""
+    ours = finding.baseline and finding.baseline.step_seconds
+    theirs = row.bridge_step_seconds and finding.baseline_step_seconds(row)
+    return ours / theirs if ours and theirs else 1
+
+
 def metric_curves(finding: Finding, look: Look) -> Canvas | None:
     """The metric against steps and against seconds."""
     found = _visible(finding, finding.run_set.curve_metric(finding.question.metric), look)
@@ -208,8 +223,11 @@ def metric_curves(finding: Finding, look: Look) -> Canvas | None:
     keys, rows = [], {row.optimizer: row for row in finding.rows}
     for label, band in found.items():
         row, means = rows[label], band.seeds["mean"]
-        notes = [f"{short(1000 * row.step_seconds)} ms/step"] if row.step_seconds else []
-        notes += ["through PyTorch"] * bool(row.bridge_step_seconds)
+        pace = _without_exchange(finding, row)
+        found[label] = band.at_pace(pace)
+        notes = [f"{short(1000 * pace * row.step_seconds)} ms/step"] if row.step_seconds else []
+        if row.bridge_step_seconds:
+            notes.append("through PyTorch" if pace == 1 else "without PyTorch's overhead")
         notes += ["scaled"] * bool(row.shipped_cost_ratio)
         if label in joined(finding):
             notes.append("outside log, not timed")

@@ -47,6 +47,12 @@ def _finding(finding: Finding, presentation: Presentation) -> Finding:
     runs = run_set.runs.assign(optimizer=run_set.runs.optimizer.map(name))
     rows = keyed({row.optimizer: row for row in finding.rows})
     same = {field.name: getattr(finding, field.name) for field in fields(Finding)}
+    # A label in a warning would be read as the other optimizer that is shown under it.
+    mistaken = {x for x in run_set.optimizers if x != name(x) and x in presentation.names.values()}
+    same["caveats"] = [
+        replace(x, message=f"Of {name(x.optimizer)}: {x.message}") if x.optimizer in mistaken else x
+        for x in finding.caveats
+    ]
     return replace(
         _Displayed(**same, remedy=_remedy(finding)),
         run_set=replace(run_set, optimizers=keyed(run_set.optimizers), runs=runs),

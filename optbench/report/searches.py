@@ -66,15 +66,21 @@ def trials(finding: Finding, look: Look) -> Canvas | None:
     return sheet
 
 
+def _varied(search: Search) -> list[str]:
+    """A search that was cut short has not come to all its settings, whose panels would be empty."""
+    varied = [key for key in search.space if search.settings[key].map(str).nunique() > 1]
+    return varied or list(search.space)
+
+
 def _layout(searches: list[Search], most: int) -> tuple[list[Panel | None], int]:
     """The panels in reading order, and the number in a row. A path lies under its results."""
     if not any(search.adaptive for search in searches):
         plots: list[Panel | None] = [(s, key, _draw_trials) for s in searches for key in s.space]
         return plots, min(2 if len(plots) in (1, 2, 4) else 3, most)
-    plots, widest = [], max(len(search.space) for search in searches)
+    plots, widest = [], max(len(_varied(search)) for search in searches)
     columns = min(max(widest, 2), most)
     for search in searches:
-        keys, draws = list(search.space), (_draw_trials, _draw_path)[: 1 + search.adaptive]
+        keys, draws = _varied(search), (_draw_trials, _draw_path)[: 1 + search.adaptive]
         rows = [
             [(search, key, draw) for key in keys[first : first + columns]]
             for first in range(0, len(keys), columns)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import TypeVar
 
 from rich import box
 from rich.cells import cell_len
@@ -23,6 +24,7 @@ from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
 from optbench.sources.run_set import Caveat
 
+Note = TypeVar("Note")
 # Warnings about a shipped baseline that were known when it was shipped.
 _OF_TUNING = ("not_converged", "tuning_noise", "ranking_flip", "mostly_clipped")
 _FEW_WORKLOADS = 3  # with more, the answer would be screens away from the top
@@ -101,7 +103,10 @@ def _print_workloads(console: Console, comparison: Comparison) -> None:
             prefix = f"{finding.run_set.name}: "
             _print_notes(console, finding.unlogged_caveats, columns.asides(finding), prefix)
         return
-    for index, finding in enumerate(comparison.findings):
+    findings = comparison.findings
+    remarks = _common([columns.remarks(finding) for finding in findings])
+    caveats = _common([finding.unlogged_caveats for finding in findings])
+    for index, finding in enumerate(findings):
         if index:
             console.print()
         shared, differing = columns.effort(finding)
@@ -114,8 +119,19 @@ def _print_workloads(console: Console, comparison: Comparison) -> None:
         print_table(console, *columns.table(finding, *names, "ms per step"))
         console.print()
         for note in (columns.target_text(finding), *columns.remarks(finding)):
-            _print_wrapped(console, note)
-        _print_notes(console, finding.unlogged_caveats, columns.exceptions(finding), "")
+            _print_wrapped(console, "" if note in remarks else note)
+        own = [caveat for caveat in finding.unlogged_caveats if caveat not in caveats]
+        _print_notes(console, own, columns.exceptions(finding), "")
+    if remarks or caveats:
+        console.print()
+        console.print("On every workload", style="bold")
+        _print_notes(console, caveats, remarks, "")
+
+
+def _common(notes: list[list[Note]]) -> list[Note]:
+    """What many workloads would each say in the same words."""
+    many = len(notes) > _FEW_WORKLOADS
+    return [note for note in notes[0] if many and all(note in own for own in notes)]
 
 
 def _print_notes(
@@ -142,6 +158,9 @@ def print_table(console: Console, header: list[str], cells: list[list[str]]) -> 
         return
     cells = [[printable(cell) for cell in row] for row in cells]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    # Rich would fold the widest column, which matters less if that is so for its heading.
+    if max(widths, default=0) >= max(map(cell_len, header)):
+        widths = [max(x, cell_len(name)) for x, name in zip(widths, header, strict=True)]
     if sum(widths) + 2 * (len(widths) - 1) > console.width:
         # Intervals and remarks move to a second line, before any label is folded.
         cells = [[label, *(re.sub(r" (?=[\[(])", "\n", c) for c in row)] for label, *row in cells]

@@ -30,6 +30,7 @@ from optbench.training.task import Task
 
 # XLA aborts the process when its threads find no room, and login nodes often set such a cap.
 _ADDRESS_SPACE = 8 * 2**30
+_SCANNING = 12  # the suite's 32 searches each spent 11 to 13 trials on their scans
 
 
 def preview(
@@ -50,6 +51,7 @@ def preview(
     holdings = Holdings(plan, folder, freshness, others, writes=False)
     record_of, known = holdings.record, holdings.survey()
     trials = {key: sum(x.most for x in own) for key, own in plan.searches(record_of).items()}
+    _warn_of_small_cap(plan)
     settled = [spec for spec in known if is_settled(record_of(spec.run_id))]
     stored = Counter((spec.workload, spec.label) for spec in settled)
     workloads = []
@@ -91,6 +93,17 @@ def preview(
         "runs_left": sum(left.values()),
         "estimated_seconds": _estimate(plan, compiler, left),
     }
+
+
+def _warn_of_small_cap(plan: Plan) -> None:
+    tune = plan.recipe.tune
+    several = any(len(entry.space) > 1 for entry in plan.entries.values())
+    if tune.method == "adaptive" and several and tune.trials <= _SCANNING:
+        logger.warning(
+            "an adaptive search spends about %d trials on finding the scales of the learning rate "
+            "and the decay, so %d will tune little; leave `tune.trials` out for a fair comparison",
+            *(_SCANNING, tune.trials),
+        )
 
 
 def _distinct(plan: Plan) -> list[Key]:

@@ -102,6 +102,14 @@ def test_the_terminal_gives_a_ladders_answer_before_its_many_tables(cli, across,
     assert opening.split() == summary.split()
 
 
+def test_what_every_workload_would_say_is_said_once(cli, tmp_path):
+    log = ladder()
+    log.loc[log.optimizer == "holds", "seed"] += 100
+    log.to_csv(tmp_path / "log.csv", index=False)
+    before, after = cli("compare", tmp_path / "log.csv").out.split("On every workload")
+    assert "Welch" not in before and after.count("Welch's test") == 1
+
+
 def test_the_noise_floor_does_not_widen_with_the_seeds(across):
     def width(seeds):
         (entry,) = across(ladder({"rival": [1.2] * 3}, seeds=seeds, noise=0.005))["sizes"]
@@ -316,3 +324,18 @@ def test_every_output_has_every_section(tmp_path):
     assert float(rows[1]["sizes_change"]) == found["sizes"][0]["change"]
     assert rows[1]["overall_verdict"] == found["overall"][1]["verdict"]
     assert "[edge_optimum]" in rows[0]["across_warnings"]
+
+
+def test_a_size_at_which_the_baseline_follows_no_law_is_named(across):
+    log = ladder()
+    log.loc[(log.optimizer == "adamw") & (log.workload == "1e+07x40"), "val_loss"] += 1
+    (warning,) = across(log)["warnings"]
+    assert "No power law fits adamw's results at 10M parameters" in warning["message"]
+
+
+def test_many_moves_of_the_rate_are_summed_up_by_optimizer(across):
+    series = {"a": {"adamw": 1, "new": 1}, "b": {"adamw": 0, "new": 0.5}, "c": {"adamw": 1}}
+    logs = (made_up.sweeps(powers) for powers in series.values())
+    named = [x.assign(workload=f"{n}-" + x.workload) for n, x in zip(series, logs, strict=True)]
+    summary = across(pd.concat(named))["summary"]
+    assert "moves by 1× to 16× for adamw and 4× to 16× for new." in summary

@@ -124,3 +124,25 @@ def test_a_log_beside_its_report_is_kept_and_stays_the_only_log(cli, drawn, tmp_
     assert (tmp_path / "curves.data.csv").exists()
     assert (tmp_path / "curves.csv").read_text() == log
     assert cli("compare", tmp_path, "--format", "json").out == first
+
+
+@pytest.mark.parametrize("baseline", ["adamw", "muon"])
+def test_a_pytorch_class_is_drawn_on_the_built_in_clock(tmp_path, baseline):
+    muon = Entrant(1.8 + NOISE, run={"step_seconds": 0.02}, described={"type": "muon"})
+    costs = {"step_seconds": 0.06, "bridge_step_seconds": 0.04}
+    theirs = Entrant(1.9 + NOISE, run=costs, described={"type": "torch.optim:Adamax"})
+    study(sound(muon=muon, theirs=theirs), tmp_path)
+    text = optbench("compare", tmp_path, "--baseline", baseline)[1]
+    ends = data(tmp_path, "curves").groupby("optimizer").train_seconds.max()
+    # Its step is 1.5 times that of PyTorch's AdamW, and 100 steps of ours take a second.
+    assert ends.to_dict() == pytest.approx({"adamw": 1, "muon": 2, "theirs": 1.5})
+    assert "60 (PyTorch)" in text
+
+
+def test_a_setting_that_a_short_search_never_varied_has_no_panel(tmp_path):
+    trials = [(settings | {"b1": 0.9}, loss) for settings, loss in bowl()]
+    space = {"learning_rate": {"auto": [1e-3]}, "b1": {"auto": [0.9]}}
+    short = Entrant(2 + NOISE, trials, space, described={"method": "adaptive"})
+    study({"adamw": short}, tmp_path)
+    optbench("compare", tmp_path)
+    assert set(data(tmp_path, "tuning").hyperparameter) == {"learning_rate"}

@@ -8,6 +8,7 @@ import pytest
 from analysis import made_up
 from analysis.studies import NOISE, Entrant, bowl, optbench, sound, study
 from matplotlib.colors import to_rgb
+from support import start
 
 from optbench.analysis.comparison import compare
 from optbench.report import curves, searches, summaries
@@ -159,3 +160,11 @@ def test_a_large_page_opens_with_an_overview_and_folds_its_workloads(
     assert "Against o0: 3 better, 8 worse. Best mean: o9." in summaries[3]
     links = re.findall(r'href="#(\w+)"', page)
     assert len(links) >= 6 and all(f'id="{link}"' in page for link in links)
+
+
+def test_the_report_is_written_though_the_reader_of_the_tables_has_gone(tmp_path):
+    study(sound(), tmp_path)
+    process = start(tmp_path, "compare", tmp_path)
+    process.stdout.close()
+    assert "Traceback" not in process.stderr.read() and process.wait() == 1
+    assert (tmp_path / "report/index.html").exists()

@@ -169,3 +169,16 @@ def test_every_table_says_what_is_unpaired_outside_or_timed_apart(tmp_path, form
     text = " ".join(optbench("compare", *paths, "--format", format)[1].split())
     assert "as the seeds differ: torch." in text and "From outside logs: torch." in text
     assert "each was timed apart" in text and "Target: val" in text
+
+
+def test_a_log_that_counts_from_zero_has_the_studys_length(tmp_path):
+    (finding,) = compare(study(sound()), log(tmp_path / "demo.csv", steps=(49, 99))).findings
+    assert "ends at" not in " ".join([finding.headline, *(x.message for x in finding.caveats)])
+
+
+def test_a_warning_says_whose_it_is_if_its_label_is_anothers_display_name(tmp_path):
+    study(sound(), tmp_path / "study")
+    names = "--display-name", "adamw=torch", "--display-name", "torch=Theirs"
+    sources = tmp_path / "study", log(tmp_path / "demo.csv")
+    text = optbench("compare", *sources, *names, "--format", "markdown")[1]
+    assert "Of Theirs: torch is from the logs" in text

@@ -302,3 +302,9 @@ def test_a_terminal_shows_each_searchs_trials_and_best_result(tmp_path):
         line = f"{label} .* {count}/{count} trials +best val_loss {trials.min()[label]:.4f}"
         assert re.search(line, frames[13])
     assert "/12 trials" in frames[0] and "trials" not in frames[-1]
+
+
+@pytest.mark.parametrize(("trials", "warned"), [(6, True), (20, False)])
+def test_a_dry_run_warns_of_a_cap_that_the_scans_would_use_up(cli, tmp_path, trials, warned):
+    recipe = write_recipe(tmp_path, optimizers={"adamw": {}}, tune={"trials": trials})
+    assert ("will tune little" in cli("run", recipe, "--dry-run").err) == warned

@@ -201,13 +201,13 @@ def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
     if timed := [entry for entry in found if entry.step_cost_ratio]:
         sentences.append(f"The cost is that of a step, relative to {baseline}'s.")
     if any(entry.scaled for entry in timed):
-        sentences.append("A cost with * came with the baselines, and was not timed here.")
+        sentences.append("A cost with * rests on a timing that came with the baselines.")
     elif timed and all(x.shipped_seeds for f in findings for x in f.run_set.optimizers.values()):
         sentences.append("The costs came with the baselines, and were not timed here.")
     rows = (row for finding in findings for row in finding.rows if row.bridge_step_seconds)
     bridged = {row.optimizer for row in rows}
     if labels := [x.optimizer for x in timed if x.optimizer in bridged and baseline not in bridged]:
-        sentences.append(f"The cost of {listing(labels)} is relative to PyTorch's AdamW.")
+        sentences.append(f"For {listing(labels)}, a step of PyTorch's AdamW counts as one of ours.")
     sentences += wording.timing_remark(row for finding in findings for row in finding.rows)
     if (checks := _checks(findings)) and all(check.agrees for check in checks):
         gaps = [x.final_deviations for x in checks if x.final_deviations is not None]

@@ -159,6 +159,13 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
     )
     baseline = named[found[0].workloads[0]].question.baseline
     caveats = [caveat for entry in found for caveat in _caveats(entry, named)]
+    unfitted = [x.run_set for x in findings if any(c.code == "poor_fit" for c in x.caveats)]
+    if counts := sorted({x.parameters for x in unfitted if x.parameters}):
+        message = (
+            f"No power law fits {baseline}'s results at {listing(list(map(magnitude, counts)))} "
+            "parameters, so they are in no trend. Add seeds there, or tune it more."
+        )
+        caveats.append(Caveat("left_out", baseline, message))
     return Section("sizes", "Sizes", _headline(found, baseline), tables, note, caveats)
 
 

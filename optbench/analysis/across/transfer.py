@@ -243,5 +243,10 @@ def _headline(found: list[Entry]) -> str:
     opening = f"From {span} parameters, the best rate"
     if len(found) <= _MOST_NAMED:
         return f"{opening} {'; '.join(_move(entry, span) for entry in found)}."
-    least, *_, most = sorted(found, key=lambda entry: abs(np.log(entry.rate_shift)))
-    return f"{opening} {_move(most, span)}; it {_move(least, span)}. The others lie between."
+    # The extremes of all would pair one optimizer's worst series with another's best.
+    ranges = []
+    for own in grouped(found, lambda entry: entry.optimizer):
+        factors = [max(x.rate_shift, 1 / x.rate_shift) for x in own]
+        ends = dict.fromkeys(f"{end(factors):.3g}×" for end in (min, max))
+        ranges.append(f"{' to '.join(ends)} for {own[0].optimizer}")
+    return f"{opening} moves by {listing(ranges)}."

@@ -118,7 +118,7 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
             "mixed_conditions",
             label,
             f"{ends}, so their final values had unequal budgets. Train it for the same length, or, "
-            "if its `step` counts epochs or starts from 0, convert it to updates made.",
+            "if its `step` counts epochs, convert it to updates made.",
         )
     finals = finding.run_set.finals
     lengths = finals.steps[finals.status == "finished"].dropna()
