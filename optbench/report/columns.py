@@ -306,7 +306,7 @@ def bridge_remark(rows: list[Row]) -> list[str]:
     ]
     text = (
         "Times marked (PyTorch) include the exchange with JAX, which is not the method's "
-        f"cost. Its step relative to torch.optim.AdamW's, timed alike: {', '.join(ratios)}."
+        f"cost. A step relative to torch.optim.AdamW's, timed alike: {', '.join(ratios)}."
     )
     return [text] if ratios else []
 
