@@ -28,10 +28,11 @@ _OLD_JAX = importlib.metadata.version("jaxlib").startswith("0.10.")
 _HASTY = "--xla_cpu_use_fusion_emitters=false" if _OLD_JAX else "--xla_cpu_opt_preset=fast_compile"
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_HASTY}")
 
-import optbench.models  # noqa: E402, F401 (without it, `flax.nnx` fails under the newest JAX)
 from optbench.devices.startup import configure_jax  # noqa: E402
+from optbench.recipe import nnx_import  # noqa: E402
 
 configure_jax(cpu_devices=4)
+nnx_import.allow()  # some tests import it before any plug-in does
 
 
 @pytest.fixture(autouse=True)

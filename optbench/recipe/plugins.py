@@ -40,6 +40,11 @@ class _Plugin:
         self.owners: set[str] = set()  # as what it has been called: a model, a loss and so on
         own = Path(place) if place.endswith(".py") else None
         self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
+        # Importing JAX takes a second, which a plug-in that only gives data should not cost.
+        if "jax" in sys.modules or any(b"nnx" in source.text for source in files.values()):
+            from optbench.recipe import nnx_import
+
+            nnx_import.allow()
         try:
             with plugin_inputs.watching(self.opened):
                 self.module = self._run(own) if own else self._import(place)
