@@ -130,7 +130,8 @@ def test_adamw_follows_the_built_in_under_every_shared_rule(cli, tmp_path):
     outcome = cli("run", write_recipe(tmp_path, **GPT, optimizers=optimizers, train=train))
     assert_agree(tmp_path, "adamw", "fused", "plain")
     text = " ".join(outcome.out.split())
-    assert text.count("(PyTorch)") == 2
+    rows = [line.split() for line in outcome.out.splitlines()]
+    assert [row[0] for row in rows if row[-1:] == ["(PyTorch)"]] == ["fused", "plain"]
     assert "relative to torch.optim.AdamW's" in text
     runs = table(tmp_path, "runs").set_index("optimizer")
     assert runs.bridge_step_seconds.notna().to_dict() == {"adamw": 0, "fused": 1, "plain": 1}
