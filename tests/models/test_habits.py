@@ -144,5 +144,6 @@ def test_a_pytorch_module_is_refused(cli, tmp_path):
 
 
 def test_equinox_is_imported_only_by_a_plug_in():
-    code = "import sys, optbench.training.task, optbench.models.libraries.nnx\n"
+    code = "from optbench.recipe import nnx_import; nnx_import.allow()\n"  # as for any plug-in
+    code += "import sys, optbench.training.task, optbench.models.libraries.nnx\n"
     subprocess.run([sys.executable, "-c", f"{code}assert 'equinox' not in sys.modules"], check=True)
