@@ -53,6 +53,7 @@ class Entrant(OptimizerDescription):
     effort_known: bool = True  # whether its `trials` can be held against the others'
     followed: bool = True  # whether its curves can time it to a target
     more_seeds: str = "Add more: `--set seeds=5`."
+    variant_of: str | None = None  # the optimizer of which it is one setting, in a logged sweep
 
     @property
     def adaptive(self) -> bool:
