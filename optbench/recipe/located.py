@@ -12,6 +12,7 @@ Key = str | int
 class Position:
     text: str
     folder: Path  # what a relative path written here is relative to
+    file: Path | None = None  # resolved; None for the command line
 
 
 class Located(dict[str, Any]):
