@@ -94,6 +94,7 @@ class CompiledStep:
             # cuDNN's attention has no second derivative.
             curvature=Kernels(None, recompute is not Recompute.NEVER),
             frozen=chains.sample.frozen,
+            counted=bool(chains.calls) and not chains.sample.optimizer.gradient_evaluations,
         )
         self.start = self.placement.compile(self._initial_state)
         self.steps = self.placement.compile(self._train_steps, donate=(0,), common=(3, 4))
@@ -114,7 +115,7 @@ class CompiledStep:
         )
 
     def _initial_state(self, variables: Variables, args: RunArgs) -> TrainState:
-        return step.initial_state(self.task, self.chains.chain(*args), variables)
+        return step.initial_state(self.task, self.chains.chain(*args), variables, self._passes)
 
     def _train_steps(
         self, state: TrainState, args: RunArgs, loaded: Any, order: Any, resident: Any

@@ -14,6 +14,7 @@ from optbench.models.kernels import Kernels, using
 from optbench.models.losses import cross_entropy, sampled_labels, sampled_values, squared_error
 from optbench.optim.freezing import Frozen
 from optbench.optim.interface import Tree
+from optbench.training.gradient_count import marked_gradient, marked_weights
 from optbench.training.precision import scale_gradient
 from optbench.training.scoring import per_example
 from optbench.training.task import Task, Variables
@@ -44,6 +45,7 @@ class Passes(NamedTuple):
     gradient: Kernels = Kernels()
     curvature: Kernels = Kernels()  # of the loss that an optimizer differentiates as it likes
     frozen: Frozen | None = None
+    counted: bool = False  # whether the gradients that the optimizer takes are counted
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,8 @@ class Objective:
             kernels = self.passes.curvature
             return total + self._micro_loss(params, self.stats, micro, self.task.losses, kernels)[0]
 
+        if self.passes.counted:
+            params = marked_weights(params)
         count = self.task.train.accumulate
         # Recomputing keeps one micro-batch's activations in memory rather than all of them.
         return self._accumulate(jax.checkpoint(add) if count > 1 else add, jnp.float32(0)) / count
@@ -154,4 +158,5 @@ class Objective:
                 found = cross_entropy(outputs, sampled_labels(outputs, values_of(draws)))
             return per_example(found, draws) if isinstance(draws, Weighted) else found
 
-        return replace(self, targets=draws)._differentiate(params, losses)[1]
+        grads = replace(self, targets=draws)._differentiate(params, losses)[1]
+        return marked_gradient(grads) if self.passes.counted else grads

@@ -143,6 +143,8 @@ class Stack:
             return [(name, array.shape, array.dtype) for name, array in named.items()]
 
         rows = [named_arrays(state) for state in self._each(self.state)[: len(self.runs)]]
+        if self.state.tally.gradients is not None:
+            stored = {run: _with_gradient_count(arrays) for run, arrays in stored.items()}
         restored = [run for run in stored if layout(stored[run]) == layout(rows[run.row])]
         for run in restored:
             rows[run.row] = stored[run]
@@ -151,12 +153,14 @@ class Stack:
         self._hold(self.placement.put(self.placement.join(states)), restored)
         return restored
 
-    def gradient_evaluations(self, run: Run) -> float | None:
-        """None if the optimizer makes passes without declaring them."""
-        chains = self.compiled.chains
-        if count := chains.sample.optimizer.gradient_evaluations:
-            return float(count(run.step))
-        return None if chains.calls else run.step
+    def gradient_evaluations(self, run: Run) -> float:
+        """As the optimizer declares them, or as they were counted, or else one a step."""
+        declared = self.compiled.chains.sample.optimizer.gradient_evaluations
+        if declared:
+            return float(declared(run.step))
+        if run.tally.gradients is not None:
+            return int(run.tally.gradients)
+        return run.step
 
     @property
     def exceptions(self) -> list[str]:
@@ -175,6 +179,13 @@ class Stack:
         leaves = jax.tree.leaves((self.state.opt_state.inner, self.state.opt_state.average))
         size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
         return size // (self.placement.replicas if self.placement.axis else self.placement.width)
+
+
+def _with_gradient_count(checkpoint: Arrays) -> Arrays:
+    """A checkpoint that was stored without a count took at least one gradient a step."""
+    if "tally/gradients" in checkpoint or "tally/step" not in checkpoint:
+        return checkpoint
+    return checkpoint | {"tally/gradients": checkpoint["tally/step"]}
 
 
 def start_stack(specs: Sequence[RunSpec], compiled: CompiledStep) -> Stack:

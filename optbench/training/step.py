@@ -12,6 +12,7 @@ from optbench.models.libraries.network import stats_of
 from optbench.optim.chain import Chain
 from optbench.optim.interface import Tree
 from optbench.training import precision
+from optbench.training.gradient_count import marked_gradient, with_count
 from optbench.training.objective import Objective, Passes
 from optbench.training.scoring import with_mean_weight_one
 from optbench.training.task import Task, Variables
@@ -31,6 +32,7 @@ class Tally(NamedTuple):
     applied: jax.Array
     loss_sum: jax.Array
     grad_norm_sum: jax.Array
+    gradients: jax.Array | None = None  # in the whole run, if they are counted
 
 
 class TrainState(NamedTuple):
@@ -52,12 +54,14 @@ def unpacked(task: Task, chain: Chain, state: TrainState) -> tuple[Tree, Any]:
     return params, precision.unpack(state.opt_state, jax.eval_shape(chain.init, task.shapes))
 
 
-def initial_state(task: Task, chain: Chain, variables: Variables) -> TrainState:
+def initial_state(task: Task, chain: Chain, variables: Variables, passes: Passes) -> TrainState:
     stats = stats_of(variables)
     params, opt_state = _stored(task, variables["params"], chain.init(variables["params"]))
     scale = precision.initial_scale(task.train.scaling) if task.train.scaling else None
     zero, none = jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32)
     tally = Tally(none, none, none, jnp.zeros((), bool), zero, none, zero, zero)
+    if passes.counted:
+        tally = tally._replace(gradients=none)
     return TrainState(params, stats, opt_state, scale, tally)
 
 
@@ -78,7 +82,17 @@ def train_step(
     objective = objective_at(task, state, batch, key, passes)
     loss, grads, stats = objective.value_and_grad(params)
     rate = chain.learning_rate(opt_state.updates)
-    updates, opt_state = chain.update(grads, opt_state, params, **objective.extras(loss, grads))
+
+    def update(grads: Tree) -> tuple[Tree, Any]:
+        return chain.update(grads, opt_state, params, **objective.extras(loss, grads))
+
+    if passes.counted:
+        (updates, opt_state), taken = with_count(lambda: update(marked_gradient(grads)))
+        # The step takes its own gradient even for an optimizer that uses none.
+        gradients = state.tally.gradients + jnp.maximum(taken, 1)
+        state = state._replace(tally=state.tally._replace(gradients=gradients))
+    else:
+        updates, opt_state = update(grads)
     params, opt_state = _stored(task, optax.apply_updates(params, updates), opt_state)
     return concluded(objective, state, (params, stats, opt_state), rate, loss, grads)
 
@@ -121,6 +135,7 @@ def _counted(
         applied=tally.applied + applied,
         loss_sum=tally.loss_sum + jnp.where(applied, loss, 0).astype(jnp.float32),
         grad_norm_sum=tally.grad_norm_sum + jnp.where(applied, grad_norm, 0).astype(jnp.float32),
+        gradients=tally.gradients,
     )
 
 

@@ -73,7 +73,7 @@ def test_all_four_kinds_in_one_file(cli, tmp_path):
     metrics = table(tmp_path)
     assert row["mean"] < 0.1 * metrics.val_loss[0]
     assert metrics.gap.max() < 1e-5  # obj_fn sees this step's batch and dropout mask
-    assert row["gradient_evaluations"] is None  # its extra passes are not declared
+    assert row["gradient_evaluations"] == 100  # its own pass is only a forward one
 
 
 def test_editing_a_plugin_or_its_helper_reruns_only_its_runs(cli, tmp_path):
