@@ -198,8 +198,14 @@ def train(
 
 
 def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
-    runs = results.runs[results.runs.status == "failed"]
+    """Show every error. Says whether a run failed, which a refused trial has not."""
+    runs = results.runs
     runs = runs[runs.optimizer.isin(list(only))] if only else runs
+    refused = runs[(runs.status == "diverged") & runs.error.notna()]
+    for label, own in refused.groupby("optimizer", sort=False):
+        trials = count(len(own), "trial")
+        say(f"warning: {label} refused {trials}, counted as diverged: {own.error.iloc[0]}")
+    runs = runs[runs.status == "failed"]
     for (label, error), number in runs.groupby(["optimizer", "error"], sort=False).size().items():
         say(f"error: {count(number, 'run')} of {label} failed: {error}")
     if len(runs):

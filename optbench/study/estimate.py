@@ -13,6 +13,7 @@ import numpy as np
 from optbench.devices.hardware import cpu_cores
 from optbench.devices.placement import Placement
 from optbench.study.plan import Key, Plan
+from optbench.study.preflight import accepted
 from optbench.training.compiler import Compiler
 from optbench.training.spec import RunSpec
 from optbench.training.stack import start_stack
@@ -40,7 +41,10 @@ def seconds_left(plan: Plan, compiler: Compiler, runs: Mapping[Key, int]) -> flo
     limit, total = _MOST_OPERATIONS * (1 if _on_cpu() else 100), 0.0
     for (label, *_), names in alike.items():
         small = [name for name in names if operations[name] <= limit]
-        ends = {operations[name]: plan.example((name, label)) for name in small[:1] + small[-1:]}
+        ends = {
+            operations[name]: accepted(compiler, plan.examples((name, label)))
+            for name in small[:1] + small[-1:]
+        }
         costs = [_timed(spec, compiler, size) for size, spec in ends.items()]
         for name in names:
             steps = _steps_with_evaluations(tasks[name], plan.task((name, label)).steps)

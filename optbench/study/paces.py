@@ -58,13 +58,15 @@ def _one_clock(wanted: list[str], sources: list[Paces]) -> Paces:
 
 def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executor") -> Paces:
     """The missing paces. Those that are known are timed too, to show how the clock has changed."""
+    from optbench.study.preflight import accepted  # it imports JAX
+
     logger.info("Timing each optimizer's step, to give all the same seconds")
     try:
-        specs = [plan.example(key) for key in keys.values()]
+        specs = [accepted(executor.compiler, plan.examples(key)) for key in keys.values()]
         readings, bridged, hardware = _readings(specs, executor, plan.sizes["final"])
     except (StoppedError, OptbenchError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         hint = "`optbench check TYPE` tests an optimizer alone"
         raise OptbenchError(
             f"the steps could not be timed: {describe_crash(error)}", hint

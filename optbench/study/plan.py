@@ -186,11 +186,15 @@ class Plan:
         waiting = [(key, entry) for key, entry in self.entries.items() if key not in begun]
         return specs + [self.spec(key, 0, Trial(0, next(x.extremes()))) for key, x in waiting]
 
-    def example(self, key: Key) -> RunSpec:
-        """A run to time, at a rate too low to diverge."""
-        spec = self.spec(key, 0, Trial(0, next(self.entries[key].extremes())))
-        slow = spec.optimizer.model_copy(update={"learning_rate": 1e-6})
-        return spec.model_copy(update={"optimizer": slow})
+    def examples(self, key: Key) -> Iterator[RunSpec]:
+        """Runs that can stand for an optimizer's. The first have a rate too low to diverge."""
+        entry = self.entries[key]
+        points = [*entry.extremes(), *halton.trial_points(entry.space, 1, "")[:1]]
+        specs = [self.spec(key, 0, Trial(0, point)) for point in points]
+        for spec in specs:
+            slow = spec.optimizer.model_copy(update={"learning_rate": 1e-6})
+            yield spec.model_copy(update={"optimizer": slow})
+        yield from specs
 
     def _runs(self, key: Key, searches: Searches) -> Iterator[RunSpec]:
         for repeat, standing in enumerate(searches[key]):

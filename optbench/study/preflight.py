@@ -1,17 +1,19 @@
 """The checks that need the model, the optimizers and the devices, made before any training."""
 
 import contextlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from optbench.data.dataset import Dataset
 from optbench.devices.options import Options
 from optbench.errors import InputError, OptbenchError, describe_crash, logger, suggest
 from optbench.execution.executor import Executor
+from optbench.optim.functions import is_pytorch, optimizer_function
 from optbench.recipe.resolved import Workload
 from optbench.search.trials import Trial
 from optbench.study.identity import located
 from optbench.study.plan import Plan
 from optbench.training.compiler import Compiler
+from optbench.training.faults import is_objection
 from optbench.training.spec import RunSpec, TaskSpec
 from optbench.training.task import Task
 
@@ -53,6 +55,19 @@ def check_settings(plan: Plan, compiler: Compiler, trained: Container[str] = ())
                     _check_optimizer(compiler, planned[workload.name, label])
 
 
+def accepted(compiler: Compiler, specs: Iterable[RunSpec]) -> RunSpec:
+    """The first run whose values the optimizer does not refuse. If none, the first one's error."""
+    errors: list[BaseException] = []
+    for spec in specs:
+        try:
+            compiler.own_chains(spec)
+        except (Exception, SystemExit) as error:
+            errors.append(error)
+        else:
+            return spec
+    raise errors[0]
+
+
 def check_task(workload: Workload, spec: TaskSpec, data: Dataset) -> int:
     """The checks that need only the shape of the data. Returns the model's size."""
     try:
@@ -75,7 +90,7 @@ def check_devices(plan: Plan, executor: Executor, options: Options) -> None:
             _crashes_deferred(),
             located(plan.recipe.workloads[spec.workload], "optimizers", spec.label),
         ):
-            if executor.compiler.chains(spec).bridge:
+            if is_pytorch(optimizer_function(spec.optimizer.type, spec.identity)):
                 message = f"a PyTorch class needs all the weights on one device, unlike {flag}"
                 hint = f"drop {flag}, or leave this optimizer out with --only"
                 raise InputError(message, hint)
@@ -110,8 +125,17 @@ def _check_metric(workload: Workload, task: Task) -> None:
 
 def _check_optimizer(compiler: Compiler, specs: list[RunSpec]) -> None:
     trials, traced = [spec for spec in specs if spec.phase == "tune"], True
-    for spec in reversed(trials or specs[:1]):  # the last trial of each structure is rehearsed
+    rehearsed = trials or specs[:1]
+    objections: list[InputError] = []
+    for spec in reversed(rehearsed):  # the last trial of each structure is rehearsed
         with _crashes_deferred():
-            traced &= compiler.chains(spec).traced
+            try:
+                traced &= compiler.chains(spec).traced
+            except InputError as error:
+                if not is_objection(error):
+                    raise
+                objections.append(error)
+    if len(objections) == len(rehearsed):  # otherwise they are only bad trials
+        raise objections[0]
     if not traced and len(trials) > 1:
         logger.info("%s cannot take traced numbers, so each trial compiles anew", specs[0].label)

@@ -3,7 +3,7 @@
 import contextlib
 import resource
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -22,8 +22,7 @@ from optbench.study.baselines import open_baselines, shipped_ids
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.plan import Key, Plan
-from optbench.study.preflight import check_settings
-from optbench.training.chains import ChainFactory
+from optbench.study.preflight import accepted, check_settings
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control
 from optbench.training.task import Task
@@ -66,12 +65,12 @@ def preview(
                     "steps": plan.task((name, label)).steps,
                     "final_runs": len(recipe.seeds),
                     "stored_runs": stored[workload.name, label],
-                    "tensors": _tensors(task, entry),
+                    "tensors": _tensors(task, entry, _routes(plan, compiler, (name, label))),
                 }
                 for (name, label), entry in plan.entries.items()
                 if name == workload.name and label in plan.labels
             ]
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise OptbenchError(f"{workload.name}: {describe_crash(error)}") from error
         workloads.append(
             {
@@ -126,7 +125,13 @@ def _estimate(plan: Plan, compiler: Compiler, runs: dict[Key, int]) -> float | N
         return None
 
 
-def _tensors(task: Task, entry: OptimizerEntry) -> list[dict[str, Any]]:
+def _routes(plan: Plan, compiler: Compiler, key: Key) -> Sequence[str]:
+    """Which of the optimizer's rules trains each tensor."""
+    spec = accepted(compiler, plan.examples(key))
+    return compiler.own_chains(spec).parts.routes
+
+
+def _tensors(task: Task, entry: OptimizerEntry, routes: Sequence[str]) -> list[dict[str, Any]]:
     low = next(entry.extremes())
     high = {key: space.values[-1] for key, space in entry.space.items()}
     # Where `auto` has one value, any other shows which tensors it reaches.
@@ -138,7 +143,7 @@ def _tensors(task: Task, entry: OptimizerEntry) -> list[dict[str, Any]]:
         "path": paths,
         "shape": [list(leaf.shape) for leaf in jax.tree.leaves(task.shapes)],
         "role": jax.tree.leaves(task.roles),
-        "rule": ChainFactory(task, entry.at(low)).parts.routes,
+        "rule": routes,
     }
     for name in Coefficients._fields:
         ends = (jax.tree.leaves(getattr(end, name)) for end in both)

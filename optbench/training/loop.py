@@ -13,6 +13,7 @@ from optbench.store.study_folder import StudyFolder
 from optbench.training import memory
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
+from optbench.training.faults import SuspectedRefusal, may_pass
 from optbench.training.recording import evaluate, inputs_of, record_of, running_mean
 from optbench.training.selection import Best, parted
 from optbench.training.spec import RunSpec
@@ -46,6 +47,7 @@ def train(
         raise
     except (Exception, SystemExit) as error:
         crash = describe_crash(error)
+        kind = Record if may_pass(error) else SuspectedRefusal
     if width > 1:
         # The fault may be the stack's, or one run's, and must not fail the others.
         logger.warning(
@@ -54,7 +56,7 @@ def train(
         for spec in left.values():
             yield from train([spec], 1, compiler, placement, folder, control)
         return
-    record, own = Record.failure(crash), folder and folder.run(specs[0].run_id)
+    record, own = kind.failure(crash), folder and folder.run(specs[0].run_id)
     with control.unsaved_work():
         if own and not control.stopping and not is_settled(own.record(quiet=True)):
             own.save_record(record)
