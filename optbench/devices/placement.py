@@ -1,18 +1,19 @@
 """Where a run's arrays live. A placement wraps the step and never changes it."""
 
 import contextlib
+import copy
 import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from optbench.devices.cpu_lowering import cpu_options, cpu_rewrites
-from optbench.devices.hardware import device_name
+from optbench.devices.hardware import FULL_FLOAT32, device_name
 
 # Optimising an initialiser's code takes seconds to save milliseconds.
 _CPU_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
@@ -20,10 +21,11 @@ _DETERMINISTIC = {"xla_gpu_deterministic_ops": True}
 
 
 class Traits(NamedTuple):
-    """What all the placements of one command have in common."""
+    """What a placement is asked for, besides its layout."""
 
     memory: int | None = None  # of each device, where it has a memory of its own
     deterministic: bool = False
+    full_float32: bool = False  # whether an accelerator must multiply as precisely as a CPU
 
 
 class Compiled:
@@ -95,6 +97,20 @@ class Placement:
         name, count = device_name(self.devices[0]), len(self.devices)
         return name if count == 1 else f"{count} devices ({name})"
 
+    @property
+    def device_name(self) -> str:
+        """As a run's record has it."""
+        name = device_name(self.devices[0])
+        return name + FULL_FLOAT32 if self.traits.full_float32 else name
+
+    def in_full_float32(self) -> Self:
+        """The same placement, for programs whose products are not rounded. A CPU's never are."""
+        if self.platform == "cpu":
+            return self
+        precise = copy.copy(self)
+        precise.traits = self.traits._replace(full_float32=True)
+        return precise
+
     def join(self, trees: Sequence[Any]) -> Any:
         """What is to be put on the devices, from a tree on the host for each run."""
         (tree,) = trees
@@ -149,13 +165,19 @@ class Placement:
         """`common` are the arguments that are the same for all the runs of a stack."""
 
         def build(*args: Any) -> Any:
-            lowered = self._jit(self._over_runs(function, common), donate, args).lower(*args)
+            with self._precision():
+                lowered = self._jit(self._over_runs(function, common), donate, args).lower(*args)
             if self.platform == "cpu":
                 return lowered.compile(_CPU_QUICK_COMPILE if rarely_run else cpu_options(lowered))
             repeatable = self.traits.deterministic and self.platform == "gpu"
             return lowered.compile(_DETERMINISTIC if repeatable else {})
 
         return Compiled(build)
+
+    def _precision(self) -> contextlib.AbstractContextManager[Any]:
+        if self.traits.full_float32:
+            return jax.default_matmul_precision("highest")
+        return contextlib.nullcontext()
 
     def _over_runs(self, function: Callable[..., Any], common: Sequence[int]) -> Callable[..., Any]:
         return function

@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from optbench.devices import numerics
+from optbench.devices.hardware import rounds_products
 from optbench.errors import InputError, logger
 from optbench.recipe.resolved import Recipe
 from optbench.store.description import Retraining
@@ -11,6 +13,7 @@ from optbench.store.ids import content_id
 from optbench.store.location import Location, named
 from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record, StepCost, is_settled
+from optbench.store.results import load_results
 from optbench.study.freshness import installed_versions
 from optbench.study.holdings import open_studies
 from optbench.study.plan import Plan, RecordOf
@@ -37,6 +40,26 @@ def open_baselines(recipe: Recipe, home: Location | None = None) -> list[OtherSt
     # Following their searches takes some seconds, in which nothing else is said.
     logger.info("Reading the tuned baselines")
     return studies
+
+
+def match_precision(plan: Plan, studies: Sequence[OtherStudy]) -> None:
+    """If the baselines were trained in full float32, have the plan's runs trained so too.
+
+    By default a GPU multiplies float32 in TF32 and a TPU in bfloat16, which would hold back some
+    optimizers against such baselines. Call this before any run is planned.
+    """
+    if not any(map(_has_full_float32, studies)):
+        return
+    # With a precision of the user's own choice, no baseline counts that was made without it.
+    if "jax_default_matmul_precision" in numerics.unusual_settings():
+        return
+    for name, task in plan.tasks.items():
+        plan.tasks[name] = task.model_copy(update={"full_float32": True})
+
+
+def _has_full_float32(study: OtherStudy) -> bool:
+    devices = load_results(study.path).runs.device.dropna().unique()
+    return any(not rounds_products(names.split(" then ")) for names in devices)
 
 
 def shipped_ids(studies: Sequence[OtherStudy]) -> set[str]:
@@ -115,15 +138,21 @@ class Baselines:
             seeds = [x.result(metric) for x in self._study.seeds_like(specs[0].run_id)]
             early = _early_gap(old, new)
             final = _final_gap(old.result(metric), new.result(metric), seeds)
-            # An accelerator's products are coarser than a CPU's from the first step.
+            # Products in TF32 or in 16 bits differ between kinds of device from the first step.
             # One seed has no deviation, though, and its start must then do.
-            on_cpus = all("CPU" in name for name in (*old.device, *new.device))
-            excused = not on_cpus and final is not None
+            excused = final is not None and not _multiply_alike(specs[0], old, new)
             starts_alike = early is not None and (early <= EARLY_LIMIT or excused)
             ends_alike = new.status == "finished" and (final or 0) <= FINAL_LIMIT
             self._retrained[key] = Retraining(
                 agrees=starts_alike and ends_alike, early_loss_share=early, final_deviations=final
             )
+
+
+def _multiply_alike(spec: RunSpec, old: Record, new: Record) -> bool:
+    devices = [*old.device, *new.device]
+    if spec.task.train.precision == "float32":
+        return not rounds_products(devices)
+    return all("CPU" in name for name in devices)
 
 
 def _early_gap(old: Record, new: Record) -> float | None:

@@ -44,6 +44,8 @@ class CompiledTask:
     """The part that does not depend on the optimizer."""
 
     def __init__(self, task: Task, placement: Placement) -> None:
+        if task.spec.full_float32:
+            placement = placement.in_full_float32()
         self.task, self.placement = task, placement
         declined = task.spec.model.arguments.get("fused_attention") is False
         self.fuses = None if declined else fusing(placement)

@@ -14,7 +14,6 @@ import optax
 
 import optbench
 from optbench.devices import numerics
-from optbench.devices.hardware import device_name
 from optbench.metrics import finite
 from optbench.store.records import Evaluation, Record, Status, Version
 from optbench.store.tables import METRIC_COLUMNS
@@ -106,7 +105,7 @@ def record_of(
         shares=chains.parts.shares,
         inputs=inputs_of(stack),
         variables=variables,
-        device=list(dict.fromkeys([*hardware, device_name(placement.devices[0])])),
+        device=list(dict.fromkeys([*hardware, placement.device_name])),
         devices=len(placement.devices),
         placement=placement.name,
         versions=list(dict.fromkeys([*versions, *libraries])),

@@ -34,6 +34,8 @@ class TaskSpec(Settings):
     steps: int
     steps_per_epoch: int = 1
     tokens_per_example: int | None = None
+    # Whether an accelerator must multiply as a CPU does. It is in no id, as a device is in none.
+    full_float32: bool = False
     # The planned versions of `model`, `loss`, `init_from` and each `metrics.NAME`.
     identities: dict[str, str] = {}
 

@@ -7,16 +7,18 @@ from collections.abc import Iterator
 import pandas as pd
 
 from optbench.analysis.finding import Finding
+from optbench.devices.hardware import rounds_products
 from optbench.phrases import listing
 from optbench.sources.run_set import Caveat, RunSet
 from optbench.store.description import RunGroup
 from optbench.store.records import ENDED
 
-_RERUN = "Train them together with `optbench run --rerun`."
+_RERUN = "To train them together, add `--rerun` to the study's command."
 
 
 def check(finding: Finding) -> Iterator[Caveat]:
-    for find in (stale, not_repeated, _unlike_machines, _unlike_versions, unlike_inputs):
+    finders = stale, not_repeated, _unlike_machines, _unlike_products, _unlike_versions
+    for find in (*finders, unlike_inputs):
         yield from find(finding.run_set)
 
 
@@ -32,7 +34,7 @@ def stale(run_set: RunSet) -> Iterator[Caveat]:
                 "stale",
                 whose,
                 f"A stored run of {whose or 'each optimizer'} {doubt}. The recipe may give other "
-                "numbers now, which `optbench run --rerun` would show.",
+                "numbers now. To see, add `--rerun` to the study's command.",
             )
 
 
@@ -40,7 +42,7 @@ def not_repeated(run_set: RunSet) -> Iterator[Caveat]:
     entrants = run_set.optimizers
     if any(x.shipped_seeds for x in entrants.values()) and not run_set.retrained:
         message = "No shipped run has been trained again, to show that the baselines hold here."
-        yield Caveat("unchecked_baselines", None, f"{message} Repeat `optbench run`.")
+        yield Caveat("unchecked_baselines", None, f"{message} Repeat the study's command.")
     for label, check in run_set.retrained.items():
         if not check.agrees:
             early, final = check.early_loss_share, check.final_deviations
@@ -52,7 +54,7 @@ def not_repeated(run_set: RunSet) -> Iterator[Caveat]:
                 label,
                 f"A shipped run of {label} was trained again and {how}, which is more than "
                 "rounding explains. The baselines may not hold on this machine or with these "
-                "libraries. Tune them here with `optbench run --rerun`.",
+                "libraries. To tune them here, add `--rerun` to the study's command.",
             )
 
 
@@ -71,6 +73,23 @@ def _unlike_machines(run_set: RunSet) -> Iterator[Caveat]:
         if len(found) > 1:
             what = f"The final runs used different {what}: {'; '.join(found)}."
             yield Caveat("mixed_conditions", None, f"{what} {effect} {_RERUN}")
+
+
+def _unlike_products(run_set: RunSet) -> Iterator[Caveat]:
+    """Shipped runs may be from other hardware, but not from other arithmetic."""
+    finals = run_set.finals
+    if "device" not in finals or not any(x.shipped_seeds for x in run_set.optimizers.values()):
+        return
+    known = finals.dropna(subset="device")
+    rounded = known.device.map(lambda names: rounds_products(names.split(" then "))).astype(bool)
+    if rounded.any() and not rounded.all():
+        labels = listing(list(known.optimizer[rounded].unique()))
+        yield Caveat(
+            "mixed_conditions",
+            None,
+            f"Runs of {labels} had an accelerator's rounded matrix products (TF32 or bfloat16), "
+            f"and the others full float32. Results may differ for that reason alone. {_RERUN}",
+        )
 
 
 def _unlike_versions(run_set: RunSet) -> Iterator[Caveat]:

@@ -137,7 +137,7 @@ class Rehearsal:
             self.form = form
             self._leave_what_it_skips()
             return self.form
-        raise SettingError(_reason(failures), HINT, "type")
+        raise SettingError(_reason(failures), HINT, "type") from failures[0]
 
     def _leave_what_it_skips(self) -> None:
         """Some classes for matrices pass over other tensors, and raise nothing."""
