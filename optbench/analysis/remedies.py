@@ -1,14 +1,14 @@
 """The options that fix a study's tuning. Each keeps the trials that were run."""
 
-import json
-import shlex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from optbench.analysis.edges import Edge
 from optbench.analysis.rows import Row
+from optbench.recipe.keys import name_in_key, quoted, set_options
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
 from optbench.recipe.spaces import runs_in_full
 from optbench.sources.run_set import Entrant, RunSet
+from optbench.store.description import OptimizerDescription
 
 if TYPE_CHECKING:
     from optbench.analysis.finding import Finding
@@ -17,39 +17,87 @@ _REPEATS = 5
 
 
 def adaptive_tuning(run_set: RunSet) -> str:
-    """The adaptive search begins with as many of Halton's points as `start_trials` says."""
-    entrants = [entrant for entrant in run_set.optimizers.values() if entrant.space]
-    trials = max(
-        (e.trials or 0 for e in entrants if not runs_in_full(e.space.values(), 0)), default=0
-    )
-    more = max(trials - START_TRIALS, 0)
-    options = ["method=adaptive", f"trials={ADAPTIVE_CAP + more}"]
-    options += [f"start_trials={trials}"] if more else []
-    return f"`{' '.join(f'--set tune.{option}' for option in options)}`"
+    return _options(_turning_adaptive(run_set))
+
+
+def _turning_adaptive(run_set: RunSet) -> list[str]:
+    """The adaptive search begins with as many of Halton's points as `start_trials` says.
+
+    These settings hold for the whole study, so they must suit the searches of every workload.
+    """
+    entrants: list[OptimizerDescription] = list(run_set.optimizers.values())
+    for study in run_set.studies:
+        for workload in study.workloads.values():
+            entrants += workload.optimizers.values()
+    sampled = 0
+    for entrant in entrants:
+        if entrant.space and not runs_in_full(entrant.space.values(), 0):
+            sampled = max(sampled, entrant.trials or 0)
+    more = max(sampled - START_TRIALS, 0)
+    overrides = ["tune.method=adaptive", f"tune.trials={ADAPTIVE_CAP + more}"]
+    if more:
+        overrides.append(f"tune.start_trials={sampled}")
+    return overrides
 
 
 def beyond(run_set: RunSet, label: str, edge: Edge) -> str:
     """What takes a search past an end of its range or grid."""
     if not edge.longer_grid:
         return adaptive_tuning(run_set)
+    change = f".{edge.key}={edge.longer_grid}"
     if not is_sampled(run_set.optimizers[label]):
-        return _setting(run_set, {f"{label}.{edge.key}": edge.longer_grid})
+        return _options(_setting(run_set, label, label, change))
     # Beside a range, a longer grid would be paired with other points of it. So a copy gets it.
-    copy = {f"{label}_wider": f"{{like: {json.dumps(label)}}}"}
-    return _setting(run_set, copy | {f"{label}_wider.{edge.key}": edge.longer_grid})
+    copy = f"{label}_wider"
+    overrides = _setting(run_set, label, copy, f"={{like: {quoted(label)}}}")
+    return _options(overrides + _setting(run_set, label, copy, change))
 
 
 def standard_copy(run_set: RunSet, label: str) -> str:
-    copy = f"{{like: {json.dumps(label)}, learning_rate: null}}"
-    return _setting(run_set, {f"{label}_standard": copy})
+    copy = f"={{like: {quoted(label)}, learning_rate: null}}"
+    return _options(_setting(run_set, label, f"{label}_standard", copy))
 
 
-def _setting(run_set: RunSet, changes: dict[str, str]) -> str:
-    """Changes to optimizers, for this workload alone if its recipe has several."""
-    named = run_set.studies[0].recipe.get("workloads", {}) if run_set.studies else {}
-    own = next((f"workloads.{x}." for x in (run_set.name, *run_set.aliases) if x in named), "")
-    options = (shlex.quote(f"{own}optimizers.{key}={value}") for key, value in changes.items())
-    return f"`{' '.join(f'--set {option}' for option in options)}`"
+def tuning_for(run_set: RunSet, label: str) -> str:
+    """What gives an optimizer with one setting a search of its learning rate."""
+    overrides = _setting(run_set, label, label, ".learning_rate=auto")
+    # `auto` alone would clash with a stated `halton`, or take its few trials for a cap.
+    if not any(entrant.adaptive for entrant in run_set.optimizers.values()):
+        overrides += _turning_adaptive(run_set)
+    return _options(overrides)
+
+
+def _setting(run_set: RunSet, label: str, changed: str, change: str) -> list[str]:
+    """The overrides that make a change to `label`, or to a copy of it that is called `changed`.
+
+    They name this workload alone, unless all take their settings from one search.
+    """
+    recipe, own = _recipe_with(run_set, label)
+    workloads = recipe.get("workloads", {})
+    if not workloads:
+        return [f"optimizers.{name_in_key(changed, run_set.optimizers)}{change}"]
+    names = [own]
+    if recipe.get("tune", {}).get("workload"):
+        names = [name for name, entry in workloads.items() if label in entry["optimizers"]]
+    overrides = []
+    for name in names:
+        optimizer = name_in_key(changed, workloads[name]["optimizers"])
+        overrides.append(f"workloads.{name_in_key(name, workloads)}.optimizers.{optimizer}{change}")
+    return overrides
+
+
+def _recipe_with(run_set: RunSet, label: str) -> tuple[dict[str, Any], str]:
+    """The first recipe with several workloads that has this optimizer here, and its name there."""
+    for study in run_set.studies:
+        workloads = study.recipe.get("workloads", {})
+        for name in (run_set.name, *run_set.aliases):
+            if label in workloads.get(name, {}).get("optimizers", ()):
+                return study.recipe, name
+    return {}, run_set.name
+
+
+def _options(overrides: list[str]) -> str:
+    return f"`{set_options(overrides)}`"
 
 
 def is_sampled(entrant: Entrant) -> bool:

@@ -1,7 +1,7 @@
 """`--with`: optimizers that are added to a recipe from the command line."""
 
 import contextlib
-import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -9,9 +9,11 @@ from pathlib import Path
 
 from optbench.errors import InputError
 from optbench.recipe.bundled import find_recipe
+from optbench.recipe.keys import name_in_key, quoted
 from optbench.recipe.load import extended, resolve
 from optbench.recipe.located import Located, Position
-from optbench.recipe.merge import apply_override, merge, typed
+from optbench.recipe.merge import merge, typed
+from optbench.recipe.overrides import overridden
 from optbench.recipe.resolved import Recipe
 from optbench.recipe.schema import START_TRIALS
 from optbench.recipe.spaces import is_number
@@ -28,18 +30,18 @@ def load_with(recipe: str, additions: Sequence[str], overrides: Sequence[str]) -
         count, recorded = document["tune"]["trials"], ["tune.trials=null"]
         if is_number(count) and count > START_TRIALS and "start_trials" not in document["tune"]:
             recorded.append(f"tune.start_trials={min(count, _MOST_KEPT)}")
-        document = reduce(apply_override, recorded, document)
+        document = reduce(overridden, recorded, document)
     for addition in additions:
         position = Position(f"--with {addition}", Path.cwd())
         label, kind = _parse(addition, position)
         if label in _labels(document):
-            hint = f"give it another label, as in --with new={kind}"
+            hint = f"give it another label, as in --with {shlex.quote(f'new={kind}')}"
             raise InputError(f"there is an optimizer `{label}` already", hint, position.text)
         added = Located(position)
         added.put("optimizers", Located(position), position)
         added["optimizers"].put(label, typed(kind, position), position)
         document = merge(document, added)
-        recorded.append(f"optimizers.{label}={{type: {json.dumps(kind, ensure_ascii=False)}}}")
+        recorded.append(f"optimizers.{name_in_key(label)}={{type: {quoted(kind)}}}")
     resolved = resolve(document, path.stem, tuple(overrides))
     return replace(resolved, overrides=(*recorded, *overrides))
 

@@ -12,8 +12,9 @@ from optbench.errors import InputError, suggest
 from optbench.metrics import Goal, goal_of, goal_of_own
 from optbench.recipe.bundled import find_recipe
 from optbench.recipe.located import Located, plain
-from optbench.recipe.merge import apply_override, merge
+from optbench.recipe.merge import merge
 from optbench.recipe.optimizers import read_entry, resolve_likes
+from optbench.recipe.overrides import overridden, refuse_without_effect
 from optbench.recipe.paths import absolute, anchored, with_absolute_paths
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import StudySection, WorkloadSection
@@ -47,9 +48,8 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     """The recipe that a file's keys describe. It is called `name` unless they say otherwise."""
     document = document.clone()
     for override in overrides:
-        document = apply_override(document, override)
-    for override in overrides:
-        refuse_overruled(document, override.partition("=")[0].strip(), None, f"--set {override}")
+        document = overridden(document, override)
+    refuse_without_effect(document, overrides)
     if document.get("name") is None:
         document.put("name", name, document.position)
     study_keys = list(StudySection.model_fields)
@@ -127,6 +127,7 @@ def _refuse_unknown(mapping: Located, valid: list[str], prefix: str) -> None:
 def _workload_sources(document: Located, shared: Located, name: str) -> dict[str, Located]:
     sources, labels = {}, 0
     for label, source in _expanded(document, shared):
+        source.restated = [key for key in source if source[key] is not shared.get(key)]
         sources[label], optimizers = source, source.get("optimizers")
         labels += len(optimizers) if isinstance(optimizers, dict) else 1
         if labels > MAX_LABELS:

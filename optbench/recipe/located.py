@@ -22,6 +22,7 @@ class Located(dict[str, Any]):
         super().__init__()
         self.position = position
         self.positions: dict[str, Position] = {}
+        self.restated: list[str] = []  # of a workload: the keys that are not the whole recipe's
 
     def put(self, key: str, value: Any, position: Position) -> None:
         self[key] = value
@@ -33,6 +34,7 @@ class Located(dict[str, Any]):
     def clone(self, without: Iterable[str] = ()) -> "Located":
         """A shallow copy."""
         result = Located(self.position)
+        result.restated = self.restated
         for key in self:
             if key not in without:
                 result.put(key, self[key], self.at(key))

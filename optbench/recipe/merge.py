@@ -1,12 +1,14 @@
 """The one merging rule behind `extends`, `like`, `workloads` and `--set`."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from optbench.errors import InputError, suggest
+from optbench.errors import InputError
 from optbench.recipe import yaml_reader
+from optbench.recipe.keys import Whole, split
 from optbench.recipe.located import Key, Located, Position, dotted
-from optbench.recipe.schema import RUN_LENGTHS
+from optbench.recipe.schema import RUN_LENGTHS, switched_on
 from optbench.recipe.spaces import is_space
 from optbench.recipe.urls import refuse_credentials
 
@@ -53,18 +55,23 @@ def _replaces(base: Located, over: Located, path: tuple[Key, ...]) -> bool:
     return old is not None and new is not None and str(old).lower() != str(new).lower()
 
 
-def apply_override(document: Located, override: str) -> Located:
-    """The document with one `dotted.key=YAML_VALUE` applied."""
+def apply_override(settings: Located, override: str) -> Located:
+    """Settings that inherit nothing, with one `dotted.key=YAML_VALUE` applied."""
+    parts, value, position = read_override(override)
+    return merge(settings, patch(settings, parts, value, position))
+
+
+def read_override(override: str) -> tuple[list[str], Any, Position]:
+    """The key's parts and the value of a `dotted.key=YAML_VALUE`."""
     refuse_credentials(override, "--set")  # before any message can quote it
     position = Position(f"--set {override}", Path.cwd())
-    key, equals, text = override.partition("=")
-    parts = key.strip().split(".")
-    if not equals or not all(parts) or len(parts) > yaml_reader.MAX_DEPTH:
+    parts, text = split(override) or ([], "")
+    if not 0 < len(parts) <= yaml_reader.MAX_DEPTH:
         raise InputError("expected KEY=VALUE", "write --set train.steps=100", position.text)
     if not text.strip():
-        raise InputError("the value is missing", f"to delete, write {key}=null", position.text)
-    value = yaml_reader.parse(text, lambda _: position, parts[-1])
-    return merge(document, patch(document, parts, value, position))
+        hint = f"to delete, write {override.strip()}null"
+        raise InputError("the value is missing", hint, position.text)
+    return parts, yaml_reader.parse(text, lambda _: position, parts[-1]), position
 
 
 def patch(
@@ -73,6 +80,10 @@ def patch(
     """What must be merged onto `node` to set `parts` below it."""
     if not parts:
         return value
+    if path[-1:] == ("with",) and isinstance(node, str | list) and not parts[0].isdecimal():
+        modifiers = _spelt_out_modifiers(node, position)
+        if isinstance(modifiers, Located):
+            return merge(modifiers, patch(modifiers, parts, value, position, path), path)
     if isinstance(node, list):
         if not parts[0].isdecimal() or int(parts[0]) >= len(node):
             message = f"`{dotted(path)}` is a list of {len(node)}"
@@ -82,12 +93,30 @@ def patch(
         items[index] = merge(items[index], change, (*path, index))
         return [item for item in items if item is not None]
     known = node if isinstance(node, Located) else {}
-    # A label may hold dots, so the longest run of parts that names a key wins.
-    taken = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in known), 1)
-    key, rest = ".".join(parts[:taken]), parts[taken:]
-    if value is None and path in (("optimizers",), ("workloads",)) and key not in known:
-        message = f"there is no `{dotted((*path, key))}` to delete"
-        raise InputError(message, suggest(key, known), position.text)
+    key, rest = first_key(parts, known)
     result = Located(position)
     result.put(key, patch(known.get(key), rest, value, position, (*path, key)), position)
+    return result
+
+
+def first_key(parts: list[str], known: Container[str]) -> tuple[str, list[str]]:
+    """The key that these parts begin with, and the parts below it.
+
+    A name may hold dots, so the longest run of parts that is a known key wins.
+    """
+    for count in range(len(parts), 1, -1):
+        joined = ".".join(parts[:count])
+        if joined in known and not any(isinstance(part, Whole) for part in parts[:count]):
+            return joined, parts[count:]
+    return str(parts[0]), parts[1:]
+
+
+def _spelt_out_modifiers(modifiers: Any, position: Position) -> Any:
+    """A name or a list under `with` as a mapping, which can be changed key by key."""
+    switched = switched_on(modifiers)
+    if not isinstance(switched, dict):
+        return modifiers
+    result = Located(position)
+    for key, value in switched.items():
+        result.put(key, value, position)
     return result

@@ -25,13 +25,13 @@ class _Axis(NamedTuple):
 
     @property
     def settings(self) -> set[str]:
-        return {name for value in self.values for name in _settings(self.key, value)}
+        return {name for value in self.values for name in settings_of(self.key, value)}
 
 
-def _settings(key: str, value: Any = None) -> set[str]:
+def settings_of(key: str, value: Any = None) -> set[str]:
     """What giving a key this value sets. All units of a run's length are one setting."""
     if isinstance(value, dict) and value:
-        return {name for k, v in value.items() for name in _settings(f"{key}.{k}".lstrip("."), v)}
+        return {name for k, v in value.items() for name in settings_of(f"{key}.{k}".lstrip("."), v)}
     return {"the run's length" if key.removeprefix("train.") in RUN_LENGTHS else f"`{key}`"}
 
 
@@ -85,7 +85,7 @@ def refuse_overruled(document: Located, key: str, value: Any, where: str) -> Non
     """A change that `vary` would silently undo is a mistake."""
     stated = document.get("vary")
     for axis in _axes(stated, "") if isinstance(stated, Located) else ():
-        if both := axis.settings & _settings(key, value):
+        if both := axis.settings & settings_of(key, value):
             hint = f"change the list `vary.{axis.key}`, or delete it with `null`"
             raise InputError(f"`vary` sets {min(both)}, so this would have no effect", hint, where)
 
