@@ -1,5 +1,6 @@
 """`optbench compare`."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -152,18 +153,17 @@ def command(
     if folder is None and comparison.folder is not None:
         folder = comparison.folder / "report"
     try:
-        present(comparison, format, folder, presentation)
+        page = present(comparison, format, folder, presentation, required=out is not None)
     except StorageError as error:
         if out is None:  # the study may be someone else's
             error.hint = f"add `--out DIR` to write the report elsewhere; or {error.hint}"
         raise
-    if folder and (left_out := omission(presentation, comparison)):
+    if page and (left_out := omission(presentation, comparison)):
         say(printable(left_out))
-    say(
-        f"Report: {folder / 'index.html'}"
-        if folder
-        else "For a report with figures, add --out DIR."
-    )
+    if page:
+        say(f"Report: {page}")
+    elif folder is None:
+        say("For a report with figures, add --out DIR.")
 
 
 def present(
@@ -171,10 +171,15 @@ def present(
     format: Format,
     out: "Location | None",
     presentation: "Presentation | None" = None,
-) -> None:
-    """Print a comparison on stdout, and write its report into `out` if that is given."""
+    required: bool = False,
+) -> "Location | None":
+    """Print a comparison on stdout, write its report into any `out`, and return the page.
+
+    Unless the report is `required`, a user's file that is in its way causes only a warning.
+    """
     from optbench.report import folder
     from optbench.report.presentation import PLAIN
+    from optbench.store.ownership import ForeignFileError
 
     presentation = presentation or PLAIN
     gone = None
@@ -183,10 +188,22 @@ def present(
     except (BrokenPipeError, SystemExit) as error:  # rich exits when its reader has gone
         gone = error
     # `run` has removed the old report by now, and `| head` must not leave the study without one.
+    page = None
     if out is not None:
-        folder.write_report(comparison, out, presentation)
+        try:
+            folder.write_report(comparison, out, presentation)
+            page = out / "index.html"
+        except ForeignFileError as error:
+            if required:
+                raise
+            error.hint = (
+                "move or rename what is in the way, or write the report elsewhere with "
+                f"`optbench compare {shlex.quote(str(out.parent))} --out DIR`"
+            )
+            say(f"warning: {error}")
     if gone:
         raise gone
+    return page
 
 
 def _print(comparison: "Comparison", format: Format, presentation: "Presentation") -> None:

@@ -1,6 +1,8 @@
 """`optbench reproduce`."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,8 +10,11 @@ from optbench.cli.help import RESULTS
 from optbench.cli.output import Format, FormatOption, console, say
 from optbench.cli.run import ResultsOption, report_failures, train
 from optbench.devices.options import Options
-from optbench.errors import MissingDataError
+from optbench.errors import InputError, MissingDataError
 from optbench.phrases import count
+
+if TYPE_CHECKING:
+    from optbench.recipe.resolved import Recipe
 
 
 def command(
@@ -42,6 +47,7 @@ def command(
     loaded = [load_recipe(recipe) for recipe in recipes or papers]
     for recipe in loaded:
         expectations.check_expectations(recipe)
+    _refuse_shared_names(loaded)
     cells, crashed = [], False
     for recipe in loaded:
         try:
@@ -69,3 +75,15 @@ def command(
     passed, missed, absent = (sum(cell.ok is ok for cell in cells) for ok in (True, False, None))
     say(f"{count(passed, 'cell')} passed, {missed} missed, {absent} not run. Results: {folder}")
     raise typer.Exit(1 if missed or crashed or not passed or (absent and require_all) else 0)
+
+
+def _refuse_shared_names(recipes: Sequence["Recipe"]) -> None:
+    """The second would be refused anyway, but only once the first had been trained."""
+    from optbench.study.origin import first_of_its_name
+
+    files: dict[str, Path] = {}
+    for recipe in recipes:
+        file = first_of_its_name(recipe)
+        if files.setdefault(recipe.name, file) != file:
+            message = f"{files[recipe.name]} and {file} are both called `{recipe.name}`"
+            raise InputError(message, "give one of them another `name`, for a study of its own")

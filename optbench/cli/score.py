@@ -47,6 +47,7 @@ def command(
     from optbench.report.presentation import named, sized
     from optbench.sources.load import parse_renames
     from optbench.store.location import locate
+    from optbench.store.ownership import ForeignFileError
 
     size = sized(width, font_size)
     where = None if out is None else locate(out)
@@ -60,5 +61,10 @@ def command(
         where = study / "report"
     if where is None:
         say("For the profile as a figure, add --out DIR.")
-    else:
+        return
+    try:
         say(f"Profile: {folder.write_scores(scores, where, presentation)}")
+    except ForeignFileError as error:
+        if out is not None:
+            raise
+        say(f"warning: {error}")

@@ -12,9 +12,8 @@ from optbench.analysis.comparison import Comparison
 from optbench.analysis.score import Scores
 from optbench.report.methods import methods
 from optbench.report.presentation import PLAIN, Presentation
-from optbench.store.atomic import write_bytes
 from optbench.store.location import Location
-from optbench.store.report_folder import update_report
+from optbench.store.report_folder import update_report, update_scores
 
 
 def write_report(
@@ -36,8 +35,7 @@ def write_scores(scores: Scores, folder: Location, presentation: Presentation = 
     """Write the scores and the profile. Returns the figure."""
     from optbench.report.page import score_files
 
-    for name, data in score_files(scores, presentation).items():
-        write_bytes(folder / name, data)
+    update_scores(folder, score_files(scores, presentation))
     return folder / "profile.png"
 
 

@@ -78,7 +78,8 @@ def _account(status: Status) -> str:
     if status.state == "interrupted":
         return f"{who} stopped {ago}.{again}"
     fate = "is gone" if writer.local else "seems to be gone"
-    return f"{who} {fate}, and was last heard from {ago}.{again}"
+    crash = f" {writer.crash}" if writer.crash else ""
+    return f"{who} {fate}, and was last heard from {ago}.{crash}{again}"
 
 
 def _ago(writer: Writer) -> str:
@@ -122,6 +123,9 @@ def _runs(status: Status) -> tuple[list[str], list[list[str]]]:
 
 def _notes(status: Status) -> list[str]:
     notes = [f"{count(x.runs, 'run')} of {x.optimizer} failed: {x.error}" for x in status.failures]
+    for refusal in status.refusals:
+        trials = count(refusal.runs, "trial")
+        notes.append(f"{refusal.optimizer} refused {trials}, counted as diverged: {refusal.error}")
     if (hidden := len(status.runs) - _MOST_RUNS) > 0:
         notes.insert(0, f"`--format json` lists {count(hidden, 'more run')}.")
     if status.rows and not status.exact:

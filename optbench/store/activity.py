@@ -34,6 +34,7 @@ class Activity(Stored):
     written: float
     steps: dict[str, int]  # of the runs in training, by id
     stopped: bool = False
+    crash: str | None = None  # what was running, if the process died of a crash or was killed
 
     @classmethod
     def of_this_process(cls, study: StudyFolder, arguments: list[str]) -> Self:

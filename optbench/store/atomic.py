@@ -5,15 +5,17 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import IO, Any
 
-from optbench.errors import StorageError
+from optbench.errors import StorageError, logger
 from optbench.store.bucket_path import BucketPath, Location
 
-TEMPORARY_SUFFIX = ".tmp"
+_TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 class DamagedFileError(Exception):
@@ -37,7 +39,7 @@ def replacing(path: Location) -> Iterator[IO[bytes]]:
         yield (buffer := io.BytesIO())
         path.write_bytes(buffer.getvalue())
         return
-    temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("wb") as file:
@@ -52,6 +54,11 @@ def replacing(path: Location) -> Iterator[IO[bytes]]:
             temporary.unlink()
 
 
+def is_temporary(name: str) -> bool:
+    """Whether `replacing` gave a file this name."""
+    return bool(_TEMPORARY.fullmatch(name))
+
+
 def reading(path: Location) -> IO[bytes]:
     """A stored file, all of one version even if it is replaced meanwhile."""
     return io.BytesIO(path.read_bytes()) if isinstance(path, BucketPath) else path.open("rb")
@@ -60,6 +67,21 @@ def reading(path: Location) -> IO[bytes]:
 def is_file(path: Location) -> bool:
     """Unlike `Path.is_file`, it does not raise for a folder that may not be entered."""
     return path.is_file() if isinstance(path, BucketPath) else os.path.isfile(path)
+
+
+def plain_bytes(path: Location) -> bytes | None:
+    """A file's content, or None for a link, a folder, a missing file or an unreadable one."""
+    if not isinstance(path, BucketPath) and (os.path.islink(path) or not os.path.isfile(path)):
+        return None
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def is_taken(path: Location) -> bool:
+    """Whether anything has this name, even a link that leads nowhere."""
+    return path.is_file() if isinstance(path, BucketPath) else os.path.lexists(path)
 
 
 def write_bytes(path: Location, data: bytes) -> None:
@@ -79,6 +101,18 @@ def copy(source: Location, path: Location) -> None:
             shutil.copyfileobj(original, file)
 
 
+def keep_edited(path: Location, data: bytes) -> None:
+    """Save a file that is about to be rebuilt, since damage cannot be told from a user's edit."""
+    name = PurePosixPath(path.name)
+    kept = path.parent / f"{name.stem}.kept-{hashlib.sha256(data).hexdigest()[:8]}{name.suffix}"
+    if not is_taken(kept):
+        write_bytes(kept, data)
+    elif plain_bytes(kept) != data:
+        keep_edited(kept, data)
+        return
+    logger.info("Keeping a copy of %s as %s", path, kept.name)
+
+
 def remove(path: Location) -> None:
     """Delete a file if it is there."""
     try:
@@ -94,17 +128,35 @@ def _checksum(content: Any) -> str:
 def write_sealed(path: Location, content: dict[str, Any], indent: int | None = None) -> None:
     """Write JSON with a checksum, since a changed digit would still parse."""
     sealed = {**content, "checksum": _checksum(content)}
-    write_bytes(path, json.dumps(sealed, indent=indent).encode())
+    data = json.dumps(sealed, indent=indent).encode()
+    before = plain_bytes(path)
+    if before == data:
+        return
+    if before and unsealed(before) is None:
+        keep_edited(path, before)
+    with replacing(path) as file:
+        file.write(data)
+
+
+def unsealed(data: bytes) -> dict[str, Any] | None:
+    """The content, if these bytes are still what `write_sealed` wrote."""
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(content, dict) or content.pop("checksum", None) != _checksum(content):
+        return None
+    return content
 
 
 def read_sealed(path: Location) -> dict[str, Any] | None:
     """What `write_sealed` wrote, or None if there is no such file."""
     try:
-        content = json.loads(path.read_bytes())
+        content = unsealed(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         raise DamagedFileError(path) from error
-    if not isinstance(content, dict) or content.pop("checksum", None) != _checksum(content):
+    if content is None:
         raise DamagedFileError(path)
     return content

@@ -12,8 +12,10 @@ from optbench.store.cache_inventory import cache_inventory
 from optbench.store.inventory import Inventory
 from optbench.store.lease import claimed
 from optbench.store.location import Location
+from optbench.store.ownership import refuse_foreign_files
+from optbench.store.results import refuse_newer_format
 from optbench.store.study_folder import StudyFolder
-from optbench.store.study_inventory import runs_in_use, study_inventory
+from optbench.store.study_inventory import needs_of, study_inventory
 
 
 class Part(NamedTuple):
@@ -90,12 +92,14 @@ def clean_study(path: Location, kinds: Collection[str], named: bool) -> Usage:
     folder = StudyFolder(claimed(path))
 
     def untouched(reason: str | None) -> Usage:
-        return _usage(study_inventory(folder, runs_in_use(folder)), (), reason)
+        return _usage(study_inventory(folder, needs_of(folder)), (), reason)
 
     if not set(kinds) & set(STUDY_KINDS):
         return untouched(None)
     if not named and isinstance(path, Path) and path.is_symlink():
         return untouched("it is a link, and may be someone else's; name it to clean it")
+    refuse_newer_format(path)
+    refuse_foreign_files(folder, "if this is a study, move what is in the way and repeat this")
     if not presence(folder).working:
         with folder.locked_if_free() as free:
             if free:
@@ -104,11 +108,15 @@ def clean_study(path: Location, kinds: Collection[str], named: bool) -> Usage:
 
 
 def _clean_locked(folder: StudyFolder, kinds: Collection[str]) -> Usage:
-    in_use, skipped = runs_in_use(folder), None
-    inventory = study_inventory(folder, in_use)
+    needs, skipped = needs_of(folder), None
+    inventory = study_inventory(folder, needs)
     inventory.remove(_parts(kinds), keep_folders=0)
-    if in_use is None and "unused" in kinds and (folder.path / "runs").exists():
-        skipped = "its unused runs are not known until it is complete; finish it first"
+    removes_runs = "unused" in kinds or "earlier" in kinds
+    if needs.unfinished and removes_runs and (folder.path / "runs").exists():
+        skipped = (
+            f"all its runs are kept, since {needs.unfinished}, and which ones it needs is not "
+            "known until it is complete; finish it with `optbench run`"
+        )
     return _usage(inventory, kinds, skipped)
 
 

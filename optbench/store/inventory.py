@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from optbench.store.atomic import TEMPORARY_SUFFIX, remove
+from optbench.store.atomic import is_temporary, remove
 from optbench.store.location import Location
 
-_TEMPORARY = re.compile(rf"\.[0-9a-f]{{32}}{re.escape(TEMPORARY_SUFFIX)}")
 # Where no lock is held, a temporary file that is younger may still be being written.
 _ABANDONED_SECONDS = 3600
 
@@ -26,7 +24,7 @@ class File(NamedTuple):
 
     @property
     def is_temporary(self) -> bool:
-        return bool(_TEMPORARY.fullmatch(self.name.rpartition("/")[2]))
+        return is_temporary(self.name.rpartition("/")[2])
 
     @property
     def is_abandoned(self) -> bool:

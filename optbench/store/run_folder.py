@@ -1,10 +1,13 @@
 """One run's own files: its record, its checkpoint and its final weights."""
 
+import contextlib
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from optbench.errors import logger
 from optbench.store.arrays import Arrays, load_arrays, save_arrays
-from optbench.store.atomic import DamagedFileError, copy, remove
+from optbench.store.atomic import DamagedFileError, copy, keep_edited, plain_bytes, remove, unsealed
 from optbench.store.location import Location
 from optbench.store.records import Record, is_settled
 
@@ -69,8 +72,21 @@ class RunFolder:
 
     def clear(self) -> None:
         """A checkpoint that was left would be resumed, and a record would promise weights."""
+        record = plain_bytes(self._record)
+        if record and unsealed(record) is None:
+            keep_edited(self._record, record)
         for path in (self._checkpoint, self._record, self.weights):
             remove(path)
+        if isinstance(self.path, Path):
+            with contextlib.suppress(OSError):  # the user has put something there
+                self.path.rmdir()
+
+    def can_be_renamed(self) -> bool:
+        """A bucket has no rename, and a user's own files must stay where they are."""
+        if not isinstance(self.path, Path) or not self.path.is_dir():
+            return False
+        own = {self._checkpoint.name, self._record.name, self.weights.name}
+        return set(os.listdir(self.path)) <= own
 
     def take_over(self, record: Record, source: "RunFolder | None") -> None:
         """Commit a run that was trained elsewhere, with such files as it has there."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-import shutil
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from optbench.errors import logger
 from optbench.store import atomic
 from optbench.store.lease import LOCK, leased
-from optbench.store.location import BucketPath, Location, side_by_side
+from optbench.store.location import Location, side_by_side
 from optbench.store.records import Record, StepCost
 from optbench.store.run_folder import RunFolder
 
@@ -39,6 +39,15 @@ class StudyFolder:
         return self.path / "runs" / "activity.json"
 
     @property
+    def origin(self) -> Location:
+        return self.path / "runs" / "origin.json"
+
+    @property
+    def notes(self) -> list[Location]:
+        """The sealed files in `runs/` that are about the whole study."""
+        return [self.origin, self.index, self.activity, self._costs, self._paces]
+
+    @property
     def _costs(self) -> Location:
         return self.path / "runs" / "costs.json"
 
@@ -61,26 +70,20 @@ class StudyFolder:
         return dict(zip(wanted, side_by_side(read, wanted), strict=True)).get
 
     def set_aside(self, run_id: str, record: Record | None) -> None:
-        """Make room for another training of a run, and keep this one, with one rename."""
-        run = self.run(run_id).path
+        """Make room for another training of a run, and keep this one if it has a record."""
+        run = self.run(run_id)
         kept = self._earlier(run_id, record.mark) if record else None
-        if isinstance(run, BucketPath):
-            # With no rename, an interruption must leave the run in both places, never in neither.
-            if kept and not (kept / "record.json").exists():
-                RunFolder(run).copy_to(RunFolder(kept))
-            RunFolder(run).clear()
-            return
         try:
-            if isinstance(kept, Path) and not kept.exists():
+            if isinstance(kept, Path) and not kept.exists() and run.can_be_renamed():
                 kept.parent.mkdir(parents=True, exist_ok=True)
-                run.rename(kept)
-            elif run.exists():  # it is there already, or holds no result
-                if kept and not (kept / "record.json").exists():  # `clean` left other files there
-                    RunFolder(run).copy_to(RunFolder(kept))
-                atomic.remove(run / "record.json")
-                shutil.rmtree(run)
+                os.rename(str(run.path), kept)
+                return
+            # Without a rename, an interruption must leave the run in both places, never in neither.
+            if kept and not (kept / "record.json").exists():
+                run.copy_to(RunFolder(kept))
+            run.clear()
         except OSError as error:
-            raise atomic.write_failure(run, error) from error
+            raise atomic.write_failure(run.path, error) from error
 
     def _earlier(self, run_id: str, mark: str) -> Location:
         return self.path / "earlier" / run_id / mark
@@ -176,10 +179,15 @@ def _flocked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise atomic.write_failure(folder, error) from error
     try:
-        for leftover in folder.rglob(f".*{atomic.TEMPORARY_SUFFIX}"):
-            # `compare` writes reports without the lock.
-            if "report" not in leftover.relative_to(folder).parts:
-                atomic.remove(leftover)
+        _remove_leftovers(folder)
         yield
     finally:
         lock.release()
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Only in the folders that the lock covers. `compare` writes reports without it."""
+    for place in ("", "runs/", "runs/*/", "earlier/*/*/", "received/*/"):
+        for path in folder.glob(f"{place}.*"):
+            if atomic.is_temporary(path.name) and path.is_file():
+                atomic.remove(path)

@@ -1,10 +1,12 @@
 """What each file of a study is for. One that optbench did not write is `other`."""
 
 import re
+from typing import NamedTuple
 
 from optbench.errors import InputError
+from optbench.phrases import count, some
 from optbench.store.atomic import DamagedFileError
-from optbench.store.description import Index
+from optbench.store.description import Index, StudyDescription
 from optbench.store.inventory import File, Inventory, files_in, sort_files
 from optbench.store.lease import LOCK
 from optbench.store.records import is_settled
@@ -15,26 +17,54 @@ _RUN = r"runs/(?P<id>[0-9a-f]{16})"
 _EARLIER = r"earlier/[0-9a-f]{16}/[0-9a-f]{8}"
 _RECEIVED = r"received/[0-9a-f]{8}"
 _RUN_FILES = r"(?P<file>record\.json|params\.npz|checkpoint\.npz)"
-_BOOKKEEPING = rf"runs/(index|costs|paces|activity)\.json|{_EARLIER}/rejected"
+_BOOKKEEPING = rf"runs/(origin|index|costs|paces|activity)\.json|{_EARLIER}/rejected"
 
 
-def runs_in_use(folder: StudyFolder) -> set[str] | None:
-    """The ids of the recipe's runs, or None if an open search may yet come to any stored run."""
+class Needs(NamedTuple):
+    """The runs that a study's recipe asks for. An unfinished study may yet come to any."""
+
+    runs: set[str]
+    unfinished: str | None = None  # why it is
+
+
+def needs_of(folder: StudyFolder) -> Needs:
     refuse_newer_format(folder.path)
     try:
         index, results = Index.read(folder.index), load_results(folder.path)
     except (DamagedFileError, InputError):
-        return None
-    if not (index and index.study.complete and results.description.complete):
-        return None
-    # After `--only`, the searches of the other optimizers may still be open.
-    if (results.runs.status == "unfinished").any():
-        return None
+        return Needs(set(), "its plan is missing or damaged")
+    if index is None:
+        return Needs(set(), "its plan is missing or damaged")
     # The three shared files may have come from elsewhere since the index was written.
-    return {row.run_id for row in index.plan} | set(results.runs.run_id)
+    runs = {row.run_id for row in index.plan} | set(results.runs.run_id)
+    if not (index.study.complete and results.description.complete):
+        return Needs(runs, "its last command did not reach its end")
+    failed = int((results.runs.status == "failed").sum())
+    if failed:
+        return Needs(runs, f"{count(failed, 'run')} failed")
+    waiting = set(results.runs.optimizer[results.runs.status == "unfinished"])
+    waiting |= _not_begun(index.study) | _not_begun(results.description)
+    if waiting:
+        return Needs(runs, f"runs of {some(sorted(waiting))} are still to be trained")
+    return Needs(runs)
 
 
-def study_inventory(folder: StudyFolder, in_use: set[str] | None) -> Inventory:
+def _not_begun(study: StudyDescription) -> set[str]:
+    """The optimizers that the recipe names and the plan lacks, as after `--only`."""
+    labels = set()
+    tuned_on = study.recipe.get("tune", {}).get("workload")
+    for name, stated in study.recipe.get("workloads", {study.name: study.recipe}).items():
+        planned = study.workloads[name].optimizers if name in study.workloads else {}
+        # Where its search is on another workload, that one says whether there is more to come.
+        searched = study.workloads[tuned_on].optimizers if tuned_on in study.workloads else {}
+        for label in stated.get("optimizers", {}):
+            waits_for_search = label in searched and bool(searched[label].space)
+            if label not in planned and not waits_for_search:
+                labels.add(label)
+    return labels
+
+
+def study_inventory(folder: StudyFolder, needs: Needs) -> Inventory:
     def part_of(file: File) -> str:
         name, parent = file.name, file.name.rpartition("/")[0]
         if parent == "report":  # `compare` writes there without the lock
@@ -44,7 +74,8 @@ def study_inventory(folder: StudyFolder, in_use: set[str] | None) -> Inventory:
         if name in (*SHARED_FILES, LOCK) or re.fullmatch(_BOOKKEEPING, name):
             return "results"
         if re.fullmatch(f"{_EARLIER}/{_RUN_FILES}", name):
-            return "earlier"
+            # After a `--rerun` that failed these are the only results, and a search may want one.
+            return "results" if needs.unfinished else "earlier"
         if re.fullmatch(_RECEIVED, parent):
             return "received"
         if not (run := re.fullmatch(f"{_RUN}/{_RUN_FILES}", name)):
@@ -53,7 +84,7 @@ def study_inventory(folder: StudyFolder, in_use: set[str] | None) -> Inventory:
             # A command that was killed as the run ended had no time to remove it.
             ended = is_settled(folder.run(run["id"]).record(quiet=True))
             return "leftovers" if ended else "checkpoints"
-        if in_use is not None and run["id"] not in in_use:
+        if not needs.unfinished and run["id"] not in needs.runs:
             return "unused"
         return "weights" if run["file"] == "params.npz" else "results"
 

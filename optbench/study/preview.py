@@ -21,6 +21,7 @@ from optbench.study import estimate, paces
 from optbench.study.baselines import open_baselines, shipped_ids
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
+from optbench.study.origin import check_folder
 from optbench.study.plan import Key, Plan
 from optbench.study.preflight import accepted, check_settings
 from optbench.training.compiler import Compiler
@@ -37,6 +38,7 @@ def preview(
 ) -> dict[str, Any]:
     """Per workload: its size, each optimizer's runs, and how each tensor is treated."""
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)
+    check_folder(plan, folder)
     compiler = Compiler(plan.datasets)
     freshness = Freshness(plan, lambda: compiler)
     shipped = open_baselines(recipe, folder.path)

@@ -71,6 +71,7 @@ class Writer:
     silent_seconds: float
     folder: str
     resume: list[str] | None
+    crash: str | None
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Status:
     rows: list[Row] = field(default_factory=list)
     runs: list[BegunRun] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    refusals: list[Failure] = field(default_factory=list)  # trials that count as diverged
 
     @property
     def done(self) -> int:
@@ -114,10 +116,16 @@ def status_of(path: Location) -> Status:
     rows = _rows(study, runs, steps)
     if study.complete and not working:
         state, activity = "incomplete" if any(row.left for row in rows) else "complete", None
-    failed = {x.run_id: x for x in runs if x.status == "failed" and x.run_id not in steps}
-    errors = Counter((x.optimizer, str(x.error)) for x in failed.values())
-    failures = [Failure(*cause, number) for cause, number in errors.items()]
-    return Status(str(path), state, _writer(activity), rows, _begun(folder, runs, steps), failures)
+    failures = _by_error([x for x in runs if x.status == "failed" and x.run_id not in steps])
+    refusals = _by_error([x for x in runs if x.status == "diverged" and isinstance(x.error, str)])
+    begun = _begun(folder, runs, steps)
+    return Status(str(path), state, _writer(activity), rows, begun, failures, refusals)
+
+
+def _by_error(runs: list[_Run]) -> list[Failure]:
+    distinct = {run.run_id: run for run in runs}
+    errors = Counter((run.optimizer, str(run.error)) for run in distinct.values())
+    return [Failure(*cause, number) for cause, number in errors.items()]
 
 
 def _writer(activity: Activity | None) -> Writer | None:
@@ -127,7 +135,8 @@ def _writer(activity: Activity | None) -> Writer | None:
     arguments = [word for word in activity.arguments if word != "--rerun"]
     silent = round(max(time.time() - activity.written, 0), 1)
     resume = ["optbench", *arguments] if arguments else None
-    return Writer(activity.host, activity.pid, activity.is_local, silent, activity.folder, resume)
+    process = activity.host, activity.pid, activity.is_local
+    return Writer(*process, silent, activity.folder, resume, activity.crash)
 
 
 def _is_done(run: _Run) -> bool:

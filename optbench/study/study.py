@@ -17,8 +17,9 @@ from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
 from optbench.store.lease import claimed
 from optbench.store.location import Location, locate, named
+from optbench.store.ownership import keep_edited_tables
 from optbench.store.records import Record, is_settled
-from optbench.store.results import Results, publish, refuse_newer_format
+from optbench.store.results import Results, publish
 from optbench.store.study_folder import StudyFolder
 from optbench.study import paces
 from optbench.study.announcing import announce
@@ -28,8 +29,10 @@ from optbench.study.description import describe
 from optbench.study.freshness import Freshness
 from optbench.study.heartbeat import Heartbeat
 from optbench.study.holdings import Holdings, studies_to_reuse
+from optbench.study.origin import check_folder
 from optbench.study.plan import Plan
 from optbench.study.progress import Progress
+from optbench.study.refusals import Refusals
 from optbench.training.control import Control, StoppedError
 from optbench.training.spec import RunSpec
 
@@ -106,7 +109,8 @@ class Study:
                 self._plan = Plan(self._recipe, self._only, self._datasets, self._start_jax)
                 if self._options.coordinator and self._executor.follow():
                     return None
-                refuse_newer_format(locate(self._home))
+                locate(self._home)
+                check_folder(self._plan, self._folder)
                 self._shipped = open_baselines(self._recipe, self._home)
                 others = self._shipped + studies_to_reuse(self._recipe, self._reuse)
                 freshness = Freshness(self._plan, lambda: self._executor.compiler)
@@ -115,6 +119,9 @@ class Study:
                     own = [spec for spec in self._plan.runs() if spec.label in self._plan.labels]
                     self._check(() if others else own)
                 self._held.enter_context(self._folder.locked())
+                # Again, since another recipe may have come first while this one waited.
+                check_folder(self._plan, self._folder).write(self._folder.origin)
+                keep_edited_tables(self._folder)
                 self._held.enter_context(self._heartbeat.beating(arguments))
                 self._held.enter_context(self._control.stopping_on_signals())
                 if found := paces.settled(self._plan, self._folder, others, self._ready_executor):
@@ -124,6 +131,7 @@ class Study:
                 anew = self._plan.labels if rerun else ()
                 self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
                 self._record, self._costs = self._holdings.record, self._holdings.costs
+                self._refusals = Refusals(self._plan, self._folder, self._record)
                 self._baselines = Baselines(self._shipped, self._plan, self._record)
                 return replace(self._fill_in(rerun), path=self._home)
         except StoppedError:
@@ -225,14 +233,14 @@ class Study:
         # With the shipped runs, the progress bar would be nearly full from the start.
         wanted = [x for x in self._wanted() if x.phase == phase and not self._baselines.holds(x)]
         announce(self._progress, self._plan, self._record, specs, wanted, later)
-        shown = set()
         for spec, record in self._executor.train(specs, self._plan.sizes[phase]):
             self._heartbeat.ended(spec.run_id)
             self._holdings.remember(spec.run_id, record)
-            if record.status == "failed" and (spec.label, record.error) not in shown:
-                shown.add((spec.label, record.error))
-                logger.error("%s failed: %s", spec.label, record.error)
+            self._refusals.note(spec, record)
             self._progress.finished(spec, record)
+        for spec, record in self._refusals.settle(self._executor):
+            self._heartbeat.ended(spec.run_id)
+            self._holdings.remember(spec.run_id, record)
 
     def _check_baselines(self) -> None:
         """Train a sample of the shipped runs again. The results are stored, but never count."""
@@ -268,7 +276,7 @@ class Study:
             try:
                 runs = self._plan.sizes["final"]
                 measured = measure_or_scale(subjects, shipped, baseline, self._executor, runs)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 # Runs that were trained elsewhere may be too large for this machine.
                 too_large = isinstance(error, TooLargeError)
                 if isinstance(error, StoppedError | OptbenchError) and not too_large:

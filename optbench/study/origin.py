@@ -1,0 +1,157 @@
+"""Which recipe a study belongs to, so that another of the same name cannot take its place."""
+
+import contextlib
+import os
+import shlex
+import socket
+from pathlib import Path
+
+from optbench.errors import InputError
+from optbench.recipe.bundled import bundled_folder, find_recipe
+from optbench.recipe.load import MAX_EXTENDS
+from optbench.recipe.resolved import Recipe, Workload
+from optbench.recipe.yaml_reader import read_file
+from optbench.store.atomic import DamagedFileError
+from optbench.store.description import Index, StudyDescription, WorkloadDescription
+from optbench.store.ids import content_id
+from optbench.store.ownership import refuse_foreign_files
+from optbench.store.records import Stored
+from optbench.store.results import refuse_newer_format
+from optbench.store.study_folder import StudyFolder
+from optbench.study.plan import Plan
+
+
+class Origin(Stored):
+    """runs/origin.json. It is not one of the shared files, since it holds a path."""
+
+    # From the study's folder, so that a project can move as a whole. For a bucket it is absolute.
+    file: str
+    bundled: bool = False  # then `file` is from the folder of bundled recipes
+    host: str = ""  # for a bucket, the machine on which `file` has its meaning
+    plan: str  # equal for two copies of a recipe that ask for the same
+
+
+def check_folder(plan: Plan, folder: StudyFolder) -> Origin:
+    """Refuse a folder that is not this recipe's. Returns the origin that it should keep."""
+    refuse_newer_format(folder.path)
+    hint = "give the recipe another `name`, choose another `--results`, or move what is in the way"
+    refuse_foreign_files(folder, hint)
+    own, stored = _origin_of(plan, folder), _stored_origin(folder)
+    if stored is None:  # it is new, a colleague's three files, or from an earlier release
+        if not _may_be_an_edit(plan, folder):
+            raise _refusal(plan, folder, "a recipe with other data, models or optimizers")
+        return own
+    if (stored.file, stored.bundled, stored.host) == (own.file, own.bundled, own.host):
+        return own
+    other = _existing_file(stored, folder)
+    if other is not None and other.resolve() == first_of_its_name(plan.recipe):
+        return own  # a link has taken the place of the file or of its folder
+    if other is not None:
+        if stored.plan != own.plan:
+            owner = f"the bundled recipe {stored.file}" if stored.bundled else str(other)
+            raise _refusal(plan, folder, owner)
+        return stored  # a copy may continue it, but only until one of the two is edited
+    if stored.plan != own.plan and not _may_be_an_edit(plan, folder):
+        raise _refusal(plan, folder, f"another recipe, which was {stored.file}")
+    return own
+
+
+def _refusal(plan: Plan, folder: StudyFolder, owner: str) -> InputError:
+    name, number = plan.recipe.name, 2
+    while (folder.path.parent / f"{name}_{number}").exists():
+        number += 1
+    return InputError(
+        f"this study belongs to {owner}, and two recipes never share a study",
+        f"give this recipe a name of its own: write `name: {name}_{number}` in it, or choose "
+        f"another `--results`. With `--reuse {shlex.quote(str(folder.path))}`, `optbench run` "
+        "trains nothing that the two have in common",
+        str(folder.path),
+    )
+
+
+def _stored_origin(folder: StudyFolder) -> Origin | None:
+    try:
+        return Origin.read(folder.origin)
+    except DamagedFileError:
+        return None
+
+
+def _origin_of(plan: Plan, folder: StudyFolder) -> Origin:
+    recipe = plan.recipe
+    runs = [(spec.workload, spec.label, spec.run_id) for spec in plan.first_runs()]
+    questions = [(w.metric, w.goal, w.baseline) for w in recipe.workloads.values()]
+    digest = content_id(runs, questions, recipe.seeds, recipe.tune.model_dump())
+    file = first_of_its_name(recipe)
+    if file.is_relative_to(bundled_folder()):
+        return Origin(file=str(file.relative_to(bundled_folder())), bundled=True, plan=digest)
+    if isinstance(folder.path, Path):
+        return Origin(file=os.path.relpath(file, folder.path.resolve()), plan=digest)
+    return Origin(file=str(file), host=socket.gethostname(), plan=digest)
+
+
+def _existing_file(origin: Origin, folder: StudyFolder) -> Path | None:
+    if origin.host not in ("", socket.gethostname()):
+        return None
+    if origin.bundled:
+        file = bundled_folder() / origin.file
+    elif isinstance(folder.path, Path):
+        file = Path(os.path.normpath(folder.path.resolve() / origin.file))
+    else:
+        file = Path(origin.file)
+    return file if os.path.isfile(file) else None
+
+
+def first_of_its_name(recipe: Recipe) -> Path:
+    """The recipe's file. One that extends another and states that one's name counts as that one."""
+    file = recipe.source.position.file
+    assert file is not None
+    for _ in range(MAX_EXTENDS):
+        own_name, parent = _name_and_parent(file)
+        stated = own_name is not None or recipe.name != file.stem
+        if not stated or parent is None:
+            break
+        if (_name_and_parent(parent)[0] or parent.stem) != recipe.name:
+            break
+        file = parent
+    return file
+
+
+def _name_and_parent(file: Path) -> tuple[str | None, Path | None]:
+    """What a file states as `name`, and the file that it extends."""
+    # It may have been a pipe, or have changed since the recipe was loaded.
+    with contextlib.suppress(InputError):
+        document = read_file(file) if file.is_file() else None
+        if isinstance(document, dict):
+            extends = document.get("extends")
+            parent = find_recipe(str(extends), file.parent).resolve() if extends else None
+            return document.get("name"), parent
+    return None, None
+
+
+def _may_be_an_edit(plan: Plan, folder: StudyFolder) -> bool:
+    """Where no file can say, a study's recipe is known by its data, model and optimizers."""
+    study = _stored_study(folder)
+    if study is None or not study.workloads:
+        return True
+    return any(
+        _is_alike(workload, plan.tasks[name].family, stored)
+        for name, workload in plan.recipe.workloads.items()
+        for stored in study.workloads.values()
+    )
+
+
+def _is_alike(workload: Workload, family: str, stored: WorkloadDescription) -> bool:
+    same_data = workload.data.model_dump() == stored.settings.get("data")
+    same_model = workload.model.type == stored.settings.get("model", {}).get("type")
+    same_task = family == stored.family or (same_data and same_model)
+    return same_task and not workload.optimizers.keys().isdisjoint(stored.optimizers)
+
+
+def _stored_study(folder: StudyFolder) -> StudyDescription | None:
+    with contextlib.suppress(DamagedFileError):
+        index = Index.read(folder.index)
+        if index is not None:
+            return index.study
+    with contextlib.suppress(DamagedFileError):
+        return StudyDescription.read(folder.path / "study.json")
+    return None
