@@ -53,7 +53,7 @@ def quoted(text: str) -> str:
 def name_in_key(name: str, neighbours: Iterable[str] = ()) -> str:
     """A label or a workload's name as one part of a key, beside others of its kind."""
     begins_another = any(other.startswith(f"{name}.") for other in neighbours)
-    if re.fullmatch(r"[\w+-]+", name) and not begins_another:
+    if re.fullmatch(r"[\w+-]+( [\w+-]+)*", name) and not begins_another:
         return name
     return quoted(name)
 
