@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from optbench.credentials import hidden_in
 from optbench.errors import logger, reword
+from optbench.short_paths import ShortPaths
 
 
 class Caution(NamedTuple):
@@ -20,7 +22,9 @@ _KEPT: ContextVar[list[Caution]] = ContextVar("cautions")
 def caution(code: str, message: str, workload: str | None = None) -> None:
     message = reword(message)
     logger.warning("%s", message)
-    _KEPT.get([]).append(Caution(code, message, workload))
+    # What is kept goes into reports, which others read.
+    shared = ShortPaths(["."]).within(hidden_in(message))
+    _KEPT.get([]).append(Caution(code, shared, workload))
 
 
 @contextlib.contextmanager

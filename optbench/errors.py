@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
+from optbench.credentials import hidden_in_error
+
 logger = logging.getLogger("optbench")  # users are promised this name
 _REWORD: ContextVar[Callable[[str], str]] = ContextVar("reword")
 
@@ -89,4 +91,6 @@ def describe_crash(error: BaseException) -> str:
         and "-packages" not in frame.filename
     ]
     place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    return f"{type(error).__name__}{place}: {text.partition(chr(10))[0][:400]}"
+    # It is stored. Hiding comes first, since a secret that is cut in two is not recognised.
+    first_line = hidden_in_error(text[:10_000]).partition("\n")[0]
+    return f"{type(error).__name__}{place}: {first_line[:400]}"

@@ -19,7 +19,8 @@ from optbench.models import hugging_face
 from optbench.recipe.schema import InitFrom
 from optbench.store.arrays import Arrays
 from optbench.store.location import BucketPath, Location, locate
-from optbench.store.results import final_weights, load_results
+from optbench.store.results import Results, final_weights, load_results
+from optbench.store.study_folder import StudyFolder
 
 _SAVE = "write a dictionary of arrays with safetensors.numpy.save_file or np.savez"
 
@@ -58,7 +59,7 @@ def read_weights(source: InitFrom) -> StoredWeights:
     if is_study:
         results = load_results(path)
         tensors, name = final_weights(results, source.optimizer, source.seed, source.workload)
-        settings = results.description.workloads[name].settings
+        settings = _trained_with(results, name)
     elif on_the_hub or (path / "config.json").is_file():
         return _read_model(source.path)
     else:
@@ -66,6 +67,17 @@ def read_weights(source: InitFrom) -> StoredWeights:
     if len(named := {plain_name(name): x for name, x in tensors.items()}) < len(tensors):
         raise InputError("has two names for one tensor", "keep one of each", source.path)
     return StoredWeights(named, trained_with=settings)
+
+
+def _trained_with(results: Results, workload: str) -> dict[str, Any]:
+    """Two texts may have one name, and only a run's own record has their whole paths."""
+    settings = results.description.workloads[workload].settings
+    folder = StudyFolder(results.path or Path())
+    for run_id in results.runs.run_id[results.runs.workload == workload]:
+        record = folder.run(Path(run_id).name).record(quiet=True)
+        if record and record.job:
+            return settings | {"data": record.job["task"]["data"]}
+    return settings
 
 
 def _read_model(model: str) -> StoredWeights:

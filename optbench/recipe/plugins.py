@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from optbench import credentials
 from optbench.errors import InputError, OptbenchError, suggest
 from optbench.recipe import plugin_imports, plugin_inputs
 from optbench.recipe.plugin_inputs import DATA_FILE, Files, Inputs, file_digest
@@ -105,6 +106,7 @@ def forget() -> None:
         _SOURCES.clear()
         _LOADED.clear()
         _FIRST_PLACES.clear()
+        credentials.IN_USE.clear()
         plugin_imports.restore()
 
 

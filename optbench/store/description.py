@@ -1,7 +1,10 @@
 """study.json: all that a comparison needs beyond the two tables."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
+
+from pydantic import Field
 
 from optbench.metrics import Goal
 from optbench.store.records import PlanRow, RunFacts, StepCost, Stored
@@ -9,6 +12,7 @@ from optbench.store.records import PlanRow, RunFacts, StepCost, Stored
 FORMAT_VERSION = 1
 # Assumed for an optimizer that declares none: a plug-in, or one in a study of the first release.
 USUAL_FACTORS = ["b1", "b2", "b3", "beta", "beta3", "momentum", "decay", "decay_rate"]
+_UNVERIFIED = ("could not be checked", "was trained with another state", "was trained before")
 
 
 def is_factor(key: str, declared: Collection[str]) -> bool:
@@ -49,6 +53,11 @@ class OptimizerDescription(Stored):
     converged: bool | None = None  # None until it is over
     not_searched: list[str] | None = None
     at_default: list[str] = []  # settings of the standard search that are not even stated
+
+    @property
+    def unverified(self) -> list[str]:
+        """Those of the `stale` doubts which leave it unknown what code gave its numbers."""
+        return [doubt for doubt in self.stale if doubt.startswith(_UNVERIFIED)]
 
 
 class WorkloadDescription(Stored):
@@ -92,3 +101,4 @@ class Index(Stored):
 
     study: StudyDescription
     plan: list[PlanRow]
+    roots: list[Path] = Field([], exclude=True)  # the folders to which paths are made relative

@@ -85,7 +85,7 @@ class Record(RunFacts):
     versions: Versions = []
     commit: str | None = None
     error: str | None = None
-    job: dict[str, Any] | None = None  # the run's settings, for people; nothing reads them back
+    job: dict[str, Any] | None = None  # the run's settings, with this machine's paths
     metrics: list[Evaluation]
 
     @property

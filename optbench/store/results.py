@@ -4,7 +4,8 @@ import contextlib
 import hashlib
 import io
 import json
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, wr
 from optbench.store.description import FORMAT_VERSION, Index, StudyDescription
 from optbench.store.location import Location, locate
 from optbench.store.report_folder import discard_report
+from optbench.store.sharing import Cleaner
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
 from optbench.store.tables import build_tables
 
@@ -65,11 +67,13 @@ def _holds(path: Location, content: dict[str, Any]) -> bool:
 
 def publish(folder: StudyFolder, index: Index) -> Results:
     """Store the plan, and bring the tables up to date with its runs' records."""
+    cleaner = Cleaner(index.study.recipe, index.roots)
+    index = cleaner.index(index)
     index.write(folder.index)
     costs = folder.costs()
     records = folder.records((row.run_id for row in index.plan), quiet=True)
-    tables = build_tables(index.plan, records, costs)
-    return write_results(folder.path, index.study, *tables)
+    runs, metrics = build_tables(index.plan, records, costs)
+    return write_results(folder.path, index.study, cleaner.runs(runs), metrics)
 
 
 def refuse_newer_format(folder: Location) -> None:
@@ -117,6 +121,17 @@ def _rebuilt(folder: StudyFolder) -> Results | None:
 
 def load_results(path: str | Location) -> Results:
     """Open a study folder, even one that is still being written."""
+    return _cleaned(read_results(path))
+
+
+def _cleaned(results: Results) -> Results:
+    """Earlier releases stored secrets and absolute paths, which no report may repeat."""
+    cleaner = Cleaner(results.study.get("recipe", {}))
+    return replace(results, runs=cleaner.runs(results.runs), study=cleaner.study(results.study))
+
+
+def read_results(path: str | Location) -> Results:
+    """A study as it is stored, for finding its runs and not for showing."""
     folder = StudyFolder(locate(path))
     if not (folder.path / "study.json").is_file() and not folder.index.is_file():
         raise InputError(
@@ -143,10 +158,12 @@ def load_results(path: str | Location) -> Results:
     return stored if stored.description.complete else _rebuilt(folder) or stored
 
 
-def studies_in(folder: Location) -> list[Results]:
+def studies_in(
+    folder: Location, load: Callable[[Location], Results] = load_results
+) -> list[Results]:
     """Every study in a folder such as `results`."""
     found = sorted(path.parent for path in folder.glob("*/study.json"))
-    return [load_results(path) for path in found]
+    return [load(path) for path in found]
 
 
 def load_params(

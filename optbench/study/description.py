@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 
+from optbench import credentials
 from optbench.recipe.located import dotted
 from optbench.recipe.resolved import Workload
 from optbench.recipe.spaces import leaves, substitute
@@ -17,6 +19,7 @@ from optbench.store.description import (
 )
 from optbench.store.ids import content_id
 from optbench.store.records import PlanRow, Record, RunFacts, StepCost
+from optbench.store.sharing import shared_inputs
 from optbench.study.baselines import Baselines
 from optbench.study.identity import essence
 from optbench.study.plan import Plan, RecordOf, Searches
@@ -69,7 +72,9 @@ def _optimizer(
         or any(searched.partition(".")[0] == part for searched in space)
     ]
     factors = sorted({name for record in records for name in record.averaging_factors})
-    more = baselines.facts(specs, content_id(fixed, space))
+    shared_space = credentials.IN_USE.hidden({**space, "type": fixed["type"]})
+    identity = content_id(fixed, {key: shared_space[key] for key in space})
+    more = baselines.facts(specs, identity)
     # Training a sample again is a better test of shipped runs than their libraries' versions.
     doubted = [spec for spec in specs if not baselines.holds(spec)]
     if plan.searched_at(key) != key:
@@ -89,7 +94,7 @@ def _optimizer(
             "at_default": coverage.at_default,
         }
     return OptimizerDescription(
-        id=content_id(fixed, space),
+        id=identity,
         type=settings.type,
         space=space,
         trials=max((len(standing.trials) for standing in standings), default=0),
@@ -131,8 +136,10 @@ def _run_groups(records: Mapping[str, Record | None]) -> list[RunGroup]:
     groups: dict[str, list[str]] = {}
     for run_id, record in records.items():
         if record:
-            facts = record.model_dump_json(include=set(RunFacts.model_fields))
-            groups.setdefault(facts, []).append(run_id)
+            # A variable's digest would let a guess of its value be tested.
+            facts = record.model_dump(include=set(RunFacts.model_fields) - {"variables"})
+            facts["inputs"] = record.inputs and shared_inputs(record.inputs)
+            groups.setdefault(json.dumps(facts), []).append(run_id)
     return [RunGroup(**json.loads(facts), runs=runs) for facts, runs in groups.items()]
 
 
@@ -176,4 +183,5 @@ def describe(
         workloads={n: _workload(plan, workloads[n], own) for n, own in optimizers.items() if own},
         run_groups=_run_groups({spec.run_id: record_of(spec.run_id) for spec in specs}),
     )
-    return Index(study=study, plan=[_row(spec) for spec in specs])
+    roots = [plan.recipe.source.position.folder, Path.cwd()]
+    return Index(study=study, plan=[_row(spec) for spec in specs], roots=roots)

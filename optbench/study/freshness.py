@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from optbench.credentials import HIDDEN
 from optbench.devices import numerics
 from optbench.errors import InputError, describe_crash, logger
 from optbench.phrases import listing
@@ -66,7 +67,8 @@ class Freshness:
         # A data function may well read other files once it has filled a cache.
         both = record.variables.keys() & now.variables.keys()
         differing = _differing(record.variables, now.variables)
-        if variables := [key for key in differing if key in both or DATA_FILE not in key]:
+        variables = [key for key in differing if key in both or DATA_FILE not in key]
+        if variables and record.variables:
             doubts.append(f"was trained before {listing(variables)} changed")
         changes = _differing(record.inputs or {}, now.contents | self._settings)
         return Verdict(record, changes, doubts)
@@ -169,4 +171,6 @@ def _settings_in(inputs: dict[str, str]) -> dict[str, str]:
 
 
 def _differing(then: dict[str, str], now: dict[str, str]) -> list[str]:
-    return [key for key in {**then, **now} if then.get(key) != now.get(key)]
+    """Of some files, a run that came from the shared tables has only the names."""
+    known = {key: now.get(key, HIDDEN) if state == HIDDEN else state for key, state in then.items()}
+    return [key for key in {**known, **now} if known.get(key) != now.get(key)]

@@ -12,9 +12,10 @@ from optbench.store.atomic import DamagedFileError, is_file
 from optbench.store.location import Location, locate
 from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record, is_settled, row_at
-from optbench.store.results import load_results, read_stored, studies_in
+from optbench.store.results import read_results, read_stored, studies_in
 from optbench.store.run_folder import RunFolder
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
+from optbench.study.former_ids import run_ids_of
 from optbench.study.freshness import Freshness
 from optbench.study.plan import Plan
 from optbench.training.spec import RunSpec
@@ -35,7 +36,8 @@ def open_studies(paths: Iterable[str | Location], where: str) -> list[OtherStudy
     for path in (locate(os.path.expanduser(str(path))) for path in paths):
         folder = path.parent if path.name in SHARED_FILES else path
         own = any(is_file(folder / name) for name in SHARED_FILES)
-        if not (studies := [load_results(folder)] if own else studies_in(folder)):
+        studies = [read_results(folder)] if own else studies_in(folder, read_results)
+        if not studies:
             hint = f"give a folder that holds {listing(SHARED_FILES)}"
             raise InputError(f"there is no study to reuse in {path}", hint, where)
         found += map(OtherStudy, studies)
@@ -145,7 +147,19 @@ class Holdings:
             self._voided[spec.label, listing(changes)].add(spec.run_id)
         return None if changes else judged
 
-    def _candidates(self, run_id: str) -> Iterator[_Candidate]:
+    def _candidates(self, spec: RunSpec) -> Iterator[_Candidate]:
+        run_id, *former_ids = run_ids_of(self._plan, spec)
+        yield from self._kept_elsewhere(run_id)
+        for former in former_ids:
+            folder = self._folder.run(former)
+            record = folder.record(quiet=True)
+            if record and record.status != "failed":
+                yield record, folder, None
+            for candidate in self._kept_elsewhere(former):
+                if not self._folder.is_rejected(former, candidate[0].mark):
+                    yield candidate
+
+    def _kept_elsewhere(self, run_id: str) -> Iterator[_Candidate]:
         for folder in self._folder.earlier(run_id):
             if record := folder.record(quiet=True):
                 yield record, folder, None
@@ -153,7 +167,7 @@ class Holdings:
             yield from ((*pair, study) for pair in study.trainings(run_id) if is_settled(pair[0]))
 
     def _from_elsewhere(self, spec: RunSpec, own: Record | None) -> Record | None:
-        candidates = self._candidates(spec.run_id)
+        candidates = self._candidates(spec)
         for found, folder, study in sorted(candidates, key=lambda x: not is_settled(x[0])):
             if self._folder.is_rejected(spec.run_id, found.mark) or (own and not is_settled(found)):
                 continue
@@ -177,7 +191,7 @@ class Holdings:
     def reject(self, spec: RunSpec) -> None:
         """Make room for `--rerun`."""
         self._set_aside(spec, self.record(spec.run_id))
-        for record, _, _ in list(self._candidates(spec.run_id)):
+        for record, _, _ in list(self._candidates(spec)):
             self._folder.reject(spec.run_id, record.mark)
         self._records[spec.run_id] = None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from optbench import limits
+from optbench import credentials, limits
 from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
 from optbench.data.rehearsal import rehearsing
@@ -38,9 +38,11 @@ def located(workload: Workload, *path: Key) -> Iterator[None]:
         raise kind(f"in `{section}`: {message}", error.hint, where) from None
 
 
-def _by_content(workload: Workload, section: str, component: Component) -> dict[str, Any]:
+def _identify(workload: Workload, section: str, component: Component) -> str:
     with located(workload, *section.split(".")):
-        return {**component.arguments, "type": plugins.identity(component.type)}
+        kind = plugins.identity(component.type)
+    credentials.IN_USE.add({**component.arguments, "type": kind})
+    return kind
 
 
 class _EarlyError(Exception):
@@ -81,11 +83,12 @@ def identify_workload(
 
 
 def _dataset(workload: Workload, datasets: Datasets) -> Dataset:
+    credentials.IN_USE.add(workload.data.model_dump())
     with located(workload, "data"):
         try:
             with limits.within_memory(workload.data.type, limits.FEWER_EXAMPLES):
                 return datasets.get(workload.data, workload.model)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, OptbenchError) or not plugin_sources.is_plugin(workload.data.type):
                 raise
             raise OptbenchError(f"the data plug-in failed: {describe_crash(error)}") from error
@@ -107,35 +110,15 @@ def _task(workload: Workload, dataset: Dataset, start: Start | None) -> TaskSpec
     """All but its length and its id."""
     train, weights = workload.train, start and start.digest
     # The base model is the same with and without μP, so the two share their runs.
-    stated = workload.model.arguments
-    is_base = all(key in stated and stated[key] == x for key, x in workload.mup_base.items())
-    mup_base = {} if is_base else workload.mup_base
+    given = workload.model.arguments
+    is_base = all(key in given and given[key] == x for key, x in workload.mup_base.items())
     metrics = {name: Component(type=x.type, **x.arguments) for name, x in workload.metrics.items()}
-    parts = {key: _by_content(workload, key, getattr(workload, key)) for key in ("model", "loss")}
-    own = {f"metrics.{k}": _by_content(workload, f"metrics.{k}", x) for k, x in metrics.items()}
-    # Runs that were stored without a perplexity still count where their loss gives it.
-    follows = bool(dataset.tokens_per_example) and is_plain_cross_entropy(parts["loss"])
-    asked = workload.metric in PERPLEXITIES
-    # Defaults are left out, so that a key added by a later release changes no id.
-    extras = {
-        **own,
-        "mup": mup_base,
-        "perplexity": asked and not follows,
-        "init_from": workload.init_from and [weights, sorted(workload.init_from.new)],
-        "selection": (train.select == "best" or train.patience) and workload.selection,
-    }
-    extras = {key: value for key, value in extras.items() if value}
-    family = content_id(
-        dataset.fingerprint,
-        *parts.values(),
-        train.model_dump(exclude_defaults=True, exclude={*RUN_LENGTHS, "eval_every"}),
-        *([list(workload.roles.items())] if workload.roles else []),
-        *([extras] if extras else []),
-    )
-    identities = {key: part["type"] for key, part in (parts | own).items()}
-    return TaskSpec(
-        id=family,
-        family=family,
+    parts = {"model": workload.model, "loss": workload.loss}
+    parts |= {f"metrics.{name}": metric for name, metric in metrics.items()}
+    identities = {section: _identify(workload, section, part) for section, part in parts.items()}
+    follows = _loss_gives_perplexity(workload, dataset.tokens_per_example)
+    task = TaskSpec(
+        id="",
         data=workload.data,
         fingerprint=dataset.fingerprint,
         model=workload.model,
@@ -144,26 +127,71 @@ def _task(workload: Workload, dataset: Dataset, start: Start | None) -> TaskSpec
         init_from=workload.init_from,
         doubts=start.doubts if start else [],
         metrics=metrics,
-        perplexity=asked or follows,
+        perplexity=workload.metric in PERPLEXITIES or follows,
         selection=workload.selection,
         train=train,
-        mup_base=mup_base,
+        mup_base={} if is_base else workload.mup_base,
         steps=1,
         steps_per_epoch=max(len(dataset.train) // train.batch_size, 1),
         tokens_per_example=dataset.tokens_per_example,
         identities=identities | ({"init_from": weights} if weights else {}),
     )
+    family = family_id(workload, task, credentials.IN_USE.hidden)
+    return task.model_copy(update={"id": family, "family": family})
+
+
+def _loss_gives_perplexity(workload: Workload, tokens_per_example: int | None) -> bool:
+    return bool(tokens_per_example) and is_plain_cross_entropy(workload.loss.model_dump())
+
+
+def family_id(workload: Workload, task: TaskSpec, hide: Callable[[Any], Any]) -> str:
+    """Shared by the tasks that differ only in length. `hide` takes the secrets out of settings."""
+    train, start = task.train, task.init_from
+    parts = {
+        section: hide({**part.arguments, "type": task.identities[section]})
+        for section, part in {"model": task.model, **task.scorers}.items()
+    }
+    model, loss = parts.pop("model"), parts.pop("loss")
+    # Runs that were stored without a perplexity still count where their loss gives it.
+    follows = _loss_gives_perplexity(workload, task.tokens_per_example)
+    # Defaults are left out, so that a key added by a later release changes no id.
+    extras = {
+        **parts,
+        "mup": task.mup_base,
+        "perplexity": task.perplexity and not follows,
+        "init_from": start and [task.identities["init_from"], sorted(start.new)],
+        "selection": (train.select == "best" or train.patience) and workload.selection,
+    }
+    extras = {key: value for key, value in extras.items() if value}
+    return content_id(
+        task.fingerprint,
+        model,
+        loss,
+        train.model_dump(exclude_defaults=True, exclude={*RUN_LENGTHS, "eval_every"}),
+        *([list(workload.roles.items())] if workload.roles else []),
+        *([extras] if extras else []),
+    )
 
 
 def identify_type(workload: Workload, label: str) -> str:
-    kind = workload.optimizers[label].settings["type"]
+    settings = workload.optimizers[label].settings
     with located(workload, "optimizers", label):
-        return plugins.identity(_ALIASES.get(kind, kind))
+        kind = plugins.identity(_ALIASES.get(settings["type"], settings["type"]))
+    credentials.IN_USE.add({**settings, "type": kind})
+    return kind
+
+
+def stated(settings: OptimizerSettings, kind: str) -> dict[str, Any]:
+    return {**settings.model_dump(exclude_defaults=True), "type": kind}
 
 
 def essence(settings: OptimizerSettings, kind: str) -> dict[str, Any]:
-    """An optimizer's settings as they enter an id, given `identify_type`'s answer."""
-    return {**settings.model_dump(exclude_defaults=True), "type": kind}
+    """An optimizer's settings as they enter an id, given `identify_type`'s answer.
+
+    Ids are shared, and a guess of a secret could be tested against one that hashed it.
+    """
+    hidden: dict[str, Any] = credentials.IN_USE.hidden(stated(settings, kind))
+    return hidden
 
 
 def cost_id(task: str, optimizer: dict[str, Any]) -> str:

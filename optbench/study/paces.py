@@ -14,6 +14,7 @@ from optbench.store.other_study import OtherStudy
 from optbench.store.records import StepCost
 from optbench.store.results import read_stored
 from optbench.store.study_folder import StudyFolder
+from optbench.study.former_ids import former_pace_id
 from optbench.study.plan import Key, Plan
 from optbench.training.control import StoppedError
 from optbench.training.spec import RunSpec
@@ -41,11 +42,17 @@ def settled(
     with contextlib.suppress(DamagedFileError):  # it may have come as its three shared files
         paces = OtherStudy(read_stored(folder.path)).paces | paces
     for keys in families.values():
-        found = _one_clock(list(keys), [paces, *(study.paces for study in others)])
+        renamed = {former_pace_id(plan, key): pace_id for pace_id, key in keys.items()}
+        sources = [paces, *(study.paces for study in others)]
+        found = _one_clock(list(keys), [_under_new_ids(source, renamed) for source in sources])
         if len(found) < len(keys):
             found |= _measured(plan, keys, found, executor())
         paces |= found
     return paces
+
+
+def _under_new_ids(paces: Paces, renamed: dict[str, str]) -> Paces:
+    return {renamed[former]: paces[former] for former in renamed if former in paces} | paces
 
 
 def _one_clock(wanted: list[str], sources: list[Paces]) -> Paces:

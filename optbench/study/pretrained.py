@@ -12,6 +12,7 @@ from optbench.phrases import listing
 from optbench.recipe.arguments import SettingError, parameters
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import Component, InitFrom
+from optbench.store.sharing import outline
 
 # These may change without changing what a weight or a token means.
 _FREE = {"type", "context", "dropout", "fused_attention", "val_fraction", "test_fraction"}
@@ -45,8 +46,9 @@ def _doubts(workload: Workload, then: dict[str, Any]) -> Iterator[str]:
     if not then:
         return
     now = workload.to_dict()
-    keys = (then["model"].keys() | now["model"].keys()) - _FREE
-    if changed := sorted(x for x in keys if then["model"].get(x) != now["model"].get(x)):
+    old, new = outline(then["model"]), outline(now["model"])
+    changed = sorted(x for x in (old.keys() | new.keys()) - _FREE if old.get(x) != new.get(x))
+    if changed:
         was = [f"`{key}: {then['model'].get(key, 'its default')}`" for key in changed]
         yield f"The first weights were trained with {listing(was)}, unlike this model"
     if _is_text(workload.data) and _vocabulary(then["data"]) != _vocabulary(now["data"]):

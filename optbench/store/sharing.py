@@ -1,0 +1,145 @@
+"""Keeping secrets and a machine's folders out of the files of a study that are sent to others."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from optbench.credentials import HIDDEN, Secrets, hidden_in, hidden_in_error, is_secret_name
+from optbench.short_paths import ShortPaths, is_absolute
+from optbench.store.description import Index, StudyDescription
+
+_ARRAY_FILES = (
+    *("npy", "npz", "safetensors", "pt", "pth", "ckpt", "msgpack", "h5", "hdf5"),
+    *("parquet", "arrow", "feather", "onnx"),
+)
+# Any other file may be a password's, and its digest would let a guess be tested.
+_OTHER_FILE = re.compile(rf"the \w+'s file `(?!.*\.(?:{'|'.join(_ARRAY_FILES)})`)", re.DOTALL)
+_PLUGIN_FILE = re.compile(r"(/.*\.py)(:\w+)")
+
+
+def _strings(settings: Any) -> Iterator[str]:
+    if isinstance(settings, str):
+        yield settings
+    elif isinstance(settings, dict | list):
+        for item in settings.values() if isinstance(settings, dict) else settings:
+            yield from _strings(item)
+
+
+def _with_strings(settings: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(settings, dict):
+        return {key: _with_strings(value, change) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [_with_strings(item, change) for item in settings]
+    return change(settings) if isinstance(settings, str) else settings
+
+
+def _file_and_function(text: str) -> tuple[str, str]:
+    found = _PLUGIN_FILE.fullmatch(text)
+    return (found[1], found[2]) if found else (text, "")
+
+
+class Cleaner:
+    """For the study of one recipe. Paths become relative to the `roots`, where those are known.
+
+    What is clean already stays as it is.
+    """
+
+    def __init__(self, recipe: dict[str, Any], roots: Iterable[Path] = ()) -> None:
+        self._secrets = Secrets(recipe)
+        files = (_file_and_function(text)[0] for text in _strings(self._secrets.hidden(recipe)))
+        self._paths = ShortPaths(roots, files)
+        self._setting = functools.cache(self._cleaned_setting)  # each run repeats its type
+
+    def _text(self, text: str) -> str:
+        return self._paths.within(hidden_in(text, self._secrets.values))
+
+    def _cleaned_setting(self, text: str) -> str:
+        file, function = _file_and_function(text)
+        if is_absolute(file):
+            return self._paths.of(file) + function
+        # A short secret may equal an ordinary setting by chance.
+        long = [value for value in self._secrets.values if len(value) >= 8]
+        return self._paths.within(hidden_in(text, long))
+
+    def settings(self, settings: Any) -> Any:
+        return _with_strings(self._secrets.hidden(settings), self._setting)
+
+    def _override(self, override: str) -> str:
+        key, _, value = override.partition("=")
+        deletes_or_nests = value.strip() == "null" or value.strip().startswith("{")
+        if is_secret_name(key) and not deletes_or_nests:
+            return f"{key}={HIDDEN}"
+        if is_absolute(value):
+            return f"{key}={self._setting(value)}"
+        return f"{key}={self._text(value)}"
+
+    def _optimizer(self, entry: dict[str, Any]) -> dict[str, Any]:
+        space = self.settings({"type": entry["type"], **entry.get("space", {})})
+        cleaned = {"type": space.pop("type"), "space": space}
+        for key in ("exceptions", "stale"):
+            cleaned[key] = [self._text(text) for text in entry.get(key, [])]
+        return _updated(entry, cleaned)
+
+    def _workload(self, workload: dict[str, Any]) -> dict[str, Any]:
+        optimizers = workload["optimizers"]
+        cleaned = {
+            "settings": self.settings(workload["settings"]),
+            "optimizers": {label: self._optimizer(entry) for label, entry in optimizers.items()},
+            "data_warnings": [self._text(text) for text in workload.get("data_warnings", [])],
+        }
+        return _updated(workload, cleaned)
+
+    def study(self, study: dict[str, Any]) -> dict[str, Any]:
+        """The content of study.json, less any secret or absolute path."""
+        cleaned = {
+            "recipe": self.settings(study.get("recipe", {})),
+            "overrides": [self._override(override) for override in study.get("overrides", [])],
+            "workloads": {name: self._workload(x) for name, x in study["workloads"].items()},
+        }
+        return _updated(study, cleaned)
+
+    def index(self, index: Index) -> Index:
+        """A study's description and its plan, likewise."""
+        study = StudyDescription.model_validate(self.study(index.study.dump()))
+        plan = [
+            row.model_copy(update={"hyperparameters": self.settings(row.hyperparameters)})
+            for row in index.plan
+        ]
+        return Index(study=study, plan=plan)
+
+    def runs(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """The table of runs, likewise."""
+
+        def hyperparameters(text: str) -> str:
+            stored = json.loads(text)
+            cleaned = self.settings(stored)
+            return text if cleaned == stored else json.dumps(cleaned, sort_keys=True)
+
+        def error(text: str) -> str:
+            return self._text(hidden_in_error(text))
+
+        for column, clean in (("hyperparameters", hyperparameters), ("error", error)):
+            changes = {text: clean(text) for text in runs[column].dropna().unique()}
+            if any(text != cleaned for text, cleaned in changes.items()):
+                runs = runs.assign(**{column: runs[column].map(changes).astype(runs[column].dtype)})
+        return runs
+
+
+def _updated(stored: dict[str, Any], cleaned: dict[str, Any]) -> dict[str, Any]:
+    """A key that was not stored is not added."""
+    return {key: cleaned.get(key, value) for key, value in stored.items()}
+
+
+def shared_inputs(inputs: dict[str, str]) -> dict[str, str]:
+    """A run's inputs, without the digests that could give a secret away."""
+    return {key: HIDDEN if _OTHER_FILE.match(key) else digest for key, digest in inputs.items()}
+
+
+def outline(settings: Any) -> Any:
+    """Settings in a form that is the same before and after cleaning, to compare the two."""
+    return _with_strings(Cleaner(settings).settings(settings), lambda x: x.rpartition("/")[2])
