@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from optbench import limits
-from optbench.cautions import caution
 from optbench.data.corpus import Unit, check_settings, cut_position, from_texts, share_of, windows
 from optbench.data.dataset import Dataset, fingerprint
-from optbench.data.documents import JSON_SUFFIXES, Documents
+from optbench.data.documents import Documents
 from optbench.data.files import open_input
 from optbench.data.packed_text import PackedText, pack, read_text
 from optbench.data.patterns import Paths, find_files, name_of
@@ -44,16 +43,10 @@ def text(
         with limits.within_memory(origin, "store it as shorter documents"):
             documents.check()
             return _tokenized(documents, tokenizer, origin, val_fraction, test_fraction, context)
-    # Recipes that name one such file have always had all of it read, and must keep their runs.
-    if field is None and files == [path] and files[0].suffix.lower() in JSON_SUFFIXES:
-        content = read_corpus(files[0], encoding)
-        remedy = "set `field: text`, or another field's name, to read it as JSON lines"
-        caution("data", f"{origin} is read as plain text, with its braces and keys; {remedy}")
-    else:
-        limits.TEXT_BYTES.check(sum(map(os.path.getsize, filter(os.path.isfile, files))), origin)
-        with limits.within_memory(origin, limits.USE_TOKENS):
-            documents.check()
-            content = pack(_joined(documents, origin))
+    limits.TEXT_BYTES.check(sum(map(os.path.getsize, filter(os.path.isfile, files))), origin)
+    with limits.within_memory(origin, limits.USE_TOKENS):
+        documents.check()
+        content = pack(_joined(documents, origin))
     return from_texts(
         cut_text(content, val_fraction, test_fraction, unit),
         origin,

@@ -1,6 +1,7 @@
 """Token ids in files, as nanoGPT and llm.c write them. They are mapped, so may exceed memory."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import combinations
@@ -46,6 +47,8 @@ def tokens(
         raise InputError(f"`vocab_size` is {vocab_size:,}", f"use 2 to {limits.VOCABULARY.most:,}")
     given = {"train": train, "val": val} | ({} if test is None else {"test": test})
     shards = {key: list(map(read_shard, find_files(paths, key))) for key, paths in given.items()}
+    for one, other in combinations(shards, 2):
+        _refuse_overlap(one, other, shards)
     stored = _settle_dtype([shard for own in shards.values() for shard in own], dtype)
     splits = {key: _split(own, key, stored, context) for key, own in shards.items()}
     before_long_work = cache(partial(rehearse, vocab_size, context, test is not None))
@@ -61,6 +64,15 @@ def tokens(
         fingerprint=fingerprint("tokens", stored.name, vocab_size, context, *digests),
         tokens_per_example=context,
     )
+
+
+def _refuse_overlap(one: str, other: str, shards: dict[str, list[Shard]]) -> None:
+    """A pattern easily takes in a held-out file. Naming the same files twice is deliberate."""
+    first = {os.path.realpath(shard.path) for shard in shards[one]}
+    second = {os.path.realpath(shard.path) for shard in shards[other]}
+    if first & second and first != second:
+        message = f"is in both `{one}` and `{other}`, so it would not be held out"
+        raise InputError(message, "narrow the pattern, or list the files", min(first & second))
 
 
 def _settle_dtype(shards: list[Shard], dtype: str) -> np.dtype:

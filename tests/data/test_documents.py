@@ -10,7 +10,6 @@ from support import write_recipe
 
 from optbench import limits
 from optbench.data import packed_text
-from optbench.data.corpus import from_texts
 from optbench.data.patterns import find_files
 from optbench.data.text import text
 from optbench.errors import InputError
@@ -88,12 +87,8 @@ def test_what_exists_is_no_pattern_and_a_list_keeps_its_order(tmp_path):
     assert find_files([b, a], "path") == [b, a]
 
 
-def test_one_json_file_without_a_field_is_plain_text(load, caplog):
-    data, content = load({"a.jsonl": lines()}, "a.jsonl"), lines().decode()
-    cut = len(content) * 9 // 10
-    texts = {"train": content[:cut], "val": content[cut:]}
-    expected = from_texts(texts, "", unit="char", vocab_size=None, context=4)
-    assert data.fingerprint == expected.fingerprint and "set `field: text`" in caplog.text
+def test_one_json_file_is_read_by_its_field_as_several_are(load):
+    assert load({"a.jsonl": lines()}, "a.jsonl").fingerprint == load({}, "*.jsonl").fingerprint
     assert load({}, "a.jsonl", field="text").fingerprint == load({}, "*.jsonl").fingerprint
 
 

@@ -79,6 +79,14 @@ def test_a_test_split_counts_in_the_id(load, tmp_path):
     assert data.fingerprint != load([]).fingerprint
 
 
+def test_a_pattern_that_takes_in_the_validation_file_is_refused(cli, tmp_path):
+    (tmp_path / "a.bin").write_bytes(stored(IDS))
+    (tmp_path / "val.bin").write_bytes(stored(IDS[:99]))
+    data = {"type": "tokens", "train": "*.bin", "val": "val.bin", "vocab_size": 60000}
+    error = cli("run", write_recipe(tmp_path, data=data, model="gpt"), status=2).err
+    assert "val.bin: is in both `train` and `val`" in error
+
+
 def test_a_validation_shard_among_the_training_shards_gets_a_caution(load, caplog):
     load([stored(IDS[99:]), stored([])])
     assert caplog.text == ""
