@@ -20,6 +20,8 @@ from optbench.store.results import refuse_newer_format
 from optbench.store.study_folder import StudyFolder
 from optbench.study.plan import Plan
 
+_IF_EDITED = ". If the study is this recipe's, run it once as it was before your edit"
+
 
 class Origin(Stored):
     """runs/origin.json. It is not one of the shared files, since it holds a path."""
@@ -39,7 +41,9 @@ def check_folder(plan: Plan, folder: StudyFolder) -> Origin:
     own, stored = _origin_of(plan, folder), _stored_origin(folder)
     if stored is None:  # it is new, a colleague's three files, or from an earlier release
         if not _may_be_an_edit(plan, folder):
-            raise _refusal(plan, folder, "a recipe with other data, models or optimizers")
+            raise _refusal(
+                plan, folder, "a recipe with other data, models or optimizers", _IF_EDITED
+            )
         return own
     if (stored.file, stored.bundled, stored.host) == (own.file, own.bundled, own.host):
         return own
@@ -52,11 +56,11 @@ def check_folder(plan: Plan, folder: StudyFolder) -> Origin:
             raise _refusal(plan, folder, owner)
         return stored  # a copy may continue it, but only until one of the two is edited
     if stored.plan != own.plan and not _may_be_an_edit(plan, folder):
-        raise _refusal(plan, folder, f"another recipe, which was {stored.file}")
+        raise _refusal(plan, folder, f"another recipe, which was {stored.file}", _IF_EDITED)
     return own
 
 
-def _refusal(plan: Plan, folder: StudyFolder, owner: str) -> InputError:
+def _refusal(plan: Plan, folder: StudyFolder, owner: str, more: str = "") -> InputError:
     name, number = plan.recipe.name, 2
     while (folder.path.parent / f"{name}_{number}").exists():
         number += 1
@@ -64,7 +68,7 @@ def _refusal(plan: Plan, folder: StudyFolder, owner: str) -> InputError:
         f"this study belongs to {owner}, and two recipes never share a study",
         f"give this recipe a name of its own: write `name: {name}_{number}` in it, or choose "
         f"another `--results`. With `--reuse {shlex.quote(str(folder.path))}`, `optbench run` "
-        "trains nothing that the two have in common",
+        f"trains nothing that the two have in common{more}",
         str(folder.path),
     )
 
@@ -141,8 +145,9 @@ def _may_be_an_edit(plan: Plan, folder: StudyFolder) -> bool:
 
 
 def _is_alike(workload: Workload, family: str, stored: WorkloadDescription) -> bool:
+    # The files may have been edited, or have moved, but not both: `data.npz` says too little.
     same_data = workload.data.model_dump() == stored.settings.get("data")
-    same_model = workload.model.type == stored.settings.get("model", {}).get("type")
+    same_model = workload.model.model_dump() == stored.settings.get("model")
     same_task = family == stored.family or (same_data and same_model)
     return same_task and not workload.optimizers.keys().isdisjoint(stored.optimizers)
 

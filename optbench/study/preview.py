@@ -18,7 +18,7 @@ from optbench.store.location import Location
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
 from optbench.study import estimate, paces
-from optbench.study.baselines import open_baselines, shipped_ids
+from optbench.study.baselines import match_precision, open_baselines, shipped_ids
 from optbench.study.freshness import Freshness
 from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.origin import check_folder
@@ -38,10 +38,11 @@ def preview(
 ) -> dict[str, Any]:
     """Per workload: its size, each optimizer's runs, and how each tensor is treated."""
     plan, folder = Plan(recipe, only), StudyFolder(results / recipe.name)
+    shipped = open_baselines(recipe, folder.path)
+    match_precision(plan, shipped)
     check_folder(plan, folder)
     compiler = Compiler(plan.datasets)
     freshness = Freshness(plan, lambda: compiler)
-    shipped = open_baselines(recipe, folder.path)
     others = shipped + studies_to_reuse(recipe, reuse)
     check_settings(plan, compiler, shipped_ids(shipped))
     with contextlib.ExitStack() as held:

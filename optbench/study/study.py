@@ -23,7 +23,7 @@ from optbench.store.results import Results, publish
 from optbench.store.study_folder import StudyFolder
 from optbench.study import paces
 from optbench.study.announcing import announce
-from optbench.study.baselines import Baselines, open_baselines, shipped_ids
+from optbench.study.baselines import Baselines, match_precision, open_baselines, shipped_ids
 from optbench.study.costs import measure_or_scale
 from optbench.study.description import describe
 from optbench.study.freshness import Freshness
@@ -110,8 +110,9 @@ class Study:
                 if self._options.coordinator and self._executor.follow():
                     return None
                 locate(self._home)
-                check_folder(self._plan, self._folder)
                 self._shipped = open_baselines(self._recipe, self._home)
+                match_precision(self._plan, self._shipped)
+                check_folder(self._plan, self._folder)
                 others = self._shipped + studies_to_reuse(self._recipe, self._reuse)
                 freshness = Freshness(self._plan, lambda: self._executor.compiler)
                 if not self._is_begun():

@@ -249,7 +249,8 @@ def test_a_study_that_names_no_recipe_is_known_by_what_it_holds(cli, tmp_path, w
         shutil.rmtree(study / "runs")
     before = contents(study)
     recipe = shutil.copy(stored.with_suffix(".yaml"), tmp_path)
-    assert "other data" in cli("run", recipe, "--set", "data=mnist1d", status=2).err
+    for change in ("data=mnist1d", "model.hidden=[3]"):
+        assert "other data, models" in cli("run", recipe, "--set", change, status=2).err
     cli("run", write_recipe(tmp_path, "lion", optimizers=LION), "--set", "name=format_1", status=2)
     assert contents(study) == before
     cli("run", recipe, "--set", "train.steps=4", "--only", "sgd")

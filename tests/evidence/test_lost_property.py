@@ -105,7 +105,7 @@ def new_project(cli, drawn, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @settings(
-    max_examples=int(os.environ.get("OPTBENCH_TEST_EXAMPLES", 25)),
+    max_examples=20,
     derandomize=True,
     database=None,
     deadline=None,

@@ -1,4 +1,4 @@
-"""`status` and `clean` on a study in a bucket."""
+"""`status` and `clean` on a study in a bucket, and what no command replaces there."""
 
 from support import ROOT, write_recipe
 
@@ -33,3 +33,32 @@ def test_status_and_clean_take_urls(cli, tmp_path, bucket, s3):
     assert [key.split("/")[1] for key in stored("params.npz")] == ["study"]
     cli("clean", bucket, "--remove", "weights", "--permanently")
     assert not stored("params.npz") and cli("run", recipe, "--results", bucket).trained == 0
+
+
+def test_a_bucket_keeps_a_users_objects_and_each_recipes_study(
+    cli, tmp_path, bucket, s3, monkeypatch
+):
+    recipe = write_recipe(tmp_path)
+    s3.pipe(f"{bucket}/theirs/study/study.json", b'{"mine": 1}')
+    assert "did not write" in cli("run", recipe, "--results", f"{bucket}/theirs", status=2).err
+    assert len(s3.find(bucket)) == 1
+    cli("run", recipe, "--results", bucket)
+    (tmp_path / "other").mkdir()
+    other = write_recipe(tmp_path / "other", seeds=2)
+    assert f"belongs to {recipe}" in cli("run", other, "--results", bucket, status=2).err
+    # On another machine the same path may hold another recipe, and another path the same.
+    monkeypatch.setattr("socket.gethostname", lambda: "elsewhere")
+    write_recipe(tmp_path, optimizers={"lion": {"learning_rate": 0.001}})
+    cli("run", recipe, "--results", bucket, status=2)
+    assert cli("run", other, "--results", bucket).trained == 1
+
+
+def test_a_report_in_a_bucket_replaces_only_its_own_objects(cli, drawn, bucket, s3, monkeypatch):
+    monkeypatch.setattr("optbench.report.figures.of_workload", lambda *_: ())
+    command = ["compare", ROOT / "tests/promises/format_1", "--out", f"{bucket}/paper"]
+    cli(*command)
+    cli(*command, "--metric", "val_accuracy")
+    s3.pipe(f"{bucket}/paper/index.html", b"mine")
+    before = s3.find(bucket, detail=True)
+    assert "index.html" in cli(*command, status=2).err
+    assert s3.find(bucket, detail=True) == before
