@@ -46,7 +46,7 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
     except StateChangeError as error:
         yield Outcome(name, False, describe_crash(error))
         return
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         detail = describe_crash(error)
         if isinstance(error, TypeError) and "'LearningRate'" in detail:
             detail += "; `learning_rate` is a schedule: pass it to optax.scale_by_learning_rate"

@@ -19,5 +19,5 @@ def attempt(name: str, check: Callable[[], Finding]) -> Outcome:
     """A crash fails this check, and the next is still made."""
     try:
         return Outcome(name, *check())
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return Outcome(name, False, describe_crash(error))

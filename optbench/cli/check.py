@@ -69,6 +69,7 @@ def command(
     from optbench.recipe.merge import apply_override
     from optbench.recipe.schema import OptimizerSettings
     from optbench.recipe.validation import validate
+    from optbench.training.running import running
 
     given = Located(Position("check", Path.cwd()))
     for override in overrides or ():
@@ -84,7 +85,9 @@ def command(
         outcomes = (
             check_coordinates(settings, recipe) if mup or recipe else check_optimizer(settings)
         )
-    end_with(print_outcomes(outcomes))
+    with running(f"{kind} against {against}" if against else kind):
+        printed = print_outcomes(outcomes)
+    end_with(printed)
 
 
 def _placed(kind: str) -> str:

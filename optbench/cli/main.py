@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Annotated
 
@@ -27,7 +28,7 @@ from optbench.cli import (
 from optbench.cli.examples import EXAMPLES
 from optbench.cli.help import Command, Group, epilog
 from optbench.cli.output import say
-from optbench.errors import OptbenchError, logger
+from optbench.errors import OptbenchError, describe_crash, logger
 
 app = typer.Typer(
     cls=Group,
@@ -48,6 +49,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     },
     "Look up": {"list": listing.command, "show": show.command},
 }
+_GUARDED = ("run", "check", "reproduce")  # those that run the user's code
 for _heading, _commands in _COMMANDS.items():
     for _name, _command in _commands.items():
         _examples = epilog(EXAMPLES[_name])
@@ -82,6 +84,13 @@ class _Messages(logging.Handler):
         say(prefix + record.getMessage())
 
 
+def _is_a_plugins(end: SystemExit) -> bool:
+    """A command's own exit is raised by Typer, by Rich or by optbench."""
+    *_, (frame, _) = traceback.walk_tb(end.__traceback__)
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in ("typer", "click", "rich", "optbench")
+
+
 def main(args: list[str] | None = None) -> None:
     """Run a command and exit with its status."""
     logger.handlers, logger.propagate = [_Messages()], False
@@ -92,6 +101,11 @@ def main(args: list[str] | None = None) -> None:
     except OptbenchError as error:
         say(f"error: {error}")
         sys.exit(error.exit_code)
+    except SystemExit as end:
+        if not _is_a_plugins(end):
+            raise
+        say(f"error: a plug-in ended the command: {describe_crash(end)}")
+        sys.exit(1)
     except MemoryError:
         say("error: out of memory\n\nhint: allow more memory, or give less data at a time")
         sys.exit(1)
@@ -111,11 +125,18 @@ def script() -> None:
         # A terminal that cannot show `±` or a label shows an escape rather than fail.
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
-        main()
+        if len(sys.argv) > 1 and sys.argv[1] in _GUARDED:
+            from optbench.cli.guard import guarded
+
+            with guarded():
+                main()
+        else:
+            main()
     except SystemExit as end:
         # After an interruption a thread may still be compiling, and Python's orderly shutdown
         # would abort under it. All that matters is on disk by now.
-        if any(thread.name.startswith("optbench") for thread in threading.enumerate()):
+        ours = any(thread.name.startswith("optbench") for thread in threading.enumerate())
+        if ours or end.code == 130:
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(int(end.code or 0))

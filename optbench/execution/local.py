@@ -15,6 +15,7 @@ from optbench.recipe.schema import Train
 from optbench.store.records import Record
 from optbench.training import loop, memory, timing
 from optbench.training.control import StoppedError
+from optbench.training.running import trying
 from optbench.training.spec import RunSpec
 
 _POLL_SECONDS = 0.1
@@ -49,7 +50,9 @@ class LocalExecutor(Executor):
 
         def work(spec: RunSpec, lane: int) -> Iterator[tuple[str, int | OptbenchError]]:
             placement = self._devices.placement(spec.task.train, runs)
-            yield spec.run_id, memory.survey(self.compiler, spec, placement, asked)
+            with trying(spec):
+                found = memory.survey(self.compiler, spec, placement, asked)
+            yield spec.run_id, found
 
         found = dict(self._spread(work, specs, _COMPILING_LANES))
         return [found[spec.run_id] for spec in specs]

@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import os
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,17 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    """Ray puts a handler in place that exits at once."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def private_settings(home: Path) -> dict[str, str]:
@@ -95,12 +108,13 @@ def connect(address: str | None) -> Iterator[None]:
                 raise InputError("Ray was imported too early to be kept on loopback", hint)
             local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
             try:
-                ray.init(
-                    address or "local",
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                    **({} if address else local),  # type: ignore[arg-type]
-                )
+                with _sigterm_kept():
+                    ray.init(
+                        address or "local",
+                        logging_level=logging.ERROR,
+                        log_to_driver=False,
+                        **({} if address else local),  # type: ignore[arg-type]
+                    )
             except (ConnectionError, ValueError, RuntimeError) as error:
                 hint = "check the address, and that Ray and Python match the cluster's versions"
                 raise OptbenchError(f"cannot reach Ray: {error}", hint) from None

@@ -18,12 +18,14 @@ from optbench.errors import InputError, OptbenchError, logger
 from optbench.execution import ray_worker
 from optbench.execution.executor import Executor
 from optbench.execution.ray_cluster import Board, machines
-from optbench.phrases import count
+from optbench.phrases import count, listing
 from optbench.recipe import plugins
 from optbench.recipe.schema import Train
 from optbench.store.records import Record, is_settled
 from optbench.training.control import StoppedError
+from optbench.training.running import name_of, running
 from optbench.training.spec import RunSpec
+from optbench.training.stopping import grace_seconds
 from optbench.training.timing import Timing
 
 _FORWARDED = (
@@ -33,7 +35,7 @@ _FORWARDED = (
 _TPU_COUNTS = (1, 2, 4, 8)
 _RETRIES = 3
 _POLL_SECONDS = 0.3
-_SECONDS_TO_SAVE = 30
+_SECONDS_TO_STOP = 20  # beyond the grace period, since the pace of a worker's steps is not known
 
 
 def _resource(options: Options, up: list[dict[str, float]], planned: list[dict[str, float]]) -> str:
@@ -83,6 +85,7 @@ class RayExecutor(Executor):
         board: Any = ray.remote(Board)
         self._board = board.options(num_cpus=0, scheduling_strategy=here).remote()
         self._running: set[str] = set()
+        self._saving: set[str] = set()  # the names of the jobs that are writing
         self._command = uuid.uuid4().hex
 
     def _total(self) -> float:
@@ -134,6 +137,10 @@ class RayExecutor(Executor):
             if kind == "progress":
                 self._running.add(item[0])
                 self._control.advanced(*item)
+            elif kind == "saving":
+                self._saving.add(item)
+            elif kind == "saved":
+                self._saving.discard(item)
             else:
                 logger.warning("%s", item)
         return ready
@@ -189,9 +196,26 @@ class RayExecutor(Executor):
         saving = {ref for ref, own in waiting.items() if self._running & {x.run_id for x in own}}
         for reference in waiting.keys() - saving:
             ray.cancel(reference, force=True)
-        deadline = time.monotonic() + _SECONDS_TO_SAVE
-        while saving and time.monotonic() < deadline:
-            saving -= set(self._ready(list(saving)))
+        names = {reference: name_of(waiting[reference]) for reference in saving}
+        try:
+            self._wait_for(names)
+        finally:
+            for reference in names:
+                ray.cancel(reference, force=True)
+        if names:
+            logger.warning("%s did not stop", listing(sorted(names.values())))
+
+    def _wait_for(self, names: dict[Any, str]) -> None:
+        """Take out each job as it stops, until the others have had time enough."""
+        patience = grace_seconds() + _SECONDS_TO_STOP
+        deadline = time.monotonic() + patience
+        while names and time.monotonic() < deadline:
+            with running(listing(sorted(names.values()))) as work:
+                work.saving = True  # so that the deadline here is the one that counts
+                for reference in self._ready(list(names)):
+                    del names[reference]
+            if self._saving & set(names.values()):
+                deadline = time.monotonic() + patience
 
     def time(self, specs: Sequence[RunSpec], runs: int) -> Timing:
         return self._result(self._submit(ray_worker.time, specs))

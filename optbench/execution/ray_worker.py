@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -26,6 +27,7 @@ from optbench.store.study_folder import StudyFolder
 from optbench.training import loop, memory, timing
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
+from optbench.training.running import Work
 from optbench.training.spec import RunSpec
 
 
@@ -51,6 +53,14 @@ class _Reporter(Control, logging.Handler):
 
     def _post(self, run_id: str, step: int, loss: float | None) -> None:
         self.stopping = ray.get(self._board.post.remote("progress", (run_id, step, loss)))
+
+    @contextlib.contextmanager
+    def saving(self, work: Work) -> Iterator[None]:
+        self._board.post.remote("saving", work.name)
+        try:
+            yield
+        finally:
+            self._board.post.remote("saved", work.name)
 
     def emit(self, record: logging.LogRecord) -> None:
         self._board.post.remote("warning", record.getMessage())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from optbench.grouping import grouped
 from optbench.training.compiler import Compiler
+from optbench.training.running import trying
 from optbench.training.spec import RunSpec
 
 
@@ -18,7 +19,8 @@ class Job(NamedTuple):
 
 def _program(spec: RunSpec, compiler: Compiler) -> Any:
     try:
-        chains = compiler.chains(spec)
+        with trying(spec):
+            chains = compiler.chains(spec)
     except (Exception, SystemExit):  # training it will report that
         return spec.run_id
     if chains.bridge:  # its step is not in the program

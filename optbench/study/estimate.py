@@ -15,6 +15,7 @@ from optbench.devices.placement import Placement
 from optbench.study.plan import Key, Plan
 from optbench.study.preflight import accepted
 from optbench.training.compiler import Compiler
+from optbench.training.running import trying
 from optbench.training.spec import RunSpec
 from optbench.training.stack import start_stack
 from optbench.training.task import Task
@@ -88,9 +89,11 @@ def _each(work: Callable[[int], object]) -> float:
 
 def _timed(spec: RunSpec, compiler: Compiler, operations: float) -> _Cost:
     began, placement = _clock(), Placement(jax.local_devices()[:1])
-    stack = start_stack([spec], compiler.step(spec, placement)).advance_to(1)
-    compiling = _clock() - began
-    return _Cost(operations, _each(lambda n: stack.advance_to(1 + n * _CYCLE)) / _CYCLE, compiling)
+    with trying(spec):
+        stack = start_stack([spec], compiler.step(spec, placement)).advance_to(1)
+        compiling = _clock() - began
+        cycle = _each(lambda n: stack.advance_to(1 + n * _CYCLE))
+    return _Cost(operations, cycle / _CYCLE, compiling)
 
 
 def _step_cost(timed: list[_Cost], operations: float) -> float:

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from optbench.errors import InputError, OptbenchError
+from optbench.errors import InputError, OptbenchError, logger
 from optbench.store.activity import Activity, read_activity
 from optbench.store.atomic import remove
 from optbench.store.study_folder import StudyFolder
+from optbench.training.running import leave_word_in
 
 _SECONDS_IN_A_FOLDER, _SECONDS_IN_A_BUCKET = 2, 15
 _PATIENCE_SECONDS = 5
@@ -36,6 +37,10 @@ class Heartbeat:
     def beating(self, arguments: Iterable[str]) -> Iterator[None]:
         """The caller holds the lock. Only a command that does not reach its end leaves a note."""
         earlier = read_activity(self._folder)
+        if earlier and earlier.crash:
+            logger.warning("the last command did not reach its end: %s", earlier.crash)
+        if isinstance(self._folder.activity, Path):
+            leave_word_in(self._folder.activity.absolute())
         own = Activity.of_this_process(self._folder, list(arguments))
         done = threading.Event()
         thread = threading.Thread(

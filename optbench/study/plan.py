@@ -20,6 +20,7 @@ from optbench.store.ids import content_id
 from optbench.store.records import Record, StepCost
 from optbench.study.identity import cost_id, essence, identify_type, identify_workload, located
 from optbench.study.lengths import lasting
+from optbench.training.running import running
 from optbench.training.spec import RunSpec, TaskSpec
 
 if TYPE_CHECKING:
@@ -137,7 +138,7 @@ class Plan:
 
         for (name, label), entry in self.entries.items():
             if entry.auto_arguments:
-                with located(self.recipe.workloads[name], "optimizers", label):
+                with located(self.recipe.workloads[name], "optimizers", label), running(label):
                     function = spaces.function_of(entry, self.types[name, label])
                 if spaces.searched_arguments(entry, function):
                     self.recipe = made_adaptive(self.recipe)

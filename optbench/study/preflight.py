@@ -14,6 +14,7 @@ from optbench.study.identity import located
 from optbench.study.plan import Plan
 from optbench.training.compiler import Compiler
 from optbench.training.faults import is_objection
+from optbench.training.running import running, trying
 from optbench.training.spec import RunSpec, TaskSpec
 from optbench.training.task import Task
 
@@ -45,7 +46,7 @@ def check_settings(plan: Plan, compiler: Compiler, trained: Container[str] = ())
             planned[key].append(plan.spec(key, 0, Trial(0, planned[key][0].point | decays)))
     for workload in plan.recipe.workloads.values():
         with _crashes_deferred():
-            with located(workload):
+            with located(workload), running(f"the model of {workload.name}"):
                 task = compiler.task(plan.tasks[workload.name])
             _check_metric(workload, task)
             for label in [label for label in workload.optimizers if label in plan.labels]:
@@ -60,7 +61,8 @@ def accepted(compiler: Compiler, specs: Iterable[RunSpec]) -> RunSpec:
     errors: list[BaseException] = []
     for spec in specs:
         try:
-            compiler.own_chains(spec)
+            with trying(spec):
+                compiler.own_chains(spec)
         except (Exception, SystemExit) as error:
             errors.append(error)
         else:
@@ -128,7 +130,7 @@ def _check_optimizer(compiler: Compiler, specs: list[RunSpec]) -> None:
     rehearsed = trials or specs[:1]
     objections: list[InputError] = []
     for spec in reversed(rehearsed):  # the last trial of each structure is rehearsed
-        with _crashes_deferred():
+        with _crashes_deferred(), trying(spec):
             try:
                 traced &= compiler.chains(spec).traced
             except InputError as error:

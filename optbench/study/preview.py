@@ -128,13 +128,15 @@ def _estimate(plan: Plan, compiler: Compiler, runs: dict[Key, int]) -> float | N
         return None
 
 
-def _routes(plan: Plan, compiler: Compiler, key: Key) -> Sequence[str]:
+def _routes(plan: Plan, compiler: Compiler, key: Key) -> Sequence[str | None]:
     """Which of the optimizer's rules trains each tensor."""
     spec = accepted(compiler, plan.examples(key))
     return compiler.own_chains(spec).parts.routes
 
 
-def _tensors(task: Task, entry: OptimizerEntry, routes: Sequence[str]) -> list[dict[str, Any]]:
+def _tensors(
+    task: Task, entry: OptimizerEntry, routes: Sequence[str | None]
+) -> list[dict[str, Any]]:
     low = next(entry.extremes())
     high = {key: space.values[-1] for key, space in entry.space.items()}
     # Where `auto` has one value, any other shows which tensors it reaches.

@@ -15,6 +15,7 @@ from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
 from optbench.training.faults import SuspectedRefusal, may_pass
 from optbench.training.recording import evaluate, inputs_of, record_of, running_mean
+from optbench.training.running import Work, name_of, running
 from optbench.training.selection import Best, parted
 from optbench.training.spec import RunSpec
 from optbench.training.stack import Run, start_stack
@@ -40,8 +41,10 @@ def train(
     """
     left = {spec.run_id: spec for spec in specs}
     try:
-        for spec, record in _Training(specs, width, compiler, placement, folder).complete(control):
-            yield left.pop(spec.run_id), record
+        with running(name_of(specs), specs[0].optimizer.type) as work:
+            ended = _Training(specs, width, compiler, placement, folder).complete(control, work)
+            for spec, record in ended:
+                yield left.pop(spec.run_id), record
         return
     except (StorageError, StoppedError):
         raise
@@ -89,7 +92,9 @@ class _Training:
         for run, rows in self._rows.items():
             for row in rows:
                 self._best[run].improves(row)
+        began = time.monotonic()
         self._evaluate([run for run in stack.runs if run not in self._earlier])
+        self._first_evaluation_seconds = time.monotonic() - began
         stack.prepare()
 
     def _resume(self) -> dict[Run, Record]:
@@ -149,7 +154,7 @@ class _Training:
             row |= {name: finite(value) for name, value in scores[run.row].items()}
         return stack.on_host(variables)
 
-    def _settle(self) -> Ended:
+    def _settle(self, control: Control, work: Work) -> Ended:
         """Store the runs that have reached their last step, run out of patience or diverged."""
         waiting = [run for run in self._stack.runs if not run.ended]
         diverged = [run for run in waiting if self._rows[run][-1]["val_loss"] is None]
@@ -161,22 +166,25 @@ class _Training:
             record = self._record(run, "diverged" if run in diverged else "finished")
             if self._folder:
                 own = self._folder.run(run.spec.run_id)
-                own.finish(record, weights[run.row] if run in kept else None)
+                with control.saving(work):
+                    own.finish(record, weights[run.row] if run in kept else None)
             run.ended = True
             yield run.spec, record
 
-    def complete(self, control: Control) -> Ended:
+    def complete(self, control: Control, work: Work) -> Ended:
         stack, task = self._stack, self._stack.compiled.task.spec
         total, every = task.steps, task.train.eval_interval(task.steps)
         saved_at, unsaved, pace = time.monotonic(), False, 1
+        work.heard, work.longest = time.monotonic(), self._first_evaluation_seconds
         with control.unsaved_work():
-            yield from self._settle()
+            yield from self._settle(control, work)
             while going := stack.going(total):
                 due = time.monotonic() - saved_at >= control.checkpoint_seconds
                 pace, due, stop = stack.placement.agree(pace, due, control.stopping)
                 if (due or stop) and unsaved:
-                    self._save(going)
-                    saved_at = time.monotonic()
+                    with control.saving(work):
+                        self._save(going)
+                    saved_at = work.heard = time.monotonic()
                 if stop:
                     raise StoppedError
                 before = going[0].seconds
@@ -185,8 +193,9 @@ class _Training:
                 self._evaluate(
                     [x for x in going if x.tally.diverged or x.step == total or x.step % every == 0]
                 )
+                work.sign_of_life()
                 for run in going:
                     control.advanced(
                         run.spec.run_id, run.step, running_mean(run, run.tally.loss_sum)
                     )
-                yield from self._settle()
+                yield from self._settle(control, work)

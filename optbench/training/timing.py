@@ -13,6 +13,7 @@ from optbench.training import memory
 from optbench.training.compiled import CompiledStep
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
+from optbench.training.running import trying
 from optbench.training.spec import RunSpec
 from optbench.training.stack import start_stack
 
@@ -78,7 +79,10 @@ def step_seconds(
     specs: Sequence[RunSpec], compiler: Compiler, placement: Placement, control: Control
 ) -> Timing:
     """Each run's cost, from rounds in which all take turns until the ratios are known."""
-    subjects = [memory.fit(compiler, spec, placement).compiled for spec in specs]
+    subjects = []
+    for spec in specs:
+        with trying(spec):
+            subjects.append(memory.fit(compiler, spec, placement).compiled)
     lengths = [_whole_cycles(compiled, 0) for compiled in subjects]
     samples: list[list[float]] = [[] for _ in subjects]
     for done in range(1, _MOST_ROUNDS + 1):
@@ -86,7 +90,8 @@ def step_seconds(
             steps, _, stop = placement.agree(lengths[index], False, control.stopping)
             if stop:
                 raise StoppedError
-            seconds = _seconds_per_step(specs[index], compiled, steps)
+            with trying(specs[index]):
+                seconds = _seconds_per_step(specs[index], compiled, steps)
             samples[index].append(seconds)
             if math.isfinite(seconds):
                 lengths[index] = _whole_cycles(compiled, _SECONDS_PER_ROUND / seconds)
