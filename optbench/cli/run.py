@@ -171,12 +171,13 @@ def command(
     from optbench.store.report_folder import discard_report
 
     report = stored.path / "report"
-    if measured := len(stored.metrics):
-        present(compare(stored), format, report)
+    page = None
+    if len(stored.metrics):
+        page = present(compare(stored), format, report)
     else:
         discard_report(report)  # the first release left one behind
     failed = report_failures(stored, only or ())
-    say(f"Results: {stored.path}" + f" (open {report / 'index.html'})" * bool(measured))
+    say(f"Results: {stored.path} (open {page})" if page else f"Results: {stored.path}")
     raise typer.Exit(1 if failed else 0)
 
 
