@@ -93,6 +93,30 @@ class Five(torch.optim.SGD):
         for _ in range(5):
             loss = super().step(closure)
         return loss
+
+
+class Looks(Five):
+    @torch.no_grad()
+    def step(self, closure):
+        torch.optim.SGD.step(self)
+        for _ in range(3):
+            self.shrink()
+            loss = closure()
+        return loss
+
+    def shrink(self):
+        for group in self.param_groups:
+            for param in group["params"]:
+                param.mul_(1 - group["lr"] / 10)
+
+
+class Reads(Five):
+    @torch.no_grad()
+    def step(self, closure):
+        for _ in range(3):
+            loss = closure()
+            torch.optim.SGD.step(self)
+        return loss
 """
 START = jnp.array([1.0, 2.0, 3.0])
 
@@ -177,6 +201,14 @@ def test_five_steps_on_each_batch_count_five_in_either_library(cli, tmp_path):
     recipe = write_recipe(tmp_path, optimizers=optimizers, train={"steps": 30})
     found = counts(cli("run", recipe, "--format", "json"))
     assert found == {"sgd": 30, "five_steps": 150, "five_closures": 150}
+
+
+def test_a_closure_under_no_grad_counts_only_if_its_gradient_is_read(cli, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "closures.py").write_text(FIVE_CLOSURES)
+    optimizers = {x: {"type": f"closures.py:{x}", "learning_rate": 0.1} for x in ("Looks", "Reads")}
+    found = counts(cli("run", write_recipe(tmp_path, optimizers=optimizers), "--format", "json"))
+    assert found == {"Looks": 20, "Reads": 60}
 
 
 def test_every_function_that_an_update_is_given_counts(cli, tmp_path):

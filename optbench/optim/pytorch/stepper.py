@@ -1,5 +1,6 @@
 """A PyTorch optimizer and its weights, stepped on gradients that come as one vector."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -36,6 +37,24 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *directions: torch.Tensor) -> Any:
         return None, None, *ctx.product(directions)
+
+
+class _GradientWatch(torch.overrides.TorchFunctionMode):
+    """Tells whether a class reads the gradients that a call of its closure left.
+
+    One that calls it under `no_grad` may want only the loss, which is no gradient evaluation.
+    """
+
+    def __init__(self, on_read: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_read = on_read
+        self.unread = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.unread and func == torch.Tensor.grad.__get__:  # type: ignore[union-attr]
+            self.unread = False
+            self._on_read()
+        return func(*args, **(kwargs or {}))
 
 
 class Stepper:
@@ -112,15 +131,30 @@ class Stepper:
         for param, grad in zip(self.params, grads, strict=True):
             param.grad = grad if param.requires_grad else None
 
-    def _closure(self, problem: Problem) -> Callable[..., torch.Tensor]:
+    def _count_pass(self) -> None:
+        self.passes += 1
+
+    def _closure(self, problem: Problem, held: contextlib.ExitStack) -> Callable[..., torch.Tensor]:
+        """`held` lasts until the end of the step."""
         start, first = self.weights(), problem.grads.clone()
+        watch, watching = _GradientWatch(self._count_pass), False
 
         def closure(*_: Any, **__: Any) -> torch.Tensor:
+            nonlocal watching
+            now, watch.unread = self.weights(), False
             # Most classes begin by calling it, for the gradient that is known already.
-            if torch.equal(now := self.weights(), start):
+            if torch.equal(now, start):
                 loss, grads = problem.loss, first.clone()
             else:
-                (loss, grads), self.passes = problem.evaluate(now), self.passes + 1
+                loss, grads = problem.evaluate(now)
+                if torch.is_grad_enabled():
+                    self._count_pass()
+                else:
+                    watch.unread = True
+            # Watching slows every operation, so it begins only once it is needed.
+            if watch.unread and not watching:
+                held.enter_context(watch)
+                watching = True
             self._set_grads(grads, problem)
             return grads.new_tensor(loss)
 
@@ -134,9 +168,10 @@ class Stepper:
             self._share = share
         offered = {"bs": problem.predictions, "loss": problem.loss}
         given = {name: value for name, value in offered.items() if name in self._signature.step}
-        closure = [self._closure(problem)] if self._form.closure else []
+        held = contextlib.ExitStack()
+        closure = [self._closure(problem, held)] if self._form.closure else []
         own, *others = self.optimizers
-        with generators.seeded(self._seed, number, self._flat.device):
+        with generators.seeded(self._seed, number, self._flat.device), held:
             # The start of this update is the end of the last, as for the built-in Sophia-G.
             if self._signature.samples_labels and number > 1 and number % _HESSIAN_INTERVAL == 1:
                 self._set_grads(problem.sampled_grads(self.weights()), problem)
