@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from optbench.credentials import is_secret
 from optbench.errors import InputError
-from optbench.recipe.located import Located, Position
+from optbench.recipe.located import Located, Position, dotted
 from optbench.recipe.merge import merge, patch
 from optbench.recipe.schema import RUN_LENGTHS, WorkloadSection
 from optbench.recipe.spaces import leaves
@@ -124,9 +125,18 @@ def _words(axis: _Axis, in_full: bool) -> list[str]:
             raise InputError(message, "remove one of them", axis.position.text)
     key = axis.key.replace(".", "_") if in_full else _end(axis.key)
     words = [_word(key, value) for value in axis.values]
-    if len(set(words)) < len(words):
+    if len(set(words)) < len(words) or _holds_secret(axis):
         return [f"{key}_{number}" for number in range(1, len(words) + 1)]
     return words
+
+
+def _holds_secret(axis: _Axis) -> bool:
+    """A workload's name is shared with its study, so it must not spell one out."""
+    for value in axis.values:
+        for path, leaf in leaves(value):
+            if is_secret(dotted((axis.key, *path)), leaf):
+                return True
+    return False
 
 
 def _word(key: str, value: Any) -> str:

@@ -127,3 +127,8 @@ def test_mistakes_are_named_with_their_line(tmp_path, changes, words):
     with pytest.raises(InputError, match=r"study.yaml:\d") as error:
         load(tmp_path, **changes)
     assert words in str(error.value)
+
+
+def test_a_varied_secret_is_in_no_workloads_name(tmp_path):
+    recipe = write_recipe(tmp_path, vary={"data.api_key": ["s3cr3t-one", "s3cr3t-two"]})
+    assert list(load_recipe(recipe).workloads) == ["api_key_1", "api_key_2"]
