@@ -46,8 +46,8 @@ def read_file(path: Path) -> Any:
         line = data[: error.start].count(b"\n") + 1
         hint = "save the file as UTF-8"
         raise InputError("the text is neither UTF-8 nor UTF-16", hint, f"{path}:{line}") from None
-    file = path.resolve()
-    return parse(text, lambda line: Position(f"{path}:{line + 1}", file.parent, file))
+    real = path.resolve()
+    return parse(text, lambda line: Position(f"{path}:{line + 1}", real.parent, real))
 
 
 def parse(text: str, position: Callable[[int], Position], key: str = "") -> Any:

@@ -150,7 +150,7 @@ def _scan(equation: Any, operands: list[Any]) -> Counted:
     whole = _unstacked(equation.invars, body.in_avals)
     constants, start = operands[: whole - carried], operands[whole - carried : whole]
 
-    def turn(carry: list[Any], row: list[Any]) -> tuple[list[Any], Counted]:
+    def turn(carry: list[Any], row: list[Any]) -> tuple[list[Any], Any]:
         results, count = _replay(body, [*constants, *carry, *row])
         return results[:carried], (results[carried:], count)
 

@@ -86,7 +86,7 @@ def train_step(
     def update(grads: Tree) -> tuple[Tree, Any]:
         return chain.update(grads, opt_state, params, **objective.extras(loss, grads))
 
-    if passes.counted:
+    if state.tally.gradients is not None:
         (updates, opt_state), taken = with_count(lambda: update(marked_gradient(grads)))
         # The step takes its own gradient even for an optimizer that uses none.
         gradients = state.tally.gradients + jnp.maximum(taken, 1)

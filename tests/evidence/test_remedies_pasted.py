@@ -214,3 +214,31 @@ def test_the_remedies_for_the_suite_apply_to_the_bundled_recipe(tmp_path):
     assert [x for x, own in recipe.workloads.items() if "lion_standard" in own.optimizers] == [
         "cnn"
     ]
+
+
+def test_a_grid_beside_a_range_is_lengthened_in_a_copy(cli, tmp_path):
+    label = "sgd_0.9"
+    optimizers = {label: {**TOO_LOW, "weight_decay": {"log_uniform": [1e-5, 1e-4]}}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, vary={"model.dropout": [0.1]})
+    warnings = cli("run", recipe, "--format", "json").json["workloads"][0]["warnings"]
+    (message,) = [x["message"] for x in warnings if "_wider" in x["message"]]
+    ((where, copy),) = changes(recipe, overrides_in(message)).items()
+    assert where == ("dropout_0.1", "sgd_0.9_wider")
+    assert copy == {**optimizers[label], "learning_rate": LONGER}
+
+
+def test_the_command_that_status_prints_resumes_the_study(cli, tmp_path, monkeypatch):
+    recipe = write_recipe(tmp_path, "my study", optimizers={"it's 0.9": TOO_LOW})
+    label = 'optimizers."it\'s 0.9"'
+    command = ["run", recipe, "--set", f"{label}.learning_rate={{grid: [0.01, 0.1]}}"]
+    with monkeypatch.context() as patch:
+        patch.setattr("optbench.cli.progress.Lines.finished", interrupt)
+        cli(*command, status=130)
+    line = cli("status").out.partition("To resume it:")[2].strip().splitlines()[0]
+    program, *arguments = shlex.split(line)
+    cli(*arguments)
+    assert program == "optbench" and len(table(tmp_path, "runs", "my study")) == 2 + 1
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
