@@ -19,10 +19,14 @@ from optbench.sources.folders import files_in
 from optbench.sources.formats import algoperf, csv_table, parquet_table
 from optbench.sources.formats.interface import Curve, Format, LogFile, LoggedRun
 from optbench.sources.formats.registry import FORMATS
-from optbench.sources.settings import read_settings, settings_files
+from optbench.sources.lost import lost_runs
+from optbench.sources.settings import settings_in
 
 # A folder of one of these names inside a run's folder is part of that run.
 _INNER = {"tb", "tensorboard", "tb_logs", "events", "summaries", "logs", "log", "csv", "vis_data"}
+_CHECKPOINTS = re.compile(
+    r"((tmp|last|best|final)[-_])?(checkpoint|ckpt).*|(last|best|final)([-_]model)?"
+)
 
 
 class _Log(NamedTuple):
@@ -39,6 +43,8 @@ class Collected:
     runs: list[LoggedRun] = field(default_factory=list)
     names: set[str] = field(default_factory=set)  # of the runs' columns, before any renaming
     faults: list[InputError] = field(default_factory=list)
+    unread: list[Path] = field(default_factory=list)  # the files in folders that gave no result
+    lost: list[LoggedRun] = field(default_factory=list)  # the runs that left none
 
 
 def collect(sources: Sequence[Path], rename: Mapping[str, str]) -> Collected:
@@ -59,10 +65,13 @@ def collect(sources: Sequence[Path], rename: Mapping[str, str]) -> Collected:
             if named:
                 raise
             found.faults.append(error)
-    found.runs = _whole_runs(parts)
+            found.unread.append(path)
+    found.runs, empty = _whole_runs(parts)
     if not found.runs and not found.tables:
         raise found.faults[0] if found.faults else _no_logs(sources[0])
     _name_faults(found.faults)
+    found.unread += [run.file for run in empty if run.finished is None and not run.settings]
+    found.lost = lost_runs(found.runs, empty, found.unread)
     return found
 
 
@@ -77,10 +86,13 @@ def _logs_in(source: Path, rename: Mapping[str, str], found: Collected) -> list[
                 tables.append(path)
             elif format:
                 logs.append(_Log(format, path, named))
+            else:
+                found.unread.append(path)
         except InputError as error:
             if named:
                 raise
             faults.append(error)
+            found.unread.append(path)
     if not tables and not logs and not faults:
         raise _no_logs(source)
     if 0 < len(tables) < sum(bool(log.format.tool) for log in logs):
@@ -134,8 +146,11 @@ def _without_copies(logs: list[_Log]) -> list[_Log]:
     return sorted(kept, key=lambda log: (FORMATS.index(log.format), natural(str(log.path))))
 
 
-def _whole_runs(parts: list[LoggedRun]) -> list[LoggedRun]:
-    """Join the files of each run. Where two formats have one metric, the first one's counts."""
+def _whole_runs(parts: list[LoggedRun]) -> tuple[list[LoggedRun], list[LoggedRun]]:
+    """The runs that have a metric and those that have none, with the files of each joined.
+
+    Where two formats have one metric, the first one's counts.
+    """
     runs: dict[object, LoggedRun] = {}
     firsts: dict[object, LoggedRun] = {}  # the part that first gave each metric of each run
     for part in parts:
@@ -152,12 +167,12 @@ def _whole_runs(parts: list[LoggedRun]) -> list[LoggedRun]:
             ):
                 _add(run, name, curve, part, first)
     measured = [run for run in runs.values() if any(map(columns.is_metric, run.curves))]
+    empty = [run for run in runs.values() if not any(map(columns.is_metric, run.curves))]
     places = {run.place for run in measured}
     measured = [run for run in measured if not _in_checkpoint(run.place, places)]
     for run in measured:
-        for name in settings_files(run.place):
-            run.settings |= read_settings(run.place / name)
-    return measured
+        run.settings |= settings_in(run.place)
+    return measured, [run for run in empty if not _in_checkpoint(run.place, places)]
 
 
 def _add(run: LoggedRun, name: str, curve: Curve, part: LoggedRun, first: LoggedRun) -> None:
@@ -173,5 +188,5 @@ def _add(run: LoggedRun, name: str, curve: Curve, part: LoggedRun, first: Logged
 
 def _in_checkpoint(place: Path, places: set[Path]) -> bool:
     """Whether it lies among another run's checkpoints, which hold earlier copies of its log."""
-    folders = (x for x in (place, *place.parents) if re.match("checkpoint|ckpt", x.name))
+    folders = (x for x in (place, *place.parents) if _CHECKPOINTS.fullmatch(x.name))
     return any(folder.parent in places for folder in folders)

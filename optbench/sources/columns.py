@@ -48,6 +48,13 @@ def is_held_out(name: str) -> bool:
     return rank(name) < len(_HELD_OUT)
 
 
+def is_training(name: str) -> bool:
+    """True of `train/box_loss`, and of `loss`, which most tools use for the training loss."""
+    if is_held_out(name):
+        return False
+    return is_whole_loss(name) or not {"train", "training"}.isdisjoint(words(name))
+
+
 def is_whole_loss(name: str) -> bool:
     """True of `val/loss` and `Loss/train`, and not of one term, such as `val/cls_loss`."""
     return set(words(name)) - {*SPLITS, "epoch", "step", "avg", "mean", "total"} == {"loss"}

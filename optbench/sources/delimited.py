@@ -5,6 +5,7 @@ import csv
 import re
 import unicodedata
 from array import array
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from optbench import limits
 from optbench.errors import InputError
+from optbench.sources import torn
 from optbench.text import to_text
 
 DELIMITERS = ",;\t|"
@@ -84,16 +86,51 @@ def _swallows_rows(row: list[str], delimiter: str, width: int) -> bool:
     )
 
 
+def cells_of(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return []
+
+
+def is_torn_line(lines: Sequence[str], names: Sequence[str], delimiter: str) -> bool:
+    """Whether the last of the `lines` below a header, which has no line end, was cut off."""
+    rows = [x for x in lines[-torn.COMPARED :] if x.strip(f" {delimiter}") and x[0] not in "#`"]
+    if not rows or rows[-1] != lines[-1]:
+        return False
+    if rows[-1].count('"') % 2:  # unless it closes a cell of several lines
+        return sum(row.count('"') for row in rows) % 2 == 1
+    *above, last = (cells_of(row, delimiter) for row in rows)
+    return bool(last) and torn.is_torn_row(last, above, names)
+
+
+def _without_torn_line(
+    path: Path, text: str, skipped: int, delimiter: str, rename: Mapping[str, str]
+) -> tuple[str, dict[str, str]]:
+    if text.endswith(("\n", "\r")):
+        return text, {}
+    lines = (line.rstrip("\r\n") for line in islice(_lines(path, text), skipped, None))
+    theirs = map(column_name, cells_of(next(lines), delimiter))
+    names = [rename.get(name, name) for name in theirs]
+    below = list(deque(lines, torn.COMPARED))
+    if not is_torn_line(below, names, delimiter):
+        return text, {}
+    torn.leave_out(path)
+    whole = cells_of(below[-1], delimiter)[:-1]
+    return text.removesuffix(below[-1]), dict(zip(names, whole, strict=False))
+
+
 def read_delimited(
     path: Path, data: bytes, required: Sequence[str], rename: Mapping[str, str]
-) -> tuple[pd.DataFrame, str]:
-    """The cells as text, by line number, and the delimiter."""
+) -> tuple[pd.DataFrame, str, dict[str, str]]:
+    """The cells as text by line number, the delimiter, and the whole cells of a torn last line."""
     text = _decode(path, data)
     if not text.strip():
         raise InputError("is empty", f"it needs the columns {', '.join(required)}", str(path))
     height = max(text.count("\n"), text.count("\r")) - text.endswith(("\n", "\r"))
     limits.LOG_ROWS.check(height, str(path))
     skipped, delimiter = _find_header(_lines(path, text), required, rename)
+    text, cut = _without_torn_line(path, text, skipped, delimiter, rename)
     lines = islice(_lines(path, text), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     # As a Python string a cell takes 60 bytes, so cells are handed to Arrow as they come.
@@ -140,4 +177,4 @@ def read_delimited(
     starts = np.arange(len(numbers)) * width
     columns = {i: pd.arrays.ArrowStringArray(flat.take(starts + i)) for i in range(width)}
     table = pd.DataFrame(columns, index=np.asarray(numbers), copy=False)
-    return table.set_axis(pd.Index(header, dtype=object), axis=1), delimiter
+    return table.set_axis(pd.Index(header, dtype=object), axis=1), delimiter, cut

@@ -1,5 +1,6 @@
 """How the runs of outside logs ended, which a study records and logs do not."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from optbench.phrases import count
 from optbench.sources.columns import is_whole_loss
+from optbench.sources.patience import shown_by_curves
 from optbench.sources.run_set import Caveat, Question, RunSet
 from optbench.store.records import ENDED
 
@@ -17,11 +19,29 @@ def settle(log: RunSet, question: Question) -> RunSet:
     runs, curves, metric = log.runs.copy(), log.curves, question.metric
     runs["steps"] = curves[np.isfinite(curves[metric])].groupby("run").step.max()
     runs.loc[runs.steps.isna(), "status"] = "unfinished"
+    interrupted = runs.said_status.notna()
+    if interrupted.all():  # a script that always fails at its end leaves whole runs
+        interrupted &= runs.steps != runs.steps.max()
+    runs.loc[interrupted, "status"] = runs.said_status[interrupted]
     runs.loc[_diverged(runs, curves, metric), "status"] = "diverged"
     final = runs.phase == "final"
     searched = runs[final].duplicated(["optimizer", "seed"]).any()
+    caveats = []
     if not searched:
-        runs.loc[_cut_short(runs[final & (runs.status == "finished")]), "status"] = "unfinished"
+        whole = runs[final & (runs.status == "finished")]
+        short = _cut_short(whole)
+        unexplained = short[whole.said_finished[short].isna()]
+        patience = shown_by_curves(curves[curves.run.isin(whole.index)], unexplained)
+        if patience:
+            short = short.difference(unexplained)
+            message = (
+                f"{count(len(unexplained), 'run')} stop early, each {patience} evaluations after "
+                "its best, so early stopping is taken to have ended them. If they were "
+                "interrupted, finish them."
+            )
+            caveats.append(Caveat("assumed", None, message))
+        runs.loc[short, "status"] = "unfinished"
+    runs["ended_by_patience"] = _ended_by_patience(runs)
     early = runs.said_finished.isin([False]) & (runs.status == "finished")
     entrants = {
         label: entrant.model_copy(update={"trials": _trials(runs[runs.optimizer == label])})
@@ -31,18 +51,8 @@ def settle(log: RunSet, question: Question) -> RunSet:
     runs["planned_steps"] = last_steps(ended, metric).max()
     runs["train_seconds"] = ended.last("train_seconds")
     runs["step_seconds"] = runs.train_seconds / runs.steps
-    caveats = [
-        Caveat(
-            "unfinished",
-            str(label),
-            f"{label} has {count(len(own), 'run')} with no {metric} at the step where the other "
-            "runs end, left out of the table. Finish or remove them."
-            if runs.steps[runs.optimizer == label].notna().any()
-            else f"{label} never logs {metric}, so it has no result. If it has another name for "
-            f"it, add `--rename THEIRS={metric}`.",
-        )
-        for label, own in runs[runs.status == "unfinished"].groupby("optimizer", sort=False)
-    ]
+    for label in runs.optimizer[runs.status == "unfinished"].unique():
+        caveats.append(_unfinished(runs[runs.optimizer == label], curves, metric))
     if early.any():
         message = (
             f"The logs of {count(early.sum(), 'run')} stop before the planned end of training, and "
@@ -68,6 +78,37 @@ def last_steps(log: RunSet, metric: str) -> pd.Series:
     return log.curves[log.curves[metric].notna()].groupby("run").step.max().reindex(runs.index)
 
 
+def _unfinished(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> Caveat:
+    """`runs` are one optimizer's."""
+    label = runs.optimizer.iloc[0]
+    unfinished = count(int((runs.status == "unfinished").sum()), "run")
+    message = (
+        f"{label} has {unfinished} with no {metric} at the step where the other runs end, left "
+        "out of the table. Finish them."
+    )
+    if runs.steps.isna().all() and curves.run.isin(runs.index).any():
+        option = shlex.quote(f"THEIRS={metric}")
+        message = (
+            f"{label} never logs {metric}, so it has no result. If it has another name for it, "
+            f"add `--rename {option}`."
+        )
+    return Caveat("unfinished", str(label), message)
+
+
+def _ended_by_patience(runs: pd.DataFrame) -> pd.Series:
+    """The finished runs whose lengths were left to early stopping.
+
+    Those that it never stopped count only beside one that it did, and if they had one limit.
+    Otherwise a patience that is merely a tool's default would excuse unequal budgets.
+    """
+    finished = runs.has_patience & (runs.status == "finished")
+    stopped = finished & runs.ended_by_patience
+    at_limit = runs.steps[finished & ~stopped]
+    if stopped.any() and (at_limit == runs.steps.max()).all():
+        return finished
+    return stopped
+
+
 def _trials(runs: pd.DataFrame) -> int | None:
     tuning = runs[runs.phase == "tune"]
     if len(tuning):
@@ -86,7 +127,7 @@ def _without_padding(log: RunSet, metric: str) -> RunSet:
     if not blank.any():
         return log
     seen = curves[np.isfinite(curves[metric])].groupby("run").step.agg(["max", "count"])
-    seen = seen.reindex(log.runs.index).fillna(0).groupby(labels)
+    seen = seen.reindex(curves.run.unique()).fillna(0).groupby(labels)
     punctual = (seen["max"].nunique() == 1) & (seen.size() > 1) & (seen["count"].min() > 1)
     ends = seen["max"].max()[punctual]
     ends = ends[ends < seen["max"].max().max()]

@@ -2,15 +2,17 @@
 
 import os
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from optbench.cautions import caution
 from optbench.grouping import grouped
 from optbench.phrases import listing, some
-from optbench.sources import names
+from optbench.sources import names, problems
 from optbench.sources.delimited import column_name
 from optbench.sources.formats.interface import LoggedRun
 from optbench.sources.paths import Pattern
@@ -20,11 +22,9 @@ _STATED = {
     "optimizer": re.compile(rf"(.*\.)?(optimi[sz]er|optim|opt){_SUFFIX}"),
     "seed": re.compile(r"(.*\.)?(seed|random_seed|manual_seed|seed_everything|rng_seed)"),
 }
-_PROBLEM = re.compile(
-    rf"((config|args|cfg|data)\.)?(workload|model|arch|dataset|task)(_name_or_path)?{_SUFFIX}"
-)
 _TUNED = re.compile(
-    r"(.*[._/])?(lr\d?|learning_rate|wd|weight_decay|momentum|betas?\d?|b[12]|eps|epsilon|rho"
+    r"(.*[._/])?((b?lr[\df]?|learning_?rate)(_(base|max|peak|init|initial|start|min|end|final|scale"
+    r"|mult|decay))?|eta|step_?size|wd|weight_?decay|momentum|betas?\d?|b[12]|eps|epsilon|rho"
     r"|nesterov|batch_size|warmup\w*|sched|schedule|scheduler|clip\w*|dropout)"
 )
 # These differ between the seeds of one experiment as a matter of course.
@@ -58,25 +58,23 @@ def placed(
     root = Path(os.path.commonpath([x if len(places) > 1 else x.parent for x in places]))
     below = [run.place.relative_to(root).as_posix() for run in runs]
     below = [root.name if name == "." else name for name in below]
-    given = [run.keys | _by_pattern(pattern, run) for run in runs]
+    given = [run.keys | by_pattern(pattern, run) for run in runs]
     for run in runs:
-        items = run.settings.items()
-        run.settings = {_setting(name, rename): x for name, x in items if not _RESUMED.search(x)}
-    stated = [{key: _stated(run, key) for key in _STATED} for run in runs]
+        rename_settings(run, rename)
+    optimizers = [stated(run, "optimizer") for run in runs]
     open_ = [not ({"optimizer", "workload"} & set(keys)) for keys in given]
-    paths = names.read_names(below, [own["optimizer"] for own in stated], split=all(open_))
-    problems = _problems(runs)
-    found = []
-    for run, name, keys, own, path, problem in zip(
-        runs, below, given, stated, paths, problems, strict=True
-    ):
-        seed = keys.get("seed") or path.seed or own["seed"]
-        label = keys.get("optimizer") or own["optimizer"] or path.label
-        workload = keys.get("workload") or path.workload or problem
+    paths = names.read_names(below, optimizers, split=all(open_))
+    found, unassigned = [], []
+    for run, name, keys, optimizer, path in zip(runs, below, given, optimizers, paths, strict=True):
+        seed = seed_number(keys.get("seed") or path.seed or stated(run, "seed"))
+        label = keys.get("optimizer") or optimizer or path.label
+        workload = keys.get("workload") or path.workload or ""
         trial, chosen = keys.get("trial", ""), "optimizer" in keys
-        found.append(
-            Placed(run, _LONG_ID.sub(r"\1", name), workload, label, _number(seed), trial, chosen)
-        )
+        found.append(Placed(run, short_name(name), workload, label, seed, trial, chosen))
+        if "workload" not in keys:
+            unassigned.append(found[-1])
+    for group in grouped(unassigned, lambda x: x.workload):
+        _split_by_problem(group)
     if taken := list(dict.fromkeys(path.workload for path in paths if path.workload)):
         message = (
             f"Taking {some(taken)} in the runs' names to be workloads, which are compared apart"
@@ -96,8 +94,17 @@ def placed(
     return found, root
 
 
-def _by_pattern(pattern: Pattern | None, run: LoggedRun) -> dict[str, str]:
+def by_pattern(pattern: Pattern | None, run: LoggedRun) -> dict[str, str]:
     return pattern.columns(run.place.as_posix(), run.file.absolute().as_posix()) if pattern else {}
+
+
+def short_name(name: str) -> str:
+    return _LONG_ID.sub(r"\1", name)
+
+
+def rename_settings(run: LoggedRun, rename: Mapping[str, str]) -> None:
+    items = run.settings.items()
+    run.settings = {_setting(name, rename): x for name, x in items if not _RESUMED.search(x)}
 
 
 def _setting(name: str, rename: Mapping[str, str]) -> str:
@@ -106,7 +113,7 @@ def _setting(name: str, rename: Mapping[str, str]) -> str:
     return rename.get(theirs, theirs)
 
 
-def _stated(run: LoggedRun, key: str) -> str | None:
+def stated(run: LoggedRun, key: str) -> str | None:
     """The outermost setting that names it."""
     fitting = [x for x in run.settings if _STATED[key].fullmatch(x)]
     for name in sorted(fitting, key=lambda x: (x != key, x.count("."))):
@@ -118,7 +125,7 @@ def _stated(run: LoggedRun, key: str) -> str | None:
     return None
 
 
-def _number(seed: str | None) -> str | None:
+def seed_number(seed: str | None) -> str | None:
     return seed.lstrip("0") or "0" if seed and seed.isdecimal() else seed
 
 
@@ -139,10 +146,66 @@ def _plain(value: str) -> str:
         return value
 
 
-def _problems(runs: Sequence[LoggedRun]) -> list[str]:
+def other_hyperparameters(run: LoggedRun, other: LoggedRun) -> list[str]:
+    return _differing([run, other], _TUNED.fullmatch)
+
+
+def other_problem(run: LoggedRun, other: LoggedRun) -> bool:
+    """Whether their settings name two models or two data sets."""
+    for name in _differing([run, other], problems.names_problem):
+        if len({problems.name_of(_place_of_data(x, name)) for x in (run, other)}) > 1:
+            return True
+    return False
+
+
+def _place_of_data(run: LoggedRun, setting: str) -> str:
+    return problems.tidy(run.settings.get(setting, ""))
+
+
+def _split_by_problem(group: list[Placed]) -> None:
     """Runs of another model or data set belong to another workload."""
-    differing = _differing(runs, _PROBLEM.fullmatch)
-    return ["/".join(filter(None, map(run.settings.get, differing))) for run in runs]
+    runs = [x.run for x in group]
+    parts = {x: [x.workload] for x in group}
+    for name in _differing(runs, problems.names_problem):
+        values = {x: x.run.settings.get(name, "") for x in group}
+        if problems.names_data(name):
+            values = _data_sets(group, name)
+        for item, value in values.items():
+            parts[item].append(value)
+    for item in group:
+        item.workload = "/".join(dict.fromkeys(filter(None, parts[item])))
+
+
+def _data_sets(group: list[Placed], setting: str) -> dict[Placed, str]:
+    """A name for each run's data, or nothing if all have the same."""
+    places = {x: _place_of_data(x.run, setting) for x in group}
+    distinct = list(dict.fromkeys(places.values()))
+    if len(distinct) == 1:
+        return {}
+    if _are_copies(places):
+        message = f"Taking {some(distinct)}, the runs' `{setting}`, to hold the same data"
+        option = shlex.quote(f"{setting}=workload")
+        caution("assumed", f"{message}; if not, add `--rename {option}`")
+        return {}
+    problems.point_out(setting, [(item.label, place) for item, place in places.items()])
+    short = problems.short_names(distinct)
+    return {item: short[place] for item, place in places.items()}
+
+
+def _are_copies(places: dict[Placed, str]) -> bool:
+    """Whether folders of one name change from seed to seed, as a cluster's scratch folders do.
+
+    A folder that goes with the optimizer could explain its result, so it is not taken for a copy.
+    """
+    if len({problems.name_of(place) for place in places.values()}) > 1:
+        return False
+    for own in grouped(places, lambda x: (x.label, _tuned(x))):
+        seeds = {x.seed for x in own}
+        if len({places[x] for x in own}) == 1 or len(seeds) < len(
+            {(x.seed, places[x]) for x in own}
+        ):
+            return False
+    return True
 
 
 def _tuned(item: Placed) -> Hashable:
@@ -152,16 +215,42 @@ def _tuned(item: Placed) -> Hashable:
 
 def _tell_variants_apart(found: list[Placed], by_path: dict[Placed, str]) -> None:
     """Runs with the same settings may have run other code. Then only their names say so."""
-    stated = {by_path[own[0]]: {x.label for x in own} for own in grouped(found, by_path.get)}
+    labelled = {by_path[own[0]]: {x.label for x in own} for own in grouped(found, by_path.get)}
     for group in grouped(found, lambda x: (x.workload, x.label, _tuned(x))):
         start = min(x.run.span[0] for x in group)
         fresh = [x for x in group if x.run.span[0] == start]  # the others were resumed
         labels, seeds = Counter(by_path[x] for x in fresh), {x.seed for x in fresh} - {None}
+        varied = _swept_settings(fresh)
+        if varied and len(labels) != len(grouped(fresh, partial(_values, settings=varied))):
+            for item in (x for x in group if not x.chosen):
+                item.label = with_settings(item.label, item.run, varied)
+            continue
         alike = len(set(map(names.optimizers_in, labels))) == 1
         if len(labels) > 1 and not (alike and len(labels) == len(seeds) == len(fresh)):
             for item in (x for x in group if not x.chosen and by_path[x]):
                 path = by_path[item]
-                item.label = path if len(stated[path]) == 1 else f"{item.label} {path}"
+                item.label = path if len(labelled[path]) == 1 else f"{item.label} {path}"
+
+
+def _swept_settings(group: list[Placed]) -> list[str]:
+    """The settings, of any name, for each of whose values the same seeds were run again."""
+    seeds = [x.seed for x in group]
+    if None in seeds or len(set(seeds)) == len(seeds) or not all(x.label for x in group):
+        return []
+    varied = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))
+    parts = grouped(group, partial(_values, settings=varied))
+    if len(parts) > 1 and all(len({x.seed for x in part}) > 1 for part in parts):
+        return varied
+    return []
+
+
+def _values(item: Placed, settings: Sequence[str]) -> Hashable:
+    return tuple(_plain(item.run.settings.get(name, "")) for name in settings)
+
+
+def with_settings(label: str, run: LoggedRun, settings: Sequence[str]) -> str:
+    own = (f"{x.rpartition('.')[2]}={_plain(run.settings.get(x, 'unset'))}" for x in settings)
+    return " ".join([label, *own])
 
 
 def _label_the_nameless(found: list[Placed], root: Path) -> None:
@@ -179,10 +268,7 @@ def _split_by_settings(found: list[Placed]) -> None:
         runs, label = [x.run for x in group], group[0].label
         tuned = [] if group[0].chosen else _differing(runs, _TUNED.fullmatch)
         for item in group:
-            own = (
-                f"{x.rpartition('.')[2]}={_plain(item.run.settings.get(x, 'unset'))}" for x in tuned
-            )
-            item.label = " ".join([label, *own])
+            item.label = with_settings(label, item.run, tuned)
     for group in grouped(found, lambda x: (x.workload, x.label, x.trial)):
         others = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))
         if others and not group[0].trial:

@@ -1,6 +1,7 @@
 """Logs in our own columns, with a row per evaluation of any number of runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from optbench import limits
 from optbench.cautions import caution
 from optbench.errors import InputError
 from optbench.phrases import some
-from optbench.sources import resumes
+from optbench.sources import columns, names, problems, resumes
 from optbench.sources.long_form import widened
 from optbench.sources.numerals import check_from_zero, numbers
 from optbench.sources.paths import whole_table
@@ -36,8 +37,11 @@ class Logs(NamedTuple):
     unreadable: dict[str, InputError]
 
 
-def logs_of(sheets: Sequence[Sheet], studied: Collection[str]) -> Logs:
-    """Join tables that have our columns. One named after a `studied` workload stands alone."""
+def logs_of(sheets: Sequence[Sheet], studied: Collection[str], unread: Sequence[Path]) -> Logs:
+    """Join tables that have our columns. One named after a `studied` workload stands alone.
+
+    `unread` are the files beside them that gave nothing.
+    """
     unreadable: dict[str, InputError] = {}
     parts = [_parse(sheet, unreadable) for sheet in sheets]
     for (keys, _), sheet in zip(parts, sheets, strict=True):
@@ -46,10 +50,12 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str]) -> Logs:
     keys = pd.concat([part[0].assign(file=i) for i, part in enumerate(parts)], ignore_index=True)
     values = pd.concat([part[1] for part in parts], ignore_index=True)
     values = values.drop(columns=list(unreadable), errors="ignore")
+    _split_by_data(keys, sheets)
     check_limits(keys, str(sheets[0].path) + " with the other logs" * (len(sheets) > 1))
     keys["run"] = values["run"] = keys.groupby(_RUN, sort=False).ngroup()
     curves = _one_row_per_evaluation(values, keys, sheets)
-    runs = keys.drop_duplicates("run").set_index("run")
+    runs = pd.concat([keys, *_torn_runs(keys, sheets), *_unread_runs(keys, sheets, unread)])
+    runs = runs.drop_duplicates(_RUN, ignore_index=True)
     files = keys.groupby("workload").file.unique()
     origins = files.map(
         lambda own: ", ".join(dict.fromkeys(whole_table(sheets[i].path).name for i in own))
@@ -60,8 +66,58 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str]) -> Logs:
         more_seeds=_MORE_SEEDS,
         blank_is_nan=True,
         said_finished=None,
+        said_status=None,
+        has_patience=False,
+        ended_by_patience=False,
     )
     return Logs(runs, curves, unreadable)
+
+
+def _split_by_data(keys: pd.DataFrame, sheets: Sequence[Sheet]) -> None:
+    """Without a `workload`, a column such as `dataset` keeps runs on other data apart."""
+    if (keys.workload != "").any():
+        return
+    shared = [name for name in sheets[0].cells if all(name in x.cells for x in sheets)]
+    for name in filter(problems.names_problem, shared):
+        labels = pd.concat([x.text(name, blank_ok=True) for x in sheets], ignore_index=True)
+        # A label that is given only in a run's first row holds for the others too.
+        labels = labels.mask(labels == "").groupby([keys[x] for x in _RUN]).ffill().fillna("")
+        distinct = [label for label in labels.unique() if label]
+        if len(distinct) > 1 and not any(map(problems.is_split, distinct)):
+            problems.point_out(name, zip(keys.optimizer, labels, strict=True))
+            keys["workload"] = (keys.workload + "/" + labels).str.strip("/")
+
+
+def _torn_runs(keys: pd.DataFrame, sheets: Sequence[Sheet]) -> Iterator[pd.DataFrame]:
+    """The run of each cut-off last line, which may have been its only one."""
+    for file, sheet in enumerate(sheets):
+        needed = [name for name in _RUN if name in sheet.cells]
+        if not sheet.torn.keys() >= set(needed):
+            continue
+        own = {name: sheet.torn[name].strip() for name in needed}
+        run = keys[keys.file == file].tail(1).copy()
+        for name, cell in own.items():
+            # The same cell in another row has been through the rules for its column.
+            alike = np.flatnonzero(sheet.text(name, blank_ok=True) == cell)
+            run[name] = keys[name][keys.file == file].iloc[alike[0]] if len(alike) else cell
+        if run.workload.isin(keys.workload).all():
+            yield run
+
+
+def _unread_runs(
+    keys: pd.DataFrame, sheets: Sequence[Sheet], unread: Sequence[Path]
+) -> Iterator[pd.DataFrame]:
+    """A run for each unread file that is named like the tables of one optimizer's other seeds."""
+    gists = [names.gist(sheet.path.as_posix()) for sheet in sheets]
+    suffixes = {sheet.path.suffix for sheet in sheets}
+    for path in (x for x in unread if x.suffix in suffixes):
+        gist, seed = names.gist(path.as_posix()), names.seed_in(path.as_posix())
+        if seed is None or gist not in gists:
+            continue
+        twins = keys[keys.file.isin([i for i, own in enumerate(gists) if own == gist])]
+        twins = twins.drop_duplicates(["workload", "optimizer", "phase"])
+        if twins.optimizer.nunique() == 1:
+            yield twins.assign(seed=seed)
 
 
 def _stem(sheet: Sheet) -> str:
@@ -165,8 +221,11 @@ def _after_resumes(values: pd.DataFrame, keys: pd.DataFrame, runs: np.ndarray) -
         repeats = (steps[own[1:]].min(initial=np.inf) <= steps[own[0]] for own in logged.values())
         if keys.file.iloc[rows].nunique() > 1 or any(repeats):
             continue
+        training = [own for i, own in logged.items() if columns.is_training(values.columns[i])]
+        trained = max((steps[own].max() for own in training), default=-1)
         for i, own in logged.items():
-            kept, note = resumes.standing(steps[own], cells[own, i])
+            loss = columns.is_whole_loss(values.columns[i])
+            kept, note = resumes.standing(steps[own], cells[own, i], trained, loss)
             cells[own[~kept], i], abandoned[own[~kept]] = np.nan, True
             if note:
                 notes.setdefault(note, {})[keys.optimizer.iloc[rows[0]]] = None

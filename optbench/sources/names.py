@@ -73,6 +73,12 @@ def read_names(names: Sequence[str], stated: Sequence[str | None], split: bool) 
     ]
 
 
+def gist(name: str) -> str:
+    """A name without the seed, the date and the ids in which the repeats of a run differ."""
+    plain = _WRITER.sub(_comment, _MADE_UP.sub("", _SEED.sub("", name)))
+    return _tidy(_DATE.sub("", _HASH.sub("", plain)))
+
+
 def _comment(match: re.Match[str]) -> str:
     rest = _tidy(match["rest"])
     return rest if "_" in rest or _OPTIMIZERS.search(rest) else ""

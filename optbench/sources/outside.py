@@ -21,6 +21,7 @@ from optbench.sources.placeholders import without_placeholders
 from optbench.sources.question import Request
 from optbench.sources.run_set import Entrant, RunSet
 from optbench.sources.sheet import read_sheet
+from optbench.sources.variants import swept
 
 
 def read_logs(
@@ -42,9 +43,11 @@ def read_logs(
         sheets.append(read_sheet(path, logs.REQUIRED, request.rename, given))
         columns.update(sheets[-1].original_names)
     if sheets:
-        parts.append(logs.logs_of(sheets, studied))
+        parts.append(logs.logs_of(sheets, studied, found.unread))
     if found.runs:
-        parts.append(tool_logs.logs_of(found.runs, pattern, request.rename, request.earliest))
+        parts.append(
+            tool_logs.logs_of(found.runs, found.lost, pattern, request.rename, request.earliest)
+        )
     return _run_sets_of(parts), columns
 
 
@@ -59,8 +62,16 @@ def _run_sets_of(parts: Sequence[Logs]) -> list[RunSet]:
     several, found = runs.workload.nunique() > 1, []
     for name, group in runs.groupby("workload", sort=False):
         origin = ", ".join(group.origin.unique())
+        bases = swept(group.optimizer.unique())
         entrants = {
-            x.optimizer: Entrant(id="", type="", trials=None, log=origin, more_seeds=x.more_seeds)
+            x.optimizer: Entrant(
+                id="",
+                type="",
+                trials=None,
+                log=origin,
+                more_seeds=x.more_seeds,
+                variant_of=bases.get(x.optimizer),
+            )
             for x in group.drop_duplicates("optimizer").itertuples()
         }
         own = curves[curves.run.isin(group.index)] if several else curves

@@ -5,7 +5,8 @@ import numpy as np
 from optbench.cautions import caution
 from optbench.grouping import grouped
 from optbench.phrases import natural, some
-from optbench.sources import columns
+from optbench.sources import columns, resumes
+from optbench.sources.formats.interface import LoggedRun
 from optbench.sources.grouping import Placed
 
 
@@ -50,6 +51,8 @@ def _resumed(group: list[Placed]) -> list[Placed]:
             before = earlier.run.curves.get(name)
             earlier.run.curves[name] = before.then(curve) if before else curve
         spans[earlier], earlier.run.finished = (spans[earlier][0], last), item.run.finished
+        earlier.run.status = item.run.status
+        earlier.run.out_of_patience = item.run.out_of_patience
         if not item.seed:
             caution("assumed", f"Taking {item.name}, which starts late, to resume {earlier.name}")
         earlier.name += f" + {item.name}"
@@ -63,6 +66,16 @@ def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
     end = max(x.run.span[1] for x in group)
     longest = [x for x in group if x.run.span[1] == end]
     kept = longest[0 if earliest else -1]
+    for item in group:
+        if item is not kept and _diverged_unlike(item.run, kept.run):
+            caution(
+                "left_out",
+                f"{some([x.name for x in group])} are each {item.label} with seed {item.seed}, "
+                f"and {item.name} counts, because it diverged; remove it if the optimizer was not "
+                "the cause",
+                item.workload or None,
+            )
+            return [item]
     caution(
         "repeated_seed" if len(longest) > 1 else "left_out",
         f"{some([x.name for x in group])} are each {kept.label} with seed {kept.seed}, and only "
@@ -70,3 +83,11 @@ def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
         kept.workload or None,
     )
     return [kept]
+
+
+def _diverged_unlike(run: LoggedRun, other: LoggedRun) -> bool:
+    """Whether a loss of `run` ends as NaN, or blows up, where that of `other` is sound."""
+    for name in filter(columns.is_whole_loss, run.curves.keys() & other.curves.keys()):
+        if resumes.diverges_unlike(run.curves[name].values, other.curves[name].values):
+            return True
+    return False

@@ -8,6 +8,11 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 COARSE = "has several values at each step, and the last counts"
 _RESUMED = "repeats steps, as after a resume, and the later rows count"
+_DIVERGED = (
+    "diverges and then goes back to an earlier step. The divergence counts; delete its rows if "
+    "the optimizer was not the cause"
+)
+_BLOW_UP = 10  # times
 
 
 class Standing(NamedTuple):
@@ -21,13 +26,31 @@ def _not_rewritten(steps: Array) -> NDArray[np.bool_]:
     return steps < np.append(ahead[1:], np.inf)
 
 
-def standing(steps: Array, values: Array) -> Standing:
-    """Which entries of one metric, in the order of writing, belong to the run as it ended."""
+def diverges_unlike(losses: Array, sound: Array) -> bool:
+    """Whether one attempt ends as NaN or far above the start, and the other has no such value."""
+    if not np.isfinite(sound).all():
+        return False
+    return bool(losses[-1] > _BLOW_UP * max(np.abs(sound).max(), 1))
+
+
+def standing(steps: Array, values: Array, trained: float = -1, loss: bool = False) -> Standing:
+    """Which entries of one metric, in the order of writing, belong to the run as it ended.
+
+    The run is known to have been training at the step `trained`. `loss` says that the values are
+    a loss, by which an abandoned attempt shows that it diverged.
+    """
     kept, gaps = np.ones(len(steps), bool), np.diff(steps)
-    end = len(steps) - _after_training(steps, gaps)
+    end = len(steps) - _after_training(steps, gaps, trained)
     if end == len(steps) and (gaps > 0).all():
         return Standing(kept, None)
     kept[:end], kept[end:] = _not_rewritten(steps[:end]), False
+    if loss and not _is_coarse(gaps):
+        for last in np.flatnonzero(gaps[: end - 1] <= 0):
+            # A NaN before any value, and then a value at the same step, is a placeholder.
+            abandoned = gaps[last] < 0 or np.isfinite(values[0])
+            if abandoned and diverges_unlike(values[: last + 1], values[kept]):
+                kept[: last + 1], kept[last + 1 :] = _not_rewritten(steps[: last + 1]), False
+                return Standing(kept, _DIVERGED)
     # A row that was only written twice changes nothing.
     same = np.searchsorted(steps[kept], steps).clip(max=kept.sum() - 1)
     lost = (steps[kept][same] != steps) | (values[kept][same] != values)
@@ -47,7 +70,7 @@ def _is_coarse(gaps: Array) -> bool:
     return bool((gaps == 0).sum() > max((gaps > 0).sum(), 2))
 
 
-def _after_training(steps: Array, gaps: Array) -> int:
+def _after_training(steps: Array, gaps: Array, trained: float) -> int:
     """How many of the last entries were written once training had ended.
 
     They repeat the last step, or go back to a best checkpoint's or to the default of 0, or, under
@@ -57,7 +80,7 @@ def _after_training(steps: Array, gaps: Array) -> int:
         return 0
     count = int(np.argmax(np.append(gaps[::-1] > 0, True)))
     last = len(gaps) - count
-    if last >= 1 and gaps[last - 1] == 1:
+    if last >= 1 and gaps[last - 1] == 1 and steps[last] > trained:
         before = gaps[: last - 1][gaps[: last - 1] > 0]
         count += bool(np.median(before) > 2 if len(before) else steps[0] > 2)
     return count

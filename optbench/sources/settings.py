@@ -25,6 +25,14 @@ def settings_files(folder: Location) -> list[str]:
     return [*(name for _, name in ranked), ".hydra/config.yaml"]
 
 
+def settings_in(folder: Path) -> dict[str, str]:
+    """What the files in a run's folder say."""
+    settings: dict[str, str] = {}
+    for name in settings_files(folder):
+        settings |= read_settings(folder / name)
+    return settings
+
+
 def read_settings(path: Path) -> dict[str, str]:
     """Each value as text, under its dotted name. A file that is not there has none."""
     flat: dict[str, str] = {}
@@ -48,5 +56,8 @@ def _flatten(content: Any, names: tuple[str, ...], flat: dict[str, str]) -> None
                 _flatten(value, (*names, str(name)), flat)
     elif names and isinstance(content, list):
         flat[".".join(names)] = ",".join(str(x) for x in content if not isinstance(x, dict | list))
+        for item in content:  # Lightning's command line keeps its callbacks in a list
+            if isinstance(item, dict) and "EarlyStopping" in str(item.get("class_path")):
+                _flatten(item.get("init_args", {}), ("early_stopping",), flat)
     elif names:
         flat[".".join(names)] = str(content)

@@ -32,6 +32,7 @@ class Sheet:
     cells: pd.DataFrame
     original_names: tuple[str, ...]
     delimiter: str | None
+    torn: dict[str, str] = field(default_factory=dict)  # what is whole of a cut-off last line
     # The columns that show each decimal mark, once `numerals.py` has had to look.
     marks: dict[str | None, set[str]] = field(default_factory=dict, repr=False)
 
@@ -72,9 +73,9 @@ def read_sheet(
         if data.startswith(b"PAR1"):
             from optbench.sources.parquet import read_parquet  # slow to import
 
-            cells, delimiter = read_parquet(path, data), None
+            cells, delimiter, torn = read_parquet(path, data), None, dict[str, str]()
         else:
-            cells, delimiter = read_delimited(path, data, required, rename)
+            cells, delimiter, torn = read_delimited(path, data, required, rename)
     original = tuple(column_name(header) for header in cells.columns)
     cells.columns = pd.Index([rename.get(name, name) for name in original])
     cells = cells.loc[:, cells.columns != ""]
@@ -82,7 +83,8 @@ def read_sheet(
         twice = cells.columns[cells.columns.duplicated()][0]
         hint = "remove one, or give it another name"
         if twice in rename.values():
-            hint = f"move the file's own out of the way with `--rename {twice}=old_{twice}`"
+            option = shlex.quote(f"{twice}=old_{twice}")
+            hint = f"move the file's own out of the way with `--rename {option}`"
         raise InputError(f"two columns are called `{twice}`", hint, str(path))
     cells = cells.assign(**{name: x for name, x in (given or {}).items() if name not in cells})
     if "step" in required and "step" not in cells and (other := columns.progress(cells.columns)):
@@ -91,7 +93,9 @@ def read_sheet(
     _require(path, list(cells.columns), required)
     if cells.empty:
         raise InputError("has a header but no rows", "add the data below it", str(path))
-    return Sheet(path, cells, original, delimiter)
+    if torn:
+        torn = {**(given or {}), **torn}
+    return Sheet(path, cells, original, delimiter, torn)
 
 
 def rename_option(wanted: str, found: Sequence[str]) -> str:

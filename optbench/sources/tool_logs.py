@@ -1,5 +1,6 @@
 """The runs that other tools logged, as one table of runs and one of evaluations."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,21 +15,31 @@ from optbench.grouping import grouped
 from optbench.metrics import guess_goal
 from optbench.phrases import count, natural, some
 from optbench.sources import columns, names, resumes
+from optbench.sources.attribution import attributed
 from optbench.sources.formats.interface import Curve, LoggedRun
 from optbench.sources.grouping import Placed, placed
 from optbench.sources.logs import Logs
 from optbench.sources.paths import Pattern
+from optbench.sources.patience import note_early_stopping
 from optbench.sources.repeats import independent
 
 _SHOWN = 24  # labels
 
 
 def logs_of(
-    runs: Sequence[LoggedRun], pattern: Pattern | None, rename: Mapping[str, str], earliest: bool
+    runs: Sequence[LoggedRun],
+    lost: Sequence[LoggedRun],
+    pattern: Pattern | None,
+    rename: Mapping[str, str],
+    earliest: bool,
 ) -> Logs:
+    """The `lost` runs left no result, and so have no rows among the evaluations."""
     found, root = placed(runs, pattern, rename)
     hint = _more_seeds(found)
     found = independent(found, earliest)
+    for item in found:
+        note_early_stopping(item.run)
+    found += attributed(lost, found, pattern, rename)
     found.sort(key=lambda x: (natural(x.workload), names.baseline_first(x.label), natural(x.label)))
     _announce(found, root)
     table = pd.DataFrame(
@@ -39,6 +50,9 @@ def logs_of(
             "seed": x.seed or f"{x.name}#{i}",  # one that no other run has, so that it is unpaired
             "trial": x.trial,
             "said_finished": x.run.finished,
+            "said_status": x.run.status,
+            "has_patience": x.run.has_patience,
+            "ended_by_patience": x.run.out_of_patience,
             "in_epochs": x.run.in_epochs,
         }
         for i, x in enumerate(found)
@@ -54,8 +68,9 @@ def _more_seeds(found: list[Placed]) -> str:
     if len(found) == 1:
         return "To compare it, name the folder that holds the other runs too."
     if pattern := names.grouping_pattern([x.name for x in found]):
+        option = shlex.quote(pattern)
         return (
-            f"No run's name holds a seed. To group them, add `--pattern '{pattern}'`, or write `*` "
+            f"No run's name holds a seed. To group them, add `--pattern {option}`, or write `*` "
             "for `{seed}` if equal numbers do not mean equal seeds."
         )
     return (
@@ -80,16 +95,26 @@ def _announce(found: list[Placed], root: Path) -> None:
     logger.info("%s", "\n".join(lines))
 
 
+def _trained_until(run: LoggedRun) -> float:
+    """The last step with a training figure. An epoch is only ever counted by training."""
+    if run.in_epochs:
+        return np.inf
+    training = [x for name, x in run.curves.items() if columns.is_training(name)]
+    return max((curve.steps.max() for curve in training), default=-1)
+
+
 def _evaluations(found: list[Placed], where: str) -> pd.DataFrame:
     """A row per run and step. Each run's curves are let go once they are in it."""
     notes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     frames, rows, seen = [], 0, set[str]()
     for number, item in enumerate(found):
-        curves = {}
+        if not item.run.curves:
+            continue
+        curves, trained = {}, _trained_until(item.run)
         for name, curve in item.run.curves.items():
             if len(curve.steps) > 1 and not curve.steps.any():  # it was logged without a step
                 curve = Curve.of(range(len(curve.steps)), curve.values)
-            kept, note = resumes.standing(*curve)
+            kept, note = resumes.standing(*curve, trained, columns.is_whole_loss(name))
             curves[name] = Curve(curve.steps[kept], curve.values[kept])
             judged = guess_goal(name) or name == "value"
             if note and (columns.is_held_out(name) or (judged and note != resumes.COARSE)):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from optbench.sources.formats.csv_table import blocks_of, header_of
 from optbench.sources.formats.interface import Format, LogFile, LoggedRun
@@ -15,9 +16,13 @@ _LAYOUT = re.compile(
 )
 
 
+def keys_of(folder: Path) -> dict[str, str]:
+    layout = _LAYOUT.search(folder.absolute().as_posix())
+    return layout.groupdict("0") if layout else {}
+
+
 def _read(file: LogFile) -> Iterator[LoggedRun]:
-    layout = _LAYOUT.search(file.path.absolute().parent.as_posix())
-    keys = layout.groupdict("0") if layout else {}
+    keys = keys_of(file.path.parent)
     for cells, delimiter in blocks_of(file):
         for run in runs_in(file, sheet_of(file, cells, delimiter), {"score": "train_seconds"}):
             yield replace(run, place=file.path.parent, keys=keys | run.keys)

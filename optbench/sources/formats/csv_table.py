@@ -1,6 +1,5 @@
 """A CSV file with a row per step or epoch, as Lightning, Keras, timm and Ultralytics write."""
 
-import csv
 import io
 import re
 import warnings
@@ -12,10 +11,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from optbench import limits
-from optbench.cautions import caution
+from optbench.errors import InputError
 from optbench.metrics import guess_goal
-from optbench.sources import columns
-from optbench.sources.delimited import DELIMITERS
+from optbench.sources import columns, torn
+from optbench.sources.delimited import DELIMITERS, cells_of, is_torn_line
 from optbench.sources.formats.interface import Format, LogFile, LoggedRun
 from optbench.sources.formats.table import runs_in, sheet_of
 
@@ -41,10 +40,10 @@ def header_of(file: LogFile) -> Header | None:
         marks = _DELIMITER.findall(line)
         if not marks or not _WORD.search(line) or line.lstrip().startswith("{"):
             continue
-        cells = _cells(line, delimiter := max(DELIMITERS, key=marks.count))
+        cells = cells_of(line, delimiter := max(DELIMITERS, key=marks.count))
         names = [file.ours(cell) for cell in cells]
         below = next((x for x in lines[number + 1 :] if x.strip(f" {delimiter}")), "")
-        fits = len(_cells(below, delimiter)) == len(cells) and bool(_NUMBER.search(below))
+        fits = len(cells_of(below, delimiter)) == len(cells) and bool(_NUMBER.search(below))
         if columns.progress(names) and (
             fits or file.ends_in(".csv", ".tsv") or "optimizer" in names
         ):
@@ -61,42 +60,36 @@ def _is_metric(name: str) -> bool:
     return bool(guess_goal(name)) and len(columns.words(name)) < 8
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return []
-
-
 def blocks_of(file: LogFile) -> Iterator[tuple[pd.DataFrame, str]]:
     """The cells under each header, by line number. A resumed run may write other columns."""
     header = header_of(file)
     assert header is not None
     lines, delimiter = file.text().split("\n"), header.delimiter
     limits.LOG_ROWS.check(len(lines), str(file.path))
-    if _is_cut(lines[header.line :], delimiter) and _NUMBER.search(lines.pop()):
-        caution("left_out", f"{file.path}: the last line seems to be cut off, so it is left out")
     named = max(header.cells, key=lambda cell: file.ours(cell) in columns.PROGRESS).strip()
     starts = [i for i, line in enumerate(lines) if i >= header.line and named in line]
-    starts = [i for i in starts if named in map(str.strip, _cells(lines[i], delimiter))]
+    starts = [i for i in starts if named in map(str.strip, cells_of(lines[i], delimiter))]
+    if starts:
+        names = [file.ours(cell) for cell in cells_of(lines[starts[-1]], delimiter)]
+        if is_torn_line(lines[starts[-1] + 1 :], names, delimiter):
+            torn.leave_out(file.path)
+            lines.pop()
+    empty = True
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
-        names = _cells(lines[start], delimiter)
+        names = cells_of(lines[start], delimiter)
         limits.LOG_COLUMNS.check(len(names), str(file.path))
         limits.LOG_CELLS.check(len(names) * (end - start), str(file.path))
         rows = ["" if line.startswith("#") else line for line in lines[start + 1 : end]]
         if any(rows):
             cells = _parsed(file, rows, start + 2, names, delimiter)
             yield cells.dropna(how="all").set_axis(names, axis=1), delimiter
+            empty = False
+    if empty:
+        raise _no_rows(file)
 
 
-def _is_cut(lines: list[str], delimiter: str) -> bool:
-    """Whether the line without an end is empty, or is still being written."""
-    if lines[-1].count(delimiter) < lines[0].count(delimiter):
-        return True
-    *others, last = (line.rpartition(delimiter)[2].strip() for line in lines[1:][-6:] or [""])
-    shortest = min((len(cell) for cell in others if "." in cell), default=0)
-    far_shorter = last[:1].isdigit() and len(last) + 2 < shortest
-    return far_shorter or last.endswith(".") or (last == "0" and shortest > 0)
+def _no_rows(file: LogFile) -> InputError:
+    return file.refusal("has no row with a step and a value", "wait for the run, or remove it")
 
 
 def _parsed(
@@ -125,7 +118,9 @@ def _parsed(
                 low_memory=False,
             )
     except (ValueError, pd.errors.ParserWarning):
-        long = (i for i, row in enumerate(rows, first) if len(_cells(row, delimiter)) > len(names))
+        long = (
+            i for i, row in enumerate(rows, first) if len(cells_of(row, delimiter)) > len(names)
+        )
         raise file.refusal(
             f"has a row that does not fit the header's {len(names)} cells",
             f"fix it, or put quotes around cells that contain {delimiter!r}",
@@ -137,7 +132,7 @@ def _parsed(
 def _read(file: LogFile) -> Iterator[LoggedRun]:
     runs = list(_runs(file))
     if not any(run.curves for run in runs):
-        raise file.refusal("has no row with a step and a value", "wait for the run, or remove it")
+        raise _no_rows(file)
     yield from runs
 
 

@@ -4,9 +4,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from optbench.cautions import caution
+from optbench.errors import InputError
 from optbench.sources.formats.interface import Format, LogFile, LoggedRun
 from optbench.sources.formats.json_lines import DECODER, table_of
 from optbench.sources.formats.table import runs_in, sheet_of
@@ -30,21 +33,36 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     latest = saved.get(max(saved, default=0))
     if file.path.parent != folder and (file.path != latest or folder / _NAME in file.among):
         return
-    state = _state(file)
-    if latest and latest != file.path and max(saved) > state.step:
-        state = _state(file := replace(file, path=latest))
+    checkpoints = [replace(file, path=saved[step]) for step in sorted(saved)]
+    if file.path.parent == folder:
+        state = _continued(_state(file), checkpoints[-1:])
+    else:
+        state = _last_of(checkpoints)
+    runs = [LoggedRun(folder, {})]
     if records := dict(enumerate(_during_training(state.history), 1)):
-        # Early stopping ends a run before its last step, and still writes the closing record.
-        finished = state.step >= state.planned or any("train_runtime" in x for x in state.history)
-        for run in runs_in(file, sheet_of(file, table_of(records), delimiter=None)):
-            yield replace(run, place=folder, settings=state.trial, finished=finished)
+        sheet = sheet_of(state.file, table_of(records), delimiter=None)
+        runs = list(runs_in(state.file, sheet))
+    for run in runs:
+        run.place, run.settings = folder, state.trial
+        run.finished = state.finished and bool(records)
+        run.has_patience = bool(state.early_stopping)
+        run.out_of_patience = run.has_patience and state.finished and state.step < state.planned
+        yield run
 
 
 class _State(NamedTuple):
+    file: LogFile
     history: list[dict[str, Any]]
     step: float
     planned: float
     trial: dict[str, str]  # the settings that a hyperparameter search gave it
+    early_stopping: list[bool]  # for each such callback, whether its patience was used up
+
+    @property
+    def finished(self) -> bool:
+        """Only a state that is saved after training has the closing record."""
+        closed = any("train_runtime" in record for record in self.history)
+        return closed or self.step >= self.planned or any(self.early_stopping)
 
 
 def _state(file: LogFile) -> _State:
@@ -52,13 +70,80 @@ def _state(file: LogFile) -> _State:
         state = dict(DECODER.decode(file.text()))
         history = [dict(record) for record in state["log_history"]]
         _mark_lost_losses(history)
-        steps = (float(state.get(name) or 0) for name in ("global_step", "max_steps"))
+        step, planned = (float(state.get(name) or 0) for name in ("global_step", "max_steps"))
         trial = {name: str(x) for name, x in dict(state.get("trial_params") or {}).items()}
-        return _State(history, next(steps), next(steps), trial)
+        return _State(file, history, step, planned, trial, _early_stopping(state))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise file.refusal(
             "is not JSON with a `log_history`", "save it again", getattr(error, "lineno", None)
         ) from None
+
+
+def _early_stopping(state: dict[str, Any]) -> list[bool]:
+    used_up = []
+    for saved in dict(state.get("stateful_callbacks") or {}).values():
+        for callback in saved if isinstance(saved, list) else [saved]:
+            own = dict(callback)
+            patience = dict(own.get("args") or {}).get("early_stopping_patience")
+            waited = dict(own.get("attributes") or {}).get("early_stopping_patience_counter", 0)
+            if patience is not None:
+                used_up.append(float(waited) >= max(float(patience), 1))
+    return used_up
+
+
+def _continued(state: _State, checkpoints: list[LogFile]) -> _State:
+    """The run's own state, unless it was resumed and a checkpoint got further."""
+    for file in checkpoints:
+        if int(file.path.parent.name.removeprefix("checkpoint-")) > state.step:
+            later = _state(file)
+            if _continues(later, state):
+                return later
+            _leave_out(later, state)
+    return state
+
+
+def _last_of(checkpoints: list[LogFile]) -> _State:
+    """The last checkpoint. If they are of several attempts, that of the first that finished.
+
+    A longer attempt would have overwritten a shorter one's checkpoints, so the shorter is newer.
+    """
+    last = _state(checkpoints[-1])
+    try:
+        if len(checkpoints) == 1 or _continues(last, _state(checkpoints[0])):
+            return last
+        states = [_state(file) for file in checkpoints]
+    except InputError:  # an earlier copy is not needed
+        return last
+    ends = [state for state, later in pairwise(states) if not _continues(later, state)]
+    ends.append(states[-1])
+    kept = next((state for state in ends if state.finished), ends[-1])
+    for state in ends:
+        if state is not kept:
+            _leave_out(state, kept)
+    return kept
+
+
+def _continues(later: _State, earlier: _State) -> bool:
+    """A resumed run copies its history, so it has every loss that the earlier state has."""
+    return _losses(earlier) <= _losses(later)
+
+
+def _losses(state: _State) -> set[tuple[str, str, str]]:
+    training = takewhile(lambda record: "train_runtime" not in record, state.history)
+    return {
+        (str(record["step"]), name, str(value))
+        for record in training
+        for name, value in record.items()
+        if name.endswith("loss") and record.get("step")
+    }
+
+
+def _leave_out(state: _State, kept: _State) -> None:
+    caution(
+        "left_out",
+        f"Left out {state.file.path.parent}, which is from another attempt than {kept.file.path}: "
+        "their losses differ. Remove the one that should not count.",
+    )
 
 
 def _mark_lost_losses(history: list[dict[str, Any]]) -> None:

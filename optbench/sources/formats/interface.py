@@ -44,6 +44,9 @@ class LoggedRun:
     settings: dict[str, str] = field(default_factory=dict)
     unreadable: dict[str, InputError] = field(default_factory=dict)
     finished: bool | None = None  # if the log says whether its training came to an end
+    status: str | None = None  # `failed` or `unfinished`, if its tool saw it crash or be killed
+    has_patience: bool = False  # whether early stopping was set up for it
+    out_of_patience: bool = False  # whether early stopping ended it
     in_epochs: bool = False
     appends: bool = False  # whether it follows the run's earlier files, whatever its steps
     repeats_its_folder: bool = False  # whether the runs beside it are known to be its repeats

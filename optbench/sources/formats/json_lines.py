@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from optbench import limits
-from optbench.sources import columns
+from optbench.sources import columns, torn
 from optbench.sources.formats.interface import Format, LogFile, LoggedRun
 from optbench.sources.formats.table import runs_in, sheet_of
 
-_OBJECT = re.compile(r'(?:^|\r)[ \t]*(\{"[^\r\n]*\})[ \t\r]*(?=$|\r)', re.MULTILINE)
+_OBJECT = re.compile(r'(?:^|\r)[ \t]*(\{[ \t]*"[^\r\n]*\})[ \t\r]*(?=$|\r)', re.MULTILINE)
 _RECORD = re.compile(r'^\s*\{\s*"|"\s*:\s*[-\d"]')
-_KEY = re.compile(r'"([^"]{1,80})"\s*:\s*-?\d')
+_KEY = re.compile(r'"([^"]{1,80})"\s*:\s*"?-?\d')
 
 
 def _recognises(file: LogFile) -> bool:
@@ -64,6 +64,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
             except (ValueError, TypeError, RecursionError):
                 if number < len(lines):  # the last line may still be being written
                     raise file.refusal("is not JSON", "fix or delete this line", number) from None
+                torn.leave_out(file.path)
     if records:
         yield from runs_in(file, sheet_of(file, table_of(records)))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from optbench.cautions import caution
+from optbench.errors import InputError
+from optbench.sources import torn
 from optbench.sources.formats.interface import Curve, Format, LogFile, LoggedRun
 from optbench.sources.settings import read_settings
 
@@ -17,12 +21,34 @@ _METRICS = """SELECT run_uuid, key, step, CASE WHEN is_nan THEN NULL ELSE value 
 _RUNS = """SELECT run_uuid, runs.name, experiments.name, status FROM runs JOIN experiments
     USING (experiment_id) WHERE 'deleted' NOT IN (runs.lifecycle_stage, experiments.lifecycle_stage)
     ORDER BY start_time"""
+_RUN_ID = re.compile(r"^(run_id|run_uuid|model_id):(?s:.*)^status:", re.MULTILINE)
 _LARGEST = 1.79e308  # the database's stand-in for infinity
+# The files have a number for each of the database's words.
+_STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
+_INTERRUPTED = {"FAILED": "failed", "KILLED": "unfinished"}
 
 
 def _place(store: Path, experiment: str, name: str, run_id: str) -> Path:
     """Names need not be unique, so the id follows."""
     return store.joinpath(*(part.replace("/", "_") for part in (experiment, name, run_id)))
+
+
+def _run(place: Path, status: str) -> LoggedRun:
+    """FINISHED says nothing, since MLflow writes it when a script dies outside a `with` block."""
+    finished = False if status in ("RUNNING", "SCHEDULED", *_INTERRUPTED) else None
+    return LoggedRun(place, {}, finished=finished, status=_INTERRUPTED.get(status))
+
+
+def _is_blank(run: LoggedRun) -> bool:
+    """Whether it logged nothing and nothing went wrong, as with a run that only groups others."""
+    return not run.curves and not run.settings and run.finished is None
+
+
+def _has_run_files(file: LogFile) -> bool:
+    """An archive or a bucket does not keep the empty `metrics` of a run that crashed early."""
+    if file.path.name != "meta.yaml":
+        return False
+    return (file.path.parent / "metrics").is_dir() or bool(_RUN_ID.search(file.head))
 
 
 def _files(file: LogFile, folder: str) -> dict[str, LogFile]:
@@ -37,19 +63,28 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
     run, experiment = read_settings(file.path), read_settings(folder.parent / "meta.yaml")
     if "deleted" in (run.get("lifecycle_stage"), experiment.get("lifecycle_stage")):
         return
+    if "model_id" in run:  # MLflow 3 keeps a logged model like a run, with its run's metrics
+        return
     tag = replace(file, path=folder / "tags" / "mlflow.runName")
     name = tag.text().strip() if tag.path.is_file() else run.get("run_name", "")
-    yield LoggedRun(
-        _place(folder.parent.parent, experiment.get("name", folder.parent.name), name, folder.name),
-        {file.ours(name): _curve(metric) for name, metric in _files(file, "metrics").items()},
-        settings={name: value.text().strip() for name, value in _files(file, "params").items()},
-        finished=False if run.get("status") in ("1", "4", "5") else None,  # running, failed, killed
+    place = _place(
+        folder.parent.parent, experiment.get("name", folder.parent.name), name, folder.name
     )
+    status = run.get("status", "")
+    found = _run(place, _STATUSES.get(status, status))
+    found.settings = {name: value.text().strip() for name, value in _files(file, "params").items()}
+    try:
+        found.curves = {file.ours(name): _curve(x) for name, x in _files(file, "metrics").items()}
+    except InputError as error:  # its settings still say whose run it was
+        caution("left_out", f"Left out {error.where}: {error.message}; {error.hint}")
+        found.finished = False
+    if not _is_blank(found):
+        yield found
 
 
 def _curve(file: LogFile) -> Curve:
     """Each line is `milliseconds value step`, and perhaps the name of a data set."""
-    text = io.StringIO(file.text())
+    text = io.StringIO(_without_torn_line(file))
     try:
         rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)[[1, 2]]
     except pd.errors.EmptyDataError:
@@ -58,6 +93,19 @@ def _curve(file: LogFile) -> Curve:
         raise file.refusal("is not lines of a time, a value and a step", "fix it") from None
     rows = rows[rows[2].abs() < float("inf")]
     return Curve.of(rows[2], rows[1])
+
+
+def _without_torn_line(file: LogFile) -> str:
+    """A line that was cut off lacks its step, or the last digits of it."""
+    text = file.text()
+    above, _, last = text.rpartition("\n")
+    fields, before = last.split(), above.rstrip().rpartition("\n")[2].split()
+    if not fields or (len(fields) > 2 and len(before) < 3):
+        return text
+    if len(fields) > 3 or (len(fields) == 3 and len(fields[2]) >= len(before[2])):
+        return text
+    torn.leave_out(file.path)
+    return above
 
 
 def _read_database(file: LogFile) -> Iterator[LoggedRun]:
@@ -72,11 +120,7 @@ def _read_database(file: LogFile) -> Iterator[LoggedRun]:
         message = f"is not a database of MLflow's ({error.__cause__ or error})"
         raise file.refusal(message, "copy it again") from None
     found = {
-        run_id: LoggedRun(
-            _place(file.path.with_suffix(""), experiment, name or "", run_id),
-            curves={},
-            finished=None if status == "FINISHED" else False,
-        )
+        run_id: _run(_place(file.path.with_suffix(""), experiment, name or "", run_id), status)
         for run_id, name, experiment, status in runs
     }
     for run_id, name, value in params:
@@ -86,12 +130,12 @@ def _read_database(file: LogFile) -> Iterator[LoggedRun]:
     for (run_id, name), rows in metrics.groupby(["run_uuid", "key"], sort=False):
         if run_id in found:
             found[run_id].curves[file.ours(name)] = Curve.of(rows.step, rows.value)
-    yield from found.values()
+    yield from (run for run in found.values() if not _is_blank(run))
 
 
 FILES = Format(
     "MLflow",
-    lambda file: file.path.name == "meta.yaml" and (file.path.parent / "metrics").is_dir(),
+    _has_run_files,
     _read_files,
     owns=lambda path: path.parent,
 )

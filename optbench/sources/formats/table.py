@@ -1,14 +1,16 @@
 """The runs in a table that a trainer wrote a row at a time, whatever its file's format."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from optbench.cautions import caution
 from optbench.errors import InputError
 from optbench.metrics import guess_goal
-from optbench.sources import columns
+from optbench.sources import columns, problems
 from optbench.sources.delimited import column_name
 from optbench.sources.formats.interface import Curve, LogFile, LoggedRun
 from optbench.sources.long_form import widened
@@ -65,9 +67,30 @@ def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Ite
         own = {name: key[rows.index[0]] for name, key in keys.items() if key[rows.index[0]]}
         place = place_of(file.path) / own.pop("run", "").lstrip("/")
         steps = _steps(sheet, rows, progress)
+        _point_out_stepless(sheet, rows[np.isnan(steps)], progress)
         curves = _curves(rows.drop(columns=progress), steps)
         _refuse_hidden_runs(sheet, rows, steps, [x for x in unreadable if x in names], curves)
-        yield LoggedRun(place, curves, own, unreadable=unreadable, in_epochs=progress == "epoch")
+        settings = _data_named(sheet, rows.index)
+        yield LoggedRun(place, curves, own, settings, unreadable, in_epochs=progress == "epoch")
+
+
+def _point_out_stepless(sheet: Sheet, rows: pd.DataFrame, progress: str) -> None:
+    for name in rows if len(rows) else ():
+        line = rows[name].first_valid_index()
+        if line is not None and guess_goal(name):
+            message = f"`{name}` has no `{progress}` in this row, so it is left out"
+            caution("left_out", f"{sheet.where(line)}: {message}")
+            return
+
+
+def _data_named(sheet: Sheet, lines: pd.Index) -> dict[str, str]:
+    """A column such as `dataset` that has one value throughout a run is a setting."""
+    settings = {}
+    for name in filter(problems.names_problem, sheet.cells):
+        labels = set(sheet.text(name, blank_ok=True)[lines]) - {""}
+        if len(labels) == 1 and not any(map(problems.is_split, labels)):
+            settings[name] = labels.pop()
+    return settings
 
 
 def _steps(sheet: Sheet, rows: pd.DataFrame, progress: str) -> np.ndarray:
@@ -125,8 +148,9 @@ def _refuse_hidden_runs(
         constant = (rows.groupby(attempts).nunique() == 1).all() & (rows.nunique() > 1)
         found += [name for name in rows.columns[constant] if not guess_goal(name)]
     if found:
+        option = shlex.quote(f"{found[0]}=optimizer")
         raise InputError(
             f"no column `optimizer`, and steps repeat while `{found[0]}` changes",
-            f"add `--rename {found[0]}=optimizer`, or `=seed`, `=trial` or `=workload`",
+            f"add `--rename {option}`, or `=seed`, `=trial` or `=workload`",
             str(sheet.path),
         )
