@@ -131,5 +131,7 @@ def _by_folders(measured: Sequence[LoggedRun], files: list[Path]) -> Iterator[Lo
 
 def _has_settings_like(folder: Path, model: LoggedRun) -> bool:
     own = settings_in(folder).keys()
+    if not own and not model.settings:  # Lightning writes hparams.yaml even if it has none
+        return all((x / "hparams.yaml").is_file() for x in (folder, model.place))
     shared = own & model.settings.keys()
     return len(shared) > len(own | model.settings.keys()) / 2

@@ -65,6 +65,7 @@ def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
         return group
     end = max(x.run.span[1] for x in group)
     longest = [x for x in group if x.run.span[1] == end]
+    longest = [x for x in longest if x.run.status is None] or longest
     kept = longest[0 if earliest else -1]
     for item in group:
         if item is not kept and _diverged_unlike(item.run, kept.run):

@@ -21,6 +21,7 @@ from optbench.sources.grouping import Placed, placed
 from optbench.sources.logs import Logs
 from optbench.sources.paths import Pattern
 from optbench.sources.patience import note_early_stopping
+from optbench.sources.planned import note_early_ends
 from optbench.sources.repeats import independent
 
 _SHOWN = 24  # labels
@@ -39,6 +40,7 @@ def logs_of(
     found = independent(found, earliest)
     for item in found:
         note_early_stopping(item.run)
+    note_early_ends(found)
     found += attributed(lost, found, pattern, rename)
     found.sort(key=lambda x: (natural(x.workload), names.baseline_first(x.label), natural(x.label)))
     _announce(found, root)

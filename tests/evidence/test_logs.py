@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from analysis.studies import optbench
 from sources.reading import compared, means, only, write
 
 from optbench.sources import torn
@@ -188,6 +189,28 @@ def test_settings_say_whose_run_was_lost(tmp_path, log):
     workload = only(trainer_runs(tmp_path, runs))
     assert counts(workload) == {"adamw": (3, 0), "lion": (3, 1), "mine": (0, 2)}
     assert "its seed has another log" in workload["said"]
+
+
+def test_a_lightning_run_that_only_began_is_unfinished_in_every_output(tmp_path):
+    for label, seed, final in seeds():
+        folder = tmp_path / "logs" / label / f"version_{seed}"
+        write(folder, {"hparams.yaml": "{}", "metrics.csv": csv("step,val_loss", falling(final))})
+    write(tmp_path, {"logs/lion/version_3/hparams.yaml": "{}"})
+    assert counts(only(tmp_path / "logs")) == {"adamw": (3, 0), "lion": (3, 1)}
+    assert optbench("compare", tmp_path / "logs", "--out", tmp_path / "report")[0] == 0
+    write(tmp_path, {"targets.csv": "workload,metric,goal,target\nlogs,val_loss,min,1.3\n"})
+    status, out, err = optbench("score", tmp_path / "logs", "--targets", tmp_path / "targets.csv")
+    assert (status, "lion" in out) == (0, True), err
+
+
+@pytest.mark.parametrize(("planned", "lion"), [(9, (0, 3)), (3, (3, 0))])
+def test_runs_that_all_stop_before_their_planned_epochs_are_unfinished(tmp_path, planned, lion):
+    runs = []
+    for label, seed, final in seeds(lion=0.8):
+        logged, own = (9, 9) if label == "adamw" else (3, planned)
+        log = csv("epoch,val_loss", falling(final, range(logged)))
+        runs.append(({"opt": label, "seed": seed, "epochs": own}, log))
+    assert counts(only(trainer_runs(tmp_path, runs))) == {"adamw": (3, 0), "lion": lion}
 
 
 def test_an_optimizer_whose_logs_are_all_empty_keeps_its_row(tmp_path):
