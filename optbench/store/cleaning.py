@@ -15,7 +15,7 @@ from optbench.store.location import Location
 from optbench.store.ownership import refuse_foreign_files
 from optbench.store.results import refuse_newer_format
 from optbench.store.study_folder import StudyFolder
-from optbench.store.study_inventory import needs_of, study_inventory
+from optbench.store.study_inventory import needs_of, study_inventory, unfinished_successor
 
 
 class Part(NamedTuple):
@@ -108,16 +108,22 @@ def clean_study(path: Location, kinds: Collection[str], named: bool) -> Usage:
 
 
 def _clean_locked(folder: StudyFolder, kinds: Collection[str]) -> Usage:
-    needs, skipped = needs_of(folder), None
-    inventory = study_inventory(folder, needs)
-    inventory.remove(_parts(kinds), keep_folders=0)
+    needs, reasons = needs_of(folder), []
     removes_runs = "unused" in kinds or "earlier" in kinds
     if needs.unfinished and removes_runs and (folder.path / "runs").exists():
-        skipped = (
+        reasons.append(
             f"all its runs are kept, since {needs.unfinished}, and which ones it needs is not "
             "known until it is complete; finish it with `optbench run`"
         )
-    return _usage(inventory, kinds, skipped)
+    successor = unfinished_successor(folder) if "weights" in kinds else None
+    if successor:
+        kinds = set(kinds) - {"weights"}
+        reasons.append(
+            f"its weights are kept, since {successor} starts from them and is unfinished"
+        )
+    inventory = study_inventory(folder, needs)
+    inventory.remove(_parts(kinds), keep_folders=0)
+    return _usage(inventory, kinds, "; ".join(reasons) or None)
 
 
 def clean_cache(kinds: Collection[str]) -> Usage:

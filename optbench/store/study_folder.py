@@ -95,7 +95,8 @@ class StudyFolder:
 
     def reject(self, run_id: str, mark: str) -> None:
         """Keep a result that was set aside, or that lies elsewhere, from ever counting here."""
-        atomic.write_bytes(self._earlier(run_id, mark) / "rejected", b"")
+        if not self.is_rejected(run_id, mark):
+            atomic.write_bytes(self._earlier(run_id, mark) / "rejected", b"")
 
     def is_rejected(self, run_id: str, mark: str) -> bool:
         return (self._earlier(run_id, mark) / "rejected").exists()
@@ -108,6 +109,8 @@ class StudyFolder:
                 digest.update((self.path / name).read_bytes())
         kept = self.path / "received" / digest.hexdigest()[:8]
         for name in SHARED_FILES:
+            if atomic.is_taken(kept / name):  # the same files came before
+                continue
             atomic.copy(self.path / name, kept / name)
         return kept
 

@@ -1,5 +1,6 @@
 """What each file of a study is for. One that optbench did not write is `other`."""
 
+import contextlib
 import re
 from typing import NamedTuple
 
@@ -7,8 +8,10 @@ from optbench.errors import InputError
 from optbench.phrases import count, some
 from optbench.store.atomic import DamagedFileError
 from optbench.store.description import Index, StudyDescription
+from optbench.store.discovery import studies_below
 from optbench.store.inventory import File, Inventory, files_in, sort_files
 from optbench.store.lease import LOCK
+from optbench.store.location import Location
 from optbench.store.records import is_settled
 from optbench.store.results import load_results, refuse_newer_format
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
@@ -62,6 +65,26 @@ def _not_begun(study: StudyDescription) -> set[str]:
             if label not in planned and not waits_for_search:
                 labels.add(label)
     return labels
+
+
+def unfinished_successor(folder: StudyFolder) -> Location | None:
+    """An unfinished study beside this one whose `init_from` has this one's name."""
+    for path in studies_below(folder.path.parent):
+        with contextlib.suppress(DamagedFileError, InputError):
+            other = StudyFolder(path)
+            index = Index.read(other.index)
+            if index is None or path == folder.path:
+                continue
+            if folder.path.resolve().name in _sources(index.study) and needs_of(other).unfinished:
+                return path
+    return None
+
+
+def _sources(study: StudyDescription) -> set[str]:
+    """The last part of each `init_from`, since a study stores no whole path."""
+    workloads = study.recipe.get("workloads", {study.name: study.recipe}).values()
+    starts = [workload["init_from"] for workload in workloads if "init_from" in workload]
+    return {start["path"].rstrip("/").rpartition("/")[2] for start in starts}
 
 
 def study_inventory(folder: StudyFolder, needs: Needs) -> Inventory:

@@ -64,11 +64,13 @@ def _refusal(plan: Plan, folder: StudyFolder, owner: str, more: str = "") -> Inp
     name, number = plan.recipe.name, 2
     while (folder.path.parent / f"{name}_{number}").exists():
         number += 1
+    renaming = shlex.quote(f"name={name}_{number}")
+    reusing = shlex.quote(str(folder.path))
     return InputError(
         f"this study belongs to {owner}, and two recipes never share a study",
-        f"give this recipe a name of its own: write `name: {name}_{number}` in it, or choose "
-        f"another `--results`. With `--reuse {shlex.quote(str(folder.path))}`, `optbench run` "
-        f"trains nothing that the two have in common{more}",
+        "give this recipe another `name` in its file, or another `--results`. With `optbench run`, "
+        f"add `--set {renaming} --reuse {reusing}` to keep the runs that the two have in common"
+        + more,
         str(folder.path),
     )
 
@@ -100,8 +102,10 @@ def _existing_file(origin: Origin, folder: StudyFolder) -> Path | None:
         file = bundled_folder() / origin.file
     elif isinstance(folder.path, Path):
         file = Path(os.path.normpath(folder.path.resolve() / origin.file))
-    else:
+    elif os.path.isabs(origin.file):
         file = Path(origin.file)
+    else:  # a folder that was copied into a bucket
+        return None
     return file if os.path.isfile(file) else None
 
 

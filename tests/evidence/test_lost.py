@@ -186,7 +186,7 @@ def test_a_second_recipe_of_one_name_is_refused_and_the_hint_works(cli, tmp_path
         assert f"belongs to {vision}" in cli(*command, status=2).err
     assert "--reuse results/recipe" in cli("reproduce", other, status=2).err
     assert "both called" in cli("reproduce", other, named, "--results", "new", status=2).err
-    with pytest.raises(optbench.InputError, match="name: recipe_2"):
+    with pytest.raises(optbench.InputError, match="--set name=recipe_2 --reuse results/recipe"):
         optbench.run(other)
     assert contents(tmp_path / "results") == before and not (tmp_path / "new").exists()
     assert cli("run", other, "--set", "name=recipe_2", "--reuse", "results/recipe").trained == 1
@@ -253,7 +253,7 @@ def test_a_study_that_names_no_recipe_is_known_by_what_it_holds(cli, tmp_path, w
         assert "other data, models" in cli("run", recipe, "--set", change, status=2).err
     cli("run", write_recipe(tmp_path, "lion", optimizers=LION), "--set", "name=format_1", status=2)
     assert contents(study) == before
-    cli("run", recipe, "--set", "train.steps=4", "--only", "sgd")
+    cli("run", recipe, "--set", "train.batch_size=4", "--only", "sgd")
     assert all(b"format_1.yaml" not in (study / name).read_bytes() for name in SHARED)
 
 
@@ -289,3 +289,15 @@ def test_clean_keeps_what_a_failed_rerun_set_aside(cli, tmp_path, monkeypatch):
     cli("run", recipe, "--rerun", status=1)
     assert "1 run failed" in cli("clean", "--remove", "earlier", "--permanently", status=1).err
     assert len(list(tmp_path.glob("results/study/earlier/*/*/params.npz"))) == 1
+
+
+def test_clean_keeps_the_weights_that_an_unfinished_study_starts_from(cli, tmp_path):
+    cli("run", write_recipe(tmp_path, "pretrain"))
+    optimizers = {"sgd": {"learning_rate": 0.1}, **LION}
+    recipe = write_recipe(tmp_path, init_from="results/pretrain", optimizers=optimizers)
+    cli("run", recipe, "--only", "sgd")
+    command = ["clean", "results/pretrain", "--remove", "weights", "--permanently"]
+    assert "results/study starts from them" in cli(*command, status=1).err
+    assert cli("run", recipe).trained == 1
+    cli(*command)
+    assert not list(tmp_path.glob("results/pretrain/runs/*/params.npz"))
