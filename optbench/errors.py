@@ -91,6 +91,8 @@ def describe_crash(error: BaseException) -> str:
         and "-packages" not in frame.filename
     ]
     place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    if "Traceback (most recent call last)" in text.partition("\n")[0]:
+        text = text.rpartition("\n")[2]  # of an error in a callback, JAX keeps only this text
     # It is stored. Hiding comes first, since a secret that is cut in two is not recognised.
     first_line = hidden_in_error(text[:10_000]).partition("\n")[0]
     return f"{type(error).__name__}{place}: {first_line[:400]}"

@@ -19,7 +19,7 @@ from optbench.training.stack import Stack
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "optbench"]
-NEW_FACTS = {"inputs", "variables", "shares"}
+NEW_FACTS = {"inputs", "variables", "fingerprints", "shares"}
 SHARED = ("study.json", "runs.parquet", "metrics.parquet")
 CLOCKS = ["train_seconds", "wall_seconds"]
 TINY = {

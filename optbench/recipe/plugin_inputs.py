@@ -24,7 +24,6 @@ FOUNDATIONS = ("jax", "jaxlib", "optax", "flax", "numpy")
 _NATIVE_FORMATS = (".safetensors", ".h5", ".hdf5", ".parquet", ".arrow", ".feather", ".onnx")
 _BOOKKEEPING = ("linecache", "jax._src.compilation_cache", read_source.__module__)
 _SYSTEM = ("/proc", "/sys", "/etc", "/usr/share")
-DATA_FILE = "the data function's file"
 _WATCHED = threading.local()
 
 Files = dict[Path, Any]  # each with its stamp when it was last opened
@@ -36,8 +35,8 @@ class Inputs:
 
     Attributes:
         contents: Digests of helper modules, opened files and libraries.
-        variables: Digests of what it may or may not depend on: the environment variables that
-            the source names, and the files that a data function in the same file has read.
+        variables: Digests of the environment variables that the source names. They are never
+            stored, and only judge runs from before fingerprints.
         versions: The libraries' version numbers.
         files: For `now`, the key that each opened file belongs to, and its digest.
         modules: Each local module's name and source, and whether the first release left it to

@@ -14,7 +14,7 @@ from typing import Any
 from optbench import credentials
 from optbench.errors import InputError, OptbenchError, suggest
 from optbench.recipe import plugin_imports, plugin_inputs
-from optbench.recipe.plugin_inputs import DATA_FILE, Files, Inputs, file_digest
+from optbench.recipe.plugin_inputs import Files, Inputs
 from optbench.recipe.plugin_sources import (
     Source,
     digest,
@@ -29,7 +29,6 @@ _LOCK = threading.RLock()
 _SOURCES: dict[str, dict[str, Source]] = {}  # by type, as this command first saw them
 _LOADED: dict[str, "_Plugin"] = {}  # by file or module
 _FIRST_PLACES: dict[str, str] = {}  # by digest
-_MOST_DATA_FILES = 100
 _LOOKS_AROUND = re.compile(rb"__file__|__import__|importlib")
 
 
@@ -37,7 +36,6 @@ class _Plugin:
     def __init__(self, place: str, files: dict[str, Source]) -> None:
         self.files = files
         self.opened: Files = {}
-        self.opened_for_data: Files = {}
         self.owners: set[str] = set()  # as what it has been called: a model, a loss and so on
         own = Path(place) if place.endswith(".py") else None
         self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
@@ -95,9 +93,7 @@ class _Plugin:
         found = plugin_inputs.gather(owner, helpers, texts, imported & sys.modules.keys(), files)
         exposed = helpers.keys() | (ran.keys() - self._imported_first)
         modules = tuple((name, text, name in exposed) for name, (_, text) in ran.items())
-        for_data = [path for path in self.opened_for_data if path not in files][:_MOST_DATA_FILES]
-        doubtful = {f"{DATA_FILE} `{path.name}`": file_digest(path) for path in for_data}
-        return replace(found, modules=modules, variables=found.variables | doubtful)
+        return replace(found, modules=modules)
 
 
 def forget() -> None:
@@ -192,6 +188,6 @@ def loading_data(kind: str) -> Iterator[None]:
     plugin = _plugin(kind, None)
     plugin.owners.add("data")
     imported = set(plugin.scope.libraries)
-    with plugin.scope.entered(), plugin_inputs.watching(plugin.opened_for_data):
+    with plugin.scope.entered(), plugin_inputs.watching(None):
         yield
     plugin.scope.libraries = imported

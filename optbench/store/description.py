@@ -101,4 +101,4 @@ class Index(Stored):
 
     study: StudyDescription
     plan: list[PlanRow]
-    roots: list[Path] = Field([], exclude=True)  # the folders to which paths are made relative
+    roots: list[Path] = Field(default=[], exclude=True)  # paths are made relative to these

@@ -1,5 +1,6 @@
 """What is stored about a run, and how every typed file is read and written."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
@@ -12,6 +13,7 @@ from optbench.store.location import Location
 Status = Literal["finished", "diverged", "failed", "unfinished"]
 ENDED = ("finished", "diverged")
 Evaluation = dict[str, int | float | None]  # a row of metrics.parquet
+_TOLERANCE = 0.01
 
 
 class Stored(BaseModel):
@@ -56,6 +58,39 @@ DeviceNames = Annotated[
 ]
 
 
+class Fingerprint(Stored):
+    """What a plug-in computed when a run was trained. See training/fingerprints.py."""
+
+    program: str  # a digest with all its constants; empty if it has no fixed one
+    outline: str  # one without what a machine may round in its own way
+    software: str
+    machine: str
+    numbers: dict[str, float]  # the settings at which it was tried
+    results: list[float | None]  # on a made-up problem, unless it was only traced
+
+    def has_results(self, results: Sequence[float | None], nudged: Sequence[float | None]) -> bool:
+        """Whether they agree. The gap to those of a `nudged` problem is what rounding can do."""
+        for then, now, near in zip(self.results, results, nudged, strict=True):
+            if then is None or now is None or near is None:
+                if then != now and then != near:
+                    return False
+            elif abs(now - then) > _TOLERANCE * abs(then) + 10 * abs(near - now):
+                return False
+        return True
+
+    def contradicts(self, other: "Fingerprint") -> bool:
+        """Whether the two show, without any code being run, that a plug-in differed."""
+        if not (self.program and other.program) or self.program == other.program:
+            return False
+        if self.numbers != other.numbers:
+            return self.software == other.software and self.outline != other.outline
+        beyond_rounding = self.machine == other.machine or self.outline != other.outline
+        if self.software == other.software and beyond_rounding:
+            return True
+        comparable = len(self.results) == len(other.results)
+        return comparable and not self.has_results(other.results, other.results)
+
+
 class RunFacts(Stored):
     """The part of a record that no table holds. Many runs have the same."""
 
@@ -64,7 +99,8 @@ class RunFacts(Stored):
     shares: dict[str, float] = {}  # of the parameters, by the part that trained them
     # What its numbers depend on beyond its id. The first release did not record that.
     inputs: dict[str, str] | None = None
-    variables: dict[str, str] = {}  # of the environment, which a plug-in may have read
+    fingerprints: dict[str, Fingerprint] | None = None  # by plug-in; likewise
+    variables: dict[str, str] = {}  # digests of the environment, which came before those
 
 
 class Record(RunFacts):

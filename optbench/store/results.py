@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -214,5 +215,6 @@ def final_weights(
     try:
         return load_arrays(path)[0], runs.workload.iloc[0]
     except DamagedFileError:
-        hint = f"train them again with `optbench run --rerun --only {runs.optimizer.iloc[0]}`"
+        label = shlex.quote(runs.optimizer.iloc[0])
+        hint = f"to train them again, add `--rerun --only {label}` to the study's command"
         raise InputError("these weights are missing or damaged", hint, str(path)) from None

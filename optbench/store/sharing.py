@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from optbench.credentials import HIDDEN, Secrets, hidden_in, hidden_in_error, is_secret_name
+from optbench.recipe import keys
 from optbench.short_paths import ShortPaths, is_absolute
 from optbench.store.description import Index, StudyDescription
 
@@ -70,13 +71,14 @@ class Cleaner:
         return _with_strings(self._secrets.hidden(settings), self._setting)
 
     def _override(self, override: str) -> str:
-        key, _, value = override.partition("=")
+        parts, value = keys.split(override) or ([""], override)
+        start = override.removesuffix(value)
         deletes_or_nests = value.strip() == "null" or value.strip().startswith("{")
-        if is_secret_name(key) and not deletes_or_nests:
-            return f"{key}={HIDDEN}"
+        if is_secret_name(parts[-1]) and not deletes_or_nests:
+            return start + HIDDEN
         if is_absolute(value):
-            return f"{key}={self._setting(value)}"
-        return f"{key}={self._text(value)}"
+            return start + self._setting(value)
+        return start + self._text(value)
 
     def _optimizer(self, entry: dict[str, Any]) -> dict[str, Any]:
         space = self.settings({"type": entry["type"], **entry.get("space", {})})

@@ -3,20 +3,23 @@
 import collections
 import contextlib
 import importlib.metadata
+import re
 import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from optbench.credentials import HIDDEN
+from optbench.credentials import HIDDEN, is_secret_name
 from optbench.devices import numerics
+from optbench.devices.hardware import rounds_products
 from optbench.errors import InputError, describe_crash, logger
 from optbench.phrases import listing
 from optbench.recipe import plugin_sources, plugins
-from optbench.recipe.plugin_inputs import DATA_FILE, FOUNDATIONS, Inputs
-from optbench.store.records import Record
+from optbench.recipe.plugin_inputs import FOUNDATIONS
+from optbench.store.records import Fingerprint, Record
 from optbench.study.identity import located
 from optbench.study.plan import Plan
+from optbench.training.running import trying
 from optbench.training.spec import RunSpec
 
 if TYPE_CHECKING:
@@ -51,6 +54,8 @@ class Freshness:
     def judge(self, spec: RunSpec, record: Record) -> Verdict:
         if record.status == "failed":
             return Verdict(record, [], [])
+        if spec.task.full_float32 and rounds_products(record.device):
+            return Verdict(record, ["the precision of matrix products"], [])
         if "jax" not in sys.modules and _settings_in(record.inputs or {}) != self._settings:
             self._compiler()  # the environment alone does not show that a default has changed
             self._settings = numerics.described()
@@ -58,20 +63,50 @@ class Freshness:
         chains = self._trace(spec) if record.inputs is None or _own_code(spec) else None
         if isinstance(chains, str):
             then = self._settings if record.inputs is None else _settings_in(record.inputs)
-            changes = _differing(then, self._settings)
-            doubt = f"could not be checked against its plug-ins, which fail now ({chains})"
-            return Verdict(record, changes, [*doubts, doubt])
-        if chains and record.inputs is None:
+            if not record.error:  # otherwise it is a bad trial, which is refused as before
+                doubt = f"could not be checked against its plug-ins, which fail now ({chains})"
+                doubts.append(doubt)
+            return Verdict(record, _differing(then, self._settings), doubts)
+        if chains is None:
+            return Verdict(record, _differing(record.inputs or {}, self._settings), doubts)
+        if record.inputs is None:
             return self._judge_unrecorded(spec, record, chains, doubts)
-        now = chains.inputs if chains else Inputs()
-        # A data function may well read other files once it has filled a cache.
-        both = record.variables.keys() & now.variables.keys()
-        differing = _differing(record.variables, now.variables)
-        variables = [key for key in differing if key in both or DATA_FILE not in key]
-        if variables and record.variables:
-            doubts.append(f"was trained before {listing(variables)} changed")
-        changes = _differing(record.inputs or {}, now.contents | self._settings)
-        return Verdict(record, changes, doubts)
+        inputs = chains.inputs.contents | self._settings
+        if changes := _differing(record.inputs, inputs):
+            return Verdict(record, changes, doubts)
+        if record.inputs != inputs:
+            record = record.model_copy(update={"inputs": inputs})
+        if record.fingerprints is None:
+            return self._judge_without_fingerprints(spec, record, chains, doubts)
+        return _judge_fingerprints(record, chains, doubts)
+
+    def as_refused(self, spec: RunSpec, record: Record) -> Record:
+        """A new bad trial's record, with its own facts in place of those of one that trained."""
+        if not _own_code(spec):
+            return record
+        chains = self._trace(spec)
+        if isinstance(chains, str):
+            return record.model_copy(update={"fingerprints": {}})
+        inputs = chains.inputs.contents | self._settings
+        return record.model_copy(update={"inputs": inputs, "fingerprints": _fingerprints(chains)})
+
+    def _judge_without_fingerprints(
+        self, spec: RunSpec, record: Record, chains: "ChainFactory", doubts: list[str]
+    ) -> Verdict:
+        """Nothing shows whether a variable that has changed mattered to such a run, so it goes."""
+        differing = _differing(record.variables, chains.inputs.variables)
+        changes = [key for key in differing if _is_variable_that_may_matter(key)]
+        if changes or not chains.probes:
+            return Verdict(record, changes, doubts)
+        if spec.label not in self._assumed:
+            self._assumed.add(spec.label)
+            logger.info(
+                "%s was stored before its plug-ins had fingerprints; if anything that they read "
+                "has changed since, add --rerun",
+                spec.label,
+            )
+        facts = {"fingerprints": _fingerprints(chains), "variables": {}}
+        return Verdict(record.model_copy(update=facts), [], doubts)
 
     def _judge_unrecorded(
         self, spec: RunSpec, record: Record, chains: "ChainFactory", doubts: list[str]
@@ -96,8 +131,14 @@ class Freshness:
                 "%s was stored with no record of %s; if that has changed since, add --rerun",
                 *(spec.label, listing(list(now.contents))),
             )
-        facts = {"inputs": now.contents, "variables": now.variables, "shares": chains.parts.shares}
-        return Verdict(record if changes else record.model_copy(update=facts), changes, doubts)
+        if changes:
+            return Verdict(record, changes, doubts)
+        facts = {
+            "inputs": now.contents,
+            "fingerprints": _fingerprints(chains),
+            "shares": chains.parts.shares,
+        }
+        return Verdict(record.model_copy(update=facts), [], doubts)
 
     @cached_property
     def _modules(self) -> dict[str, set[bytes]]:
@@ -116,24 +157,28 @@ class Freshness:
 
     def _trace(self, spec: RunSpec) -> "ChainFactory | str":
         """The run's optimizer on its task, or why there is none."""
-        key: tuple[str, ...] = spec.workload, spec.label, spec.cost_id
-        shared = self._traced.get(key)
-        # Code that branches on a number may also read other files for it.
-        if shared and not isinstance(shared, str) and not shared.traced:
-            key = (*key, repr(spec.optimizer))
-        if key not in self._traced:
-            self._traced[key] = self._build(spec)
-        return self._traced[key]
+        shared = spec.workload, spec.label, spec.cost_id
+        if shared in self._traced:
+            return self._traced[shared]
+        own = (*shared, repr(spec.optimizer))
+        if own not in self._traced:
+            self._traced[own] = built = self._build(spec)
+            # Code that branches on a number may read other files for it, or refuse it.
+            if not isinstance(built, str) and built.traced:
+                self._traced[shared] = built
+        return self._traced[own]
 
     def _build(self, spec: RunSpec) -> "ChainFactory | str":
         compiler, workload = self._compiler(), self._plan.recipe.workloads[spec.workload]
         try:
             with located(workload):
                 compiler.task(spec.task)
-            with located(workload, "optimizers", spec.label):
+            with located(workload, "optimizers", spec.label), trying(spec):
                 return compiler.own_chains(spec)
         except (Exception, SystemExit) as error:
-            if isinstance(error, InputError) and spec.label in self._plan.labels:
+            # A trial's value may be one that the optimizer refuses.
+            wanted = spec.label in self._plan.labels and spec.phase == "final"
+            if isinstance(error, InputError) and wanted:
                 raise
             return describe_crash(error)
 
@@ -148,6 +193,36 @@ class Freshness:
     @cached_property
     def _installed(self) -> dict[str, str]:
         return installed_versions()
+
+
+def _fingerprints(chains: "ChainFactory") -> dict[str, Fingerprint]:
+    return {name: probe.fingerprint() for name, probe in chains.probes.items()}
+
+
+def _judge_fingerprints(record: Record, chains: "ChainFactory", doubts: list[str]) -> Verdict:
+    stored = record.fingerprints or {}
+    renewed, changes = dict(stored), []
+    for name, probe in chains.probes.items():
+        # A bad trial that could not even be built has none.
+        outcome = probe.compare(stored[name]) if name in stored else "changed"
+        if outcome == "same":
+            renewed[name] = probe.renewed(stored[name])
+        elif outcome == "changed":
+            changes.append(f"what {name} computes")
+        elif stored[name].program:
+            doubts.append(f"has a fingerprint of {name} that only its own software can compare")
+        else:
+            doubts.append(f"has no fingerprint of {name}, which is not the same at every call")
+    if renewed != stored:
+        record = record.model_copy(update={"fingerprints": renewed})
+    return Verdict(record, changes, doubts)
+
+
+def _is_variable_that_may_matter(key: str) -> bool:
+    variable = re.fullmatch(r"the \w+'s variable `(.*)`", key)
+    if not variable:
+        return False
+    return not is_secret_name(variable[1]) and not re.search(r"JOB_?ID$", variable[1])
 
 
 def installed_versions() -> dict[str, str]:

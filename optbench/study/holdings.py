@@ -114,10 +114,14 @@ class Holdings:
             own = self._own(spec)
             if not is_settled(own) and spec.label not in self._anew:
                 own = self._from_elsewhere(spec, own) or own
-            self.remember(run_id, own)
+            self._records[run_id] = _brief(own)
         return self._records[run_id]
 
     def remember(self, run_id: str, record: Record | None) -> None:
+        """Hear of a run that this command has ended."""
+        if record and record.status == "diverged" and record.error:
+            record = self._freshness.as_refused(self._plan.planned[run_id], record)
+            self._folder.run(run_id).save_record(record)
         self._records[run_id] = _brief(record)
 
     def _own(self, spec: RunSpec) -> Record | None:
@@ -202,7 +206,9 @@ class Holdings:
             return []
         _, changes, doubts = self._freshness.judge(spec, record)
         # Only a run that this command trained can differ, on another machine or through an edit.
-        return doubts + [f"was trained with another state of {listing(changes)}"] * bool(changes)
+        if changes:
+            return [*doubts, f"was trained with another state of {listing(changes)}"]
+        return doubts
 
     def tell(self) -> None:
         """Say what was found since the last call."""

@@ -12,6 +12,7 @@ from optbench.data.rehearsal import rehearsing
 from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash, logger
 from optbench.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.recipe import plugin_sources, plugins
+from optbench.recipe.keys import scoped
 from optbench.recipe.located import Key, dotted
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import RUN_LENGTHS, Component, OptimizerSettings
@@ -34,8 +35,9 @@ def located(workload: Workload, *path: Key) -> Iterator[None]:
         section = dotted(path or inner[:1])
         message = f"{error.where}: {error.message}" if error.where else error.message
         where = workload.source.where(*path, *inner)
+        hint = scoped(error.hint, workload.name, workload.source)
         kind = MissingDataError if isinstance(error, MissingDataError) else InputError
-        raise kind(f"in `{section}`: {message}", error.hint, where) from None
+        raise kind(f"in `{section}`: {message}", hint, where) from None
 
 
 def _identify(workload: Workload, section: str, component: Component) -> str:

@@ -20,8 +20,11 @@ from optbench.optim.groups import coefficients, tensor_paths
 from optbench.optim.parts import parts_of
 from optbench.recipe import plugins
 from optbench.recipe.arguments import SettingError
+from optbench.recipe.plugin_sources import is_installed
 from optbench.recipe.schema import OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
+from optbench.training.fingerprints import Probe
+from optbench.training.probes import optimizer_probe
 from optbench.training.task import Task
 
 if TYPE_CHECKING:
@@ -85,6 +88,25 @@ class ChainFactory:
             self.inputs |= self.bridge.inputs
             self.sample.exceptions += self.bridge.exceptions
         self.averaging_factors = averaging_factors(self._function)
+
+    @functools.cached_property
+    def probes(self) -> dict[str, Probe]:
+        """What tells whether the plug-ins of the task and of the optimizer have changed."""
+        files = plugins.planned(self._settings.type)
+        if not files:
+            return self.task.probes
+        numbers = tunable_floats(self._settings)
+        if self.bridge:
+            from optbench.training.bridged_probe import BridgedProbe
+
+            # A long run takes a second, which is spent only on a user's own code.
+            is_own = not all(is_installed(source.path) for source in files.values())
+            steps = self.task.spec.steps if is_own else 0
+            probe: Probe = BridgedProbe(self.bridge, self._settings, numbers, steps)
+        else:
+            arguments = numbers if self.traced else {}
+            probe = optimizer_probe(self.chain, stand_in_extras, self.task.shapes, arguments)
+        return self.task.probes | {"the optimizer": probe}
 
     def resolved(self, optimizer: OptimizerSettings) -> OptimizerSettings:
         return resolve(self._function, optimizer, self.task.train)

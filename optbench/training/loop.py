@@ -14,7 +14,13 @@ from optbench.training import memory
 from optbench.training.compiler import Compiler
 from optbench.training.control import Control, StoppedError
 from optbench.training.faults import SuspectedRefusal, may_pass
-from optbench.training.recording import evaluate, inputs_of, record_of, running_mean
+from optbench.training.recording import (
+    evaluate,
+    fingerprints_of,
+    has_changed,
+    record_of,
+    running_mean,
+)
 from optbench.training.running import Work, name_of, running
 from optbench.training.selection import Best, parted
 from optbench.training.spec import RunSpec
@@ -83,6 +89,7 @@ class _Training:
         if width > 1:
             compiled = compiler.step(specs[0], Stacked(placement, width), compiled.recompute)
         self._stack = stack = start_stack(specs, compiled)
+        fingerprints_of(stack)  # now, since what the plug-ins read may change during the run
         self._best = {run: Best(run.spec) for run in stack.runs}
         self._earlier = self._resume()
         self._rows: dict[Run, list[Evaluation]] = {
@@ -105,7 +112,7 @@ class _Training:
                 stored = folder and folder.run(run.spec.run_id).checkpoint()
             if found := placement.share(stored):
                 records[run] = found[1]
-                changed = found[1].inputs not in (None, inputs_of(stack))
+                changed = has_changed(stack, found[1])
                 # The first host decides, since all must take the same steps.
                 if not placement.agree(0, changed, False)[1]:
                     arrays[run], self._best[run].weights = parted(found[0])

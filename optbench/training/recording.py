@@ -13,9 +13,10 @@ import jax
 import optax
 
 import optbench
+from optbench.credentials import Secrets
 from optbench.devices import numerics
 from optbench.metrics import finite
-from optbench.store.records import Evaluation, Record, Status, Version
+from optbench.store.records import Evaluation, Fingerprint, Record, Status, Version
 from optbench.store.tables import METRIC_COLUMNS
 from optbench.training.memory import Fit
 from optbench.training.stack import Run, Stack
@@ -73,6 +74,19 @@ def inputs_of(stack: Stack) -> dict[str, str]:
     return stack.compiled.chains.inputs.now() | numerics.described()
 
 
+def fingerprints_of(stack: Stack) -> dict[str, Fingerprint]:
+    """They are taken at the first call, which should come before the first step."""
+    return {name: probe.fingerprint() for name, probe in stack.compiled.chains.probes.items()}
+
+
+def has_changed(stack: Stack, record: Record) -> bool:
+    """Whether a checkpoint with this record was trained with other inputs or other code."""
+    if record.inputs not in (None, inputs_of(stack)):
+        return True
+    probes, stored = stack.compiled.chains.probes, record.fingerprints or {}
+    return any(probes[name].compare(stored[name]) == "changed" for name in probes.keys() & stored)
+
+
 def record_of(
     stack: Stack,
     alone: Fit,
@@ -87,8 +101,6 @@ def record_of(
     hardware, versions = (earlier.device, earlier.versions) if earlier else ([], [])
     libraries = [Version(x.__name__, x.__version__) for x in (optbench, jax, optax, flax)]
     libraries += map(Version._make, chains.inputs.versions.items())
-    # A resumed run keeps the variables that it began with, so that a change is still named.
-    variables = chains.inputs.variables | (earlier.variables if earlier else {})
     job = run.spec.model_dump(include={"run_id", "task", "optimizer", "identity", "seed"})
     return Record(
         status=status,
@@ -104,12 +116,12 @@ def record_of(
         averaging_factors=chains.averaging_factors,
         shares=chains.parts.shares,
         inputs=inputs_of(stack),
-        variables=variables,
+        fingerprints=fingerprints_of(stack),
         device=list(dict.fromkeys([*hardware, placement.device_name])),
         devices=len(placement.devices),
         placement=placement.name,
         versions=list(dict.fromkeys([*versions, *libraries])),
         commit=_commit(Path.cwd()),
-        job=job | {"final": run.spec.phase == "final"},
+        job=Secrets(job).hidden(job) | {"final": run.spec.phase == "final"},
         metrics=rows,
     )

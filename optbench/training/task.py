@@ -26,7 +26,9 @@ from optbench.recipe.arguments import SettingError, lookup, parameters
 from optbench.recipe.plugin_inputs import Inputs
 from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.schema import Component
+from optbench.training.fingerprints import Probe
 from optbench.training.precision import COMPUTE_DTYPES, cast
+from optbench.training.probes import model_probe, scorer_probe
 from optbench.training.scoring import PERPLEXITY, own_metric, per_example, scorer, times_weights
 from optbench.training.spec import TaskSpec
 from optbench.training.starting_weights import starting_weights
@@ -87,7 +89,23 @@ class Task:
         if spec.init_from:
             with _section("init_from"):
                 self.start = starting_weights(spec, self._network, variables, self.roles)
+        self._outputs = outputs
         self._prepare_scoring(outputs, targets)
+
+    @functools.cached_property
+    def probes(self) -> dict[str, Probe]:
+        """One for each of its plug-ins that has code of its own."""
+        spec, found = self.spec, {}
+        if plugins.planned(spec.model.type):
+            found["the model"] = model_probe(self)
+        if plugins.planned(spec.loss.type):
+            found["the loss"] = scorer_probe(self, self.losses, self._outputs, trains=True)
+        for name, metric in spec.metrics.items():
+            if plugins.planned(metric.type):
+                score = functools.partial(self._score, name)
+                probe = scorer_probe(self, score, self._outputs, trains=False)
+                found[f"the metric `{name}`"] = probe
+        return found
 
     def check_sampling(self, who: str) -> None:
         """Targets can be drawn from the model only where the loss is a known likelihood."""

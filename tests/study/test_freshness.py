@@ -165,9 +165,8 @@ def test_what_cannot_be_retrained_for_is_named_in_later_comparisons(cli, tmp_pat
         assert cli("run", recipe).trained == 0
         return " ".join(warnings(cli("compare", "--format", "json"), "stale"))
 
-    monkeypatch.setenv("FACTOR", "0.987654321")
-    assert "variable `FACTOR` changed" in named()
-    assert "0.987654321" not in (tmp_path / "results/study/study.json").read_text()
+    monkeypatch.setenv("FACTOR", "0.5")
+    assert cli("run", recipe).trained == 1 and is_half(tmp_path)
     monkeypatch.delenv("FACTOR")
     assert named() == ""
     for path in tmp_path.glob("results/study/runs/*/record.json"):

@@ -158,4 +158,5 @@ def test_data_and_a_loss_in_one_file_share_its_state(cli, tmp_path):
     cli("run", recipe := write_recipe(tmp_path, data="p.py:data", loss="p.py:loss"))
     assert last_losses(tmp_path).adamw == 3 and "stale" not in cli("run", recipe).out
     write_files(tmp_path, {"weights.json": '{"weight": 4}'})
-    assert "`weights.json` changed" in " ".join(cli("run", recipe).out.split())
+    assert "what the loss computes changed" in cli("run", recipe).err
+    assert last_losses(tmp_path).adamw == 4

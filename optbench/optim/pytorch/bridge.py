@@ -181,7 +181,7 @@ class Bridge:
         schedule, chosen = settings.schedule, settings.modifiers
         decayed = any_set(coefficients(settings, shapes, roles).weight_decay)
         self._runner_decays = decayed and (chosen.take_decay or not signature.decays)
-        self._check_keys(setup := self._setup(settings), settings)
+        self._check_keys(setup := self.setup(settings), settings)
         if decayed and not signature.decays and signature.has_modes:
             message = "it takes no `weight_decay`, and decay from outside would corrupt its average"
             raise SettingError(message, "set `weight_decay: 0`", "weight_decay")
@@ -194,7 +194,7 @@ class Bridge:
         tree = jax.tree.unflatten(jax.tree.structure(shapes), own.values())
         self.function = _function(signature, tree if split else None, not self._runner_decays)
 
-    def _setup(self, settings: OptimizerSettings) -> Setup:
+    def setup(self, settings: OptimizerSettings) -> Setup:
         found = coefficients(settings, self._shapes, self._roles)
         decays, _, scales = map(jax.tree.leaves, found)
         paths, roles = tensor_paths(self._shapes), jax.tree.leaves(self._roles)
@@ -273,7 +273,7 @@ class Bridge:
 
     def start(self, settings: OptimizerSettings, weights: torch.Tensor, seed: int) -> Stepper:
         """A run's optimizer, with a copy of these weights. Its settings must be resolved."""
-        setup = self._setup(settings)
+        setup = self.setup(settings)
         if self.fused:
             arguments = setup.arguments | {"fused": True}
             setup = replace(setup, tensors=fusing.merged(setup.tensors), arguments=arguments)
