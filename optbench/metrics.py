@@ -35,6 +35,7 @@ _HIGHER = {
     *("bleu", "sacrebleu", "chrf", "rouge", "rougel", "rougelsum", "r2"),
     *("pearson", "spearman", "spearmanr", "matthews"),
 }
+_UNBOUNDED = {"reward", "psnr", "neg", "squared", "absolute", "mse", "mae", "reconstruction"}
 # These mean other things in `top_eigenvalue` and `dice_ce`, so no further word may follow.
 _SHORT = re.compile(
     r"(?<![a-z])((top|prec)[-_@]?(\d|k)|(m?ap|dice)(?![a-z])(?![-_][a-z]{2})|dice_(score|coef))"
@@ -93,6 +94,14 @@ def is_accuracy(metric: str) -> bool:
 def is_share(metric: str) -> bool:
     """Whether a metric counts examples, as an accuracy or an error rate does."""
     return is_accuracy(metric) or bool({"err", "error"} & _words(metric))
+
+
+def may_be_per_cent(metric: str) -> bool:
+    """Whether some programs log a metric from 0 to 1, and others from 0 to 100."""
+    words = _words(metric)
+    if words & _UNBOUNDED:
+        return False
+    return is_share(metric) or bool({"wer", "cer"} & words) or guess_goal(metric) == "max"
 
 
 def _words(metric: str) -> set[str]:

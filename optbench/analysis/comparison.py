@@ -14,6 +14,7 @@ import pandas as pd
 from optbench.analysis.across import Across, columns
 from optbench.analysis.across.section import Section
 from optbench.analysis.audit import audit, with_tuning_doubts
+from optbench.analysis.evidence.copies import with_copies_counted_once
 from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
@@ -168,7 +169,7 @@ def _examine(run_set: RunSet, question: Question, cautions: list[Caution]) -> Fi
     logged = [LoggedCaveat(x.code, None, x.message) for x in cautions if x.workload in names]
     run_set = replace(run_set, caveats=(*run_set.caveats, *dict.fromkeys(logged)))
     run_set = with_blow_ups_diverged(with_undefined_diverged(run_set, question), question)
+    run_set = with_copies_counted_once(run_set, question)
     rows, timed_to = build_rows(run_set, question)
-    rows, chances = judged(rows, run_set, question)
-    finding = Finding(run_set, question, timed_to, rows, searches_of(run_set), chances=chances)
+    finding = judged(Finding(run_set, question, timed_to, rows, searches_of(run_set)))
     return replace(finding, caveats=audit(finding))

@@ -36,31 +36,70 @@ def with_undefined_diverged(run_set: RunSet, question: Question) -> RunSet:
 
 
 def with_blow_ups_diverged(run_set: RunSet, question: Question) -> RunSet:
-    """Count as diverged each final run that ends at a finite but wild loss, kept in `blew_up`.
+    """Count as diverged each final run that ends at a finite but wild loss.
 
-    One such seed would swamp a test's variance, and so hide every verdict. It must end above the
-    untrained model, because a ratio alone says nothing where losses approach zero.
+    One such seed would swamp a test's variance, and so hide every verdict. Or, under another
+    metric, it would count with what it had reached before. The loss is kept in `blew_up`, and its
+    name in `blew_up_in`.
     """
-    if not is_loss(question):
+    runs, found = run_set.runs, []
+    compared = [question.metric] if is_loss(question) else []
+    for column in dict.fromkeys([*compared, *run_set.losses]):
+        values = _final_losses(run_set, column)
+        if column in compared:
+            blown = _is_wild(run_set, column, values)
+        else:
+            blown = _is_wild_beside(run_set, column, values)
+        if blown.any():
+            found.append(pd.DataFrame({"blew_up": values[blown], "blew_up_in": column}))
+    if not found:
         return run_set
-    finals = run_set.finals
-    values = run_set.last(question.metric).reindex(finals.index)
-    own_best, start = values.groupby(finals.optimizer).transform("min"), _start(run_set, question)
+    first = pd.concat(found).groupby(level=0).first()
+    status = runs.status.mask(runs.index.isin(first.index), "diverged")
+    # What was said of the logs that stop early no longer holds for these.
+    explained = set(runs.optimizer[(runs.status == "unfinished") & (status == "diverged")])
+    caveats = [x for x in run_set.caveats if x.code != "unfinished" or x.optimizer not in explained]
+    return replace(run_set, runs=runs.join(first).assign(status=status), caveats=tuple(caveats))
+
+
+def _final_losses(run_set: RunSet, column: str) -> pd.Series:
+    """Each final run's loss. A log that stops early has one too, as it may have stopped for it."""
+    runs = run_set.runs[run_set.runs.phase == "final"]
+    values = run_set.last(column)[runs.index]
+    stopped = runs.index[runs.status.isin(["unfinished", "failed"]) & run_set.from_logs[runs.index]]
+    if len(stopped) and column in run_set.curves:
+        curves = run_set.curves[run_set.curves.run.isin(stopped)]
+        values = values.fillna(curves.groupby("run")[column].last())
+    return values.dropna()
+
+
+def _is_wild(run_set: RunSet, column: str, values: pd.Series) -> pd.Series:
+    """A loss must end above the untrained model's, as a ratio alone says nothing near zero."""
+    own_best = values.groupby(run_set.runs.optimizer[values.index]).transform("min")
+    start = _start(run_set, column)
     if start is None:
-        blown = values > BLOW_UP * own_best.clip(lower=1)
-    else:
-        blown = (values > start) & (values > BLOW_UP * own_best.clip(upper=start)) & (own_best > 0)
-        if question.metric.endswith("_loss"):  # a model that overfits has not diverged
-            blown &= ~(run_set.last("train_loss").reindex(finals.index) < start)
-    if not blown.any():
-        return run_set
-    runs = run_set.runs.assign(blew_up=values[blown])
-    return replace(run_set, runs=runs.assign(status=runs.status.mask(runs.blew_up > 0, "diverged")))
+        return values > BLOW_UP * own_best.clip(lower=1)
+    blown = (values > start) & (values > BLOW_UP * own_best.clip(upper=start)) & (own_best > 0)
+    if column.endswith("_loss"):  # a model that overfits has not diverged
+        blown &= ~(run_set.last("train_loss")[values.index] < start)
+    return blown
 
 
-def _start(run_set: RunSet, question: Question) -> float | None:
+def _is_wild_beside(run_set: RunSet, column: str, values: pd.Series) -> pd.Series:
+    """A loss that is not compared may be noisy, or grow by design. So it must stand out more."""
+    if values.empty or values.min() <= 0:
+        return pd.Series(False, values.index)
+    start = _start(run_set, column) or 1
+    usual = max(start, values.quantile(0.25, interpolation="lower"))
+    blown = values > BLOW_UP * usual
+    if column != "train_loss":  # a model that overfits has not diverged
+        blown &= ~(run_set.last("train_loss")[values.index] < start)
+    return blown
+
+
+def _start(run_set: RunSet, column: str) -> float | None:
     """The final runs' typical first evaluation, if they have more than one."""
-    metric = run_set.curve_metric(question.metric)
+    metric = run_set.curve_metric(column)
     if not run_set.has_curve(metric):
         return None
     curves = run_set.final_curves[["run", metric]].dropna()
@@ -76,7 +115,7 @@ def far_above(worse: pd.Series, better: pd.Series) -> bool:
 
 def solved(run_set: RunSet, question: Question) -> float:
     """The loss below which float32 cannot tell a squared error from zero, if that is known."""
-    return _SOLVED * (_start(run_set, question) or 0) if is_loss(question) else 0.0
+    return _SOLVED * (_start(run_set, question.metric) or 0) if is_loss(question) else 0.0
 
 
 def resolution(values: NDArray[np.float64], metric: str) -> float:

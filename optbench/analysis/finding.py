@@ -5,8 +5,10 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from optbench.analysis import remedies, wording
+from optbench.analysis import gradients, remedies, wording
 from optbench.analysis.edges import Edge, edges
+from optbench.analysis.evidence import flaw
+from optbench.analysis.evidence.gate import Gate
 from optbench.analysis.resampling import Array
 from optbench.analysis.rows import Row, final_values
 from optbench.analysis.tuning import Search
@@ -31,9 +33,25 @@ class Finding:
     searches: dict[str, Search]
     caveats: list[Caveat] = field(default_factory=list)
     law: dict[str, Any] | None = None
-    chances: dict[str, float] = field(default_factory=dict)  # as `verdicts.Judged` has them
+    # Each tested rival's p with every allowance, before any correction.
+    chances: dict[str, float] = field(default_factory=dict)
     speedups: dict[str, Speedup] = field(default_factory=dict)
     tuned: "Finding | None" = None  # where its searches ran, if on another workload
+    withheld: dict[str, flaw.Flaw] = field(default_factory=dict)  # why these have no verdict
+
+    @cached_property
+    def gate(self) -> Gate:
+        return Gate(self.run_set, self.question, self.rows)
+
+    @property
+    def extra_gradients(self) -> dict[str, float]:
+        return gradients.ratios(self.rows, self.baseline)
+
+    @property
+    def reservations(self) -> list[str]:
+        """The clauses without which a verdict must not be quoted."""
+        extra = gradients.clauses(self.extra_gradients, self.question.baseline)
+        return flaw.clauses(self.withheld) + extra
 
     def budget(self, label: str | None = None) -> int | None:
         """The length of an optimizer's runs, by default the baseline's, if they have just one."""
@@ -122,10 +140,9 @@ class Finding:
         searched = self.tuned or self
         if cramped := [label for label in self.behind(decided) if searched.edges.get(label)]:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
-        if any(caveat.code == "assumed_goal" for caveat in self.run_set.caveats):
-            unlike.append(f" This assumes that a lower {self.question.metric} is better.")
         unlike += [f" {sentence}" for sentence in (*self.selecting, *self.terms)]
-        return wording.headline(self.question, self.rows) + luck + "".join(unlike)
+        opening = wording.headline(self.question, self.rows, self.reservations)
+        return opening + luck + "".join(unlike)
 
     def behind(self, rows: list[Row]) -> list[str]:
         """Of each of these rivals and the baseline, the one with the worse result."""

@@ -72,6 +72,31 @@ class Row:
     bridge_step_seconds: float | None = None
     shipped_cost_ratio: float | None = None
     timing_error: float | None = None
+    withheld: str | None = None
+
+    @property
+    def gradients_per_step(self) -> float | None:
+        if not self.gradient_evaluations or not self.steps:
+            return None
+        return self.gradient_evaluations / self.steps
+
+    def leaning(self, sign: int) -> str | None:
+        """The verdict toward which its gap points, however small that is."""
+        if self.verdict in ("better", "worse"):
+            return self.verdict
+        if not self.delta:
+            return None
+        return "better" if sign * self.delta < 0 else "worse"
+
+    def withholding(self, why: str) -> "Row":
+        unsure = replace(self, verdict="inconclusive", verdict_at_settings="inconclusive")
+        return replace(unsure, withheld=why, seeds_needed=None)
+
+    def seconds_for(self, steps: int | None) -> float | None:
+        """The time that some steps take. A PyTorch class's would count the exchange with JAX."""
+        if not steps or not self.step_seconds or self.bridge_step_seconds:
+            return None
+        return steps * self.step_seconds
 
     @property
     def planned_seeds(self) -> int:
@@ -136,7 +161,7 @@ def build_rows(run_set: RunSet, question: Question) -> tuple[list[Row], float | 
     values = final_values(run_set, question.metric)
     baseline = values.get(question.baseline, pd.DataFrame())
     target = question.target
-    if target is None and len(baseline):
+    if target is None and len(baseline) and not question.goal_assumed:
         target = question.sign * float((question.sign * baseline.value).max())
     rows = {label: _summary(run_set, label, finals) for label, finals in values.items()}
     if target is not None:

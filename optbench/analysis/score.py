@@ -108,7 +108,9 @@ def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
     runs = run_set.runs[run_set.runs.phase != "tune"]
     open_runs = int((~run_set.runs.status.isin(ENDED)).sum())
     if open_runs:
-        message = f"{run_set.name} has {count(open_runs, 'run')} that did not end, left out"
+        message = (
+            f"{run_set.name} has {count(open_runs, 'run')} that did not end, counted as misses"
+        )
         caution("unfinished", message)
     for caveat in (
         *run_set.caveats,
@@ -117,8 +119,11 @@ def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
         *unlike_inputs(run_set),
     ):
         caution(caveat.code, f"{run_set.name}: {caveat.message}")
-    runs = runs[runs.status.isin(ENDED)]
-    if runs.empty or question.target is None or question.metric not in run_set.curves:
+    if (
+        not runs.status.isin(ENDED).any()
+        or question.target is None
+        or question.metric not in run_set.curves
+    ):
         return pd.Series(dtype=float)
     if "device" in runs and trained_here(run_set, runs).device.nunique() > 1:
         message = f"{run_set.name} ran on unlike hardware, so its seconds do not compare"

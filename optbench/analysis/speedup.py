@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from optbench.analysis.evidence.flaw import sentence
 from optbench.analysis.finding import Finding, Speedup
 from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import Array, Interval, interval, resampled_means
@@ -63,7 +64,9 @@ def with_speedups(findings: Sequence[Finding]) -> list[Finding]:
     families: list[list[Finding]] = []
     for finding in findings:
         known = finding.run_set.design or finding.run_set.parameters
-        if known and finding.baseline and _sound(finding, finding.baseline):
+        if not known or not finding.baseline or not _sound(finding, finding.baseline):
+            continue
+        if finding.gate.has_order and not finding.gate.lost_seeds(finding.question.baseline):
             family = next((family for family in families if _related(family[0], finding)), None)
             if family is None:
                 families.append([finding])
@@ -89,7 +92,7 @@ def _steps(finding: Finding, label: str | None = None) -> int:
 
 
 def _sound(finding: Finding, row: Row) -> bool:
-    """Whether the row is known to be a finished schedule of its budget, on every seed."""
+    """Whether the row is known to be a finished schedule of its budget."""
     run_set = finding.run_set
     known = bool(run_set.optimizers[row.optimizer].id or not run_set.design)
     cut_short = run_set.stopped_early[run_set.finals.index]
@@ -97,7 +100,7 @@ def _sound(finding: Finding, row: Row) -> bool:
     steps = _steps(finding, row.optimizer)
     # A log that stops before the baseline's may be a run that was cut off.
     whole &= steps > 0 and bool(run_set.design or steps == _steps(finding))
-    return known and whole and row.mean is not None and not row.diverged
+    return known and whole and row.mean is not None
 
 
 def _related(a: Finding, b: Finding) -> bool:
@@ -152,11 +155,17 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
     fit["noise_floor"] = _noise_floor(law, steps, samples)
     for finding in family:
         speedups, rows = {}, {row.optimizer: row for row in finding.rows}
+        withheld = dict(finding.withheld)
         # The law misplaces the baseline itself a little, which is no gain of the rival's.
         placed = resampled.budget_for(resampled_means(_losses(finding, baseline)))
         for label in [x for x, row in rows.items() if x != baseline and _sound(finding, row)]:
             losses, used = _losses(finding, label), _steps(finding, label)
             needed = float(law.budget_for(losses.mean()))
+            if flaw := finding.gate.flaw_of_speedup(label, needed / used):
+                if rows[label].verdict == "inconclusive" and label not in withheld:
+                    withheld[label] = flaw
+                    rows[label] = rows[label].withholding(sentence(label, flaw))
+                continue
             matched = resampled.budget_for(resampled_means(losses))
             with np.errstate(all="ignore"):
                 draws = np.stack([matched, matched / placed * _steps(finding)]) / used
@@ -176,7 +185,8 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
             if speedup.extrapolated
         ]
         caveats = finding.caveats + doubts
-        yield replace(finding, rows=[*rows.values()], law=fit, speedups=speedups, caveats=caveats)
+        finding = replace(finding, rows=[*rows.values()], withheld=withheld)
+        yield replace(finding, law=fit, speedups=speedups, caveats=caveats)
 
 
 def _noise_floor(law: Law, steps: list[int], samples: list[pd.Series]) -> Interval | None:

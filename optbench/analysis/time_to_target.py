@@ -16,9 +16,9 @@ def first_hits(
     """The `step` and `train_seconds` at which each optimizer and seed first meets the target.
 
     Both are infinite for a miss. Among a seed's trials, the one that hits at the earliest
-    evaluation counts, and among those the fastest: AlgoPerf's rule.
+    evaluation counts, and among those the fastest: AlgoPerf's rule. A run that did not end misses.
     """
-    curves = curves[curves.run.isin(runs.index)]
+    curves = curves[curves.run.isin(runs.index[runs.status.isin(ENDED)])]
     table = curves.reindex(columns=["run", "step", "train_seconds"]).astype(float)
     table["eval"] = curves["eval"] if "eval" in curves else curves.groupby("run").cumcount()
     value = curves[metric].astype(float)
@@ -35,7 +35,7 @@ def times_to_target(
 ) -> dict[str, dict[str, Any]]:
     """The fields of each optimizer's row that depend on the target."""
     runs, curves = run_set.runs, run_set.curves
-    runs = runs[(runs.phase != "tune") & runs.status.isin(ENDED)]
+    runs = runs[(runs.phase != "tune") & runs.status.isin([*ENDED, "failed"])]
     if runs.empty or question.metric not in curves:
         return {}
     hits = first_hits(runs, curves, question.metric, question.goal, target)

@@ -2,33 +2,48 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from optbench.analysis import extremes, statistics
+from optbench.analysis.evidence.flaw import sentence
+from optbench.analysis.evidence.gate import is_worth_saying
+from optbench.analysis.finding import Finding
 from optbench.analysis.luck import search_luck
 from optbench.analysis.rows import Row, final_values, gap, unit_of, units
 from optbench.analysis.statistics import ALPHA, Difference
 from optbench.sources.run_set import Question, RunSet
 
 
-class Judged(NamedTuple):
-    rows: list[Row]
-    chances: dict[str, float]  # each tested rival's p with every allowance, before any correction
+def judged(finding: Finding) -> Finding:
+    """With the verdicts that the tests give and the evidence can carry."""
+    rows, chances = _tested(finding.rows, finding.run_set, finding.question)
+    passed, withheld = [], {}
+    for row in rows:
+        verdict = row.leaning(finding.question.sign)
+        flaw = finding.gate.flaw(row.optimizer, verdict) if verdict else None
+        if flaw and row.optimizer in chances:
+            chances[row.optimizer] = 1.0
+        if flaw and is_worth_saying(flaw, row):
+            withheld[row.optimizer] = flaw
+            row = row.withholding(sentence(row.optimizer, flaw))
+        passed.append(row)
+    return replace(finding, rows=passed, chances=chances, withheld=withheld)
 
 
-def judged(rows: list[Row], run_set: RunSet, question: Question) -> Judged:
+def _tested(
+    rows: list[Row], run_set: RunSet, question: Question
+) -> tuple[list[Row], dict[str, float]]:
     values, by_label = final_values(run_set, question.metric), {row.optimizer: row for row in rows}
     if (baseline := by_label.get(question.baseline)) is None:
-        return Judged(rows, {})
+        return rows, {}
     by_label[question.baseline] = _with_verdicts(baseline, "baseline")
     pairs, chances, solved = [], {}, extremes.solved(run_set, question)
     for row in [row for row in rows if row is not baseline and baseline.mean is not None]:
         if row.mean is not None:
             pairs.append(_Pair(run_set, question, row, baseline, values, solved))
-        elif row.diverged > 1 and not baseline.diverged:
+        elif row.diverged > 1:
             by_label[row.optimizer] = _with_verdicts(row, "worse")
             chances[row.optimizer] = 0.0
     tested = [pair for pair in pairs if pair.found.p is not None]
@@ -38,7 +53,7 @@ def judged(rows: list[Row], run_set: RunSet, question: Question) -> Judged:
     for pair in pairs:
         by_label[pair.row.optimizer] = pair.judged(adjusted.get(pair), len(tested), len(pairs))
     chances |= {pair.row.optimizer: pair.chance for pair in pairs if pair.chance is not None}
-    return Judged(list(by_label.values()), chances)
+    return list(by_label.values()), chances
 
 
 def _with_verdicts(row: Row, verdict: str) -> Row:
@@ -120,8 +135,6 @@ class _Pair:
         """The least level at which `judged` would give a verdict, were this the only rival."""
         if min(len(units(finals, self._unit)) for finals in self._finals) < 2:
             return None
-        if self.row.diverged and not self._behind:
-            return 1.0
         if self._far_apart:
             return 0.0
         if abs(self.found.delta) <= self._resolution:
@@ -140,7 +153,7 @@ class _Pair:
             p_adjusted, with_luck = None, self.p_with_luck * rivals
             clear = self._unpaired.p_beyond() * rivals < ALPHA
         clear &= abs(found.delta) > self._resolution
-        word = "worse" if self._behind else "inconclusive" if self.row.diverged else "better"
+        word = "worse" if self._behind else "better"
         settled = self._far_apart or (clear and (luck is None or with_luck < ALPHA))
         return replace(
             self.row,

@@ -73,7 +73,14 @@ def speedup(row: Row) -> str:
     return factor(row.speedup, row.speedup_ci, row.speedup_extrapolated)
 
 
-def headline(question: Question, rows: Sequence[Row]) -> str:
+def direction(question: Question, ways: tuple[str, str] = ("lower", "higher")) -> str:
+    """Which way is better."""
+    if question.goal_assumed:
+        return "its direction is unknown"
+    return f"{ways[0] if question.goal == 'min' else ways[1]} is better"
+
+
+def headline(question: Question, rows: Sequence[Row], reservations: list[str]) -> str:
     """The verdict in a sentence, after anything that undermines the baseline."""
     baseline = next((row for row in rows if row.verdict == "baseline"), None)
     rivals = [row for row in rows if row is not baseline]
@@ -94,8 +101,14 @@ def headline(question: Question, rows: Sequence[Row]) -> str:
         return f"{lead}{name} ends at {metric} {result(baseline)} ({finished})."
     outcomes: dict[str, list[str]] = {outcome: [] for outcome in _OUTCOMES}
     for row in rivals:
-        outcomes[_outcome(row)].append(row.optimizer)
-    return f"{lead}Against {name} on {metric}: {clauses(outcomes)}."
+        if not row.withheld:
+            outcomes[_outcome(row)].append(row.optimizer)
+    return f"{lead}Against {name} on {metric}: {joined(clauses(outcomes), *reservations)}."
+
+
+def joined(*parts: str) -> str:
+    """Clauses as one sentence, without those that are empty."""
+    return "; ".join(part for part in parts if part)
 
 
 def luck(rows: Sequence[Row], remedy: str) -> str:

@@ -35,7 +35,7 @@ def _seeds(row: Row) -> str:
 
 
 def _needed(row: Row) -> str:
-    if row.verdict != "inconclusive" or row.p is None or row.diverged:
+    if row.verdict != "inconclusive" or row.p is None or row.diverged or row.withheld:
         return NOTHING
     if row.within_rounding:
         return NOTHING
@@ -227,6 +227,7 @@ def newcomer_notes(findings: list[Finding], label: str) -> list[str]:
             f"The gap on {listing(lucky)} is significant at these settings, but another search "
             "could close it."
         )
+    notes += [f"{x.run_set.name}: {row.withheld}" for x, row in pairs if row.withheld]
     notes += [f"{x.run_set.name}: {text}" for x, row in pairs if (text := chosen(x, row))]
     notes += [f"Not searched: {text}."] if (text := not_searched([pairs[0][1]])) else []
     return notes + [f"{label} {'; '.join(departures)}."] * bool(departures)

@@ -69,6 +69,8 @@ def _section(
     else:
         # Three narrow tables, because one wide one would not fit a page.
         title = f"% {tables.printable(name)}: {tables.printable(finding.headline)}\n"
+        if finding.reservations:  # a comment would never reach the reader
+            title += _notes([finding.headline], format) + "\\smallskip\n"
         more = ["seeds", "trials", "steps to target", "ms per step"]
         parts = [
             columns.verdicts(finding),

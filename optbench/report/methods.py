@@ -6,13 +6,15 @@ from typing import Any
 
 import optbench
 from optbench.analysis.finding import Finding
+from optbench.analysis.wording import direction
 from optbench.phrases import count, listing
 from optbench.report.columns import joined, settings_text
 from optbench.report.methods_tuning import luck, tuning
 
 
 def methods(finding: Finding) -> str:
-    parts = [_design, tuning, _joined, _seeds, _statistics, _target, _speedup, _conditions]
+    parts = [_design, tuning, _joined, _seeds, _statistics, _reservations]
+    parts += [_target, _speedup, _conditions]
     return " ".join(filter(None, (part(finding) for part in parts)))
 
 
@@ -74,9 +76,10 @@ def _seeds(finding: Finding) -> str:
     seeds = {row.seeds for row in rows}
     over = count(min(seeds), "seed") if len(seeds) == 1 else f"{min(seeds)} to {max(seeds)} seeds"
     what = "mean and sample standard deviation" if max(seeds) > 1 else "value"
-    better = "lower" if question.goal == "min" else "higher"
     run_set, which = finding.run_set, "" if finding.run_set.selects_best else "final "
-    text = f"We report the {what} of the {which}{question.metric} ({better} is better) over {over}."
+    text = (
+        f"We report the {what} of the {which}{question.metric} ({direction(question)}) over {over}."
+    )
     if patience := run_set.training.get("patience"):
         text += f" A run ended after {count(patience, 'evaluation')} without a new best."
     text = " ".join([text, *finding.selecting])
@@ -114,6 +117,12 @@ def _statistics(finding: Finding) -> str:
             f"tuning{limit}."
         ) + (f" {luck(finding)}" if any(row.search_luck is not None for row in tested) else "")
     return f"{text} {luck(finding)}"
+
+
+def _reservations(finding: Finding) -> str:
+    if not finding.reservations:
+        return ""
+    return f"Against {finding.question.baseline}, {'; '.join(finding.reservations)}."
 
 
 def _target(finding: Finding) -> str:

@@ -60,6 +60,7 @@ def _finding(finding: Finding, presentation: Presentation) -> Finding:
         rows=[replace(row, optimizer=text) for text, row in rows.items()],
         searches={text: replace(x, optimizer=text) for text, x in keyed(finding.searches).items()},
         chances=keyed(finding.chances),
+        withheld=keyed(finding.withheld),
         speedups=keyed(finding.speedups),
         tuned=finding.tuned and _finding(finding.tuned, presentation),
     )

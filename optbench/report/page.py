@@ -15,6 +15,7 @@ from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
+from optbench.analysis.wording import direction
 from optbench.phrases import count
 from optbench.report import columns, exports, figures, naming, summaries
 from optbench.report.look import drawing
@@ -26,8 +27,8 @@ _SUFFIXES = {"json": "json", "csv": "csv", "markdown": "md", "latex": "tex"}
 _LARGEST_WEBP = 16383
 _PIXELS_PER_INCH = 140  # at which a paper's figure is shown, so that its text is like the page's
 _NOTES = {
-    "verdict": "Mean ± standard deviation over finished seeds at the {step} step; {better} is "
-    "better. A verdict needs p < 0.05 after Holm's correction, and a gap beyond rounding and the "
+    "verdict": "Mean ± standard deviation over finished seeds at the {step} step; {direction}. "
+    "A verdict needs p < 0.05 after Holm's correction, and a gap beyond rounding and the "
     "luck of any search. Inconclusive does not mean equal.",
     "needed": " Seeds needed is an estimate of the total that would show a gap of this size four "
     "times in five.",
@@ -122,7 +123,9 @@ def _tally(finding: Finding) -> str:
     counts = [f"{verdicts[x]} {x}" for x in ("better", "worse", "inconclusive") if verdicts[x]]
     parts = [f"Against {finding.question.baseline}: {', '.join(counts)}."] if counts else []
     whole = [row for row in finding.rows if row.mean is not None and not row.diverged]
-    if len(finding.rows) > 1 and whole:
+    if finding.withheld:
+        parts.append(f"{count(len(finding.withheld), 'verdict')} withheld.")
+    elif len(finding.rows) > 1 and whole and finding.gate.has_order:
         best = min(whole, key=lambda row: finding.question.sign * (row.mean or 0))
         parts.append(f"Best mean: {best.optimizer}.")
     parts += [f"{count(len(finding.caveats), 'warning')}."] if finding.caveats else []
@@ -133,7 +136,7 @@ def _section(finding: Finding, presentation: Presentation) -> dict[str, Any]:
     verdicts = columns.verdicts(finding, "seeds", "seeds needed")
     note = _NOTES["verdict"].format(
         step="best" if finding.run_set.selects_best else "last",
-        better="lower" if finding.question.goal == "min" else "higher",
+        direction=direction(finding.question),
     )
     note += _NOTES["needed"] * ("seeds needed" in verdicts[0])
     details = {

@@ -4,6 +4,7 @@ import numpy as np
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import RATIOS, Scores
+from optbench.analysis.wording import direction
 from optbench.report import canvas
 from optbench.report.canvas import Canvas
 from optbench.report.look import Look
@@ -52,9 +53,9 @@ def differences(finding: Finding, look: Look) -> Canvas | None:
     ax.set_yticks(places, labels)
     ax.set(xlim=(low, high), ylim=(pitches.sum(), 0))
     question = finding.question
-    better = "left" if question.goal == "min" else "right"
+    way = direction(question, ("left", "right"))
     metric = look.presentation.title(question.metric)
-    ax.set_xlabel(f"{metric} minus the baseline's ({better} is better)")
+    ax.set_xlabel(f"{metric} minus the baseline's ({way})")
     return sheet
 
 

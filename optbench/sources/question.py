@@ -64,7 +64,7 @@ class Request:
                 message = f"{run_set.name} has no `{baseline}`; its baseline is `{own}`"
                 caution("assumed", message, run_set.name)
             baseline = own
-        return Question(column, goal, str(baseline), target)
+        return Question(column, goal or "min", str(baseline), target, goal_assumed=goal is None)
 
     def _column(self, run_set: RunSet, metric: str) -> str:
         """The column that holds a metric, as a user or a targets file names it."""
@@ -156,7 +156,7 @@ def _check_measured(run_set: RunSet, column: str) -> None:
         )
 
 
-def _goal_by_name(column: str, run_set: RunSet) -> str:
+def _goal_by_name(column: str, run_set: RunSet) -> str | None:
     own = run_set.design.settings.get("metrics", {}) if run_set.design else {}
     if (name := column.partition("_")[2]) in own:
         judged = run_set.design and run_set.design.metric.partition("_")[2] == name
@@ -165,8 +165,8 @@ def _goal_by_name(column: str, run_set: RunSet) -> str:
         goal = guess_goal(column) or goal_of(column)
     if goal is None:
         message = (
-            f"{run_set.name}: taking a lower `{column}` to be better; add `--goal min` or "
-            "`--goal max` to say which"
+            f"{run_set.name}: nothing says whether `{column}` should be high or low; add "
+            "`--goal max` or `--goal min`"
         )
         caution("assumed_goal", message, run_set.name)
-    return goal or "min"
+    return goal

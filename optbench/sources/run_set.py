@@ -9,6 +9,7 @@ import pandas as pd
 
 from optbench.errors import InputError
 from optbench.metrics import sign_of
+from optbench.sources import columns
 from optbench.store.description import (
     OptimizerDescription,
     Retraining,
@@ -39,6 +40,7 @@ class Question:
     goal: str
     baseline: str
     target: float | None
+    goal_assumed: bool = False  # nothing said which way is better
 
     @property
     def sign(self) -> int:
@@ -53,6 +55,7 @@ class Entrant(OptimizerDescription):
     effort_known: bool = True  # whether its `trials` can be held against the others'
     followed: bool = True  # whether its curves can time it to a target
     more_seeds: str = "Add more: `--set seeds=5`."
+    copied_seeds: tuple[int | str, ...] = ()  # left out, as they repeat another seed's run
     variant_of: str | None = None  # the optimizer of which it is one setting, in a logged sweep
 
     @property
@@ -185,6 +188,20 @@ class RunSet:
             best = curves.groupby("run")[column].agg(self.selection[1])
             values = values.mask(self.from_logs, best.reindex(self.runs.index))
         return values.where((self.runs.status == "finished") & np.isfinite(values))
+
+    @cached_property
+    def losses(self) -> list[str]:
+        """The columns that hold a whole loss, of any split."""
+        return [name for name in self.curves if columns.is_whole_loss(name)]
+
+    def extents(self, column: str) -> tuple[dict[int, float], dict[int, float]]:
+        """Each final run's highest value of a column, and the last step at which it has one."""
+        if column not in self.curves:
+            return {}, {}
+        curves = self.final_curves
+        highest = curves.loc[np.isfinite(curves[column]), ["run", "step", column]]
+        highest = highest.groupby("run").max()
+        return highest[column].to_dict(), highest.step.to_dict()
 
     def has_curve(self, column: str) -> bool:
         """Whether a column is measured along the way, as test metrics are not."""

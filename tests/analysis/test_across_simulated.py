@@ -31,8 +31,8 @@ def findings(log, verdicts=False):
         values = runs.groupby("optimizer", sort=False).val_loss.agg(list).to_dict()
         run_set = RunSet(name, dict.fromkeys(values, ENTRANT), runs, runs, "log.csv")
         rows = [Row(x, len(v), 0, np.mean(v), np.std(v, ddof=1)) for x, v in values.items()]
-        rows, chances = judged(rows, run_set, QUESTION) if verdicts else (rows, {})
-        found.append(Finding(run_set, QUESTION, 2.0, rows, {}, chances=chances))
+        finding = Finding(run_set, QUESTION, 2.0, rows, {})
+        found.append(judged(finding) if verdicts else finding)
     return found
 
 

@@ -99,7 +99,7 @@ def test_a_report_follows_its_results_and_mends_itself(tmp_path):
     page = write_report(alone, tmp_path)
     assert not list(tmp_path.glob("*.png"))
     assert (tmp_path / "notes.txt").exists()
-    page.write_text("damaged")
+    page.unlink()
     assert "No final run has finished" in write_report(alone, tmp_path).read_text("utf-8")
 
 

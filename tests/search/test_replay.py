@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 from scipy import ndimage
 
+from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
 from optbench.analysis.verdicts import judged
 from optbench.recipe.spaces import Space
@@ -156,7 +157,8 @@ def verdicts(surface, pair, seeds, shift):
     runs = runs.assign(repeat=0, status="finished", sparse=False, hyperparameters=None)
     curves = runs[["val_loss"]].assign(run=runs.index, step=1)
     run_set = RunSet("", entrants, runs.assign(planned_steps=1), curves, "")
-    row = judged(build_rows(run_set, replace(QUESTION, target=0))[0], run_set, QUESTION).rows[1]
+    rows, target = build_rows(run_set, replace(QUESTION, target=0))
+    row = judged(Finding(run_set, QUESTION, target, rows, {})).rows[1]
     return row.verdict, row.verdict_at_settings
 
 

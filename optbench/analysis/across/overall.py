@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
-from optbench.analysis import statistics, wording
+from optbench.analysis import gradients, statistics, wording
 from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.across.section import Section
+from optbench.analysis.evidence import flaw
+from optbench.analysis.evidence.gate import Gate, flaw_across
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
 from optbench.analysis.statistics import ALPHA
@@ -33,6 +34,7 @@ class Entry:
     mean_rank: float | None = None
     p_adjusted: float | None = None
     verdict: str = "baseline"
+    withheld: str | None = None
 
 
 def comparable(findings: Sequence[Finding]) -> list[Finding]:
@@ -43,25 +45,31 @@ def comparable(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def ranks(finding: Finding) -> pd.Series:
-    """1 is the best. One that diverged on any seed comes after those that did not."""
-    sign, rows = finding.question.sign, finding.rows
-    places = {
-        row.optimizer: (bool(row.diverged), math.inf if row.mean is None else sign * row.mean)
-        for row in rows
-        if row.mean is not None
-    } | {row.optimizer: (True, math.inf) for row in rows if row.always_diverged}
+    """1 is the best. One that lost seeds comes after those that did not."""
+    sign, gate, places = finding.question.sign, finding.gate, {}
+    for row in finding.rows if gate.has_order else ():
+        if row.mean is not None:
+            places[row.optimizer] = bool(gate.lost_seeds(row.optimizer)), sign * row.mean
+        elif row.always_diverged:
+            places[row.optimizer] = True, math.inf
     order = sorted(set(places.values()))
     return pd.Series({label: order.index(x) for label, x in places.items()}, dtype=float).rank()
 
 
-def _ranked(findings: Sequence[Finding]) -> pd.DataFrame:
-    """A row for each workload that has every optimizer, as ranks among fewer would not compare."""
-    return pd.DataFrame([ranks(x) for x in findings], columns=labels_of(findings)).dropna()
+def _ranked(findings: Sequence[Finding], reasons: Mapping[str, flaw.Flaw]) -> pd.DataFrame:
+    """A row for each workload that has every optimizer, as ranks among fewer would not compare.
+
+    One that is missing from workloads has no rank, since its rank would be that of its best ones.
+    """
+    missing = [label for label, reason in reasons.items() if reason.code == "missing"]
+    labels = [label for label in labels_of(findings) if label not in missing]
+    table = pd.DataFrame([ranks(x) for x in findings], columns=labels, dtype=float).dropna()
+    return table.rank(axis="columns")
 
 
-def entries(findings: Sequence[Finding]) -> list[Entry]:
-    findings = comparable(findings)
-    mean_ranks = _ranked(findings).mean().dropna()
+def entries(everything: Sequence[Finding]) -> list[Entry]:
+    findings, reasons = comparable(everything), withheld(everything)
+    mean_ranks = _ranked(findings, reasons).mean().dropna()
     found, claims = {}, {}
     for label in labels_of(findings):
         pairs = [(x, row) for x in findings for row in x.rows if row.optimizer == label]
@@ -74,7 +82,63 @@ def entries(findings: Sequence[Finding]) -> list[Entry]:
     for (label, (claim, _)), p in zip(tested.items(), adjusted, strict=True):
         verdict = claim if p < ALPHA else "inconclusive"
         found[label] = replace(found[label], p_adjusted=p, verdict=verdict)
+    for label, reason in reasons.items():
+        why = flaw.sentence(label, reason)
+        found[label] = replace(found[label], verdict="inconclusive", withheld=why)
     return list(found.values())
+
+
+def withheld(everything: Sequence[Finding]) -> dict[str, flaw.Flaw]:
+    """Why the verdict to which each rival's workloads point cannot be given."""
+    findings, found = comparable(everything), {}
+    gates = _gates(everything, findings)
+    for label in labels_of(findings):
+        baseline = findings[0].question.baseline
+        pairs = [(x, row) for x in findings for row in x.rows if row.optimizer == label]
+        verdict = None if label == baseline else _leaning(pairs)
+        if verdict and (reason := flaw_across(gates, label, baseline, verdict)):
+            found[label] = reason
+    return found
+
+
+def _gates(everything: Sequence[Finding], compared: Sequence[Finding]) -> list[Gate]:
+    """A recipe may train the baseline alone at further lengths, to fit a speed-up."""
+    families = {x.run_set.design.family for x in compared if x.run_set.design}
+    gates = []
+    for finding in everything:
+        design = finding.run_set.design
+        if len(finding.rows) > 1 or not design or design.family not in families:
+            gates.append(finding.gate)
+    return gates
+
+
+def _leaning(pairs: list[tuple[Finding, Row]]) -> str | None:
+    """The side that most workloads take, if one of them gave or withheld that verdict."""
+    leanings = [row.leaning(finding.question.sign) for finding, row in pairs]
+    verdicts = {row.verdict for _, row in pairs}
+    if {"better", "worse"} <= verdicts and _is_mixed(pairs):
+        return None
+    for verdict, other in (("better", "worse"), ("worse", "better")):
+        rows = [row for (_, row), own in zip(pairs, leanings, strict=True) if own == verdict]
+        claimed = any(row.verdict == verdict or row.withheld for row in rows)
+        if claimed and len(rows) >= leanings.count(other):
+            return verdict
+    return None
+
+
+def _chance(pairs: list[tuple[Finding, Row]], verdict: str) -> float | None:
+    """The p of the claim that some workload's gap on one side is real, if any was tested."""
+    chances = []
+    for finding, row in pairs:
+        if row.optimizer in finding.chances:
+            on_that_side = row.leaning(finding.question.sign) == verdict
+            chances.append(finding.chances[row.optimizer] if on_that_side else 1.0)
+    return statistics.simes(chances) if chances else None
+
+
+def _is_mixed(pairs: list[tuple[Finding, Row]]) -> bool:
+    chances = [_chance(pairs, verdict) for verdict in ("better", "worse")]
+    return all(chance is not None and chance < ALPHA for chance in chances)
 
 
 def _tally(
@@ -82,25 +146,15 @@ def _tally(
 ) -> tuple[Entry, tuple[str, float] | None]:
     """Its counts, and if it was tested, the verdict that they suggest with its p."""
     wins, losses = (sum(row.verdict == word for _, row in pairs) for word in ("better", "worse"))
-    leads = [
-        np.sign(-x.question.sign * (row.delta or 0)) - (row.verdict == "worse" and not row.delta)
-        for x, row in pairs
-    ]
-    ahead, behind = leads.count(1), leads.count(-1)
+    leanings = [row.leaning(x.question.sign) for x, row in pairs if x.gate.has_order]
+    ahead, behind = leanings.count("better"), leanings.count("worse")
     entry = replace(entry, wins=wins, losses=losses, ahead=ahead, verdict="inconclusive")
-    tests = [
-        (lead, finding.chances[entry.optimizer])
-        for lead, (finding, _) in zip(leads, pairs, strict=True)
-        if entry.optimizer in finding.chances
-    ]
-    if not tests:
+    better, worse = _chance(pairs, "better"), _chance(pairs, "worse")
+    if better is None or worse is None:
         return entry, None
-    better, worse = (
-        statistics.simes([p if lead == side else 1.0 for lead, p in tests]) for side in (1, -1)
-    )
-    if wins and losses and max(better, worse) < ALPHA:
+    if wins and losses and _is_mixed(pairs):
         return entry, ("mixed", min(better, worse))
-    if wins and ahead > behind and not any(row.diverged for _, row in pairs):
+    if wins and ahead > behind:
         return entry, ("better", better)
     if losses and behind > ahead:
         return entry, ("worse", worse)
@@ -109,7 +163,9 @@ def _tally(
 
 def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None:
     findings = comparable(everything)
-    if all(len(entry.workloads) < 2 for entry in found if entry.verdict != "baseline"):
+    reasons = withheld(everything)
+    several = any(len(entry.workloads) > 1 for entry in found if entry.verdict != "baseline")
+    if not several and not any(reason.code == "missing" for reason in reasons.values()):
         return None
     header = ["optimizer", "wins", "losses", "ahead on", "mean rank", "p (corrected)", "verdict"]
     cells = [
@@ -121,9 +177,9 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None
             wording.p_value(entry.p_adjusted),
             entry.verdict,
         ]
-        for entry in sorted(found, key=lambda entry: entry.mean_rank or 0)
+        for entry in sorted(found, key=lambda entry: entry.mean_rank or math.inf)
     ]
-    ranked = len(_ranked(findings))
+    ranked = len(_ranked(findings, reasons))
     note = (
         "Wins and losses are the workloads' own verdicts. The overall one is corrected for the "
         "number of workloads and of rivals."
@@ -131,28 +187,38 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None
     if 0 < ranked < len(findings):
         note += f" Ranks are over the {count(ranked, 'workload')} with every optimizer."
     table = wording.without_empty_columns(header, cells)
-    fallen = {row.optimizer for finding in findings for row in finding.rows if row.diverged}
-    if held := [x.optimizer for x in found if x.wins and x.optimizer in fallen]:
-        note += f" A diverged seed keeps {listing(held)} from being called better."
-    unsure = (x for x in found if x.verdict == "inconclusive" and x.optimizer not in held)
+    unsure = (x for x in found if x.verdict == "inconclusive" and not x.withheld)
     if split := [x.optimizer for x in unsure if x.p_adjusted is not None and x.p_adjusted < ALPHA]:
         note += (
             f" A small p is not enough for {listing(split)}, since a verdict also needs a win or a "
             "loss, and most workloads to point the same way."
         )
     caveats = _caveats(findings, everything)
-    return Section("overall", "Overall", _headline(found, findings), [table], note, caveats)
+    headline = _headline(found, findings, reasons)
+    return Section("overall", "Overall", headline, [table], note, caveats)
 
 
-def _headline(found: list[Entry], findings: list[Finding]) -> str:
+def extra_gradients(findings: Sequence[Finding]) -> dict[str, float]:
+    """Each rival's most gradients per step on any workload, relative to the baseline's."""
+    most: dict[str, float] = {}
+    for finding in findings:
+        for label, ratio in finding.extra_gradients.items():
+            most[label] = max(ratio, most.get(label, 0))
+    return most
+
+
+def _headline(found: list[Entry], findings: list[Finding], reasons: dict[str, flaw.Flaw]) -> str:
     outcomes: dict[str, list[str]] = {x: [] for x in ("better", "worse", "mixed", "inconclusive")}
     for entry in (entry for entry in found if entry.verdict != "baseline"):
+        if entry.withheld:
+            continue
         outcome = "untested" if entry.p_adjusted is None else entry.verdict
         outcomes.setdefault(outcome, []).append(entry.optimizer)
-    text = (
-        f"Over {count(len(findings), 'workload')}, against {findings[0].question.baseline}: "
-        f"{wording.clauses(outcomes)}."
-    )
+    baseline = findings[0].question.baseline
+    extra = gradients.clauses(extra_gradients(findings), baseline)
+    verdicts = wording.joined(wording.clauses(outcomes), *flaw.clauses(reasons), *extra)
+    over = f"Over {count(len(findings), 'workload')}" if len(findings) > 1 else "Overall"
+    text = f"{over}, against {baseline}: {verdicts}."
 
     def where(label: str, verdict: str) -> str:
         rows = ((x.run_set.name, row) for x in findings for row in x.rows)

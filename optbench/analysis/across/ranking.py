@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from optbench.analysis import wording
+from optbench.analysis import gradients, wording
 from optbench.analysis.across import overall
 from optbench.analysis.across.section import Section
+from optbench.analysis.evidence import flaw
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
 from optbench.analysis.verdicts import judged
@@ -37,6 +38,7 @@ class Entry:
     step_cost_ratio: float | None
     scaled: bool
     against: dict[str, str] | None
+    withheld: str | None
 
 
 def shipped_labels(findings: Sequence[Finding]) -> list[str]:
@@ -55,6 +57,8 @@ def entries(everything: Sequence[Finding]) -> list[Entry]:
         return []
     shipped, tallies = shipped_labels(findings), overall.entries(findings)
     whole = pd.DataFrame([overall.ranks(finding) for finding in findings]).dropna(axis="columns")
+    unranked = _unranked(findings)
+    whole = whole.drop(columns=list(unranked), errors="ignore")
     ranks = whole.rank(axis="columns").mean().rank(method="min")
     is_new = any(x.optimizer not in shipped for x in tallies)
     verdicts = {label: _against(findings, label) for label in shipped if is_new}
@@ -69,10 +73,27 @@ def entries(everything: Sequence[Finding]) -> list[Entry]:
             None
             if label in shipped
             else {x: own[label] for x, own in verdicts.items() if label in own},
+            _no_rank(label, unranked[label]) if label in unranked else tally.withheld,
         )
         for tally in tallies
     ]
     return sorted(found, key=lambda entry: entry.rank or len(found) + 1)
+
+
+def _unranked(findings: Sequence[Finding]) -> dict[str, flaw.Flaw]:
+    """The optimizers that a flaw could have put in their place. Divergence only lowers one."""
+    found = {}
+    for finding in findings:
+        for row in finding.rows:
+            if row.mean is None or row.optimizer in found:
+                continue
+            if reason := finding.gate.flaw_of_rank(row.optimizer):
+                found[row.optimizer] = replace(reason, where=finding.run_set.name)
+    return found
+
+
+def _no_rank(label: str, reason: flaw.Flaw) -> str:
+    return f"{flaw.clause([label], reason, lacks='rank')}."
 
 
 def _against(findings: Sequence[Finding], baseline: str) -> dict[str, str]:
@@ -80,9 +101,8 @@ def _against(findings: Sequence[Finding], baseline: str) -> dict[str, str]:
     asked = []
     for finding in (x for x in findings if baseline in x.run_set.optimizers):
         question = replace(finding.question, baseline=baseline)
-        rows = [replace(row, verdict="inconclusive", delta=None) for row in finding.rows]
-        rows, chances = judged(rows, finding.run_set, question)
-        asked.append(replace(finding, question=question, rows=rows, chances=chances))
+        rows = [replace(x, verdict="inconclusive", delta=None, withheld=None) for x in finding.rows]
+        asked.append(judged(replace(finding, question=question, rows=rows)))
     return {x.optimizer: x.verdict for x in overall.entries(asked) if x.p_adjusted is not None}
 
 
@@ -114,6 +134,7 @@ def _headline(found: list[Entry], findings: Sequence[Finding]) -> str:
         leaders = [entry.optimizer for entry in found if entry.rank == 1]
         first = f", and {listing(leaders)} rank{'s' * (len(leaders) == 1)} first" * bool(leaders)
         sentences = [f"These are {count(len(found), 'tuned baseline')} {over}{first}."]
+    sentences += [x.withheld for x in found if x.shipped and x.withheld]
     checks = _checks(findings)
     if differing := sum(not check.agrees for check in checks):
         sentences.append(
@@ -133,22 +154,41 @@ def _checks(findings: Sequence[Finding]) -> list[Retraining]:
 
 def _standing(entry: Entry, found: list[Entry], findings: Sequence[Finding]) -> str:
     label, size = entry.optimizer, sum(x.rank is not None for x in found)
-    rows = {x.run_set.name: row for x in findings if (row := _row(x, label))}
-    fallen = [name for name, row in rows.items() if row.diverged or row.always_diverged]
-    diverged = f" It diverged on {listing(fallen)}, so it cannot be called better." * bool(fallen)
+    if entry.withheld and label in _unranked(findings):
+        return entry.withheld
+    reservations = _reservations(label, findings)
     if entry.rank is None:
-        return f"{label} has no rank, since it lacks a result on some workloads.{diverged}"
+        opening = f"{label} has no rank, since it lacks a result on some workloads"
+        return f"{wording.joined(opening, *reservations)}."
     joint = "joint " * (sum(x.rank == entry.rank for x in found) > 1)
     place = f"{label} ranks {joint}{ordinal(entry.rank)} of {size} {_over(findings)}"
     against, clauses = entry.against or {}, []
     for verdict, relation in _RELATIONS.items():
         if labels := [x.optimizer for x in found if against.get(x.optimizer) == verdict]:
             clauses.append(f"{'is ' * (verdict != 'inconclusive')}{relation} {listing(labels)}")
-    if not clauses:
-        return f"{place}.{diverged}" if fallen else f"{place}, but has too few seeds for a verdict."
     if len(clauses) > 1:
         clauses[-1] = f"and {clauses[-1]}"
-    return f"{place}: it {', '.join(clauses)}.{diverged}"
+    if clauses:
+        place += f": it {', '.join(clauses)}"
+    elif not reservations:
+        place += ", but has too few seeds for a verdict"
+    return f"{wording.joined(place, *reservations)}."
+
+
+def _reservations(label: str, findings: Sequence[Finding]) -> list[str]:
+    """The clauses without which an optimizer's standing must not be quoted."""
+    baseline, clauses = findings[0].question.baseline, []
+    rows = {x.run_set.name: row for x in findings if (row := _row(x, label))}
+    fallen = [name for name, row in rows.items() if row.diverged or row.always_diverged]
+    reason = overall.withheld(findings).get(label)
+    if reason:
+        clauses.append(f"against {baseline}, {flaw.clause([label], reason)}")
+    elif fallen:
+        clauses.append(f"it diverged on {listing(fallen)}, so it cannot be called better")
+    ratio = overall.extra_gradients(findings).get(label)
+    if ratio:
+        clauses += gradients.clauses({label: ratio}, baseline)
+    return clauses
 
 
 def _table(found: list[Entry], findings: Sequence[Finding]) -> Table:

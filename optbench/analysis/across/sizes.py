@@ -3,17 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from optbench.analysis.across.budgets import families
 from optbench.analysis.across.grouping import labels_of, ladders
 from optbench.analysis.across.section import Section, by_series, series_of, span_of, titled
+from optbench.analysis.evidence.flaw import clause
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import Array, Interval, interval
 from optbench.analysis.statistics import ALPHA
-from optbench.analysis.wording import factor
+from optbench.analysis.wording import factor, joined
 from optbench.grouping import grouped
 from optbench.metrics import finite
 from optbench.phrases import listing, magnitude
@@ -48,6 +49,7 @@ class Entry:
     change_ci: Interval | None
     extrapolated: bool
     points: list[Point]
+    withheld: str | None = None
 
 
 def entries(findings: Sequence[Finding]) -> list[Entry]:
@@ -63,8 +65,22 @@ def entries(findings: Sequence[Finding]) -> list[Entry]:
         for label in rivals:
             own = [[x for x in family if label in x.speedups] for family in ladder]
             if len(own := [family for family in own if family]) > 1:
-                found.append(_entry(label, own, names, len(rivals)))
+                entry = _entry(label, own, names, len(rivals))
+                found.append(_gated(entry, everyone))
     return found
+
+
+def _gated(entry: Entry, ladder: Sequence[Finding]) -> Entry:
+    """The sizes and budgets at which an optimizer survived show no trend of the whole."""
+    for finding in ladder:
+        reason = finding.withheld.get(entry.optimizer)
+        if entry.optimizer in finding.run_set.optimizers:
+            reason = reason or finding.gate.lost_seeds(entry.optimizer)
+        if reason and entry.trend != "inconclusive":
+            reason = replace(reason, where=finding.run_set.name)
+            why = f"{clause([titled(entry.optimizer, entry.series)], reason, lacks='trend')}."
+            return replace(entry, trend="inconclusive", withheld=why)
+    return entry
 
 
 def _budgets(finding: Finding) -> list[float]:
@@ -200,7 +216,8 @@ def _headline(found: list[Entry], baseline: str) -> str:
     words["noise"] = "is too noisy to show a trend"
     span = span_of(point for entry in found for point in entry.points)
     outcomes = defaultdict(list)
-    for x in found:
+    withheld = [x.withheld.removesuffix(".") for x in found if x.withheld]
+    for x in (x for x in found if not x.withheld):
         trend = x.trend
         name = titled(x.optimizer, x.series) + " (extrapolated)" * x.extrapolated
         name += f" ({span_of(x.points)})" * (span_of(x.points) != span)
@@ -210,8 +227,9 @@ def _headline(found: list[Entry], baseline: str) -> str:
             trend = "noise"
         outcomes[trend].append(name)
     clauses = [f"{words.get(x, x)} for {listing(names)}" for x, names in outcomes.items()]
-    opening = f"From {span} parameters, the speed-up over {baseline}"
-    return f"{opening} {'; '.join(clauses)}.{_left_out(found)}"
+    if clauses:
+        clauses[0] = f"the speed-up over {baseline} {clauses[0]}"
+    return f"From {span} parameters, {joined(*clauses, *withheld)}.{_left_out(found)}"
 
 
 def _left_out(found: list[Entry]) -> str:

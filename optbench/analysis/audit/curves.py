@@ -19,7 +19,7 @@ MOST_SKIPPED = 0.1
 def ranking_flip(finding: Finding) -> Iterator[Caveat]:
     run_set, question = finding.run_set, finding.question
     rivals = [row for row in finding.rows if row.delta and (row.p or 0) < ALPHA]
-    rivals = [row for row in rivals if not row.within_rounding]
+    rivals = [row for row in rivals if not row.within_rounding and not row.withheld]
     if not rivals or not finding.baseline or not run_set.has_curve(question.metric):
         return
     if run_set.selects_best or run_set.seconds:  # its results are not at one last step

@@ -3,15 +3,15 @@
 import shlex
 from collections.abc import Iterator
 
-from optbench.analysis import remedies
+from optbench.analysis import gradients, remedies
+from optbench.analysis.evidence.budgets import UNEQUAL_TIME
 from optbench.analysis.finding import Finding
 from optbench.analysis.wording import short
-from optbench.metrics import is_accuracy
 from optbench.phrases import count, listing
 from optbench.sources.run_set import Caveat
 
 FEWEST_SEEDS = 3
-UNEQUAL_TIME = 1.2
+_MANY_GRADIENTS = 1.5  # times the baseline's
 
 
 def diverged(finding: Finding) -> Iterator[Caveat]:
@@ -52,7 +52,8 @@ def _blow_ups(finding: Finding, label: str) -> str:
         return ""
     ends = " to ".join(dict.fromkeys(map(short, (blown.blew_up.min(), blown.blew_up.max()))))
     which = f"seed{'s' * (len(blown) > 1)} {listing([str(seed) for seed in blown.seed])}"
-    return f" That counts {which}, which blew up to a finite {finding.question.metric} of {ends}."
+    losses = " or ".join(blown.blew_up_in.unique())
+    return f" That counts {which}, which blew up to a finite {losses} of {ends}."
 
 
 def unfinished(finding: Finding) -> Iterator[Caveat]:
@@ -61,7 +62,7 @@ def unfinished(finding: Finding) -> Iterator[Caveat]:
         caveat.optimizer for caveat in finding.run_set.caveats if caveat.code == "unfinished"
     }
     for label in finding.run_set.optimizers:
-        own = runs[runs.optimizer == label]
+        own, is_log = runs[runs.optimizer == label], finding.run_set.optimizers[label].log
         waiting, failed = own[own.status == "unfinished"], own[own.status == "failed"]
         if len(waiting) and label not in explained:
             phases = [
@@ -69,20 +70,23 @@ def unfinished(finding: Finding) -> Iterator[Caveat]:
                 for phase, noun in (("tune", "tuning trial"), ("final", "final run"))
                 if (waiting.phase == phase).any()
             ]
+            remedy = "Let the study finish, or repeat its `optbench run` to resume it."
             yield Caveat(
                 "unfinished",
                 label,
                 f"{label} has not finished {listing(phases)}, and only ended runs are compared. "
-                "Let the study finish, or repeat its `optbench run` to resume it.",
+                + ("Train them to the end." if is_log else remedy),
             )
         if len(failed):
             errors = failed.get("error", failed.status).dropna().astype(str).str.strip()
             cause = f" ({errors.iloc[0].splitlines()[-1][:200]})" if errors.any() else ""
+            again = (
+                "train them again" if is_log else "repeat the `optbench run`, which retries them"
+            )
             yield Caveat(
                 "failed",
                 label,
-                f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix the cause and "
-                "repeat the `optbench run`, which retries them.",
+                f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix the cause and {again}.",
             )
 
 
@@ -99,16 +103,12 @@ def no_baseline(finding: Finding) -> Iterator[Caveat]:
 
 
 def mixed_units(finding: Finding) -> Iterator[Caveat]:
-    if not is_accuracy(finding.question.metric):
-        return
-    means = {row.optimizer: row.mean for row in finding.rows if row.mean is not None}
-    above = [label for label, mean in means.items() if mean > 1]
-    if 0 < len(above) < len(means):
+    if not finding.gate.has_order and not finding.question.goal_assumed:
         yield Caveat(
             "mixed_conditions",
             None,
-            f"{finding.question.metric} is above 1 for {listing(above)} alone, as if per cent and "
-            "fractions were mixed, which would void every verdict. Log all in one unit.",
+            f"{finding.question.metric} seems to be in per cent in some runs and a fraction in "
+            "others, so they cannot be compared. Log all in one unit.",
         )
 
 
@@ -136,10 +136,9 @@ def unequal_time(finding: Finding) -> Iterator[Caveat]:
     """The costs are measured again after training, which checks those that set the lengths."""
     entrants = finding.run_set.optimizers
     took = {
-        row.optimizer: row.step_seconds * steps
+        row.optimizer: seconds
         for row in finding.rows
-        if row.step_seconds and (steps := entrants[row.optimizer].steps)
-        if not row.bridge_step_seconds  # it was not charged for the exchange with JAX
+        if (seconds := row.seconds_for(entrants[row.optimizer].steps))
     }
     if took and max(took.values()) > UNEQUAL_TIME * min(took.values()):
         most, least = (pick(took, key=took.__getitem__) for pick in (max, min))
@@ -150,6 +149,21 @@ def unequal_time(finding: Finding) -> Iterator[Caveat]:
             f"as long as {least}'s, so one of the two timings is off, or this is other hardware. "
             "Repeat the study on an idle machine, with another `--results` folder.",
         )
+
+
+def extra_gradients(finding: Finding) -> Iterator[Caveat]:
+    verdicts = {row.optimizer: row.verdict for row in finding.rows}
+    if finding.run_set.seconds:
+        return
+    for label, ratio in finding.extra_gradients.items():
+        if verdicts[label] == "better" or ratio >= _MANY_GRADIENTS:
+            yield Caveat(
+                "extra_gradients",
+                label,
+                f"{label} evaluates {gradients.times(ratio)} times as many gradients per step as "
+                f"{finding.question.baseline}, so equal steps give it more work. To compare them "
+                "at equal time, give `train.seconds` in place of the length.",
+            )
 
 
 def few_seeds(finding: Finding) -> Iterator[Caveat]:

@@ -32,6 +32,21 @@ def unequal_tuning(finding: Finding) -> Iterator[Caveat]:
         )
 
 
+def unequal_sweeps(finding: Finding) -> Iterator[Caveat]:
+    """A sweep may also be a row for each setting, with no trials."""
+    if any(row.trials for row in finding.rows) or not finding.baseline:
+        return
+    settings, baseline = finding.gate.settings, finding.question.baseline
+    most = max(settings, key=settings.__getitem__)
+    if settings[most] > settings[baseline]:
+        yield Caveat(
+            "unequal_tuning",
+            baseline,
+            f"{baseline} was tried with {count(settings[baseline], 'setting')}, while {most} is "
+            f"one of {settings[most]}, which favours the best of those. Try as many for each.",
+        )
+
+
 def idle_search(finding: Finding) -> Iterator[Caveat]:
     if not finding.searches:
         return

@@ -1,0 +1,1 @@
+"""Whether the runs can carry a verdict. Every verdict passes `gate.py`."""

@@ -1,0 +1,50 @@
+"""Numbers that may not mean the same on both sides, or whose direction is unknown."""
+
+import statistics
+
+from optbench.analysis.evidence.claim import Claim
+from optbench.analysis.evidence.flaw import Flaw
+from optbench.metrics import may_be_per_cent
+
+
+def assumed_goal(claim: Claim) -> Flaw | None:
+    if not claim.question.goal_assumed:
+        return None
+    reason = f"nothing says whether {claim.question.metric} should be high or low"
+    return Flaw("assumed_goal", reason, "add `--goal max` or `--goal min`")
+
+
+def mixed_units(claim: Claim) -> Flaw | None:
+    metric = claim.question.metric
+    sides = claim.winner, claim.loser
+    if not may_be_per_cent(metric) or not any(side.entrant.log for side in sides):
+        return None
+    finals = [final for side in sides for final in side.finals]
+    fractions = [final.value for final in finals if final.peak <= 1]
+    per_cents = [final.value for final in finals if 1 < final.value <= 100]
+    if not fractions or not per_cents:
+        return None
+    fraction, per_cent = statistics.median(fractions), statistics.median(per_cents)
+    if claim.question.goal == "min":
+        mixed = per_cent > 10 * fraction  # error rates of 0.8 % and 1.2 % are in one unit
+    else:
+        # A run that learnt nothing is far behind in either unit.
+        mixed = per_cent > 2 * fraction > per_cent / 200
+    if not mixed:
+        return None
+    reason = (
+        f"{metric} seems to be in per cent in some runs, as {per_cent:.3g}, and a fraction in "
+        f"others, as {fraction:.3g}"
+    )
+    return Flaw("mixed_units", reason, "log all in one unit")
+
+
+def baselines_differ(claim: Claim) -> Flaw | None:
+    """Shipped runs compare with each other, but not with runs of a machine that they differ on."""
+    shipped = [bool(side.entrant.shipped_seeds) for side in (claim.winner, claim.loser)]
+    if all(shipped) or not any(shipped):
+        return None
+    if all(check.agrees for check in claim.run_set.retrained.values()):
+        return None
+    reason = "a shipped baseline came out differently when trained again on this machine"
+    return Flaw("baselines_differ", reason, "tune the baselines here with `optbench run --rerun`")

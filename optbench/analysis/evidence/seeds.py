@@ -1,0 +1,103 @@
+"""Seeds that the winner lost. Those that are left may be its luckiest."""
+
+from collections.abc import Sequence
+
+from optbench.analysis.evidence.claim import Claim
+from optbench.analysis.evidence.flaw import Flaw
+from optbench.analysis.evidence.sides import Side
+from optbench.phrases import count, some
+
+_OWN_SEEDS = "let the seed change the weights and the batches"
+
+
+def named(seeds: Sequence[int | str]) -> str:
+    noun = "seeds" if len(seeds) > 1 else "seed"
+    return f"{noun} {some([str(seed) for seed in seeds], 5)}"
+
+
+def diverged(claim: Claim) -> Flaw | None:
+    side, row = claim.winner, claim.winner.row
+    remedy = "lower the learning rate, or add a warm-up or clipping"
+    if row.diverged:
+        reason = f"{side.name} diverged on {row.diverged} of {count(row.planned_seeds, 'seed')}"
+        return Flaw("diverged", reason, remedy)
+    if row.always_diverged:
+        return Flaw("diverged", f"{side.name} diverged in every tuning trial", remedy)
+    return None
+
+
+def crashed(claim: Claim) -> Flaw | None:
+    side, row = claim.winner, claim.winner.row
+    if not row.failed:
+        return None
+    reason = f"{side.name} crashed on {row.failed} of {count(row.planned_seeds, 'seed')}"
+    return Flaw("lost_seeds", reason, f"fix the cause, and {_train_again(side)}")
+
+
+def unfinished(claim: Claim) -> Flaw | None:
+    side, row = claim.winner, claim.winner.row
+    lacking = row.planned_seeds - len(side.finals) + _cut_short(claim)
+    if not lacking:
+        return None
+    reason = f"{side.name} did not finish {lacking} of {count(row.planned_seeds, 'seed')}"
+    return Flaw("lost_seeds", reason, _train_again(side))
+
+
+def _cut_short(claim: Claim) -> int:
+    """The winner's logs that end here and there, while all the loser's go on to one end."""
+    winner, loser = claim.winner, claim.loser
+    if not winner.entrant.log or any(final.had_patience for final in winner.finals):
+        return 0
+    ours, theirs = ({final.end for final in side.finals} for side in (winner, loser))
+    if len(ours) < 2 or len(theirs) != 1 or len(loser.finals) < 2 or claim.has_equal_time:
+        return 0
+    return sum(final.end < min(theirs) - 1 for final in winner.finals)
+
+
+def vanished(claim: Claim) -> Flaw | None:
+    side = claim.winner
+    if not side.seeds:
+        return None
+    present = side.seeds | set(side.entrant.copied_seeds)
+    if side.entrant.log:
+        missing = _gaps(present, claim.loser.seeds)
+    else:
+        missing = sorted(set(side.entrant.seeds) - present)
+    if not missing:
+        return None
+    reason = f"{side.name} has no run with {named(missing)}"
+    return Flaw("lost_seeds", reason, _train_again(side))
+
+
+def _gaps(own: frozenset[int | str], other: frozenset[int | str]) -> list[int]:
+    """The other side's seeds that this one skips. Having fewer seeds, or others, is no gap."""
+    ours, theirs = ({int(x) for x in seeds if str(x).isdecimal()} for seeds in (own, other))
+    if not ours & theirs:
+        return []
+    lowest = min(theirs) if ours <= theirs else min(ours)
+    return sorted(seed for seed in theirs - ours if lowest <= seed < max(ours))
+
+
+def overwritten(claim: Claim) -> Flaw | None:
+    """A copy stands where a run of its own should, beside one of the loser's."""
+    side = claim.winner
+    if not side.entrant.copied_seeds or side.seeds >= claim.loser.seeds:
+        return None
+    return Flaw("lost_seeds" if len(side.finals) > 1 else "one_run", _copies(side), _OWN_SEEDS)
+
+
+def one_run(claim: Claim) -> Flaw | None:
+    for side in (claim.winner, claim.loser):
+        if side.entrant.copied_seeds and len(side.finals) == 1:
+            return Flaw("one_run", _copies(side), _OWN_SEEDS)
+    return None
+
+
+def _copies(side: Side) -> str:
+    seeds = len(side.finals) + len(side.entrant.copied_seeds)
+    runs = count(len(side.finals), "distinct run")
+    return f"{side.name} has only {runs} under {seeds} seeds, and the rest are copies"
+
+
+def _train_again(side: Side) -> str:
+    return "train those seeds to the end" if side.entrant.log else "repeat `optbench run`"
