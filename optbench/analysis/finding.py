@@ -51,7 +51,7 @@ class Finding:
     def reservations(self) -> list[str]:
         """The clauses without which a verdict must not be quoted."""
         extra = gradients.clauses(self.extra_gradients, self.question.baseline)
-        return flaw.clauses(self.withheld) + extra
+        return flaw.clauses(self.withheld) + extra + gradients.uncounted(self.rows, self.baseline)
 
     def budget(self, label: str | None = None) -> int | None:
         """The length of an optimizer's runs, by default the baseline's, if they have just one."""

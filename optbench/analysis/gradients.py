@@ -20,6 +20,16 @@ def ratios(rows: Iterable[Row], baseline: Row | None) -> dict[str, float]:
     return found
 
 
+def uncounted(rows: Iterable[Row], baseline: Row | None) -> list[str]:
+    """The same for runs that made passes of their own, but were stored without a count."""
+    if baseline is None or not baseline.gradient_evaluations:
+        return []
+    labels = [x.optimizer for x in rows if x.steps and not x.outside and not x.gradient_evaluations]
+    if not labels:
+        return []
+    return [f"{listing(labels)} took further gradients, which were not counted"]
+
+
 def times(ratio: float) -> str:
     return f"{round(ratio, 1):g}"
 

@@ -186,6 +186,6 @@ def timing_remark(rows: Iterable[Row]) -> list[str]:
     error = max((row.timing_error or 0 for row in rows), default=0)
     text = (
         f"The machine was busy while steps were timed, so their costs have a standard error of up "
-        f"to {error:.0%}. Delete the study's `runs/costs.json` and repeat `optbench run`."
+        f"to {error:.0%}. Delete the study's `runs/costs.json` and repeat its command."
     )
     return [text] if error else []

@@ -51,7 +51,7 @@ class _Grid(NamedTuple):
 
 def ranks(found: list[overall.Entry], findings: list[Finding], look: Look) -> Canvas:
     chosen, findings = look.presentation, overall.comparable(findings)[:_MOST_WORKLOADS]
-    found = found if chosen.order else sorted(found, key=lambda entry: entry.mean_rank or math.inf)
+    found = found if chosen.order else overall.in_order(found)
     cells: list[list[_Cell | None]] = []
     for finding in findings:
         own = overall.ranks(finding)

@@ -1,5 +1,6 @@
 """Outside logs in a study's table, where the user has named the study's workload in them."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -80,7 +81,7 @@ def _with_metric(log: RunSet, host: RunSet, metric: str) -> RunSet:
     raise InputError(
         f"has no `{metric}`, on which {host.name} is compared; its columns of numbers are "
         f"{', '.join(map(str, columns))}",
-        f"add `--rename THEIRS={metric}`, or choose a `--metric` that both have",
+        f"add `--rename THEIRS={shlex.quote(metric)}`, or choose a `--metric` that both have",
         log.origin,
     )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from optbench.cautions import caution
 from optbench.errors import InputError, logger, suggest
+from optbench.short_paths import ShortPaths
 from optbench.sources import endings, joining, merge, outside, studies, targets
 from optbench.sources.delimited import column_name
 from optbench.sources.fetching import fetching
@@ -100,7 +101,8 @@ def _load(
             others.append(source)
         else:
             raise InputError("no such file or folder", _near(source), str(source))
-    studied = merge.merged([studies.run_sets_of(results) for results in stored], chosen)
+    paths = ShortPaths(["."], [str(results.path) for results in stored])
+    studied = merge.merged([studies.run_sets_of(results, paths) for results in stored], chosen)
     known = {name for run_set in studied for name in (run_set.name, *run_set.aliases)}
     request = replace(request, rename=names)
     with fetching() as local:

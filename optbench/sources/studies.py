@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.metrics import PERPLEXITIES, is_plain_cross_entropy
+from optbench.short_paths import ShortPaths
 from optbench.sources.run_set import Caveat, Entrant, RunSet
 from optbench.store.results import Results
 
@@ -11,7 +12,8 @@ _KEY = ["workload", "optimizer", "run_id"]
 _NOT_MEASURES = [*_KEY, "phase", "trial", "repeat", "seed"]
 
 
-def run_sets_of(results: Results) -> list[RunSet]:
+def run_sets_of(results: Results, paths: ShortPaths | None = None) -> list[RunSet]:
+    paths = paths or ShortPaths(["."])
     runs = results.runs.drop_duplicates([*_KEY, "phase", "trial", "repeat"], ignore_index=True)
     metrics = results.metrics
     # A million rows have only thousands of runs: match where the key changes, not every row.
@@ -39,7 +41,7 @@ def run_sets_of(results: Results) -> list[RunSet]:
         if is_plain_cross_entropy(design.settings.get("loss", {})):
             mine = _with_perplexity(mine, own)
         entrants = {label: Entrant(**dict(entry)) for label, entry in design.optimizers.items()}
-        origin = str(results.path or study.name)
+        origin = paths.of(str(results.path or study.name))
         caveats = tuple(Caveat("data", None, f"{text}.") for text in design.data_warnings)
         parts.append(RunSet(name, entrants, own, mine, origin, design, (study,), caveats=caveats))
     return parts

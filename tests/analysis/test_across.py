@@ -169,7 +169,8 @@ def test_a_size_at_which_a_rival_diverged_is_named(across):
     log = ladder()
     log.loc[(log.optimizer == "holds") & (log.parameters == 10**8), "val_loss"] = np.inf
     found = across(log)
-    assert "holds for holds (1M to 10M)" in found["summary"]
+    assert "holds has no trend, because on 1e+08x5 it diverged on 5 of 5" in found["summary"]
+    assert by_optimizer(found["sizes"])["holds"]["trend"] == "inconclusive"
     assert "holds has no speed-up at 100M" in found["warnings"][0]["message"]
 
 

@@ -14,7 +14,7 @@ def logged(tmp_path, metric="val_loss", **values):
     rows = [(label, seed, 100, x) for label, own in values.items() for seed, x in enumerate(own)]
     table = pd.DataFrame(rows, columns=["optimizer", "seed", "step", metric])
     table.to_csv(tmp_path / "log.csv", index=False)
-    return answer(tmp_path / "log.csv")
+    return answer(tmp_path / "log.csv", goal="min" if metric == "value" else None)
 
 
 def verdicts(workload, label="rival"):
@@ -120,13 +120,14 @@ def test_losses_that_are_zero_to_rounding_are_alike(size, verdict):
 def test_a_rival_that_blows_up_on_some_seeds_has_diverged_and_is_never_better(tmp_path):
     workload = logged(tmp_path, adamw=2 + NOISE, rival=[1.5, 1.51, 40, 1.49, 3e5])
     assert (workload["rows"]["rival"]["diverged"], verdicts(workload)[0]) == (2, "inconclusive")
-    assert "rival diverged on some seeds" in workload["summary"]
+    assert "rival has no verdict, because it diverged on 2 of 5 seeds" in workload["summary"]
 
 
 def test_one_blown_up_seed_of_the_baseline_is_named_and_hides_nothing(tmp_path):
     adamw = [2.01, 2.03, 1.99, 2.0, 90000.0]
     workload = logged(tmp_path, adamw=adamw, good=1.5 + NOISE, bad=2.5 + NOISE)
-    assert workload["summary"].endswith("good is better; bad is worse.")
+    assert workload["summary"].startswith("The baseline, adamw, diverged on 1 of 5 seeds.")
+    assert [verdicts(workload, x)[0] for x in ("good", "bad")] == ["better", "inconclusive"]
     assert "seed 4, which blew up to a finite val_loss of 90,000" in str(workload["warnings"])
 
 

@@ -76,13 +76,19 @@ def test_every_format_gives_the_reason_and_its_remedy(log, tmp_path, format):
 
 def test_a_display_name_reaches_the_reason(log):
     path = log(runs("adamw", 1.1, steps=(0, 200)), runs("mine", 0.9, steps=(0, 800)))
-    _, text, _ = optbench("compare", path, "--format", "markdown", "--name", "mine=Ours {x}")
+    _, text, _ = optbench(
+        "compare", path, "--format", "markdown", "--display-name", "mine=Ours {x}"
+    )
     assert "Ours {x} has no verdict, because it trained for 800" in text.replace("\\", "")
 
 
 @pytest.mark.parametrize(
     ("loss", "reason"),
-    [("failed", "crashed on 1 of 6"), ("unfinished", "not finish 1 of 6"), (np.nan, "diverged on 1")],
+    [
+        ("failed", "crashed on 1 of 6"),
+        ("unfinished", "not finish 1 of 6"),
+        (np.nan, "diverged on 1"),
+    ],
 )
 def test_lost_seeds_count_only_against_the_side_that_would_win(loss, reason):
     good, bad = 1.8 + NOISE[::-1], 2 + NOISE
@@ -104,7 +110,12 @@ def test_a_seed_that_a_study_planned_and_no_longer_has_is_lost():
 
 @pytest.mark.parametrize(
     ("seeds", "gap"),
-    [([0, 2, 4], "seeds 1 and 3"), ([2, 3, 4], "seeds 0 and 1"), ([0, 1, 2], None), ([3, 4, 5], None)],
+    [
+        ([0, 2, 4], "seeds 1 and 3"),
+        ([2, 3, 4], "seeds 0 and 1"),
+        ([0, 1, 2], None),
+        ([3, 4, 5], None),
+    ],
 )
 def test_a_log_that_skips_seeds_has_lost_them(log, seeds, gap):
     workload = answer(log(runs("adamw", 1.0), runs("mine", 0.8, seeds)))
@@ -236,7 +247,7 @@ def trials(label, end, number):
 
 
 def test_the_best_of_many_trials_is_not_better_than_one(log):
-    workload = answer(log(trials("adamw", 1.0, 1), trials("mine", 1.0, 20)))
+    workload = answer(log(trials("adamw", 1.05, 1), trials("mine", 1.0, 20)))
     assert "best of 20 trials" in withheld(workload)
     assert verdict(answer(log(trials("adamw", 1.0, 20), trials("mine", 0.5, 20)))) == "better"
     assert verdict(answer(log(trials("adamw", 1.0, 20), trials("mine", 1.3, 1)))) == "worse"
@@ -248,7 +259,9 @@ def test_a_logged_sweep_is_not_better_than_one_setting(tmp_path):
             folder = f"logs/{label}_{rate}/seed{seed}"
             settings = f"optimizer: {label}\nlr: {rate}\nseed: {seed}\n"
             curve = run[["step", "val_loss"]].to_csv(index=False)
-            write_files(tmp_path, {f"{folder}/hparams.yaml": settings, f"{folder}/metrics.csv": curve})
+            write_files(
+                tmp_path, {f"{folder}/hparams.yaml": settings, f"{folder}/metrics.csv": curve}
+            )
 
     write("adamw", 1e-5, 1.3)
     for rate, end in {1e-5: 1.3, 1e-4: 1.1, 1e-3: 1.0, 1e-2: 1.45}.items():
@@ -262,7 +275,9 @@ def test_a_logged_sweep_is_not_better_than_one_setting(tmp_path):
 
 
 def test_one_sided_tuning_withholds_only_better():
-    assert "one setting against 8" in withheld(answer(study(sound(adamw=Entrant(2 + NOISE)))), "muon")
+    assert "one setting against 8" in withheld(
+        answer(study(sound(adamw=Entrant(2 + NOISE)))), "muon"
+    )
     fixed = answer(study(sound(muon=Entrant(2.3 + NOISE[::-1]))))
     assert verdict(fixed, "muon") == "worse" and "unequal_tuning" in codes(fixed)
 
@@ -291,7 +306,7 @@ def test_an_optimizer_that_lacks_workloads_has_no_overall_verdict(log, others, e
     path = log(*parts, runs("mine", end, workload="cifar"))
     entry, summary = overall(path)
     assert verdict(answer(path)) == ("better" if end < 1 else "worse")
-    assert (entry["verdict"], entry["mean_rank"]) == ("inconclusive", None)
+    assert entry["verdict"] == "inconclusive"
     assert "lacks a result on 3 of the 4 workloads" in entry["withheld"]
     assert entry["withheld"].removesuffix(".") in summary
 
@@ -304,7 +319,9 @@ def test_diverging_in_every_trial_of_one_workload_is_not_better_overall(cli, tmp
     wild = {"optimizers": {"sgd": {"learning_rate": {"grid": [1e20, 1e30]}}}}
     workloads = {"narrow": {}, "wide": {"model": {"hidden": [32]}}, "fragile": wild}
     train = {"steps": 60}
-    recipe = write_recipe(tmp_path, optimizers=optimizers, workloads=workloads, train=train, seeds=4)
+    recipe = write_recipe(
+        tmp_path, optimizers=optimizers, workloads=workloads, train=train, seeds=4
+    )
     across = cli("run", recipe, "--format", "json").json["across"]
     entry = across["overall"][1]
     assert entry["wins"] and entry["verdict"] == "inconclusive"

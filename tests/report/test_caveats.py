@@ -38,7 +38,7 @@ def write_log(folder, column="score", workloads=("w",), labels=("adam", "mine"))
 def test_a_guessed_goal_and_a_diverged_seed_reach_every_format(cli, tmp_path, format, layout):
     log = write_log(tmp_path, **layout)
     text = letters(cli("compare", log, "--format", format).out)
-    assert letters("taking a lower score to be better") in text
+    assert letters("nothing says whether score should be high or low") in text
     assert letters("mine diverged on 1 of 3 seeds. Its mean leaves") in text or layout
     for workload in optbench.compare(log).to_dict()["workloads"]:
         assert {"assumed_goal", "diverged"} <= {warning["code"] for warning in workload["warnings"]}
@@ -48,7 +48,7 @@ def test_a_guessed_goal_and_a_diverged_seed_reach_every_format(cli, tmp_path, fo
 
 def test_latex_shows_its_warnings_and_keeps_flags_typable(cli, tmp_path):
     lines = cli("compare", write_log(tmp_path), "--format", "latex").out.splitlines()
-    (shown,) = [line for line in lines if "taking a lower" in line]
+    (shown,) = [line for line in lines if "nothing says whether" in line and "Warning" in line]
     assert not shown.startswith("%") and r"\texttt{--goal max}" in shown
 
 

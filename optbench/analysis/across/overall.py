@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -56,20 +56,20 @@ def ranks(finding: Finding) -> pd.Series:
     return pd.Series({label: order.index(x) for label, x in places.items()}, dtype=float).rank()
 
 
-def _ranked(findings: Sequence[Finding], reasons: Mapping[str, flaw.Flaw]) -> pd.DataFrame:
-    """A row for each workload that has every optimizer, as ranks among fewer would not compare.
+def _ranked(findings: Sequence[Finding]) -> pd.DataFrame:
+    """A row for each workload that has every optimizer, as ranks among fewer would not compare."""
+    return pd.DataFrame([ranks(x) for x in findings], columns=labels_of(findings)).dropna()
 
-    One that is missing from workloads has no rank, since its rank would be that of its best ones.
-    """
-    missing = [label for label, reason in reasons.items() if reason.code == "missing"]
-    labels = [label for label in labels_of(findings) if label not in missing]
-    table = pd.DataFrame([ranks(x) for x in findings], columns=labels, dtype=float).dropna()
-    return table.rank(axis="columns")
+
+def in_order(found: list[Entry]) -> list[Entry]:
+    """By mean rank. One that lacks workloads comes last, as its rank may be that of its best."""
+    most = max((len(entry.workloads) for entry in found), default=0)
+    return sorted(found, key=lambda x: (len(x.workloads) < most, x.mean_rank or math.inf))
 
 
 def entries(everything: Sequence[Finding]) -> list[Entry]:
     findings, reasons = comparable(everything), withheld(everything)
-    mean_ranks = _ranked(findings, reasons).mean().dropna()
+    mean_ranks = _ranked(findings).mean().dropna()
     found, claims = {}, {}
     for label in labels_of(findings):
         pairs = [(x, row) for x in findings for row in x.rows if row.optimizer == label]
@@ -177,9 +177,9 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None
             wording.p_value(entry.p_adjusted),
             entry.verdict,
         ]
-        for entry in sorted(found, key=lambda entry: entry.mean_rank or math.inf)
+        for entry in in_order(found)
     ]
-    ranked = len(_ranked(findings, reasons))
+    ranked = len(_ranked(findings))
     note = (
         "Wins and losses are the workloads' own verdicts. The overall one is corrected for the "
         "number of workloads and of rivals."
@@ -242,7 +242,7 @@ def _caveats(findings: list[Finding], everything: Sequence[Finding]) -> list[Cav
     if apart := [x.run_set.name for x in everything if len(x.rows) > 1 and x not in findings]:
         message = (
             f"The overall verdict leaves out {listing(apart)}, where the baseline is not "
-            f"{findings[0].question.baseline}. Name one for all with `--baseline`."
+            f"{findings[0].question.baseline}. Name one for all with `compare`'s `--baseline`."
         )
         caveats.append(Caveat("left_out", None, message))
     for label in labels_of(findings):

@@ -1,5 +1,6 @@
 """Warnings about what happened during training."""
 
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -65,7 +66,7 @@ def selected_on_split(finding: Finding) -> Iterator[Caveat]:
     run_set, metric = finding.run_set, finding.question.metric
     if run_set.selects_best and metric.startswith("val_") and len(run_set.finals):
         twin = metric.replace("val_", "test_", 1)
-        remedy = f"Judge them on the test split with `--metric {twin}`."
+        remedy = f"Judge them on the test split with `compare`'s `--metric {shlex.quote(twin)}`."
         yield Caveat(
             "selected_on_split",
             None,

@@ -70,7 +70,7 @@ def unfinished(finding: Finding) -> Iterator[Caveat]:
                 for phase, noun in (("tune", "tuning trial"), ("final", "final run"))
                 if (waiting.phase == phase).any()
             ]
-            remedy = "Let the study finish, or repeat its `optbench run` to resume it."
+            remedy = "Let the study finish, or repeat its command to resume it."
             yield Caveat(
                 "unfinished",
                 label,
@@ -80,13 +80,11 @@ def unfinished(finding: Finding) -> Iterator[Caveat]:
         if len(failed):
             errors = failed.get("error", failed.status).dropna().astype(str).str.strip()
             cause = f" ({errors.iloc[0].splitlines()[-1][:200]})" if errors.any() else ""
-            again = (
-                "train them again" if is_log else "repeat the `optbench run`, which retries them"
-            )
+            again = "train them" if is_log else "repeat the study's command"
             yield Caveat(
                 "failed",
                 label,
-                f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix the cause and {again}.",
+                f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix it, and {again}.",
             )
 
 
@@ -98,17 +96,17 @@ def no_baseline(finding: Finding) -> Iterator[Caveat]:
             "no_baseline",
             finding.question.baseline,
             f"The baseline, {finding.question.baseline}, has no result, so there are no verdicts. "
-            f"Run it, or choose another with `--baseline {shlex.quote(others[0])}`.",
+            f"Run it, or choose another with `compare`'s `--baseline {shlex.quote(others[0])}`.",
         )
 
 
 def mixed_units(finding: Finding) -> Iterator[Caveat]:
-    if not finding.gate.has_order and not finding.question.goal_assumed:
+    if finding.gate.in_mixed_units:
         yield Caveat(
             "mixed_conditions",
             None,
-            f"{finding.question.metric} seems to be in per cent in some runs and a fraction in "
-            "others, so they cannot be compared. Log all in one unit.",
+            f"{finding.question.metric} is above 1 for {listing(finding.gate.in_mixed_units)} "
+            "alone, as if per cent and fractions were mixed. Log all in one unit.",
         )
 
 
@@ -127,8 +125,8 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
             "mixed_conditions",
             None,
             f"Runs end at different steps, from {lengths.min():,.10g} to {lengths.max():,.10g}, "
-            "so their final values had unequal budgets. Compare the time to a `--target`, or "
-            "train all for the same length.",
+            "so their final values had unequal budgets. Train all for the same length, or "
+            "compare the time to a `--target`.",
         )
 
 

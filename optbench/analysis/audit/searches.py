@@ -68,6 +68,8 @@ def idle_search(finding: Finding) -> Iterator[Caveat]:
 def edge_optimum(finding: Finding) -> Iterator[Caveat]:
     for label, edges in finding.edges.items():
         for edge in edges:
+            if edge.longer_grid and f"{label}_wider" in finding.run_set.optimizers:
+                continue  # that copy is the remedy
             yield Caveat(
                 "edge_optimum",
                 label,

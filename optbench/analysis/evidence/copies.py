@@ -7,6 +7,7 @@ import pandas as pd
 
 from optbench.analysis.evidence.seeds import named
 from optbench.metrics import is_share
+from optbench.phrases import natural
 from optbench.sources.run_set import Caveat, Question, RunSet
 
 # Two independent runs do not agree in so many different values, or in so many digits of a loss.
@@ -38,6 +39,7 @@ def _copied_seeds(run_set: RunSet, metric: str) -> dict[str, list[int | str]]:
     tied = finals[finals.duplicated(["optimizer", "value"], keep=False)]
     if tied.empty:
         return {}
+    tied = tied.loc[sorted(tied.index, key=lambda run: natural(str(tied.seed[run])))]
     columns = list(dict.fromkeys([metric, *run_set.losses]))
     curves = run_set.curves[run_set.curves.run.isin(tied.index)].groupby("run")
     varies = finals.groupby("optimizer").value.nunique() > 1

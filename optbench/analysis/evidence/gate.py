@@ -16,12 +16,13 @@ from optbench.analysis.rows import Row
 from optbench.phrases import count, some
 from optbench.sources.run_set import Question, RunSet
 
-_OF_MEANING = (meaning.assumed_goal, meaning.mixed_units)
 _LOST_SEEDS = (seeds.diverged, seeds.crashed, seeds.unfinished, seeds.vanished, seeds.overwritten)
 # Where there are several flaws, the first is the one that is given.
 _CHECKS = (
-    *_OF_MEANING,
+    meaning.assumed_goal,
+    meaning.mixed_units,
     *_LOST_SEEDS,
+    meaning.unverified,
     meaning.baselines_differ,
     budgets.unlike_units,
     budgets.trained_longer,
@@ -85,12 +86,18 @@ class Gate:
         return None
 
     @cached_property
+    def in_mixed_units(self) -> list[str]:
+        """The optimizers with runs that seem to be in per cent, if others seem to be fractions."""
+        if self.question.baseline not in self._sides:
+            return []
+        if not any(meaning.mixed_units(self._claim(label, "better")) for label in self._sides):
+            return []
+        return [x for x, side in self._sides.items() if any(y.value > 1 for y in side.finals)]
+
+    @property
     def has_order(self) -> bool:
         """Whether the means can be ranked."""
-        if self.question.baseline not in self._sides:
-            return not self.question.goal_assumed
-        claims = [self._claim(label, "better") for label in self._sides]
-        return not any(check(claim) for check in _OF_MEANING for claim in claims)
+        return not self.question.goal_assumed and not self.in_mixed_units
 
     @property
     def settings(self) -> dict[str, int]:

@@ -39,6 +39,16 @@ def mixed_units(claim: Claim) -> Flaw | None:
     return Flaw("mixed_units", reason, "log all in one unit")
 
 
+def unverified(claim: Claim) -> Flaw | None:
+    """It is unknown what code gave one side's numbers, so they could be off either way."""
+    for side in (claim.winner, claim.loser):
+        if side.entrant.unverified:
+            reason = f"{side.name} has a stored run that {side.entrant.unverified[0]}"
+            remedy = "make the plug-in work as it did, and repeat the study's command"
+            return Flaw("stale", reason, remedy)
+    return None
+
+
 def baselines_differ(claim: Claim) -> Flaw | None:
     """Shipped runs compare with each other, but not with runs of a machine that they differ on."""
     shipped = [bool(side.entrant.shipped_seeds) for side in (claim.winner, claim.loser)]
@@ -47,4 +57,4 @@ def baselines_differ(claim: Claim) -> Flaw | None:
     if all(check.agrees for check in claim.run_set.retrained.values()):
         return None
     reason = "a shipped baseline came out differently when trained again on this machine"
-    return Flaw("baselines_differ", reason, "tune the baselines here with `optbench run --rerun`")
+    return Flaw("baselines_differ", reason, "add `--rerun` to tune the baselines here")

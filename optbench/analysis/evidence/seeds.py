@@ -100,4 +100,4 @@ def _copies(side: Side) -> str:
 
 
 def _train_again(side: Side) -> str:
-    return "train those seeds to the end" if side.entrant.log else "repeat `optbench run`"
+    return "train those seeds to the end" if side.entrant.log else "repeat the study's command"

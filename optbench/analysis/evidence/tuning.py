@@ -40,9 +40,7 @@ def untuned_baseline(claim: Claim) -> Flaw | None:
     elif baseline.entrant.space:
         remedy = "search settings of the baseline that change its result"
     else:
-        option = remedies._setting(
-            claim.run_set, {f"{baseline.row.optimizer}.learning_rate": "auto"}
-        )
+        option = remedies.tuning_for(claim.run_set, baseline.row.optimizer)
         remedy = f"tune the baseline too, with {option}"
     return Flaw("unequal_tuning", reason, remedy)
 
@@ -53,4 +51,4 @@ def broken_search(claim: Claim) -> Flaw | None:
     if not failed or claim.loser.entrant.log:
         return None
     reason = f"{claim.loser.name} crashed in {count(failed, 'tuning trial')}"
-    return Flaw("broken_search", reason, "fix the cause, and repeat `optbench run`")
+    return Flaw("broken_search", reason, "fix the cause, and repeat the study's command")
