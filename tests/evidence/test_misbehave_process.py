@@ -1,5 +1,6 @@
 """A hang obeys a signal, and a crash in native code is named."""
 
+import importlib.util
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import threading
 import time
 
 import pytest
-from support import finish, start, table, write_recipe
+from support import finish, isolated, start, table, write_recipe
 
 from optbench.store.run_folder import RunFolder
 
@@ -135,6 +136,41 @@ def test_a_second_sigterm_does_not_wait(tmp_path, monkeypatch, trouble, where, s
     process.terminate()
     error = finish(process, status).err
     assert "did not stop" in error and "mine.py:" in error
+
+
+ON_RAY = """
+import pathlib, subprocess, sys, time
+
+command = [sys.executable, "-m", "optbench", "run", "study.yaml", "--executor", "ray"]
+process = subprocess.Popen(command, stderr=subprocess.STDOUT)
+while process.poll() is None and not pathlib.Path("stuck").exists():
+    time.sleep(0.1)
+time.sleep(1)
+process.terminate()
+assert process.wait() == 130
+"""
+PICKY = """
+def picky(learning_rate):
+    import optax
+
+    assert not learning_rate.peak > 5, "too high"
+    return optax.sgd(learning_rate)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the `ray` extra")
+def test_on_ray_a_refusal_is_a_bad_trial_and_a_hang_is_named(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN.format("sleep()") + PICKY)
+    optimizers = {
+        "picky": {"type": "mine.py:picky", "learning_rate": {"grid": [0.1, 10]}},
+        "bad": {"type": "mine.py:in_a_step", "learning_rate": 0.1},
+    }
+    write_recipe(tmp_path, optimizers=optimizers)
+    (tmp_path / "stop.py").write_text(ON_RAY)
+    assert "bad seed 0 on study did not stop" in isolated(tmp_path, tmp_path / "stop.py")
+    trials = table(tmp_path, "runs").query("phase == 'tune'")
+    assert list(trials.status) == ["finished", "diverged"]
 
 
 def test_a_slow_checkpoint_outlasts_the_grace_period(cli, tmp_path, monkeypatch):
