@@ -44,6 +44,8 @@ class Freshness:
         self._plan, self._compiler = plan, compiler
         self._traced: dict[tuple[str, ...], ChainFactory | str] = {}
         self._assumed: set[str] = set()
+        self._replays: dict[tuple[str, str], str] = {}  # by workload and label
+        self._tried: set[tuple[str, str]] = set()  # run ids and marks
         self.neighbours: dict[str, str] = {}  # the stored studies' types, each with its label
         self._with_code = {(x.workload, x.label): x for x in plan.runs() if _own_code(x)}.values()
         # A plug-in may change JAX's settings, and so for all the runs.
@@ -98,15 +100,35 @@ class Freshness:
         changes = [key for key in differing if _is_variable_that_may_matter(key)]
         if changes or not chains.probes:
             return Verdict(record, changes, doubts)
-        if spec.label not in self._assumed:
-            self._assumed.add(spec.label)
-            logger.info(
-                "%s was stored before its plug-ins had fingerprints; if anything that they read "
-                "has changed since, add --rerun",
-                spec.label,
-            )
+        if self._replayed(spec, record) == "changed":
+            return Verdict(record, ["the start of its training"], doubts)
         facts = {"fingerprints": _fingerprints(chains), "variables": {}}
         return Verdict(record.model_copy(update=facts), [], doubts)
+
+    def _replayed(self, spec: RunSpec, record: Record) -> str:
+        """The first of an optimizer's runs that shows anything decides for them all."""
+        from optbench.training.replay import replay  # it imports JAX
+
+        key, run = (spec.workload, spec.label), (spec.run_id, record.mark)
+        if self._replays.get(key, "unknown") == "unknown" and run not in self._tried:
+            self._tried.add(run)
+            with trying(spec):
+                self._replays[key] = replay(self._compiler(), spec, record)
+        return self._replays.get(key, "unknown")
+
+    def failed_replay(self, spec: RunSpec) -> bool:
+        return self._replays.get((spec.workload, spec.label)) == "changed"
+
+    def tell(self) -> None:
+        """Name the optimizers whose runs from before fingerprints were taken on trust."""
+        unproven = {label for (_, label), found in self._replays.items() if found == "unknown"}
+        for label in sorted(unproven - self._assumed):
+            self._assumed.add(label)
+            logger.warning(
+                "%s was stored before plug-ins had fingerprints, and cannot be checked here; if "
+                "anything that they read has changed since, add --rerun",
+                label,
+            )
 
     def _judge_unrecorded(
         self, spec: RunSpec, record: Record, chains: "ChainFactory", doubts: list[str]
@@ -193,6 +215,11 @@ class Freshness:
     @cached_property
     def _installed(self) -> dict[str, str]:
         return installed_versions()
+
+
+def lacks_fingerprints(spec: RunSpec, record: Record) -> bool:
+    """Whether judging the record needs its whole curve."""
+    return record.fingerprints is None and bool(_own_code(spec))
 
 
 def _fingerprints(chains: "ChainFactory") -> dict[str, Fingerprint]:

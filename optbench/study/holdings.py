@@ -16,7 +16,7 @@ from optbench.store.results import read_results, read_stored, studies_in
 from optbench.store.run_folder import RunFolder
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
 from optbench.study.former_ids import run_ids_of
-from optbench.study.freshness import Freshness
+from optbench.study.freshness import Freshness, lacks_fingerprints
 from optbench.study.plan import Plan
 from optbench.training.spec import RunSpec
 
@@ -129,11 +129,14 @@ class Holdings:
         own = self._unjudged.pop(spec.run_id) if spec.run_id in self._unjudged else run.record()
         if own is None or spec.label in self._anew:
             return own
+        if lacks_fingerprints(spec, own):
+            own = run.record() or own
         judged = self._if_fresh(spec, own, announce=True)
         if judged is None:
             self._set_aside(spec, own)
             # With no record of its inputs, it could pass for fresh under another recipe.
-            if own.inputs is None and self._writes:
+            unexplained = own.fingerprints is None and self._freshness.failed_replay(spec)
+            if (own.inputs is None or unexplained) and self._writes:
                 self._folder.reject(spec.run_id, own.mark)
             return None
         if judged is not own and self._writes and (whole := run.record()):
@@ -218,11 +221,23 @@ class Holdings:
                 logger.info("Out of date, since %s changed: %s", what, runs_of)
         for path, number in self._taken.items():
             logger.info("Reusing %s from %s", count(number, "run"), path)
+        self._freshness.tell()
         self._voided.clear()
         self._taken.clear()
 
+    def _replay_first(self) -> None:
+        """A trial that diverged proves nothing, and must not be judged before one that does."""
+        if all(x is None or x.fingerprints is not None for x in self._unjudged.values()):
+            return
+        for spec in self._plan.runs():
+            brief = self._unjudged.get(spec.run_id)
+            if spec.label in self._anew or not (brief and lacks_fingerprints(spec, brief)):
+                continue
+            self._freshness.judge(spec, self._folder.run(spec.run_id).record() or brief)
+
     def survey(self) -> list[RunSpec]:
         """Look for every run that can be planned so far, and return them all."""
+        self._replay_first()
         specs = self._plan.runs(self.record)
         for spec in specs:
             self.record(spec.run_id)

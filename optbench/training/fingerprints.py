@@ -88,8 +88,9 @@ class Probe(abc.ABC):
     def _take_fingerprint(self) -> Fingerprint:
         program = self._program(self._numbers)
         # One that draws from NumPy's global generator is never the same twice.
-        if program != self._new_program(self._numbers):
-            program = Program()
+        again = self._new_program(self._numbers)
+        if again != program:
+            program = Program("", program.outline if again.outline == program.outline else "")
         return Fingerprint(
             program=program.exact,
             outline=program.outline,
@@ -100,9 +101,10 @@ class Probe(abc.ABC):
         )
 
     def compare(self, then: Fingerprint) -> Literal["same", "changed", "unknown"]:
-        if not then.program:
-            return "unknown"
         now = self._program(then.numbers)
+        if not then.program:
+            comparable = then.outline and then.software == _software()
+            return "changed" if comparable and now.outline != then.outline else "unknown"
         if now.exact == then.program:
             return "same"
         same_machine = then.machine == _machine()

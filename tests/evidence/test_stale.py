@@ -108,7 +108,9 @@ def change_records(folder, change):
         write_sealed(path, change(read_sealed(path)))
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "way", [pytest.param(x, marks=[pytest.mark.slow] * ("PyTorch" in x)) for x in WAYS]
+)
 def test_a_change_retrains_and_undoing_it_does_not(cli, tmp_path, set_gain, way):
     recipe, curves = recipe_with(tmp_path, *WAYS[way]), []
     for gain, trained in ((2, 1), (2, 0), (0.5, 1), (2, 0)):
@@ -196,6 +198,33 @@ def test_a_run_from_before_fingerprints_counts_until_a_change(cli, tmp_path, set
     change_records(tmp_path, as_before)
     set_gain(0.5)
     assert "variable `MINE_GAIN` changed" in cli("run", recipe).err
+
+
+def test_its_start_shows_a_change_of_which_it_has_no_record(cli, tmp_path, set_gain):
+    def as_before(record):
+        return {key: record[key] for key in record.keys() - {"fingerprints"}}
+
+    optimizers = {"mine": {"type": "mine.py:make", "learning_rate": {"grid": [1e30, 0.1]}}}
+    cli(
+        "run",
+        recipe := recipe_with(tmp_path, SCALED.format("stored()"), {"optimizers": optimizers}),
+    )
+    for gain, set_aside in ((2, 0), (0.5, 3)):
+        change_records(tmp_path, as_before)
+        set_gain(gain)
+        outcome = cli("run", recipe)
+        assert len(list(tmp_path.glob("results/study/earlier/*"))) == set_aside
+        assert "cannot be checked" not in outcome.err
+
+
+def test_studies_whose_plug_ins_computed_other_things_are_named(cli, tmp_path, set_gain):
+    recipe = recipe_with(tmp_path, *WAYS["a loss's gradient"])
+    for results, gain in (("one", 2), ("same", 2), ("other", 0.5)):
+        set_gain(gain)
+        cli("run", recipe, "--results", results)
+    for results, named in (("same", False), ("other", True)):
+        outcome = cli("compare", "one/study", f"{results}/study", "--format", "json")
+        assert ("different states of what the loss computes" in outcome.out) == named
 
 
 def test_a_plug_in_that_draws_anew_at_each_call_is_kept_and_named(cli, tmp_path):

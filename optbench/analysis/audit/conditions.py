@@ -10,7 +10,8 @@ from optbench.analysis.finding import Finding
 from optbench.devices.hardware import rounds_products
 from optbench.phrases import listing
 from optbench.sources.run_set import Caveat, RunSet
-from optbench.store.description import RunGroup
+from optbench.store.description import RunGroup, StudyDescription
+from optbench.store.differences import differences
 from optbench.store.records import ENDED
 
 _RERUN = "To train them together, add `--rerun` to the study's command."
@@ -109,23 +110,28 @@ def _unlike_versions(run_set: RunSet) -> Iterator[Caveat]:
 
 
 def unlike_inputs(run_set: RunSet) -> Iterator[Caveat]:
-    """Runs of several studies may share their ids, and yet have read other files or settings."""
+    for label, differing in differing_inputs(run_set).items():
+        whose = f"The runs of {label}" if label else "The runs"
+        message = f"{whose} were made with different states of {listing(differing)}."
+        yield Caveat("mixed_conditions", label, f"{message} {_RERUN}")
+
+
+def differing_inputs(run_set: RunSet) -> dict[str | None, list[str]]:
+    """What differed between its studies, by optimizer, or under None if it concerns them all.
+
+    Runs of several studies may share their ids, and yet have read other files or settings.
+    """
     ended = run_set.runs[run_set.runs.status.isin(ENDED)]
-    states: dict[tuple[str | None, str], set[frozenset[str | None]]] = defaultdict(set)
-    groups = [[g for g in study.run_groups if g.inputs is not None] for study in run_set.studies]
-    keys = dict.fromkeys(key for own in groups for g in own for key in _inputs(g))
-    for own in groups:
-        labels = [set(ended.optimizer[ended.run_id.isin(group.runs)]) for group in own]
-        for label, key in itertools.product(set().union(*labels), keys):
-            # A search may try several files, so a study's state is all that its runs had.
-            had = [_inputs(g).get(key) for g, xs in zip(own, labels, strict=True) if label in xs]
-            states[label if key.startswith("the optimizer's") else None, key].add(frozenset(had))
-    for label in (None, *run_set.optimizers):
-        if differing := [key for key in keys if len(states[label, key]) > 1]:
-            whose = f"The runs of {label}" if label else "The runs"
-            message = f"{whose} were made with different states of {listing(differing)}."
-            yield Caveat("mixed_conditions", label, f"{message} {_RERUN}")
+    found: dict[str | None, list[str]] = defaultdict(list)
+    for one, other in itertools.combinations(run_set.studies, 2):
+        for label in (None, *run_set.optimizers):
+            runs = set(ended.run_id if label is None else ended.run_id[ended.optimizer == label])
+            for key in differences(_groups(one, runs), _groups(other, runs)):
+                is_optimizers = key.startswith(("the optimizer", "what the optimizer"))
+                if is_optimizers == (label is not None) and key not in found[label]:
+                    found[label].append(key)
+    return {label: keys for label, keys in found.items() if keys}
 
 
-def _inputs(group: RunGroup) -> dict[str, str]:
-    return (group.inputs or {}) | group.variables
+def _groups(study: StudyDescription, runs: set[str]) -> list[RunGroup]:
+    return [x for x in study.run_groups if x.inputs is not None and not runs.isdisjoint(x.runs)]
