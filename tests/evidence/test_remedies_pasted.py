@@ -227,6 +227,12 @@ def test_a_grid_beside_a_range_is_lengthened_in_a_copy(cli, tmp_path):
     assert copy == {**optimizers[label], "learning_rate": LONGER}
 
 
+def test_other_data_reaches_a_workload_that_names_its_own(cli, tmp_path):
+    recipe = write_recipe(tmp_path, workloads={"v1.0": {"data": {"type": "cifar10"}}, "plain": {}})
+    error = cli("run", recipe, "--dry-run", status=2).err
+    cli("run", recipe, "--dry-run", *pasted(error))
+
+
 def test_the_command_that_status_prints_resumes_the_study(cli, tmp_path, monkeypatch):
     recipe = write_recipe(tmp_path, "my study", optimizers={"it's 0.9": TOO_LOW})
     label = 'optimizers."it\'s 0.9"'

@@ -145,3 +145,12 @@ def test_baselines_from_a_gpu_leave_its_precision_alone(cli, recipe, tmp_path):
     outcome = cli("run", recipe, *NEW, "--stack", "1")
     assert devices_of_newcomer(tmp_path) == {GPU}
     assert "early training loss" not in messages(outcome) and "TF32" not in messages(outcome)
+
+
+def test_runs_that_were_stored_in_tf32_are_named_and_trained_again(cli, recipe, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("optbench.study.study.match_precision", lambda *_: None)
+        assert "Runs of new had" in messages(cli("run", recipe, *NEW, "--stack", "1"))
+    outcome = cli("run", recipe, *NEW, "--stack", "1")
+    assert outcome.trained == 3 and "TF32" not in messages(outcome)
+    assert devices_of_newcomer(tmp_path) == {f"{GPU} in full float32"}
