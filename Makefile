@@ -80,7 +80,8 @@ soak: install
 	OPTBENCH_TEST_MINUTES=20 $(BIN)/python -m pytest -n 2 -rP tests/study/test_histories.py
 
 simulations: install
-	OPTBENCH_TEST_SIMULATIONS=10 $(BIN)/python -m pytest -n 2 -rP tests/analysis/test_across_simulated.py
+	OPTBENCH_TEST_SIMULATIONS=10 $(BIN)/python -m pytest -n 2 -rP tests/analysis/test_across_simulated.py \
+		tests/evidence/test_bad_news.py
 
 pytorch:
 	$(MAKE) install EXTRAS=test,torch-tests

@@ -1,6 +1,6 @@
 """Whatever goes wrong with an optimizer's runs, no verdict about it moves to `better`."""
 
-from dataclasses import replace
+import os
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from analysis.studies import Entrant, study
 
 from optbench import compare
 
+TIMES = int(os.environ.get("OPTBENCH_TEST_SIMULATIONS", 1))
 LABELS, SEEDS, STEPS = ("adamw", "mine", "lion"), 5, np.arange(0, 101, 10)
 HARMS = ("crash", "blow up", "truncate", "copy", "remove")
 
@@ -76,8 +77,7 @@ def as_study(states, _):
             status, curve = state
             entrant.finals.append(list(curve) if status == "finished" else status)
             entrant.seeds.append(seed)
-    results = study(None, budgets=budgets)
-    return replace(results, runs=results.runs.assign(error=None))
+    return study(None, budgets=budgets)
 
 
 def wins(source, victim):
@@ -98,7 +98,7 @@ def wins(source, victim):
 @pytest.mark.parametrize("victim", ["mine", "adamw"])
 def test_bad_news_never_helps(tmp_path, stored, victim):
     random, ever_won = np.random.default_rng(0), False
-    for _ in range(8):
+    for _ in range(4 * TIMES):
         curves = world(random, victim)
         whole = {key: ("finished", curve) for key, curve in curves.items()}
         before = wins(stored(whole, tmp_path / "log.csv"), victim)

@@ -282,6 +282,13 @@ def test_one_sided_tuning_withholds_only_better():
     assert verdict(fixed, "muon") == "worse" and "unequal_tuning" in codes(fixed)
 
 
+def test_a_label_for_each_rate_is_a_sweep_too(cli, tmp_path):
+    rivals = {f"adamw{x}": {"type": "adamw", "learning_rate": x / 100} for x in (1, 2, 3)}
+    recipe = write_recipe(tmp_path, optimizers={"sgd": {"learning_rate": 1e-4}, **rivals}, seeds=3)
+    summary = cli("run", recipe, "--format", "json").json["workloads"][0]["summary"]
+    assert "have no verdict, because the baseline had one setting against 3" in summary
+
+
 def test_a_search_that_changed_nothing_or_crashed_did_not_tune_the_baseline():
     idle = Entrant(2 + NOISE, [(settings, 2.0) for settings, _ in bowl()])
     assert "one setting" in withheld(answer(study(sound(adamw=idle))), "muon")

@@ -12,6 +12,8 @@ from optbench.analysis.rows import Row
 from optbench.sources.run_set import Entrant, Question, RunSet
 from optbench.store.records import ENDED
 
+_RATES_OF_A_SWEEP = 3  # in a recipe, where two labels are a comparison that the user has chosen
+
 
 class Final(NamedTuple):
     """A final run that has a result."""
@@ -57,7 +59,7 @@ def sides_of(run_set: RunSet, question: Question, rows: list[Row]) -> dict[str, 
     for label, phase, seed in zip(runs.optimizer, runs.phase, runs.seed, strict=True):
         if phase == "final":
             seeds[label].add(seed)
-    finals, tunings = _finals(run_set, question.metric), _tunings(run_set, rows)
+    finals, tunings = _finals(run_set, question.metric), _tunings(run_set, rows, question.baseline)
     sides = {}
     for row in rows:
         label = row.optimizer
@@ -79,7 +81,7 @@ def _finals(run_set: RunSet, metric: str) -> dict[str, list[Final]]:
     for run in run_set.finals.itertuples():
         if np.isnan(values[run.Index]):
             continue
-        seconds = getattr(run, "train_seconds", None)
+        seconds = getattr(run, "train_seconds", np.nan)
         final = Final(
             run=run.Index,
             seed=run.seed,
@@ -98,7 +100,7 @@ def _is_true(cell: object) -> bool:
     return isinstance(cell, bool | np.bool_) and bool(cell)
 
 
-def _tunings(run_set: RunSet, rows: list[Row]) -> dict[str, Tuning]:
+def _tunings(run_set: RunSet, rows: list[Row], baseline: str) -> dict[str, Tuning]:
     runs = run_set.runs
     states = Counter(zip(runs.optimizer, runs.phase, runs.status, strict=True))
     picked = {label for label, phase, _ in states if phase == "search"}
@@ -108,8 +110,11 @@ def _tunings(run_set: RunSet, rows: list[Row]) -> dict[str, Tuning]:
     tunings = {}
     for label, sweep in sweeps.items():
         trials = 1 if label in idle else run_set.optimizers[label].trials or 1
+        labels = sizes[sweep]
+        if labels < _RATES_OF_A_SWEEP and not run_set.optimizers[label].log and label != baseline:
+            labels = 1
         tunings[label] = Tuning(
-            settings=max(trials, sizes[sweep]),
+            settings=max(trials, labels),
             failed_trials=states[label, "tune", "failed"],
             best_of=trials if label in picked else 1,
         )
