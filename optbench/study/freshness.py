@@ -62,7 +62,9 @@ class Freshness:
             self._compiler()  # the environment alone does not show that a default has changed
             self._settings = numerics.described()
         doubts = self._upgrades(record)
-        chains = self._trace(spec) if record.inputs is None or _own_code(spec) else None
+        chains = None
+        if record.inputs is None or _own_code(spec):
+            chains = self._trace_alone(spec) if record.error else self._trace(spec)
         if isinstance(chains, str):
             then = self._settings if record.inputs is None else _settings_in(record.inputs)
             if not record.error:  # otherwise it is a bad trial, which is refused as before
@@ -86,7 +88,7 @@ class Freshness:
         """A new bad trial's record, with its own facts in place of those of one that trained."""
         if not _own_code(spec):
             return record
-        chains = self._trace(spec)
+        chains = self._trace_alone(spec)
         if isinstance(chains, str):
             return record.model_copy(update={"fingerprints": {}})
         inputs = chains.inputs.contents | self._settings
@@ -190,13 +192,20 @@ class Freshness:
                 self._traced[shared] = built
         return self._traced[own]
 
-    def _build(self, spec: RunSpec) -> "ChainFactory | str":
+    def _trace_alone(self, spec: RunSpec) -> "ChainFactory | str":
+        """Likewise, with its own numbers. A PyTorch class may refuse them, and take a sibling's."""
+        key = ("alone", spec.workload, spec.label, repr(spec.optimizer))
+        if key not in self._traced:
+            self._traced[key] = self._build(spec, alone=True)
+        return self._traced[key]
+
+    def _build(self, spec: RunSpec, alone: bool = False) -> "ChainFactory | str":
         compiler, workload = self._compiler(), self._plan.recipe.workloads[spec.workload]
         try:
             with located(workload):
                 compiler.task(spec.task)
             with located(workload, "optimizers", spec.label), trying(spec):
-                return compiler.own_chains(spec)
+                return compiler.new_chains(spec) if alone else compiler.own_chains(spec)
         except (Exception, SystemExit) as error:
             # A trial's value may be one that the optimizer refuses.
             wanted = spec.label in self._plan.labels and spec.phase == "final"

@@ -39,7 +39,10 @@ class Compiler:
     def own_chains(self, spec: RunSpec) -> ChainFactory:
         """The factory that a run trains with: a new one, if its numbers must be constants."""
         chains = self.chains(spec)
-        return chains if chains.traced else ChainFactory(chains.task, spec.optimizer, spec.identity)
+        return chains if chains.traced else self.new_chains(spec)
+
+    def new_chains(self, spec: RunSpec) -> ChainFactory:
+        return ChainFactory(self.task(spec.task), spec.optimizer, spec.identity)
 
     def step(
         self, spec: RunSpec, placement: Placement, recompute: Recompute = Recompute.NEVER
