@@ -284,7 +284,8 @@ def test_one_sided_tuning_withholds_only_better():
 
 def test_a_label_for_each_rate_is_a_sweep_too(cli, tmp_path):
     rivals = {f"adamw{x}": {"type": "adamw", "learning_rate": x / 100} for x in (1, 2, 3)}
-    recipe = write_recipe(tmp_path, optimizers={"sgd": {"learning_rate": 1e-4}, **rivals}, seeds=3)
+    optimizers = {"sgd": {"learning_rate": 1e-4}, **rivals}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train={"steps": 100}, seeds=5)
     summary = cli("run", recipe, "--format", "json").json["workloads"][0]["summary"]
     assert "have no verdict, because the baseline had one setting against 3" in summary
 
@@ -423,3 +424,25 @@ def test_the_survivors_of_real_crashes_are_not_better(cli, tmp_path):
     row = workload["rows"][1]
     assert row["p"] < 0.05 and row["delta"] < 0 and row["verdict"] == "inconclusive"
     assert f"it crashed on {row['failed']} of 6 seeds" in workload["summary"]
+
+
+SCALED_LOSS = """
+import os
+
+import optax
+
+
+def loss(outputs, targets):
+    scale = float(os.environ["LOSS_SCALE"])
+    return scale * optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
+"""
+
+
+def test_studies_that_computed_other_losses_give_no_verdict(cli, tmp_path, monkeypatch):
+    write_files(tmp_path, {"scaled.py": SCALED_LOSS})
+    for label, scale in (("adamw", "1"), ("sgd", "0.1")):
+        monkeypatch.setenv("LOSS_SCALE", scale)
+        settings = {"optimizers": {label: {"learning_rate": 0.01}}, "loss": "scaled.py:loss"}
+        cli("run", write_recipe(tmp_path, label, seeds=3, **settings))
+    workload = answer("results/adamw", "results/sgd")
+    assert "different states of what the loss computes" in withheld(workload, "sgd")

@@ -1,18 +1,15 @@
 """Warnings about what the runs were made with: hardware, libraries, files and settings."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
 import pandas as pd
 
+from optbench.analysis.evidence.inputs import differing_inputs
 from optbench.analysis.finding import Finding
 from optbench.devices.hardware import rounds_products
 from optbench.phrases import listing
 from optbench.sources.run_set import Caveat, RunSet
-from optbench.store.description import RunGroup, StudyDescription
-from optbench.store.differences import differences
-from optbench.store.records import ENDED
 
 _RERUN = "To train them together, add `--rerun` to the study's command."
 
@@ -114,24 +111,3 @@ def unlike_inputs(run_set: RunSet) -> Iterator[Caveat]:
         whose = f"The runs of {label}" if label else "The runs"
         message = f"{whose} were made with different states of {listing(differing)}."
         yield Caveat("mixed_conditions", label, f"{message} {_RERUN}")
-
-
-def differing_inputs(run_set: RunSet) -> dict[str | None, list[str]]:
-    """What differed between its studies, by optimizer, or under None if it concerns them all.
-
-    Runs of several studies may share their ids, and yet have read other files or settings.
-    """
-    ended = run_set.runs[run_set.runs.status.isin(ENDED)]
-    found: dict[str | None, list[str]] = defaultdict(list)
-    for one, other in itertools.combinations(run_set.studies, 2):
-        for label in (None, *run_set.optimizers):
-            runs = set(ended.run_id if label is None else ended.run_id[ended.optimizer == label])
-            for key in differences(_groups(one, runs), _groups(other, runs)):
-                is_optimizers = key.startswith(("the optimizer", "what the optimizer"))
-                if is_optimizers == (label is not None) and key not in found[label]:
-                    found[label].append(key)
-    return {label: keys for label, keys in found.items() if keys}
-
-
-def _groups(study: StudyDescription, runs: set[str]) -> list[RunGroup]:
-    return [x for x in study.run_groups if x.inputs is not None and not runs.isdisjoint(x.runs)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from optbench.analysis.evidence import budgets, meaning, seeds, tuning
+from optbench.analysis.evidence import budgets, inputs, meaning, seeds, tuning
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
 from optbench.analysis.evidence.sides import Side, sides_of
@@ -23,6 +23,7 @@ _CHECKS = (
     meaning.mixed_units,
     *_LOST_SEEDS,
     meaning.unverified,
+    inputs.unlike_studies,
     meaning.baselines_differ,
     budgets.unlike_units,
     budgets.trained_longer,
