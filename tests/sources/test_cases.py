@@ -85,10 +85,10 @@ def test_top_1_and_one_minus_accuracy_have_their_directions(file):
     assert only(CASES / "guessed_goal" / file)["rows"]["r"]["verdict"] == "better"
 
 
-def test_an_unknown_direction_is_called_assumed_in_the_summary():
+def test_an_unknown_direction_gives_no_verdict_and_the_summary_says_why():
     workload = only(CASES / "guessed_goal/top1.csv", "--rename", "val_top1=quality")
     assert (workload["goal"], workload["codes"][0]) == ("min", "assumed_goal")
-    assert "This assumes that a lower quality is better" in workload["summary"]
+    assert "nothing says whether quality should be high or low" in workload["summary"]
 
 
 def test_algoperf_is_timed_to_its_targets_and_scored():

@@ -234,7 +234,7 @@ def test_a_lost_loss_is_a_divergence_whatever_is_compared(tmp_path, name, log):
 
 def test_a_run_that_was_killed_during_an_evaluation_is_unfinished(tmp_path):
     start = "step,loss,val_loss\n1,3,\n1,,3\n2,2,\n"
-    logs = {f"a_seed{seed}.csv": start + "2,,2\n" * bool(seed) for seed in range(3)}
+    logs = {f"a_seed{seed}.csv": start + f"2,,2.{seed}\n" * bool(seed) for seed in range(3)}
     row = only(write(tmp_path, logs))["rows"]["a"]
     assert (row["seeds"], row["unfinished"], row["diverged"]) == (2, 1, 0)
 

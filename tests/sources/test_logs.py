@@ -117,7 +117,7 @@ def test_a_loss_that_only_some_runs_log_is_no_divergence(read):
 def test_a_column_of_notes_called_tag_names_no_metrics(read):
     notes = TABLE.step.map({0: "", 500: "best", 1000: "final"})
     noted = TABLE.rename(columns={"val_loss": "value"}).assign(tag=notes)
-    assert read(noted.to_csv(index=False))["rows"] == read(CLEAN)["rows"]
+    assert read(noted.to_csv(index=False), goal="min")["rows"] == read(CLEAN)["rows"]
 
 
 def test_a_run_cut_short_is_not_averaged_with_finished_ones(read):
