@@ -142,10 +142,6 @@ def _without_padding(log: RunSet, metric: str) -> RunSet:
         )
         for label in owner[padding].unique()
     ]
-    entrants = dict(log.optimizers)
-    for label in owner[padding].unique():
-        entrants[label] = entrants[label].model_copy(update={"ends_in_empty_rows": True})
-    log = replace(log, optimizers=entrants)
     return replace(log, curves=curves[~padding], caveats=(*log.caveats, *caveats))
 
 

@@ -56,7 +56,6 @@ class Entrant(OptimizerDescription):
     followed: bool = True  # whether its curves can time it to a target
     more_seeds: str = "Add more: `--set seeds=5`."
     copied_seeds: tuple[int | str, ...] = ()  # left out, as they repeat another seed's run
-    ends_in_empty_rows: bool = False  # which were taken for padding, but may be NaN
     variant_of: str | None = None  # the optimizer of which it is one setting, in a logged sweep
 
     @property

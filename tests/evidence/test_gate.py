@@ -127,13 +127,6 @@ def test_logs_that_end_here_and_there_have_been_cut_short(log):
     assert "not finish 5 of 5" in withheld(answer(log(runs("adamw", 1.0), *mine)))
 
 
-def test_empty_last_rows_may_be_a_divergence(log):
-    mine = runs("mine", 0.5)
-    mine.loc[mine.step == 300, "val_loss"] = np.nan
-    assert "empty last rows" in withheld(answer(log(runs("adamw", 1.0), mine)))
-    assert verdict(answer(log(runs("adamw", 1.0), mine.dropna()))) == "better"
-
-
 def test_a_run_that_blows_up_and_stops_has_diverged(log):
     stopped = runs("mine", 0.9, [3, 4], (0, 100))
     stopped.loc[stopped.step == 100, "val_loss"] = [8431.5, 96020.7]

@@ -16,14 +16,7 @@ from optbench.analysis.rows import Row
 from optbench.phrases import count, some
 from optbench.sources.run_set import Question, RunSet
 
-_LOST_SEEDS = (
-    seeds.diverged,
-    seeds.crashed,
-    seeds.unfinished,
-    seeds.perhaps_diverged,
-    seeds.vanished,
-    seeds.overwritten,
-)
+_LOST_SEEDS = (seeds.diverged, seeds.crashed, seeds.unfinished, seeds.vanished, seeds.overwritten)
 # Where there are several flaws, the first is the one that is given.
 _CHECKS = (
     meaning.assumed_goal,

@@ -54,13 +54,6 @@ def _cut_short(claim: Claim) -> int:
     return sum(final.end < min(theirs) - 1 for final in winner.finals)
 
 
-def perhaps_diverged(claim: Claim) -> Flaw | None:
-    if not claim.winner.entrant.ends_in_empty_rows:
-        return None
-    reason = f"{claim.winner.name} has empty last rows, which is also how pandas writes NaN"
-    return Flaw("lost_seeds", reason, "delete them if the runs ended there, or else write `nan`")
-
-
 def vanished(claim: Claim) -> Flaw | None:
     side = claim.winner
     if not side.seeds:
