@@ -190,7 +190,9 @@ class Plan:
     def examples(self, key: Key) -> Iterator[RunSpec]:
         """Runs that can stand for an optimizer's. The first have a rate too low to diverge."""
         entry = self.entries[key]
-        points = [*entry.extremes(), *halton.trial_points(entry.space, 1, "")[:1]]
+        points = list(entry.extremes())
+        ranges = {name: part for name, part in entry.space.items() if part.kind != "auto"}
+        points.append(points[0] | {name: part.at(0.5) for name, part in ranges.items()})
         specs = [self.spec(key, 0, Trial(0, point)) for point in points]
         for spec in specs:
             slow = spec.optimizer.model_copy(update={"learning_rate": 1e-6})

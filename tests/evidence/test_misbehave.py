@@ -124,6 +124,16 @@ def test_a_refused_end_of_a_range_stops_neither_a_dry_run_nor_equal_time(cli, tm
     assert trials(tmp_path) == ["diverged", "finished"]
 
 
+def test_a_dry_run_finds_a_value_between_two_refused_ends(cli, tmp_path):
+    source = PICKY.format(REFUSAL).replace("peak > 5", "peak > 5 or learning_rate.peak < 0.01")
+    optimizers = {
+        "picky": {"type": "picky.py:make", "learning_rate": {"log_uniform": [0.001, 10]}},
+        "adamw": {},
+    }
+    planned = cli("run", picky(tmp_path, source, optimizers=optimizers), "--dry-run").out
+    assert "picky" in planned and "adamw" in planned
+
+
 def test_an_optimizer_that_raises_at_every_value_fails_the_command(cli, tmp_path):
     outcome = cli("run", picky(tmp_path, PICKY.format(REFUSAL), (10, 20)), status=1)
     assert "error: 2 runs of picky failed: ValueError" in outcome.err
