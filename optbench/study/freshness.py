@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
 
 
 class Freshness:
-    """Plug-ins are traced to see what they read today. `compiler` is called only if need be."""
+    """Plug-ins are traced to see what they read and compute. `compiler` is called if need be."""
 
     def __init__(self, plan: Plan, compiler: Callable[[], "Compiler"]) -> None:
         self._plan, self._compiler = plan, compiler
@@ -73,6 +73,12 @@ class Freshness:
             return Verdict(record, _differing(then, self._settings), doubts)
         if chains is None:
             return Verdict(record, _differing(record.inputs or {}, self._settings), doubts)
+        with trying(spec):
+            return self._judge_traced(spec, record, chains, doubts)
+
+    def _judge_traced(
+        self, spec: RunSpec, record: Record, chains: "ChainFactory", doubts: list[str]
+    ) -> Verdict:
         if record.inputs is None:
             return self._judge_unrecorded(spec, record, chains, doubts)
         inputs = chains.inputs.contents | self._settings
@@ -92,7 +98,9 @@ class Freshness:
         if isinstance(chains, str):
             return record.model_copy(update={"fingerprints": {}})
         inputs = chains.inputs.contents | self._settings
-        return record.model_copy(update={"inputs": inputs, "fingerprints": _fingerprints(chains)})
+        with trying(spec):
+            fingerprints = _fingerprints(chains)
+        return record.model_copy(update={"inputs": inputs, "fingerprints": fingerprints})
 
     def _judge_without_fingerprints(
         self, spec: RunSpec, record: Record, chains: "ChainFactory", doubts: list[str]
@@ -114,8 +122,7 @@ class Freshness:
         key, run = (spec.workload, spec.label), (spec.run_id, record.mark)
         if self._replays.get(key, "unknown") == "unknown" and run not in self._tried:
             self._tried.add(run)
-            with trying(spec):
-                self._replays[key] = replay(self._compiler(), spec, record)
+            self._replays[key] = replay(self._compiler(), spec, record)
         return self._replays.get(key, "unknown")
 
     def failed_replay(self, spec: RunSpec) -> bool:

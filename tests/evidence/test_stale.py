@@ -108,9 +108,11 @@ def change_records(folder, change):
         write_sealed(path, change(read_sealed(path)))
 
 
-@pytest.mark.parametrize(
-    "way", [pytest.param(x, marks=[pytest.mark.slow] * ("PyTorch" in x)) for x in WAYS]
-)
+def slow_with_pytorch(way):
+    return pytest.param(way, marks=pytest.mark.slow) if "PyTorch" in way else way
+
+
+@pytest.mark.parametrize("way", [slow_with_pytorch(way) for way in WAYS])
 def test_a_change_retrains_and_undoing_it_does_not(cli, tmp_path, set_gain, way):
     recipe, curves = recipe_with(tmp_path, *WAYS[way]), []
     for gain, trained in ((2, 1), (2, 0), (0.5, 1), (2, 0)):
