@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from optbench.analysis.rows import Row
 from optbench.phrases import listing
 
-_MORE = 1.05  # times the baseline's, below which the ratio would be printed as 1
+_MORE = 1.005  # times the baseline's, below which the ratio would be printed as 1
 
 
 def ratios(rows: Iterable[Row], baseline: Row | None) -> dict[str, float]:
@@ -31,7 +31,7 @@ def uncounted(rows: Iterable[Row], baseline: Row | None) -> list[str]:
 
 
 def times(ratio: float) -> str:
-    return f"{round(ratio, 1):g}"
+    return f"{round(ratio, 2):g}"
 
 
 def clauses(found: dict[str, float], baseline: str) -> list[str]:
