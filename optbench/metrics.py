@@ -35,7 +35,10 @@ _HIGHER = {
     *("bleu", "sacrebleu", "chrf", "rouge", "rougel", "rougelsum", "r2"),
     *("pearson", "spearman", "spearmanr", "matthews"),
 }
-_UNBOUNDED = {"reward", "psnr", "neg", "squared", "absolute", "mse", "mae", "reconstruction"}
+_UNBOUNDED = {
+    *("reward", "psnr", "neg", "squared", "absolute", "abs", "relative", "rel"),
+    *("mse", "mae", "rms", "l", "norm", "reconstruction"),
+}
 # These mean other things in `top_eigenvalue` and `dice_ce`, so no further word may follow.
 _SHORT = re.compile(
     r"(?<![a-z])((top|prec)[-_@]?(\d|k)|(m?ap|dice)(?![a-z])(?![-_][a-z]{2})|dice_(score|coef))"

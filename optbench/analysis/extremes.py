@@ -10,6 +10,7 @@ from optbench.metrics import guess_goal, is_share
 from optbench.sources.run_set import Question, RunSet
 
 BLOW_UP = 10  # times
+_BLOW_UP_BESIDE = 1000
 # float32 keeps seven digits, and a run's errors add up.
 _COMPUTED = 1e-5
 _SOLVED = 1e-12  # of the untrained loss: the square of an error in the sixth digit
@@ -49,7 +50,7 @@ def with_blow_ups_diverged(run_set: RunSet, question: Question) -> RunSet:
         if column in compared:
             blown = _is_wild(run_set, column, values)
         else:
-            blown = _is_wild_beside(run_set, column, values)
+            blown = _is_wild_beside(run_set, column, values, question.metric)
         if blown.any():
             found.append(pd.DataFrame({"blew_up": values[blown], "blew_up_in": column}))
     if not found:
@@ -85,13 +86,23 @@ def _is_wild(run_set: RunSet, column: str, values: pd.Series) -> pd.Series:
     return blown
 
 
-def _is_wild_beside(run_set: RunSet, column: str, values: pd.Series) -> pd.Series:
-    """A loss that is not compared may be noisy, or grow by design. So it must stand out more."""
+def _is_wild_beside(run_set: RunSet, column: str, values: pd.Series, metric: str) -> pd.Series:
+    """A loss that is not compared may be noisy, or grow by design, as a critic's does with rewards.
+
+    Where the metric was measured on the same weights, it has its own say, so more is asked there.
+    """
     if values.empty or values.min() <= 0:
         return pd.Series(False, values.index)
     start = _start(run_set, column) or 1
     usual = max(start, values.quantile(0.25, interpolation="lower"))
     blown = values > BLOW_UP * usual
+    if not blown.any():
+        return blown
+    curves = run_set.curves[run_set.curves.run.isin(values.index[blown])]
+    logged = curves.reindex(columns=[column, metric]).notna()
+    ends = [curves.step[logged[name]].groupby(curves.run).max() for name in (column, metric)]
+    measured = ends[1].reindex(values.index) >= ends[0].reindex(values.index)
+    blown &= ~measured | (values > _BLOW_UP_BESIDE * usual)
     if column != "train_loss":  # a model that overfits has not diverged
         blown &= ~(run_set.last("train_loss")[values.index] < start)
     return blown

@@ -43,7 +43,7 @@ class Collected:
     runs: list[LoggedRun] = field(default_factory=list)
     names: set[str] = field(default_factory=set)  # of the runs' columns, before any renaming
     faults: list[InputError] = field(default_factory=list)
-    unread: list[Path] = field(default_factory=list)  # the files in folders that gave no result
+    unread: list[Path] = field(default_factory=list)  # files that gave no result, and empty folders
     lost: list[LoggedRun] = field(default_factory=list)  # the runs that left none
 
 
@@ -79,6 +79,9 @@ def _logs_in(source: Path, rename: Mapping[str, str], found: Collected) -> list[
     """The files in another tool's format. Tables and faults go straight into `found`."""
     tables, logs, faults = [], [], []
     for path in files_in(source) if source.is_dir() else [source]:
+        if path.is_dir():
+            found.unread.append(path)
+            continue
         file, named = LogFile(path, rename, found.names), path is source
         try:
             format = _format(file) if path.is_file() else None

@@ -30,10 +30,10 @@ def settle(log: RunSet, question: Question) -> RunSet:
     if not searched:
         whole = runs[final & (runs.status == "finished")]
         short = _cut_short(whole)
-        unexplained = short[whole.said_finished[short].isna()]
-        patience = shown_by_curves(curves[curves.run.isin(whole.index)], unexplained)
+        unexplained, patience = _stopped_by_patience(whole, short, curves)
         if patience:
             short = short.difference(unexplained)
+            runs.loc[unexplained, ["has_patience", "ended_by_patience"]] = True
             message = (
                 f"{count(len(unexplained), 'run')} stop early, each {patience} evaluations after "
                 "its best, so early stopping is taken to have ended them. If they were "
@@ -93,6 +93,23 @@ def _unfinished(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> Caveat
             f"add `--rename {option}`."
         )
     return Caveat("unfinished", str(label), message)
+
+
+def _stopped_by_patience(
+    whole: pd.DataFrame, short: pd.Index, curves: pd.DataFrame
+) -> tuple[pd.Index, int | None]:
+    """The runs whose curves show early stopping, and its patience.
+
+    It may have ended all the shorter runs of optimizers whose ends vary, or only those cut short.
+    """
+    curves = curves[curves.run.isin(whole.index)]
+    ends = whole.groupby("optimizer").steps
+    ragged = (ends.transform("nunique") > 1) & (whole.steps < whole.steps.max())
+    for candidates in (whole.index[ragged], short):
+        unexplained = candidates[whole.said_finished[candidates].isna()]
+        if patience := shown_by_curves(curves, unexplained):
+            return unexplained, patience
+    return short[:0], None
 
 
 def _ended_by_patience(runs: pd.DataFrame) -> pd.Series:

@@ -15,7 +15,7 @@ _REPORT = {"comparison.tex": "comparison.csv", "scores.tex": "scores.csv"}
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Every file once. Links come last, so that a run is not named after `latest`."""
+    """Every file and empty folder once. Links come last, so no run is named after `latest`."""
     waiting, seen = [folder], set()
     while waiting:
         for root, folders, names in os.walk(waiting.pop(0), onerror=_unlisted):
@@ -24,6 +24,8 @@ def files_in(folder: Path) -> Iterator[Path]:
                 folders.clear()
                 continue
             seen.add(real)
+            if not folders and not names:
+                yield here
             visible = (x for x in folders if not x.startswith(".") and x not in _NOT_LOGS)
             folders[:] = sorted(visible, key=natural)
             waiting += [here / name for name in folders if (here / name).is_symlink()]

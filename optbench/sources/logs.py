@@ -21,6 +21,11 @@ REQUIRED = ("optimizer", "step")
 _RUN = ["workload", "optimizer", "phase", "seed", "trial"]
 _PLACE = ["file", "line"]
 _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
+_BROKEN_OFF = {
+    **dict.fromkeys(["failed", "crashed", "error"], "failed"),
+    **dict.fromkeys(["killed", "cancelled", "preempted", "timeout", "unfinished"], "unfinished"),
+    "diverged": "diverged",
+}
 _MORE_SEEDS = "Log at least 5, with a `seed` column."
 
 
@@ -66,7 +71,7 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str], unread: Sequence[
         more_seeds=_MORE_SEEDS,
         blank_is_nan=True,
         said_finished=None,
-        said_status=None,
+        said_status=runs.index.map(_said_statuses(keys, sheets)),
         has_patience=False,
         ended_by_patience=False,
     )
@@ -74,18 +79,27 @@ def logs_of(sheets: Sequence[Sheet], studied: Collection[str], unread: Sequence[
 
 
 def _split_by_data(keys: pd.DataFrame, sheets: Sequence[Sheet]) -> None:
-    """Without a `workload`, a column such as `dataset` keeps runs on other data apart."""
-    if (keys.workload != "").any():
-        return
+    """A column such as `dataset` keeps runs on other data apart, also within one `workload`."""
     shared = [name for name in sheets[0].cells if all(name in x.cells for x in sheets)]
     for name in filter(problems.names_problem, shared):
         labels = pd.concat([x.text(name, blank_ok=True) for x in sheets], ignore_index=True)
         # A label that is given only in a run's first row holds for the others too.
         labels = labels.mask(labels == "").groupby([keys[x] for x in _RUN]).ffill().fillna("")
-        distinct = [label for label in labels.unique() if label]
-        if len(distinct) > 1 and not any(map(problems.is_split, distinct)):
-            problems.point_out(name, zip(keys.optimizer, labels, strict=True))
-            keys["workload"] = (keys.workload + "/" + labels).str.strip("/")
+        if any(map(problems.is_split, labels.unique())):
+            continue
+        mixed = labels.mask(labels == "").groupby(keys.workload).transform("nunique") > 1
+        if mixed.any():
+            problems.point_out(name, zip(keys.optimizer[mixed], labels[mixed], strict=True))
+            keys.loc[mixed, "workload"] = (keys.workload + "/" + labels)[mixed].str.strip("/")
+
+
+def _said_statuses(keys: pd.DataFrame, sheets: Sequence[Sheet]) -> pd.Series:
+    """By run, how a `status` column says that it broke off."""
+    if not all("status" in sheet.cells for sheet in sheets):
+        return pd.Series(dtype=object)
+    said = pd.concat([x.text("status", blank_ok=True) for x in sheets], ignore_index=True)
+    last = said.str.lower().mask(said == "").groupby(keys.run).last()
+    return last.map(_BROKEN_OFF).dropna()
 
 
 def _torn_runs(keys: pd.DataFrame, sheets: Sequence[Sheet]) -> Iterator[pd.DataFrame]:

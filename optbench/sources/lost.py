@@ -97,7 +97,7 @@ def _by_files(measured: Sequence[LoggedRun], files: list[Path]) -> Iterator[Logg
     likeness = _Likeness((Path(os.path.abspath(run.file)), run) for run in measured)
     suffixes = {run.file.suffix for run in measured}
     for path in files:
-        if path.suffix not in suffixes and "tfevents" not in path.name:
+        if path.is_dir() or (path.suffix not in suffixes and "tfevents" not in path.name):
             continue
         model = likeness.twin(path) or likeness.sibling(path, free=[len(path.parts) - 2])
         if model is None:
@@ -116,9 +116,8 @@ def _by_folders(measured: Sequence[LoggedRun], files: list[Path]) -> Iterator[Lo
     for run in measured:
         known += [(folder, run) for folder in run.place.parents if names.seed_in(folder.name)]
     likeness = _Likeness(known)
-    folders = {
-        folder for parent in {path.parent for path in files} for folder in (parent, *parent.parents)
-    }
+    holders = {path if path.is_dir() else path.parent for path in files}
+    folders = {folder for holder in holders for folder in (holder, *holder.parents)}
     for folder in sorted(folders - {folder for folder, _ in known}):
         twin = likeness.twin(folder)
         model = twin or likeness.sibling(folder, free=[len(folder.parts) - 1])

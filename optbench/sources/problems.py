@@ -12,10 +12,10 @@ _DATA = rf"({_SPLIT}_)?(data|data_?sets?|data_?module)"
 _PLACE = "(dir|path|root|folder|files?|url)"
 _WHICH = "(name|config|config_name|version|type|class_path|_target_)"
 _SETTING = re.compile(
-    rf"(.*\.)?({_DATA}((\.init_args)?[._]?({_PLACE}|root_dir|{_WHICH}))?|{_SPLIT}_files?)"
+    rf"(.*\.)?({_DATA}((\.init_args)?[._]?({_PLACE}|root_dir|{_WHICH}))?|{_SPLIT}_(files?|dir))"
 )
 _MODEL = re.compile(
-    r"((config|args|cfg|data)\.)?(workload|model|arch|task)(_name_or_path)?"
+    r"((config|args|cfg|data)\.)?(workload|model|arch|task|env_id|env_name)(_name_or_path)?"
     r"([._](name|type|class|class_path|cls|_target_))?"
 )
 _HUB_NAME = re.compile(r"\w[^/]*/[^/]+")  # such as allenai/c4

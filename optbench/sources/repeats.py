@@ -27,7 +27,9 @@ def _without_copies(group: list[Placed]) -> list[Placed]:
         with np.errstate(over="ignore"):
             telling = len(np.unique(values)) > 2
             first = kept.setdefault(values.astype("float32").tobytes() if telling else item, item)
-        if first is not item:
+        if first is not item and item.seed is None and item.run.tool == first.run.tool:
+            kept[item] = item  # it poses as another repeat, which the verdict must hear of
+        elif first is not item:
             message = f"{item.name} has the same losses as {first.name}, so it counts once"
             caution("left_out", message, item.workload or None)
     return list(kept.values())

@@ -1,5 +1,6 @@
 """The runs that may be compared with each other, and the question asked of them."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,8 @@ from optbench.store.description import (
     WorkloadDescription,
 )
 from optbench.store.records import ENDED
+
+_NAMED_LOSS = re.compile(r"train(ing)?[_/](ce|xent|nll|cross_?entropy|mse|ppl|perplexity)")
 
 
 @dataclass(frozen=True)
@@ -192,16 +195,16 @@ class RunSet:
     @cached_property
     def losses(self) -> list[str]:
         """The columns that hold a whole loss, of any split."""
-        return [name for name in self.curves if columns.is_whole_loss(name)]
+        return [x for x in self.curves if columns.is_whole_loss(x) or _NAMED_LOSS.fullmatch(x)]
 
-    def extents(self, column: str) -> tuple[dict[int, float], dict[int, float]]:
-        """Each final run's highest value of a column, and the last step at which it has one."""
+    def extents(self, column: str) -> list[dict[int, float]]:
+        """By final run: a column's highest value, and the first and last steps that have one."""
         if column not in self.curves:
-            return {}, {}
+            return [{}, {}, {}]
         curves = self.final_curves
-        highest = curves.loc[np.isfinite(curves[column]), ["run", "step", column]]
-        highest = highest.groupby("run").max()
-        return highest[column].to_dict(), highest.step.to_dict()
+        by_run = curves.loc[np.isfinite(curves[column]), ["run", "step", column]].groupby("run")
+        highest = by_run.max()
+        return [x.to_dict() for x in (highest[column], by_run.step.min(), highest.step)]
 
     def has_curve(self, column: str) -> bool:
         """Whether a column is measured along the way, as test metrics are not."""

@@ -122,6 +122,13 @@ def test_a_log_that_skips_seeds_has_lost_them(log, seeds, gap):
     assert gap in withheld(workload) if gap else verdict(workload) == "better"
 
 
+def test_seeds_with_names_have_gaps_too_and_other_choices_have_none(log):
+    both = pd.concat([runs("adamw", 1.0), runs("mine", 0.8, [0, 2, 4])])
+    assert "seeds s1 and s3" in withheld(answer(log(both.assign(seed="s" + both.seed.astype(str)))))
+    others = runs("adamw", 1.0, [0, 1, 2, 3, 42]), runs("mine", 0.8, [0, 42, 123, 456, 789])
+    assert verdict(answer(log(*others))) == "better"
+
+
 def test_logs_that_end_here_and_there_have_been_cut_short(log):
     mine = [runs("mine", 0.8, [seed], (0, 100, 150 + 20 * seed)) for seed in range(5)]
     assert "not finish 5 of 5" in withheld(answer(log(runs("adamw", 1.0), *mine)))
@@ -156,20 +163,79 @@ def copied(label, end, seeds=range(5)):
 def test_copies_of_a_run_count_once(log, tmp_path, as_folders):
     path = log(copied("adamw", 1.0), copied("mine", 0.99))
     if as_folders:
-        for (label, seed), run in pd.read_csv(path).groupby(["optimizer", "seed"]):
-            text = run[["step", "val_loss"]].to_csv(index=False)
-            write_files(tmp_path, {f"runs/{label}/seed{seed}/metrics.csv": text})
+        write_runs(tmp_path / "runs", pd.read_csv(path), "{}/seed{}")
     workload = answer(tmp_path / "runs" if as_folders else path)
     assert "1 distinct run under 5 seeds" in withheld(workload)
     assert workload["rows"]["mine"]["seeds"] == 1 and "copied_seeds" in codes(workload)
 
 
-def test_a_copy_in_place_of_a_seed_hides_it_but_a_spare_one_does_not(log):
+def test_a_copy_may_hide_a_seed_unless_both_sides_have_the_same_slip(log):
     adamw = runs("adamw", 1.0)
     hiding = answer(log(adamw, runs("mine", 0.8, range(4)), copied("mine", 0.8, [4])))
     assert "4 distinct runs under 5 seeds" in withheld(hiding)
-    spare = answer(log(adamw, copied("mine", 0.8, [5]), runs("mine", 0.8)))
-    assert verdict(spare) == "better" and spare["rows"]["mine"]["seeds"] == 5
+    both = answer(
+        log(adamw, copied("adamw", 1.0, [5]), copied("mine", 0.8, [5]), runs("mine", 0.8))
+    )
+    assert verdict(both) == "better" and both["rows"]["mine"]["seeds"] == 5
+
+
+def write_runs(folder, table, name):
+    for (label, seed), run in table.groupby(["optimizer", "seed"]):
+        text = run[["step", "val_loss"]].to_csv(index=False)
+        write_files(folder, {f"{name.format(label, seed)}/metrics.csv": text})
+
+
+def test_a_copy_among_repeats_that_name_no_seed_is_seen(tmp_path):
+    table = pd.concat([runs("adamw", 1.0), runs("mine", 0.8, range(4)), copied("mine", 0.8, [4])])
+    write_runs(tmp_path, table, "{}/version_{}")
+    assert "4 distinct runs under 5 seeds" in withheld(answer(tmp_path))
+
+
+def test_an_empty_folder_or_a_status_shows_a_lost_seed(log, tmp_path):
+    table = pd.concat([runs("adamw", 1.0), runs("mine", 0.8)], ignore_index=True)
+    lost = (table.optimizer == "mine") & (table.seed == 4)
+    write_runs(tmp_path / "runs", table[~lost], "{}-seed{}")
+    (tmp_path / "runs" / "mine-seed4").mkdir()
+    assert "not finish 1 of 5" in withheld(answer(tmp_path / "runs"))
+    said = table.assign(status=np.where(lost, "FAILED", "finished"))
+    assert "crashed on 1 of 5" in withheld(answer(log(said)))
+
+
+def test_coarse_accuracies_may_tie_all_the_way(log):
+    ends = {"adamw": [0.9, 0.91, 0.89, 0.92, 0.9], "mine": [1.0, 1.0, 0.99, 0.98, 1.0]}
+    table = pd.DataFrame(
+        {"optimizer": label, "seed": seed, "step": step, "val_accuracy": value}
+        for label, own in ends.items()
+        for seed, end in enumerate(own)
+        for step, value in enumerate([0.5, 0.8, end])
+    )
+    workload = answer(log(table))
+    assert verdict(workload) == "better" and workload["rows"]["mine"]["seeds"] == 5
+
+
+def test_a_loss_that_grows_with_the_reward_has_not_blown_up(log):
+    parts = []
+    for label, reward, loss in (("adamw", 98, 0.5), ("mine", 197, 28)):
+        parts.append(runs(label, reward, metric="episode_reward", start=10))
+        parts.append(runs(label, loss, metric="train_loss", start=0.05))
+    assert verdict(answer(log(*parts), metric="episode_reward")) == "better"
+
+
+def test_runs_that_stop_equally_long_after_their_best_had_early_stopping(log):
+    def stopping(label, best, epochs):
+        for seed, epoch in enumerate(epochs):
+            curve = runs(label, best, [seed], steps=range(epoch + 1))
+            after = [curve[-1:].assign(step=epoch + n, val_loss=best + 0.02 * n) for n in (1, 2, 3)]
+            yield from (curve, *after)
+
+    parts = [*stopping("adamw", 1.0, [4, 5, 6, 7, 3]), *stopping("mine", 0.7, [8, 9, 10, 7, 11])]
+    assert verdict(answer(log(*parts))) == "better"
+
+
+def test_other_data_under_one_workloads_name_is_compared_apart(log):
+    parts = runs("adamw", 1.0, dataset="imagenet"), runs("mine", 0.8, dataset="cifar")
+    found = compare(log(*(part.assign(workload="w") for part in parts))).to_dict()["workloads"]
+    assert [(x["name"], len(x["rows"])) for x in found] == [("w/imagenet", 1), ("w/cifar", 1)]
 
 
 def test_final_values_that_merely_tie_keep_their_verdict(log):
@@ -186,7 +252,8 @@ def test_final_values_that_merely_tie_keep_their_verdict(log):
         ((0.9, 800), (1.1, 200), "the baseline trained for 800 steps and it for 200"),
         ((1.1, 800), (0.9, 200), "better"),
         ((0.9, 200), (1.1, 800), "worse"),
-        ((1.1, 9), (0.9, 10), "better"),
+        ((1.1, 99), (0.9, 100), "better"),
+        ((1.1, 2), (0.9, 3), "it trained for 3 steps and the baseline for 2"),
         ((1.1, 990), (0.9, 1000), "better"),
         ((1.0, 960), (0.97, 1000), "it trained for 1,000 steps and the baseline for 960"),
     ],
@@ -317,6 +384,15 @@ def test_an_optimizer_that_lacks_workloads_has_no_overall_verdict(log, others, e
     assert entry["verdict"] == "inconclusive"
     assert "lacks a result on 3 of the 4 workloads" in entry["withheld"]
     assert entry["withheld"].removesuffix(".") in summary
+
+
+def test_a_withheld_loss_or_a_missing_baseline_keeps_it_from_being_better_overall(log):
+    wins = [
+        runs(x, end, workload=name) for name in "ab" for x, end in (("adamw", 1), ("mine", 0.8))
+    ]
+    cut = runs("adamw", 1.0, workload="c"), runs("mine", 2.0, steps=(0, 100), workload="c")
+    assert "on c the baseline trained for 300" in overall(log(*wins, *cut))[0]["withheld"]
+    assert "the baseline lacks a result on 1 of the 3" in overall(log(*wins, cut[1]))[0]["withheld"]
 
 
 def test_diverging_in_every_trial_of_one_workload_is_not_better_overall(cli, tmp_path):

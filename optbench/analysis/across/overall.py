@@ -11,7 +11,7 @@ from optbench.analysis import gradients, statistics, wording
 from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.across.section import Section
 from optbench.analysis.evidence import flaw
-from optbench.analysis.evidence.gate import Gate, flaw_across
+from optbench.analysis.evidence.gate import Gate, concerning, flaw_across
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
 from optbench.analysis.statistics import ALPHA
@@ -96,7 +96,8 @@ def withheld(everything: Sequence[Finding]) -> dict[str, flaw.Flaw]:
         baseline = findings[0].question.baseline
         pairs = [(x, row) for x in findings for row in x.rows if row.optimizer == label]
         verdict = None if label == baseline else _leaning(pairs)
-        if verdict and (reason := flaw_across(gates, label, baseline, verdict)):
+        reason = flaw_across(gates, label, baseline, verdict) if verdict else None
+        if reason:
             found[label] = reason
     return found
 
@@ -163,7 +164,7 @@ def _tally(
 
 def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None:
     findings = comparable(everything)
-    reasons = withheld(everything)
+    reasons, gates = withheld(everything), _gates(everything, findings)
     several = any(len(entry.workloads) > 1 for entry in found if entry.verdict != "baseline")
     if not several and not any(reason.code == "missing" for reason in reasons.values()):
         return None
@@ -194,7 +195,10 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None
             "loss, and most workloads to point the same way."
         )
     caveats = _caveats(findings, everything)
-    headline = _headline(found, findings, reasons)
+    number = len(findings)
+    if any(reason.code == "missing" for reason in reasons.values()):
+        number = max(len(concerning(gates, x, findings[0].question.baseline)) for x in reasons)
+    headline = _headline(found, findings, reasons, number)
     return Section("overall", "Overall", headline, [table], note, caveats)
 
 
@@ -207,7 +211,9 @@ def extra_gradients(findings: Sequence[Finding]) -> dict[str, float]:
     return most
 
 
-def _headline(found: list[Entry], findings: list[Finding], reasons: dict[str, flaw.Flaw]) -> str:
+def _headline(
+    found: list[Entry], findings: list[Finding], reasons: dict[str, flaw.Flaw], number: int
+) -> str:
     outcomes: dict[str, list[str]] = {x: [] for x in ("better", "worse", "mixed", "inconclusive")}
     for entry in (entry for entry in found if entry.verdict != "baseline"):
         if entry.withheld:
@@ -217,8 +223,7 @@ def _headline(found: list[Entry], findings: list[Finding], reasons: dict[str, fl
     baseline = findings[0].question.baseline
     extra = gradients.clauses(extra_gradients(findings), baseline)
     verdicts = wording.joined(wording.clauses(outcomes), *flaw.clauses(reasons), *extra)
-    over = f"Over {count(len(findings), 'workload')}" if len(findings) > 1 else "Overall"
-    text = f"{over}, against {baseline}: {verdicts}."
+    text = f"Over {count(number, 'workload')}, against {baseline}: {verdicts}."
 
     def where(label: str, verdict: str) -> str:
         rows = ((x.run_set.name, row) for x in findings for row in x.rows)
@@ -239,10 +244,15 @@ def _headline(found: list[Entry], findings: list[Finding], reasons: dict[str, fl
 
 def _caveats(findings: list[Finding], everything: Sequence[Finding]) -> list[Caveat]:
     caveats = []
-    if apart := [x.run_set.name for x in everything if len(x.rows) > 1 and x not in findings]:
+    baseline = findings[0].question.baseline
+    apart = [x.run_set for x in everything if len(x.rows) > 1 and x not in findings]
+    if apart:
+        remedy = "Name one for all with `compare`'s `--baseline`."
+        if any(baseline not in run_set.optimizers for run_set in apart):
+            remedy = f"Train {baseline} there too."
         message = (
-            f"The overall verdict leaves out {listing(apart)}, where the baseline is not "
-            f"{findings[0].question.baseline}. Name one for all with `compare`'s `--baseline`."
+            f"The overall verdict leaves out {listing([x.name for x in apart])}, where the "
+            f"baseline is not {baseline}. {remedy}"
         )
         caveats.append(Caveat("left_out", None, message))
     for label in labels_of(findings):

@@ -23,12 +23,19 @@ def trained_longer(claim: Claim) -> Flaw | None:
     if claim.lead is None or claim.has_equal_time:
         return None
     ours, theirs = claim.winner.length, _allowed(claim, claim.loser)
-    # Lightning and most hand-written loops give the first update the number 0.
-    if ours <= theirs + 1:
+    if ours <= theirs or (ours <= theirs + 1 and _may_count_from_zero(claim)):
         return None
     if ours <= MATERIAL * theirs and _gain_after(claim, theirs) < claim.lead / 2:
         return None
     return Flaw("unequal_lengths", _lengths(claim), _SAME_LENGTH)
+
+
+def _may_count_from_zero(claim: Claim) -> bool:
+    """Lightning and most hand-written loops give the first update the number 0."""
+    ours, theirs = claim.winner.finals[0], claim.loser.finals[0]
+    if claim.run_set.design or ours.end <= MATERIAL * theirs.end:
+        return True
+    return theirs.start < theirs.end and ours.start == theirs.start + 1
 
 
 def _allowed(claim: Claim, side: Side) -> float:

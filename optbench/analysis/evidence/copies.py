@@ -11,7 +11,8 @@ from optbench.phrases import natural
 from optbench.sources.run_set import Caveat, Question, RunSet
 
 # Two independent runs do not agree in so many different values, or in so many digits of a loss.
-_TELLING_VALUES, _TELLING_DIGITS = 3, 7
+_MANY_VALUES, _TELLING_DIGITS = 5, 7
+_FEW_VALUES = 3  # these do, if every seed ends at one value
 
 
 def with_copies_counted_once(run_set: RunSet, question: Question) -> RunSet:
@@ -45,7 +46,10 @@ def _copied_seeds(run_set: RunSet, metric: str) -> dict[str, list[int | str]]:
     varies = finals.groupby("optimizer").value.nunique() > 1
     seen, copied = set(), dict[str, list[int | str]]()
     for run, label, seed in zip(tied.index, tied.optimizer, tied.seed.tolist(), strict=True):
-        curve = curves.get_group(run)[columns].dropna(how="all")
+        whole = curves.get_group(run)
+        curve = whole[[metric]].dropna()
+        if curve[metric].nunique() < _MANY_VALUES:  # too few to tell without the losses
+            curve = whole[columns].dropna(how="all").dropna(axis="columns", how="all")
         if not _is_telling(curve, seeds_vary=varies[label]):
             continue
         key = label, curve.fillna(np.inf).to_numpy(float).tobytes()
@@ -65,7 +69,8 @@ def _is_telling(curve: pd.DataFrame, seeds_vary: bool) -> bool:
         values += len(distinct)
         if not is_share(str(column)):  # 280 of 300 has many digits, and ties all the same
             digits += sum(map(_significant_digits, distinct))
-    return digits >= _TELLING_DIGITS or (len(curve) > 1 and values >= _TELLING_VALUES)
+    enough = _MANY_VALUES if seeds_vary else _FEW_VALUES
+    return digits >= _TELLING_DIGITS or (len(curve) > 1 and values >= enough)
 
 
 def _significant_digits(value: float) -> int:

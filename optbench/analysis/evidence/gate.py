@@ -64,6 +64,13 @@ class Gate:
                 return flaw
         return None
 
+    def flaw_of_withheld(self, label: str) -> Flaw | None:
+        """Why a rival's verdict here was withheld, if it was. It may be the loss that matters."""
+        row = self._sides[label].row
+        if not row.withheld:
+            return None
+        return self.flaw(label, row.leaning(self.question.sign) or "worse")
+
     def flaw_of_speedup(self, label: str, speedup: float) -> Flaw | None:
         """A speed-up is a figure, so lost seeds void it either way, while one run may have it."""
         flaw = self.lost_seeds(label) or self.flaw(label, "better" if speedup > 1 else "worse")
@@ -116,21 +123,28 @@ def is_worth_saying(flaw: Flaw, row: Row) -> bool:
     return flaw.code in _OF_SEEDS or row.verdict_at_settings != "inconclusive"
 
 
+def concerning(gates: Sequence[Gate], label: str, baseline: str) -> list[Gate]:
+    """The workloads that a rival's overall verdict is about: its own, and the baseline's."""
+    return [x for x in gates if x.question.baseline == baseline or label in x.run_set.optimizers]
+
+
 def flaw_across(gates: Sequence[Gate], label: str, baseline: str, verdict: str) -> Flaw | None:
     """What stands in the way of a verdict over workloads, any of which could hide a loss."""
-    asked = [gate for gate in gates if gate.question.baseline == baseline]
+    gates = concerning(gates, label, baseline)
     for name, whose in ((label, "it"), (baseline, "the baseline")):
-        lacking = [gate.run_set.name for gate in asked if not gate.has_result(name)]
+        lacking = [gate.run_set.name for gate in gates if not gate.has_result(name)]
         if lacking:
-            total = count(len(asked), "workload")
+            total = count(len(gates), "workload")
             reason = f"{whose} lacks a result on {len(lacking)} of the {total}, {some(lacking)}"
             return Flaw("missing", reason, "train it there, or compare without them")
     found = {}
     for gate in gates:
-        if gate in asked:
-            flaw = gate.flaw(label, verdict)
+        if gate.question.baseline == baseline:
+            flaw = gate.flaw(label, verdict) or gate.flaw_of_withheld(label)
+        elif verdict == "better":  # another baseline's workload adds no win, but bad news counts
+            flaw = gate.lost_seeds(label)
         else:
-            flaw = _flaw_apart(gate, label, baseline, verdict)
+            flaw = gate.lost_seeds(baseline, is_baseline=True)
         if flaw:
             found[gate.run_set.name] = flaw
     if not found:
@@ -138,13 +152,3 @@ def flaw_across(gates: Sequence[Gate], label: str, baseline: str, verdict: str) 
     gravest = min(found.values(), key=lambda flaw: flaw.code not in _OF_SEEDS)
     alike = [name for name, flaw in found.items() if flaw.reason == gravest.reason]
     return replace(gravest, where=some(alike))
-
-
-def _flaw_apart(gate: Gate, label: str, baseline: str, verdict: str) -> Flaw | None:
-    """A workload with another baseline adds no win or loss, but its bad news still counts."""
-    winner = label if verdict == "better" else baseline
-    if winner in gate.run_set.optimizers:
-        return gate.lost_seeds(winner, is_baseline=winner == baseline)
-    if verdict == "worse" and gate.has_result(label):
-        return Flaw("missing", "the baseline has no result", "train it there too")
-    return None

@@ -20,7 +20,8 @@ def mixed_units(claim: Claim) -> Flaw | None:
     if not may_be_per_cent(metric) or not any(side.entrant.log for side in sides):
         return None
     finals = [final for side in sides for final in side.finals]
-    fractions = [final.value for final in finals if final.peak <= 1]
+    highest = 1 if claim.question.goal == "max" else 2  # a word error rate may start above 1
+    fractions = [final.value for final in finals if final.value <= 1 and final.peak <= highest]
     per_cents = [final.value for final in finals if 1 < final.value <= 100]
     if not fractions or not per_cents:
         return None

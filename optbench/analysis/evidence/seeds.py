@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
 from optbench.analysis.evidence.sides import Side
-from optbench.phrases import count, some
+from optbench.phrases import count, natural, some
 
+_NEARLY = 1.01  # a loop that evaluates after whole episodes ends close to its budget
 _OWN_SEEDS = "let the seed change the weights and the batches"
 
 
 def named(seeds: Sequence[int | str]) -> str:
     noun = "seeds" if len(seeds) > 1 else "seed"
-    return f"{noun} {some([str(seed) for seed in seeds], 5)}"
+    # A run that names no seed has its own name as one, with a number after it.
+    return f"{noun} {some([str(seed).partition('#')[0] for seed in seeds], 5)}"
 
 
 def diverged(claim: Claim) -> Flaw | None:
@@ -51,7 +53,7 @@ def _cut_short(claim: Claim) -> int:
     ours, theirs = ({final.end for final in side.finals} for side in (winner, loser))
     if len(ours) < 2 or len(theirs) != 1 or len(loser.finals) < 2 or claim.has_equal_time:
         return 0
-    return sum(final.end < min(theirs) - 1 for final in winner.finals)
+    return sum(_NEARLY * final.end < min(theirs) - 1 for final in winner.finals)
 
 
 def vanished(claim: Claim) -> Flaw | None:
@@ -62,28 +64,37 @@ def vanished(claim: Claim) -> Flaw | None:
     if side.entrant.log:
         missing = _gaps(present, claim.loser.seeds)
     else:
-        missing = sorted(set(side.entrant.seeds) - present)
+        missing = [str(seed) for seed in side.entrant.seeds if seed not in present]
     if not missing:
         return None
     reason = f"{side.name} has no run with {named(missing)}"
     return Flaw("lost_seeds", reason, _train_again(side))
 
 
-def _gaps(own: frozenset[int | str], other: frozenset[int | str]) -> list[int]:
+def _gaps(own: frozenset[int | str], other: frozenset[int | str]) -> list[str]:
     """The other side's seeds that this one skips. Having fewer seeds, or others, is no gap."""
-    ours, theirs = ({int(x) for x in seeds if str(x).isdecimal()} for seeds in (own, other))
-    if not ours & theirs:
+    ours, theirs = (sorted(map(str, seeds), key=natural) for seeds in (own, other))
+    if set(ours) <= set(theirs):
+        return [seed for seed in theirs[: theirs.index(ours[-1])] if seed not in ours]
+    if not all(seed.isdecimal() for seed in ours) or set(ours).isdisjoint(theirs):
         return []
-    lowest = min(theirs) if ours <= theirs else min(ours)
-    return sorted(seed for seed in theirs - ours if lowest <= seed < max(ours))
+    first, last = int(ours[0]), int(ours[-1])
+    if last - first >= 2 * len(ours):  # they were not counted up, as with 0, 42 and 1337
+        return []
+    return [str(x) for x in range(first, last) if str(x) in theirs and str(x) not in ours]
 
 
 def overwritten(claim: Claim) -> Flaw | None:
-    """A copy stands where a run of its own should, beside one of the loser's."""
+    """A copy may stand where a bad run was, unless the same slip struck both sides."""
     side = claim.winner
-    if not side.entrant.copied_seeds or side.seeds >= claim.loser.seeds:
+    if (
+        not side.entrant.copied_seeds
+        or side.entrant.copied_seeds == claim.loser.entrant.copied_seeds
+    ):
         return None
-    return Flaw("lost_seeds" if len(side.finals) > 1 else "one_run", _copies(side), _OWN_SEEDS)
+    if len(side.finals) == 1:
+        return Flaw("one_run", _copies(side), _OWN_SEEDS)
+    return Flaw("lost_seeds", _copies(side), "train those seeds, or delete copies that are spare")
 
 
 def one_run(claim: Claim) -> Flaw | None:

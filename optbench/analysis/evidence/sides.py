@@ -22,7 +22,8 @@ class Final(NamedTuple):
     seed: int | str
     value: float
     peak: float  # the highest value on its curve
-    end: float  # the step of its last evaluation
+    start: float  # the steps of its first and its last evaluation
+    end: float
     seconds: float
     in_epochs: bool
     had_patience: bool
@@ -75,7 +76,7 @@ def sides_of(run_set: RunSet, question: Question, rows: list[Row]) -> dict[str, 
 
 
 def _finals(run_set: RunSet, metric: str) -> dict[str, list[Final]]:
-    peaks, ends = run_set.extents(metric)
+    peaks, starts, ends = run_set.extents(metric)
     values = run_set.last(metric).to_dict()
     finals: dict[str, list[Final]] = {}
     for run in run_set.finals.itertuples():
@@ -87,6 +88,7 @@ def _finals(run_set: RunSet, metric: str) -> dict[str, list[Final]]:
             seed=run.seed,
             value=values[run.Index],
             peak=peaks[run.Index],
+            start=starts[run.Index],
             end=ends[run.Index],
             seconds=np.nan if pd.isna(seconds) else float(seconds),
             in_epochs=_is_true(getattr(run, "in_epochs", None)),
