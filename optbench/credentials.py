@@ -119,6 +119,8 @@ def hidden_in_error(text: str) -> str:
     for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
         if len(value) < _SHORTEST_VARIABLE or _says_nothing(value):
             continue
+        if name in ("PWD", "OLDPWD"):  # no password but a path, which is shortened like any other
+            continue
         ordinary = value.startswith("/") or _SYSTEM_VARIABLES.fullmatch(name)
         if is_secret_name(name) or not ordinary:
             text = _replaced(text, value.strip(), f"${name}")

@@ -255,7 +255,10 @@ def _judge_fingerprints(record: Record, chains: "ChainFactory", doubts: list[str
         elif stored[name].program:
             doubts.append(f"has a fingerprint of {name} that only its own software can compare")
         else:
-            doubts.append(f"has no fingerprint of {name}, which is not the same at every call")
+            doubts.append(
+                f"has no fingerprint of {name}, which is not the same at every call, or fails on "
+                "made-up problems"
+            )
     if renewed != stored:
         record = record.model_copy(update={"fingerprints": renewed})
     return Verdict(record, changes, doubts)

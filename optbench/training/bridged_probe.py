@@ -20,6 +20,7 @@ from optbench.training.fingerprints import Numbers, Probe, Program
 
 _MOST_STEPS = 5000
 _LONGEST_AXIS = 8
+_MOST_DRAWS = 8
 
 
 class BridgedProbe(Probe):
@@ -40,29 +41,47 @@ class BridgedProbe(Probe):
         def note(weights: torch.Tensor) -> None:
             digest.update(weights.nan_to_num().numpy().tobytes())
 
-        self._run(setup, STEPS, 1.0, note)
+        draw, path = self._first_path(setup, 1.0)
+        for weights in path:
+            note(weights)
         try:
-            self._run(replace(setup, tensors=_tiny(setup)), self._steps, 1.0, note)
+            self._run(replace(setup, tensors=_tiny(setup)), self._steps, 1.0, note, draw)
         except Exception as error:  # the steps before it still count
             digest.update(type(error).__name__.encode())
         return Program(digest.hexdigest()[:16])
 
     def _find_results(self, numbers: Numbers, scale: float) -> list[float]:
-        path: list[torch.Tensor] = []
-        self._run(self._setup_at(numbers), STEPS, scale, path.append)
+        _, path = self._first_path(self._setup_at(numbers), scale)
         lengths = [(after - before).norm() for before, after in itertools.pairwise(path)]
         cosine = torch.cosine_similarity(path[-2] - path[0], path[0], dim=0)
         return [float(x) for x in (*lengths[:-1], (path[-1] - path[0]).norm(), 2 + cosine)]
 
+    def _first_path(self, setup: Setup, scale: float) -> tuple[int, list[torch.Tensor]]:
+        """A class may fail on some weights, as a factorisation may. So others are drawn then."""
+        for draw in itertools.count():
+            path: list[torch.Tensor] = []
+            try:
+                self._run(setup, STEPS, scale, path.append, draw)
+                break
+            except Exception:
+                if draw + 1 == _MOST_DRAWS:
+                    raise
+        return draw, path
+
     def _run(
-        self, setup: Setup, steps: int, scale: float, note: Callable[[torch.Tensor], None]
+        self,
+        setup: Setup,
+        steps: int,
+        scale: float,
+        note: Callable[[torch.Tensor], None],
+        draw: int,
     ) -> None:
         """Note the weights at the start and after each step, and then those for evaluation."""
         with warnings.catch_warnings(action="ignore"), generators.borrowed():
             trial = Rehearsal(setup)
             used = trial.spread([0.1 * scale] * len(trial.setup.tensors))
             # NumPy promises never to change this generator's stream.
-            drawn = np.random.RandomState(0).standard_normal((STEPS + 1, len(used)))
+            drawn = np.random.RandomState(draw).standard_normal((STEPS + 1, len(used)))
             start, *minima = used * torch.from_numpy(drawn).float()
             stepper = Stepper(trial.setup, self._bridge.form, start, 0)
             weights = stepper.weights()

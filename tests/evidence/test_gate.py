@@ -500,6 +500,7 @@ def test_the_survivors_of_real_crashes_are_not_better(cli, tmp_path):
     row = workload["rows"][1]
     assert row["p"] < 0.05 and row["delta"] < 0 and row["verdict"] == "inconclusive"
     assert f"it crashed on {row['failed']} of 6 seeds" in workload["summary"]
+    assert "stale" not in codes(workload)  # it has a fingerprint, though it fails on some weights
 
 
 SCALED_LOSS = """

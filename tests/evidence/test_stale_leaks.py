@@ -221,3 +221,13 @@ def test_paths_outside_the_project_stay_distinct(monkeypatch):
     text = "no '/mnt/Jo Doe/a b.txt', file:///srv/jo/c.txt or /Users/Jo Doe/d.py:3 at 5 MB/s"
     assert paths.within(text) == "no 'a b.txt', c.txt or d.py:3 at 5 MB/s"
     assert paths.within("s3://lab/a/b and */attn/kernel") == "s3://lab/a/b and */attn/kernel"
+
+
+def test_an_errors_path_is_relative_to_the_recipe_and_not_the_shell(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PWD", str(tmp_path))
+    project = tmp_path / "someone" / "project"
+    write_files(project, {"mine.py": "def make(learning_rate):\n    raise KeyError('no')\n"})
+    optimizers = {"sgd": {"learning_rate": 0.1}, "x": {"type": "mine.py:make", "learning_rate": 1}}
+    cli("run", write_recipe(project, optimizers=optimizers), status=1)
+    (error,) = table(tmp_path, "runs").error.dropna().unique()
+    assert "mine.py:2" in error and "someone" not in error and "PWD" not in error

@@ -145,7 +145,7 @@ def test_a_twin_of_a_baseline_is_still_a_newcomer(cli, recipe):
 
 def test_a_newcomer_that_diverges_is_told_so(cli, recipe):
     text = cli("run", recipe, "--set", "optimizers.wild={type: sgd, learning_rate: 1e30}").out
-    assert "It diverged on narrow and wide" in " ".join(text.split())
+    assert "it diverged on narrow and wide" in " ".join(text.split())
 
 
 def test_baselines_of_another_workload_are_not_used(cli, recipe, tmp_path):

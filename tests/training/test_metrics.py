@@ -68,9 +68,7 @@ def test_a_changed_metric_is_measured_again_and_a_changed_goal_is_not(cli, tmp_p
     assert [trained(), trained(goal="max"), trained(k=4)] == [1, 0, 1]
     write_files(tmp_path, {"m.py": METRICS.replace("-outputs", "outputs")})
     assert trained() == 1
-    assert "assumes that a lower val_top" in " ".join(
-        cli("compare", "--metric=val_top").out.split()
-    )
+    assert "whether `val_top` should be high or low" in cli("compare", "--metric=val_top").err
 
 
 @pytest.mark.parametrize(
