@@ -168,8 +168,19 @@ class Rehearsal:
         for option in ("closure", "graph"):
             richer = replace(self.form, **{option: True})  # type: ignore[arg-type]
             end = self.end if richer == self.form else self.tried(richer)
-            if end.isfinite().all() and not same(end, self.end):
+            if not end.isfinite().all() or same(end, self.end):
+                continue
+            if option != "closure" or not self._closure_only_overwrites(richer):
                 self.form, self.end = richer, end
+
+    def _closure_only_overwrites(self, form: Form) -> bool:
+        """A class may edit `p.grad`, and then pass on a closure that no training loop gives it."""
+        stepper = Stepper(self.setup, form, self.start, 0)
+        stepper.closure_keeps_grads = True
+        try:
+            return same(self.advance(stepper, STEADY), self.end)
+        except Exception:
+            return False
 
 
 def same(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -60,6 +60,8 @@ class _GradientWatch(torch.overrides.TorchFunctionMode):
 class Stepper:
     """`passes` counts the gradients that it has asked for, beyond one a step."""
 
+    closure_keeps_grads = False  # at unchanged weights; only a rehearsal asks for that
+
     def __init__(self, setup: Setup, form: Form, weights: torch.Tensor, seed: int) -> None:
         # PyTorch's own threads would fight XLA's, at 20 times the cost, and change the rounding.
         torch.set_num_threads(1)
@@ -144,6 +146,8 @@ class Stepper:
             now, watch.unread = self.weights(), False
             # Most classes begin by calling it, for the gradient that is known already.
             if torch.equal(now, start):
+                if self.closure_keeps_grads:
+                    return first.new_tensor(problem.loss)
                 loss, grads = problem.loss, first.clone()
             else:
                 loss, grads = problem.evaluate(now)
