@@ -8,6 +8,7 @@ from optbench.phrases import natural, some
 from optbench.sources import columns, resumes
 from optbench.sources.formats.interface import LoggedRun
 from optbench.sources.grouping import Placed
+from optbench.sources.run_set import SURELY_A_COPY
 
 
 def independent(found: list[Placed], earliest: bool) -> list[Placed]:
@@ -27,8 +28,9 @@ def _without_copies(group: list[Placed]) -> list[Placed]:
         with np.errstate(over="ignore"):
             telling = len(np.unique(values)) > 2
             first = kept.setdefault(values.astype("float32").tobytes() if telling else item, item)
-        if first is not item and item.seed is None and item.run.tool == first.run.tool:
-            kept[item] = item  # it poses as another repeat, which the verdict must hear of
+        poses_as_a_repeat = item.seed is None and item.run.tool == first.run.tool
+        if first is not item and poses_as_a_repeat and len(np.unique(values)) >= SURELY_A_COPY:
+            kept[item] = item  # the verdict must hear of it, and will count it once
         elif first is not item:
             message = f"{item.name} has the same losses as {first.name}, so it counts once"
             caution("left_out", message, item.workload or None)

@@ -363,7 +363,8 @@ def test_early_stopping_is_seen_in_settings_or_in_the_curves(tmp_path, settings)
     assert counts(workload) == {"adamw": (5, 0), "lion": (5, 0)}
     stated = bool(settings) and "scheduler" not in settings
     assert ("assumed" in workload["codes"]) != stated
-    assert set(loaded(tmp_path).runs.ended_by_patience) == {stated}
+    # Curves show it only of the runs that it ended, and settings show it of all.
+    assert set(loaded(tmp_path).runs.ended_by_patience) == {True, stated}
 
 
 def test_a_patience_that_was_not_used_up_excuses_nothing(tmp_path):

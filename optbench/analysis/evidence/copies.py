@@ -8,11 +8,10 @@ import pandas as pd
 from optbench.analysis.evidence.seeds import named
 from optbench.metrics import is_share
 from optbench.phrases import natural
-from optbench.sources.run_set import Caveat, Question, RunSet
+from optbench.sources.run_set import SURELY_A_COPY, Caveat, Question, RunSet
 
-# Two independent runs do not agree in so many different values, or in so many digits of a loss.
-_MANY_VALUES, _TELLING_DIGITS = 5, 7
-_FEW_VALUES = 3  # these do, if every seed ends at one value
+_TELLING_DIGITS = 7  # of a loss, in which two independent runs would not agree
+_FEW_VALUES = 3  # these tell too, if every seed ends at one value
 
 
 def with_copies_counted_once(run_set: RunSet, question: Question) -> RunSet:
@@ -48,7 +47,7 @@ def _copied_seeds(run_set: RunSet, metric: str) -> dict[str, list[int | str]]:
     for run, label, seed in zip(tied.index, tied.optimizer, tied.seed.tolist(), strict=True):
         whole = curves.get_group(run)
         curve = whole[[metric]].dropna()
-        if curve[metric].nunique() < _MANY_VALUES:  # too few to tell without the losses
+        if curve[metric].nunique() < SURELY_A_COPY:  # too few to tell without the losses
             curve = whole[columns].dropna(how="all").dropna(axis="columns", how="all")
         if not _is_telling(curve, seeds_vary=varies[label]):
             continue
@@ -69,7 +68,7 @@ def _is_telling(curve: pd.DataFrame, seeds_vary: bool) -> bool:
         values += len(distinct)
         if not is_share(str(column)):  # 280 of 300 has many digits, and ties all the same
             digits += sum(map(_significant_digits, distinct))
-    enough = _MANY_VALUES if seeds_vary else _FEW_VALUES
+    enough = SURELY_A_COPY if seeds_vary else _FEW_VALUES
     return digits >= _TELLING_DIGITS or (len(curve) > 1 and values >= enough)
 
 
