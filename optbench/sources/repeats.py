@@ -8,7 +8,7 @@ from optbench.phrases import natural, some
 from optbench.sources import columns, resumes
 from optbench.sources.formats.interface import LoggedRun
 from optbench.sources.grouping import Placed
-from optbench.sources.run_set import SURELY_A_COPY
+from optbench.sources.likeness import TELLING_DIGITS, TELLING_VALUES, significant_digits
 
 
 def independent(found: list[Placed], earliest: bool) -> list[Placed]:
@@ -29,12 +29,16 @@ def _without_copies(group: list[Placed]) -> list[Placed]:
             telling = len(np.unique(values)) > 2
             first = kept.setdefault(values.astype("float32").tobytes() if telling else item, item)
         poses_as_a_repeat = item.seed is None and item.run.tool == first.run.tool
-        if first is not item and poses_as_a_repeat and len(np.unique(values)) >= SURELY_A_COPY:
+        if first is not item and poses_as_a_repeat and _is_sure(np.unique(values)):
             kept[item] = item  # the verdict must hear of it, and will count it once
         elif first is not item:
             message = f"{item.name} has the same losses as {first.name}, so it counts once"
             caution("left_out", message, item.workload or None)
     return list(kept.values())
+
+
+def _is_sure(distinct: np.ndarray) -> bool:
+    return len(distinct) >= TELLING_VALUES or significant_digits(distinct) >= TELLING_DIGITS
 
 
 def _resumed(group: list[Placed]) -> list[Placed]:

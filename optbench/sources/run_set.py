@@ -19,7 +19,6 @@ from optbench.store.description import (
 )
 from optbench.store.records import ENDED
 
-SURELY_A_COPY = 5  # different values, in all of which two independent runs would not agree
 _NAMED_LOSS = re.compile(r"train(ing)?[_/](ce|xent|nll|cross_?entropy|mse|ppl|perplexity)")
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 from optbench.analysis.evidence.seeds import named
 from optbench.metrics import is_share
 from optbench.phrases import natural
-from optbench.sources.run_set import SURELY_A_COPY, Caveat, Question, RunSet
+from optbench.sources.likeness import TELLING_DIGITS, TELLING_VALUES, significant_digits
+from optbench.sources.run_set import Caveat, Question, RunSet
 
-_TELLING_DIGITS = 7  # of a loss, in which two independent runs would not agree
-_FEW_VALUES = 3  # these tell too, if every seed ends at one value
+_FEW_VALUES = 3  # that tell a copy, if every seed ends at one value
 
 
 def with_copies_counted_once(run_set: RunSet, question: Question) -> RunSet:
@@ -47,7 +47,7 @@ def _copied_seeds(run_set: RunSet, metric: str) -> dict[str, list[int | str]]:
     for run, label, seed in zip(tied.index, tied.optimizer, tied.seed.tolist(), strict=True):
         whole = curves.get_group(run)
         curve = whole[[metric]].dropna()
-        if curve[metric].nunique() < SURELY_A_COPY:  # too few to tell without the losses
+        if curve[metric].nunique() < TELLING_VALUES:  # too few to tell without the losses
             curve = whole[columns].dropna(how="all").dropna(axis="columns", how="all")
         if not _is_telling(curve, seeds_vary=varies[label]):
             continue
@@ -67,11 +67,6 @@ def _is_telling(curve: pd.DataFrame, seeds_vary: bool) -> bool:
         distinct = curve[column].dropna().unique()
         values += len(distinct)
         if not is_share(str(column)):  # 280 of 300 has many digits, and ties all the same
-            digits += sum(map(_significant_digits, distinct))
-    enough = SURELY_A_COPY if seeds_vary else _FEW_VALUES
-    return digits >= _TELLING_DIGITS or (len(curve) > 1 and values >= enough)
-
-
-def _significant_digits(value: float) -> int:
-    mantissa = f"{value:.11e}".partition("e")[0]
-    return len(mantissa.replace(".", "").strip("-0"))
+            digits += significant_digits(distinct)
+    enough = TELLING_VALUES if seeds_vary else _FEW_VALUES
+    return digits >= TELLING_DIGITS or (len(curve) > 1 and values >= enough)
