@@ -14,7 +14,7 @@ FORMATS = ("txt", "jsonl", "jsonl.zst", "parquet")
 
 def documents(megabytes: int) -> Iterator[str]:
     """Twenty random paragraphs of the installed prose at a time, each time with an emoji."""
-    from optbench.data.prose import read_book
+    from optbench.data.text.prose import read_book
 
     paragraphs, choices, left = read_book().split("\n"), random.Random(0).choices, megabytes * 10**6
     while left > 0:

@@ -38,7 +38,7 @@ def log(suffix: str, folder: Path, rows: int) -> list[object]:
 
 def text(unit: str, folder: Path, megabytes: int) -> list[object]:
     """Copies of the installed prose, with an emoji in each."""
-    from optbench.data.prose import read_book
+    from optbench.data.text.prose import read_book
 
     megabyte = read_book().encode("ascii", "ignore")[: 10**6 - 4] + "😀".encode()
     (folder / "text.txt").write_bytes(megabyte * megabytes)

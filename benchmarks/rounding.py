@@ -11,13 +11,13 @@ from pathlib import Path
 import pandas as pd
 
 from optbench import load_recipe
-from optbench.devices.options import Options
-from optbench.execution.registry import make_executor
+from optbench.backends.control import Control
+from optbench.backends.options import Options
+from optbench.launchers.registry import make_executor
+from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
 from optbench.study.baselines import Baselines, open_baselines
 from optbench.study.plan import Plan
-from optbench.training.control import Control
-from optbench.training.spec import RunSpec
 
 
 def _faster(spec: RunSpec, factor: float) -> RunSpec:

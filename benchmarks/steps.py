@@ -12,16 +12,16 @@ import optax
 from benchmarks.baselines import textbook_cnn
 from benchmarks.measure import HERE, Figure, clocked, in_turn
 from optbench import load_recipe
+from optbench.backends.control import Control
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.devices.startup import configure_jax
+from optbench.backends.jax.models.cnn import CNN
+from optbench.backends.jax.training import loop, timing
+from optbench.backends.jax.training.compiler import Compiler
 from optbench.data.load import Datasets
-from optbench.devices.placement import Placement
-from optbench.devices.startup import configure_jax
-from optbench.models.cnn import CNN
 from optbench.recipe.schema import MAX_SEED
+from optbench.store.spec import RunSpec
 from optbench.study.plan import Plan
-from optbench.training import loop, timing
-from optbench.training.compiler import Compiler
-from optbench.training.control import Control
-from optbench.training.spec import RunSpec
 
 _COMPILER = Compiler(Datasets())
 _GPT, _CNN = HERE / "sweep_gpt.yaml", HERE / "sweep_cnn.yaml"

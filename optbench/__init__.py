@@ -6,13 +6,13 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from optbench.errors import InputError, OptbenchError
+from optbench.common.errors import InputError, OptbenchError
 
 if TYPE_CHECKING:
     from optbench.analysis.comparison import compare
-    from optbench.optim.declarations import sensitive
-    from optbench.optim.interface import Optimizer
-    from optbench.prediction import predict
+    from optbench.backends.jax.optim.declarations import sensitive
+    from optbench.backends.jax.optim.interface import Optimizer
+    from optbench.backends.jax.prediction import predict
     from optbench.recipe.load import load_recipe
     from optbench.store.results import load_params, load_results
     from optbench.study.study import run
@@ -33,14 +33,14 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `compare` never wait for JAX.
 _HOMES = {
-    "Optimizer": "optim.interface",
+    "Optimizer": "backends.jax.optim.interface",
     "compare": "analysis.comparison",
     "load_params": "store.results",
     "load_recipe": "recipe.load",
     "load_results": "store.results",
-    "predict": "prediction",
+    "predict": "backends.jax.prediction",
     "run": "study.study",
-    "sensitive": "optim.declarations",
+    "sensitive": "backends.jax.optim.declarations",
 }
 
 

@@ -28,8 +28,8 @@ _OLD_JAX = importlib.metadata.version("jaxlib").startswith("0.10.")
 _HASTY = "--xla_cpu_use_fusion_emitters=false" if _OLD_JAX else "--xla_cpu_opt_preset=fast_compile"
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_HASTY}")
 
-from optbench.devices.startup import configure_jax  # noqa: E402
-from optbench.recipe import nnx_import  # noqa: E402
+from optbench.backends.jax import nnx_import  # noqa: E402
+from optbench.backends.jax.devices.startup import configure_jax  # noqa: E402
 
 configure_jax(cpu_devices=4)
 nnx_import.allow()  # some tests import it before any plug-in does
@@ -62,7 +62,7 @@ def cli(capsys, tmp_path, monkeypatch, request):
 
     monkeypatch.chdir(tmp_path)
     # What the command prints must not depend on the machine's load. test_timing.py has the warning.
-    monkeypatch.setattr("optbench.training.timing._BAD_ERROR", float("inf"))
+    monkeypatch.setattr("optbench.backends.jax.training.timing._BAD_ERROR", float("inf"))
     if "drawn" not in request.fixturenames:
         monkeypatch.setattr("optbench.report.folder.write_report", lambda *_: None)
     if "estimated" not in request.fixturenames:
@@ -87,7 +87,7 @@ def interrupted(cli, tmp_path, monkeypatch):
     """A recipe whose run stopped at step 10, between two Hessian refreshes."""
     from support import DROPOUT, SOPHIA, table, write_recipe
 
-    from optbench.training.control import Control
+    from optbench.backends.control import Control
 
     def prepare(model=DROPOUT, optimizers=SOPHIA, **train):
         recipe = write_recipe(

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 from optbench import load_recipe
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.stack import Stack
 from optbench.store.atomic import read_sealed, write_sealed
 from optbench.study.plan import Plan
-from optbench.training.compiler import Compiler
-from optbench.training.stack import Stack
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "optbench"]

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 from support import COMMAND, ROOT, write_recipe
 
-from optbench import InputError, limits
-from optbench.data import packed_text
-from optbench.data.text import text
+from optbench import InputError
+from optbench.common import limits
+from optbench.data.text import packed_text
+from optbench.data.text.user_text import text
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's RLIMIT_AS")
 

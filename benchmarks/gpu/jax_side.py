@@ -12,16 +12,16 @@ from typing import Any
 import jax
 
 from optbench import load_recipe
+from optbench.backends.control import Control
+from optbench.backends.jax.devices.hardware import device_memory
+from optbench.backends.jax.devices.placement import Placement, Traits
+from optbench.backends.jax.training import loop, memory
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.stack import Stack
 from optbench.data.memory import total_memory
-from optbench.devices.hardware import device_memory
-from optbench.devices.placement import Placement, Traits
+from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
 from optbench.study.plan import Plan
-from optbench.training import loop, memory
-from optbench.training.compiler import Compiler
-from optbench.training.control import Control
-from optbench.training.spec import RunSpec
-from optbench.training.stack import Stack
 
 _ROUNDS = 3
 

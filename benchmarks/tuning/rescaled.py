@@ -3,9 +3,9 @@
 from typing import Any
 
 import optbench
-from optbench.optim import first_order
-from optbench.optim import muon as built_in
-from optbench.optim.schedules import LearningRate
+from optbench.backends.jax.optim import first_order
+from optbench.backends.jax.optim import muon as built_in
+from optbench.backends.jax.optim.schedules import LearningRate
 
 
 @optbench.sensitive("b1")

@@ -9,13 +9,13 @@ from typing import Any
 
 import optbench
 from benchmarks.tuning.workloads import write_recipe
-from optbench.devices.options import Options
-from optbench.devices.startup import Devices
+from optbench.backends.jax.devices.startup import Devices
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.recording import evaluate
+from optbench.backends.jax.training.stack import Stack
+from optbench.backends.options import Options
 from optbench.recipe.schema import MAX_SEED, OptimizerSettings
 from optbench.study.plan import Plan
-from optbench.training.compiler import Compiler
-from optbench.training.recording import evaluate
-from optbench.training.stack import Stack
 
 Point = dict[str, Any]
 

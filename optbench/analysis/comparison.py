@@ -18,16 +18,16 @@ from optbench.analysis.evidence.copies import with_copies_counted_once
 from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
+from optbench.analysis.run_sets.load import Source, for_comparison
+from optbench.analysis.run_sets.question import Request
+from optbench.analysis.run_sets.run_set import LoggedCaveat, Question, RunSet
+from optbench.analysis.run_sets.targets import parse_goal
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.tuning import searches_of
 from optbench.analysis.verdicts import judged
 from optbench.analysis.wording import Table, verdict_table
-from optbench.cautions import Caution, keeping_cautions, silenced
-from optbench.errors import InputError
-from optbench.sources.load import Source, for_comparison
-from optbench.sources.question import Request
-from optbench.sources.run_set import LoggedCaveat, Question, RunSet
-from optbench.sources.targets import parse_goal
+from optbench.common.errors import InputError
+from optbench.common.warnings import Caution, keeping_cautions, silenced
 from optbench.store.location import Location
 
 

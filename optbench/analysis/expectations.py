@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 from optbench.analysis.comparison import compare
 from optbench.analysis.rows import Row
-from optbench.errors import InputError, suggest
+from optbench.common.errors import InputError, suggest
 from optbench.recipe.resolved import Recipe
 from optbench.recipe.schema import Expectation
 from optbench.store.results import Results

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from optbench.metrics import guess_goal, is_share
-from optbench.sources.run_set import Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.common.metrics import guess_goal, is_share
 
 BLOW_UP = 10  # times
 _BLOW_UP_BESIDE = 1000

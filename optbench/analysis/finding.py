@@ -11,10 +11,10 @@ from optbench.analysis.evidence import flaw
 from optbench.analysis.evidence.gate import Gate
 from optbench.analysis.resampling import Array
 from optbench.analysis.rows import Row, final_values
+from optbench.analysis.run_sets.run_set import Caveat, LoggedCaveat, Question, RunSet
 from optbench.analysis.tuning import Search
-from optbench.metrics import finite
-from optbench.phrases import count, listing
-from optbench.sources.run_set import Caveat, LoggedCaveat, Question, RunSet
+from optbench.common.metrics import finite
+from optbench.common.phrases import count, listing
 
 
 class Speedup(NamedTuple):

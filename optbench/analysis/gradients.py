@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from optbench.analysis.rows import Row
-from optbench.phrases import listing
+from optbench.common.phrases import listing
 
 _MORE = 1.005  # times the baseline's, below which the ratio would be printed as 1
 

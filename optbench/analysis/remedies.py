@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from optbench.analysis.edges import Edge
 from optbench.analysis.rows import Row
+from optbench.analysis.run_sets.run_set import Entrant, RunSet
 from optbench.recipe.keys import name_in_key, quoted, set_options
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
 from optbench.recipe.spaces import runs_in_full
-from optbench.sources.run_set import Entrant, RunSet
 from optbench.store.description import OptimizerDescription
 
 if TYPE_CHECKING:

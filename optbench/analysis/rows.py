@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis import statistics
+from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.analysis.time_to_target import times_to_target
-from optbench.metrics import finite
-from optbench.sources.run_set import Question, RunSet
+from optbench.common.metrics import finite
 from optbench.store.records import ENDED
 
 _COSTS = (

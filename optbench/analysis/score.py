@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.audit.conditions import not_repeated, stale, trained_here, unlike_inputs
+from optbench.analysis.run_sets.load import Source, for_score
+from optbench.analysis.run_sets.question import Request
+from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.analysis.run_sets.targets import Target
 from optbench.analysis.time_to_target import first_hits
-from optbench.cautions import Caution, caution, keeping_cautions
-from optbench.errors import InputError
-from optbench.metrics import finite
-from optbench.phrases import count, listing
-from optbench.sources.load import Source, for_score
-from optbench.sources.question import Request
-from optbench.sources.run_set import Question, RunSet
-from optbench.sources.targets import Target
+from optbench.common.errors import InputError
+from optbench.common.metrics import finite
+from optbench.common.phrases import count, listing
+from optbench.common.warnings import Caution, caution, keeping_cautions
 from optbench.store.records import ENDED
 
 SLOWEST_RATIO = 4

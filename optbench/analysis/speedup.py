@@ -17,9 +17,9 @@ from optbench.analysis.finding import Finding, Speedup
 from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import Array, Interval, interval, resampled_means
 from optbench.analysis.rows import Row, final_values, unit_of
-from optbench.metrics import finite
-from optbench.phrases import listing
-from optbench.sources.run_set import Caveat
+from optbench.analysis.run_sets.run_set import Caveat
+from optbench.common.metrics import finite
+from optbench.common.phrases import listing
 
 FEWEST_BUDGETS = 3
 _LOG_EXPONENTS = math.log(1e-3), math.log(8.0)

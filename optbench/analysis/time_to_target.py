@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optbench.metrics import finite
-from optbench.sources.run_set import Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.common.metrics import finite
 from optbench.store.records import ENDED
 
 

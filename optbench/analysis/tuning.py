@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from optbench.analysis.run_sets.run_set import RunSet
 from optbench.analysis.statistics import expected_best
-from optbench.metrics import sign_of
-from optbench.sources.run_set import RunSet
+from optbench.common.metrics import sign_of
 from optbench.store.records import ENDED
 
 

@@ -10,10 +10,10 @@ from optbench.analysis import extremes, statistics
 from optbench.analysis.evidence.flaw import sentence
 from optbench.analysis.evidence.gate import is_worth_saying
 from optbench.analysis.finding import Finding
-from optbench.analysis.luck import search_luck
 from optbench.analysis.rows import Row, final_values, gap, unit_of, units
+from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.analysis.search_noise import search_luck
 from optbench.analysis.statistics import ALPHA, Difference
-from optbench.sources.run_set import Question, RunSet
 
 
 def judged(finding: Finding) -> Finding:

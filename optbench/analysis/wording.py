@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from optbench.analysis.resampling import Interval
 from optbench.analysis.rows import Row
+from optbench.analysis.run_sets.run_set import Question
 from optbench.analysis.statistics import ALPHA
-from optbench.phrases import count, listing
-from optbench.sources.run_set import Question
+from optbench.common.phrases import count, listing
 
 NOTHING = "–"
 Table = tuple[list[str], list[list[str]]]

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from optbench.cli.output import console, say
-from optbench.errors import InputError
-from optbench.phrases import count
+from optbench.common.errors import InputError
+from optbench.common.phrases import count
 
 if TYPE_CHECKING:
-    from optbench.check.outcome import Outcome
+    from optbench.backends.jax.check.outcome import Outcome
 
 _OTHERS = "Other checks"
 _MARKS = {True: ("pass", "green"), False: ("FAIL", "bold red"), None: ("skip", "yellow")}
@@ -62,14 +62,14 @@ def command(
 
     It can also hold a port against its original.
     """
-    from optbench.check.against import check_against
-    from optbench.check.coordinates import check_coordinates
-    from optbench.check.optimizer import check_optimizer
+    from optbench.backends.jax.check.against import check_against
+    from optbench.backends.jax.check.coordinates import check_coordinates
+    from optbench.backends.jax.check.optimizer import check_optimizer
+    from optbench.backends.running import running
     from optbench.recipe.located import Located, Position, plain
     from optbench.recipe.merge import apply_override
     from optbench.recipe.schema import OptimizerSettings
     from optbench.recipe.validation import validate
-    from optbench.training.running import running
 
     given = Located(Position("check", Path.cwd()))
     for override in overrides or ():

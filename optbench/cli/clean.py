@@ -7,7 +7,7 @@ import typer
 
 from optbench.cli.output import Format, FormatOption, console, say
 from optbench.cli.status import StudiesArgument
-from optbench.errors import OptbenchError
+from optbench.common.errors import OptbenchError
 
 _WHAT = "What to remove"
 

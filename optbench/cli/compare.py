@@ -7,7 +7,7 @@ import typer
 
 from optbench.cli.help import OUTPUT
 from optbench.cli.output import Format, FormatOption, console, say
-from optbench.errors import StorageError
+from optbench.common.errors import StorageError
 
 if TYPE_CHECKING:
     from optbench.analysis.comparison import Comparison
@@ -132,9 +132,9 @@ def command(
 ) -> None:
     """Show tables, figures and warnings from stored results."""
     from optbench.analysis.comparison import compare
+    from optbench.analysis.run_sets.load import parse_renames
     from optbench.report.presentation import for_comparison, omission, sized
     from optbench.report.tables import printable
-    from optbench.sources.load import parse_renames
     from optbench.store.location import locate
 
     size = sized(width, font_size)

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from optbench.backends.options import Options
 from optbench.cli.check import end_with, print_outcomes
 from optbench.cli.help import DEVICES, WHAT
 from optbench.cli.output import say
 from optbench.cli.run import DevicesOption, ParallelOption, SetOption, ShardsOption, WithOption
-from optbench.devices.options import Options
-from optbench.errors import InputError, MissingDataError
+from optbench.common.errors import InputError, MissingDataError
 
 
 def command(
@@ -51,8 +51,8 @@ def command(
 
 
 def _examine_machine() -> None:
-    from optbench.check.installation import described
-    from optbench.check.machine import check_machine
+    from optbench.backends.jax.check.installation import described
+    from optbench.backends.jax.check.machine import check_machine
 
     outcomes = print_outcomes(check_machine())
     facts = described() | {x.name: x.detail for x in outcomes[:2] + outcomes[-1:]}
@@ -75,10 +75,10 @@ def _examine_recipe(
     only: Sequence[str],
     options: Options,
 ) -> None:
-    from optbench.check.outcome import Outcome
-    from optbench.devices.compile_cache import repairing_cache
-    from optbench.devices.startup import Devices
-    from optbench.devices.topology import absent_tpus, keep_libtpu_offline
+    from optbench.backends.jax.check.outcome import Outcome
+    from optbench.backends.jax.devices.compile_cache import repairing_cache
+    from optbench.backends.jax.devices.startup import Devices
+    from optbench.backends.jax.devices.topology import absent_tpus, keep_libtpu_offline
     from optbench.recipe.additions import load_with
     from optbench.study.capacity import step_fits
     from optbench.study.plan import Plan

@@ -17,10 +17,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from optbench.cli.watcher import SHOW_STACKS, STOP_SIGNALS, STOPPING, Watcher, say_plainly
-from optbench.errors import InputError
-from optbench.training import running
-from optbench.training.stopping import (
+from optbench.backends import running
+from optbench.backends.stopping import (
     POLL_SECONDS,
     Countdown,
     announced,
@@ -28,6 +26,8 @@ from optbench.training.stopping import (
     insisted,
     whereabouts_now,
 )
+from optbench.cli.watcher import SHOW_STACKS, STOP_SIGNALS, STOPPING, Watcher, say_plainly
+from optbench.common.errors import InputError
 
 _SECONDS_TO_ANSWER = 1
 _SECONDS_TO_UNWIND = 3  # for a study to free its lock, once it has given up on its runs

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from optbench.cli.output import say
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 
 
 def command(

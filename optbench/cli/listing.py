@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from optbench.cli.output import console
-from optbench.errors import InputError, suggest
+from optbench.common.errors import InputError, suggest
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     from rich.table import Table
     from rich.text import Text
 
-    from optbench.catalogue import catalogue
+    from optbench.backends.jax.catalogue import catalogue
 
     sections, screen = catalogue(), console()
     if section is not None and section not in sections:

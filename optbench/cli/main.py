@@ -28,7 +28,7 @@ from optbench.cli import (
 from optbench.cli.examples import EXAMPLES
 from optbench.cli.help import Command, Group, epilog
 from optbench.cli.output import say
-from optbench.errors import OptbenchError, describe_crash, logger
+from optbench.common.errors import OptbenchError, describe_crash, logger
 
 app = typer.Typer(
     cls=Group,

@@ -12,11 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from optbench.cli.output import console, say
-from optbench.phrases import count
+from optbench.common.phrases import count
 from optbench.report.tables import printable
 from optbench.store.records import Record
+from optbench.store.spec import RunSpec
 from optbench.study.progress import Progress, SearchState
-from optbench.training.spec import RunSpec
 
 _PHASES = {
     "tune": "Tuning",

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from optbench.backends.options import Options
 from optbench.cli.help import RESULTS
 from optbench.cli.output import Format, FormatOption, console, say
 from optbench.cli.run import ResultsOption, report_failures, train
-from optbench.devices.options import Options
-from optbench.errors import InputError, MissingDataError
-from optbench.phrases import count
+from optbench.common.errors import InputError, MissingDataError
+from optbench.common.phrases import count
 
 if TYPE_CHECKING:
     from optbench.recipe.resolved import Recipe

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from optbench.backends.options import Options
 from optbench.cli.compare import present
 from optbench.cli.help import DEVICES, RESULTS, WHAT
 from optbench.cli.output import Format, FormatOption, console, say, stdout_reserved
-from optbench.devices.options import Options
-from optbench.phrases import count
+from optbench.common.phrases import count
 
 if TYPE_CHECKING:
     from optbench.recipe.resolved import Recipe

@@ -42,10 +42,10 @@ def command(
     display_name: NameOption = None,
 ) -> None:
     """Compute AlgoPerf's performance profile and score across workloads."""
+    from optbench.analysis.run_sets.load import parse_renames
     from optbench.analysis.score import score
     from optbench.report import columns, exports, folder, terminal
     from optbench.report.presentation import named, sized
-    from optbench.sources.load import parse_renames
     from optbench.store.location import locate
     from optbench.store.ownership import ForeignFileError
 

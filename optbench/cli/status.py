@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from optbench.cli.output import Format, FormatOption, console, say
-from optbench.errors import OptbenchError
+from optbench.common.errors import OptbenchError
 
 StudiesArgument = Annotated[
     list[str] | None,

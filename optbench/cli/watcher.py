@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from optbench.phrases import listing
-from optbench.training.running import Frame, plugin_frame
-from optbench.training.stopping import POLL_SECONDS, insisted, whereabouts
+from optbench.backends.running import Frame, plugin_frame
+from optbench.backends.stopping import POLL_SECONDS, insisted, whereabouts
+from optbench.common.phrases import listing
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SHOW_STACKS = signal.SIGURG  # which nothing else here uses, and which is harmless by default

@@ -4,11 +4,11 @@ from typing import get_args
 
 import numpy as np
 
-from optbench.data.augment import augment
-from optbench.data.autoaugment import autoaugment
+from optbench.common.errors import InputError, suggest
 from optbench.data.dataset import Batch, Dataset, TokenSplit
+from optbench.data.images.augment import augment
+from optbench.data.images.autoaugment import autoaugment
 from optbench.data.randomness import Permutation, Stream, raw_draws
-from optbench.errors import InputError, suggest
 from optbench.recipe.schema import Train
 
 ORDERS = get_args(Train.model_fields["order"].annotation)

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from optbench.cautions import keeping_cautions
-from optbench.data.arrays import from_arrays
-from optbench.data.bucket_files import with_urls
+from optbench.common.errors import InputError, reworded
+from optbench.common.warnings import keeping_cautions
+from optbench.data.arrays.splits import from_arrays
 from optbench.data.dataset import Dataset
+from optbench.data.files.bucket_files import with_urls
 from optbench.data.registry import SOURCES
-from optbench.errors import InputError, reworded
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.arguments import bind, lookup, parameters
 from optbench.recipe.schema import Component

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 
 # A container's limit, under the two versions of Linux's control groups.
 _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

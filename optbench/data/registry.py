@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 
-from optbench.data.arrays import arrays
-from optbench.data.cifar import cifar10, cifar100
+from optbench.data.arrays.mnist1d import mnist1d
+from optbench.data.arrays.quadratic import quadratic
+from optbench.data.arrays.splits import arrays
 from optbench.data.dataset import Dataset
-from optbench.data.digits import digits
-from optbench.data.mnist1d import mnist1d
-from optbench.data.mnist5k import mnist5k
-from optbench.data.prose import prose
-from optbench.data.quadratic import quadratic
-from optbench.data.text import text
-from optbench.data.tfds import tfds
-from optbench.data.tiny_shakespeare import tiny_shakespeare
-from optbench.data.tokens import tokens
+from optbench.data.images.cifar import cifar10, cifar100
+from optbench.data.images.digits import digits
+from optbench.data.images.mnist5k import mnist5k
+from optbench.data.text.prose import prose
+from optbench.data.text.tiny_shakespeare import tiny_shakespeare
+from optbench.data.text.tokens import tokens
+from optbench.data.text.user_text import text
+from optbench.data.tfds.source import tfds
 
 SOURCES: dict[str, Callable[..., Dataset]] = {
     "arrays": arrays,

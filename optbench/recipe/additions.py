@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 from optbench.recipe.bundled import find_recipe
 from optbench.recipe.keys import name_in_key, quoted
 from optbench.recipe.load import extended, resolve

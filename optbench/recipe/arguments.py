@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from optbench.errors import InputError, suggest
+from optbench.common.errors import InputError, suggest
 from optbench.recipe import plugins
 from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.spaces import KINDS

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from optbench.errors import InputError, suggest
+from optbench.common.errors import InputError, suggest
 
 
 def bundled_folder() -> Path:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from optbench.errors import InputError, suggest
-from optbench.metrics import Goal, goal_of, goal_of_own
+from optbench.common.errors import InputError, suggest
+from optbench.common.metrics import Goal, goal_of, goal_of_own
 from optbench.recipe.bundled import find_recipe
 from optbench.recipe.located import Located, plain
 from optbench.recipe.merge import merge

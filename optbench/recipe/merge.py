@@ -4,7 +4,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 from optbench.recipe import yaml_reader
 from optbench.recipe.keys import Whole, split
 from optbench.recipe.located import Key, Located, Position, dotted

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from optbench.errors import InputError, logger, suggest
+from optbench.common.errors import InputError, logger, suggest
 from optbench.recipe.located import Key, Located, dotted, plain
 from optbench.recipe.merge import merge
 from optbench.recipe.plugin_sources import is_plugin

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from optbench.errors import InputError, suggest
+from optbench.common.errors import InputError, suggest
 from optbench.recipe import keys
 from optbench.recipe.located import Located, Position, dotted
 from optbench.recipe.merge import first_key, merge, patch, read_override

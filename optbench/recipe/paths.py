@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 from optbench.recipe.located import Located
 from optbench.recipe.merge import typed
 from optbench.recipe.plugin_sources import is_plugin

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 
 # Libraries whose versions are recorded with each run rather than hashed into its id.
 LIBRARIES = {"jax", "optax", "flax", "optbench", *sys.stdlib_module_names}

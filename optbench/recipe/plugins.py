@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from optbench import credentials
-from optbench.errors import InputError, OptbenchError, suggest
+from optbench.common import credentials
+from optbench.common.errors import InputError, OptbenchError, suggest
 from optbench.recipe import plugin_imports, plugin_inputs
 from optbench.recipe.plugin_inputs import Files, Inputs
 from optbench.recipe.plugin_sources import (
@@ -41,7 +41,7 @@ class _Plugin:
         self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
         # Importing JAX takes a second, which a plug-in that only gives data should not cost.
         if "jax" in sys.modules or any(b"nnx" in source.text for source in files.values()):
-            from optbench.recipe import nnx_import
+            from optbench.backends.jax import nnx_import
 
             nnx_import.allow()
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from optbench.metrics import Goal
+from optbench.common.metrics import Goal
 from optbench.recipe.located import Located
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.schema import (

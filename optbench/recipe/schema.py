@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from optbench.metrics import Goal
-from optbench.phrases import listing
+from optbench.common.metrics import Goal
+from optbench.common.phrases import listing
 
 MAX_RUNS = 20_000
 ADAPTIVE_CAP, START_TRIALS = 64, 8

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from optbench.errors import suggest
+from optbench.common.errors import suggest
 from optbench.recipe.located import Key, dotted
 from optbench.recipe.schema import ADAPTIVE_CAP, Settings
 

@@ -4,7 +4,7 @@ import contextlib
 from importlib.resources import files
 from pathlib import Path
 
-from optbench.errors import InputError, StorageError
+from optbench.common.errors import InputError, StorageError
 
 OPTIMIZER, RECIPE = "my_optimizer.py", "my_recipe.yaml"
 

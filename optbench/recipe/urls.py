@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 
 _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"}
 _BUCKET = rf"(?:{'|'.join(_SCHEMES)}):/"

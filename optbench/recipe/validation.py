@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from optbench.errors import InputError, suggest
+from optbench.common.errors import InputError, suggest
 from optbench.recipe.located import Key, Located, dotted
 from optbench.recipe.yaml_reader import COMMA_HINT
 

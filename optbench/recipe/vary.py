@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from optbench.credentials import is_secret
-from optbench.errors import InputError
+from optbench.common.credentials import is_secret
+from optbench.common.errors import InputError
 from optbench.recipe.located import Located, Position, dotted
 from optbench.recipe.merge import merge, patch
 from optbench.recipe.schema import RUN_LENGTHS, WorkloadSection

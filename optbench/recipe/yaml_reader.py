@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
+from optbench.common.text import to_text
 from optbench.recipe.located import Located, Position
-from optbench.text import to_text
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32

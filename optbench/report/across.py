@@ -14,12 +14,12 @@ from optbench.analysis.across import critical_batch, sizes, transfer
 from optbench.analysis.across.section import titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import Interval
-from optbench.grouping import grouped
-from optbench.phrases import magnitude
+from optbench.common.grouping import grouped
+from optbench.common.phrases import magnitude
 from optbench.report import canvas
 from optbench.report.canvas import GREY, Canvas
 from optbench.report.layout import Key
-from optbench.report.look import Look, Style
+from optbench.report.style import Look, Style
 
 _PALE = "#dddddd"
 _STAR: dict[str, Any] = {"marker": "*", "linestyle": "", "mec": "#222222"}

@@ -14,10 +14,10 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from optbench.phrases import count
+from optbench.common.phrases import count
 from optbench.report import layout, tables
 from optbench.report.layout import Key
-from optbench.report.look import Look, Style
+from optbench.report.style import Look, Style
 
 GREY = "#777777"
 LARGEST = 1e100  # beyond it, the arithmetic of an axis may overflow

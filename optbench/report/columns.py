@@ -12,7 +12,7 @@ from optbench.analysis.rows import Row
 from optbench.analysis.score import Scores
 from optbench.analysis.statistics import MOST_SEEDS
 from optbench.analysis.wording import NOTHING, Table, short
-from optbench.phrases import count, listing
+from optbench.common.phrases import count, listing
 
 
 def _size(size: float | None) -> str:

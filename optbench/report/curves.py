@@ -19,8 +19,8 @@ from optbench.report import canvas
 from optbench.report.canvas import GREY, Canvas
 from optbench.report.columns import joined
 from optbench.report.layout import Key
-from optbench.report.look import Look, drawing
 from optbench.report.presentation import PLAIN
+from optbench.report.style import Look, drawing
 from optbench.store.atomic import write_bytes
 
 _MOST_POINTS = 400

@@ -8,7 +8,7 @@ from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.report import across, curves, ranks, searches, summaries
 from optbench.report.canvas import Canvas, Page
-from optbench.report.look import Look
+from optbench.report.style import Look
 from optbench.store.report_folder import FIGURE_DATA
 
 _OF_A_WORKLOAD: dict[str, tuple[Callable[[Finding, Look], Canvas | None], str]] = {

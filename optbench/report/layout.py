@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.transforms import ScaledTranslation
 
-from optbench.report.look import Look, closed_up
+from optbench.report.style import Look, closed_up
 
 NAMES = "names"  # the gid of an axis whose ticks are names, none of which may be dropped
 TALLEST = 8.0  # which leaves a page of 9 inches room for the caption

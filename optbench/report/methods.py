@@ -7,7 +7,7 @@ from typing import Any
 import optbench
 from optbench.analysis.finding import Finding
 from optbench.analysis.wording import direction
-from optbench.phrases import count, listing
+from optbench.common.phrases import count, listing
 from optbench.report.columns import joined, settings_text
 from optbench.report.methods_tuning import luck, tuning
 

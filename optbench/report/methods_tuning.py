@@ -4,11 +4,11 @@ from typing import Any
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.remedies import is_sampled
-from optbench.phrases import count, listing
+from optbench.analysis.run_sets.run_set import Entrant
+from optbench.common.phrases import count, listing
 from optbench.recipe.spaces import runs_in_full
 from optbench.report.columns import joined, not_searched
-from optbench.search import adaptive, rounds
-from optbench.sources.run_set import Entrant
+from optbench.study.search import adaptive, rounds
 
 
 def _protocol(entrants: list[Entrant], metric: str) -> str:

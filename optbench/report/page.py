@@ -16,11 +16,11 @@ from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.score import Scores
 from optbench.analysis.wording import direction
-from optbench.phrases import count
+from optbench.common.phrases import count
 from optbench.report import columns, exports, figures, naming, summaries
-from optbench.report.look import drawing
 from optbench.report.methods import methods
 from optbench.report.presentation import PLAIN, Presentation, omission
+from optbench.report.style import drawing
 from optbench.report.tables import numeric_columns
 
 _SUFFIXES = {"json": "json", "csv": "csv", "markdown": "md", "latex": "tex"}

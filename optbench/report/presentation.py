@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.comparison import Comparison
-from optbench.errors import InputError, suggest
-from optbench.phrases import count, listing
+from optbench.common.errors import InputError, suggest
+from optbench.common.phrases import count, listing
 
 POINTS_PER_INCH = 72.27  # TeX's, in which it prints \columnwidth
 _COLUMNS = {"single": "3.25in", "double": "6.75in"}  # ICML's

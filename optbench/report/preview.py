@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from optbench.phrases import count, listing, magnitude
+from optbench.common.phrases import count, listing, magnitude
 from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
 

@@ -13,7 +13,7 @@ from optbench.analysis.finding import Finding
 from optbench.report import canvas, layout
 from optbench.report.canvas import Canvas
 from optbench.report.layout import Key
-from optbench.report.look import Look
+from optbench.report.style import Look
 
 # A mark goes with each colour, so that nothing is said by colour alone. They also differ in grey.
 _VERDICTS = {

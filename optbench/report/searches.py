@@ -16,7 +16,7 @@ from optbench.analysis.tuning import Search, is_numeric
 from optbench.report import canvas
 from optbench.report.canvas import Canvas
 from optbench.report.layout import Key
-from optbench.report.look import Look
+from optbench.report.style import Look
 from optbench.store.description import is_factor
 
 Limits = tuple[float, float] | None

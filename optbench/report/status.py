@@ -9,7 +9,7 @@ from dataclasses import asdict, astuple, fields
 from rich.console import Console
 from rich.text import Text
 
-from optbench.phrases import count
+from optbench.common.phrases import count
 from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
 from optbench.store.activity import SILENCE_SECONDS

@@ -7,7 +7,7 @@ from optbench.analysis.score import RATIOS, Scores
 from optbench.analysis.wording import direction
 from optbench.report import canvas
 from optbench.report.canvas import Canvas
-from optbench.report.look import Look
+from optbench.report.style import Look
 
 
 def differences(finding: Finding, look: Look) -> Canvas | None:

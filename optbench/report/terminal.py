@@ -18,11 +18,11 @@ from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
-from optbench.grouping import grouped
-from optbench.phrases import listing
+from optbench.analysis.run_sets.run_set import Caveat
+from optbench.common.grouping import grouped
+from optbench.common.phrases import listing
 from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
-from optbench.sources.run_set import Caveat
 
 Note = TypeVar("Note")
 # Warnings about a shipped baseline that were known when it was shipped.

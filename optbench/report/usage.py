@@ -7,7 +7,7 @@ from dataclasses import asdict, astuple, fields
 from rich.console import Console
 from rich.text import Text
 
-from optbench.phrases import size
+from optbench.common.phrases import size
 from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
 from optbench.store.cleaning import PARTS, Share, Usage

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from optbench.errors import OptbenchError
+from optbench.common.errors import OptbenchError
 from optbench.store.atomic import DamagedFileError, reading, replacing
 from optbench.store.location import Location
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import IO, Any
 
-from optbench.errors import StorageError, logger
+from optbench.common.errors import StorageError, logger
 from optbench.store.bucket_path import BucketPath, Location
 
 _TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from optbench.environment import seconds
-from optbench.errors import InputError, OptbenchError, StorageError, logger
+from optbench.common.environment import seconds
+from optbench.common.errors import InputError, OptbenchError, StorageError, logger
 from optbench.store.providers import PROVIDERS, Failure
 
 T = TypeVar("T")

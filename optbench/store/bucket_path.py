@@ -10,7 +10,7 @@ from glob import has_magic
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
-from optbench.errors import StorageError
+from optbench.common.errors import StorageError
 from optbench.recipe.urls import Url
 from optbench.store.bucket import Bucket, ConflictError
 from optbench.store.providers import Failure

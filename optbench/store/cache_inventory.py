@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from optbench.environment import cache_folder
+from optbench.common.environment import cache_folder
 from optbench.store.inventory import File, Inventory, files_at, sort_files
 
 _DIGEST, _SHORT = "[0-9a-f]{64}", "[0-9a-f]{16}"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from optbench.errors import InputError, suggest
-from optbench.phrases import listing
+from optbench.common.errors import InputError, suggest
+from optbench.common.phrases import listing
 from optbench.store.activity import presence
 from optbench.store.cache_inventory import cache_inventory
 from optbench.store.inventory import Inventory

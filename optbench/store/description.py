@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from optbench.metrics import Goal
+from optbench.common.metrics import Goal
 from optbench.store.records import PlanRow, RunFacts, StepCost, Stored
 
 FORMAT_VERSION = 1

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from optbench.credentials import HIDDEN
+from optbench.common.credentials import HIDDEN
 from optbench.store.records import RunFacts
 
 

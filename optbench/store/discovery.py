@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from optbench.errors import InputError, suggest
+from optbench.common.errors import InputError, suggest
 from optbench.store.atomic import is_file
 from optbench.store.location import Location, locate
 from optbench.store.study_folder import SHARED_FILES

@@ -14,8 +14,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from optbench.environment import seconds
-from optbench.errors import InputError, OptbenchError
+from optbench.common.environment import seconds
+from optbench.common.errors import InputError, OptbenchError
 from optbench.store.bucket_path import BucketPath, Claim, Location
 
 LOCK = ".lock"

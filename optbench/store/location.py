@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 from optbench.recipe.urls import is_url, parse_url
 from optbench.store.atomic import replacing
 from optbench.store.bucket import Bucket

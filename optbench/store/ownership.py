@@ -7,8 +7,8 @@ import json
 import re
 from typing import Literal
 
-from optbench.errors import InputError
-from optbench.phrases import some
+from optbench.common.errors import InputError
+from optbench.common.phrases import some
 from optbench.store.atomic import is_taken, keep_edited, plain_bytes, unsealed
 from optbench.store.lease import LOCK
 from optbench.store.location import Location, side_by_side

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
-from optbench.metrics import PERPLEXITIES, finite, perplexity
+from optbench.common.metrics import PERPLEXITIES, finite, perplexity
 from optbench.store.atomic import DamagedFileError, read_sealed, write_sealed
 from optbench.store.ids import content_id
 from optbench.store.location import Location

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from optbench.phrases import some
+from optbench.common.phrases import some
 from optbench.store.atomic import is_taken, plain_bytes, remove, write_bytes
 from optbench.store.location import Location
 from optbench.store.ownership import ForeignFileError

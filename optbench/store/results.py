@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from optbench.errors import InputError, logger, suggest
+from optbench.common.errors import InputError, logger, suggest
 from optbench.store.arrays import Arrays, load_arrays
 from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, write_sealed
 from optbench.store.description import FORMAT_VERSION, Index, StudyDescription

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from optbench.errors import logger
+from optbench.common.errors import logger
 from optbench.store.arrays import Arrays, load_arrays, save_arrays
 from optbench.store.atomic import DamagedFileError, copy, keep_edited, plain_bytes, remove, unsealed
 from optbench.store.location import Location

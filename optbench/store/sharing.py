@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from optbench.credentials import HIDDEN, Secrets, hidden_in, hidden_in_error, is_secret_name
+from optbench.common.credentials import HIDDEN, Secrets, hidden_in, hidden_in_error, is_secret_name
+from optbench.common.short_paths import ShortPaths, is_absolute
 from optbench.recipe import keys
-from optbench.short_paths import ShortPaths, is_absolute
 from optbench.store.description import Index, StudyDescription
 
 _ARRAY_FILES = (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from optbench.errors import logger
+from optbench.common.errors import logger
 from optbench.store import atomic
 from optbench.store.lease import LOCK, leased
 from optbench.store.location import Location, side_by_side

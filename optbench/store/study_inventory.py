@@ -4,8 +4,8 @@ import contextlib
 import re
 from typing import NamedTuple
 
-from optbench.errors import InputError
-from optbench.phrases import count, some
+from optbench.common.errors import InputError
+from optbench.common.phrases import count, some
 from optbench.store.atomic import DamagedFileError
 from optbench.store.description import Index, StudyDescription
 from optbench.store.discovery import studies_below

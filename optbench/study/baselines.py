@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optbench.devices import numerics
-from optbench.devices.hardware import rounds_products
-from optbench.errors import InputError, logger
+from optbench.backends.jax.devices import numerics
+from optbench.backends.jax.devices.hardware import rounds_products
+from optbench.common.errors import InputError, logger
 from optbench.recipe.resolved import Recipe
 from optbench.store.description import Retraining
 from optbench.store.ids import content_id
@@ -14,10 +14,10 @@ from optbench.store.location import Location, named
 from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record, StepCost, is_settled
 from optbench.store.results import load_results
-from optbench.study.freshness import installed_versions
-from optbench.study.holdings import open_studies
+from optbench.store.spec import RunSpec
 from optbench.study.plan import Plan, RecordOf
-from optbench.training.spec import RunSpec
+from optbench.study.staleness import installed_versions
+from optbench.study.stored_runs import open_studies
 
 # How far another machine's rounding may move a run: a share of the training loss up to the first
 # evaluation, and seed deviations of the result. docs/reference/suite.md has the measurements.

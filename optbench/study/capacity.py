@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from optbench.devices.placement import Placement
-from optbench.devices.startup import Devices
-from optbench.errors import TooLargeError, describe_crash
-from optbench.phrases import size
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.devices.startup import Devices
+from optbench.backends.jax.training import memory
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.common.errors import TooLargeError, describe_crash
+from optbench.common.phrases import size
+from optbench.store.spec import RunSpec
 from optbench.study.identity import located
 from optbench.study.plan import Plan
 from optbench.study.preflight import check_settings, distinct_steps
-from optbench.training import memory
-from optbench.training.compiler import Compiler
-from optbench.training.spec import RunSpec
 
 _PLACES = {
     "single": "one device",

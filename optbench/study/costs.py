@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from optbench.store.records import StepCost
-from optbench.training.spec import RunSpec
+from optbench.store.spec import RunSpec
 
 if TYPE_CHECKING:
-    from optbench.execution.executor import Executor
+    from optbench.launchers.executor import Executor
 
 
 def measure_costs(
     subjects: Mapping[str, RunSpec], executor: "Executor", runs: int
 ) -> dict[str, StepCost]:
     """By cost id. The bridge slows a PyTorch class, so PyTorch's AdamW is timed beside it."""
-    from optbench.training.timing import adamw_like
+    from optbench.backends.jax.training.timing import adamw_like
 
     specs = list(subjects.values())
     bridges = [executor.compiler.chains(spec).bridge for spec in specs]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from optbench import credentials
+from optbench.common import credentials
 from optbench.recipe.located import dotted
 from optbench.recipe.resolved import Workload
 from optbench.recipe.spaces import leaves, substitute
@@ -20,10 +20,10 @@ from optbench.store.description import (
 from optbench.store.ids import content_id
 from optbench.store.records import PlanRow, Record, RunFacts, StepCost
 from optbench.store.sharing import shared_inputs
+from optbench.store.spec import RunSpec
 from optbench.study.baselines import Baselines
 from optbench.study.identity import essence
 from optbench.study.plan import Plan, RecordOf, Searches
-from optbench.training.spec import RunSpec
 
 Doubts = Callable[[RunSpec], list[str]]
 _SETTINGS = ("data", "model", "loss", "roles", "init_from", "parametrization", "metrics", "train")

@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optbench.devices.hardware import cpu_cores
-from optbench.devices.placement import Placement
+from optbench.backends.jax.devices.hardware import cpu_cores
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.task import Task
+from optbench.backends.running import trying
+from optbench.store.spec import RunSpec
 from optbench.study.plan import Key, Plan
 from optbench.study.preflight import accepted
-from optbench.training.compiler import Compiler
-from optbench.training.running import trying
-from optbench.training.spec import RunSpec
-from optbench.training.stack import start_stack
-from optbench.training.task import Task
 
 _MOST_OPERATIONS = 1e10  # in a step that is worth waiting for, or 100 times that on an accelerator
 _BACKWARD = 3  # a step costs about so many forward passes

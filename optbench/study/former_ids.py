@@ -1,12 +1,12 @@
 """The ids of releases that hashed a plug-in's secret arguments, so that their runs still count."""
 
-from optbench import credentials
+from optbench.common import credentials
 from optbench.recipe.spaces import substitute
 from optbench.store.ids import content_id
+from optbench.store.spec import RunSpec, TaskSpec
 from optbench.study.identity import cost_id, family_id, stated
 from optbench.study.lengths import lasting
 from optbench.study.plan import Key, Plan
-from optbench.training.spec import RunSpec, TaskSpec
 
 
 def _family(plan: Plan, workload: str, task: TaskSpec) -> str:

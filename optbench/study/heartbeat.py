@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from optbench.errors import InputError, OptbenchError, logger
+from optbench.backends.running import leave_word_in
+from optbench.common.errors import InputError, OptbenchError, logger
 from optbench.store.activity import Activity, read_activity
 from optbench.store.atomic import remove
 from optbench.store.study_folder import StudyFolder
-from optbench.training.running import leave_word_in
 
 _SECONDS_IN_A_FOLDER, _SECONDS_IN_A_BUCKET = 2, 15
 _PATIENCE_SECONDS = 5

@@ -5,12 +5,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from optbench import credentials, limits
+from optbench.common import credentials, limits
+from optbench.common.errors import (
+    InputError,
+    MissingDataError,
+    OptbenchError,
+    describe_crash,
+    logger,
+)
+from optbench.common.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.data.dataset import Dataset
+from optbench.data.early_check import rehearsing
 from optbench.data.load import Datasets
-from optbench.data.rehearsal import rehearsing
-from optbench.errors import InputError, MissingDataError, OptbenchError, describe_crash, logger
-from optbench.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.keys import scoped
 from optbench.recipe.located import Key, dotted
@@ -18,9 +24,9 @@ from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import RUN_LENGTHS, Component, OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
 from optbench.store.ids import content_id
+from optbench.store.spec import TaskSpec
 from optbench.study.lengths import lasting, steps_of
 from optbench.study.pretrained import Start, settle_start
-from optbench.training.spec import TaskSpec
 
 _ALIASES = {"adam": "adamw"}
 

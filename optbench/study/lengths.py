@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 from optbench.recipe.resolved import Workload
 from optbench.store.ids import content_id
-from optbench.training.spec import TaskSpec
+from optbench.store.spec import TaskSpec
 
 # What a run with `seconds` is checked and timed at, before its own length is known. It is
 # long, so that any warm-up fits.

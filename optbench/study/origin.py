@@ -6,7 +6,7 @@ import shlex
 import socket
 from pathlib import Path
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 from optbench.recipe.bundled import bundled_folder, find_recipe
 from optbench.recipe.load import MAX_EXTENDS
 from optbench.recipe.resolved import Recipe, Workload

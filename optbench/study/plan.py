@@ -5,23 +5,23 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from optbench.backends.running import running
+from optbench.common.errors import InputError, logger, suggest
+from optbench.common.metrics import sign_of
 from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
-from optbench.errors import InputError, logger, suggest
-from optbench.metrics import sign_of
 from optbench.recipe import plugins
 from optbench.recipe.load import made_adaptive
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.recipe.schema import MAX_RUNS, OptimizerSettings
 from optbench.recipe.spaces import runs_in_full, substitute
-from optbench.search import adaptive, halton
-from optbench.search.trials import Loss, Standing, Trial, tuning_seed
 from optbench.store.ids import content_id
 from optbench.store.records import Record, StepCost
+from optbench.store.spec import RunSpec, TaskSpec
 from optbench.study.identity import cost_id, essence, identify_type, identify_workload, located
 from optbench.study.lengths import lasting
-from optbench.training.running import running
-from optbench.training.spec import RunSpec, TaskSpec
+from optbench.study.search import adaptive, halton
+from optbench.study.search.trials import Loss, Standing, Trial, tuning_seed
 
 if TYPE_CHECKING:
     from optbench.study.spaces import Coverage

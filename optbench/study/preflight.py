@@ -3,20 +3,20 @@
 import contextlib
 from collections.abc import Container, Iterable, Iterator, Sequence
 
+from optbench.backends.faults import is_objection
+from optbench.backends.jax.optim.functions import is_pytorch, optimizer_function
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.task import Task
+from optbench.backends.options import Options
+from optbench.backends.running import running, trying
+from optbench.common.errors import InputError, OptbenchError, describe_crash, logger, suggest
 from optbench.data.dataset import Dataset
-from optbench.devices.options import Options
-from optbench.errors import InputError, OptbenchError, describe_crash, logger, suggest
-from optbench.execution.executor import Executor
-from optbench.optim.functions import is_pytorch, optimizer_function
+from optbench.launchers.executor import Executor
 from optbench.recipe.resolved import Workload
-from optbench.search.trials import Trial
+from optbench.store.spec import RunSpec, TaskSpec
 from optbench.study.identity import located
 from optbench.study.plan import Plan
-from optbench.training.compiler import Compiler
-from optbench.training.faults import is_objection
-from optbench.training.running import running, trying
-from optbench.training.spec import RunSpec, TaskSpec
-from optbench.training.task import Task
+from optbench.study.search.trials import Trial
 
 
 @contextlib.contextmanager

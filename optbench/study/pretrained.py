@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from optbench.data.hub import model_file
+from optbench.backends.jax.models.stored_weights import read_weights
+from optbench.common.phrases import listing
+from optbench.data.files.hub import model_file
 from optbench.data.registry import SOURCES
-from optbench.data.tokenizer import load_tokenizer
-from optbench.models.stored_weights import read_weights
-from optbench.phrases import listing
+from optbench.data.text.tokenizer import load_tokenizer
 from optbench.recipe.arguments import SettingError, parameters
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import Component, InitFrom

@@ -8,25 +8,26 @@ from typing import Any
 
 import jax
 
-from optbench.devices.options import Options
-from optbench.errors import OptbenchError, describe_crash, logger
-from optbench.execution.registry import make_executor
-from optbench.optim.groups import Coefficients, coefficients, tensor_paths
+from optbench.backends.control import Control
+from optbench.backends.jax.optim.groups import Coefficients, coefficients, tensor_paths
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.task import Task
+from optbench.backends.options import Options
+from optbench.common.errors import OptbenchError, describe_crash, logger
+from optbench.launchers.registry import make_executor
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe
 from optbench.store.location import Location
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
-from optbench.study import estimate, paces
+from optbench.study import estimate
+from optbench.study import time_budgets as paces
 from optbench.study.baselines import match_precision, open_baselines, shipped_ids
-from optbench.study.freshness import Freshness
-from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.origin import check_folder
 from optbench.study.plan import Key, Plan
 from optbench.study.preflight import accepted, check_settings
-from optbench.training.compiler import Compiler
-from optbench.training.control import Control
-from optbench.training.task import Task
+from optbench.study.staleness import Freshness
+from optbench.study.stored_runs import Holdings, studies_to_reuse
 
 # XLA aborts the process when its threads find no room, and login nodes often set such a cap.
 _ADDRESS_SPACE = 8 * 2**30

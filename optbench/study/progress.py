@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from optbench.metrics import Goal
+from optbench.common.metrics import Goal
 from optbench.store.records import Record
-from optbench.training.spec import RunSpec
+from optbench.store.spec import RunSpec
 
 
 class SearchState(NamedTuple):

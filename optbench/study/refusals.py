@@ -8,17 +8,17 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from optbench.errors import StorageError, logger
-from optbench.grouping import grouped
+from optbench.backends.control import StoppedError
+from optbench.backends.faults import SuspectedRefusal
+from optbench.common.errors import StorageError, logger
+from optbench.common.grouping import grouped
 from optbench.store.records import Record, is_settled
+from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
 from optbench.study.plan import Plan, RecordOf
-from optbench.training.control import StoppedError
-from optbench.training.faults import SuspectedRefusal
-from optbench.training.spec import RunSpec
 
 if TYPE_CHECKING:
-    from optbench.execution.executor import Executor
+    from optbench.launchers.executor import Executor
 
 
 class Refusals:

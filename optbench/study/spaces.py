@@ -4,18 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from optbench.errors import OptbenchError, describe_crash, suggest
-from optbench.optim.chain import SUPPLIED
-from optbench.optim.declarations import averaging_factors, sensitive_settings, standard_search
-from optbench.optim.functions import is_pytorch, optimizer_function
+from optbench.backends.jax.optim.chain import SUPPLIED
+from optbench.backends.jax.optim.declarations import (
+    averaging_factors,
+    sensitive_settings,
+    standard_search,
+)
+from optbench.backends.jax.optim.functions import is_pytorch, optimizer_function
+from optbench.common.errors import OptbenchError, describe_crash, suggest
 from optbench.recipe.arguments import SettingError, parameters
 from optbench.recipe.located import dotted
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.schema import USUAL_MODIFIERS, in_steps
 from optbench.recipe.spaces import Space, is_number, leaves, substitute
-from optbench.search.axes import RATE, Axis
 from optbench.store.description import USUAL_FACTORS, is_factor
-from optbench.training.spec import TaskSpec
+from optbench.store.spec import TaskSpec
+from optbench.study.search.axes import RATE, Axis
 
 # An exact zero would be another compiled program, and some optimizers refuse it.
 _FACTOR_LIMITS = 0.01, 0.99999

@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
 from optbench.recipe.spaces import is_auto, is_space, leaves, runs_in_full
-from optbench.search.adaptive import most_for_one_setting
 from optbench.store.activity import Activity, presence
 from optbench.store.atomic import is_file
 from optbench.store.description import OptimizerDescription, StudyDescription
 from optbench.store.location import Location
 from optbench.store.results import load_results
 from optbench.store.study_folder import StudyFolder
+from optbench.study.search.adaptive import most_for_one_setting
 
 State = Literal["running", "complete", "incomplete", "interrupted", "killed"]
 _Key = tuple[str, str]  # a workload's name and a label

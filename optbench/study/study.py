@@ -10,9 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from optbench.backends.control import Control, StoppedError
+from optbench.backends.options import Options
+from optbench.common.errors import InputError, OptbenchError, TooLargeError, describe_crash, logger
 from optbench.data.load import Datasets
-from optbench.devices.options import Options
-from optbench.errors import InputError, OptbenchError, TooLargeError, describe_crash, logger
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
 from optbench.store.lease import claimed
@@ -20,24 +21,23 @@ from optbench.store.location import Location, locate, named
 from optbench.store.ownership import keep_edited_tables
 from optbench.store.records import Record, is_settled
 from optbench.store.results import Results, publish
+from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
-from optbench.study import paces
-from optbench.study.announcing import announce
+from optbench.study import time_budgets as paces
 from optbench.study.baselines import Baselines, match_precision, open_baselines, shipped_ids
 from optbench.study.costs import measure_or_scale
 from optbench.study.description import describe
-from optbench.study.freshness import Freshness
 from optbench.study.heartbeat import Heartbeat
-from optbench.study.holdings import Holdings, studies_to_reuse
 from optbench.study.origin import check_folder
 from optbench.study.plan import Plan
 from optbench.study.progress import Progress
 from optbench.study.refusals import Refusals
-from optbench.training.control import Control, StoppedError
-from optbench.training.spec import RunSpec
+from optbench.study.remaining_work import announce
+from optbench.study.staleness import Freshness
+from optbench.study.stored_runs import Holdings, studies_to_reuse
 
 if TYPE_CHECKING:
-    from optbench.execution.executor import Executor
+    from optbench.launchers.executor import Executor
 
 
 def run(
@@ -153,14 +153,14 @@ class Study:
     @cached_property
     def _executor(self) -> "Executor":
         """Made only once there is work, since it imports JAX."""
-        from optbench.execution.registry import make_executor
+        from optbench.launchers.registry import make_executor
 
         making = make_executor(self._options, self._datasets, self._folder, self._control)
         return self._held.enter_context(making)
 
     def _start_jax(self) -> None:
         """JAX takes its devices from the options only if nothing has used it before."""
-        from optbench.devices.startup import configure_for
+        from optbench.backends.jax.devices.startup import configure_for
 
         if self._options.coordinator:
             _ = self._executor

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from optbench import InputError
-from optbench.data.download import Download, fetch, find_local
+from optbench.data.files.download import Download, fetch, find_local
 
 _SOURCE = (
     "https://raw.githubusercontent.com/kimiyoung/planetoid/"

@@ -12,9 +12,9 @@ from analysis import made_up
 from optbench.analysis.across import critical_batch, overall, sizes
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
+from optbench.analysis.run_sets.run_set import Entrant, Question, RunSet
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.verdicts import judged
-from optbench.sources.run_set import Entrant, Question, RunSet
 
 pytestmark = pytest.mark.slow
 

@@ -1,8 +1,8 @@
 import pytest
 from support import mostly_slow
 
-from optbench.check.optimizer import check_optimizer
-from optbench.optim.registry import OPTIMIZERS
+from optbench.backends.jax.check.optimizer import check_optimizer
+from optbench.backends.jax.optim.registry import OPTIMIZERS
 from optbench.recipe.schema import OptimizerSettings
 
 TEMPLATE = """

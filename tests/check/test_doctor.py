@@ -8,9 +8,9 @@ import jax
 import pytest
 from support import write_recipe
 
-from optbench.check import installation, machine
-from optbench.devices import topology
-from optbench.training import objective
+from optbench.backends.jax.check import installation, machine
+from optbench.backends.jax.devices import topology
+from optbench.backends.jax.training import objective
 
 GPT = {"type": "gpt", "layers": 1, "width": 16, "context": 64}
 TEXT = {"data": "prose", "model": GPT, "train": {"steps": 4, "eval_examples": 8}}

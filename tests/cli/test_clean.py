@@ -7,8 +7,9 @@ import filelock
 import pytest
 from support import ROOT, SHARED, assert_identical, write_files, write_recipe
 
-from optbench.data import cifar, tiny_shakespeare
-from optbench.environment import cache_folder
+from optbench.common.environment import cache_folder
+from optbench.data.images import cifar
+from optbench.data.text import tiny_shakespeare
 
 STORED = ROOT / "tests" / "promises"
 TEMPORARY, DIGEST = f".{'a' * 32}.tmp", "b" * 64

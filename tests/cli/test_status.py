@@ -11,8 +11,8 @@ import filelock
 import pytest
 from support import ROOT, SHARED, finish, start, table, write_recipe
 
+from optbench.backends.control import Control
 from optbench.store.atomic import read_sealed, write_sealed
-from optbench.training.control import Control
 
 STORED = ROOT / "tests" / "promises"
 COUNTS = ("trials_done", "trials", "seeds_done", "seeds", "left")
@@ -145,7 +145,7 @@ def test_failed_diverged_and_omitted_optimizers_are_told_apart(cli, tmp_path, mo
     }
     recipe = write_recipe(tmp_path, optimizers=optimizers)
     cli("run", recipe, "--only", "=[red]wild", status=None)
-    monkeypatch.setattr("optbench.training.loop.start_stack", lambda *_: 1 / 0)
+    monkeypatch.setattr("optbench.backends.jax.training.loop.start_stack", lambda *_: 1 / 0)
     cli("run", recipe, "--only", "adamw", status=1)
     seen, text = status(cli), cli("status").out
     assert seen["state"] == "incomplete"

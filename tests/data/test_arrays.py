@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from optbench.data.arrays import arrays, from_arrays
-from optbench.errors import InputError
+from optbench.common.errors import InputError
+from optbench.data.arrays.splits import arrays, from_arrays
 
 
 def table(**changes):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from optbench.data import autoaugment as module
 from optbench.data.batches import Batches
-from optbench.data.cifar import CIFAR10, cifar10
+from optbench.data.images import autoaugment as module
+from optbench.data.images.cifar import CIFAR10, cifar10
 from optbench.data.randomness import Stream, raw_draws
 
 IMAGE = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)

@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from optbench.data.arrays import from_arrays
+from optbench.common.errors import InputError
+from optbench.data.arrays.splits import from_arrays
 from optbench.data.batches import ORDERS, Batches
 from optbench.data.dataset import ArraySplit, Dataset, TokenSplit
 from optbench.data.randomness import LARGEST_TABLE, Permutation
-from optbench.errors import InputError
 
 
 def dataset_of(split):

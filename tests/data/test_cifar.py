@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from optbench.data import cifar
-from optbench.data import tiny_shakespeare as shakespeare
-from optbench.environment import cache_folder
-from optbench.errors import InputError, StorageError
+from optbench.common.environment import cache_folder
+from optbench.common.errors import InputError, StorageError
+from optbench.data.images import cifar
+from optbench.data.text import tiny_shakespeare as shakespeare
 
 FOLDER = "cifar-10-batches-bin"
 

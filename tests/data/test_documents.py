@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from support import write_recipe
 
-from optbench import limits
-from optbench.data import packed_text
-from optbench.data.patterns import find_files
-from optbench.data.text import text
-from optbench.errors import InputError
+from optbench.common import limits
+from optbench.common.errors import InputError
+from optbench.data.files.patterns import find_files
+from optbench.data.text import packed_text
+from optbench.data.text.user_text import text
 
 ROWS = [f"Row {number}: naïve café,\u2028 𝄞 isn't far.\nMore." for number in range(150)]
 GPT = {"type": "gpt", "layers": 1, "width": 8, "heads": 1, "context": 4}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from optbench.data.image_files import decode_image
-from optbench.errors import InputError
+from optbench.common.errors import InputError
+from optbench.data.images.image_files import decode_image
 
 RANDOM = np.random.default_rng(0)
 # A colour type's number in the PNG standard, its channels and its bit depths.

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from optbench.data.array_cache import cached_arrays
-from optbench.data.digits import digits
-from optbench.data.mnist1d import mnist1d
-from optbench.data.mnist5k import mnist5k
-from optbench.data.quadratic import quadratic
+from optbench.common.environment import cache_folder
+from optbench.common.errors import InputError
+from optbench.data.arrays.array_cache import cached_arrays
+from optbench.data.arrays.mnist1d import mnist1d
+from optbench.data.arrays.quadratic import quadratic
+from optbench.data.images.digits import digits
+from optbench.data.images.mnist5k import mnist5k
 from optbench.data.registry import SOURCES
-from optbench.environment import cache_folder
-from optbench.errors import InputError
 
 hessian = runpy.run_path(str(ROOT / "recipes/papers/quadratic.py"))["hessian"]
 

@@ -7,10 +7,10 @@ import psutil
 import pytest
 from support import write_recipe
 
-from optbench.data import tokens as tokens_module
+from optbench.common.errors import InputError
 from optbench.data.batches import ORDERS, Batches
-from optbench.data.tokens import tokens
-from optbench.errors import InputError
+from optbench.data.text import tokens as tokens_module
+from optbench.data.text.tokens import tokens
 
 IDS = np.random.default_rng(0).integers(1, 50_000, 3000)
 

@@ -4,12 +4,12 @@ import re
 import numpy as np
 import pytest
 
-from optbench.data import prose as prose_module
-from optbench.data.corpus import from_texts
-from optbench.data.prose import prose, read_book
-from optbench.data.text import text
-from optbench.data.tiny_shakespeare import tiny_shakespeare
-from optbench.errors import InputError
+from optbench.common.errors import InputError
+from optbench.data.text import prose as prose_module
+from optbench.data.text.corpus import from_texts
+from optbench.data.text.prose import prose, read_book
+from optbench.data.text.tiny_shakespeare import tiny_shakespeare
+from optbench.data.text.user_text import text
 
 SAMPLE = "".join(f"Line {number}: naïve café, 𝄞 isn't far.\n" for number in range(60))
 

@@ -16,12 +16,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from optbench.data import memory, tfds_decode
-from optbench.data import tfds as source
-from optbench.data.tfds import tfds
-from optbench.data.tfds_builder import import_tfds
-from optbench.data.tiny_shakespeare import tiny_shakespeare
-from optbench.errors import InputError
+from optbench.common.errors import InputError
+from optbench.data import memory
+from optbench.data.text.tiny_shakespeare import tiny_shakespeare
+from optbench.data.tfds import decode as tfds_decode
+from optbench.data.tfds import source
+from optbench.data.tfds.builder import import_tfds
+from optbench.data.tfds.source import tfds
 
 pytestmark = pytest.mark.skipif(
     find_spec("tensorflow") is None, reason="preparing TFDS data needs the `tfds` extra"
@@ -141,7 +142,7 @@ from pathlib import Path
 
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *rest: None if name == "tensorflow" else find(name, *rest)
-from optbench.data.tfds import tfds
+from optbench.data.tfds.source import tfds
 
 print(tfds(name="cifar10", data_dir=Path({str(prepared)!r})).fingerprint)
 tfds(name="tiny_shakespeare", manual_dir=Path({str(prepared.with_name("manual"))!r}))

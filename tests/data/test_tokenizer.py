@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from support import table, write_files, write_recipe
 
-from optbench import limits
-from optbench.data import token_cache, tokenizing
-from optbench.data.prose import prose, read_book
-from optbench.data.rehearsal import rehearsing
-from optbench.data.text import text
-from optbench.data.tiny_shakespeare import tiny_shakespeare
-from optbench.data.tokenizer import load_tokenizer
-from optbench.environment import cache_folder
-from optbench.errors import InputError, MissingDataError, StorageError
+from optbench.common import limits
+from optbench.common.environment import cache_folder
+from optbench.common.errors import InputError, MissingDataError, StorageError
+from optbench.data.early_check import rehearsing
+from optbench.data.text import token_cache, tokenizing
+from optbench.data.text.prose import prose, read_book
+from optbench.data.text.tiny_shakespeare import tiny_shakespeare
+from optbench.data.text.tokenizer import load_tokenizer
+from optbench.data.text.user_text import text
 
 tokenizers = pytest.importorskip("tokenizers")
 models, normalizers, pre = tokenizers.models, tokenizers.normalizers, tokenizers.pre_tokenizers
@@ -141,7 +141,7 @@ def test_tiny_shakespeare_has_nanogpts_token_counts(gpt2, real_data, monkeypatch
 
 def test_prose_keeps_its_splits(folder, reference, monkeypatch):
     book = "\n".join(read_book().split("\n")[:200])
-    monkeypatch.setattr("optbench.data.prose.read_book", lambda: book)
+    monkeypatch.setattr("optbench.data.text.prose.read_book", lambda: book)
     expected = reference.encode("\n".join(list(dict.fromkeys(book.split("\n")))[19::40])).ids
     for _ in ("made", "cached"):
         assert prose(tokenizer=str(folder)).test.tokens.tolist() == expected

@@ -4,12 +4,12 @@ import shutil
 import numpy as np
 import pytest
 
-from optbench.data import tokens as tokens_module
+from optbench.common.environment import cache_folder
+from optbench.common.errors import InputError
 from optbench.data.batches import Batches
 from optbench.data.dataset import Dataset, TokenSplit
-from optbench.data.tokens import tokens
-from optbench.environment import cache_folder
-from optbench.errors import InputError
+from optbench.data.text import tokens as tokens_module
+from optbench.data.text.tokens import tokens
 
 
 @pytest.fixture

@@ -38,8 +38,8 @@ def contents(folder):
 
 @pytest.fixture(autouse=True)
 def _quick_timing(monkeypatch):
-    monkeypatch.setattr("optbench.training.timing._SECONDS_PER_ROUND", 0)
-    monkeypatch.setattr("optbench.training.timing._MOST_ROUNDS", 1)
+    monkeypatch.setattr("optbench.backends.jax.training.timing._SECONDS_PER_ROUND", 0)
+    monkeypatch.setattr("optbench.backends.jax.training.timing._MOST_ROUNDS", 1)
 
 
 @pytest.fixture
@@ -285,7 +285,7 @@ def test_clean_keeps_all_runs_while_only_has_left_out_a_search(cli, flaky):
 def test_clean_keeps_what_a_failed_rerun_set_aside(cli, tmp_path, monkeypatch):
     recipe = write_recipe(tmp_path)
     cli("run", recipe)
-    monkeypatch.setattr("optbench.training.loop.evaluate", lambda run: 1 / 0)
+    monkeypatch.setattr("optbench.backends.jax.training.loop.evaluate", lambda run: 1 / 0)
     cli("run", recipe, "--rerun", status=1)
     assert "1 run failed" in cli("clean", "--remove", "earlier", "--permanently", status=1).err
     assert len(list(tmp_path.glob("results/study/earlier/*/*/params.npz"))) == 1

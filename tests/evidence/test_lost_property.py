@@ -79,8 +79,8 @@ def state(path):
 def new_project(cli, drawn, tmp_path, monkeypatch):
     """Makes a project and enters it. In a used one, every command has left its files."""
     # Figures and good timings take far longer than these runs. The files are really written.
-    monkeypatch.setattr("optbench.training.timing._SECONDS_PER_ROUND", 0)
-    monkeypatch.setattr("optbench.training.timing._MOST_ROUNDS", 1)
+    monkeypatch.setattr("optbench.backends.jax.training.timing._SECONDS_PER_ROUND", 0)
+    monkeypatch.setattr("optbench.backends.jax.training.timing._MOST_ROUNDS", 1)
     monkeypatch.setattr("optbench.report.figures.of_workload", lambda *_: ())
     monkeypatch.setattr(
         "optbench.report.canvas.Canvas._encoded", lambda _, kind, **options: kind.encode()

@@ -6,8 +6,8 @@ import pytest
 from support import SHARED, table, write_recipe
 
 import optbench
-from optbench.errors import OptbenchError, TooLargeError
-from optbench.training.faults import may_pass
+from optbench.backends.faults import may_pass
+from optbench.common.errors import OptbenchError, TooLargeError
 
 PICKY = """
 import os, sys
@@ -156,7 +156,7 @@ def plain_grid(folder, *rates):
 
 
 def test_an_unknown_fault_that_does_not_come_again_is_no_bad_trial(cli, tmp_path, monkeypatch):
-    from optbench.training import loop
+    from optbench.backends.jax.training import loop
 
     faults, start_stack = [RuntimeError("hiccup")], loop.start_stack
 
@@ -173,7 +173,7 @@ def test_an_unknown_fault_that_does_not_come_again_is_no_bad_trial(cli, tmp_path
 def test_an_unknown_fault_that_hits_every_value_now_is_no_bad_trial(cli, tmp_path, monkeypatch):
     cli("run", plain_grid(tmp_path, 0.1, 0.2))
     wider = plain_grid(tmp_path, 0.1, 0.2, 0.3)
-    monkeypatch.setattr("optbench.training.stack.Stack.advance", lambda *_: 1 / 0)
+    monkeypatch.setattr("optbench.backends.jax.training.stack.Stack.advance", lambda *_: 1 / 0)
     cli("run", wider, status=1)
     assert trials(tmp_path) == ["finished", "finished", "failed"]
 
@@ -182,7 +182,7 @@ def test_an_unknown_fault_that_hits_every_value_now_is_no_bad_trial(cli, tmp_pat
 def test_trials_that_an_earlier_release_stored_as_failed_are_settled(cli, tmp_path, monkeypatch):
     recipe = picky(tmp_path, PICKY.format(REFUSAL))
     with monkeypatch.context() as patch:
-        patch.setattr("optbench.training.loop.may_pass", lambda error: True)
+        patch.setattr("optbench.backends.jax.training.loop.may_pass", lambda error: True)
         cli("run", recipe, status=1)
     assert cli("run", recipe).trained == 1
     assert trials(tmp_path) == ["finished", "diverged"] and state(cli) == "complete"

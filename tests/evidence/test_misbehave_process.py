@@ -175,7 +175,7 @@ def test_on_ray_a_refusal_is_a_bad_trial_and_a_hang_is_named(tmp_path):
 
 def test_a_slow_checkpoint_outlasts_the_grace_period(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OPTBENCH_GRACE_SECONDS", "0.5")
-    monkeypatch.setattr("optbench.training.stopping._SLOWDOWN", 0)
+    monkeypatch.setattr("optbench.backends.stopping._SLOWDOWN", 0)
     save, sent = RunFolder.save_checkpoint, threading.Event()
 
     def slowly(*given):

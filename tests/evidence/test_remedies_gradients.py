@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from support import assert_identical, specs, table, write_recipe
 
-from optbench.devices.placement import DataParallel, Placement
-from optbench.devices.stacked import Stacked
-from optbench.training.gradient_count import marked_weights, with_count
-from optbench.training.stack import Stack
+from optbench.backends.jax.devices.placement import DataParallel, Placement
+from optbench.backends.jax.devices.stacked import Stacked
+from optbench.backends.jax.training.gradient_count import marked_weights, with_count
+from optbench.backends.jax.training.stack import Stack
 
 PLUGINS = """
 import jax

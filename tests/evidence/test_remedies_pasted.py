@@ -12,10 +12,10 @@ from support import SHARED, table, write_recipe
 import optbench
 from optbench import InputError, load_recipe
 from optbench.analysis import remedies
+from optbench.analysis.run_sets.studies import run_sets_of
 from optbench.recipe import keys
 from optbench.recipe.additions import load_with
 from optbench.recipe.bundled import find_recipe
-from optbench.sources.studies import run_sets_of
 from optbench.store.results import load_results
 
 TOO_LOW = {"type": "sgd", "learning_rate": {"grid": [0.001, 0.01, 0.1]}}

@@ -12,13 +12,13 @@ import pytest
 from support import SHARED, table, write_recipe
 
 import optbench
-from optbench.devices.placement import Placement
-from optbench.devices.stacked import Stacked
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.devices.stacked import Stacked
+from optbench.backends.jax.training.compiler import Compiler
 from optbench.recipe.additions import load_with
 from optbench.store.results import load_results, write_results
 from optbench.study.baselines import match_precision, open_baselines
 from optbench.study.plan import Plan
-from optbench.training.compiler import Compiler
 
 RECIPE = {"optimizers": {"adamw": {"learning_rate": 0.01}}, "seeds": 3}
 NEW = ("--set", "optimizers.new={type: sgd, learning_rate: 0.1}", "--format", "json")
@@ -114,7 +114,7 @@ def recipe(tuned, tmp_path, monkeypatch):
     for name in SHARED:
         shutil.copy(tuned / name, tmp_path / "shipped")
     monkeypatch.setattr(Placement, "platform", "gpu")
-    monkeypatch.setattr("optbench.devices.placement.device_name", lambda _: GPU)
+    monkeypatch.setattr("optbench.backends.jax.devices.placement.device_name", lambda _: GPU)
     return write_recipe(tmp_path, tuned_baselines="shipped", **RECIPE)
 
 

@@ -9,8 +9,8 @@ import pytest
 from support import SHARED, last_losses, table, write_files, write_recipe
 
 import optbench
-from optbench.credentials import hidden_in, is_secret
-from optbench.short_paths import ShortPaths
+from optbench.common.credentials import hidden_in, is_secret
+from optbench.common.short_paths import ShortPaths
 from optbench.store.atomic import read_sealed, write_sealed
 
 TOKEN, PIN = "tok_made_up_4f9a1c", "4821"
@@ -119,7 +119,7 @@ def old_study(cli, tmp_path, project, monkeypatch):
         model = {"type": "code/mine.py:Net", "hub_token": TOKEN}
         recipe = write_recipe(project, model=model, optimizers={"mine": tracked()}, train=train)
         with monkeypatch.context() as patch:
-            patch.setattr("optbench.credentials.Secrets.add", lambda *_: None)
+            patch.setattr("optbench.common.credentials.Secrets.add", lambda *_: None)
             patch.setattr("optbench.store.sharing._with_strings", lambda settings, _: settings)
             cli("run", recipe)
         path = tmp_path / "results/study/study.json"

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from optbench.execution.ray_cluster import private_settings
+from optbench.launchers.ray_cluster import private_settings
 
 # Ray would ask a cloud's metadata server for each of these.
 TPU = {"TPU_ACCELERATOR_TYPE": "v5litepod-4", "TPU_TOPOLOGY": "2x2"}

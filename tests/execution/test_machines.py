@@ -20,11 +20,11 @@ from support import (
     write_recipe,
 )
 
-from optbench.devices import hosts
-from optbench.devices.options import Options
-from optbench.devices.placement import Placement
-from optbench.errors import OptbenchError
-from optbench.execution.ray_cluster import private_settings
+from optbench.backends.jax.devices import hosts
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.options import Options
+from optbench.common.errors import OptbenchError
+from optbench.launchers.ray_cluster import private_settings
 from optbench.recipe import plugin_sources, plugins
 
 HERE = Path(__file__).parent
@@ -204,7 +204,7 @@ def make(learning_rate):
 
 @needs_ray
 def test_nothing_is_awaited_from_a_ray_that_cannot_grow():
-    from optbench.execution.ray_executor import _resource
+    from optbench.launchers.ray_executor import _resource
 
     with pytest.raises(OptbenchError, match="no GPU on this machine"):
         _resource(Options(executor="ray", ray_resource="gpu"), [{"CPU": 2}], [])
@@ -212,9 +212,11 @@ def test_nothing_is_awaited_from_a_ray_that_cannot_grow():
 
 @needs_ray
 def test_a_worker_does_not_train_on_its_cpu_in_the_place_of_a_gpu(monkeypatch):
-    from optbench.execution.ray_worker import _workshop
+    from optbench.launchers.ray_worker import _workshop
 
-    monkeypatch.setattr("optbench.devices.startup._start", lambda options: jax.devices("cpu"))
+    monkeypatch.setattr(
+        "optbench.backends.jax.devices.startup._start", lambda options: jax.devices("cpu")
+    )
     monkeypatch.delenv("JAX_PLATFORMS")
     with pytest.raises(OptbenchError, match="a GPU that its JAX cannot use"):
         _workshop("a command", Options(executor="ray", ray_resource="gpu"))
@@ -258,7 +260,7 @@ def test_the_deterministic_flag_reaches_a_gpus_compiler(cli, tmp_path, monkeypat
 
 @needs_ray
 def test_a_worker_without_the_plugin_gets_the_shipped_copy(tmp_path):
-    from optbench.execution.ray_worker import _local_type
+    from optbench.launchers.ray_worker import _local_type
 
     (tmp_path / "shipped_part.py").write_text("VALUE = 7")
     (tmp_path / "mine.py").write_text("import shipped_part\ndef make(): return shipped_part.VALUE")

@@ -6,8 +6,8 @@ import pytest
 from models.download import FILES
 from support import specs
 
-from optbench.devices.placement import Placement
-from optbench.training.stack import Stack
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.training.stack import Stack
 
 
 def cached(name):

@@ -6,9 +6,9 @@ import pytest
 from scipy.special import erf, softmax
 
 from optbench import load_recipe
-from optbench.models.losses import cross_entropy
-from optbench.models.registry import MODELS
-from optbench.models.roles import trace_roles
+from optbench.backends.jax.models.losses import cross_entropy
+from optbench.backends.jax.models.registry import MODELS
+from optbench.backends.jax.models.roles import trace_roles
 
 KEY = jax.random.PRNGKey(0)
 LAYERS, WIDTH, HEADS = 3, 12, 3

@@ -12,8 +12,8 @@ from flax.traverse_util import flatten_dict
 from models import habits
 from support import write_recipe
 
-from optbench.errors import InputError
-from optbench.models.libraries.building import build_network
+from optbench.backends.jax.models.libraries.building import build_network
+from optbench.common.errors import InputError
 
 IMAGES = np.random.default_rng(0).normal(size=(4, 8, 8, 1)).astype(np.float32)
 TOKENS = np.arange(10).reshape(2, 5)
@@ -145,5 +145,5 @@ def test_a_pytorch_module_is_refused(cli, tmp_path):
 
 def test_equinox_is_imported_only_by_a_plug_in():
     code = "from optbench.recipe import nnx_import; nnx_import.allow()\n"  # as for any plug-in
-    code += "import sys, optbench.training.task, optbench.models.libraries.nnx\n"
+    code += "import sys, optbench.backends.jax.training.task, optbench.backends.jax.models.libraries.nnx\n"
     subprocess.run([sys.executable, "-c", f"{code}assert 'equinox' not in sys.modules"], check=True)

@@ -14,10 +14,10 @@ from support import assert_identical, numbers, specs, train, write_recipe
 from training.agreement import FOUR, MESH, ONE, assert_same_steps, optimizer
 
 import optbench
-from optbench.devices.stacked import Stacked
-from optbench.models.libraries.building import build_network
-from optbench.training.precision import cast
-from optbench.training.stack import Stack
+from optbench.backends.jax.devices.stacked import Stacked
+from optbench.backends.jax.models.libraries.building import build_network
+from optbench.backends.jax.training.precision import cast
+from optbench.backends.jax.training.stack import Stack
 
 IMAGES = np.random.default_rng(0).normal(size=(3, 16, 8, 8, 1)).astype(np.float32)
 KEY = jax.random.PRNGKey(0)

@@ -9,8 +9,8 @@ import pytest
 from support import specs, train, write_recipe
 from training.agreement import FOUR, MESH, ONE, assert_same_steps, optimizer
 
-from optbench.models import kernels
-from optbench.models.llama import Llama
+from optbench.backends.jax.models import kernels
+from optbench.backends.jax.models.llama import Llama
 
 TOKENS = np.arange(16).reshape(2, 8)
 SMALL = {"type": "llama", "layers": 1, "width": 16, "heads": 4, "kv_heads": 2, "context": 8}

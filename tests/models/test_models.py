@@ -8,12 +8,12 @@ import optax
 import pytest
 
 from optbench import load_recipe
-from optbench.models.cnn import halve
-from optbench.models.losses import cross_entropy, squared_error
-from optbench.models.registry import MODELS
-from optbench.models.roles import trace_roles
-from optbench.models.transformer import attend
-from optbench.optim.groups import tensor_paths
+from optbench.backends.jax.models.cnn import halve
+from optbench.backends.jax.models.losses import cross_entropy, squared_error
+from optbench.backends.jax.models.registry import MODELS
+from optbench.backends.jax.models.roles import trace_roles
+from optbench.backends.jax.models.transformer import attend
+from optbench.backends.jax.optim.groups import tensor_paths
 
 KEY, RNG = jax.random.PRNGKey(0), np.random.default_rng(0)
 IMAGES = np.zeros((2, 32, 32, 3), "f")

@@ -8,7 +8,7 @@ from models.download import DISTIL, SMOL
 from models.pretrained import cached, logit_error
 from support import table, write_recipe
 
-from optbench.data.tokenizer import load_tokenizer
+from optbench.data.text.tokenizer import load_tokenizer
 
 REAL = {SMOL: ("llama", 134_515_008), DISTIL: ("gpt", 81_912_576 - (1024 - 32) * 768)}
 LLAMA = {

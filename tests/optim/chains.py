@@ -3,8 +3,8 @@
 import jax
 import optax
 
-from optbench.optim.chain import Chain, resolve
-from optbench.optim.functions import optimizer_function
+from optbench.backends.jax.optim.chain import Chain, resolve
+from optbench.backends.jax.optim.functions import optimizer_function
 from optbench.recipe.schema import OptimizerSettings, Train
 
 

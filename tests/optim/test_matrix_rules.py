@@ -7,9 +7,9 @@ from optim.chains import follow, make_chain
 from optim.peers import GRADS, HIDDEN, PARAMS, ROLES, assert_same, path_of
 
 from optbench import InputError
-from optbench.models.roles import Role
-from optbench.optim.kron import normal_like
-from optbench.optim.parts import parts_of
+from optbench.backends.jax.models.roles import Role
+from optbench.backends.jax.optim.kron import normal_like
+from optbench.backends.jax.optim.parts import parts_of
 
 
 def steps_of(**settings):

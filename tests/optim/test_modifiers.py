@@ -7,7 +7,7 @@ from optim.chains import follow, make_chain
 from optim.peers import GRADS, HIDDEN, PARAMS, assert_same, library, path_of, torch_path
 from support import last_losses, table, write_files, write_recipe
 
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 
 RATE, DECAY = 0.02, 0.3
 

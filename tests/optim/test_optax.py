@@ -11,10 +11,10 @@ import pytest
 from optim.chains import make_chain
 from support import as_first_release, last_losses, table, write_files, write_recipe
 
-from optbench.errors import InputError
-from optbench.optim.calling import find_manner, with_extras
-from optbench.optim.functions import optimizer_function
-from optbench.training.chains import stand_in_extras
+from optbench.backends.jax.optim.calling import find_manner, with_extras
+from optbench.backends.jax.optim.functions import optimizer_function
+from optbench.backends.jax.training.chains import stand_in_extras
+from optbench.common.errors import InputError
 
 STEPS, WARMUP, RATE = 12, 3, 0.05
 SCHEDULES = {"constant": "constant", "warm-up": {"type": "cosine", "warmup": WARMUP, "end": 0}}

@@ -13,8 +13,8 @@ import optax
 import pytest
 from optim.chains import make_chain
 
+from optbench.backends.jax.training.precision import initial_scale, next_scale
 from optbench.recipe.schema import LossScale
-from optbench.training.precision import initial_scale, next_scale
 
 ORACLES = {p.stem: json.loads(p.read_text()) for p in Path(__file__).parent.glob("oracles/*.json")}
 FIXED = {"r": 0, "precondition_1d": 0, "merge_dims": 0, "normalize_grads": 0, "correct_bias": 1}

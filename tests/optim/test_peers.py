@@ -13,7 +13,7 @@ from optim.peers import (
     torch_path,
 )
 
-from optbench.optim.kron import normal_like
+from optbench.backends.jax.optim.kron import normal_like
 
 RATE = {"learning_rate": 0.02, "weight_decay": 0.1}
 

@@ -8,11 +8,11 @@ import pytest
 from optim.chains import follow, make_chain
 
 from optbench import InputError
-from optbench.optim.declarations import sensitive_settings
-from optbench.optim.groups import coefficients
-from optbench.optim.registry import OPTIMIZERS
-from optbench.optim.schedules import make_schedule
-from optbench.optim.sophia import hutchinson
+from optbench.backends.jax.optim.declarations import sensitive_settings
+from optbench.backends.jax.optim.groups import coefficients
+from optbench.backends.jax.optim.registry import OPTIMIZERS
+from optbench.backends.jax.optim.schedules import make_schedule
+from optbench.backends.jax.optim.sophia import hutchinson
 from optbench.recipe.arguments import parameters
 from optbench.recipe.schema import OptimizerSettings, Schedule
 

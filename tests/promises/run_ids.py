@@ -6,7 +6,7 @@ import numpy as np
 from support import write_recipe
 
 from optbench import load_recipe
-from optbench.optim.registry import OPTIMIZERS
+from optbench.backends.jax.optim.registry import OPTIMIZERS
 from optbench.recipe.bundled import bundled_recipes
 from optbench.store.records import Record
 from optbench.study.baselines import Baselines

@@ -14,21 +14,21 @@ from support import specs, train
 import optbench
 from optbench.analysis.across import budgets, critical_batch, overall, ranking, sizes, transfer
 from optbench.analysis.expectations import Cell
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.models.registry import LOSSES, MODELS
+from optbench.backends.jax.optim.chain import SUPPLIED
+from optbench.backends.jax.optim.registry import OPTIMIZERS
+from optbench.backends.jax.training.chains import stand_in_extras
+from optbench.backends.jax.training.stack import Stack
 from optbench.cli.main import app
 from optbench.data.batches import ORDERS, Batches
 from optbench.data.registry import SOURCES
-from optbench.devices.placement import Placement
-from optbench.models.registry import LOSSES, MODELS
-from optbench.optim.chain import SUPPLIED
-from optbench.optim.registry import OPTIMIZERS
 from optbench.recipe import schema
 from optbench.recipe.arguments import parameters
 from optbench.recipe.bundled import bundled_recipes
 from optbench.store import cleaning
 from optbench.store.tables import METRIC_COLUMNS, RUN_COLUMNS
 from optbench.study import status
-from optbench.training.chains import stand_in_extras
-from optbench.training.stack import Stack
 
 HERE = Path(__file__).parent
 # By where a recipe writes their keys, which is public, and not by class, which is not.

@@ -18,9 +18,9 @@ import torch
 from pytorch import twin
 from support import specs, write_files
 
-from optbench.devices.placement import Placement
-from optbench.errors import InputError
-from optbench.training.stack import start_stack
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.training.stack import start_stack
+from optbench.common.errors import InputError
 
 AGREES, AMPLIFIES, REFUSED, WRONG = "agree", "amplify rounding", "are refused", "are WRONG"
 TOLERANCE = 1e-3  # of the distance travelled

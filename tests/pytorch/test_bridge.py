@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import assert_identical, last_losses, numbers, table, write_files, write_recipe
 
-from optbench.training.timing import Timing
+from optbench.backends.jax.training.timing import Timing
 
 torch = pytest.importorskip("torch", reason="needs the extra `torch`")
 
@@ -141,7 +141,7 @@ def test_adamw_follows_the_built_in_under_every_shared_rule(cli, tmp_path):
 def test_equal_time_does_not_charge_for_the_exchange_with_jax(cli, tmp_path, monkeypatch):
     costs = {"sgd": 0.001, "adamw": 0.002, "torch.optim:AdamW": 0.01, "torch.optim:Adamax": 0.02}
     monkeypatch.setattr(
-        "optbench.training.timing.step_seconds",
+        "optbench.backends.jax.training.timing.step_seconds",
         lambda specs, *_: Timing([costs[x.optimizer.type] for x in specs], "CPU", None),
     )
     theirs = {"type": "torch.optim:Adamax", "learning_rate": 0.01}

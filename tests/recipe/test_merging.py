@@ -4,7 +4,7 @@ from support import write_recipe
 from optbench import InputError, load_recipe
 from optbench.recipe.bundled import bundled_recipes
 from optbench.recipe.spaces import Space
-from optbench.search.halton import trial_points
+from optbench.study.search.halton import trial_points
 
 RANGE = {"log_uniform": [1e-3, 1e-1]}
 

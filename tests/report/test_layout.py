@@ -12,11 +12,11 @@ from matplotlib.colors import to_rgb
 
 from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.comparison import compare
+from optbench.analysis.run_sets.targets import Target
 from optbench.analysis.score import score_times
 from optbench.report import figures, summaries
-from optbench.report.look import Look, drawing
 from optbench.report.presentation import PLAIN, sized
-from optbench.sources.targets import Target
+from optbench.report.style import Look, drawing
 
 LONG = "Adafactor with momentum and update clipping"
 WIDTHS = [None, "single", "double"]

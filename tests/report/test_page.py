@@ -13,9 +13,9 @@ from support import start
 from optbench.analysis.comparison import compare
 from optbench.report import curves, searches, summaries
 from optbench.report.folder import write_report
-from optbench.report.look import Look, drawing
 from optbench.report.methods import methods
 from optbench.report.presentation import PLAIN
+from optbench.report.style import Look, drawing
 
 SCRIPT = r"<script>alert(1)</script> $\bad{$"
 

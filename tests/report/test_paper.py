@@ -16,8 +16,8 @@ from support import ROOT
 from optbench import compare
 from optbench.analysis.across.grouping import labels_of
 from optbench.report.curves import metric_curves
-from optbench.report.look import Look, drawing
 from optbench.report.presentation import PLAIN, Presentation
+from optbench.report.style import Look, drawing
 
 NAME = r"Muon <b> 5% $\x_{"
 NAMES = [

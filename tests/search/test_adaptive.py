@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from optbench.recipe.spaces import Space
-from optbench.search import adaptive, halton, rounds
-from optbench.search.axes import Axis
+from optbench.study.search import adaptive, halton, rounds
+from optbench.study.search.axes import Axis
 
 RATE = Axis("learning_rate", 0.01)
 DECAY = Axis("weight_decay", 0.0, "decay", unit=1 / 1000)

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from optbench.search.halton import search
+from optbench.study.search.halton import search
 
 POINTS = [{"learning_rate": rate} for rate in (0.1, 0.2, 0.3)]
 

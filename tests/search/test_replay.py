@@ -17,11 +17,11 @@ from scipy import ndimage
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
+from optbench.analysis.run_sets.run_set import Entrant, Question, RunSet
 from optbench.analysis.verdicts import judged
 from optbench.recipe.spaces import Space
-from optbench.search import adaptive, halton
-from optbench.search.axes import Axis
-from optbench.sources.run_set import Entrant, Question, RunSet
+from optbench.study.search import adaptive, halton
+from optbench.study.search.axes import Axis
 
 FOLDER = os.environ.get("OPTBENCH_TEST_SURFACES")
 pytestmark = pytest.mark.skipif(not FOLDER, reason="needs OPTBENCH_TEST_SURFACES")

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sources.reading import CASES, curve, means, only, refusal, write
 
-from optbench.metrics import guess_goal
-from optbench.sources import resumes
+from optbench.common.metrics import guess_goal
+from optbench.logs import resumes
 
 TABLES = ["algoperf", "keras", "lightning", "tensorboard_csv", "timm", "wandb"]
 TEXTS = [*TABLES, "hf_trainer", "jsonl", "mlflow", "modded_nanogpt"]

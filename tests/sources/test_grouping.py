@@ -7,7 +7,7 @@ import pytest
 from sources.reading import compared, curve, means, only, refusal, write
 
 import optbench
-from optbench import limits
+from optbench.common import limits
 
 FINALS = {"adamw": [2.10, 2.12, 2.08], "lion": [2.00, 2.03, 1.97]}
 USUAL = {"adamw": 2.1, "lion": 2.0}

@@ -5,7 +5,7 @@ from analysis.studies import NOISE, Entrant, answer, bowl, optbench, sound, stud
 from scipy import stats
 
 from optbench.analysis.comparison import compare
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 from optbench.report.methods import methods
 
 THEIRS = 1.9 + 2 * NOISE

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optbench.analysis.comparison import compare
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 
 TABLE = pd.DataFrame(
     {"optimizer": label, "seed": seed, "step": step, "val_loss": round(loss, 4)}

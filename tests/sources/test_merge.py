@@ -4,7 +4,7 @@ import pytest
 from analysis.studies import NOISE, Entrant, answer, bowl, optbench, sound, study
 
 from optbench.analysis.comparison import compare
-from optbench.errors import InputError
+from optbench.common.errors import InputError
 
 ADAMW = Entrant(2 + NOISE, bowl())
 

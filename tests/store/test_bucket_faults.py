@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from support import DROPOUT, SOPHIA, assert_identical, finish, start, write_recipe
 
-from optbench.errors import InputError, StorageError
+from optbench.common.errors import InputError, StorageError
 from optbench.store.bucket_path import BucketPath, Claim
 from optbench.store.lease import claimed
 from optbench.store.location import locate

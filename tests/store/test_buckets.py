@@ -13,8 +13,8 @@ from s3_server import KEY, SECRET
 from support import SHARED, assert_identical, write_recipe
 
 import optbench
-from optbench.data.text import text
-from optbench.errors import InputError
+from optbench.common.errors import InputError
+from optbench.data.text.user_text import text
 from optbench.store.location import fetch, locate
 from optbench.store.results import studies_in
 

@@ -134,7 +134,7 @@ def test_a_failed_check_survives_a_merge_with_a_good_one(cli, recipe, tmp_path):
 
 
 def test_a_check_that_crashed_is_a_warning(cli, recipe, monkeypatch):
-    monkeypatch.setattr("optbench.training.loop._Training", None)
+    monkeypatch.setattr("optbench.backends.jax.training.loop._Training", None)
     assert "unchecked_baselines" in codes(cli("run", recipe, "--format", "json"))
 
 

@@ -20,7 +20,7 @@ from support import (
 )
 
 import optbench
-from optbench.devices import numerics
+from optbench.backends.jax.devices import numerics
 from optbench.store.atomic import read_sealed, write_sealed
 
 HEAD = "import glob, importlib.util, os, sys, optax\nfrom pathlib import Path\n"

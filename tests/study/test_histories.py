@@ -17,7 +17,7 @@ import pytest
 from support import SHARED, write_recipe
 
 import optbench
-from optbench.training.control import Control
+from optbench.backends.control import Control
 
 MINUTES = float(os.environ.get("OPTBENCH_TEST_MINUTES", 0))
 # Each plug-in is SGD at a multiple of its rate, and each factor comes to it by another road.
@@ -212,8 +212,8 @@ def test_no_history_loses_a_run_or_shows_a_stale_number(
     cli, drawn, tmp_path, monkeypatch, first_seed
 ):
     # Figures and good timings take far longer than these runs.
-    monkeypatch.setattr("optbench.training.timing._SECONDS_PER_ROUND", 0)
-    monkeypatch.setattr("optbench.training.timing._MOST_ROUNDS", 1)
+    monkeypatch.setattr("optbench.backends.jax.training.timing._SECONDS_PER_ROUND", 0)
+    monkeypatch.setattr("optbench.backends.jax.training.timing._MOST_ROUNDS", 1)
     monkeypatch.setattr(
         "optbench.report.page.comparison_files",
         lambda comparison, _: {"comparison.json": json.dumps(comparison.to_dict()).encode()},

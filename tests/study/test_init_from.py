@@ -9,7 +9,7 @@ from support import specs, table, train, write_files, write_recipe
 from training.agreement import CNN, FOUR, MESH, ONE
 
 import optbench
-from optbench.data.digits import digits
+from optbench.data.images.digits import digits
 
 RNG = np.random.default_rng(0)
 SHAPES = {"layer_0/kernel": (64, 8), "layer_0/bias": 8, "head/kernel": (8, 10), "head/bias": 10}

@@ -8,8 +8,8 @@ import pytest
 from support import SHARED, table, write_files, write_recipe
 
 from optbench import load_recipe
+from optbench.backends.jax.training.timing import Timing
 from optbench.study.plan import Plan
-from optbench.training.timing import Timing
 
 TEXT = {"data": "prose", "model": {"type": "gpt", "layers": 1, "width": 8, "context": 8}}
 WIDTHS = {"model.hidden": [[4], [8], [16]]}
@@ -143,7 +143,7 @@ def clock(monkeypatch):
     """Seconds per step by type, in place of the machine's."""
     costs = {"adamw": 0.01, "soap": 0.04, "lion": 0.005}
     monkeypatch.setattr(
-        "optbench.training.timing.step_seconds",
+        "optbench.backends.jax.training.timing.step_seconds",
         lambda specs, *_: Timing([costs[x.optimizer.type] for x in specs], "CPU", None),
     )
     return costs

@@ -4,8 +4,8 @@ from scipy.special import log_softmax
 from support import write_recipe
 
 import optbench
-from optbench.data.digits import digits
-from optbench.data.prose import prose
+from optbench.data.images.digits import digits
+from optbench.data.text.prose import prose
 
 CNN = {"type": "cnn", "channels": [4], "hidden": [], "batch_norm": True}
 GPT = {"type": "gpt", "layers": 1, "width": 8, "context": 8}

@@ -7,7 +7,7 @@ import pytest
 from optim.chains import follow, make_chain
 from support import as_first_release, last_losses, write_recipe
 
-from optbench.models.roles import Role
+from optbench.backends.jax.models.roles import Role
 
 MODELS = """
 import flax.linen as nn

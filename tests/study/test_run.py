@@ -11,9 +11,9 @@ import pytest
 from support import numbers, table, write_recipe
 
 import optbench
-from optbench.devices.options import Options
-from optbench.optim.registry import OPTIMIZERS
-from optbench.training.control import StoppedError
+from optbench.backends.control import StoppedError
+from optbench.backends.jax.optim.registry import OPTIMIZERS
+from optbench.backends.options import Options
 
 RANGE = {"log_uniform": [1e-3, 1e-1]}
 PAIR = {"adamw": {"learning_rate": RANGE, "b2": 0.9}, "sgd": {"learning_rate": RANGE}}
@@ -62,7 +62,7 @@ def test_only_what_is_new_is_run(cli, tmp_path):
 def test_a_sweep_stopped_after_3_of_8_trials_does_5_more(cli, tmp_path, monkeypatch):
     recipe = write_recipe(tmp_path, optimizers={"sgd": PAIR["sgd"]})
     with monkeypatch.context() as patch:
-        from optbench.training import loop
+        from optbench.backends.jax.training import loop
 
         real, calls = loop.train, []
 
@@ -80,7 +80,7 @@ def test_a_sweep_stopped_after_3_of_8_trials_does_5_more(cli, tmp_path, monkeypa
 
 
 def test_a_sweep_compiles_once_per_optimizer(cli, tmp_path, monkeypatch):
-    from optbench.training import step
+    from optbench.backends.jax.training import step
 
     traces, real = [], step.train_step
     monkeypatch.setattr(step, "train_step", lambda *args: traces.append(1) or real(*args))

@@ -84,7 +84,7 @@ def test_a_damaged_record_is_restored_from_the_tables(cli, tmp_path, recipe):
 
 def test_rerun_keeps_what_it_replaces_and_never_brings_it_back(cli, tmp_path, recipe, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("optbench.training.loop.evaluate", lambda run: 1 / 0)
+        patch.setattr("optbench.backends.jax.training.loop.evaluate", lambda run: 1 / 0)
         for results in ("lab", "results"):
             cli("run", recipe, "--rerun", "--only", "sophia_h", "--results", results, status=1)
     assert len(list(tmp_path.glob("lab/study/earlier/*/*/params.npz"))) == 2

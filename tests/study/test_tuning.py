@@ -10,12 +10,12 @@ from rich.console import Console
 from support import finish, numbers, start, table, write_recipe
 
 from optbench import load_recipe
+from optbench.backends.jax.optim.declarations import standard_search
+from optbench.backends.jax.optim.registry import OPTIMIZERS
+from optbench.backends.options import Options
 from optbench.cli.progress import Bars
-from optbench.devices.options import Options
-from optbench.optim.declarations import standard_search
-from optbench.optim.registry import OPTIMIZERS
-from optbench.search import rounds
 from optbench.study.plan import Plan
+from optbench.study.search import rounds
 from optbench.study.study import Study
 
 MINE = """

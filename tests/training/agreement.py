@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from optbench.devices.placement import DataParallel, Placement, Sharded
+from optbench.backends.jax.devices.placement import DataParallel, Placement, Sharded
 
 CPUS = jax.devices("cpu")
 ONE, FOUR, MESH = Placement(CPUS[:1]), DataParallel(CPUS), Sharded(CPUS, 2)

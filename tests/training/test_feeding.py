@@ -9,10 +9,10 @@ import pytest
 from support import specs, train
 from training.agreement import CPUS, ONE, assert_same_steps
 
+from optbench.backends.jax.devices.placement import DataParallel, Placement, Sharded, Traits
+from optbench.backends.jax.training.feeding import Feeder, make_feeder
+from optbench.backends.jax.training.stack import Stack
 from optbench.data.batches import ORDERS
-from optbench.devices.placement import DataParallel, Placement, Sharded, Traits
-from optbench.training.feeding import Feeder, make_feeder
-from optbench.training.stack import Stack
 
 ROOMY = Traits(memory=10**9)
 KEEPING = Placement(CPUS[:1], ROOMY)

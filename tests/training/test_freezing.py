@@ -6,8 +6,8 @@ import pytest
 from support import specs, write_files
 from training.agreement import FOUR, ONE, optimizer
 
-from optbench.optim.registry import OPTIMIZERS
-from optbench.training.stack import start_stack
+from optbench.backends.jax.optim.registry import OPTIMIZERS
+from optbench.backends.jax.training.stack import start_stack
 
 PLUGINS = """
 import flax.linen as nn

@@ -12,14 +12,14 @@ import pytest
 from support import specs, table, write_recipe
 from training.agreement import CPUS, ONE, assert_same_steps, optimizer
 
-from optbench.devices import fused_attention
-from optbench.devices.placement import DataParallel, Placement, Sharded, Traits
-from optbench.devices.stacked import Stacked
-from optbench.models.kernels import Attention, Kernels, using
-from optbench.models.losses import MANY_CLASSES, cross_entropy, sampled_labels
-from optbench.training import memory
-from optbench.training.compiled import Recompute
-from optbench.training.stack import Stack
+from optbench.backends.jax.devices import fused_attention
+from optbench.backends.jax.devices.placement import DataParallel, Placement, Sharded, Traits
+from optbench.backends.jax.devices.stacked import Stacked
+from optbench.backends.jax.models.kernels import Attention, Kernels, using
+from optbench.backends.jax.models.losses import MANY_CLASSES, cross_entropy, sampled_labels
+from optbench.backends.jax.training import memory
+from optbench.backends.jax.training.compiled import Recompute
+from optbench.backends.jax.training.stack import Stack
 
 RNG = np.random.default_rng(0)
 GPT = {"type": "gpt", "layers": 1, "width": 16, "context": 64}
@@ -255,7 +255,9 @@ def test_cudnn_is_used_only_after_a_trial_against_the_plain_form(monkeypatch, ca
 @pytest.mark.parametrize(("declared", "calls"), [({}, 2), ({"fused_attention": False}, 0)])
 def test_a_gpus_sophia_step_has_cudnn_in_its_gradient_alone(tmp_path, monkeypatch, declared, calls):
     """cuDNN's real primitives, which have no second derivative, are traced alone and in a stack."""
-    monkeypatch.setattr("optbench.training.compiled.fusing", lambda placement: lambda _: True)
+    monkeypatch.setattr(
+        "optbench.backends.jax.training.compiled.fusing", lambda placement: lambda _: True
+    )
     monkeypatch.setattr(
         "jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", lambda: 91000
     )

@@ -5,8 +5,8 @@ import pytest
 from support import as_first_release, table, write_files, write_recipe
 
 import optbench
-from optbench.data.digits import digits
-from optbench.data.prose import prose
+from optbench.data.images.digits import digits
+from optbench.data.text.prose import prose
 from optbench.store.atomic import read_sealed, write_sealed
 
 METRICS = """

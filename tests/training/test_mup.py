@@ -6,8 +6,8 @@ import pytest
 from support import specs, write_files, write_recipe
 
 from optbench import load_recipe
-from optbench.check.coordinates import LIMIT, slopes
-from optbench.optim.groups import named_arrays
+from optbench.backends.jax.check.coordinates import LIMIT, slopes
+from optbench.backends.jax.optim.groups import named_arrays
 from optbench.recipe.schema import OptimizerSettings
 
 GPT = {"type": "gpt", "layers": 1, "context": 8, "bias": True, "tie_embeddings": False}

@@ -6,7 +6,7 @@ import pytest
 from support import mostly_slow, numbers, specs, table, train, write_recipe
 from training.agreement import CNN, FOUR, MESH, ONE, assert_same_steps, optimizer
 
-from optbench.optim.registry import OPTIMIZERS
+from optbench.backends.jax.optim.registry import OPTIMIZERS
 
 
 def assert_replicas_identical(state):
@@ -116,6 +116,6 @@ def test_a_batch_that_does_not_divide_is_refused(cli, tmp_path):
 
 def test_an_unusable_gpu_is_pointed_out(cli, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_PLATFORMS")
-    monkeypatch.setattr("optbench.devices.hardware.gpu_file", lambda: "/dev/nvidia0")
+    monkeypatch.setattr("optbench.backends.jax.devices.hardware.gpu_file", lambda: "/dev/nvidia0")
     on_cpu = jax.default_backend() == "cpu"
     assert ("that JAX cannot use" in cli("run", write_recipe(tmp_path)).err) == on_cpu

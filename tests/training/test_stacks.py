@@ -10,14 +10,14 @@ from support import finish, mostly_slow, numbers, start, table, write_files, wri
 from training.agreement import CNN, ONE, assert_same_steps, optimizer
 
 from optbench import load_recipe
-from optbench.devices.stacked import Stacked
-from optbench.execution.stacking import stacked_jobs
-from optbench.optim import soap, sophia
-from optbench.optim.registry import OPTIMIZERS
+from optbench.backends.jax.devices.stacked import Stacked
+from optbench.backends.jax.optim import soap, sophia
+from optbench.backends.jax.optim.registry import OPTIMIZERS
+from optbench.backends.jax.stacking import stacked_jobs
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.stack import Stack
 from optbench.store.run_folder import RunFolder
 from optbench.study.plan import Plan
-from optbench.training.compiler import Compiler
-from optbench.training.stack import Stack
 
 FOUR = Stacked(ONE, 4)
 SCALED = {"precision": "float16", "loss_scale": {"initial": 2**19, "growth_interval": 3}}
@@ -138,8 +138,8 @@ def test_the_command_stores_what_it_would_without_a_stack(cli, tmp_path):
 
 @pytest.mark.parametrize(("flags", "placement"), [([], "stack"), (["--stack", 1], "single")])
 def test_an_accelerator_stacks_unasked(cli, tmp_path, monkeypatch, flags, placement):
-    monkeypatch.setattr("optbench.devices.startup.Devices.on_cpu", False)
-    monkeypatch.setattr("optbench.devices.placement.Placement.platform", "gpu")
+    monkeypatch.setattr("optbench.backends.jax.devices.startup.Devices.on_cpu", False)
+    monkeypatch.setattr("optbench.backends.jax.devices.placement.Placement.platform", "gpu")
     monkeypatch.setenv("OPTBENCH_DEVICE_MEMORY", "16")
     cli("run", write_recipe(tmp_path, seeds=3), *flags)
     assert set(table(tmp_path, "runs").placement) == {placement}
@@ -148,7 +148,7 @@ def test_an_accelerator_stacks_unasked(cli, tmp_path, monkeypatch, flags, placem
 def test_seconds_are_timed_on_a_run_alone(cli, tmp_path, monkeypatch):
     widths = []
     monkeypatch.setattr(
-        "optbench.training.timing._seconds_per_step",
+        "optbench.backends.jax.training.timing._seconds_per_step",
         lambda spec, compiled, steps: widths.append(compiled.placement.width) or 0.25,
     )
     cli("run", write_recipe(tmp_path, seeds=2), "--stack", 2)

@@ -8,14 +8,14 @@ from scipy.special import log_softmax
 from support import ROOT, specs, table, train, write_recipe
 
 import optbench
+from optbench.backends.jax.devices.cpu_lowering import cpu_options, cpu_rewrites
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.training.objective import Objective, Passes
+from optbench.backends.jax.training.precision import initial_scale, next_scale
+from optbench.backends.jax.training.stack import Stack
+from optbench.common.metrics import METRICS, Metric
 from optbench.data.load import Datasets
-from optbench.devices.cpu_lowering import cpu_options, cpu_rewrites
-from optbench.devices.placement import Placement
-from optbench.metrics import METRICS, Metric
 from optbench.recipe.schema import Component, LossScale
-from optbench.training.objective import Objective, Passes
-from optbench.training.precision import initial_scale, next_scale
-from optbench.training.stack import Stack
 
 ONE = Placement(jax.devices()[:1])
 LINEAR = {"type": "mlp", "hidden": []}

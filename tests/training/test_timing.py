@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from support import specs, table, write_recipe
 
-from optbench.devices.placement import Placement
-from optbench.training import timing
-from optbench.training.control import Control
+from optbench.backends.control import Control
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.training import timing
 
 
 def measured(folder, monkeypatch, rounds):

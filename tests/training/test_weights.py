@@ -7,12 +7,12 @@ from support import specs, table, train, write_files, write_recipe
 from training.agreement import FOUR, MESH, ONE
 
 import optbench
-from optbench.data.arrays import from_arrays
-from optbench.devices.placement import Placement, Traits
-from optbench.errors import InputError
-from optbench.training.feeding import make_feeder
-from optbench.training.objective import Passes
-from optbench.training.step import objective_at
+from optbench.backends.jax.devices.placement import Placement, Traits
+from optbench.backends.jax.training.feeding import make_feeder
+from optbench.backends.jax.training.objective import Passes
+from optbench.backends.jax.training.step import objective_at
+from optbench.common.errors import InputError
+from optbench.data.arrays.splits import from_arrays
 
 TAGGER = """
 import flax.linen as nn

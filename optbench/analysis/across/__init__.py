@@ -7,7 +7,7 @@ from typing import Any
 from optbench.analysis.across import budgets, critical_batch, overall, ranking, sizes, transfer
 from optbench.analysis.across.section import Section
 from optbench.analysis.finding import Finding
-from optbench.sources.run_set import Caveat
+from optbench.analysis.run_sets.run_set import Caveat
 
 # By their names in the JSON. Each module finds its entries, and puts them into words.
 _PARTS: dict[str, Any] = {

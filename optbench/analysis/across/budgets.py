@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from optbench.analysis.across.section import Section
 from optbench.analysis.finding import Finding
 from optbench.analysis.wording import NOTHING, without_empty_columns
-from optbench.grouping import grouped
-from optbench.phrases import count
+from optbench.common.grouping import grouped
+from optbench.common.phrases import count
 
 
 @dataclass(frozen=True)

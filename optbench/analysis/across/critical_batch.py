@@ -18,12 +18,12 @@ from optbench.analysis.finding import Finding
 from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import RESAMPLES, Array, Interval, interval, resampled_means
 from optbench.analysis.rows import unit_of
+from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.time_to_target import first_hits
 from optbench.analysis.wording import NOTHING, short
-from optbench.grouping import grouped
-from optbench.phrases import listing, magnitude
+from optbench.common.grouping import grouped
+from optbench.common.phrases import listing, magnitude
 from optbench.recipe.schema import RUN_LENGTHS
-from optbench.sources.run_set import Caveat
 
 FEWEST_BATCHES = 3
 _REACH = 1000  # the fit looks this many times beyond the batch sizes that were run

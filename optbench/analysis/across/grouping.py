@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from optbench.analysis.finding import Finding
-from optbench.grouping import grouped
+from optbench.common.grouping import grouped
 
 Facts = dict[tuple[str, str], Any]
 

@@ -14,10 +14,10 @@ from optbench.analysis.evidence import flaw
 from optbench.analysis.evidence.gate import Gate, concerning, flaw_across
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
+from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.statistics import ALPHA
 from optbench.analysis.wording import NOTHING
-from optbench.phrases import count, listing
-from optbench.sources.run_set import Caveat
+from optbench.common.phrases import count, listing
 
 _MOST_NAMED = 3
 

@@ -14,7 +14,7 @@ from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
 from optbench.analysis.verdicts import judged
 from optbench.analysis.wording import NOTHING, Table
-from optbench.phrases import count, listing, ordinal
+from optbench.common.phrases import count, listing, ordinal
 from optbench.store.description import Retraining
 
 _MARKS = {"better": "+", "worse": "−", "inconclusive": "?", "baseline": " "}

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.wording import Table, without_empty_columns
-from optbench.grouping import grouped
-from optbench.phrases import magnitude
-from optbench.sources.run_set import Caveat
+from optbench.common.grouping import grouped
+from optbench.common.phrases import magnitude
 
 
 class Section(NamedTuple):

@@ -13,13 +13,13 @@ from optbench.analysis.across.section import Section, by_series, series_of, span
 from optbench.analysis.evidence.flaw import clause
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import Array, Interval, interval
+from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.statistics import ALPHA
 from optbench.analysis.wording import factor, joined
-from optbench.grouping import grouped
-from optbench.metrics import finite
-from optbench.phrases import listing, magnitude
+from optbench.common.grouping import grouped
+from optbench.common.metrics import finite
+from optbench.common.phrases import listing, magnitude
 from optbench.recipe.schema import RUN_LENGTHS
-from optbench.sources.run_set import Caveat
 
 HOLDS = 1.1  # a speed-up holds if it surely changes by less than this factor
 _ALIKE = 0.05  # budgets whose logarithms are this close count as one

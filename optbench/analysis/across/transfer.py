@@ -12,11 +12,11 @@ from optbench.analysis.across.grouping import labels_of, ladders
 from optbench.analysis.across.section import Section, by_series, series_of, span_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values
+from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.wording import NOTHING
-from optbench.grouping import grouped
-from optbench.metrics import finite
-from optbench.phrases import listing, magnitude
-from optbench.sources.run_set import Caveat
+from optbench.common.grouping import grouped
+from optbench.common.metrics import finite
+from optbench.common.phrases import listing, magnitude
 from optbench.store.records import ENDED
 
 _RATE, _FEWEST_RATES, _MOST_NAMED = "learning_rate", 3, 4

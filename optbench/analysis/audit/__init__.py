@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from optbench.analysis.audit import conditions, curves, runs, searches
 from optbench.analysis.finding import Finding
-from optbench.sources.run_set import Caveat
+from optbench.analysis.run_sets.run_set import Caveat
 
 _CHECKS = (
     runs.diverged,

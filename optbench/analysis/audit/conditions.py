@@ -7,9 +7,9 @@ import pandas as pd
 
 from optbench.analysis.evidence.inputs import differing_inputs
 from optbench.analysis.finding import Finding
-from optbench.devices.hardware import rounds_products
-from optbench.phrases import listing
-from optbench.sources.run_set import Caveat, RunSet
+from optbench.analysis.run_sets.run_set import Caveat, RunSet
+from optbench.backends.jax.devices.hardware import rounds_products
+from optbench.common.phrases import listing
 
 _RERUN = "To train them together, add `--rerun` to the study's command."
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values, gap
+from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.statistics import ALPHA
-from optbench.phrases import count
-from optbench.sources.run_set import Caveat
+from optbench.common.phrases import count
 
 # Sophia's authors tune for a share between 0.1 and 0.5.
 LEAST_UNCLIPPED = 0.1

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from optbench.analysis import gradients, remedies
 from optbench.analysis.evidence.budgets import UNEQUAL_TIME
 from optbench.analysis.finding import Finding
+from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.wording import short
-from optbench.phrases import count, listing
-from optbench.sources.run_set import Caveat
+from optbench.common.phrases import count, listing
 
 FEWEST_SEEDS = 3
 _MANY_GRADIENTS = 1.5  # times the baseline's

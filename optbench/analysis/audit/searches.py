@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from optbench.analysis import remedies
 from optbench.analysis.finding import Finding
-from optbench.phrases import count, listing
-from optbench.sources.run_set import Caveat
+from optbench.analysis.run_sets.run_set import Caveat
+from optbench.common.phrases import count, listing
 
 _MOMENTA = {"b1", "beta", "beta1", "betas.0", "momentum"}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from optbench.analysis.evidence.sides import Side
-from optbench.sources.run_set import Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
 
 _SAME_SECONDS = 1.05  # times
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.evidence.seeds import named
-from optbench.metrics import is_share
-from optbench.phrases import natural
-from optbench.sources.likeness import TELLING_DIGITS, TELLING_VALUES, significant_digits
-from optbench.sources.run_set import Caveat, Question, RunSet
+from optbench.analysis.run_sets.run_set import Caveat, Question, RunSet
+from optbench.common.metrics import is_share
+from optbench.common.phrases import natural
+from optbench.logs.likeness import TELLING_DIGITS, TELLING_VALUES, significant_digits
 
 _FEW_VALUES = 3  # that tell a copy, if every seed ends at one value
 

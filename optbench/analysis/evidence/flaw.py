@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from optbench.phrases import listing
+from optbench.common.phrases import listing
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
 from optbench.analysis.evidence.sides import Side, sides_of
 from optbench.analysis.rows import Row
-from optbench.phrases import count, some
-from optbench.sources.run_set import Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.common.phrases import count, some
 
 _LOST_SEEDS = (seeds.diverged, seeds.crashed, seeds.unfinished, seeds.vanished, seeds.overwritten)
 # Where there are several flaws, the first is the one that is given.

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
-from optbench.phrases import some
-from optbench.sources.run_set import RunSet
+from optbench.analysis.run_sets.run_set import RunSet
+from optbench.common.phrases import some
 from optbench.store.description import RunGroup, StudyDescription
 from optbench.store.differences import differences
 from optbench.store.records import ENDED

@@ -4,7 +4,7 @@ import statistics
 
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
-from optbench.metrics import may_be_per_cent
+from optbench.common.metrics import may_be_per_cent
 
 
 def assumed_goal(claim: Claim) -> Flaw | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
 from optbench.analysis.evidence.sides import Side
-from optbench.phrases import count, natural, some
+from optbench.common.phrases import count, natural, some
 
 _NEARLY = 1.01  # a loop that evaluates after whole episodes ends close to its budget
 _OWN_SEEDS = "let the seed change the weights and the batches"

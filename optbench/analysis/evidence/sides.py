@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.rows import Row
-from optbench.sources.run_set import Entrant, Question, RunSet
+from optbench.analysis.run_sets.run_set import Entrant, Question, RunSet
 from optbench.store.records import ENDED
 
 _RATES_OF_A_SWEEP = 3  # in a recipe, where two labels are a comparison that the user has chosen

@@ -5,7 +5,7 @@ import math
 from optbench.analysis import remedies
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
-from optbench.phrases import count
+from optbench.common.phrases import count
 
 # The best of n normal draws lies about 1.25·ln(n) of its own standard deviations above their mean.
 _LUCK_PER_LOG_TRIAL = 1.25

@@ -1,0 +1,1 @@
+"""Studies and logs, turned into the one kind of run set that the analysis reads."""

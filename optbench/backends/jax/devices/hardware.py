@@ -1,0 +1,68 @@
+"""What this machine's devices are called, and how many cores and bytes they have."""
+
+import contextlib
+import math
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from optbench.common.errors import InputError
+
+# After an accelerator's name, in the record of a run that kept it from rounding its products.
+FULL_FLOAT32 = " in full float32"
+
+
+def cpu_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def cpu_facts() -> dict[str, str]:
+    """The first processor's entries in /proc/cpuinfo, where there is one."""
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as file:
+        pairs = [line.partition(":") for line in file.read(16384).partition("\n\n")[0].splitlines()]
+        return {key.strip(): value.strip() for key, _, value in pairs}
+    return {}
+
+
+def device_name(device: Any) -> str:
+    if device.platform != "cpu":
+        return str(device.device_kind)
+    return f"{cpu_facts().get('model name') or platform.machine()} CPU, {cpu_cores()} cores"
+
+
+def rounds_products(names: Iterable[str]) -> bool:
+    """Whether any of a run's devices multiplied float32 as it likes: in TF32, or in bfloat16."""
+    return any("CPU" not in name and not name.endswith(FULL_FLOAT32) for name in names)
+
+
+def stated_memory() -> int | None:
+    """The bytes that `OPTBENCH_DEVICE_MEMORY` allows on each device."""
+    if not (stated := os.environ.get("OPTBENCH_DEVICE_MEMORY", "").strip()):
+        return None
+    with contextlib.suppress(ValueError):
+        if 1 <= (size := float(stated.lower().removesuffix("gb")) * 1e9) < math.inf:
+            return int(size)
+    message = f"OPTBENCH_DEVICE_MEMORY cannot be `{stated}`"
+    raise InputError(message, "give the gigabytes of one device, such as 16")
+
+
+def device_memory(devices: Sequence[Any]) -> int | None:
+    """The bytes that JAX may use on the smallest of these. A CPU has no memory of its own."""
+    limits = [(device.memory_stats() or {}).get("bytes_limit") for device in devices]
+    return stated_memory() or min(filter(None, limits), default=None)
+
+
+def gpu_file() -> Path | None:
+    return next(Path("/dev").glob("nvidia[0-9]*"), None)
+
+
+def has_tpu() -> bool:
+    """Whether an accelerator's device file is there, on a machine with Google's hardware."""
+    files = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev/vfio").glob("[0-9]*")]
+    vendors = Path("/sys/bus/pci/devices").glob("*/vendor")
+    return bool(files) and any(vendor.read_text().strip() == "0x1ae0" for vendor in vendors)

@@ -1,0 +1,154 @@
+"""Flax NNX modules."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from flax.nnx.nn.dtypes import promote_dtype
+from flax.nnx.pytreelib import DATA_REGISTRY
+
+from optbench.backends.jax.models.libraries.keywords import Keywords
+from optbench.backends.jax.models.libraries.library import Arrays, Held, Part, Place, place_of
+from optbench.backends.jax.models.nnx_layers import kind_of
+from optbench.recipe.arguments import SettingError, takes_any_keyword
+
+_STREAMS = ("default", "params", "dropout")
+_REGISTRY_LOCK = threading.RLock()
+
+
+def _streams(key: jax.Array) -> nnx.Rngs:
+    """The usual streams have their own names, by which a model's transforms may pick them."""
+    return nnx.Rngs(**dict(zip(_STREAMS, jax.random.split(key, len(_STREAMS)), strict=True)))
+
+
+@contextlib.contextmanager
+def _traced_arrays_as_data() -> Iterator[None]:
+    """NNX takes a plain array for data, but a traced one for a setting, which would be leaked."""
+    with _REGISTRY_LOCK:
+        added = {*jax.core.Tracer.__subclasses__()} - DATA_REGISTRY
+        DATA_REGISTRY.update(added)
+        try:
+            yield
+        finally:
+            DATA_REGISTRY.difference_update(added)
+
+
+def constructed(make: Callable[..., Any], key: jax.Array) -> Any:
+    # The placement shards the weights. A layer's own annotations would ask for its author's mesh.
+    with nnx.use_eager_sharding(False), _traced_arrays_as_data():
+        return make(rngs=_streams(key))
+
+
+def _leaves(module: Any) -> tuple[Any, list[tuple[Place, Any, Any]]]:
+    """The structure; and each leaf's place, its variable if it is in one, and the leaf."""
+    graph, state = nnx.split(module)
+    flat = list(nnx.to_flat_state(state))
+    values = [x.get_raw_value() if isinstance(x, nnx.Variable) else x for _, x in flat]
+    leaves, structure = jax.tree.flatten_with_path(values)
+    owned = ((flat[keys[0].idx], place_of(keys[1:]), leaf) for keys, leaf in leaves)
+    return (graph, structure), [((*at, *within), x, leaf) for (at, x), within, leaf in owned]
+
+
+def _collection(variable: Any, leaf: Any) -> str | None:
+    """None for a constant, and for random state, which each call gets afresh."""
+    numeric = jax.Array | np.ndarray | np.generic | int | float
+    if not isinstance(leaf, numeric if isinstance(variable, nnx.Variable) else jax.Array):
+        return None
+    if isinstance(variable, nnx.RngState):
+        return None
+    real = jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
+    if real and isinstance(variable, nnx.Param | nnx.BatchStat):
+        return "params" if isinstance(variable, nnx.Param) else "batch_stats"
+    return "state"
+
+
+def _unpromoted(arrays: Any, **_: Any) -> Any:
+    return arrays
+
+
+class Nnx:
+    def __init__(self, module: nnx.Module) -> None:
+        self.keywords = Keywords(module)
+        self.keywords.require_only(("key", "rngs"))
+        call = type(module).__call__  # type: ignore[operator]
+        # `Sequential` takes `rngs`, though not by name in every Flax. It may hand other keywords
+        # to its first layer, which would refuse `train`.
+        self._sequential = call is nnx.Sequential.__call__
+        self._takes_train = takes_any_keyword(call) and not self._sequential
+        (self._graph, self._structure), leaves = _leaves(module)
+        self._random = {at: x.shape for at, v, x in leaves if isinstance(v, nnx.RngState)}
+        self._counts = {at for at, v, _ in leaves if isinstance(v, nnx.RngCount)}
+        self._leaves = {at: None if isinstance(x, jax.Array) else x for at, _, x in leaves}
+
+    @staticmethod
+    def arrays(module: Any) -> dict[Place, Held]:
+        found = ((at, _collection(variable, x), x) for at, variable, x in _leaves(module)[1])
+        return {at: Held(name, jnp.asarray(x)) for at, name, x in found if name}
+
+    @staticmethod
+    def layers(module: Any) -> Iterator[tuple[Place, Any]]:
+        return ((at, x) for at, x in nnx.iter_graph(module) if isinstance(x, nnx.Module))
+
+    @staticmethod
+    def kind(layer: Any) -> str:
+        return kind_of(layer)
+
+    @staticmethod
+    def part(layer: Any, name: str) -> Part:
+        kind = kind_of(layer)
+        rank = {"kernel": 2, "bias": 1}.get(name) if isinstance(layer, nnx.Linear) else None
+        if kind in ("linear", "conv") and name not in ("kernel", "lora_a", "lora_b"):
+            return Part("bias" if name == "bias" else "other", rank)
+        return Part(kind, rank)
+
+    @staticmethod
+    def is_switched_off(layer: Any) -> bool:
+        if isinstance(layer, nnx.Dropout):
+            return bool(layer.deterministic)
+        return isinstance(layer, nnx.BatchNorm) and bool(layer.use_running_average)
+
+    def module(self, arrays: Arrays) -> Any:
+        random = {
+            at: jnp.zeros(shape, jnp.uint32)
+            if at in self._counts
+            else jnp.broadcast_to(jax.random.key(0), shape)
+            for at, shape in self._random.items()
+        }
+        leaves = (self._leaves | random | arrays).values()
+        return nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))
+
+    def check(self, arrays: Arrays, inputs: Any) -> None:
+        """A step replaces each `axis_name`, which would be wrong for one of the model's own."""
+        module = self.module(arrays)
+        if any(isinstance(x, nnx.BatchNorm) and x.axis_name for _, x in self.layers(module)):
+            with contextlib.suppress(NameError):  # it is unbound, and so was meant for devices
+                self.call(module, inputs, jax.random.PRNGKey(0), True)
+                message = "a BatchNorm has an `axis_name` that is not one of devices"
+                hint = "remove it, and call the layer on the whole batch, outside any `vmap`"
+                raise SettingError(message, hint, "type")
+
+    def call(
+        self, module: Any, inputs: Any, key: jax.Array | None, train: bool, **batch_norm: Any
+    ) -> tuple[Any, Any]:
+        (type(module).train if train else type(module).eval)(module)
+        seed = jax.random.PRNGKey(0) if key is None else key
+        own, fresh, held = jax.random.split(seed, 3)
+        for number, (_, node) in enumerate(list(nnx.iter_graph(module))):
+            if isinstance(node, nnx.RngKey):
+                keys = jax.random.split(jax.random.fold_in(held, number), node.shape)
+                node.set_value(jax.random.wrap_key_data(keys))
+            elif isinstance(node, nnx.BatchNorm):
+                for name, value in batch_norm.items():
+                    setattr(node, name, value)
+                if node.dtype is None and node.promote_dtype is promote_dtype:
+                    # As in linen. Otherwise its float32 statistics widen all that follows it.
+                    node.promote_dtype = _unpromoted
+        rngs = _streams(fresh)
+        given = self.keywords.of(train, key=None if key is None else own, rngs=rngs)
+        given |= {"rngs": rngs} if self._sequential else {}
+        return module(inputs, **given | ({"train": train} if self._takes_train else {})), module

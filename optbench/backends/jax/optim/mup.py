@@ -1,0 +1,117 @@
+"""μP's rates: how each family of optimizers follows a tensor's width.
+
+The rules are those of Yang et al. (arXiv:2203.03466) and Qiu et al. (arXiv:2512.05620), in the
+form that has no multipliers in the forward pass.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+from optbench.backends.jax.models.roles import Role, stacked_axes
+from optbench.backends.jax.optim.interface import Tree
+from optbench.backends.jax.optim.modifiers import HIDDEN
+from optbench.backends.jax.optim.muon import gain, inputs_of
+from optbench.recipe.arguments import SettingError
+from optbench.recipe.schema import MupRule, OptimizerSettings
+
+_FAMILIES: dict[MupRule, tuple[str, ...]] = {
+    "adam": (
+        *("adam", "adamw", "nadamw", "amsgrad", "rmsprop", "adagrad", "lion", "ademamix", "mars"),
+        *("shampoo", "schedule_free_adamw", "optax:adam", "optax:adamw", "optax:lion"),
+        *("torch.optim:Adam", "torch.optim:AdamW"),
+    ),
+    "sgd": ("sgd", "optax:sgd", "torch.optim:SGD"),
+    "muon": ("muon", "normuon", "scion"),
+    "soap": ("soap",),
+}
+KNOWN_RULES = {kind: rule for rule, kinds in _FAMILIES.items() for kind in kinds}
+
+
+class Fans(NamedTuple):
+    """A tensor's inputs and outputs. An embedding or a vector has one input at any width."""
+
+    inputs: float
+    outputs: float
+
+
+class Factors(NamedTuple):
+    rate: float
+    l2: float
+
+
+def _both_fans(tensor: Any, role: Role) -> tuple[Fans, Fans]:
+    """In this model and in its base."""
+    own, base = (
+        tuple(size for axis, size in enumerate(shape) if axis not in stacked_axes(role))
+        for shape in (tensor.shape, role.base or tensor.shape)
+    )
+    cut = 0
+    if role in (*HIDDEN, "head") and len(own) > 1:
+        rows = inputs_of(own, role) if role != "head" else math.prod(own[:-1])
+        cut = max(cut for cut in range(1, len(own)) if math.prod(own[:cut]) == rows)
+    elif role == "head":
+        cut = len(own)
+    fans = [Fans(math.prod(shape[:cut]), math.prod(shape[cut:])) for shape in (own, base)]
+    return fans[0], fans[1]
+
+
+def growth(tensor: Any, role: Role) -> Fans:
+    """Its fans as multiples of the base model's."""
+    own, base = _both_fans(tensor, role)
+    return Fans(own.inputs / base.inputs, own.outputs / base.outputs)
+
+
+def applies(roles: Tree) -> bool:
+    return any(isinstance(x, Role) and x.base is not None for x in jax.tree.leaves(roles))
+
+
+def rule_of(settings: OptimizerSettings) -> MupRule:
+    if settings.modifiers.hyperball is not None:
+        message = "μP has no rule for the hyperball, whose steps follow each matrix's norm"
+        raise SettingError(message, "remove `hyperball`, or `parametrization`", "with")
+    if rule := settings.modifiers.mup or KNOWN_RULES.get(settings.type):
+        return rule
+    raise SettingError(
+        "no μP rule is known for this optimizer",
+        "if its steps scale like those of adam, sgd, muon or soap, say which, as in "
+        "`with: {mup: adam}`; `optbench check TYPE --mup --set with.mup=adam` tests that",
+        "type",
+    )
+
+
+def _rate(rule: MupRule, tensor: Any, role: Role) -> float:
+    inputs, outputs = growth(tensor, role)
+    if rule == "sgd":
+        return outputs / inputs
+    if rule == "muon" and role in HIDDEN:
+        own, base = _both_fans(tensor, role)  # part of the factor is in Muon's step already
+        return math.sqrt(outputs / inputs) * gain(*base) / gain(*own)
+    if rule == "soap" and role in HIDDEN:
+        # Qiu et al.'s √(outputs / inputs) is for a step of low rank. In float32 it has full rank,
+        # since Adam enlarges whatever rounding leaves in the other directions.
+        return 1 / math.sqrt(inputs)
+    return 1 / inputs
+
+
+def factors(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> list[Factors | None]:
+    """For each tensor, or None without μP. `l2` keeps its size beside the gradient."""
+    tensors = list(zip(jax.tree.leaves(shapes), jax.tree.leaves(roles), strict=True))
+    if not applies(roles):
+        return [None] * len(tensors)
+    rule, fans = rule_of(settings), [growth(*tensor) for tensor in tensors]
+    return [
+        Factors(_rate(rule, *tensor), inputs / outputs)
+        for tensor, (inputs, outputs) in zip(tensors, fans, strict=True)
+    ]
+
+
+def gradient_scales(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Tree | None:
+    """Gradients shrink with a tensor's outputs, and ε must too. Enlarging them does the same.
+
+    That holds only for a step that ignores the gradient's size, which we know of our own types.
+    """
+    if not applies(roles) or KNOWN_RULES.get(settings.type, "sgd") == "sgd":
+        return None
+    return jax.tree.map(lambda tensor, role: growth(tensor, role).outputs, shapes, roles)

@@ -1,0 +1,79 @@
+"""Scoring weights on a whole split, exactly, whatever the batch size."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.models.kernels import Kernels, using
+from optbench.backends.jax.training.task import Task, Variables
+from optbench.data.dataset import Split, Weighted
+
+# Without a backward pass, this many micro-batches fit where one did.
+_WIDENING = 2
+# Small micro-batches are widened further, unless their outputs are what keeps them small.
+_USUAL_SIZE, _MOST_OUTPUTS = 32, 2**24
+_WEIGHT = ""  # no metric's name
+
+Scores = dict[str, float]
+
+
+class Evaluator:
+    """A task's evaluation, compiled once for all its optimizers. Each run gets its own scores."""
+
+    def __init__(self, task: Task, placement: Placement, kernels: Kernels) -> None:
+        self._task, self._placement, self._kernels = task, placement, kernels
+        self._validation = int(min(task.train.eval_examples or math.inf, len(task.dataset.val)))
+        usual = min(_USUAL_SIZE, _MOST_OUTPUTS // max(task.outputs_per_example, 1))
+        widest = max(_WIDENING * task.train.batch_size // task.train.accumulate, usual)
+        size = math.ceil(self._validation / math.ceil(self._validation / widest))
+        self._size = math.ceil(size / placement.replicas) * placement.replicas
+        self.score = placement.compile(self._values, common=(1,))
+
+    def outline(self) -> tuple[Variables, Any]:
+        """The arguments of `score` for a run alone, as shapes on the devices."""
+        batches = self._task.dataset.val.take(np.zeros((1, self._size), np.int64))
+        placement = self._placement
+        return placement.outline(self._task.variables), placement.outline_batches(batches)
+
+    def _values(self, variables: Variables, batches: Any) -> dict[str, jax.Array]:
+        inputs, targets = jax.tree.map(lambda x: x[0], batches)
+        with using(self._kernels):
+            outputs = self._task.predict(variables, inputs)
+        scores, axis = self._task.scores(outputs, targets), self._placement.axis
+        if isinstance(targets, Weighted):
+            scores[_WEIGHT] = targets.weights.reshape(len(outputs), -1).sum(1)
+        return jax.lax.all_gather(scores, axis, tiled=True) if axis else scores
+
+    def _means(self, variables: Variables, split: Split, count: int, name: str) -> list[Scores]:
+        placement, parts, running = self._placement, [], None
+        for start in range(0, count, self._size):
+            # The last batch repeats an example to keep its shape; the repeats are dropped below.
+            indices = np.minimum(np.arange(start, start + self._size), count - 1)
+            batches = placement.put_batches(split.take(indices[None]))  # while the last is scored
+            if running:
+                parts.append(placement.split(placement.get(running)))
+            running = self.score(variables, batches)
+        parts.append(placement.split(placement.get(running)))
+
+        def mean(own: Any, key: str) -> float:
+            return float(np.concatenate([x[key] for x in own])[:count].mean(dtype=np.float64))
+
+        def scores(own: Any) -> Scores:
+            weight, metrics = mean(own, _WEIGHT) if _WEIGHT in own[0] else 1, self._task.metrics
+            return {
+                f"{name}_{key}": metrics[key].of_mean(mean(own, key) / weight) for key in metrics
+            }
+
+        with np.errstate(invalid="ignore"):
+            return [scores(own) for own in zip(*parts, strict=True)]
+
+    def validate(self, variables: Variables) -> list[Scores]:
+        return self._means(variables, self._task.dataset.val, self._validation, "val")
+
+    def test(self, variables: Variables) -> list[Scores]:
+        if (split := self._task.dataset.test) is None:
+            return [{}] * self._placement.width
+        return self._means(variables, split, len(split), "test")

@@ -1,0 +1,208 @@
+"""Run or resume some runs together: train, evaluate, checkpoint, and store the results."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from optbench.backends.control import Control, StoppedError
+from optbench.backends.faults import SuspectedRefusal, may_pass
+from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.devices.stacked import Stacked
+from optbench.backends.jax.training import memory
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.recording import (
+    evaluate,
+    fingerprints_of,
+    has_changed,
+    record_of,
+    running_mean,
+)
+from optbench.backends.jax.training.selection import Best, parted
+from optbench.backends.jax.training.stack import Run, start_stack
+from optbench.backends.running import Work, name_of, running
+from optbench.common.errors import StorageError, describe_crash, logger
+from optbench.common.metrics import finite
+from optbench.store.arrays import Arrays
+from optbench.store.records import Evaluation, Record, Status, is_settled, row_at
+from optbench.store.spec import RunSpec
+from optbench.store.study_folder import StudyFolder
+
+# A call this long hides the dispatch, and still lets Ctrl-C be answered promptly.
+_SECONDS_PER_CALL = 0.5
+
+Ended = Iterator[tuple[RunSpec, Record]]
+
+
+def train(
+    specs: Sequence[RunSpec],
+    width: int,
+    compiler: Compiler,
+    placement: Placement,
+    folder: StudyFolder | None,
+    control: Control,
+) -> Ended:
+    """Yield each run as it ends, or save them and raise `StoppedError`.
+
+    With a `width` above 1 they are stacked. Hosts that do not write have no folder. A crash
+    becomes a run's status, and the next command retries it.
+    """
+    left = {spec.run_id: spec for spec in specs}
+    try:
+        with running(name_of(specs), specs[0].optimizer.type) as work:
+            ended = _Training(specs, width, compiler, placement, folder).complete(control, work)
+            for spec, record in ended:
+                yield left.pop(spec.run_id), record
+        return
+    except (StorageError, StoppedError):
+        raise
+    except (Exception, SystemExit) as error:
+        crash = describe_crash(error)
+        kind = Record if may_pass(error) else SuspectedRefusal
+    if width > 1:
+        # The fault may be the stack's, or one run's, and must not fail the others.
+        logger.warning(
+            "%s's runs go one at a time, as their stack failed: %s", specs[0].label, crash
+        )
+        for spec in left.values():
+            yield from train([spec], 1, compiler, placement, folder, control)
+        return
+    record, own = kind.failure(crash), folder and folder.run(specs[0].run_id)
+    with control.unsaved_work():
+        if own and not control.stopping and not is_settled(own.record(quiet=True)):
+            own.save_record(record)
+    yield specs[0], record
+
+
+class _Training:
+    """A stack, with what has been written down about each of its runs."""
+
+    def __init__(
+        self,
+        specs: Sequence[RunSpec],
+        width: int,
+        compiler: Compiler,
+        placement: Placement,
+        folder: StudyFolder | None,
+    ) -> None:
+        # A stacked run's record has the memory of a run alone, like its seconds.
+        self._alone, self._folder = memory.fit(compiler, specs[0], placement), folder
+        compiled = self._alone.compiled
+        if width > 1:
+            compiled = compiler.step(specs[0], Stacked(placement, width), compiled.recompute)
+        self._stack = stack = start_stack(specs, compiled)
+        fingerprints_of(stack)  # now, since what the plug-ins read may change during the run
+        self._best = {run: Best(run.spec) for run in stack.runs}
+        self._earlier = self._resume()
+        self._rows: dict[Run, list[Evaluation]] = {
+            run: list(self._earlier[run].metrics) if run in self._earlier else []
+            for run in stack.runs
+        }
+        for run, rows in self._rows.items():
+            for row in rows:
+                self._best[run].improves(row)
+        began = time.monotonic()
+        self._evaluate([run for run in stack.runs if run not in self._earlier])
+        self._first_evaluation_seconds = time.monotonic() - began
+        stack.prepare()
+
+    def _resume(self) -> dict[Run, Record]:
+        stack, folder, placement = self._stack, self._folder, self._stack.placement
+        arrays, records = {}, {}
+        for run in stack.runs:
+            with placement.together():  # a bucket may fail to give it
+                stored = folder and folder.run(run.spec.run_id).checkpoint()
+            if found := placement.share(stored):
+                records[run] = found[1]
+                changed = has_changed(stack, found[1])
+                # The first host decides, since all must take the same steps.
+                if not placement.agree(0, changed, False)[1]:
+                    arrays[run], self._best[run].weights = parted(found[0])
+        restored = stack.restore(arrays) if arrays else []
+        for run in records.keys() - restored:
+            logger.warning(
+                "run %s: its checkpoint no longer fits; it starts again", run.spec.run_id
+            )
+        for run in restored:
+            run.seconds = records[run].wall_seconds
+        return {run: records[run] for run in restored}
+
+    def _evaluate(self, runs: list[Run]) -> None:
+        (rows, variables), improved = evaluate(self._stack, runs), []
+        for run, row in zip(runs, rows, strict=True):
+            self._rows[run].append(row)
+            if self._best[run].improves(row) and self._best[run].keeps_weights:
+                improved.append(run)
+        weights = self._stack.on_host(variables) if improved else []
+        for run in improved:
+            self._best[run].weights = weights[run.row]
+
+    def _record(self, run: Run, status: Status) -> Record:
+        rows, earlier = self._rows[run], self._earlier.get(run)
+        selected = self._best[run].selected_step if status == "finished" else None
+        return record_of(self._stack, self._alone, run, status, rows, earlier, selected)
+
+    def _save(self, runs: list[Run]) -> None:
+        checkpoints = self._stack.checkpoints()
+        with self._stack.placement.together():
+            for run in runs:
+                if own := self._folder and self._folder.run(run.spec.run_id):
+                    arrays = self._best[run].added_to(checkpoints[run.row])
+                    own.save_checkpoint(arrays, self._record(run, "unfinished"))
+
+    def _test(self, runs: list[Run]) -> list[Arrays]:
+        """Score the test split, in the rows of the weights that count, and return those."""
+        stack, best = self._stack, {run: self._best[run] for run in runs}
+        if best[runs[0]].keeps_weights:
+            variables = stack.on_devices({run: best[run].weights for run in runs})
+        else:
+            variables = stack.readout()[0]
+        scores = stack.compiled.shared.evaluator.test(variables)
+        for run in runs:
+            row = row_at(self._rows[run], best[run].selected_step)
+            row |= {name: finite(value) for name, value in scores[run.row].items()}
+        return stack.on_host(variables)
+
+    def _settle(self, control: Control, work: Work) -> Ended:
+        """Store the runs that have reached their last step, run out of patience or diverged."""
+        waiting = [run for run in self._stack.runs if not run.ended]
+        diverged = [run for run in waiting if self._rows[run][-1]["val_loss"] is None]
+        over = [x for x in waiting if x.step == x.spec.task.steps or self._best[x].out_of_patience]
+        finished = [run for run in over if run not in diverged]
+        kept = [run for run in finished if run.spec.phase == "final"]
+        weights = self._test(kept) if kept else []
+        for run in (*diverged, *finished):
+            record = self._record(run, "diverged" if run in diverged else "finished")
+            if self._folder:
+                own = self._folder.run(run.spec.run_id)
+                with control.saving(work):
+                    own.finish(record, weights[run.row] if run in kept else None)
+            run.ended = True
+            yield run.spec, record
+
+    def complete(self, control: Control, work: Work) -> Ended:
+        stack, task = self._stack, self._stack.compiled.task.spec
+        total, every = task.steps, task.train.eval_interval(task.steps)
+        saved_at, unsaved, pace = time.monotonic(), False, 1
+        work.heard, work.longest = time.monotonic(), self._first_evaluation_seconds
+        with control.unsaved_work():
+            yield from self._settle(control, work)
+            while going := stack.going(total):
+                due = time.monotonic() - saved_at >= control.checkpoint_seconds
+                pace, due, stop = stack.placement.agree(pace, due, control.stopping)
+                if (due or stop) and unsaved:
+                    with control.saving(work):
+                        self._save(going)
+                    saved_at = work.heard = time.monotonic()
+                if stop:
+                    raise StoppedError
+                before = going[0].seconds
+                count, unsaved = stack.advance(total, every, pace), True
+                pace = max(int(_SECONDS_PER_CALL * count / (going[0].seconds - before)), 1)
+                self._evaluate(
+                    [x for x in going if x.tally.diverged or x.step == total or x.step % every == 0]
+                )
+                work.sign_of_life()
+                for run in going:
+                    control.advanced(
+                        run.spec.run_id, run.step, running_mean(run, run.tally.loss_sum)
+                    )
+                yield from self._settle(control, work)

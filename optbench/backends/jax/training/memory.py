@@ -1,0 +1,152 @@
+"""Fitting a step into a device's memory, by the compiler's own figures, before any is taken."""
+
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+
+from optbench.backends.jax.devices.placement import Placement, bytes_on_a_device
+from optbench.backends.jax.training.compiled import CompiledStep, Recompute
+from optbench.backends.jax.training.compiler import Compiler
+from optbench.common.errors import TooLargeError, logger
+from optbench.common.phrases import size
+from optbench.data.memory import total_memory
+from optbench.store.spec import RunSpec
+
+# A TPU's compiler refuses a program that is too large, and gives its size in such units.
+_REFUSED = re.compile(r"(\d+\.?\d*) ?([MGT])i?B?\b")
+_UNITS = {"M": 2**20, "G": 2**30, "T": 2**40}
+# A step that moves this much should keep a device busy, so more runs beside it would gain little.
+_FILLING_BYTES = 2**30
+_SMALLEST_STACK, _LARGEST_STACK = 4, 64  # a smaller one would hardly repay its compiling
+
+
+class Fit(NamedTuple):
+    """A run alone, compiled. The figures are bytes on each device."""
+
+    compiled: CompiledStep
+    peak: float  # of a step or an evaluation, with all that stays on the device meanwhile
+    state: int
+    data: int
+    refused: bool = False  # by the compiler itself
+
+    @property
+    def fits(self) -> bool:
+        return not self.refused and self.peak <= available(self.compiled.placement)
+
+    @property
+    def step_bytes(self) -> int | None:
+        """The training step's own figure, whether or not the data is on the device."""
+        peak = self.compiled.steps.peak_bytes
+        return peak and peak - self.data
+
+
+def available(placement: Placement) -> int:
+    return placement.traits.memory or total_memory()
+
+
+def _measure(compiler: Compiler, spec: RunSpec, placement: Placement, level: Recompute) -> Fit:
+    compiled = compiler.step(spec, placement, level)
+    evaluator, arguments = compiled.shared.evaluator, compiled.outline(spec)
+    state, data = bytes_on_a_device(arguments[0]), bytes_on_a_device(arguments[-1])
+    programs = [
+        (compiled.steps, arguments),
+        (compiled.shared.init, [arguments[1].key, placement.outline(compiled.task.start)]),
+        (evaluator.score, evaluator.outline()),
+    ]
+    try:
+        # Side by side, except on several hosts, which must all compile in one order.
+        with ThreadPoolExecutor(len(programs) if jax.process_count() == 1 else 1) as pool:
+            list(pool.map(lambda program: program[0].prepare(*program[1]), programs))
+    except jax.errors.JaxRuntimeError as error:
+        # A GPU's autotuning can run out of memory too, which says nothing of the program's size.
+        if "RESOURCE_EXHAUSTED" not in str(error) or not re.search(r"(?i)\bhbm\b", str(error)):
+            raise
+        found = _REFUSED.search(str(error))
+        return Fit(compiled, float(found[1]) * _UNITS[found[2]] if found else 0, state, data, True)
+    evaluating = state + data + (evaluator.score.peak_bytes or 0)
+    return Fit(compiled, max(compiled.steps.peak_bytes or 0, evaluating), state, data)
+
+
+def _levels(compiler: Compiler, spec: RunSpec, placement: Placement) -> list[Recompute]:
+    """From the fastest to the smallest."""
+    # The CPU's compiler merges a recomputed block with its first computation, and saves nothing.
+    if placement.platform == "cpu" or not compiler.task(spec.task).recomputes_blocks:
+        return [Recompute.NEVER]
+    own_passes = compiler.chains(spec).calls & {"obj_fn", "device_mean"}
+    return [level for level in Recompute if own_passes or level is not Recompute.CURVATURE]
+
+
+def fit(compiler: Compiler, spec: RunSpec, placement: Placement) -> Fit:
+    """The fastest form of the step that fits. If none does, `TooLargeError` has the remedy."""
+    with placement.together():
+        compiler.chains(spec)
+
+    def first_that_fits() -> Fit | TooLargeError:
+        for level in _levels(compiler, spec, placement):
+            found = _measure(compiler, spec, placement, level)
+            if placement.on_every_host(found.fits):
+                return found
+        room = size(available(placement))
+        need = size(found.peak) if found.peak else "too much memory"
+        return TooLargeError(
+            f"a run needs {need}, and a device has {room}",
+            _remedy(compiler, spec, found),
+        )
+
+    result = compiler.once_for(spec, placement, first_that_fits)
+    if isinstance(result, TooLargeError):
+        raise TooLargeError(result.message, result.hint)
+    return result
+
+
+def survey(
+    compiler: Compiler, spec: RunSpec, placement: Placement, asked: int | None
+) -> int | TooLargeError:
+    """How many such runs to stack, at most `asked`; or why not even one would fit."""
+    try:
+        alone = fit(compiler, spec, placement)
+    except TooLargeError as error:
+        return error
+    except (Exception, SystemExit):  # which is left to fail these runs, and no others
+        logger.debug("a step could not be compiled before training", exc_info=True)
+        return asked or 1
+    each, room = max(alone.peak - alone.data, 1), available(placement) - alone.data
+    if compiler.chains(spec).bridge:
+        return 1
+    if len(placement.devices) > 1 or (asked is None and placement.platform == "cpu"):
+        return 1
+    if asked:
+        return max(min(int(room // each), asked), 1)
+    count = int(min(min(room / 2, _FILLING_BYTES) // each, _LARGEST_STACK))
+    return 1 << (count.bit_length() - 1) if count >= _SMALLEST_STACK else 1
+
+
+def _remedy(compiler: Compiler, spec: RunSpec, found: Fit) -> str:
+    """Names an `accumulate` only once the compiler has confirmed it."""
+    placement, train = found.compiled.placement, spec.task.train
+    share, tried = train.batch_size // placement.replicas, train.accumulate
+    small = (n for n in range(1, math.isqrt(share) + 1) if share % n == 0)
+    for count in sorted({n for low in small for n in (low, share // low) if n > tried}):
+        # At best, all but the state and the data shrinks with the micro-batch.
+        fixed = found.state + found.data
+        hopeless = fixed + (found.peak - fixed) * tried / count > available(placement)
+        if placement.agree(0, hopeless, False)[1]:
+            continue
+        changes = {
+            "id": f"{spec.task.id} in {count}",
+            "train": train.model_copy(update={"accumulate": count}),
+        }
+        split = spec.model_copy(update={"task": spec.task.model_copy(update=changes)})
+        found, tried = _measure(compiler, split, placement, found.compiled.recompute), count
+        if placement.on_every_host(found.fits):
+            return (
+                f"add `--set train.accumulate={count}`, which splits each batch and needs "
+                f"{size(found.peak)}"
+            )
+    return (
+        "no `train.accumulate` is enough; split the model over more devices with --model-shards, "
+        "or make it smaller"
+    )

@@ -1,0 +1,102 @@
+"""Matching the tensors of `init_from` with a model's. Nothing is left out unasked."""
+
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from optbench.backends.jax.models.libraries.network import Network, Variables
+from optbench.backends.jax.models.stored_weights import plain_name, read_weights
+from optbench.backends.jax.optim.groups import matches, named_arrays
+from optbench.backends.jax.optim.interface import Tree
+from optbench.common.errors import OptbenchError
+from optbench.common.phrases import count
+from optbench.recipe.arguments import SettingError
+from optbench.store.arrays import Arrays
+from optbench.store.spec import TaskSpec
+
+_MOST_LISTED = 12
+
+
+def starting_weights(spec: TaskSpec, network: Network, variables: Variables, roles: Tree) -> Arrays:
+    """The stored tensors by their paths in `variables`, in the model's formats."""
+    assert spec.init_from
+    stored = read_weights(spec.init_from)
+    if stored.digest != spec.identities["init_from"]:
+        message = "the weights on this machine differ from those that the study began with"
+        raise OptbenchError(message, "give every machine the same files")
+    if (context := spec.tokens_per_example or 0) > (stored.model.get("context") or context):
+        message = (
+            f"a context of {context:,} is beyond the {stored.model['context']:,} of this model"
+        )
+        raise SettingError(message, "lower `model.context`")
+    shapes = named_arrays(variables)
+    paths = {plain_name(path): path for path in shapes}
+    new = _new(spec.init_from.new, paths, roles)
+    wanted = {name: shapes[path] for name, path in paths.items() if name not in new}
+    ignored = [plain_name(pattern) for pattern in spec.init_from.ignore]
+    tensors = {
+        name: tensor
+        for name, tensor in network.adopted(stored.tensors).items()
+        if name in wanted or not (name in new or any(fnmatchcase(name, x) for x in ignored))
+    }
+    if stored.model and (name := "positions/embedding") in wanted.keys() & tensors.keys():
+        tensors[name] = tensors[name][: len(wanted[name])]  # a shorter context needs the first
+    _check_fit(tensors, wanted)
+    return {paths[name]: _converted(name, tensors[name], like) for name, like in wanted.items()}
+
+
+def _new(patterns: list[str], names: Collection[str], roles: Tree) -> set[str]:
+    role_of = {plain_name(path): role for path, role in named_arrays(roles).items()}
+    # A new head takes its bias with it.
+    heads = {name.rpartition("/")[0] for name, role in role_of.items() if role == "head"}
+    role_of |= {
+        x: "head" for x in role_of if role_of[x] == "bias" and x.rpartition("/")[0] in heads
+    }
+    new: set[str] = set()
+    for pattern in patterns:
+        if not (found := {x for x in names if matches(pattern, x, role_of.get(x, ""))}):
+            hint = f"give a role ({', '.join(sorted({*role_of.values()}))}) or a glob on the paths"
+            raise SettingError(f"`{pattern}` matches no tensor of the model", hint, "new")
+        new |= found
+    if role_of.keys() <= new:
+        raise SettingError("every tensor is new, so none is loaded", "narrow `new`", "new")
+    return new
+
+
+def _listed(what: str, items: list[str]) -> str:
+    more = f", and {len(items) - _MOST_LISTED} more" * (len(items) > _MOST_LISTED)
+    return f"{count(len(items), 'tensor')} {what}: {', '.join(items[:_MOST_LISTED])}{more}"
+
+
+def _check_fit(tensors: Arrays, wanted: dict[str, Any]) -> None:
+    both = [name for name in wanted if name in tensors]
+    faults = {
+        "of another shape": [
+            f"{name} (stored {list(tensors[name].shape)}, needed {list(wanted[name].shape)})"
+            for name in both
+            if tensors[name].shape != wanted[name].shape
+        ],
+        "missing": [name for name in wanted if name not in tensors],
+        "surplus": sorted(name for name in tensors if name not in wanted),
+    }
+    if found := [f"\n  {_listed(what, items)}" for what, items in faults.items() if items]:
+        remedies = ["give `model` the settings that the weights were made with"]
+        if faults["of another shape"] or faults["missing"]:
+            remedies.append("start tensors afresh with `new`, as in `new: head`")
+        if faults["surplus"]:
+            remedies.append("drop stored ones with globs in `ignore`")
+        message = f"the weights do not fit the model{''.join(found)}"
+        raise SettingError(message, "; or ".join(remedies))
+
+
+def _converted(name: str, tensor: np.ndarray, like: Any) -> np.ndarray:
+    if not np.can_cast(tensor.dtype, like.dtype, "same_kind"):
+        message = f"{name} is stored as {tensor.dtype}, and the model's is {like.dtype}"
+        raise SettingError(message, "save it as float32, or in a safetensors file")
+    with np.errstate(over="ignore"):
+        converted = np.asarray(tensor, like.dtype, order="C")
+    if not np.isfinite(converted).all():
+        raise SettingError(f"{name} holds NaN or infinity", "use weights from before it diverged")
+    return converted

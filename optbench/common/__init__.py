@@ -1,0 +1,1 @@
+"""Errors, warnings, limits and other small things that every package may use."""

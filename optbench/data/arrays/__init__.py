@@ -1,0 +1,1 @@
+"""Data that is given or generated as arrays."""

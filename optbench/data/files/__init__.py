@@ -1,0 +1,1 @@
+"""Finding, fetching and opening the files that hold data."""

@@ -1,0 +1,36 @@
+"""AlgoPerf's SUBMISSION/study_N/WORKLOAD_jax/trial_N/eval_measurements.csv."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from optbench.logs.formats.csv_table import blocks_of, header_of
+from optbench.logs.formats.interface import Format, LogFile, LoggedRun
+from optbench.logs.formats.table import runs_in, sheet_of
+
+_LAYOUT = re.compile(
+    r"(?P<optimizer>[^/]+?)(/study_(?P<seed>\d+))?/(?P<workload>[^/]+?)(_jax|_pytorch)?"
+    r"/trial_(?P<trial>\d+)$",
+    re.IGNORECASE,
+)
+
+
+def keys_of(folder: Path) -> dict[str, str]:
+    layout = _LAYOUT.search(folder.absolute().as_posix())
+    return layout.groupdict("0") if layout else {}
+
+
+def _read(file: LogFile) -> Iterator[LoggedRun]:
+    keys = keys_of(file.path.parent)
+    for cells, delimiter in blocks_of(file):
+        for run in runs_in(file, sheet_of(file, cells, delimiter), {"score": "train_seconds"}):
+            yield replace(run, place=file.path.parent, keys=keys | run.keys)
+
+
+FORMAT = Format(
+    "AlgoPerf",
+    lambda file: file.path.name.lower() == "eval_measurements.csv" and bool(header_of(file)),
+    _read,
+    owns=lambda path: path.parent,
+)

@@ -1,0 +1,150 @@
+"""MLflow's two stores: the folder mlruns/, and the database mlflow.db."""
+
+import contextlib
+import io
+import re
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from optbench.common.errors import InputError
+from optbench.common.warnings import caution
+from optbench.logs import torn
+from optbench.logs.formats.interface import Curve, Format, LogFile, LoggedRun
+from optbench.logs.settings import read_settings
+
+_METRICS = """SELECT run_uuid, key, step, CASE WHEN is_nan THEN NULL ELSE value END AS value
+    FROM metrics ORDER BY timestamp, rowid"""
+_RUNS = """SELECT run_uuid, runs.name, experiments.name, status FROM runs JOIN experiments
+    USING (experiment_id) WHERE 'deleted' NOT IN (runs.lifecycle_stage, experiments.lifecycle_stage)
+    ORDER BY start_time"""
+_RUN_ID = re.compile(r"^(run_id|run_uuid|model_id):(?s:.*)^status:", re.MULTILINE)
+_LARGEST = 1.79e308  # the database's stand-in for infinity
+# The files have a number for each of the database's words.
+_STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
+_INTERRUPTED = {"FAILED": "failed", "KILLED": "unfinished"}
+
+
+def _place(store: Path, experiment: str, name: str, run_id: str) -> Path:
+    """Names need not be unique, so the id follows."""
+    return store.joinpath(*(part.replace("/", "_") for part in (experiment, name, run_id)))
+
+
+def _run(place: Path, status: str) -> LoggedRun:
+    """FINISHED says nothing, since MLflow writes it when a script dies outside a `with` block."""
+    finished = False if status in ("RUNNING", "SCHEDULED", *_INTERRUPTED) else None
+    return LoggedRun(place, {}, finished=finished, status=_INTERRUPTED.get(status))
+
+
+def _is_blank(run: LoggedRun) -> bool:
+    """Whether it logged nothing and nothing went wrong, as with a run that only groups others."""
+    return not run.curves and not run.settings and run.finished is None
+
+
+def _has_run_files(file: LogFile) -> bool:
+    """An archive or a bucket does not keep the empty `metrics` of a run that crashed early."""
+    if file.path.name != "meta.yaml":
+        return False
+    return (file.path.parent / "metrics").is_dir() or bool(_RUN_ID.search(file.head))
+
+
+def _files(file: LogFile, folder: str) -> dict[str, LogFile]:
+    """A name with slashes is a file in folders."""
+    root = file.path.parent / folder
+    paths = sorted(x for x in root.rglob("*") if x.is_file() and not x.name.startswith("."))
+    return {path.relative_to(root).as_posix(): replace(file, path=path) for path in paths}
+
+
+def _read_files(file: LogFile) -> Iterator[LoggedRun]:
+    folder = file.path.parent
+    run, experiment = read_settings(file.path), read_settings(folder.parent / "meta.yaml")
+    if "deleted" in (run.get("lifecycle_stage"), experiment.get("lifecycle_stage")):
+        return
+    if "model_id" in run:  # MLflow 3 keeps a logged model like a run, with its run's metrics
+        return
+    tag = replace(file, path=folder / "tags" / "mlflow.runName")
+    name = tag.text().strip() if tag.path.is_file() else run.get("run_name", "")
+    place = _place(
+        folder.parent.parent, experiment.get("name", folder.parent.name), name, folder.name
+    )
+    status = run.get("status", "")
+    found = _run(place, _STATUSES.get(status, status))
+    found.settings = {name: value.text().strip() for name, value in _files(file, "params").items()}
+    try:
+        found.curves = {file.ours(name): _curve(x) for name, x in _files(file, "metrics").items()}
+    except InputError as error:  # its settings still say whose run it was
+        caution("left_out", f"Left out {error.where}: {error.message}; {error.hint}")
+        found.finished = False
+    if not _is_blank(found):
+        yield found
+
+
+def _curve(file: LogFile) -> Curve:
+    """Each line is `milliseconds value step`, and perhaps the name of a data set."""
+    text = io.StringIO(_without_torn_line(file))
+    try:
+        rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)[[1, 2]]
+    except pd.errors.EmptyDataError:
+        return Curve.of([], [])
+    except (ValueError, KeyError):
+        raise file.refusal("is not lines of a time, a value and a step", "fix it") from None
+    rows = rows[rows[2].abs() < float("inf")]
+    return Curve.of(rows[2], rows[1])
+
+
+def _without_torn_line(file: LogFile) -> str:
+    """A line that was cut off lacks its step, or the last digits of it."""
+    text = file.text()
+    above, _, last = text.rpartition("\n")
+    fields, before = last.split(), above.rstrip().rpartition("\n")[2].split()
+    if not fields or (len(fields) > 2 and len(before) < 3):
+        return text
+    if len(fields) > 3 or (len(fields) == 3 and len(fields[2]) >= len(before[2])):
+        return text
+    torn.leave_out(file.path)
+    return above
+
+
+def _read_database(file: LogFile) -> Iterator[LoggedRun]:
+    address = f"{file.path.absolute().as_uri()}?mode=ro"
+    try:
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            database.execute("PRAGMA trusted_schema = OFF")
+            runs = database.execute(_RUNS).fetchall()
+            params = database.execute("SELECT run_uuid, key, value FROM params").fetchall()
+            metrics = pd.read_sql(_METRICS, database, dtype={"step": float, "value": float})
+    except (sqlite3.Error, pd.errors.DatabaseError, ValueError) as error:
+        message = f"is not a database of MLflow's ({error.__cause__ or error})"
+        raise file.refusal(message, "copy it again") from None
+    found = {
+        run_id: _run(_place(file.path.with_suffix(""), experiment, name or "", run_id), status)
+        for run_id, name, experiment, status in runs
+    }
+    for run_id, name, value in params:
+        if run_id in found:
+            found[run_id].settings[name] = value
+    metrics["value"] = metrics.value.mask(metrics.value.abs() > _LARGEST)
+    for (run_id, name), rows in metrics.groupby(["run_uuid", "key"], sort=False):
+        if run_id in found:
+            found[run_id].curves[file.ours(name)] = Curve.of(rows.step, rows.value)
+    yield from (run for run in found.values() if not _is_blank(run))
+
+
+FILES = Format(
+    "MLflow",
+    _has_run_files,
+    _read_files,
+    owns=lambda path: path.parent,
+)
+DATABASE = Format(
+    "MLflow",
+    lambda file: (
+        file.ends_in(".db", ".sqlite", ".sqlite3")
+        and file.head.startswith("SQLite format")
+        and ("run_uuid" in file.head or "mlflow" in file.path.name)
+    ),
+    _read_database,
+)

@@ -1,0 +1,156 @@
+"""The runs in a table that a trainer wrote a row at a time, whatever its file's format."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from optbench.common.errors import InputError
+from optbench.common.metrics import guess_goal
+from optbench.common.warnings import caution
+from optbench.logs import columns, problems
+from optbench.logs.delimited import column_name
+from optbench.logs.formats.interface import Curve, LogFile, LoggedRun
+from optbench.logs.long_form import widened
+from optbench.logs.numerals import check_from_zero, numbers
+from optbench.logs.sheet import Sheet, rename_option
+
+# A file whose name has only these words leaves it to its folder to name the run.
+_PLAIN = {
+    *("log", "logs", "metrics", "history", "results", "summary", "progress", "scalars", "stats"),
+    *("result", "resume", "resumed", "trainer", "wandb", "output", "csv", "logger"),
+    *columns.SPLITS,
+}
+
+
+def place_of(path: Path) -> Path:
+    return path.parent if set(columns.words(path.stem)) <= _PLAIN else path.with_suffix("")
+
+
+def sheet_of(file: LogFile, cells: pd.DataFrame, delimiter: str | None = ",") -> Sheet:
+    """The cells under our names. A column that was renamed displaces the file's own."""
+    theirs, ours = cells.columns.map(column_name), cells.columns.map(file.ours)
+    kept = (ours != "") & ((theirs != ours) | ~ours.isin(ours[theirs != ours]))
+    if (twice := ours[kept].duplicated()).any():
+        message = f"two columns are called `{ours[kept][twice][0]}`"
+        raise file.refusal(message, "remove one, or give it another name")
+    return Sheet(file.path, cells.set_axis(ours, axis=1).loc[:, kept], (), delimiter)
+
+
+def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Iterator[LoggedRun]:
+    """`aliases` gives our names for the format's columns, unless `--rename` gave them away."""
+    values, unreadable = {}, {}
+    names = [name for name in sheet.cells if name not in (*columns.KEYS, "run", "eval")]
+    progress = columns.progress(names)
+    if progress is None:
+        raise file.refusal(
+            f"has no column of steps or epochs; the columns are {', '.join(names[:40])}",
+            f"add `{rename_option('step', names)}`",
+        )
+    for name in names:
+        ours = name if aliases.get(name) in names else aliases.get(name, name)
+        try:
+            values[ours] = numbers(sheet, name, counts=name in columns.PROGRESS)
+        except InputError as error:
+            if name == progress:
+                raise
+            unreadable[ours] = error
+    table = pd.DataFrame(values)
+    keys = {name: sheet.key(name) for name in (*columns.KEYS, "run") if name in sheet.cells}
+    table = widened(table, sheet, pd.DataFrame(keys or {"run": 0}, table.index))
+    split = [word for word in columns.words(file.path.stem) if word in columns.SPLITS]
+    if place_of(file.path) == file.path.parent and split and columns.is_held_out(split[0]):
+        table = table.rename(columns=lambda name: columns.in_split(split[0], name))
+    for _, rows in table.groupby(list(keys.values()), sort=False) if keys else [(0, table)]:
+        own = {name: key[rows.index[0]] for name, key in keys.items() if key[rows.index[0]]}
+        place = place_of(file.path) / own.pop("run", "").lstrip("/")
+        steps = _steps(sheet, rows, progress)
+        _point_out_stepless(sheet, rows[np.isnan(steps)], progress)
+        curves = _curves(rows.drop(columns=progress), steps)
+        _refuse_hidden_runs(sheet, rows, steps, [x for x in unreadable if x in names], curves)
+        settings = _data_named(sheet, rows.index)
+        yield LoggedRun(place, curves, own, settings, unreadable, in_epochs=progress == "epoch")
+
+
+def _point_out_stepless(sheet: Sheet, rows: pd.DataFrame, progress: str) -> None:
+    for name in rows if len(rows) else ():
+        line = rows[name].first_valid_index()
+        if line is not None and guess_goal(name):
+            message = f"`{name}` has no `{progress}` in this row, so it is left out"
+            caution("left_out", f"{sheet.where(line)}: {message}")
+            return
+
+
+def _data_named(sheet: Sheet, lines: pd.Index) -> dict[str, str]:
+    """A column such as `dataset` that has one value throughout a run is a setting."""
+    settings = {}
+    for name in filter(problems.names_problem, sheet.cells):
+        labels = set(sheet.text(name, blank_ok=True)[lines]) - {""}
+        if len(labels) == 1 and not any(map(problems.is_split, labels)):
+            settings[name] = labels.pop()
+    return settings
+
+
+def _steps(sheet: Sheet, rows: pd.DataFrame, progress: str) -> np.ndarray:
+    check_from_zero(sheet, progress, rows[progress], blank_ok=True)
+    steps = rows[progress].to_numpy()
+    if progress != "epoch" and "epoch" in rows:
+        epochs = rows.epoch.to_numpy()
+        # OpenMMLab's `iter` starts again in each epoch.
+        if (np.diff(steps) < 0).any() and np.nanmax(steps) > 0 and np.isfinite(epochs).all():
+            rises = rows[progress].groupby(epochs).max().diff().dropna()
+            if len(rises) and (rises == 0).mean() >= 0.5:
+                return epochs + steps / np.nanmax(steps)
+    return steps
+
+
+def _curves(rows: pd.DataFrame, steps: np.ndarray) -> dict[str, Curve]:
+    table, names = rows.to_numpy(float, copy=True)[steps >= 0], list(rows.columns)
+    steps = steps[steps >= 0]
+    _mark_lost_losses(table, [columns.is_whole_loss(name) for name in names])
+    logged = ~np.isnan(table)
+    return {
+        name: Curve.of(steps[logged[:, i]], table[logged[:, i], i])
+        for i, name in enumerate(names)
+        if logged[:, i].any()
+    }
+
+
+def _mark_lost_losses(table: np.ndarray, losses: list[bool]) -> None:
+    """pandas writes NaN as an empty cell, so losses that fill every row and then stop are NaN."""
+    filled = ~np.isnan(table)
+    has_loss = filled[:, losses].any(axis=1)
+    end = int(has_loss.sum())
+    if not any(losses) or end == len(table) or not has_loss[:end].all():
+        return
+    usual = filled[:end].all(axis=0)
+    # A last row with columns of its own is a test, and not another evaluation.
+    if not filled[end:, ~usual].any():
+        table[end:, usual & losses] = np.inf
+
+
+def _refuse_hidden_runs(
+    sheet: Sheet, rows: pd.DataFrame, steps: np.ndarray, texts: list[str], curves: dict[str, Curve]
+) -> None:
+    """Steps that repeat while a label, fold or rate changes are several runs, and no restart."""
+    if all((np.diff(x.steps) > 0).all() for name, x in curves.items() if columns.is_metric(name)):
+        return
+    found = []
+    for name in (x for x in texts if x not in (*columns.SPLIT_COLUMNS, *columns.TAG_COLUMNS)):
+        labels = sheet.text(name, blank_ok=True)[rows.index]
+        few = 1 < labels.nunique() <= max(len(labels) // 2, 12)
+        if few and not labels.str.match(r"[\d.+-]|$").any():
+            found.append(name)
+    attempts = np.append(0, np.cumsum((np.diff(steps) < 0) & (steps[1:] == np.nanmin(steps))))
+    if attempts.any():
+        constant = (rows.groupby(attempts).nunique() == 1).all() & (rows.nunique() > 1)
+        found += [name for name in rows.columns[constant] if not guess_goal(name)]
+    if found:
+        option = shlex.quote(f"{found[0]}=optimizer")
+        raise InputError(
+            f"no column `optimizer`, and steps repeat while `{found[0]}` changes",
+            f"add `--rename {option}`, or `=seed`, `=trial` or `=workload`",
+            str(sheet.path),
+        )

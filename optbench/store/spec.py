@@ -1,0 +1,66 @@
+"""What a run is, as plain settings that travel as JSON to other machines. Needs no JAX."""
+
+from typing import Any, Literal
+
+from optbench.common.metrics import Goal
+from optbench.recipe.schema import (
+    MAX_SEED,
+    Component,
+    InitFrom,
+    OptimizerSettings,
+    RoleName,
+    Settings,
+    Train,
+)
+
+
+class TaskSpec(Settings):
+    """A recipe's workload once its data is known, with its run length in steps."""
+
+    id: str
+    family: str = ""  # shared by workloads that differ only in run length
+    data: Component
+    fingerprint: str
+    model: Component
+    loss: Component
+    roles: dict[str, RoleName] = {}
+    init_from: InitFrom | None = None
+    doubts: list[str] = []  # about those weights, for every output
+    mup_base: dict[str, Any] = {}  # empty without μP, and for the base model itself
+    metrics: dict[str, Component] = {}
+    perplexity: bool = False  # whether it is measured
+    selection: tuple[str, Goal] = ("val_loss", "min")
+    train: Train
+    steps: int
+    steps_per_epoch: int = 1
+    tokens_per_example: int | None = None
+    # Whether an accelerator must multiply as a CPU does. It is in no id, as a device is in none.
+    full_float32: bool = False
+    # The planned versions of `model`, `loss`, `init_from` and each `metrics.NAME`.
+    identities: dict[str, str] = {}
+
+    @property
+    def scorers(self) -> dict[str, Component]:
+        """The loss and the user's metrics, by their places in the recipe."""
+        return {"loss": self.loss, **{f"metrics.{name}": x for name, x in self.metrics.items()}}
+
+
+class RunSpec(Settings):
+    """The unit of work: one optimizer's settings on one task, with one seed."""
+
+    run_id: str
+    task: TaskSpec
+    optimizer: OptimizerSettings
+    identity: str | None = None  # the planned version of the optimizer
+    seed: int
+    # Its place in a study, which changes none of its numbers.
+    workload: str = ""
+    label: str = ""
+    repeat: int = 0
+    trial: int | None = None
+    point: dict[str, Any] = {}  # the searched values
+    cost_id: str = ""
+
+    @property
+    def phase(self) -> Literal["tune", "final"]:
+        return "final" if self.seed <= MAX_SEED else "tune"
