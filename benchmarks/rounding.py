@@ -28,7 +28,7 @@ def _faster(spec: RunSpec, factor: float) -> RunSpec:
 def main() -> None:
     plan = Plan(load_recipe("suite"))
     (study,) = open_baselines(plan.recipe)
-    records = {run_id: study.trainings(run_id)[-1][0] for run_id in study.marks}
+    records = {run_id: study.trainings(run_id)[-1][0] for run_id in study.result_hashes}
     specs = [spec for spec in plan.runs(records.get) if spec.seed == plan.recipe.seeds[0]]
     for factor in (1, 1.25):
         with tempfile.TemporaryDirectory() as scratch:

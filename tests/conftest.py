@@ -1,4 +1,4 @@
-"""Every test is offline, has a cache of its own, and sees four CPU devices."""
+"""Every test is offline, leaves the user's cache alone, and sees four CPU devices."""
 
 import atexit
 import importlib.metadata
@@ -11,6 +11,10 @@ import pytest
 
 _CACHE = tempfile.mkdtemp(prefix="optbench-tests-")
 atexit.register(shutil.rmtree, _CACHE, ignore_errors=True)
+# The first process names the folder of compiled programs, and its workers inherit the name.
+_COMPILED = os.environ.setdefault("OPTBENCH_TEST_COMPILED", os.path.join(_CACHE, "shared"))
+os.makedirs(_COMPILED, exist_ok=True)
+os.symlink(os.path.abspath(_COMPILED), os.path.join(_CACHE, "compiled"))
 os.environ.pop("OPTBENCH_DATA", None)
 os.environ.pop("RAY_ADDRESS", None)
 os.environ.update(OPTBENCH_OFFLINE="1", OPTBENCH_CACHE=_CACHE, NO_GCE_CHECK="true", COLUMNS="80")

@@ -20,14 +20,14 @@ from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
 from optbench.analysis.run_sets.load import Source, for_comparison
 from optbench.analysis.run_sets.question import Request
-from optbench.analysis.run_sets.run_set import LoggedCaveat, Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.analysis.run_sets.targets import parse_goal
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.tuning import searches_of
 from optbench.analysis.verdicts import judged
 from optbench.analysis.wording import Table, verdict_table
 from optbench.common.errors import InputError
-from optbench.common.warnings import Caution, keeping_cautions, silenced
+from optbench.common.warnings import ResultWarning, collecting_warnings, silenced
 from optbench.store.location import Location
 
 
@@ -55,7 +55,7 @@ class Comparison:
     def _sections(self) -> list[Section]:
         own = [
             Section(
-                "", x.run_set.name, x.headline, [verdict_table(x.question, x.rows)], "", x.caveats
+                "", x.run_set.name, x.headline, [verdict_table(x.question, x.rows)], "", x.warnings
             )
             for x in self.findings
         ]
@@ -67,7 +67,10 @@ class Comparison:
                 [
                     f"{section.title}: {section.headline}",
                     *(_frame(table).to_string(index=False) for table in section.tables),
-                    *(f"warning [{caveat.code}]: {caveat.message}" for caveat in section.caveats),
+                    *(
+                        f"warning [{warning.code}]: {warning.message}"
+                        for warning in section.warnings
+                    ),
                 ]
             )
             for section in self._sections()
@@ -78,8 +81,8 @@ class Comparison:
             f"<p><b>{html.escape(section.title)}</b>: {html.escape(section.headline)}</p>"
             + "".join(_frame(table).to_html(index=False, border=0) for table in section.tables)
             + "".join(
-                f"<p><code>{caveat.code}</code> {html.escape(caveat.message)}</p>"
-                for caveat in section.caveats
+                f"<p><code>{warning.code}</code> {html.escape(warning.message)}</p>"
+                for warning in section.warnings
             )
             for section in self._sections()
         )
@@ -134,12 +137,16 @@ def compare(
     `{optimizer}/seed{seed}`, takes columns from their paths. Logs that name a study's workload
     join its table.
     """
-    goal = parse_goal(goal, "--goal") if goal is not None else None
+    if goal is not None:
+        goal = parse_goal(goal, "--goal")
+    else:
+        goal = None
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target is {target}", "give a finite number", "--target")
     request = Request(metric, goal, baseline, target, rename=dict(rename or {}), pattern=pattern)
-    comparison, cautions = _compare(sources, targets, request)
-    if repeated := [x.message for x in cautions if x.code == "repeated_seed"]:
+    comparison, warnings = _compare(sources, targets, request)
+    repeated = [x.message for x in warnings if x.code == "repeated_seed"]
+    if repeated:
         with silenced():
             other, _ = _compare(sources, targets, replace(request, earliest=True))
         if _verdicts(other) != _verdicts(comparison):
@@ -156,20 +163,20 @@ def _verdicts(comparison: Comparison) -> list[list[str]]:
 
 def _compare(
     sources: Sequence[Source], targets: str | Path | None, request: Request
-) -> tuple[Comparison, list[Caution]]:
-    with keeping_cautions() as cautions:
+) -> tuple[Comparison, list[ResultWarning]]:
+    with collecting_warnings() as warnings:
         asked, folder = for_comparison(sources, targets, request)
-    findings = [_examine(*pair, cautions) for pair in asked]
+    findings = [_examine(*pair, warnings) for pair in asked]
     findings = with_speedups([with_tuning_doubts(x, findings) for x in findings])
-    return Comparison(findings, folder), cautions
+    return Comparison(findings, folder), warnings
 
 
-def _examine(run_set: RunSet, question: Question, cautions: list[Caution]) -> Finding:
+def _examine(run_set: RunSet, question: Question, warnings: list[ResultWarning]) -> Finding:
     names = (None, run_set.name, *run_set.aliases)
-    logged = [LoggedCaveat(x.code, None, x.message) for x in cautions if x.workload in names]
-    run_set = replace(run_set, caveats=(*run_set.caveats, *dict.fromkeys(logged)))
+    logged = [replace(x, workload=None) for x in warnings if x.workload in names]
+    run_set = replace(run_set, warnings=(*run_set.warnings, *dict.fromkeys(logged)))
     run_set = with_blow_ups_diverged(with_undefined_diverged(run_set, question), question)
     run_set = with_copies_counted_once(run_set, question)
     rows, timed_to = build_rows(run_set, question)
     finding = judged(Finding(run_set, question, timed_to, rows, searches_of(run_set)))
-    return replace(finding, caveats=audit(finding))
+    return replace(finding, warnings=audit(finding))

@@ -31,7 +31,10 @@ def edges(search: Search, noise: float) -> list[Edge]:
         if not is_numeric(values) or values.isna().any():
             continue
         for side in ("lower", "upper"):
-            outward = values if side == "upper" else -values
+            if side == "upper":
+                outward = values
+            else:
+                outward = -values
             longer = None
             if "grid" in axis:
                 below_one = is_factor(key, search.averaging_factors)
@@ -46,8 +49,13 @@ def edges(search: Search, noise: float) -> list[Edge]:
                 position = position if side == "upper" else 1 - position
                 end = (axis.get("log_uniform") or axis["uniform"])[side == "upper"]
                 # Rates that are far too low gain less than seeds vary, but gain without exception.
-                trend = -position.rank().corr(losses.rank()) if losses.nunique() > 4 else 0
-                least = 0 if key == "learning_rate" and trend > 0.95 else noise
+                trend = 0
+                if losses.nunique() > 4:
+                    trend = -position.rank().corr(losses.rank())
+                if key == "learning_rate" and trend > 0.95:
+                    least = 0
+                else:
+                    least = noise
                 improving = not _is_limit(key, end) and _sample_improves(
                     position, losses, least, len(search.space)
                 )
@@ -58,7 +66,10 @@ def edges(search: Search, noise: float) -> list[Edge]:
 
 def _position(values: pd.Series, axis: dict[str, Any]) -> pd.Series:
     """Where values lie in their range, from 0 to 1."""
-    scale = np.log if "log_uniform" in axis else np.positive
+    if "log_uniform" in axis:
+        scale = np.log
+    else:
+        scale = np.positive
     low, high = scale(np.array(axis.get("log_uniform") or axis["uniform"], float))
     return (scale(values.astype(float)) - low) / ((high - low) or 1)
 
@@ -98,17 +109,26 @@ def _is_limit(key: str, end: float) -> bool:
 def _longer(key: str, grid: list[float], side: str, below_one: bool) -> str | None:
     """The grid with a value beyond that end, as YAML, or None if the end is a natural limit."""
     points = sorted(grid)
-    edge, inner = (points[-1], points[-2]) if side == "upper" else (points[0], points[1])
+    if side == "upper":
+        edge, inner = (points[-1], points[-2])
+    else:
+        edge, inner = (points[0], points[1])
     if _is_limit(key, edge):
         return None
     if inner <= 0 or edge < 0:
-        beyond = max(2 * edge - inner, 0) if edge > 0 else 2 * edge - inner
+        if edge > 0:
+            beyond = max(2 * edge - inner, 0)
+        else:
+            beyond = 2 * edge - inner
     else:
         beyond = edge * edge / inner
     if side == "upper" and below_one and edge <= 1:
         beyond = 1 - (1 - edge) / 3
     whole = all(isinstance(point, int) for point in points)
-    beyond = max(round(beyond), min(edge, 1)) if whole else float(f"{beyond:.4g}")
+    if whole:
+        beyond = max(round(beyond), min(edge, 1))
+    else:
+        beyond = float(f"{beyond:.4g}")
     if beyond == edge:
         return None
     return f"{{grid: [{', '.join(f'{point:.12g}' for point in sorted([*points, beyond]))}]}}"

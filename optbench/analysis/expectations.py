@@ -60,7 +60,10 @@ def cells(recipe: Recipe, results: Results | None) -> list[Cell]:
     found = []
     for cell in recipe.expect:
         workload = recipe.workloads[_workload(recipe, cell)]
-        metric = None if cell.metric == workload.metric else cell.metric
+        if cell.metric == workload.metric:
+            metric = None
+        else:
+            metric = cell.metric
         ours = None
         if results is not None:
             if metric not in rows:

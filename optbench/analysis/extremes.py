@@ -44,7 +44,9 @@ def with_blow_ups_diverged(run_set: RunSet, question: Question) -> RunSet:
     name in `blew_up_in`.
     """
     runs, found = run_set.runs, []
-    compared = [question.metric] if is_loss(question) else []
+    compared = []
+    if is_loss(question):
+        compared = [question.metric]
     for column in dict.fromkeys([*compared, *run_set.losses]):
         values = _final_losses(run_set, column)
         if column in compared:
@@ -59,8 +61,10 @@ def with_blow_ups_diverged(run_set: RunSet, question: Question) -> RunSet:
     status = runs.status.mask(runs.index.isin(first.index), "diverged")
     # What was said of the logs that stop early no longer holds for these.
     explained = set(runs.optimizer[(runs.status == "unfinished") & (status == "diverged")])
-    caveats = [x for x in run_set.caveats if x.code != "unfinished" or x.optimizer not in explained]
-    return replace(run_set, runs=runs.join(first).assign(status=status), caveats=tuple(caveats))
+    warnings = [
+        x for x in run_set.warnings if x.code != "unfinished" or x.optimizer not in explained
+    ]
+    return replace(run_set, runs=runs.join(first).assign(status=status), warnings=tuple(warnings))
 
 
 def _final_losses(run_set: RunSet, column: str) -> pd.Series:
@@ -115,18 +119,25 @@ def _start(run_set: RunSet, column: str) -> float | None:
         return None
     curves = run_set.final_curves[["run", metric]].dropna()
     start = curves[curves.run.duplicated(keep=False)].drop_duplicates("run")[metric].median()
-    return float(start) if 0 < start < np.inf else None
+    if 0 < start < np.inf:
+        return float(start)
+    return None
 
 
 def far_above(worse: pd.Series, better: pd.Series) -> bool:
     """Whether every value is ten times the other's. Near zero, that other's must agree too."""
-    ceiling = better.max() if 0 < better.max() <= 2 * better.min() else max(better.max(), 1)
+    if 0 < better.max() <= 2 * better.min():
+        ceiling = better.max()
+    else:
+        ceiling = max(better.max(), 1)
     return bool(len(better) > 1 and better.min() > 0 and worse.min() >= BLOW_UP * ceiling)
 
 
 def solved(run_set: RunSet, question: Question) -> float:
     """The loss below which float32 cannot tell a squared error from zero, if that is known."""
-    return _SOLVED * (_start(run_set, question.metric) or 0) if is_loss(question) else 0.0
+    if is_loss(question):
+        return _SOLVED * (_start(run_set, question.metric) or 0)
+    return 0.0
 
 
 def resolution(values: NDArray[np.float64], metric: str) -> float:
@@ -137,7 +148,9 @@ def resolution(values: NDArray[np.float64], metric: str) -> float:
     exact = (10.0**-d for d in range(9) if np.allclose(values.round(d), values, 1e-12, 0))
     # Figures as round as 1 and 2 are taken to be meant exactly.
     printed = min(next(exact, 0.0), size / 10)
-    example = _one_example(values, printed) if is_share(metric) else 0.0
+    example = 0.0
+    if is_share(metric):
+        example = _one_example(values, printed)
     return max(_COMPUTED * size, printed + example) * (1 + 1e-6)
 
 
@@ -148,4 +161,6 @@ def _one_example(values: NDArray[np.float64], printed: float) -> float:
     counts = np.arange(_FEWEST_EXAMPLES, min(int(1 / (4 * error)), _MOST_EXAMPLES) + 1)
     for share in np.unique(values) / whole:
         counts = counts[np.abs((share * counts).round() / counts - share) <= error]
-    return whole / counts[0] if len(counts) else 0.0
+    if len(counts):
+        return whole / counts[0]
+    return 0.0

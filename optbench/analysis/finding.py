@@ -11,10 +11,11 @@ from optbench.analysis.evidence import flaw
 from optbench.analysis.evidence.gate import Gate
 from optbench.analysis.resampling import Array
 from optbench.analysis.rows import Row, final_values
-from optbench.analysis.run_sets.run_set import Caveat, LoggedCaveat, Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.analysis.tuning import Search
 from optbench.common.metrics import finite
 from optbench.common.phrases import count, listing
+from optbench.common.warnings import ResultWarning
 
 
 class Speedup(NamedTuple):
@@ -31,7 +32,7 @@ class Finding:
     target: float | None  # the question's, or else the baseline's worst final value
     rows: list[Row]
     searches: dict[str, Search]
-    caveats: list[Caveat] = field(default_factory=list)
+    warnings: list[ResultWarning] = field(default_factory=list)
     law: dict[str, Any] | None = None
     # Each tested rival's p with every allowance, before any correction.
     chances: dict[str, float] = field(default_factory=dict)
@@ -60,7 +61,9 @@ class Finding:
             return run_set.planned_steps(label)
         finals = run_set.finals
         ends = finals.steps[(finals.optimizer == label) & (finals.status == "finished")].unique()
-        return int(ends[0]) if len(ends) == 1 and ends[0] == int(ends[0]) else None
+        if len(ends) == 1 and ends[0] == int(ends[0]):
+            return int(ends[0])
+        return None
 
     @property
     def baseline(self) -> Row | None:
@@ -70,9 +73,13 @@ class Finding:
         """In the row's own library, since a PyTorch class also pays for the exchange with JAX."""
         baseline = self.baseline
         if baseline is None or bool(row.bridge_step_seconds) == bool(baseline.bridge_step_seconds):
-            return baseline.step_seconds if baseline else None
+            if not baseline:
+                return None
+            return baseline.step_seconds
         # AdamW is timed in both libraries, which gives the rate of exchange between their clocks.
-        others = self.rows if self.run_set.finals.clock.nunique() <= 1 else []
+        others = []
+        if self.run_set.finals.clock.nunique() <= 1:
+            others = self.rows
         kinds = ((self.run_set.optimizers[x.optimizer].type, x) for x in (baseline, *others))
         adamw = next((x.step_seconds for kind, x in kinds if kind in ("adam", "adamw")), None)
         if row.bridge_step_seconds and baseline.step_seconds and adamw:
@@ -80,14 +87,15 @@ class Finding:
         return None
 
     @property
-    def unlogged_caveats(self) -> list[Caveat]:
-        return [caveat for caveat in self.caveats if not isinstance(caveat, LoggedCaveat)]
+    def unshown_warnings(self) -> list[ResultWarning]:
+        return [warning for warning in self.warnings if not warning.shown]
 
     def other_lengths(self) -> Iterator[tuple[str, str]]:
         """Each optimizer that does not end at the stated last step, and where it does end."""
         run_set = self.run_set
         finished = run_set.finals[run_set.finals.status == "finished"]
-        finished = finished[~run_set.stopped_early[finished.index]] if run_set.steps else finished
+        if run_set.steps:
+            finished = finished[~run_set.stopped_early[finished.index]]
         for label in run_set.optimizers if run_set.steps else ():
             steps = finished.steps[finished.optimizer == label]
             # Lightning and most hand-written loops give the first update the number 0.
@@ -104,7 +112,10 @@ class Finding:
         if run_set.selects_best and len(run_set.finals):
             column, logs = run_set.selection[0], run_set.runs.optimizer[run_set.from_logs].unique()
             unlike = len(logs) and self.question.metric != column
-            but = f", but {listing(list(logs))} at the end of its log" if unlike else ""
+            if unlike:
+                but = f", but {listing(list(logs))} at the end of its log"
+            else:
+                but = ""
             sentences.append(f"Each run is scored at its best {column}{but}.")
         if run_set.design and (early := run_set.stopped_early[run_set.finals.index].sum()):
             sentences.append(
@@ -116,17 +127,20 @@ class Finding:
     def terms(self) -> list[str]:
         """Sentences on what the optimizers were given, if not a search and the same steps."""
         entrants, sentences = self.run_set.optimizers.items(), []
-        if steps := [f"{label} {entrant.steps:,}" for label, entrant in entrants if entrant.steps]:
+        steps = [f"{label} {entrant.steps:,}" for label, entrant in entrants if entrant.steps]
+        if steps:
             sentences.append(
                 f"Each had the steps that fit {self.run_set.seconds:g} s: {listing(steps)}."
             )
         paces = ((label, pace) for label, entrant in entrants for pace in entrant.paces.values())
-        if bridged := [label for label, pace in paces if pace.bridge_step_seconds]:
+        bridged = [label for label, pace in paces if pace.bridge_step_seconds]
+        if bridged:
             sentences.append(
                 f"A step of {listing(bridged)} counted as one of the built-in AdamW, times its "
                 "cost relative to PyTorch's AdamW."
             )
-        if tuned_on := list(dict.fromkeys(x.tuned_on for _, x in entrants if x.tuned_on)):
+        tuned_on = list(dict.fromkeys(x.tuned_on for _, x in entrants if x.tuned_on))
+        if tuned_on:
             sentences.append(f"The settings were tuned on {listing(tuned_on)}, not here.")
         return sentences
 
@@ -135,10 +149,13 @@ class Finding:
         # A verdict that unlike budgets or a range decided must not be quoted without saying so.
         unlike = [f" But {text}." for _, text in self.other_lengths()]
         lucky = [row for row in self.rows if row.verdict != row.verdict_at_settings]
-        luck = wording.luck(lucky, remedies.for_luck(self, lucky)) if lucky else ""
+        luck = ""
+        if lucky:
+            luck = wording.luck(lucky, remedies.for_luck(self, lucky))
         decided = [row for row in self.rows if row.verdict in ("better", "worse")]
         searched = self.tuned or self
-        if cramped := [label for label in self.behind(decided) if searched.edges.get(label)]:
+        cramped = [label for label in self.behind(decided) if searched.edges.get(label)]
+        if cramped:
             unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
         unlike += [f" {sentence}" for sentence in (*self.selecting, *self.terms)]
         opening = wording.headline(self.question, self.rows, self.reservations)
@@ -156,7 +173,9 @@ class Finding:
         searching = set(runs.optimizer[(runs.phase == "tune") & (runs.status == "unfinished")])
         searching |= {row.optimizer for row in self.rows if row.converged is False}
         labels = [label for label in self.searches if label not in searching]
-        seeds = final_values(self.run_set, self.run_set.selection[0]) if labels else {}
+        seeds = {}
+        if labels:
+            seeds = final_values(self.run_set, self.run_set.selection[0])
         noises = {label: seeds[label].groupby("repeat").value.std().mean() for label in labels}
         return {x: edges(self.searches[x], finite(noise) or 0.0) for x, noise in noises.items()}
 
@@ -171,7 +190,7 @@ class Finding:
             "target_source": None if self.target is None else source,
             "summary": self.headline,
             "rows": [asdict(row) for row in self.rows],
-            "warnings": [asdict(caveat) for caveat in self.caveats],
+            "warnings": [warning.to_json() for warning in self.warnings],
             "expected_best": {label: s.expected_best for label, s in self.searches.items()},
             "speedup_fit": self.law,
         }

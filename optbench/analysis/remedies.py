@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from optbench.analysis.edges import Edge
 from optbench.analysis.rows import Row
-from optbench.analysis.run_sets.run_set import Entrant, RunSet
+from optbench.analysis.run_sets.run_set import OptimizerInfo, RunSet
 from optbench.recipe.keys import name_in_key, quoted, set_options
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
 from optbench.recipe.spaces import runs_in_full
@@ -100,7 +100,7 @@ def _options(overrides: list[str]) -> str:
     return f"`{set_options(overrides)}`"
 
 
-def is_sampled(entrant: Entrant) -> bool:
+def is_sampled(entrant: OptimizerInfo) -> bool:
     """Whether its trials are drawn from its space, so that another space would be other trials."""
     return any("grid" not in axis for axis in entrant.space.values())
 

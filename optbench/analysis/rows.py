@@ -86,7 +86,9 @@ class Row:
             return self.verdict
         if not self.delta:
             return None
-        return "better" if sign * self.delta < 0 else "worse"
+        if sign * self.delta < 0:
+            return "better"
+        return "worse"
 
     def withholding(self, why: str) -> "Row":
         unsure = replace(self, verdict="inconclusive", verdict_at_settings="inconclusive")
@@ -131,7 +133,9 @@ def unit_of(run_set: RunSet, *labels: str) -> str:
     """`search` where a verdict on these optimizers must cover the luck of repeated searches."""
     entrants = [run_set.optimizers[label] for label in labels if label in run_set.optimizers]
     repeated = any(entrant.trials and entrant.repeats > 1 for entrant in entrants)
-    return "search" if repeated else "seed"
+    if repeated:
+        return "search"
+    return "seed"
 
 
 def gap(
@@ -179,7 +183,10 @@ def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
     costs: dict[str, Any] = {name: _median(finished, name) for name in ("steps", *_COSTS)}
     for name in _COUNTS:
         median = _median(finished, name)
-        costs[name] = None if median is None else round(median)
+        if median is None:
+            costs[name] = None
+        else:
+            costs[name] = round(median)
     winners = ended.sort_values("repeat").drop_duplicates("repeat").hyperparameters.dropna()
     settings = [json.loads(text) for text in winners]
     skipped = ended.get("skipped_steps", pd.Series(dtype=float)).dropna()
@@ -206,4 +213,6 @@ def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
 
 def _median(runs: pd.DataFrame, column: str) -> float | None:
     values = runs.get(column, pd.Series(dtype=float)).dropna().astype(float)
-    return finite(np.median(values)) if len(values) else None
+    if len(values):
+        return finite(np.median(values))
+    return None

@@ -17,7 +17,7 @@ from optbench.analysis.time_to_target import first_hits
 from optbench.common.errors import InputError
 from optbench.common.metrics import finite
 from optbench.common.phrases import count, listing
-from optbench.common.warnings import Caution, caution, keeping_cautions
+from optbench.common.warnings import ResultWarning, collecting_warnings, warn
 from optbench.store.records import ENDED
 
 SLOWEST_RATIO = 4
@@ -34,7 +34,7 @@ class Scores:
     profile: pd.DataFrame  # the share of base workloads within each of RATIOS
     clock: str
     labels: tuple[str, ...]  # in the results' own order, which decides their styles in a figure
-    cautions: tuple[Caution, ...] = ()
+    warnings: tuple[ResultWarning, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         def cells(row: pd.Series) -> dict[Any, float | None]:
@@ -51,7 +51,7 @@ class Scores:
                 for label in self.scores.index
             ],
             "clock": self.clock,
-            "warnings": [{"code": x.code, "message": x.message} for x in self.cautions],
+            "warnings": [{"code": x.code, "message": x.message} for x in self.warnings],
         }
 
 
@@ -63,18 +63,19 @@ def score(
 ) -> Scores:
     """Score every optimizer on the workloads that the targets file lists."""
     request = Request(rename=dict(rename or {}), pattern=pattern)
-    with keeping_cautions() as cautions:
+    with collecting_warnings() as warnings:
         scores = _score(*for_score(sources, targets, request))
-    return replace(scores, cautions=tuple(cautions))
+    return replace(scores, warnings=tuple(warnings))
 
 
 def _score(asked: Mapping[str, tuple[RunSet, Question]], listed: Mapping[str, Target]) -> Scores:
-    if absent := [name for name in listed if name not in asked]:
-        caution("left_out", f"no runs on {', '.join(absent)}, which counts as a miss for everyone")
+    absent = [name for name in listed if name not in asked]
+    if absent:
+        warn("left_out", f"no runs on {', '.join(absent)}, which counts as a miss for everyone")
     clock = "train_seconds"
     if all(run_set.runs.clock.isna().all() for run_set, _ in asked.values()):
         clock = "step"
-        caution(
+        warn(
             "assumed",
             "the logs have no `train_seconds`, so these scores count steps, which AlgoPerf's do "
             "not; if they have a column of seconds, add `--rename THEIRS=train_seconds`",
@@ -111,14 +112,14 @@ def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
         message = (
             f"{run_set.name} has {count(open_runs, 'run')} that did not end, counted as misses"
         )
-        caution("unfinished", message)
-    for caveat in (
-        *run_set.caveats,
+        warn("unfinished", message)
+    for warning in (
+        *run_set.warnings,
         *stale(run_set),
         *not_repeated(run_set),
         *unlike_inputs(run_set),
     ):
-        caution(caveat.code, f"{run_set.name}: {caveat.message}")
+        warn(warning.code, f"{run_set.name}: {warning.message}")
     if (
         not runs.status.isin(ENDED).any()
         or question.target is None
@@ -127,15 +128,15 @@ def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
         return pd.Series(dtype=float)
     if "device" in runs and trained_here(run_set, runs).device.nunique() > 1:
         message = f"{run_set.name} ran on unlike hardware, so its seconds do not compare"
-        caution("mixed_conditions", message)
+        warn("mixed_conditions", message)
     bridged = runs.optimizer[runs.reindex(columns=["bridge_step_seconds"]).notna().any(axis=1)]
     if len(bridged):
         message = f"the seconds of {listing(list(bridged.unique()))} include PyTorch's overhead"
-        caution("mixed_conditions", f"{run_set.name}: {message}, which is not the method's cost")
+        warn("mixed_conditions", f"{run_set.name}: {message}, which is not the method's cost")
     scaled = runs.optimizer[runs.reindex(columns=["shipped_cost_ratio"]).notna().any(axis=1)]
     if len(scaled):
         message = f"the seconds of {listing(list(scaled.unique()))} are scaled by shipped ratios"
-        caution("mixed_conditions", f"{run_set.name}: {message}, and were not timed here")
+        warn("mixed_conditions", f"{run_set.name}: {message}, and were not timed here")
     hits = first_hits(runs, run_set.curves, question.metric, question.goal, question.target)
     if hits[clock].isna().any():
         raise InputError(

@@ -24,7 +24,9 @@ def search_luck(run_set: RunSet, question: Question, behind: Row, ahead: Row) ->
     lucks = [deviation]
     for row, top in searched:
         # Another search lands near the runners-up. Their whole range would overstate its luck.
-        spread = float((top.iloc[1:] - top.iloc[0]).abs().mean()) if len(top) > 1 else 0.0
+        spread = 0.0
+        if len(top) > 1:
+            spread = float((top.iloc[1:] - top.iloc[0]).abs().mean())
         # The best trials of a search that converged differ by their seeds, not their settings.
         lucks += [spread / 2, LEAST_NOISE * abs(row.mean or 0)] if row.converged else [spread]
     best = [top.iloc[0] for row, top in searched if len(top) and not (row.converged or row.outside)]
@@ -44,7 +46,12 @@ def _top_trials(run_set: RunSet, question: Question, label: str) -> pd.Series | 
     ) == "search":
         return None
     metric = run_set.curve_metric(question.metric)
-    selection, goal = run_set.selection if run_set.design else (metric, question.goal)
+    if run_set.design:
+        selection, goal = run_set.selection
+    else:
+        selection, goal = (metric, question.goal)
     losses = run_set.last(selection)[own].dropna() * sign_of(goal)
     top = run_set.last(metric)[losses.nsmallest(3 if len(own) >= 7 else 2).index].dropna()
-    return top[top < BLOW_UP * max(top.iloc[0], 1)] if len(top) and is_loss(question) else top
+    if len(top) and is_loss(question):
+        return top[top < BLOW_UP * max(top.iloc[0], 1)]
+    return top

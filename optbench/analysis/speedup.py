@@ -17,9 +17,9 @@ from optbench.analysis.finding import Finding, Speedup
 from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import Array, Interval, interval, resampled_means
 from optbench.analysis.rows import Row, final_values, unit_of
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.common.metrics import finite
 from optbench.common.phrases import listing
+from optbench.common.warnings import ResultWarning
 
 FEWEST_BUDGETS = 3
 _LOG_EXPONENTS = math.log(1e-3), math.log(8.0)
@@ -139,16 +139,18 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
             f"There is no speed-up, because {names} have the same parameters and batch size, and "
             "some have the same length too, so they are not one problem. Compare each apart."
         )
-        obstacle = Caveat("left_out", baseline, message)
+        obstacle = ResultWarning("left_out", baseline, message)
     elif (np.diff(means) >= 0).any() or not (np.abs(np.log(own)) <= math.log(_WORST_MISFIT)).all():
         message = (
             f"There is no speed-up, because no power law fits {baseline}'s final results, which "
             "should gain less with each doubling of the budget. Add seeds, tune it more, or spread "
             "the budgets wider."
         )
-        obstacle = Caveat("poor_fit", baseline, message)
+        obstacle = ResultWarning("poor_fit", baseline, message)
     if obstacle:
-        yield from (replace(x, caveats=x.caveats + [obstacle] * (len(x.rows) > 1)) for x in family)
+        yield from (
+            replace(x, warnings=x.warnings + [obstacle] * (len(x.rows) > 1)) for x in family
+        )
         return
     resampled = fit_law(steps, np.stack([resampled_means(sample) for sample in samples], axis=-1))
     fit = {"a": sign * float(law.a), "b": float(law.b), "c": sign * float(law.c), "steps": steps}
@@ -161,7 +163,8 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
         for label in [x for x, row in rows.items() if x != baseline and _sound(finding, row)]:
             losses, used = _losses(finding, label), _steps(finding, label)
             needed = float(law.budget_for(losses.mean()))
-            if flaw := finding.gate.flaw_of_speedup(label, needed / used):
+            flaw = finding.gate.flaw_of_speedup(label, needed / used)
+            if flaw:
                 if rows[label].verdict == "inconclusive" and label not in withheld:
                     withheld[label] = flaw
                     rows[label] = rows[label].withholding(sentence(label, flaw))
@@ -174,7 +177,7 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
             speedups[label] = Speedup(needed / used, draws, repeated, beyond)
             rows[label] = _with_speedup(rows[label], finding, speedups[label])
         doubts = [
-            Caveat(
+            ResultWarning(
                 "extrapolated",
                 label,
                 f"{baseline} would match {label} outside the fitted budgets "
@@ -184,9 +187,9 @@ def _speedups(family: list[Finding]) -> Iterator[Finding]:
             for label, speedup in speedups.items()
             if speedup.extrapolated
         ]
-        caveats = finding.caveats + doubts
+        warnings = finding.warnings + doubts
         finding = replace(finding, rows=[*rows.values()], withheld=withheld)
-        yield replace(finding, law=fit, speedups=speedups, caveats=caveats)
+        yield replace(finding, law=fit, speedups=speedups, warnings=warnings)
 
 
 def _noise_floor(law: Law, steps: list[int], samples: list[pd.Series]) -> Interval | None:
@@ -196,7 +199,9 @@ def _noise_floor(law: Law, steps: list[int], samples: list[pd.Series]) -> Interv
     """
     own = np.concatenate([law.budget_for(x) / n for x, n in zip(samples, steps, strict=True)])
     low, high = np.quantile(own, 0.1, method="lower"), np.quantile(own, 0.9, method="higher")
-    return (finite(low), finite(high)) if len(own) > FEWEST_BUDGETS else None
+    if len(own) > FEWEST_BUDGETS:
+        return (finite(low), finite(high))
+    return None
 
 
 def _with_speedup(row: Row, finding: Finding, speedup: Speedup) -> Row:

@@ -99,7 +99,9 @@ def seeds_needed(delta: float, spread: float, comparisons: int, have: int) -> in
     counts = np.unique(np.geomspace(have + 1, max(MOST_SEEDS, have + 1), 600).round())
     quantiles = stdtrit(counts - 1, 1 - ALPHA / comparisons / 2) + stdtrit(counts - 1, POWER)
     enough = quantiles <= abs(delta) / spread * np.sqrt(counts)
-    return int(counts[enough.argmax()]) if enough.any() else None
+    if enough.any():
+        return int(counts[enough.argmax()])
+    return None
 
 
 def expected_best(worst_to_best: ArrayLike, n: int) -> float:

@@ -20,7 +20,10 @@ def first_hits(
     """
     curves = curves[curves.run.isin(runs.index[runs.status.isin(ENDED)])]
     table = curves.reindex(columns=["run", "step", "train_seconds"]).astype(float)
-    table["eval"] = curves["eval"] if "eval" in curves else curves.groupby("run").cumcount()
+    if "eval" in curves:
+        table["eval"] = curves["eval"]
+    else:
+        table["eval"] = curves.groupby("run").cumcount()
     value = curves[metric].astype(float)
     met = np.isfinite(value) & (value <= target if goal == "min" else value >= target)
     hits = table[met].drop_duplicates("run").astype({"run": int, "eval": float}).set_index("run")
@@ -45,7 +48,8 @@ def times_to_target(
     # A run that diverged or stopped early must not make its miss look quick.
     end = by_run.max().reindex(runs.index)
     end = end.where(runs.status == "finished", runs.planned_steps)
-    end = end.mask(run_set.stopped_early[runs.index], runs.planned_steps) if run_set.design else end
+    if run_set.design:
+        end = end.mask(run_set.stopped_early[runs.index], runs.planned_steps)
     spacing = by_run.diff().groupby(evaluated.run).median().reindex(runs.index)
     spacing = spacing.where(runs.status == "finished").fillna(by_run.diff().median())
     capped = hits.step.where(np.isfinite(hits.step), (end + spacing).reindex(hits.index))

@@ -22,7 +22,9 @@ def judged(finding: Finding) -> Finding:
     passed, withheld = [], {}
     for row in rows:
         verdict = row.leaning(finding.question.sign)
-        flaw = finding.gate.flaw(row.optimizer, verdict) if verdict else None
+        flaw = None
+        if verdict:
+            flaw = finding.gate.flaw(row.optimizer, verdict)
         if flaw and row.optimizer in chances:
             chances[row.optimizer] = 1.0
         if flaw and is_worth_saying(flaw, row):
@@ -36,7 +38,8 @@ def _tested(
     rows: list[Row], run_set: RunSet, question: Question
 ) -> tuple[list[Row], dict[str, float]]:
     values, by_label = final_values(run_set, question.metric), {row.optimizer: row for row in rows}
-    if (baseline := by_label.get(question.baseline)) is None:
+    baseline = by_label.get(question.baseline)
+    if baseline is None:
         return rows, {}
     by_label[question.baseline] = _with_verdicts(baseline, "baseline")
     pairs, chances, solved = [], {}, extremes.solved(run_set, question)
@@ -86,7 +89,9 @@ class _Pair:
             unit_of(self.run_set, label) == "search" and self.values[label].repeat.nunique() < 2
             for label in (self.row.optimizer, self.baseline.optimizer)
         )
-        return Difference(found.delta, found.paired) if lone else found
+        if lone:
+            return Difference(found.delta, found.paired)
+        return found
 
     @cached_property
     def found(self) -> Difference:
@@ -112,7 +117,10 @@ class _Pair:
 
     @cached_property
     def _luck(self) -> float | None:
-        rows = (self.row, self.baseline) if self._behind else (self.baseline, self.row)
+        if self._behind:
+            rows = (self.row, self.baseline)
+        else:
+            rows = (self.baseline, self.row)
         return search_luck(self.run_set, self.question, *rows)
 
     @property
@@ -125,7 +133,10 @@ class _Pair:
     @property
     def _far_apart(self) -> bool:
         (rival, baseline), loser = self._finals, self.row if self._behind else self.baseline
-        worse, better = (rival, baseline) if self._behind else (baseline, rival)
+        if self._behind:
+            worse, better = (rival, baseline)
+        else:
+            worse, better = (baseline, rival)
         enough = self.question.goal == "min" and loser.seeds > 1
         enough &= abs(self.found.delta) > self._resolution
         return enough and extremes.far_above(worse.value, better.value)

@@ -20,7 +20,10 @@ def rounded(value: float, noise: float | None, sign: str = "") -> str:
     if size == 0 or not math.isfinite(size):
         return f"{value:g}"
     leading = math.floor(math.log10(size))
-    place = max(math.floor(math.log10(noise)) - 1, leading - 6) if noise else leading - 3
+    if noise:
+        place = max(math.floor(math.log10(noise)) - 1, leading - 6)
+    else:
+        place = leading - 3
     if place >= -7 and leading < 6:
         return f"{value:{sign}.{max(0, -place)}f}"
     return f"{value:{sign}.{leading - place}e}"
@@ -30,7 +33,9 @@ def short(value: float | None) -> str:
     """Three digits, or all of a whole number's."""
     if value is None:
         return NOTHING
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+    if 100 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
 
 
 def result(row: Row) -> str:
@@ -38,9 +43,15 @@ def result(row: Row) -> str:
     if row.mean is None:
         if row.always_diverged:
             return "diverged"
-        return "unfinished" if row.unfinished else "failed" if row.failed else "no result"
+        if row.unfinished:
+            return "unfinished"
+        if row.failed:
+            return "failed"
+        return "no result"
     mean = rounded(row.mean, row.sd)
-    return mean if row.sd is None else f"{mean} ± {rounded(row.sd, row.sd)}"
+    if row.sd is None:
+        return mean
+    return f"{mean} ± {rounded(row.sd, row.sd)}"
 
 
 def difference(row: Row) -> str:
@@ -57,13 +68,22 @@ def p_value(p: float | None) -> str:
     if p is None:
         return NOTHING
     # Rounding must not carry a value across the line that decides the verdict.
-    return "<0.001" if p < 0.001 else "0.049" if 0.049 < p < 0.05 else f"{p:.3f}"
+    if p < 0.001:
+        return "<0.001"
+    if 0.049 < p < 0.05:
+        return "0.049"
+    return f"{p:.3f}"
 
 
 def factor(value: float | None, bounds: Interval | None, extrapolated: bool | None) -> str:
     if value is None:
-        return "beyond the fit" if extrapolated else NOTHING
-    text = f"{value:.2f}×" if 0.01 < value < 1000 else f"{value:.2g}×"
+        if extrapolated:
+            return "beyond the fit"
+        return NOTHING
+    if 0.01 < value < 1000:
+        text = f"{value:.2f}×"
+    else:
+        text = f"{value:.2g}×"
     if bounds:
         text += f" [{bounds[0] or 0:.2f}, {f'{bounds[1]:.2f}' if bounds[1] else '∞'}]"
     return text + (" extrapolated" if extrapolated else "")
@@ -153,7 +173,9 @@ _OUTCOMES = {
 
 def _outcome(row: Row) -> str:
     if row.mean is None:
-        return "diverged" if row.always_diverged else "absent"
+        if row.always_diverged:
+            return "diverged"
+        return "absent"
     if row.verdict != "inconclusive":
         return row.verdict
     if row.diverged:
@@ -162,9 +184,9 @@ def _outcome(row: Row) -> str:
         return "identical"
     if row.within_rounding and (row.p or 0) < ALPHA and row.seeds > 1:
         return "rounding"
-    return (
-        "untested" if row.p is None and row.verdict_at_settings == row.verdict else "inconclusive"
-    )
+    if row.p is None and row.verdict_at_settings == row.verdict:
+        return "untested"
+    return "inconclusive"
 
 
 def verdict_table(question: Question, rows: Sequence[Row]) -> Table:
@@ -174,7 +196,9 @@ def verdict_table(question: Question, rows: Sequence[Row]) -> Table:
         [row.optimizer, result(row), difference(row), p_value(row.p_adjusted), row.verdict]
         for row in rows
     ]
-    return without_empty_columns(header, cells) if len(rows) > 1 else (header[:2], [cells[0][:2]])
+    if len(rows) > 1:
+        return without_empty_columns(header, cells)
+    return (header[:2], [cells[0][:2]])
 
 
 def without_empty_columns(header: list[str], cells: list[list[str]]) -> Table:
@@ -188,4 +212,6 @@ def timing_remark(rows: Iterable[Row]) -> list[str]:
         f"The machine was busy while steps were timed, so their costs have a standard error of up "
         f"to {error:.0%}. Delete the study's `runs/costs.json` and repeat its command."
     )
-    return [text] if error else []
+    if error:
+        return [text]
+    return []

@@ -30,11 +30,13 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
+            value = getattr(self, name)
+            if value not in choices:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} cannot be `{value}`", suggest(value, choices))
         for name in ("devices", "model_shards", "jobs", "hosts", "stack"):
-            if (value := getattr(self, name)) is not None and not 1 <= value <= _MAX_DEVICES:
+            value = getattr(self, name)
+            if value is not None and not 1 <= value <= _MAX_DEVICES:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} cannot be {value}", f"give 1 to {_MAX_DEVICES}")
         if self.model_shards > 1 and self.parallel == "runs":

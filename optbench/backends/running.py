@@ -85,7 +85,10 @@ def name_of(specs: Sequence["RunSpec"]) -> str:
     """Such as `adamw seed 0 on digits`. The runs of a stack share their workload."""
     names = []
     for spec in specs:
-        which = f"seed {spec.seed}" if spec.phase == "final" else f"trial {spec.trial}"
+        if spec.phase == "final":
+            which = f"seed {spec.seed}"
+        else:
+            which = f"trial {spec.trial}"
         names.append(f"{spec.label} {which}")
     return f"{listing(names)} on {specs[0].workload}"
 
@@ -109,7 +112,10 @@ def stacks() -> dict[int, list[Frame]]:
 def plugin_frame(stack: Sequence[Frame]) -> Frame | None:
     """The innermost frame of the user's own code, unless that code is what called optbench."""
     ours = [depth for depth, frame in enumerate(stack) if frame.file.startswith(PACKAGE)]
-    called = stack[: ours[-1]] if ours else stack
+    if ours:
+        called = stack[: ours[-1]]
+    else:
+        called = stack
     for frame in called:
         known = frame.file.startswith((PACKAGE, _STANDARD_LIBRARY, "<"))
         if not known and "-packages" not in frame.file:

@@ -82,9 +82,10 @@ def command(
     if against:
         outcomes = check_against(settings, _placed(against))
     else:
-        outcomes = (
-            check_coordinates(settings, recipe) if mup or recipe else check_optimizer(settings)
-        )
+        if mup or recipe:
+            outcomes = check_coordinates(settings, recipe)
+        else:
+            outcomes = check_optimizer(settings)
     with running(f"{kind} against {against}" if against else kind):
         printed = print_outcomes(outcomes)
     end_with(printed)
@@ -92,7 +93,9 @@ def command(
 
 def _placed(kind: str) -> str:
     file, _, name = kind.rpartition(":")
-    return f"{os.path.abspath(file)}:{name}" if file.endswith(".py") else kind
+    if file.endswith(".py"):
+        return f"{os.path.abspath(file)}:{name}"
+    return kind
 
 
 def print_outcomes(outcomes: Iterable["Outcome"]) -> list["Outcome"]:
@@ -111,6 +114,7 @@ def print_outcomes(outcomes: Iterable["Outcome"]) -> list["Outcome"]:
 
 
 def end_with(outcomes: list["Outcome"]) -> None:
-    if failed := sum(outcome.passed is False for outcome in outcomes):
+    failed = sum(outcome.passed is False for outcome in outcomes)
+    if failed:
         say(f"{count(failed, 'check')} failed")
         raise typer.Exit(1)

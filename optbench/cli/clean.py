@@ -43,7 +43,10 @@ def command(
     kinds = set(remove or ())
     check_kinds(kinds, permanently)
     # There may be a cache to clean where there is no study.
-    found = find_studies(paths) if paths else dict.fromkeys(studies_below(Path(RESULTS)), False)
+    if paths:
+        found = find_studies(paths)
+    else:
+        found = dict.fromkeys(studies_below(Path(RESULTS)), False)
     studies, exit_code = [], 0
     for path, named in found.items():
         try:
@@ -52,7 +55,10 @@ def command(
             say(f"error: {error}")
             exit_code = error.exit_code
     # Whoever names a study does not mean the cache, unless they name a kind that only it has.
-    cache = clean_cache(kinds) if not paths or kinds & {"cache", "downloads"} else None
+    if not paths or kinds & {"cache", "downloads"}:
+        cache = clean_cache(kinds)
+    else:
+        cache = None
     if format == Format.table:
         print_usage(console(), studies, cache)
     else:

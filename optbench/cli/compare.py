@@ -138,7 +138,10 @@ def command(
     from optbench.store.location import locate
 
     size = sized(width, font_size)
-    folder = None if out is None else locate(out)
+    if out is None:
+        folder = None
+    else:
+        folder = locate(out)
     comparison = compare(
         *(paths or ()),
         metric=metric,
@@ -215,8 +218,8 @@ def _print(comparison: "Comparison", format: Format, presentation: "Presentation
         print(exports.export(comparison, format, presentation), end="", flush=True)
     if format not in (Format.table, Format.json):
         for finding in comparison.findings:
-            for caveat in finding.unlogged_caveats:
-                message = f"warning [{caveat.code}]: {finding.run_set.name}: {caveat.message}"
+            for warning in finding.unshown_warnings:
+                message = f"warning [{warning.code}]: {finding.run_set.name}: {warning.message}"
                 say(tables.printable(message))
-        for caveat in comparison.across.caveats:
-            say(tables.printable(f"warning [{caveat.code}]: {caveat.message}"))
+        for warning in comparison.across.warnings:
+            say(tables.printable(f"warning [{warning.code}]: {warning.message}"))

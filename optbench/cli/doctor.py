@@ -86,7 +86,10 @@ def _examine_recipe(
     os.environ["OPTBENCH_OFFLINE"] = "1"
     keep_libtpu_offline()
     loaded = load_with(recipe, additions, overrides)
-    devices = absent_tpus(topology, options) if topology else Devices.start(options)
+    if topology:
+        devices = absent_tpus(topology, options)
+    else:
+        devices = Devices.start(options)
     try:
         plan = Plan(loaded, only)
     except MissingDataError as error:

@@ -80,7 +80,9 @@ def _root(
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        prefix = ""
+        if record.levelno >= logging.WARNING:
+            prefix = f"{record.levelname.lower()}: "
         say(prefix + record.getMessage())
 
 

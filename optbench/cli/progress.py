@@ -34,7 +34,9 @@ def _clock(seconds: float) -> str:
 
 
 def _loss(value: float | None) -> str:
-    return f"{value:.4f}" if value is not None and abs(value) < 1e6 else f"{value or 0:.3g}"
+    if value is not None and abs(value) < 1e6:
+        return f"{value:.4f}"
+    return f"{value or 0:.3g}"
 
 
 class Lines(Progress):
@@ -59,7 +61,9 @@ class Lines(Progress):
             self._runs, self._active, self._searches = {r.run_id: r for r in pending}, {}, {}
             self._steps_left = later + sum(run.task.steps for run in pending)
         if not next_round:
-            kept = f", {stored} stored already" if stored else ""
+            kept = ""
+            if stored:
+                kept = f", {stored} stored already"
             runs = f"{'up to ' * bool(more)}{count(len(pending) + more, 'run')}"
             say(self._title + (f": {runs}{kept}" if pending else ""))
 
@@ -82,7 +86,10 @@ class Lines(Progress):
 
     def _heartbeat(self, run_id: str, step: int, loss: float | None) -> None:
         if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS and (run := self._runs.get(run_id)):
-            shown = "" if loss is None else f", loss {_loss(loss)}"
+            if loss is None:
+                shown = ""
+            else:
+                shown = f", loss {_loss(loss)}"
             self._line(run, f"step {step:,} of {run.task.steps:,}{shown}")
 
     def finished(self, run: RunSpec, record: Record) -> None:
@@ -90,16 +97,23 @@ class Lines(Progress):
             self._steps_left -= run.task.steps - self._active.pop(run.run_id, (0, None))[0]
             self._runs.pop(run.run_id, None)
             self._done += 1
-            if search := self._searches.get((run.workload, run.label)):
+            search = self._searches.get((run.workload, run.label))
+            if search:
                 self._searches[run.workload, run.label] = search.with_trial(record)
         if record.status == "finished":
-            best = "" if record.selected_step is None else f" at step {record.selected_step:,}"
+            if record.selected_step is None:
+                best = ""
+            else:
+                best = f" at step {record.selected_step:,}"
             self._line(run, f"val_loss {_loss(record.result('val_loss'))}{best}")
         else:
             self._line(run, "failed" if record.error else f"diverged at step {record.steps}")
 
     def _name(self, run: RunSpec) -> str:
-        which = f"seed {run.seed}" if run.phase == "final" else f"trial {run.trial}"
+        if run.phase == "final":
+            which = f"seed {run.seed}"
+        else:
+            which = f"trial {run.trial}"
         return f"{self._label(run.workload, run.label)} {which}"
 
     def _label(self, workload: str, label: str) -> str:
@@ -127,7 +141,9 @@ class Bars(Lines):
         table.add_column(min_width=20, max_width=32, no_wrap=True)
         with self._lock:
             if self._total:
-                note = self._time_left() if self._active or self._steps_done else "compiling"
+                note = "compiling"
+                if self._active or self._steps_done:
+                    note = self._time_left()
                 bar = ProgressBar(self._total, self._done, width=18)
                 table.add_row(self._title, bar, f"{self._done}/{self._total} runs", note)
             # Where they do not all fit, the searches that are under way come first.

@@ -201,7 +201,8 @@ def train(
 def report_failures(results: "Results", only: Iterable[str] = ()) -> bool:
     """Show every error. Says whether a run failed, which a refused trial has not."""
     runs = results.runs
-    runs = runs[runs.optimizer.isin(list(only))] if only else runs
+    if only:
+        runs = runs[runs.optimizer.isin(list(only))]
     refused = runs[(runs.status == "diverged") & runs.error.notna()]
     for label, own in refused.groupby("optimizer", sort=False):
         trials = count(len(own), "trial")

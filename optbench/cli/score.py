@@ -50,7 +50,10 @@ def command(
     from optbench.store.ownership import ForeignFileError
 
     size = sized(width, font_size)
-    where = None if out is None else locate(out)
+    if out is None:
+        where = None
+    else:
+        where = locate(out)
     scores = score(paths, targets, parse_renames(rename or ()), pattern)
     presentation = named(size, display_name or (), scores.labels)
     if format == Format.table:

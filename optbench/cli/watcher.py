@@ -148,10 +148,14 @@ class Watcher:
         stack = stacks.get(current or 0, [])
         frame = plugin_frame(stack)
         names = self._suspects(current, frame)
-        during = f" while running {listing(names)}" if names else ""
+        during = ""
+        if names:
+            during = f" while running {listing(names)}"
         if fatal:
             place = frame or next(iter(stack), None)
-            where = f", at {place}" if place else ""
+            where = ""
+            if place:
+                where = f", at {place}"
             return f"native code crashed ({fatal[1].lower()}){during}{where}"
         if names:
             return f"the process was killed, ran out of memory or was ended by a plug-in{during}"
@@ -167,7 +171,9 @@ class Watcher:
     def _report(self, account: str | None) -> None:
         if account is None:
             return
-        hint = f"\n\n{_HINT}" if "note" in self._told else ""
+        hint = ""
+        if "note" in self._told:
+            hint = f"\n\n{_HINT}"
         say_plainly(f"error: {account}{hint}")
         self._leave_word(account)
 

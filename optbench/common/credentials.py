@@ -148,7 +148,9 @@ def _changed(settings: Any, change: _Change) -> Any:
             return {name: argument(f"{key}.{name}", x, searched) for name, x in value.items()}
         if isinstance(value, list):
             return [argument(f"{key}.{index}", x, searched) for index, x in enumerate(value)]
-        return value if key == "type" else change(kind, key, value, searched)
+        if key == "type":
+            return value
+        return change(kind, key, value, searched)
 
     return {key: argument(key, value, False) for key, value in settings.items()}
 
@@ -186,9 +188,13 @@ class Secrets:
             if value not in values:
                 return value
             number = values.index(value) + 1
-            return HIDDEN if number == 1 else f"(hidden {number})"
+            if number == 1:
+                return HIDDEN
+            return f"(hidden {number})"
 
-        return _changed(settings, hide) if self._found else settings
+        if self._found:
+            return _changed(settings, hide)
+        return settings
 
 
 IN_USE = Secrets()  # those of the recipe that is being run

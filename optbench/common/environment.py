@@ -9,7 +9,8 @@ from optbench.common.errors import InputError
 
 def cache_folder(name: str) -> Path:
     """Where downloads, digests or compiled programs are kept. It may not exist yet."""
-    if override := os.environ.get("OPTBENCH_CACHE"):
+    override = os.environ.get("OPTBENCH_CACHE")
+    if override:
         return Path(override).expanduser() / name
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "optbench" / name
 
@@ -25,4 +26,6 @@ def seconds(variable: str, default: float) -> float:
 
 def switch(variable: str, default: bool = False) -> bool:
     value = os.environ.get(variable, "").strip().lower()
-    return value not in ("0", "false", "no") if value else default
+    if value:
+        return value not in ("0", "false", "no")
+    return default

@@ -41,8 +41,13 @@ class OptbenchError(Exception):
         self.where = where
 
     def __str__(self) -> str:
-        text = f"{self.where}: {self.message}" if self.where else self.message
-        return f"{text}\n\nhint: {self.hint}" if self.hint else text
+        if self.where:
+            text = f"{self.where}: {self.message}"
+        else:
+            text = self.message
+        if self.hint:
+            return f"{text}\n\nhint: {self.hint}"
+        return text
 
 
 class InputError(OptbenchError):
@@ -70,7 +75,9 @@ def suggest(name: object, valid: Iterable[str]) -> str:
     close = difflib.get_close_matches(str(name).lower(), folded, n=1, cutoff=0.7)
     if close:
         return f"did you mean `{folded[close[0]]}`?"
-    return f"choose from {', '.join(names)}" if names else "remove it"
+    if not names:
+        return "remove it"
+    return f"choose from {', '.join(names)}"
 
 
 def describe_crash(error: BaseException) -> str:
@@ -82,7 +89,9 @@ def describe_crash(error: BaseException) -> str:
             "update; or lower `--jobs`, or use `--model-shards`"
         )
     if isinstance(error, OptbenchError):
-        return f"{error.message}; {error.hint}" if error.hint else error.message
+        if error.hint:
+            return f"{error.message}; {error.hint}"
+        return error.message
     package = str(Path(__file__).parent.parent)
     frames = [
         frame
@@ -90,7 +99,9 @@ def describe_crash(error: BaseException) -> str:
         if not frame.filename.startswith((package, "<", str(Path(traceback.__file__).parent)))
         and "-packages" not in frame.filename
     ]
-    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    place = ""
+    if frames:
+        place = f" at {frames[-1].filename}:{frames[-1].lineno}"
     if "Traceback (most recent call last)" in text.partition("\n")[0]:
         text = text.rpartition("\n")[2]  # of an error in a callback, JAX keeps only this text
     # It is stored. Hiding comes first, since a secret that is cut in two is not recognised.

@@ -51,16 +51,22 @@ _SPLIT = re.compile(r"(val|valid|test|train|eval)(?=loss|acc|err)")
 
 def finite(value: Any) -> float | None:
     """What cannot be computed is stored and reported as None."""
-    return float(value) if math.isfinite(value) else None
+    if math.isfinite(value):
+        return float(value)
+    return None
 
 
 def sign_of(goal: str) -> int:
     """The factor that turns a metric into something to minimise."""
-    return 1 if goal == "min" else -1
+    if goal == "min":
+        return 1
+    return -1
 
 
 def perplexity(loss: float) -> float:
-    return math.inf if loss > _LARGEST_EXPONENT else math.exp(loss)
+    if loss > _LARGEST_EXPONENT:
+        return math.inf
+    return math.exp(loss)
 
 
 def is_plain_cross_entropy(loss: dict[str, Any]) -> bool:
@@ -71,7 +77,9 @@ def is_plain_cross_entropy(loss: dict[str, Any]) -> bool:
 def goal_of(column: str) -> Goal | None:
     """Which way a column such as `val_accuracy` is better, if it holds one of these."""
     metric = METRICS.get(column.partition("_")[2])
-    return metric.goal if metric else None
+    if not metric:
+        return None
+    return metric.goal
 
 
 def guess_goal(column: str) -> Goal | None:
@@ -79,15 +87,21 @@ def guess_goal(column: str) -> Goal | None:
     name = _SPLIT.sub(r"\1_", column.lower())
     words = {*re.split(r"[^a-z0-9]+", name), *_words(name)}  # with digits, for `f1`, and without
     if words & _LOWER:
-        return "max" if _NEGATED.search(name) else "min"
+        if _NEGATED.search(name):
+            return "max"
+        return "min"
     if words & _HIGHER or _SHORT.search(name):
-        return "min" if _COMPLEMENT.search(name) else "max"
+        if _COMPLEMENT.search(name):
+            return "min"
+        return "max"
     return None
 
 
 def goal_of_own(name: str) -> Goal | None:
     """One word of a longer name is too little to go by: a higher `neg_mae` is better."""
-    return guess_goal(name) if name.isalnum() else None
+    if name.isalnum():
+        return guess_goal(name)
+    return None
 
 
 def is_accuracy(metric: str) -> bool:

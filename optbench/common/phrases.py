@@ -5,19 +5,30 @@ from collections.abc import Sequence
 
 
 def count(number: int, noun: str) -> str:
-    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
+    if number == 1:
+        plural = ""
+    else:
+        plural = "es" if noun.endswith("ch") else "s"
     return f"{number:,} {noun}{plural}"
 
 
 def ordinal(number: int) -> str:
-    last = 0 if number % 100 in (11, 12, 13) else number % 10
+    if number % 100 in (11, 12, 13):
+        last = 0
+    else:
+        last = number % 10
     return f"{number}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(last, 'th') }"
 
 
 def size(number: float) -> str:
     """Bytes, in decimal units."""
-    unit, scale = ("GB", 1e9) if number >= 999.5e6 else ("MB", 1e6)
-    return f"{number / scale:,.0f} {unit}" if number >= 999.5e9 else f"{number / scale:.3g} {unit}"
+    if number >= 999.5e6:
+        unit, scale = ("GB", 1e9)
+    else:
+        unit, scale = ("MB", 1e6)
+    if number >= 999.5e9:
+        return f"{number / scale:,.0f} {unit}"
+    return f"{number / scale:.3g} {unit}"
 
 
 def magnitude(number: float) -> str:
@@ -29,7 +40,9 @@ def magnitude(number: float) -> str:
 
 
 def listing(items: Sequence[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+    if len(items) > 1:
+        return f"{', '.join(items[:-1])} and {items[-1]}"
+    return "".join(items)
 
 
 def some(items: Sequence[str], most: int = 3) -> str:

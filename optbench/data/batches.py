@@ -37,7 +37,10 @@ class Batches:
     def steps(self, start: int, count: int) -> Batch:
         """Inputs and targets, `[count, batch_size, ...]`, of `count` updates from `start` on."""
         data, train = self._dataset, self._dataset.train
-        take = train.take_at if isinstance(train, TokenSplit) else train.take
+        if isinstance(train, TokenSplit):
+            take = train.take_at
+        else:
+            take = train.take
         x, y = take(self.places(start, count))
         if data.crop or data.flip or data.autoaugment:
             draws = self.augmentation(start, count).ravel()
@@ -49,10 +52,15 @@ class Batches:
         """Where those updates' examples are: their rows, or the tokens at which they begin."""
         train = self._dataset.train
         if self._order == "random":
-            limit = train.num_offsets if isinstance(train, TokenSplit) else len(train)
+            if isinstance(train, TokenSplit):
+                limit = train.num_offsets
+            else:
+                limit = len(train)
             return self._uniform(start, count, limit)
         indices = self._epoch_indices(start, count)
-        return train.offsets(indices) if isinstance(train, TokenSplit) else indices
+        if isinstance(train, TokenSplit):
+            return train.offsets(indices)
+        return indices
 
     def augmentation(self, start: int, count: int) -> np.ndarray:
         """The 64-bit draw that decides how each of those examples is changed."""

@@ -19,7 +19,9 @@ class Weighted(NamedTuple):
 
 
 def values_of(targets: Any) -> Any:
-    return targets.values if isinstance(targets, Weighted) else targets
+    if isinstance(targets, Weighted):
+        return targets.values
+    return targets
 
 
 class Split(Protocol):
@@ -45,11 +47,16 @@ class ArraySplit:
 
     @property
     def input_arrays(self) -> list[np.ndarray]:
-        return list(self.x.values()) if isinstance(self.x, dict) else [self.x]
+        if isinstance(self.x, dict):
+            return list(self.x.values())
+        return [self.x]
 
     def take(self, indices: np.ndarray) -> Batch:
         x, y = self.x, self.y[indices]
-        inputs = {key: x[key][indices] for key in x} if isinstance(x, dict) else x[indices]
+        if isinstance(x, dict):
+            inputs = {key: x[key][indices] for key in x}
+        else:
+            inputs = x[indices]
         return inputs, y if self.weights is None else Weighted(y, self.weights[indices])
 
 
@@ -74,7 +81,10 @@ class TokenSplit:
 
     def offsets(self, indices: np.ndarray) -> np.ndarray:
         """The tokens at which these examples begin."""
-        windows = indices if self.order is None else self.order[indices]
+        if self.order is None:
+            windows = indices
+        else:
+            windows = self.order[indices]
         # 64 bits, since a file may hold more than 2^31 tokens.
         return np.asarray(windows, np.int64) * self.context
 

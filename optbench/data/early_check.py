@@ -22,6 +22,7 @@ def rehearsing(check: Callable[[Dataset], None]) -> Iterator[None]:
 
 def rehearse(vocab_size: int, context: int, has_test: bool) -> None:
     """A source calls this before work that takes long, once it knows its examples' shape."""
-    if check := _CHECK.get(None):
+    check = _CHECK.get(None)
+    if check:
         split = TokenSplit(np.zeros(context + 1, np.int32), context)
         check(Dataset(split, split, split if has_test else None, vocab_size, "", context))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from optbench.common.errors import InputError, reworded
-from optbench.common.warnings import keeping_cautions
+from optbench.common.warnings import collecting_warnings
 from optbench.data.arrays.splits import from_arrays
 from optbench.data.dataset import Dataset
 from optbench.data.files.bucket_files import with_urls
@@ -24,15 +24,18 @@ class Datasets:
         """The data set, cut into windows of the model's context if it is text."""
         key = repr((data, model.arguments.get("context")))
         if key not in self._loaded:
-            with keeping_cautions() as cautions, reworded(with_urls):
+            with collecting_warnings() as warnings, reworded(with_urls):
                 self._loaded[key] = _load(data, model)
-            self.warnings[self._loaded[key].fingerprint] = [x.message for x in cautions]
+            self.warnings[self._loaded[key].fingerprint] = [x.message for x in warnings]
         return self._loaded[key]
 
 
 def _load(data: Component, model: Component) -> Dataset:
     source, arguments = lookup(data.type, SOURCES, "data"), data.arguments
-    context = model.arguments.get("context") if "context" in parameters(source) else None
+    if "context" in parameters(source):
+        context = model.arguments.get("context")
+    else:
+        context = None
     if context is not None and arguments.setdefault("context", context) != context:
         raise InputError("`data.context` and `model.context` differ", "give only the model's")
     with plugins.loading_data(data.type):

@@ -63,7 +63,9 @@ class LocalExecutor(Executor):
             return loop.train(*job, self.compiler, placement, self._folder, self._control)
 
         devices = self._devices
-        asked = devices.options.stack if devices.stacks(runs) else 1
+        asked = 1
+        if devices.stacks(runs):
+            asked = devices.options.stack
         jobs = self._jobs(specs, runs, asked, len(devices.all))
         return self._spread(work, jobs, devices.lanes(runs))
 

@@ -46,7 +46,9 @@ def _resource(options: Options, up: list[dict[str, float]], planned: list[dict[s
         options.ray_resource.upper(),
     )
     if asked == "AUTO":
-        asked = found[0] if found else "CPU"
+        asked = "CPU"
+        if found:
+            asked = found[0]
         if asked == "CPU" and may_grow:
             logger.info("The cluster has no GPU or TPU; `--ray-resource gpu` would wait for one")
     elif asked not in found and not may_grow:

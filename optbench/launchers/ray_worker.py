@@ -131,7 +131,8 @@ def train(
     control, folder = _Reporter(shipment), StudyFolder(shipment.folder)
     try:
         ended = _ended(specs, folder)
-        if left := [spec for spec in specs if spec.run_id not in ended]:
+        left = [spec for spec in specs if spec.run_id not in ended]
+        if left:
             left, compiler, placement = _prepare(left, shipment)
             with repairing_cache(), contextlib.suppress(StoppedError):
                 for spec, record in loop.train(left, width, compiler, placement, folder, control):

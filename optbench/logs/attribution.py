@@ -7,7 +7,7 @@ from pathlib import Path
 from optbench.common.errors import InputError
 from optbench.common.grouping import grouped
 from optbench.common.phrases import some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import grouping, names
 from optbench.logs.formats.interface import LoggedRun
 from optbench.logs.grouping import Placed
@@ -42,13 +42,13 @@ def attributed(
             f"No result can be read from {some([x.name for x in group])}, which counts against "
             f"{group[0].label}; train it again, or remove it if it is no run"
         )
-        caution("unfinished", message, group[0].workload or None)
+        warn("unfinished", message, group[0].workload or None)
     if repeated:
         message = "no result can be read from it, and its seed has another log"
-        caution("left_out", f"Left out {some(repeated)}: {message}")
+        warn("left_out", f"Left out {some(repeated)}: {message}")
     if unknown:
         message = "no result can be read from it, and nothing says to which row it belongs"
-        caution("left_out", f"Left out {some(unknown)}: {message}")
+        warn("left_out", f"Left out {some(unknown)}: {message}")
     return kept
 
 
@@ -109,7 +109,9 @@ def _new_label(run: LoggedRun, name: str, peers: list[Placed]) -> str:
     optimizer = grouping.stated(run, "optimizer")
     if optimizer is None:
         label = names.gist(name)
-        return label if names.optimizers_in(label) else ""
+        if names.optimizers_in(label):
+            return label
+        return ""
     same = [x.run for x in peers if grouping.stated(x.run, "optimizer") == optimizer]
     differing = {key for other in same for key in grouping.other_hyperparameters(run, other)}
     return grouping.with_settings(optimizer, run, sorted(differing))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.common.phrases import some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs.resumes import Array
 
 
@@ -19,14 +19,17 @@ def with_running_clocks(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFram
     for run, own in timed.groupby("run").train_seconds:
         clock = _running_clock(own.to_numpy())
         if clock is None or (clock != own).any():
-            seconds[own.index] = np.nan if clock is None else clock
+            if clock is None:
+                seconds[own.index] = np.nan
+            else:
+                seconds[own.index] = clock
             notes.setdefault((runs.workload[run], clock is None), {})[runs.optimizer[run]] = None
     for (workload, dropped), labels in notes.items():
         what = "starts again in the middle of a run, as after a resume, so its parts are added up"
         if dropped:
             what = "keeps falling, so it is no running total and is left out"
             seconds[curves.run.isin(runs.index[runs.workload == workload])] = np.nan
-        caution("assumed", f"{workload}: the clock of {some(list(labels))} {what}", workload)
+        warn("assumed", f"{workload}: the clock of {some(list(labels))} {what}", workload)
     return curves.assign(train_seconds=seconds)
 
 
@@ -35,7 +38,10 @@ def _running_clock(seconds: Array) -> Array | None:
     rises = np.diff(seconds)
     if (falls := rises < 0).sum() > max(1, len(rises) / 4):
         return None
-    usual = np.median(rises[rises > 0]) if (rises > 0).any() else seconds[0]
+    if (rises > 0).any():
+        usual = np.median(rises[rises > 0])
+    else:
+        usual = seconds[0]
     # A clock that was restored from a checkpoint also falls, but not to near zero.
     restarts = falls & (seconds[1:] < seconds[:-1] / 2 + usual)
     return seconds + np.append(0, np.cumsum(np.where(restarts, seconds[:-1], 0)))

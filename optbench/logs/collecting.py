@@ -13,7 +13,7 @@ from optbench.common.errors import InputError
 from optbench.common.grouping import grouped
 from optbench.common.metrics import guess_goal
 from optbench.common.phrases import natural, some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns
 from optbench.logs.folders import files_in
 from optbench.logs.formats import algoperf, csv_table, parquet_table
@@ -84,7 +84,9 @@ def _logs_in(source: Path, rename: Mapping[str, str], found: Collected) -> list[
             continue
         file, named = LogFile(path, rename, found.names), path is source
         try:
-            format = _format(file) if path.is_file() else None
+            format = None
+            if path.is_file():
+                format = _format(file)
             if _is_table(file, format) or (named and _for_a_table(file, format)):
                 tables.append(path)
             elif format:
@@ -102,7 +104,7 @@ def _logs_in(source: Path, rename: Mapping[str, str], found: Collected) -> list[
         message = (
             f"Left out {some([str(x) for x in tables])}, which may repeat the logs in {source}"
         )
-        caution("left_out", f"{message}; name it to include it")
+        warn("left_out", f"{message}; name it to include it")
         tables = []
     found.tables += tables
     found.faults += faults
@@ -120,7 +122,7 @@ def _no_logs(source: Path) -> InputError:
 def _name_faults(faults: list[InputError]) -> None:
     for alike in grouped(faults, lambda error: (error.message, error.hint)):
         places = some([str(error.where) for error in alike])
-        caution("left_out", f"Left out {places}: {alike[0].message}; {alike[0].hint}")
+        warn("left_out", f"Left out {places}: {alike[0].message}; {alike[0].hint}")
 
 
 def _format(file: LogFile) -> Format | None:
@@ -137,7 +139,9 @@ def _for_a_table(file: LogFile, format: Format | None) -> bool:
 def _is_table(file: LogFile, format: Format | None) -> bool:
     if format is parquet_table.FORMAT:
         return "optimizer" in parquet_table.names_in(file)
-    header = csv_table.header_of(file) if format in (csv_table.FORMAT, algoperf.FORMAT) else None
+    header = None
+    if format in (csv_table.FORMAT, algoperf.FORMAT):
+        header = csv_table.header_of(file)
     return bool(header and "optimizer" in map(file.ours, header.cells))
 
 
@@ -158,7 +162,8 @@ def _whole_runs(parts: list[LoggedRun]) -> tuple[list[LoggedRun], list[LoggedRun
     firsts: dict[object, LoggedRun] = {}  # the part that first gave each metric of each run
     for part in parts:
         place = Path(os.path.abspath(part.place))
-        place = place.parent if place.name.lower() in _INNER else place
+        if place.name.lower() in _INNER:
+            place = place.parent
         key = (place, *part.keys.items())
         run = runs.setdefault(key, replace(part, place=place, curves={}, unreadable={}))
         run.settings |= part.settings
@@ -186,7 +191,7 @@ def _add(run: LoggedRun, name: str, curve: Curve, part: LoggedRun, first: Logged
         run.curves[name] = before.then(curve)
     elif guess_goal(name) and not np.allclose(curve.values[-1], before.values[-1], 1e-4):
         message = f"{part.file} has another `{name}` for the same run than {first.file}"
-        caution("left_out", f"{message}, which counts; put them into separate folders")
+        warn("left_out", f"{message}, which counts; put them into separate folders")
 
 
 def _in_checkpoint(place: Path, places: set[Path]) -> bool:

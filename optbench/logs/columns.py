@@ -63,4 +63,6 @@ def is_whole_loss(name: str) -> bool:
 def in_split(split: str, name: str) -> str:
     """A metric's name once its split, which was written elsewhere, is part of it."""
     stays = set(words(name)) & set(SPLITS) or name in PROGRESS or not is_metric(name)
-    return name if stays else f"{split}_{name}"
+    if stays:
+        return name
+    return f"{split}_{name}"

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.run_sets.run_set import Caveat, Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.common.phrases import count
+from optbench.common.warnings import ResultWarning
 from optbench.logs.columns import is_whole_loss
 from optbench.logs.patience import shown_by_curves
 from optbench.store.records import ENDED
@@ -26,7 +27,7 @@ def settle(log: RunSet, question: Question) -> RunSet:
     runs.loc[_diverged(runs, curves, metric), "status"] = "diverged"
     final = runs.phase == "final"
     searched = runs[final].duplicated(["optimizer", "seed"]).any()
-    caveats = []
+    warnings = []
     if not searched:
         whole = runs[final & (runs.status == "finished")]
         short = _cut_short(whole)
@@ -39,7 +40,7 @@ def settle(log: RunSet, question: Question) -> RunSet:
                 "its best, so early stopping is taken to have ended them. If they were "
                 "interrupted, finish them."
             )
-            caveats.append(Caveat("assumed", None, message))
+            warnings.append(ResultWarning("assumed", None, message))
         runs.loc[short, "status"] = "unfinished"
     runs["ended_by_patience"] = _ended_by_patience(runs)
     early = runs.said_finished.isin([False]) & (runs.status == "finished")
@@ -52,13 +53,13 @@ def settle(log: RunSet, question: Question) -> RunSet:
     runs["train_seconds"] = ended.last("train_seconds")
     runs["step_seconds"] = runs.train_seconds / runs.steps
     for label in runs.optimizer[runs.status == "unfinished"].unique():
-        caveats.append(_unfinished(runs[runs.optimizer == label], curves, metric))
+        warnings.append(_unfinished(runs[runs.optimizer == label], curves, metric))
     if early.any():
         message = (
             f"The logs of {count(early.sum(), 'run')} stop before the planned end of training, and "
             "are compared as far as they got. Let them finish, and save their last state."
         )
-        caveats.append(Caveat("unfinished", None, message))
+        warnings.append(ResultWarning("unfinished", None, message))
     if searched:
         ranked = runs[final].assign(loss=question.sign * ended.last(metric))
         ranked = ranked.sort_values(["loss", "status", "trial"])
@@ -68,8 +69,8 @@ def settle(log: RunSet, question: Question) -> RunSet:
             "that is reported, which flatters noisy optimizers. Rerun the winners on fresh seeds, "
             "and mark the rows `tune` or `final` in a `phase` column."
         )
-        caveats.append(Caveat("best_of_trials", None, message))
-    return replace(log, runs=runs, optimizers=entrants, caveats=(*log.caveats, *caveats))
+        warnings.append(ResultWarning("best_of_trials", None, message))
+    return replace(log, runs=runs, optimizers=entrants, warnings=(*log.warnings, *warnings))
 
 
 def last_steps(log: RunSet, metric: str) -> pd.Series:
@@ -78,7 +79,7 @@ def last_steps(log: RunSet, metric: str) -> pd.Series:
     return log.curves[log.curves[metric].notna()].groupby("run").step.max().reindex(runs.index)
 
 
-def _unfinished(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> Caveat:
+def _unfinished(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> ResultWarning:
     """`runs` are one optimizer's."""
     label = runs.optimizer.iloc[0]
     unfinished = count(int((runs.status == "unfinished").sum()), "run")
@@ -92,7 +93,7 @@ def _unfinished(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> Caveat
             f"{label} never logs {metric}, so it has no result. If it has another name for it, "
             f"add `--rename {option}`."
         )
-    return Caveat("unfinished", str(label), message)
+    return ResultWarning("unfinished", str(label), message)
 
 
 def _stopped_by_patience(
@@ -107,7 +108,8 @@ def _stopped_by_patience(
     ragged = (ends.transform("nunique") > 1) & (whole.steps < whole.steps.max())
     for candidates in (whole.index[ragged], short):
         unexplained = candidates[whole.said_finished[candidates].isna()]
-        if patience := shown_by_curves(curves, unexplained):
+        patience = shown_by_curves(curves, unexplained)
+        if patience:
             return unexplained, patience
     return short[:0], None
 
@@ -131,7 +133,9 @@ def _trials(runs: pd.DataFrame) -> int | None:
     if len(tuning):
         return int(tuning.trial.nunique())
     most = int(runs.groupby("seed").size().max())
-    return most if most > 1 else None
+    if most > 1:
+        return most
+    return None
 
 
 def _without_padding(log: RunSet, metric: str) -> RunSet:
@@ -150,8 +154,8 @@ def _without_padding(log: RunSet, metric: str) -> RunSet:
     ends = ends[ends < seen["max"].max().max()]
     owner = curves.run.map(labels)
     padding = blank & (curves.step > owner.map(ends))
-    caveats = [
-        Caveat(
+    warnings = [
+        ResultWarning(
             "assumed",
             label,
             f"{label} has only empty rows after step {ends[label]:,.10g}, so it is taken to end "
@@ -159,7 +163,7 @@ def _without_padding(log: RunSet, metric: str) -> RunSet:
         )
         for label in owner[padding].unique()
     ]
-    return replace(log, curves=curves[~padding], caveats=(*log.caveats, *caveats))
+    return replace(log, curves=curves[~padding], warnings=(*log.warnings, *warnings))
 
 
 def _diverged(runs: pd.DataFrame, curves: pd.DataFrame, metric: str) -> pd.Index:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from optbench.common.phrases import natural
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.store.report_folder import FIGURE_DATA
 
 _NOT_LOGS = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
@@ -20,7 +20,8 @@ def files_in(folder: Path) -> Iterator[Path]:
     while waiting:
         for root, folders, names in os.walk(waiting.pop(0), onerror=_unlisted):
             here = Path(root)
-            if (real := here.resolve()) in seen or any((here / x).exists() for x in _STUDY):
+            real = here.resolve()
+            if real in seen or any((here / x).exists() for x in _STUDY):
                 folders.clear()
                 continue
             seen.add(real)
@@ -41,4 +42,4 @@ def _is_link_within(path: Path, folder: Path) -> bool:
 
 
 def _unlisted(error: OSError) -> None:
-    caution("left_out", f"Left out {error.filename}: cannot be read: {error.strerror}")
+    warn("left_out", f"Left out {error.filename}: cannot be read: {error.strerror}")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from optbench.common.grouping import grouped
 from optbench.common.phrases import listing, some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import names, problems
 from optbench.logs.delimited import column_name
 from optbench.logs.formats.interface import LoggedRun
@@ -75,11 +75,12 @@ def placed(
             unassigned.append(found[-1])
     for group in grouped(unassigned, lambda x: x.workload):
         _split_by_problem(group)
-    if taken := list(dict.fromkeys(path.workload for path in paths if path.workload)):
+    taken = list(dict.fromkeys(path.workload for path in paths if path.workload))
+    if taken:
         message = (
             f"Taking {some(taken)} in the runs' names to be workloads, which are compared apart"
         )
-        caution("assumed", f"{message}; if they are not, add a `--pattern`")
+        warn("assumed", f"{message}; if they are not, add a `--pattern`")
     _tell_variants_apart(found, dict(zip(found, (path.label for path in paths), strict=True)))
     _label_the_nameless(found, root)
     for group in grouped(found, lambda x: x.workload):
@@ -89,13 +90,15 @@ def placed(
             < len({x.label for x in group})
         ):
             message = f"{some(sorted(epochs))} counts epochs and the others count steps"
-            caution("mixed_conditions", f"{message}; if all have both, add `--rename epoch=step`")
+            warn("mixed_conditions", f"{message}; if all have both, add `--rename epoch=step`")
     _split_by_settings(found)
     return found, root
 
 
 def by_pattern(pattern: Pattern | None, run: LoggedRun) -> dict[str, str]:
-    return pattern.columns(run.place.as_posix(), run.file.absolute().as_posix()) if pattern else {}
+    if pattern:
+        return pattern.columns(run.place.as_posix(), run.file.absolute().as_posix())
+    return {}
 
 
 def short_name(name: str) -> str:
@@ -126,7 +129,9 @@ def stated(run: LoggedRun, key: str) -> str | None:
 
 
 def seed_number(seed: str | None) -> str | None:
-    return seed.lstrip("0") or "0" if seed and seed.isdecimal() else seed
+    if seed and seed.isdecimal():
+        return seed.lstrip("0") or "0"
+    return seed
 
 
 def _differing(runs: Sequence[LoggedRun], wanted: Callable[[str], object]) -> list[str]:
@@ -185,7 +190,7 @@ def _data_sets(group: list[Placed], setting: str) -> dict[Placed, str]:
     if _are_copies(places):
         message = f"Taking {some(distinct)}, the runs' `{setting}`, to hold the same data"
         option = shlex.quote(f"{setting}=workload")
-        caution("assumed", f"{message}; if not, add `--rename {option}`")
+        warn("assumed", f"{message}; if not, add `--rename {option}`")
         return {}
     problems.point_out(setting, [(item.label, place) for item, place in places.items()])
     short = problems.short_names(distinct)
@@ -229,7 +234,10 @@ def _tell_variants_apart(found: list[Placed], by_path: dict[Placed, str]) -> Non
         if len(labels) > 1 and not (alike and len(labels) == len(seeds) == len(fresh)):
             for item in (x for x in group if not x.chosen and by_path[x]):
                 path = by_path[item]
-                item.label = path if len(labelled[path]) == 1 else f"{item.label} {path}"
+                if len(labelled[path]) == 1:
+                    item.label = path
+                else:
+                    item.label = f"{item.label} {path}"
 
 
 def _swept_settings(group: list[Placed]) -> list[str]:
@@ -259,20 +267,26 @@ def _label_the_nameless(found: list[Placed], root: Path) -> None:
     seeds = {x.seed for x in nameless} - {None}
     alike = len(seeds) == len(nameless) or all(x.run.repeats_its_folder for x in nameless)
     for item in nameless:
-        item.label = root.name if alike else item.name
+        if alike:
+            item.label = root.name
+        else:
+            item.label = item.name
 
 
 def _split_by_settings(found: list[Placed]) -> None:
     """Two learning rates are not two seeds."""
     for group in grouped(found, lambda x: (x.workload, x.label, x.trial)):
         runs, label = [x.run for x in group], group[0].label
-        tuned = [] if group[0].chosen else _differing(runs, _TUNED.fullmatch)
+        if group[0].chosen:
+            tuned = []
+        else:
+            tuned = _differing(runs, _TUNED.fullmatch)
         for item in group:
             item.label = with_settings(label, item.run, tuned)
     for group in grouped(found, lambda x: (x.workload, x.label, x.trial)):
         others = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))
         if others and not group[0].trial:
-            caution(
+            warn(
                 "mixed_conditions",
                 f"The runs of {group[0].label} count as seeds, but their settings differ in "
                 f"{listing([f'`{name}`' for name in others[:5]])}; if that matters, tell them "

@@ -10,7 +10,7 @@ import pandas as pd
 from optbench.common import limits
 from optbench.common.errors import InputError
 from optbench.common.phrases import some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns, names, problems, resumes
 from optbench.logs.long_form import widened
 from optbench.logs.numerals import check_from_zero, numbers
@@ -113,7 +113,10 @@ def _torn_runs(keys: pd.DataFrame, sheets: Sequence[Sheet]) -> Iterator[pd.DataF
         for name, cell in own.items():
             # The same cell in another row has been through the rules for its column.
             alike = np.flatnonzero(sheet.text(name, blank_ok=True) == cell)
-            run[name] = keys[name][keys.file == file].iloc[alike[0]] if len(alike) else cell
+            if len(alike):
+                run[name] = keys[name][keys.file == file].iloc[alike[0]]
+            else:
+                run[name] = cell
         if run.workload.isin(keys.workload).all():
             yield run
 
@@ -152,10 +155,16 @@ def _parse(sheet: Sheet, unreadable: dict[str, InputError]) -> tuple[pd.DataFram
     if last.lower().rstrip(":") in _SUMMARIES and (keys.optimizer == last).sum() == 1:
         where = sheet.where(cells.index[-1])
         raise InputError(f"`{last}` looks like a summary, not a run", "delete this row", where)
-    keys["workload"] = sheet.text("workload") if "workload" in cells else ""
+    if "workload" in cells:
+        keys["workload"] = sheet.text("workload")
+    else:
+        keys["workload"] = ""
     for name in ("seed", "trial"):
         named = name in cells and (sheet.text(name, blank_ok=True) != "").any()
-        keys[name] = sheet.key(name, blank_ok=name == "trial") if named else ""
+        if named:
+            keys[name] = sheet.key(name, blank_ok=name == "trial")
+        else:
+            keys[name] = ""
     keys["phase"] = _phases(sheet, keys)
     values = {}
     for name in cells.columns.difference([*_RUN, "run", "run_id"], sort=False):
@@ -198,7 +207,10 @@ def _one_row_per_evaluation(
             "give the column in every file or in none",
             str(sheets[keys.file[values["eval"].isna()].iloc[0]].path),
         )
-    order = ["run", "eval", "step"] if "eval" in values else ["run", "step"]
+    if "eval" in values:
+        order = ["run", "eval", "step"]
+    else:
+        order = ["run", "step"]
     if not values.duplicated(order).any():
         return values.sort_values(order, ignore_index=True)
     if (clash := _clashes(values, order)).any() and "eval" not in values:
@@ -244,7 +256,7 @@ def _after_resumes(values: pd.DataFrame, keys: pd.DataFrame, runs: np.ndarray) -
             if note:
                 notes.setdefault(note, {})[keys.optimizer.iloc[rows[0]]] = None
     for note, labels in notes.items():
-        caution("assumed", f"A run of {some(list(labels))} {note}")
+        warn("assumed", f"A run of {some(list(labels))} {note}")
     emptied = abandoned & np.isnan(cells[:, measured]).all(axis=1)
     return pd.DataFrame(cells, columns=values.columns).astype({"run": int})[~emptied]
 

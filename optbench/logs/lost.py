@@ -43,7 +43,10 @@ def lost_runs(
 
 def shape(path: Path) -> Shape:
     """A path without the numbers and ids in which one run differs from the next."""
-    name = "tfevents" if "tfevents" in path.name else path.name
+    if "tfevents" in path.name:
+        name = "tfevents"
+    else:
+        name = path.name
     return tuple(_VARYING.sub("#", part) for part in (*path.parent.parts, name))
 
 

@@ -43,7 +43,9 @@ class Name(NamedTuple):
 
 def seed_in(name: str) -> str | None:
     seeds = _SEED.findall(name)
-    return str(int(seeds[-1])) if seeds else None
+    if not seeds:
+        return None
+    return str(int(seeds[-1]))
 
 
 def read_names(names: Sequence[str], stated: Sequence[str | None], split: bool) -> list[Name]:
@@ -66,7 +68,9 @@ def read_names(names: Sequence[str], stated: Sequence[str | None], split: bool) 
     labels = _without_shared(labels)
     if split and all(stated) and _are_workloads(labels, stated):
         return [Name("", seed, label) for label, seed in zip(labels, seeds, strict=True)]
-    workloads = _workloads(labels, names[0]) if split else {}
+    workloads = {}
+    if split:
+        workloads = _workloads(labels, names[0])
     parts = [workloads.get(label, (label, None)) for label in labels]
     return [
         Name(label, seed, workload) for (label, workload), seed in zip(parts, seeds, strict=True)
@@ -81,7 +85,9 @@ def gist(name: str) -> str:
 
 def _comment(match: re.Match[str]) -> str:
     rest = _tidy(match["rest"])
-    return rest if "_" in rest or _OPTIMIZERS.search(rest) else ""
+    if "_" in rest or _OPTIMIZERS.search(rest):
+        return rest
+    return ""
 
 
 def _tidy(name: str) -> str:

@@ -79,11 +79,18 @@ def _tidy(cell: str) -> str:
 
 def _number(cell: str, point: str | None) -> float | None:
     if _SPELLINGS[point or "."].fullmatch(cell) and (point or not _EITHER.fullmatch(cell)):
-        plain = cell.replace(".", "").replace(",", ".") if point == "," else cell.replace(",", "")
-        return float(plain[:-1]) / 100 if plain.endswith("%") else float(plain)
+        if point == ",":
+            plain = cell.replace(".", "").replace(",", ".")
+        else:
+            plain = cell.replace(",", "")
+        if plain.endswith("%"):
+            return float(plain[:-1]) / 100
+        return float(plain)
     if cell in _BLANK:
         return np.nan
-    return np.inf if _NOT_FINITE.fullmatch(cell) else None
+    if _NOT_FINITE.fullmatch(cell):
+        return np.inf
+    return None
 
 
 def _decimal_mark(cells: Iterable[str]) -> str | None:
@@ -104,11 +111,17 @@ def _mark_from_elsewhere(sheet: Sheet, name: str, cells: list[str], counts: bool
         return "."
     elsewhere = _marks_beside(sheet, name)
     if counts:
-        return "," if elsewhere == {","} else "."
+        if elsewhere == {","}:
+            return ","
+        return "."
     if marks == {"."}:
-        return None if elsewhere == {","} and name != "train_seconds" else _only(elsewhere, ".")
+        if elsewhere == {","} and name != "train_seconds":
+            return None
+        return _only(elsewhere, ".")
     if elsewhere == {"."}:
-        return "." if name == "train_seconds" else None
+        if name == "train_seconds":
+            return "."
+        return None
     return _only(elsewhere, "," if sheet.delimiter == ";" else None)
 
 
@@ -122,7 +135,9 @@ def _marks_beside(sheet: Sheet, name: str) -> set[str | None]:
 
 
 def _only(marks: set[str | None], otherwise: str | None) -> str | None:
-    return next(iter(marks)) if len(marks) == 1 else otherwise
+    if len(marks) == 1:
+        return next(iter(marks))
+    return otherwise
 
 
 def _unreadable(sheet: Sheet, name: str, cell: str, line: object, point: str | None) -> InputError:

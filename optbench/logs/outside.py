@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.run_sets.question import Request
-from optbench.analysis.run_sets.run_set import Entrant, RunSet
+from optbench.analysis.run_sets.run_set import OptimizerInfo, RunSet
 from optbench.common.errors import InputError, logger
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import logs, tool_logs
 from optbench.logs.clocks import with_running_clocks
 from optbench.logs.collecting import collect
@@ -28,7 +28,10 @@ def read_logs(
     paths: list[Path], studied: set[str], request: Request
 ) -> tuple[list[RunSet], set[str]]:
     """The run sets in these files and folders, and the names of their columns and settings."""
-    pattern = None if request.pattern is None else Pattern.parse(request.pattern)
+    if request.pattern is None:
+        pattern = None
+    else:
+        pattern = Pattern.parse(request.pattern)
     if not paths:
         if pattern:
             logger.warning("--pattern changes nothing: it applies only to outside logs")
@@ -38,7 +41,10 @@ def read_logs(
     sheets = []
     for path in found.tables:
         names = (path.absolute().with_suffix("").as_posix(), path.absolute().as_posix())
-        given = {"seed": seed} if (seed := seed_in(path.as_posix())) else {}
+        given = {}
+        seed = seed_in(path.as_posix())
+        if seed:
+            given = {"seed": seed}
         given |= pattern.columns(*names) if pattern else {}
         sheets.append(read_sheet(path, logs.REQUIRED, request.rename, given))
         columns.update(sheets[-1].original_names)
@@ -64,7 +70,7 @@ def _run_sets_of(parts: Sequence[Logs]) -> list[RunSet]:
         origin = ", ".join(group.origin.unique())
         bases = swept(group.optimizer.unique())
         entrants = {
-            x.optimizer: Entrant(
+            x.optimizer: OptimizerInfo(
                 id="",
                 type="",
                 trials=None,
@@ -74,7 +80,10 @@ def _run_sets_of(parts: Sequence[Logs]) -> list[RunSet]:
             )
             for x in group.drop_duplicates("optimizer").itertuples()
         }
-        own = curves[curves.run.isin(group.index)] if several else curves
+        if several:
+            own = curves[curves.run.isin(group.index)]
+        else:
+            own = curves
         timed = "train_seconds" in own and own.train_seconds.notna().any()
         group = group.drop(columns=["origin", "stem", "more_seeds"])
         group = group.assign(clock=0 if timed else np.nan)
@@ -110,18 +119,21 @@ def _sizes(
     """The model's and the batch's size. Where either is in doubt, neither is used."""
     sizes = {}
     for column in ("parameters", "batch_size"):
-        values = curves[column].dropna().unique() if column in curves else []
+        values = []
+        if column in curves:
+            values = curves[column].dropna().unique()
         if len(values) == 1 and 1 <= values[0] < 2**63 and values[0] == round(values[0]):
             sizes[column] = values[0]
         elif len(values) or column in unreadable:
             fault = "is not a whole number, such as 130000000"
-            fault = "has several values" if len(values) > 1 else fault
+            if len(values) > 1:
+                fault = "has several values"
             if matters:
                 message = (
                     f"{workload}: `{column}` {fault}, so it is not compared with other sizes and "
                     "budgets; give each workload one, or remove the column"
                 )
-                caution("left_out", message, workload)
+                warn("left_out", message, workload)
             return {}
     return sizes
 
@@ -134,4 +146,4 @@ def _point_out_twins(keys: pd.DataFrame) -> None:
             twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".*"), name)
             if twin != name:
                 message = f"{twin!r} and {name!r} count as two {column}s"
-                caution("assumed", f"{message}; if they are one, spell them alike")
+                warn("assumed", f"{message}; if they are one, spell them alike")

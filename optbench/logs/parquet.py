@@ -78,7 +78,10 @@ def _with_lost_losses(table: pa.Table) -> pa.Table:
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Some writers store labels as bytes."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if pa.types.is_dictionary(column.type):
+        kind = column.type.value_type
+    else:
+        kind = column.type
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         with contextlib.suppress(pa.ArrowInvalid):
             return column.cast(pa.large_string())

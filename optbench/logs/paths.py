@@ -30,7 +30,10 @@ class Pattern:
                 name = column_name(piece[1:-1])
                 if name not in KEYS or name in fields:
                     fault = "comes twice" if name in fields else "is not a column"
-                    hint = "write `*` for one of them" if name in fields else suggest(name, KEYS)
+                    if name in fields:
+                        hint = "write `*` for one of them"
+                    else:
+                        hint = suggest(name, KEYS)
                     raise InputError(f"`{piece}` {fault}", hint, "--pattern")
                 fields.append(name)
                 pieces.append(f"(?P<{name}>[^/]+)")
@@ -46,7 +49,8 @@ class Pattern:
     def columns(self, *names: str) -> dict[str, str]:
         """What it takes from the first of a run's names that it fits."""
         for name in names:
-            if match := self.regex.fullmatch(name):
+            match = self.regex.fullmatch(name)
+            if match:
                 return match.groupdict()
         raise InputError(
             f"`{self.text}` does not fit {names[0]}",
@@ -59,14 +63,17 @@ def whole_table(path: Path) -> Path:
     """The folder that a Parquet file is one part of, or else the file."""
     depth = len(partitions(path))
     in_parts = depth or (_PART.match(path.name) and path.parent.suffix == ".parquet")
-    return path.absolute().parents[depth] if in_parts else path
+    if in_parts:
+        return path.absolute().parents[depth]
+    return path
 
 
 def partitions(path: Path) -> dict[str, str]:
     """The columns of a partitioned Parquet folder, which only its folders' names hold."""
     found = {}
     for part in reversed(path.parent.parts) if _PART.match(path.name) else ():
-        if not (pair := re.fullmatch(r"([^=]+)=([^=]*)", part)):
+        pair = re.fullmatch(r"([^=]+)=([^=]*)", part)
+        if not pair:
             break
         found[unquote(pair[1])] = unquote(pair[2]).replace("__HIVE_DEFAULT_PARTITION__", "")
     return found

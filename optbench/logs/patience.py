@@ -39,7 +39,10 @@ def note_early_stopping(run: LoggedRun) -> None:
 def _used_up(run: LoggedRun, setting: str, patience: int) -> bool:
     prefix = setting.removesuffix("patience")
     monitor = column_name(run.settings.get(f"{prefix}monitor", ""))
-    watched = [monitor] if monitor in run.curves else _watched(run.curves)
+    if monitor in run.curves:
+        watched = [monitor]
+    else:
+        watched = _watched(run.curves)
     try:
         least = abs(float(run.settings.get(f"{prefix}min_delta", 0)))
     except ValueError:

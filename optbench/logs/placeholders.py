@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns
 
 
@@ -20,7 +20,7 @@ def without_placeholders(curves: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFra
             curves = curves[~blank | curves.drop(columns=["run", "step"]).notna().any(axis=1)]
             for workload in workloads if columns.is_held_out(name) else ():
                 message = f"`{name}` is {word} between its values, so that means not evaluated"
-                caution("assumed", f"{workload}: {message}", workload)
+                warn("assumed", f"{workload}: {message}", workload)
     return curves
 
 

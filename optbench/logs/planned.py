@@ -27,7 +27,10 @@ def note_early_ends(found: Sequence[Placed]) -> None:
 
 
 def _stops_short(run: LoggedRun) -> bool:
-    setting = _EPOCHS if run.in_epochs else _STEPS
+    if run.in_epochs:
+        setting = _EPOCHS
+    else:
+        setting = _STEPS
     plans = [x for name, x in run.settings.items() if setting.fullmatch(name) and x.isdecimal()]
     if run.finished is not None or not plans:
         return False

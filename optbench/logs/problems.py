@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from optbench.common.phrases import some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 
 _SPLIT = "(train|training|val|valid|validation|eval|test)"
 _DATA = rf"({_SPLIT}_)?(data|data_?sets?|data_?module)"
@@ -69,7 +69,7 @@ def point_out(setting: str, runs: Iterable[tuple[str, str]]) -> None:
     if len(labels) > 1 and len(pairs) == len(labels) * len(places):
         return
     option = shlex.quote(f"{setting}=same_data")
-    caution(
+    warn(
         "mixed_conditions",
         f"The runs' `{setting}` is {some(places, 4)}, so they are compared apart, with no verdict "
         f"from one to another; if they are the same but for their names, add `--rename {option}`",

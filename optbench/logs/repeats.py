@@ -4,7 +4,7 @@ import numpy as np
 
 from optbench.common.grouping import grouped
 from optbench.common.phrases import natural, some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns, resumes
 from optbench.logs.formats.interface import LoggedRun
 from optbench.logs.grouping import Placed
@@ -23,7 +23,10 @@ def _without_copies(group: list[Placed]) -> list[Placed]:
     kept: dict[object, Placed] = {}
     for item in group:
         losses = sorted(filter(columns.is_whole_loss, item.run.curves), key=columns.rank)
-        values = item.run.curves[losses[0]].values if losses else np.empty(0)
+        if losses:
+            values = item.run.curves[losses[0]].values
+        else:
+            values = np.empty(0)
         # Event files keep single precision. A few rounded values could agree by chance.
         with np.errstate(over="ignore"):
             telling = len(np.unique(values)) > 2
@@ -33,7 +36,7 @@ def _without_copies(group: list[Placed]) -> list[Placed]:
             kept[item] = item  # the verdict must hear of it, and will count it once
         elif first is not item:
             message = f"{item.name} has the same losses as {first.name}, so it counts once"
-            caution("left_out", message, item.workload or None)
+            warn("left_out", message, item.workload or None)
     return list(kept.values())
 
 
@@ -57,12 +60,15 @@ def _resumed(group: list[Placed]) -> list[Placed]:
         earlier = reached[-1]
         for name, curve in item.run.curves.items():
             before = earlier.run.curves.get(name)
-            earlier.run.curves[name] = before.then(curve) if before else curve
+            if before:
+                earlier.run.curves[name] = before.then(curve)
+            else:
+                earlier.run.curves[name] = curve
         spans[earlier], earlier.run.finished = (spans[earlier][0], last), item.run.finished
         earlier.run.status = item.run.status
         earlier.run.out_of_patience = item.run.out_of_patience
         if not item.seed:
-            caution("assumed", f"Taking {item.name}, which starts late, to resume {earlier.name}")
+            warn("assumed", f"Taking {item.name}, which starts late, to resume {earlier.name}")
         earlier.name += f" + {item.name}"
     return whole
 
@@ -77,7 +83,7 @@ def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
     kept = longest[0 if earliest else -1]
     for item in group:
         if item is not kept and _diverged_unlike(item.run, kept.run):
-            caution(
+            warn(
                 "left_out",
                 f"{some([x.name for x in group])} are each {item.label} with seed {item.seed}, "
                 f"and {item.name} counts, because it diverged; remove it if the optimizer was not "
@@ -85,7 +91,7 @@ def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
                 item.workload or None,
             )
             return [item]
-    caution(
+    warn(
         "repeated_seed" if len(longest) > 1 else "left_out",
         f"{some([x.name for x in group])} are each {kept.label} with seed {kept.seed}, and only "
         f"{kept.name}, the {'last' if len(longest) > 1 else 'longest'}, counts",

@@ -15,7 +15,7 @@ _DIVERGED = (
 _BLOW_UP = 10  # times
 
 
-class Standing(NamedTuple):
+class SearchResult(NamedTuple):
     kept: NDArray[np.bool_]
     note: str | None  # what was left out, if that could matter
 
@@ -33,7 +33,7 @@ def diverges_unlike(losses: Array, sound: Array) -> bool:
     return bool(losses[-1] > _BLOW_UP * max(np.abs(sound).max(), 1))
 
 
-def standing(steps: Array, values: Array, trained: float = -1, loss: bool = False) -> Standing:
+def standing(steps: Array, values: Array, trained: float = -1, loss: bool = False) -> SearchResult:
     """Which entries of one metric, in the order of writing, belong to the run as it ended.
 
     The run is known to have been training at the step `trained`. `loss` says that the values are
@@ -42,7 +42,7 @@ def standing(steps: Array, values: Array, trained: float = -1, loss: bool = Fals
     kept, gaps = np.ones(len(steps), bool), np.diff(steps)
     end = len(steps) - _after_training(steps, gaps, trained)
     if end == len(steps) and (gaps > 0).all():
-        return Standing(kept, None)
+        return SearchResult(kept, None)
     kept[:end], kept[end:] = _not_rewritten(steps[:end]), False
     if loss and not _is_coarse(gaps):
         for last in np.flatnonzero(gaps[: end - 1] <= 0):
@@ -50,7 +50,7 @@ def standing(steps: Array, values: Array, trained: float = -1, loss: bool = Fals
             abandoned = gaps[last] < 0 or np.isfinite(values[0])
             if abandoned and diverges_unlike(values[: last + 1], values[kept]):
                 kept[: last + 1], kept[last + 1 :] = _not_rewritten(steps[: last + 1]), False
-                return Standing(kept, _DIVERGED)
+                return SearchResult(kept, _DIVERGED)
     # A row that was only written twice changes nothing.
     same = np.searchsorted(steps[kept], steps).clip(max=kept.sum() - 1)
     lost = (steps[kept][same] != steps) | (values[kept][same] != values)
@@ -59,10 +59,13 @@ def standing(steps: Array, values: Array, trained: float = -1, loss: bool = Fals
         note = COARSE
     elif lost[:end].any():
         again = steps[1:end][gaps[: end - 1] <= 0].min()
-        note = "starts over, and only its last attempt counts" if again <= steps[0] else _RESUMED
+        if again <= steps[0]:
+            note = "starts over, and only its last attempt counts"
+        else:
+            note = _RESUMED
     if end < len(steps) and (values[end:] != values[end - 1]).any():
         note = "has an evaluation after its training, which may be another model's and is left out"
-    return Standing(kept, note)
+    return SearchResult(kept, note)
 
 
 def _is_coarse(gaps: Array) -> bool:

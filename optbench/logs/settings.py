@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from optbench.common.text import to_text
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.store.location import Location
 
 _NAMES = ("settings", "flags", "config", "params", "opt", "args", "hparams")
@@ -40,12 +40,13 @@ def read_settings(path: Path) -> dict[str, str]:
         if path.is_file() and path.stat().st_size <= _MOST_BYTES:
             text = to_text(path.read_bytes())
             with warnings.catch_warnings(action="ignore"):
-                content = (
-                    json.loads(text) if path.suffix == ".json" else YAML(typ="base").load(text)
-                )
+                if path.suffix == ".json":
+                    content = json.loads(text)
+                else:
+                    content = YAML(typ="base").load(text)
             _flatten(content, (), flat)
     except (OSError, ValueError, TypeError, YAMLError, RecursionError):
-        caution("left_out", f"{path} cannot be read, so the run is named without its settings")
+        warn("left_out", f"{path} cannot be read, so the run is named without its settings")
     return flat
 
 

@@ -37,7 +37,9 @@ class Sheet:
     marks: dict[str | None, set[str]] = field(default_factory=dict, repr=False)
 
     def where(self, line: object) -> str:
-        return f"{self.path}:{line}" if self.delimiter else f"{self.path}, row {line}"
+        if self.delimiter:
+            return f"{self.path}:{line}"
+        return f"{self.path}, row {line}"
 
     def text(self, name: str, blank_ok: bool = False) -> pd.Series:
         """A column of labels, without the spaces around them."""

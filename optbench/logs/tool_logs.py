@@ -13,7 +13,7 @@ from optbench.common.errors import logger
 from optbench.common.grouping import grouped
 from optbench.common.metrics import guess_goal
 from optbench.common.phrases import count, natural, some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns, names, resumes
 from optbench.logs.attribution import attributed
 from optbench.logs.formats.interface import Curve, LoggedRun
@@ -69,7 +69,8 @@ def _more_seeds(found: list[Placed]) -> str:
         return "Log at least 5."
     if len(found) == 1:
         return "To compare it, name the folder that holds the other runs too."
-    if pattern := names.grouping_pattern([x.name for x in found]):
+    pattern = names.grouping_pattern([x.name for x in found])
+    if pattern:
         option = shlex.quote(pattern)
         return (
             f"No run's name holds a seed. To group them, add `--pattern {option}`, or write `*` "
@@ -88,8 +89,14 @@ def _announce(found: list[Placed], root: Path) -> None:
     labels = grouped(found, lambda x: (x.workload, x.label))
     for group in labels[:_SHOWN]:
         seeds = sorted({x.seed for x in group if x.seed}, key=natural)
-        named = f"seed{'s' * (len(seeds) > 1)} {some(seeds, 5)}" if seeds else "no seed named"
-        on = f" on {group[0].workload}" if group[0].workload else ""
+        if seeds:
+            named = f"seed{'s' * (len(seeds) > 1)} {some(seeds, 5)}"
+        else:
+            named = "no seed named"
+        if group[0].workload:
+            on = f" on {group[0].workload}"
+        else:
+            on = ""
         where = some([x.name for x in group], 2)
         lines.append(f"  {group[0].label}{on}: {count(len(group), 'run')}, {named} ({where})")
     if len(labels) > _SHOWN:
@@ -132,5 +139,5 @@ def _evaluations(found: list[Placed], where: str) -> pd.DataFrame:
             cells[np.searchsorted(steps, curve.steps), column] = curve.values
         frames.append(pd.DataFrame(cells, columns=["run", "step", *curves]))
     for (note, workload), runs in notes.items():
-        caution("assumed", f"The log of {some(list(runs))} {note}", workload or None)
+        warn("assumed", f"The log of {some(list(runs))} {note}", workload or None)
     return pd.concat(frames, ignore_index=True).astype({"run": int})

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from optbench.common.metrics import guess_goal
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 
 COMPARED = 200  # lines above the last
 
@@ -21,7 +21,7 @@ _RATE = re.compile(r"(^|[/_])(lr\d?|learning_rate)([/_]|$)")
 
 
 def leave_out(where: object) -> None:
-    caution("left_out", f"{where}: the last line seems to be cut off, so it is left out")
+    warn("left_out", f"{where}: the last line seems to be cut off, so it is left out")
 
 
 def is_torn_row(row: Sequence[str], above: Sequence[Sequence[str]], names: Sequence[str]) -> bool:

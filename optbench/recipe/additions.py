@@ -63,7 +63,10 @@ def _parse(addition: str, position: Position) -> tuple[str, str]:
         kind = label
         place, _, name = kind.rpartition(":")
         # A function called `make` says nothing, so its file names it.
-        label = Path(place).stem if name == "make" else name
+        if name == "make":
+            label = Path(place).stem
+        else:
+            label = name
     if not label or not kind:
         hint = "write --with lion, --with mine.py:make or --with LABEL=mine.py:make"
         raise InputError("expected TYPE or LABEL=TYPE", hint, position.text)

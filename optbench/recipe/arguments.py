@@ -81,11 +81,16 @@ def _converted(key: str, value: Any, parameter: inspect.Parameter) -> Any:
     annotation, default = parameter.annotation, parameter.default
     if isinstance(annotation, str):
         annotation = {"int": int, "float": float, "bool": bool}.get(annotation, _EMPTY)
-    adapter = None if annotation is _EMPTY else _adapter(annotation)
+    if annotation is _EMPTY:
+        adapter = None
+    else:
+        adapter = _adapter(annotation)
     if adapter is None:
         if type(default) is float and isinstance(value, str):
             raise SettingError(f"`{key}` should be a number (found `{value}`)", "write 0.001", key)
-        return float(value) if type(default) is float and type(value) is int else value
+        if type(default) is float and type(value) is int:
+            return float(value)
+        return value
     try:
         if isinstance(value, bool):
             # Lax validation would read `false` as 0.0, where "off" is meant.

@@ -8,7 +8,9 @@ from optbench.common.errors import InputError, suggest
 def bundled_folder() -> Path:
     """The recipes inside an installed wheel, or beside the package in a checkout."""
     package = Path(__file__).resolve().parent.parent
-    return package / "_recipes" if (package / "_recipes").is_dir() else package.parent / "recipes"
+    if (package / "_recipes").is_dir():
+        return package / "_recipes"
+    return package.parent / "recipes"
 
 
 def bundled_recipes() -> dict[str, Path]:

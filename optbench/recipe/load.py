@@ -39,7 +39,10 @@ def load_recipe(recipe: str | Path, overrides: Iterable[str] | Mapping[str, Any]
             f"{key}={json.dumps(value, ensure_ascii=False, default=_jsonable)}"
             for key, value in overrides.items()
         ]
-    overrides = (overrides,) if isinstance(overrides, str) else tuple(overrides)
+    if isinstance(overrides, str):
+        overrides = (overrides,)
+    else:
+        overrides = tuple(overrides)
     path = find_recipe(recipe)
     return resolve(extended(path), path.stem, overrides)
 
@@ -74,7 +77,9 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     stated: dict[str, Any] = dict(study) | {"reuse": reuse, "tuned_baselines": baselines}
     recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **stated)
     wanted = any(entry.standard or entry.auto_keys for entry in recipe.entries)
-    return made_adaptive(recipe) if wanted or recipe.tune.method == "adaptive" else recipe
+    if wanted or recipe.tune.method == "adaptive":
+        return made_adaptive(recipe)
+    return recipe
 
 
 def made_adaptive(recipe: Recipe) -> Recipe:
@@ -89,7 +94,9 @@ def made_adaptive(recipe: Recipe) -> Recipe:
 
 
 def _jsonable(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value)
 
 
 def extended(path: Path, chain: tuple[Path, ...] = ()) -> Located:
@@ -132,7 +139,9 @@ def _workload_sources(document: Located, shared: Located, name: str) -> dict[str
         labels += len(optimizers) if isinstance(optimizers, dict) else 1
         if labels > MAX_LABELS:
             message = f"a recipe may hold {MAX_LABELS:,} optimizers over all its workloads"
-            where = document.where("vary") if document.get("vary") else None
+            where = None
+            if document.get("vary"):
+                where = document.where("vary")
             where = where or document.where("workloads", label)
             raise InputError(message, "split it into several", where)
     return sources or {name: shared}
@@ -162,7 +171,8 @@ def _expanded(document: Located, shared: Located) -> Iterator[tuple[str, Located
 
 
 def _workload_entries(document: Located) -> dict[str, Located]:
-    if not (entries := document.get("workloads")):
+    entries = document.get("workloads")
+    if not entries:
         return {}
     hint = "write `workloads: {short: {train: {steps: 100}}}`"
     if not isinstance(entries, Located):
@@ -184,7 +194,9 @@ def _check_names(workloads: dict[str, Workload], tuned: str | None, document: Lo
     for name, workload in workloads.items():
         for start in [start for start in workload.warm_start if start not in earlier]:
             message = f"`warm_start` names no workload that comes before {name}: `{start}`"
-            hint = suggest(start, earlier) if earlier else "give it to the later workloads alone"
+            hint = "give it to the later workloads alone"
+            if earlier:
+                hint = suggest(start, earlier)
             raise InputError(message, hint, workload.source.where("warm_start"))
         earlier.append(name)
 
@@ -212,7 +224,10 @@ def _check_bases(workloads: Iterable[Workload]) -> None:
 def _take_auto_warmup(source: Located) -> bool:
     """Whether the workload's warm-up says `auto`. If so, it becomes where the searches start."""
     train = source.get("train")
-    schedule = train.get("schedule") if isinstance(train, Located) else None
+    if isinstance(train, Located):
+        schedule = train.get("schedule")
+    else:
+        schedule = None
     if not (isinstance(schedule, Located) and is_auto(schedule.get("warmup"))):
         return False
     source["train"] = source["train"].clone()

@@ -92,7 +92,9 @@ def patch(
         change = patch(items[index], parts[1:], value, position, (*path, index))
         items[index] = merge(items[index], change, (*path, index))
         return [item for item in items if item is not None]
-    known = node if isinstance(node, Located) else {}
+    known = {}
+    if isinstance(node, Located):
+        known = node
     key, rest = first_key(parts, known)
     result = Located(position)
     result.put(key, patch(known.get(key), rest, value, position, (*path, key)), position)

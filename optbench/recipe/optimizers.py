@@ -64,7 +64,10 @@ def resolve_likes(optimizers: Located) -> Located:
 
     def resolve(label: str, chain: tuple[str, ...]) -> Located:
         position = optimizers.at(label)
-        own = Located(position) if optimizers[label] is None else optimizers[label]
+        if optimizers[label] is None:
+            own = Located(position)
+        else:
+            own = optimizers[label]
         if not isinstance(own, Located):
             hint = f"write `{label}: {{learning_rate: 0.001}}`"
             raise InputError(f"`optimizers.{label}` should be a mapping", hint, position.text)

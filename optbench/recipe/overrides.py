@@ -37,7 +37,9 @@ def _refuse_missing(document: Located, parts: list[str], position: Position) -> 
 
 def _mapping(node: Located, key: str) -> Located:
     value = node.get(key)
-    return value if isinstance(value, Located) else Located(node.position)
+    if isinstance(value, Located):
+        return value
+    return Located(node.position)
 
 
 def _as_inherited(document: Located, parts: list[str]) -> Located:

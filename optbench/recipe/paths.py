@@ -41,7 +41,9 @@ def _path_or_name(mapping: Located, key: str) -> str:
         return absolute(mapping, key, text)
     # `results/tpyo` is a slip, and no name, where there is a folder `results`.
     local = os.path.exists(absolute(mapping, key, text.partition("/")[0]))
-    return text if _HUB_NAME.fullmatch(text) and not local else absolute(mapping, key, text)
+    if _HUB_NAME.fullmatch(text) and not local:
+        return text
+    return absolute(mapping, key, text)
 
 
 def _anchored_data(data: Located) -> Located:
@@ -61,21 +63,27 @@ def _anchored_data(data: Located) -> Located:
 def _spelt_out(mapping: Located, key: str, short_for: str = "type") -> Located | None:
     """The mapping under a key, for which a bare name may stand."""
     value = mapping.get(key)
-    value = typed(value, mapping.at(key), short_for) if isinstance(value, str) else value
-    return value.clone() if isinstance(value, Located) else None
+    if isinstance(value, str):
+        value = typed(value, mapping.at(key), short_for)
+    if isinstance(value, Located):
+        return value.clone()
+    return None
 
 
 def with_absolute_paths(workload: Located) -> Located:
     """But for those of its optimizers, which must first take from each other."""
     result = workload.clone()
     for key, anchor in (("data", _anchored_data), ("model", anchored), ("loss", anchored)):
-        if component := _spelt_out(workload, key):
+        component = _spelt_out(workload, key)
+        if component:
             result[key] = anchor(component)
-    if (start := _spelt_out(workload, "init_from", "path")) and isinstance(start.get("path"), str):
+    start = _spelt_out(workload, "init_from", "path")
+    if start and isinstance(start.get("path"), str):
         start["path"], result["init_from"] = _path_or_name(start, "path"), start
     if isinstance(metrics := workload.get("metrics"), Located):
         result["metrics"] = metrics.clone(without=[x for x in metrics if metrics[x] is None])
         for name in metrics:
-            if component := _spelt_out(metrics, name):
+            component = _spelt_out(metrics, name)
+            if component:
                 result["metrics"][name] = anchored(component)
     return result

@@ -36,7 +36,10 @@ class Scope:
         self.helpers: dict[str, tuple[Path, bytes]] = {}
         self.libraries: set[str] = set()
         self.waiting: Modules = {}  # those whose names another plug-in has in use
-        self.path = [str(folder)] if folder else []
+        if folder:
+            self.path = [str(folder)]
+        else:
+            self.path = []
         self.path += [entry for entry in sys.path if entry not in _SHARED.added]
         self._planned = planned
         self._builtins = {**vars(builtins), "__import__": self._import}
@@ -46,7 +49,10 @@ class Scope:
 
     def execute(self, module: ModuleType, path: Path) -> None:
         """Run a file as planned. Bytecode is never used, since it can outlive a quick edit."""
-        text = self._planned[path] if path in self._planned else read_source(path)
+        if path in self._planned:
+            text = self._planned[path]
+        else:
+            text = read_source(path)
         name = module.__name__
         while self.helpers.setdefault(name, (path, text)) != (path, text):
             name += "'"  # files that are loaded by path may share a name
@@ -75,7 +81,10 @@ class Scope:
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        within = (globals or {}).get("__package__") or "" if level else name
+        if level:
+            within = (globals or {}).get("__package__") or ""
+        else:
+            within = name
         # Native code that the plug-in calls imports through here too, with an empty list.
         with self._importing(within, noted=fromlist != []):
             module = builtins.__import__(name, globals, locals, fromlist, level)
@@ -143,7 +152,10 @@ class _Shared:
         with self.turn(scope), self._lock:
             if self not in sys.meta_path:
                 sys.meta_path.insert(0, self)
-            before = self._active.path if self._active else list(sys.path)
+            if self._active:
+                before = self._active.path
+            else:
+                before = list(sys.path)
             if self._active is not scope:
                 new = [entry for entry in sys.path if entry not in before]
                 # The other plug-ins' folders stay, last: recipes have come to rely on them.
@@ -182,10 +194,14 @@ class _Shared:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         holder, entered = self._holders.get(name.partition(".")[0]), _ENTERED.get(None)
         adoptable = entered and "." not in name and name not in LIBRARIES
-        spec = self._search(name, path) if holder or adoptable else None
+        spec = None
+        if holder or adoptable:
+            spec = self._search(name, path)
         if not holder and entered and _is_local(spec):
             holder = self._holders[name] = entered
-        return _loaded_by(holder, spec) if holder and spec else None
+        if holder and spec:
+            return _loaded_by(holder, spec)
+        return None
 
     def _search(self, name: str, path: Any) -> ModuleSpec | None:
         finders = [x for x in sys.meta_path if x is not self and hasattr(x, "find_spec")]
@@ -206,7 +222,9 @@ def _take(top: str, modules: Modules) -> Modules:
 
 
 def _is_local(spec: ModuleSpec | None) -> bool:
-    places = [*(spec.submodule_search_locations or []), spec.origin] if spec else []
+    places = []
+    if spec:
+        places = [*(spec.submodule_search_locations or []), spec.origin]
     known = spec and (spec.has_location or spec.origin is None) and places[0]
     return bool(known) and not is_foreign(Path(str(places[0])))
 

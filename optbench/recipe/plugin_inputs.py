@@ -76,7 +76,10 @@ def gather(
     seen = []
     for path, stamp in files.items():
         key, digest = f"the {owner}'s file `{path.name}`", file_digest(path)
-        contents[key] = _digest(f"{contents[key]} {digest}".encode()) if key in contents else digest
+        if key in contents:
+            contents[key] = _digest(f"{contents[key]} {digest}".encode())
+        else:
+            contents[key] = digest
         seen.append((key, path, digest if stamp == _stamp(path) else "rewritten since"))
     versions = {}
     for name in sorted(libraries):
@@ -130,7 +133,9 @@ def _strings(nodes: Iterable[ast.AST]) -> list[str]:
 def _variables(text: bytes) -> list[str]:
     nodes = list(ast.walk(ast.parse(text)))
     names = {getattr(node, "attr", getattr(node, "id", None)) for node in nodes}
-    return _strings(nodes) if names & {"environ", "getenv"} else []
+    if names & {"environ", "getenv"}:
+        return _strings(nodes)
+    return []
 
 
 def named_files(sources: Iterable[bytes], arguments: Iterable[Any], folder: Path) -> list[Path]:

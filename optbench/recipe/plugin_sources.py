@@ -41,8 +41,12 @@ def _root_of(top: str) -> Path | None:
         spec = importlib.util.find_spec(top)
     except (ImportError, ValueError):  # `__main__` in a notebook has no spec
         return None
-    places = [*(spec.submodule_search_locations or []), spec.origin] if spec else []
-    return Path(places[0]).parent if places and places[0] else None
+    places = []
+    if spec:
+        places = [*(spec.submodule_search_locations or []), spec.origin]
+    if places and places[0]:
+        return Path(places[0]).parent
+    return None
 
 
 def is_installed(path: Path) -> bool:
@@ -73,12 +77,16 @@ def _entry(module: str) -> tuple[Path, Path] | None:
     top = module.partition(".")[0]
     if top in LIBRARIES:
         return None
-    root = _root_of(top) if top.isidentifier() and top != "__main__" else None
+    root = None
+    if top.isidentifier() and top != "__main__":
+        root = _root_of(top)
     if root is None:
         hint = "install it, or name a file, as in my_optimizer.py:make"
         raise InputError(f"there is no module `{module}`", hint)
     found = _module_files(root, module)
-    return (found[-1], root) if found else None
+    if not found:
+        return None
+    return (found[-1], root)
 
 
 def _import_names(source: Source) -> tuple[list[str], list[Path]]:
@@ -108,7 +116,13 @@ def _imported(source: Source, root: Path) -> list[tuple[Path, Path]]:
     package = source.path.relative_to(root).parts[0]
     for name in absolute:
         top = name.partition(".")[0]
-        home = root if _module_files(root, name) else None if top in LIBRARIES else _root_of(top)
+        if _module_files(root, name):
+            home = root
+        else:
+            if top in LIBRARIES:
+                home = None
+            else:
+                home = _root_of(top)
         if home and top != "optbench" and (top == package or not is_installed(home)):
             found += [(file, home) for file in _module_files(home, name)]
     return found
@@ -125,9 +139,13 @@ def sources(kind: str) -> dict[str, Source]:
     """The plug-in's file first, then those it imports, each by its path below its root."""
     if is_pytorchs(kind) and not _root_of("torch"):
         raise missing_pytorch(kind)
-    entry = _entry(kind.rpartition(":")[0]) if is_plugin(kind) and not is_pytorchs(kind) else None
+    entry = None
+    if is_plugin(kind) and not is_pytorchs(kind):
+        entry = _entry(kind.rpartition(":")[0])
     found: dict[str, Source] = {}
-    waiting = [entry] if entry else []
+    waiting = []
+    if entry:
+        waiting = [entry]
     while waiting:
         path, root = waiting.pop()
         if path.is_relative_to(root) and (name := path.relative_to(root).as_posix()) not in found:

@@ -37,7 +37,9 @@ class _Plugin:
         self.files = files
         self.opened: Files = {}
         self.owners: set[str] = set()  # as what it has been called: a model, a loss and so on
-        own = Path(place) if place.endswith(".py") else None
+        own = None
+        if place.endswith(".py"):
+            own = Path(place)
         self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
         # Importing JAX takes a second, which a plug-in that only gives data should not cost.
         if "jax" in sys.modules or any(b"nnx" in source.text for source in files.values()):
@@ -46,7 +48,10 @@ class _Plugin:
             nnx_import.allow()
         try:
             with plugin_inputs.watching(self.opened):
-                self.module = self._run(own) if own else self._import(place)
+                if own:
+                    self.module = self._run(own)
+                else:
+                    self.module = self._import(place)
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] == "torch":
                 raise missing_pytorch(own.name if own else place) from None
@@ -126,7 +131,8 @@ def expect(kind: str, files: dict[str, Source]) -> bool:
 def identity(kind: str) -> str:
     """What stands for a type in a run's id: a plug-in's content, not its place or file name."""
     place, _, name = kind.rpartition(":")
-    if not (files := planned(kind)):
+    files = planned(kind)
+    if not files:
         return kind
     first = _FIRST_PLACES.setdefault(digest(files), place)
     # Copies of one file are two plug-ins if each finds helpers or data beside itself.

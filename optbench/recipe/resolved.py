@@ -43,13 +43,17 @@ class Workload:
     def selection(self) -> tuple[str, Goal]:
         """The validation column that picks a search's winner and a best step, and its goal."""
         split, _, quantity = self.metric.partition("_")
-        return (f"val_{quantity}", self.goal) if split in ("val", "test") else ("val_loss", "min")
+        if split in ("val", "test"):
+            return (f"val_{quantity}", self.goal)
+        return ("val_loss", "min")
 
     def to_dict(self) -> dict[str, Any]:
         metrics = {name: x.model_dump(exclude_none=True) for name, x in self.metrics.items()}
         start = self.init_from and self.init_from.model_dump(exclude_defaults=True)
         mup = {"type": "mup", "base": self.mup_base}
-        usual = {"select"} if self.train.select == "last" else None
+        usual = None
+        if self.train.select == "last":
+            usual = {"select"}
         return {
             "data": self.data.model_dump(),
             "model": self.model.model_dump(),

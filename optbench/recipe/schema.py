@@ -109,7 +109,9 @@ class Clip(Settings):
     @model_validator(mode="before")
     @classmethod
     def _off(cls, value: Any) -> Any:
-        return {} if value is False or value == "none" else value
+        if value is False or value == "none":
+            return {}
+        return value
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -130,7 +132,9 @@ class LossScale(Settings):
     def _static(cls, value: Any) -> Any:
         if type(value) in (int, float):
             return {"initial": value, "growth_factor": 1, "backoff_factor": 1}
-        return {} if value == "dynamic" else value
+        if value == "dynamic":
+            return {}
+        return value
 
 
 class Train(Settings):
@@ -221,7 +225,10 @@ class Modifiers(Settings):
 
 def switched_on(modifiers: Any) -> Any:
     """A name, or a list of names and mappings, as one mapping."""
-    items = modifiers if isinstance(modifiers, list) else [modifiers]
+    if isinstance(modifiers, list):
+        items = modifiers
+    else:
+        items = [modifiers]
     if not all(isinstance(item, str | dict) for item in items):
         return modifiers
     parts = [{item: True} if isinstance(item, str) else item for item in items]
@@ -265,7 +272,10 @@ class Tune(Settings):
 
     def adaptive(self) -> "Tune":
         """These settings under the adaptive method, whose `trials` has another default."""
-        cap = {} if "trials" in self.model_fields_set else {"trials": ADAPTIVE_CAP}
+        if "trials" in self.model_fields_set:
+            cap = {}
+        else:
+            cap = {"trials": ADAPTIVE_CAP}
         return self.model_copy(update={"method": "adaptive", **cap})
 
 

@@ -40,7 +40,8 @@ class Space:
     def parse(key: Key, value: Mapping[str, Any]) -> "Space":
         """Raises ValueError(what, remedy)."""
         kind = next(kind for kind in KINDS if kind in value)
-        if extra := sorted(set(value) - {kind, "integer"}):
+        extra = sorted(set(value) - {kind, "integer"})
+        if extra:
             raise ValueError(f"has `{extra[0]}` beside `{kind}`", suggest(extra[0], ["integer"]))
         values = value[kind]
         if kind == "grid":

@@ -56,14 +56,18 @@ def validate(model: type[Model], value: Any, source: Located, path: tuple[Key, .
     if error["type"] in ("model_type", "dict_type"):
         problem = "should be a mapping"
         names = _keys_at(model, error["loc"])
-        hint = f"its keys are {', '.join(names)}" if names else hint
+        if names:
+            hint = f"its keys are {', '.join(names)}"
     elif error["type"] == "too_short":
         problem = "is empty"
     if isinstance(found, str) and found.replace(",", "").replace(".", "").isdecimal():
         hint = COMMA_HINT
     elif isinstance(found, list) and "number" in problem:
         hint = "to try several values, write {grid: [...]}"
-    shown = "" if isinstance(found, dict) else f" (found `{str(found)[:60]}`)"
+    if isinstance(found, dict):
+        shown = ""
+    else:
+        shown = f" (found `{str(found)[:60]}`)"
     raise InputError(f"`{key}` {problem}{shown}", hint, where)
 
 

@@ -53,17 +53,21 @@ class Combination(NamedTuple):
 
 def combinations(document: Located) -> list[Combination]:
     """In the order of the lists, with the last key changing fastest. None without `vary`."""
-    if not (stated := document.get("vary")):
+    stated = document.get("vary")
+    if not stated:
         return []
     if not isinstance(stated, Located):
         raise InputError("`vary` should be a mapping", _EXAMPLE, document.where("vary"))
-    if not (axes := list(_axes(stated, ""))):
+    axes = list(_axes(stated, ""))
+    if not axes:
         return []
-    if (total := math.prod(len(axis.values) for axis in axes)) > MAX_COMBINATIONS:
+    total = math.prod(len(axis.values) for axis in axes)
+    if total > MAX_COMBINATIONS:
         message = f"`vary` makes {total:,} workloads, and the limit is {MAX_COMBINATIONS:,}"
         raise InputError(message, "list fewer values", document.where("vary"))
     for first, second in itertools.combinations(axes, 2):
-        if both := first.settings & second.settings:
+        both = first.settings & second.settings
+        if both:
             message = f"`vary` has {min(both)} twice"
             raise InputError(message, "remove one", second.position.text)
     ends = Counter(_end(axis.key) for axis in axes)
@@ -86,7 +90,8 @@ def refuse_overruled(document: Located, key: str, value: Any, where: str) -> Non
     """A change that `vary` would silently undo is a mistake."""
     stated = document.get("vary")
     for axis in _axes(stated, "") if isinstance(stated, Located) else ():
-        if both := axis.settings & settings_of(key, value):
+        both = axis.settings & settings_of(key, value)
+        if both:
             hint = f"change the list `vary.{axis.key}`, or delete it with `null`"
             raise InputError(f"`vary` sets {min(both)}, so this would have no effect", hint, where)
 
@@ -101,7 +106,8 @@ def _earlier(place: tuple[int, ...]) -> list[tuple[int, ...]]:
 def _axes(mapping: Located, prefix: str) -> Iterator[_Axis]:
     for name, values in mapping.items():
         key, position = prefix + name, mapping.at(name)
-        if (section := key.partition(".")[0]) not in WorkloadSection.model_fields:
+        section = key.partition(".")[0]
+        if section not in WorkloadSection.model_fields:
             hint = suggest_key(section, WorkloadSection.model_fields)
             raise InputError(f"`vary` cannot change `{key}`", hint, position.text)
         if isinstance(values, Located):
@@ -123,7 +129,10 @@ def _words(axis: _Axis, in_full: bool) -> list[str]:
         if value in axis.values[:index]:
             message = f"`vary.{axis.key}` lists a value twice"
             raise InputError(message, "remove one of them", axis.position.text)
-    key = axis.key.replace(".", "_") if in_full else _end(axis.key)
+    if in_full:
+        key = axis.key.replace(".", "_")
+    else:
+        key = _end(axis.key)
     words = [_word(key, value) for value in axis.values]
     if len(set(words)) < len(words) or _holds_secret(axis):
         return [f"{key}_{number}" for number in range(1, len(words) + 1)]
@@ -147,7 +156,11 @@ def _word(key: str, value: Any) -> str:
     parts = [f"{x:.12g}" if isinstance(x, float) else str(x) for _, x in leaves(value)]
     # A name is typed in `--set` and in YAML, where most punctuation means something.
     text = "x".join(part.rpartition("/")[2] for part in parts)
-    text = text.lower() if isinstance(value, bool) else text.replace("%", "pct")
-    text = "none" if value in (None, [], {}) else text
+    if isinstance(value, bool):
+        text = text.lower()
+    else:
+        text = text.replace("%", "pct")
+    if value in (None, [], {}):
+        text = "none"
     speaks_for_itself = isinstance(value, str) and text[:1].isalpha() and text != "none"
     return re.sub(r"[^\w.+-]+", "_", text if speaks_for_itself else f"{key}_{text}")

@@ -59,7 +59,9 @@ def parse(text: str, position: Callable[[int], Position], key: str = "") -> Any:
             root = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        line = mark.line if mark else 0
+        line = 0
+        if mark:
+            line = mark.line
         hint = "check the indentation, brackets and quotes on this line and the one before"
         if "\t" in "".join(text.split("\n")[line : line + 1]):
             hint = "this line holds a tab; YAML takes only spaces"
@@ -75,7 +77,9 @@ def parse(text: str, position: Callable[[int], Position], key: str = "") -> Any:
         problem = str(error).partition("\n")[0]
         hint = "save the recipe as plain text"
         raise InputError(f"not valid YAML: {problem}", hint, position(0).text) from None
-    return None if root is None else _Converter(position).convert(root, key, 0)
+    if root is None:
+        return None
+    return _Converter(position).convert(root, key, 0)
 
 
 def _too_deep(position: Position) -> InputError:

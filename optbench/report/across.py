@@ -72,7 +72,10 @@ def speedups(found: list[sizes.Entry], findings: list[Finding], look: Look) -> C
             value, size = point.speedup or most, point.parameters
             ends = np.minimum(_ends(point.speedup_ci, value), 2 * most)
             ax.plot([size] * 2, ends, color=colour)
-            fill = "white" if point.extrapolated else colour
+            if point.extrapolated:
+                fill = "white"
+            else:
+                fill = colour
             ax.plot(size, value, "o" if point.speedup else "^", color=colour, mfc=fill)
             seen += [*ends, *floor]
             facts = {"speedup": point.speedup, "extrapolated": point.extrapolated}
@@ -106,7 +109,9 @@ def _bounds(interval: Interval | None) -> dict[str, float | None]:
 
 
 def _ends(interval: Interval | None, middle: float) -> list[float]:
-    return [interval[0] or 0, interval[1] or math.inf] if interval else [middle, middle]
+    if interval:
+        return [interval[0] or 0, interval[1] or math.inf]
+    return [middle, middle]
 
 
 def rates(found: list[transfer.Entry], _: list[Finding], look: Look) -> Canvas:
@@ -158,7 +163,10 @@ def _valley(points: list[transfer.Point]) -> tuple[float, float, float]:
     """Limits that show every optimum and most of the results, and the height of the poor end."""
     values = np.array([x for point in points for x in point.values if x is not None])
     bests = [point.best for point in points]
-    sign = 1 if np.mean(bests) <= values.mean() else -1
+    if np.mean(bests) <= values.mean():
+        sign = 1
+    else:
+        sign = -1
     least = min(sign * x for x in (*values, *bests))
     most = max(np.quantile(sign * values, 0.8, method="lower"), *(sign * x for x in bests))
     span = (most - least) or 1
@@ -178,7 +186,8 @@ def batches(found: list[critical_batch.Entry], _: list[Finding], look: Look) -> 
         canvas.key("extrapolated", color=GREY, linestyle=":"),
         canvas.key("critical batch size, with any 95% interval", color=GREY, marker="D"),
     ]
-    if several := len(by_size) > 1:
+    several = len(by_size) > 1
+    if several:
         keys += [canvas.key(f"{magnitude(n)} parameters", **x) for n, x in by_size.items() if n]
     panels = grouped(found, lambda x: x.optimizer if several else id(x))
     name = look.presentation.name
@@ -191,7 +200,10 @@ def batches(found: list[critical_batch.Entry], _: list[Finding], look: Look) -> 
     for ax, own in zip(sheet.axes, panels, strict=True):
         for entry in own:
             alone = look.nth_style(0, look.style(entry.optimizer)["color"])
-            style = by_size[entry.parameters or 0] if several else alone
+            if several:
+                style = by_size[entry.parameters or 0]
+            else:
+                style = alone
             _draw_batches(sheet, ax, entry, style, (low, high))
     steps = [x for entry in found for point in entry.points for x in point.each_seed]
     least, most = min(steps + [x.min_steps for x in found if x.min_steps]) / 1.2, max(steps) * 1.3
@@ -220,7 +232,10 @@ def _draw_batches(
         for ends in ((limits[0], inside[0]), inside, (inside[1], limits[1])):
             tried, beyond = np.geomspace(ends[0], ends[1], 30), ends is not inside
             steps = entry.min_steps * (1 + entry.batch_size / tried)
-            dash = ":" if beyond else style["linestyle"]
+            if beyond:
+                dash = ":"
+            else:
+                dash = style["linestyle"]
             ax.plot(tried, steps, color=colour, linestyle=dash, lw=1.2 * stroke)
             record(mark="fit", batch_size=tried, steps=steps, extrapolated=beyond)
         bounds = np.clip(_ends(entry.batch_size_ci, entry.batch_size), *limits)

@@ -101,8 +101,12 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float):
-        return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
-    return "" if value is None or value is pd.NA else str(value)
+        if math.isnan(value):
+            return ""
+        return repr(float(value)).removesuffix(".0")
+    if value is None or value is pd.NA:
+        return ""
+    return str(value)
 
 
 def key(text: str, note: str = "", **style: Any) -> Key:
@@ -133,7 +137,9 @@ def _tick(value: float, _position: int | None = None) -> str:
     for size, suffix in ((1e12, ""), (1e9, "G"), (1e6, "M"), (1e4, "k")):
         if abs(value) >= size:
             scaled = value / (1e3 if suffix == "k" else size)
-            return f"{scaled:.6g}{suffix}" if suffix else f"{value:.3g}"
+            if suffix:
+                return f"{scaled:.6g}{suffix}"
+            return f"{value:.3g}"
     return f"{value:.7g}".replace("e-0", "e-").replace("-", "−")
 
 

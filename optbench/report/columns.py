@@ -31,7 +31,9 @@ def _seeds(row: Row) -> str:
         (row.unfinished, "more unfinished"),
     ]
     notes = ", ".join(f"{n} {state}" for n, state in states if n)
-    return f"{row.seeds} ({notes})" if notes else str(row.seeds)
+    if notes:
+        return f"{row.seeds} ({notes})"
+    return str(row.seeds)
 
 
 def _needed(row: Row) -> str:
@@ -41,19 +43,28 @@ def _needed(row: Row) -> str:
         return NOTHING
     if row.within_luck:
         return "more searches"
-    needed = f"{row.seeds_needed:,}" if row.seeds_needed else f">{MOST_SEEDS:,}"
-    return f"{needed} searches" if row.unit == "search" else needed
+    if row.seeds_needed:
+        needed = f"{row.seeds_needed:,}"
+    else:
+        needed = f">{MOST_SEEDS:,}"
+    if row.unit == "search":
+        return f"{needed} searches"
+    return needed
 
 
 def _to_target(row: Row, value: float | None) -> str:
     # With more than half of the seeds there, a missing median means that it was not measured.
     missed = row.reached is not None and 2 * row.reached <= row.seeds and row.mean_steps_to_target
-    return "not reached" if value is None and missed else short(value)
+    if value is None and missed:
+        return "not reached"
+    return short(value)
 
 
 def _seconds_to_target(row: Row) -> str:
     mark = " (PyTorch)" * bool(row.bridge_step_seconds and row.seconds_to_target)
-    return _to_target(row, row.seconds_to_target) + mark if row.step_seconds else NOTHING
+    if row.step_seconds:
+        return _to_target(row, row.seconds_to_target) + mark
+    return NOTHING
 
 
 def _milliseconds(row: Row) -> str:
@@ -65,7 +76,9 @@ def _milliseconds(row: Row) -> str:
 def _trials(row: Row) -> str:
     if row.trials is None:
         return NOTHING
-    return f"{row.repeats} × {row.trials}" if row.trials and row.repeats > 1 else str(row.trials)
+    if row.trials and row.repeats > 1:
+        return f"{row.repeats} × {row.trials}"
+    return str(row.trials)
 
 
 _CELLS: dict[str, Callable[[Row], str]] = {
@@ -148,7 +161,9 @@ def settings_text(settings: dict[str, Any], keys: Any = None) -> str:
 
 
 def plain(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def chosen(finding: Finding, row: Row) -> str:
@@ -161,7 +176,9 @@ def hyperparameters(finding: Finding) -> Table:
     cells = []
     for row in finding.rows:
         space = finding.run_set.optimizers[row.optimizer].space
-        first = row.hyperparameters[0] if row.hyperparameters else {}
+        first = {}
+        if row.hyperparameters:
+            first = row.hyperparameters[0]
         fixed = settings_text(first, set(first) - set(space))
         texts = [_trials(row), _CELLS["converged"](row), chosen(finding, row), fixed]
         texts += [", ".join(row.not_searched or ()), "; ".join(row.exceptions)]
@@ -222,7 +239,8 @@ def newcomer_notes(findings: list[Finding], label: str) -> list[str]:
         (finding, row) for finding in findings for row in finding.rows if row.optimizer == label
     ]
     notes, departures = [], dict.fromkeys(text for _, row in pairs for text in row.exceptions)
-    if lucky := [x.run_set.name for x, row in pairs if row.verdict != row.verdict_at_settings]:
+    lucky = [x.run_set.name for x, row in pairs if row.verdict != row.verdict_at_settings]
+    if lucky:
         notes.append(
             f"The gap on {listing(lucky)} is significant at these settings, but another search "
             "could close it."
@@ -249,32 +267,40 @@ def target_text(finding: Finding) -> str:
     if finding.target is None:
         return ""
     question = finding.question
-    source = f", the worst final value of {question.baseline}" if question.target is None else ""
+    source = ""
+    if question.target is None:
+        source = f", the worst final value of {question.baseline}"
     relation = "≤" if question.goal == "min" else "≥"
     return f"Target: {question.metric} {relation} {finding.target:.6g}{source}."
 
 
 def joined(finding: Finding) -> dict[str, str]:
     """The optimizers from outside logs that stand in a study's table, each with its files."""
-    entrants = finding.run_set.optimizers if finding.run_set.design else {}
+    entrants = {}
+    if finding.run_set.design:
+        entrants = finding.run_set.optimizers
     return {label: entrant.log for label, entrant in entrants.items() if entrant.log}
 
 
 def remarks(finding: Finding) -> list[str]:
     """What a reader of the tables would otherwise assume wrongly."""
     rows, notes = finding.rows, []
-    if welch := [row.optimizer for row in rows if row.test == "welch"]:
+    welch = [row.optimizer for row in rows if row.test == "welch"]
+    if welch:
         notes.append(f"Unpaired (Welch's test), as the seeds differ: {', '.join(welch)}.")
-    if lucky := [row.optimizer for row in rows if row.verdict != row.verdict_at_settings]:
+    lucky = [row.optimizer for row in rows if row.verdict != row.verdict_at_settings]
+    if lucky:
         notes.append(f"Significant only at the selected settings: {', '.join(lucky)}.")
     notes += _adaptive_remarks(rows) + _shares_remark(rows) + bridge_remark(rows)
     notes += wording.timing_remark(rows)
-    if scaled := [row.optimizer for row in rows if row.shipped_cost_ratio]:
+    scaled = [row.optimizer for row in rows if row.shipped_cost_ratio]
+    if scaled:
         notes.append(
             f"Not timed here, but scaled from the baseline's step by a shipped ratio: "
             f"{', '.join(scaled)}."
         )
-    if logs := joined(finding):
+    logs = joined(finding)
+    if logs:
         notes.append(f"From outside logs: {', '.join(logs)}.")
     finals = finding.run_set.runs.query("phase == 'final'").dropna(subset="clock")
     if finals.clock.nunique() > 1:
@@ -289,14 +315,20 @@ def remarks(finding: Finding) -> list[str]:
 def _shares_remark(rows: list[Row]) -> list[str]:
     def percent(share: float) -> str:
         # Rounding must not hide a part.
-        return "<1%" if share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+        if share < 0.005:
+            return "<1%"
+        if 0.995 <= share < 1:
+            return ">99%"
+        return f"{share:.0%}"
 
     text = "; ".join(
         f"{row.optimizer} ({', '.join(f'{percent(x)} {part}' for part, x in shares.items())})"
         for row in rows
         if (shares := row.parameter_shares)
     )
-    return [f"Parameters by the part that trained them: {text}."] if text else []
+    if text:
+        return [f"Parameters by the part that trained them: {text}."]
+    return []
 
 
 def bridge_remark(rows: list[Row]) -> list[str]:
@@ -309,7 +341,9 @@ def bridge_remark(rows: list[Row]) -> list[str]:
         "Times marked (PyTorch) include the exchange with JAX, which is not the method's "
         f"cost. A step relative to torch.optim.AdamW's, timed alike: {', '.join(ratios)}."
     )
-    return [text] if ratios else []
+    if ratios:
+        return [text]
+    return []
 
 
 def asides(finding: Finding) -> list[str]:
@@ -327,9 +361,13 @@ def exceptions(finding: Finding) -> list[str]:
 def _adaptive_remarks(rows: list[Row]) -> list[str]:
     notes = []
     for converged, outcome in ((True, "converged"), (False, "did not converge")):
-        if labels := [row.optimizer for row in rows if row.converged is converged]:
+        labels = [row.optimizer for row in rows if row.converged is converged]
+        if labels:
             notes.append(f"Tuning {outcome} for {listing(labels)}.")
-    return [*notes, f"Not searched: {text}."] if (text := not_searched(rows)) else notes
+    text = not_searched(rows)
+    if text:
+        return [*notes, f"Not searched: {text}."]
+    return notes
 
 
 def not_searched(rows: list[Row]) -> str:

@@ -71,7 +71,10 @@ def bands(finding: Finding, column: str) -> dict[str, Band]:
         own = finals[finals.optimizer == label]
         finished = points[points.run.isin(own.index[own.status == "finished"])]
         lost = points[points.run.isin(own.index[own.status == "diverged"][:_MOST_DIVERGED])]
-        best = finished.run.map(own.selected_step.astype(float)) if selects else np.nan
+        if selects:
+            best = finished.run.map(own.selected_step.astype(float))
+        else:
+            best = np.nan
         diverged = [run for _, run in lost.groupby("run")]
         found[label] = Band(_over_seeds(finished), diverged, finished[finished.step == best])
     return found
@@ -108,7 +111,9 @@ def _crop(found: Collection[Band], sign: int, target: float | None) -> tuple[flo
     marks = [*ends, *([sign * target] if target is not None else [])]
     marks = [best, early, *(mark for mark in marks if abs(mark - best) <= reach)]
     low, high = sorted((sign * min(marks), sign * max(marks)))
-    return (low, high) if high - low > 1e-9 * abs(high) else None
+    if high - low > 1e-9 * abs(high):
+        return (low, high)
+    return None
 
 
 def _set_range(ax: Axes, limits: tuple[float, float] | None) -> None:
@@ -131,7 +136,9 @@ def _draw(sheet: Canvas, ax: Axes, label: str, band: Band, metric: str, x: str) 
         sheet.record(ax, **facts, mark="mean", **seeds.rename(columns={"mean": "value"}))
     for run in band.diverged:
         # Its marker says whose it is in grey print, and the cross takes the last point.
-        marks = canvas.marked(look, label, len(run) - 1) if len(run) > 1 else []
+        marks = []
+        if len(run) > 1:
+            marks = canvas.marked(look, label, len(run) - 1)
         faint = {"linestyle": ":", "markersize": 0.7 * style["markersize"], "lw": look.stroke}
         ax.plot(run[x], run.value, markevery=marks, **style | faint)
         sheet.record(ax, **facts, mark="diverged", **run.drop(columns="run"))
@@ -172,7 +179,9 @@ def _draw_metric(
 def _drawn_target(finding: Finding) -> float | None:
     metric, target = finding.question.metric, finding.target
     drawable = target is not None and abs(target) < canvas.LARGEST
-    return target if drawable and finding.run_set.curve_metric(metric) == metric else None
+    if drawable and finding.run_set.curve_metric(metric) == metric:
+        return target
+    return None
 
 
 def _marks(findings: list[Finding], look: Look, target: bool = True) -> list[Key]:
@@ -211,7 +220,9 @@ def _without_exchange(finding: Finding, row: Row) -> float:
     """The factor that puts a PyTorch class's seconds on a built-in baseline's clock."""
     ours = finding.baseline and finding.baseline.step_seconds
     theirs = row.bridge_step_seconds and finding.baseline_step_seconds(row)
-    return ours / theirs if ours and theirs else 1
+    if ours and theirs:
+        return ours / theirs
+    return 1
 
 
 def metric_curves(finding: Finding, look: Look) -> Canvas | None:
@@ -225,7 +236,9 @@ def metric_curves(finding: Finding, look: Look) -> Canvas | None:
         row, means = rows[label], band.seeds["mean"]
         pace = _without_exchange(finding, row)
         found[label] = band.at_pace(pace)
-        notes = [f"{short(1000 * pace * row.step_seconds)} ms/step"] if row.step_seconds else []
+        notes = []
+        if row.step_seconds:
+            notes = [f"{short(1000 * pace * row.step_seconds)} ms/step"]
         if row.bridge_step_seconds:
             notes.append("through PyTorch" if pace == 1 else "without PyTorch's overhead")
         notes += ["scaled"] * bool(row.shipped_cost_ratio)
@@ -268,7 +281,10 @@ def diagnostics(finding: Finding, look: Look) -> Canvas | None:
     sheet = Canvas(look, _FIELDS, list(map(title, shown)), columns, keys, height=2.1)
     for ax, (name, by_label) in zip(sheet.axes, shown.items(), strict=True):
         tables = [band.seeds[["low", "high"]] for band in by_label.values() if len(band.seeds)]
-        limits = (0.0, 1.0) if name == "unclipped_share" else _extent(tables)
+        if name == "unclipped_share":
+            limits = (0.0, 1.0)
+        else:
+            limits = _extent(tables)
         for label, band in by_label.items():
             _draw(sheet, ax, label, band, name, "step")
         _set_range(ax, limits)
@@ -280,8 +296,13 @@ def diagnostics(finding: Finding, look: Look) -> Canvas | None:
 def _extent(tables: list[pd.DataFrame]) -> tuple[float, float] | None:
     values = np.concatenate([table.to_numpy().ravel() for table in tables] or [np.zeros(1)])
     # A schedule that ends at zero should not rule out a log axis.
-    low = values[values > 0].min() if values.min() == 0 < values.max() else values.min()
-    return (low, values.max()) if values.max() - low > 1e-9 * abs(low) else None
+    if values.min() == 0 < values.max():
+        low = values[values > 0].min()
+    else:
+        low = values.min()
+    if values.max() - low > 1e-9 * abs(low):
+        return (low, values.max())
+    return None
 
 
 def save_loss_curves(comparison: Comparison, path: Path) -> None:

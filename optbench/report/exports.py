@@ -32,9 +32,12 @@ def _across(section: Section, format: str, presentation: Presentation) -> str:
     title = f"### {section.title}\n" if format == "markdown" else f"% {section.title}\n"
     opening = title + _notes([section.headline], format)
     opening += "\n" if format == "markdown" else "\\smallskip\n"
-    notes = [section.note, *_warnings(section.caveats)]
+    notes = [section.note, *_warnings(section.warnings)]
     raised = section.name == "ranking" and format == "latex"
-    parts = list(map(_with_raised_marks, section.tables)) if raised else section.tables
+    if raised:
+        parts = list(map(_with_raised_marks, section.tables))
+    else:
+        parts = section.tables
     return opening + _tables(parts, format, presentation) + _notes(notes, format)
 
 
@@ -52,7 +55,7 @@ def _workloads(comparison: Comparison, format: str, presentation: Presentation) 
         parts = columns.in_two(columns.across_workloads(comparison))
         named = [(f"{presentation.title(finding.run_set.name)}: ", finding) for finding in findings]
         remarks = [name + text for name, finding in named for text in columns.asides(finding)]
-        warnings = [text for name, finding in named for text in _warnings(finding.caveats, name)]
+        warnings = [text for name, finding in named for text in _warnings(finding.warnings, name)]
         return _tables(parts, format, presentation) + _notes([" ".join(remarks), *warnings], format)
     sections = (_section(x, format, len(findings) > 1, presentation) for x in findings)
     return _between(format).join(sections)
@@ -85,12 +88,14 @@ def _section(
         *columns.remarks(finding),
         *columns.exceptions(finding),
     ]
-    notes = [" ".join(filter(None, remarks)), *_warnings(finding.caveats)]
+    notes = [" ".join(filter(None, remarks)), *_warnings(finding.warnings)]
     return title + _tables(parts, format, presentation) + _notes(notes, format)
 
 
 def _between(format: str) -> str:
-    return "\n\\medskip\n" if format == "latex" else "\n"
+    if format == "latex":
+        return "\n\\medskip\n"
+    return "\n"
 
 
 def _tables(parts: list[columns.Table], format: str, presentation: Presentation) -> str:
@@ -106,8 +111,8 @@ def _tables(parts: list[columns.Table], format: str, presentation: Presentation)
     return _between(format).join(texts)
 
 
-def _warnings(caveats: Iterable[Any], prefix: str = "") -> list[str]:
-    return [f"Warning (`{caveat.code}`): {prefix}{caveat.message}" for caveat in caveats]
+def _warnings(warnings: Iterable[Any], prefix: str = "") -> list[str]:
+    return [f"Warning (`{warning.code}`): {prefix}{warning.message}" for warning in warnings]
 
 
 def _notes(paragraphs: list[str], format: str) -> str:
@@ -120,14 +125,16 @@ def _notes(paragraphs: list[str], format: str) -> str:
 
 
 def _csv_cell(value: Any) -> str:
-    return "" if value is None or value == [] else columns.plain(value)
+    if value is None or value == []:
+        return ""
+    return columns.plain(value)
 
 
 def export_scores(scores: Scores, format: str, presentation: Presentation = PLAIN) -> str:
     if format == "json":
         return json.dumps(scores.to_dict(), indent=2, allow_nan=False) + "\n"
     if format == "csv":
-        warnings = " ".join(f"[{x.code}] {x.message}" for x in scores.cautions)
+        warnings = " ".join(f"[{x.code}] {x.message}" for x in scores.warnings)
         cells = [[str(label), repr(float(x)), warnings] for label, x in scores.scores.items()]
         return tables.render(["optimizer", "score", "warning_messages"], cells, format)
     header, cells = columns.scores_table(scores)
@@ -136,5 +143,5 @@ def export_scores(scores: Scores, format: str, presentation: Presentation = PLAI
         table = _tables([(header, cells)], format, presentation)
     else:
         table = tables.render(header, cells, format)
-    notes = _notes(_warnings(scores.cautions), format)
+    notes = _notes(_warnings(scores.warnings), format)
     return table + "\\par\n" * bool(notes and format == "latex") + notes

@@ -87,10 +87,15 @@ def of_section(name: str, comparison: Comparison, look: Look) -> Iterator[Drawn]
 def of_workload(finding: Finding, findings: list[Finding], look: Look) -> Iterator[Drawn]:
     """One at a time, since a grid of panels takes much memory."""
     slug = re.sub(r"[^A-Za-z0-9]+", "_", finding.run_set.name)[:40].strip("_")
-    prefix = f"{findings.index(finding) + 1}_{slug}_" if len(findings) > 1 else ""
+    prefix = ""
+    if len(findings) > 1:
+        prefix = f"{findings.index(finding) + 1}_{slug}_"
     seeds = sorted({row.seeds - row.diverged for row in finding.rows} - {0}) or [0]
     devices = finding.run_set.finals.get("device")
-    named = [] if devices is None else sorted(map(str, devices.dropna().unique()))
+    if devices is None:
+        named = []
+    else:
+        named = sorted(map(str, devices.dropna().unique()))
     facts = {
         "seeds": seeds[0] if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}",
         "baseline": look.presentation.name(finding.question.baseline),
@@ -99,7 +104,8 @@ def of_workload(finding: Finding, findings: list[Finding], look: Look) -> Iterat
     look = look.among(finding.run_set.optimizers)
     family = [other for other in findings if finding.law and other.law is finding.law]
     for kind, (draw, caption) in _OF_A_WORKLOAD.items():
-        if canvas := draw(finding, look):
+        canvas = draw(finding, look)
+        if canvas:
             yield Drawn(kind, prefix + kind, caption.format(**facts), canvas)
         if kind == "curves" and family and family[0] is finding:
             yield Drawn("budgets", f"{prefix}budgets", _BUDGETS, summaries.budgets(family, look))

@@ -93,7 +93,9 @@ def pages(
 
 def edge_of(look: Look) -> float:
     """The blank border. A paper has margins of its own."""
-    return 0.015 if look.paper else 0.1
+    if look.paper:
+        return 0.015
+    return 0.1
 
 
 def _split(sizes: list[float], room: float, together: int) -> list[list[int]]:
@@ -109,7 +111,10 @@ def _split(sizes: list[float], room: float, together: int) -> list[list[int]]:
 
 def _ticks(axis: Axis) -> _Ticks:
     ax: Axes = axis.axes  # type: ignore[assignment]
-    limits = ax.get_xlim() if axis is ax.xaxis else ax.get_ylim()
+    if axis is ax.xaxis:
+        limits = ax.get_xlim()
+    else:
+        limits = ax.get_ylim()
     values = np.asarray(axis.get_majorticklocs(), float)
     labels = axis.get_major_formatter().format_ticks(list(values))
     low, high, *places = axis.get_transform().transform(np.array([*limits, *values]))
@@ -150,7 +155,9 @@ def _left_margin(column: list[Axes], height: float, look: Look) -> float:
 def _overhang(ax: Axes, ticks: _Ticks, width: float, look: Look) -> float:
     """How far the last tick's label, or a marker on the frame, passes the end of the axis."""
     numbers = ticks.labels and ax.xaxis.get_gid() != NAMES
-    last = look.wide(ticks.labels[-1], look.small) / 2 if numbers else 0
+    last = 0
+    if numbers:
+        last = look.wide(ticks.labels[-1], look.small) / 2
     return max(0.35 * look.em, last - (1 - max(ticks.shares, default=0)) * width)
 
 
@@ -232,7 +239,10 @@ def _shortest_legend(keys: Sequence[Key], look: Look) -> tuple[list[str], int]:
     whole = 0.99 * (look.width - 2 * edge_of(look)) + _KEY_GAP * em
 
     def text(key: Key, room: float) -> str:
-        parts = [key.text, f"({key.note})"] if key.note else [key.text]
+        if key.note:
+            parts = [key.text, f"({key.note})"]
+        else:
+            parts = [key.text]
         if look.fits(" ".join(parts), room, size, 1):
             parts = [" ".join(parts)]
         return "\n".join(look.wrapped(part, room, size) for part in parts)

@@ -29,19 +29,28 @@ def _described(settings: Any) -> str:
     flat = {k: PurePath(v).name if isinstance(v, str) and isabs(v) else v for k, v in flat.items()}
     kind = flat.pop("type", None)
     details = settings_text({name: value for name, value in flat.items() if value is not None})
-    return f"{kind} ({details})" if kind and details else str(kind or details)
+    if kind and details:
+        return f"{kind} ({details})"
+    return str(kind or details)
 
 
 def _design(finding: Finding) -> str:
     run_set, labels = finding.run_set, [row.optimizer for row in finding.rows]
     verb = "compared" if len(labels) > 1 else "evaluated"
     opening = f"We {verb} {listing(labels)} on {run_set.name} with optbench {optbench.__version__}"
-    if (design := run_set.design) is None:
+    design = run_set.design
+    if design is None:
         return f"{opening}, from the logs in {run_set.origin}."
     settings = [f"{part}: {_described(value)}" for part, value in design.settings.items() if value]
     own = [row.optimizer for row in finding.rows if not row.outside]
-    run = f"We trained {listing(own)} with it, where a run" if joined(finding) else "A run"
-    length = f"{run_set.seconds:g} s" if run_set.seconds else count(design.steps, "step")
+    if joined(finding):
+        run = f"We trained {listing(own)} with it, where a run"
+    else:
+        run = "A run"
+    if run_set.seconds:
+        length = f"{run_set.seconds:g} s"
+    else:
+        length = count(design.steps, "step")
     sentences = [f"{opening}. {run} was {length} with batches of {design.batch_size:,}."]
     if run_set.seconds:
         sentences.append(
@@ -63,7 +72,8 @@ def _joined(finding: Finding) -> str:
         "independent of the other runs', and their seconds are not reported.",
         *(f"The budgets differ: {text}." for _, text in finding.other_lengths()),
     ]
-    if searched := list(runs.optimizer[runs.phase == "search"].unique()):
+    searched = list(runs.optimizer[runs.phase == "search"].unique())
+    if searched:
         sentences.append(
             f"For {listing(searched)}, each seed's result is that of its best trial, selected on "
             "the reported metric."
@@ -74,23 +84,32 @@ def _joined(finding: Finding) -> str:
 def _seeds(finding: Finding) -> str:
     rows, question = finding.rows, finding.question
     seeds = {row.seeds for row in rows}
-    over = count(min(seeds), "seed") if len(seeds) == 1 else f"{min(seeds)} to {max(seeds)} seeds"
+    if len(seeds) == 1:
+        over = count(min(seeds), "seed")
+    else:
+        over = f"{min(seeds)} to {max(seeds)} seeds"
     what = "mean and sample standard deviation" if max(seeds) > 1 else "value"
     run_set, which = finding.run_set, "" if finding.run_set.selects_best else "final "
     text = (
         f"We report the {what} of the {which}{question.metric} ({direction(question)}) over {over}."
     )
-    if patience := run_set.training.get("patience"):
+    patience = run_set.training.get("patience")
+    if patience:
         text += f" A run ended after {count(patience, 'evaluation')} without a new best."
     text = " ".join([text, *finding.selecting])
     if run_set.selects_best and run_set.measures("test_loss"):
         text += " The test split had no part in selection, and was scored at the selected weights."
     if len(own := [row.optimizer for row in rows if not row.outside]) > 1:
-        whom = "every optimizer" if len(own) == len(rows) else listing(own)
+        if len(own) == len(rows):
+            whom = "every optimizer"
+        else:
+            whom = listing(own)
         text += f" A seed gives {whom} the same initial parameters and batches."
-    if lost := [f"{row.diverged} of {row.optimizer}" for row in rows if row.diverged]:
+    lost = [f"{row.diverged} of {row.optimizer}" for row in rows if row.diverged]
+    if lost:
         text += f" Seeds that diverged ({listing(lost)}) are left out of the means."
-    if open_runs := sum(row.unfinished + row.failed for row in rows):
+    open_runs = sum(row.unfinished + row.failed for row in rows)
+    if open_runs:
         text += f" The results omit {count(open_runs, 'final run')} that did not finish."
     return text
 
@@ -98,7 +117,9 @@ def _seeds(finding: Finding) -> str:
 def _statistics(finding: Finding) -> str:
     tested = [row for row in finding.rows if row.test]
     if not tested:
-        return "No significance test was possible." if len(finding.rows) > 1 else ""
+        if len(finding.rows) > 1:
+            return "No significance test was possible."
+        return ""
     welch = [row.optimizer for row in tested if row.test == "welch"]
     test = "Welch's t test" if len(welch) == len(tested) else "a paired t test"
     if 0 < len(welch) < len(tested):
@@ -109,8 +130,12 @@ def _statistics(finding: Finding) -> str:
         "the 95% intervals are not adjusted. A gap within rounding, or of one example, gets no "
         "verdict."
     )
-    if searched := [row.optimizer for row in tested if row.unit == "search"]:
-        whom = "" if len(searched) == len(tested) else f" for {listing(searched)}"
+    searched = [row.optimizer for row in tested if row.unit == "search"]
+    if searched:
+        if len(searched) == len(tested):
+            whom = ""
+        else:
+            whom = f" for {listing(searched)}"
         limit = ", except in the outside logs, whose unit is the seed" * bool(joined(finding))
         return (
             f"{text} The unit of the test{whom} is the search, so it covers the luck of "

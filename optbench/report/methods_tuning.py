@@ -4,14 +4,14 @@ from typing import Any
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.remedies import is_sampled
-from optbench.analysis.run_sets.run_set import Entrant
+from optbench.analysis.run_sets.run_set import OptimizerInfo
 from optbench.common.phrases import count, listing
 from optbench.recipe.spaces import runs_in_full
 from optbench.report.columns import joined, not_searched
 from optbench.study.search import adaptive, rounds
 
 
-def _protocol(entrants: list[Entrant], metric: str) -> str:
+def _protocol(entrants: list[OptimizerInfo], metric: str) -> str:
     """The steps of search/adaptive.py that these searches had."""
     axes = [(key, axis) for entrant in entrants for key, axis in entrant.space.items()]
     free = {key.rpartition(".")[2] for key, axis in axes if "grid" not in axis}
@@ -75,7 +75,9 @@ def _axis(key: str, axis: dict[str, Any], only_a_start: bool) -> str:
         return f"{key} in {{{', '.join(map(str, axis['grid']))}}}"
     kind = "log_uniform" if "log_uniform" in axis else "uniform"
     text = f"{kind.replace('_', '-')} in [{axis[kind][0]:g}, {axis[kind][1]:g}]"
-    return f"{key} (at first {text})" if only_a_start else f"{key} {text}"
+    if only_a_start:
+        return f"{key} (at first {text})"
+    return f"{key} {text}"
 
 
 def tuning(finding: Finding) -> str:
@@ -88,7 +90,9 @@ def tuning(finding: Finding) -> str:
     tuned = {label: entry for label, entry in own.items() if entry.trials}
     exceptions = [f"{row.optimizer} {text}." for row in finding.rows for text in row.exceptions]
     if not tuned:
-        whose = f" of {listing(list(own))}" if joined(finding) else ""
+        whose = ""
+        if joined(finding):
+            whose = f" of {listing(list(own))}"
         opening = (
             f"Hyperparameters{whose} were fixed, not tuned, so the results are about those "
             "settings."
@@ -97,7 +101,9 @@ def tuning(finding: Finding) -> str:
     searches = [f"{label} with {_search(entry)}" for label, entry in tuned.items()]
     untuned = [label for label in own if label not in tuned]
     metric, fitted = run_set.selection[0], [e for e in tuned.values() if _is_fitted(e)]
-    selections = [_protocol(fitted, metric)] if fitted else []
+    selections = []
+    if fitted:
+        selections = [_protocol(fitted, metric)]
     if len(fitted) < len(tuned):
         selections.append(
             f"{'otherwise the' if fitted else 'The'} trial with the best {metric} at "
@@ -120,13 +126,15 @@ def tuning(finding: Finding) -> str:
     )
 
 
-def _is_fitted(entry: Entrant) -> bool:
+def _is_fitted(entry: OptimizerInfo) -> bool:
     return entry.adaptive and not runs_in_full(entry.space.values(), entry.start_trials or 0)
 
 
-def _search(entry: Entrant) -> str:
+def _search(entry: OptimizerInfo) -> str:
     kind = "quasi-random trial" if is_sampled(entry) else "grid point"
-    repeats = f"{entry.repeats} independent searches of " if entry.repeats > 1 else ""
+    repeats = ""
+    if entry.repeats > 1:
+        repeats = f"{entry.repeats} independent searches of "
     axes = listing([_axis(key, axis, entry.adaptive) for key, axis in entry.space.items()])
     if not _is_fitted(entry):
         return f"{repeats}{count(entry.trials or 0, kind)} over {axes}"

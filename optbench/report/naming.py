@@ -29,7 +29,9 @@ class _Displayed(Finding):
 
 def _remedy(finding: Finding) -> str:
     lucky = [row for row in finding.rows if row.verdict != row.verdict_at_settings]
-    return remedies.for_luck(finding, lucky) if lucky else ""
+    if not lucky:
+        return ""
+    return remedies.for_luck(finding, lucky)
 
 
 def displayed(comparison: Comparison, presentation: Presentation) -> Comparison:
@@ -49,9 +51,9 @@ def _finding(finding: Finding, presentation: Presentation) -> Finding:
     same = {field.name: getattr(finding, field.name) for field in fields(Finding)}
     # A label in a warning would be read as the other optimizer that is shown under it.
     mistaken = {x for x in run_set.optimizers if x != name(x) and x in presentation.names.values()}
-    same["caveats"] = [
+    same["warnings"] = [
         replace(x, message=f"Of {name(x.optimizer)}: {x.message}") if x.optimizer in mistaken else x
-        for x in finding.caveats
+        for x in finding.warnings
     ]
     return replace(
         _Displayed(**same, remedy=_remedy(finding)),

@@ -107,7 +107,10 @@ def _embedded(png: bytes, presentation: Presentation) -> dict[str, Any]:
     if max(picture.size) <= _LARGEST_WEBP and features.check("webp"):
         picture.convert("RGB").save(buffer := io.BytesIO(), "webp", quality=85, method=0)
         data, kind = buffer.getvalue(), "webp"
-    width = round(presentation.width * _PIXELS_PER_INCH) if presentation.width else picture.width
+    if presentation.width:
+        width = round(presentation.width * _PIXELS_PER_INCH)
+    else:
+        width = picture.width
     size = {"width": width, "height": round(width * picture.height / picture.width)}
     return size | {"source": f"data:image/{kind};base64,{base64.b64encode(data).decode()}"}
 
@@ -121,14 +124,16 @@ def _tally(finding: Finding) -> str:
     """What a folded workload says of itself."""
     verdicts = Counter(row.verdict for row in finding.rows)
     counts = [f"{verdicts[x]} {x}" for x in ("better", "worse", "inconclusive") if verdicts[x]]
-    parts = [f"Against {finding.question.baseline}: {', '.join(counts)}."] if counts else []
+    parts = []
+    if counts:
+        parts = [f"Against {finding.question.baseline}: {', '.join(counts)}."]
     whole = [row for row in finding.rows if row.mean is not None and not row.diverged]
     if finding.withheld:
         parts.append(f"{count(len(finding.withheld), 'verdict')} withheld.")
     elif len(finding.rows) > 1 and whole and finding.gate.has_order:
         best = min(whole, key=lambda row: finding.question.sign * (row.mean or 0))
         parts.append(f"Best mean: {best.optimizer}.")
-    parts += [f"{count(len(finding.caveats), 'warning')}."] if finding.caveats else []
+    parts += [f"{count(len(finding.warnings), 'warning')}."] if finding.warnings else []
     return " ".join(parts)
 
 
@@ -150,7 +155,7 @@ def _section(finding: Finding, presentation: Presentation) -> dict[str, Any]:
         "headline": finding.headline,
         "tally": _tally(finding),
         "table": _table(verdicts, presentation, " ".join([note, *columns.remarks(finding)])),
-        "caveats": finding.caveats,
+        "warnings": finding.warnings,
         "details": {
             name: _table(table, presentation, text)
             for name, (table, text) in details.items()

@@ -39,7 +39,9 @@ class Presentation:
 
     def place(self, label: str) -> int:
         """A sort key, under which labels keep their own order unless one was chosen."""
-        return self.order.index(label) if label in self.order else len(self.order)
+        if label in self.order:
+            return self.order.index(label)
+        return len(self.order)
 
     def shown(self, labels: Iterable[str]) -> list[str]:
         return sorted((label for label in labels if label not in self.hidden), key=self.place)
@@ -103,7 +105,8 @@ def named(
                 "--display-name",
             )
         label = max(fitting, key=len)
-        if not (text := option[len(label) + 1 :].strip()):
+        text = option[len(label) + 1 :].strip()
+        if not text:
             raise InputError(
                 f"`{label}` is given no name", "write one after the `=`", "--display-name"
             )

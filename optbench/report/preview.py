@@ -29,7 +29,9 @@ def export(preview: dict[str, Any], format: str) -> str:
 
 
 def _number(value: Any) -> str:
-    return value if isinstance(value, str) else f"{value:.3g}"
+    if isinstance(value, str):
+        return value
+    return f"{value:.3g}"
 
 
 def _treatments(optimizer: dict[str, Any]) -> list[list[str]]:
@@ -75,7 +77,10 @@ def _brief(workload: dict[str, Any]) -> list[list[str]]:
 
 def _print_workload(console: Console, workload: dict[str, Any]) -> None:
     optimizers, seconds = workload["optimizers"], workload["seconds"]
-    length = f"{seconds:g} s in batches" if seconds else f"{workload['steps']:,} steps"
+    if seconds:
+        length = f"{seconds:g} s in batches"
+    else:
+        length = f"{workload['steps']:,} steps"
     console.print(
         f"{printable(workload['name'])}: {workload['parameters']:,} parameters, "
         f"{length} of {workload['batch_size']:,} examples from {workload['train_examples']:,}",

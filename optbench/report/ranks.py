@@ -35,7 +35,9 @@ class _Cell(NamedTuple):
 
     @property
     def text(self) -> str:
-        rank = format(self.rank, ".2f" if self.workload is None else "g") if self.rank else ""
+        rank = ""
+        if self.rank:
+            rank = format(self.rank, ".2f" if self.workload is None else "g")
         return rank + _VERDICTS[self.verdict][1]
 
 
@@ -115,7 +117,8 @@ def _draw(sheet: Canvas, ax: Axes, grid: _Grid, block: list[int], pitches: np.nd
     xs, ys = np.cumsum(widths) - widths / 2, np.cumsum(pitches) - pitches / 2
     for y, pitch, row in zip(ys, pitches, grid.cells, strict=True):
         for x, width, index in zip(xs, widths, block, strict=True):
-            if cell := row[index]:
+            cell = row[index]
+            if cell:
                 corner, colour = (x - width / 2, y - pitch / 2), _VERDICTS[cell.verdict][0]
                 boxes.append(Rectangle(corner, width, pitch, fc=colour, ec="white", lw=1.5))
                 weight = "bold" if cell.workload is None else "normal"

@@ -16,17 +16,25 @@ _RESULTS = {True: "pass", False: "FAIL", None: "not run"}
 
 
 def figure_name(cell: Cell) -> str:
-    name = cell.metric if cell.statistic == "mean" else cell.statistic
+    if cell.statistic == "mean":
+        name = cell.metric
+    else:
+        name = cell.statistic
     if cell.unit == "epochs":
         return name.replace("mean_", "").replace("steps", "epochs")
-    return f"{name}, %" if cell.unit == "percent" else name
+    if cell.unit == "percent":
+        return f"{name}, %"
+    return name
 
 
 def numbers(cell: Cell) -> list[str]:
     """Ours, the published figure and the tolerance, to the digits that the recipe gives."""
     exponents = [Decimal(f"{x:g}").as_tuple().exponent for x in (cell.published, cell.tolerance)]
     digits = max(0, *(-int(exponent) for exponent in exponents))
-    ours = "–" if cell.ours is None else f"{cell.ours:.{digits + (digits > 0)}f}"
+    if cell.ours is None:
+        ours = "–"
+    else:
+        ours = f"{cell.ours:.{digits + (digits > 0)}f}"
     return [ours, f"{cell.published:.{digits}f}", f"±{cell.tolerance:g}"]
 
 

@@ -57,11 +57,17 @@ def trials(finding: Finding, look: Look) -> Canvas | None:
     }
     name, title = look.presentation.name, look.presentation.title
     titles = [name(plot[0].optimizer) if plot else None for plot in plots]
-    height, rows = (1.4, 2) if any(search.adaptive for search in searches) else (1.9, 1)
+    if any(search.adaptive for search in searches):
+        height, rows = (1.4, 2)
+    else:
+        height, rows = (1.9, 1)
     sheet = Canvas(look, _FIELDS, titles, columns, _legend(scales, look), height, together=rows)
     for ax, (search, key, draw) in zip(sheet.axes, filter(None, plots), strict=True):
         draw(sheet, ax, search, key, scales[search])
-        x, y = (key, finding.run_set.selection[0]) if draw is _draw_trials else ("trial", key)
+        if draw is _draw_trials:
+            x, y = (key, finding.run_set.selection[0])
+        else:
+            x, y = ("trial", key)
         ax.set(xlabel=title(x), ylabel=title(y))
     return sheet
 
@@ -120,7 +126,8 @@ def _placed(axis: Axis, search: Search, key: str, values: pd.Series, look: Look)
         (ax.set_ylim if upright else ax.set_xlim)(-0.5, len(names) - 0.5)
         return pd.Series(codes, values.index)
     given = space.get("log_uniform") or space.get("uniform") or []
-    given = [min(space["grid"]), max(space["grid"])] if "grid" in space else given
+    if "grid" in space:
+        given = [min(space["grid"]), max(space["grid"])]
     if search.adaptive and "grid" not in space:
         # Scans run without decay, which a logarithmic axis cannot show.
         values, given = values.where(values != 0), [end for end in given if end]

@@ -40,11 +40,13 @@ def print_status(console: Console, status: Status, briefly: bool) -> None:
         print_table(console, *_progress(status.rows))
     if status.runs:
         print_table(console, *_runs(status))
-    if notes := _notes(status):
+    notes = _notes(status)
+    if notes:
         console.print()
         for note in notes:
             _print_sentences(console, note)
-    if line := _resuming(status):
+    line = _resuming(status)
+    if line:
         console.print()
         console.print(f"To resume it:\n  {printable(line)}", soft_wrap=True)
 
@@ -57,7 +59,10 @@ def _print_sentences(console: Console, text: str) -> None:
 def _counts(status: Status) -> str:
     if status.left is None:
         return "with no plan yet"
-    left = f" and {'at most ' * (not status.exact)}{status.left:,} left" if status.left else ""
+    if status.left:
+        left = f" and {'at most ' * (not status.exact)}{status.left:,} left"
+    else:
+        left = ""
     return f"{count(status.done, 'run')} done{left}"
 
 
@@ -73,12 +78,16 @@ def _account(status: Status) -> str:
     who, ago = f"Process {writer.pid} on {writer.host}", _ago(writer)
     if status.state == "running":
         certain = writer.local and writer.silent_seconds < SILENCE_SECONDS  # it may be suspended
-        return f"{who} is working on it." if certain else f"{who} was working on it {ago}."
+        if certain:
+            return f"{who} is working on it."
+        return f"{who} was working on it {ago}."
     again = "" if writer.resume else " Repeat its call of `optbench.run` to resume it."
     if status.state == "interrupted":
         return f"{who} stopped {ago}.{again}"
     fate = "is gone" if writer.local else "seems to be gone"
-    crash = f" {writer.crash}" if writer.crash else ""
+    crash = ""
+    if writer.crash:
+        crash = f" {writer.crash}"
     return f"{who} {fate}, and was last heard from {ago}.{crash}{again}"
 
 
@@ -90,7 +99,9 @@ def _ago(writer: Writer) -> str:
 
 def _progress(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     def of(done: int, most: int, exact: bool = True) -> str:
-        return f"{done} of {'≤' * (not exact)}{most}" if most else "–"
+        if not most:
+            return "–"
+        return f"{done} of {'≤' * (not exact)}{most}"
 
     columns = {
         "workload": [row.workload for row in rows],
@@ -110,7 +121,10 @@ def _runs(status: Status) -> tuple[list[str], list[list[str]]]:
     several = len({row.workload for row in status.rows}) > 1
 
     def cells(run: BegunRun) -> list[str]:
-        which = f"seed {run.seed}" if run.trial is None else f"trial {run.trial}"
+        if run.trial is None:
+            which = f"seed {run.seed}"
+        else:
+            which = f"trial {run.trial}"
         return [
             f"{run.workload}: " * several + f"{run.optimizer} {which}",
             f"{run.step:,} of {run.planned_steps:,}",
@@ -126,7 +140,8 @@ def _notes(status: Status) -> list[str]:
     for refusal in status.refusals:
         trials = count(refusal.runs, "trial")
         notes.append(f"{refusal.optimizer} refused {trials}, counted as diverged: {refusal.error}")
-    if (hidden := len(status.runs) - _MOST_RUNS) > 0:
+    hidden = len(status.runs) - _MOST_RUNS
+    if hidden > 0:
         notes.insert(0, f"`--format json` lists {count(hidden, 'more run')}.")
     if status.rows and not status.exact:
         notes.append("What is left is an upper bound, since a search may stop before its cap (≤).")

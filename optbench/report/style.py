@@ -69,7 +69,9 @@ class Look:
     @property
     def small(self) -> float:
         """Of ticks and legends."""
-        return 0.9 * self.size if self.paper else self.size
+        if self.paper:
+            return 0.9 * self.size
+        return self.size
 
     @property
     def em(self) -> float:
@@ -114,7 +116,9 @@ class Look:
         return max(_line_width(line, size, self.fonts) for line in text.split("\n"))
 
     def tall(self, text: str, size: float) -> float:
-        return _lines_height(text.count("\n") + 1, size, self.fonts) if text else 0.0
+        if not text:
+            return 0.0
+        return _lines_height(text.count("\n") + 1, size, self.fonts)
 
     def fits(self, text: str, room: float, size: float, lines: int = 3) -> bool:
         """Whether a text can be wrapped with every word whole."""
@@ -129,7 +133,10 @@ class Look:
         # No letter is narrower than a fifth of an em, which bounds the search for a huge label.
         kept = min(len(text), int(5 * lines * room * 72 / size))
         while True:
-            cut = text if kept == len(text) else f"{text[: kept // 2]}…{text[-kept // 2 :]}"
+            if kept == len(text):
+                cut = text
+            else:
+                cut = f"{text[: kept // 2]}…{text[-kept // 2 :]}"
             broken = self._broken(cut, room, size)
             if len(broken) <= lines or kept <= 1:
                 return "\n".join(broken)
@@ -159,7 +166,9 @@ def _words(text: str) -> list[str]:
 @functools.lru_cache(4096)
 def _line_width(line: str, size: float, fonts: tuple[str, ...]) -> float:
     font = FontProperties(family=list(fonts), size=size)
-    return text_to_path.get_text_width_height_descent(line, font, False)[0] / 72 if line else 0.0
+    if not line:
+        return 0.0
+    return text_to_path.get_text_width_height_descent(line, font, False)[0] / 72
 
 
 def _advance(piece: str, size: float, fonts: tuple[str, ...]) -> float:

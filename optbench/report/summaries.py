@@ -30,9 +30,10 @@ def differences(finding: Finding, look: Look) -> Canvas | None:
     for row, delta in rows:
         name = look.presentation.name(row.optimizer)
         note = f"({row.verdict}{f', off the scale at {delta:+.2g}' * (not low <= delta <= high)})"
-        parts = (
-            [f"{name} {note}"] if look.fits(f"{name} {note}", room, look.small, 1) else [name, note]
-        )
+        if look.fits(f"{name} {note}", room, look.small, 1):
+            parts = [f"{name} {note}"]
+        else:
+            parts = [name, note]
         labels.append("\n".join(look.wrapped(part, room, look.small) for part in parts))
     # Each row is as tall as its label, so that one long name does not stretch them all.
     pitches = np.array([look.tall(label, look.small) + 0.5 * look.em for label in labels])

@@ -103,12 +103,17 @@ def _holds_quantities(cells: list[str]) -> bool:
 
 def prose(text: str, format: str) -> str:
     """A message as `markdown` or `latex`, in which what stands in backticks is code."""
-    plain = markdown if format == "markdown" else latex
+    if format == "markdown":
+        plain = markdown
+    else:
+        plain = latex
 
     def code(piece: str) -> str:
         # In a cell a hyphen before a digit is a minus, but here it may be part of a flag.
         typed = latex(piece).replace("$-$", "-")
-        return f"`{printable(piece)}`" if format == "markdown" else rf"\texttt{{{typed}}}"
+        if format == "markdown":
+            return f"`{printable(piece)}`"
+        return rf"\texttt{{{typed}}}"
 
     pieces = text.split("`")
     if len(pieces) % 2 == 0 or not all(pieces[1:-1]):  # a label holds one
@@ -133,10 +138,14 @@ def _latex_character(character: str) -> str:
         name = unicodedata.name(character).split()[-1]
         return f"$\\{name.title() if character.isupper() else name.lower()}$"
     # pdfLaTeX stops at a character that it has no glyph for.
-    return character if character.isascii() or character in _LATIN else f"(U+{ord(character):04X})"
+    if character.isascii() or character in _LATIN:
+        return character
+    return f"(U+{ord(character):04X})"
 
 
 def _spreadsheet_cell(cell: str) -> str:
     cell = printable(cell)
     formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
-    return "'" + cell if formula else cell
+    if formula:
+        return "'" + cell
+    return cell

@@ -18,9 +18,9 @@ from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.common.grouping import grouped
 from optbench.common.phrases import listing
+from optbench.common.warnings import ResultWarning
 from optbench.report import columns
 from optbench.report.tables import numeric_columns, printable
 
@@ -42,7 +42,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         if others:
             console.print()
         elif overall := sections.pop("overall", None):  # the ranking has its verdicts
-            _print_notes(console, overall.caveats, [], "")
+            _print_notes(console, overall.warnings, [], "")
     if len(others) > _FEW_WORKLOADS and sections and not ranked:
         _print_wrapped(console, comparison.across.summary, "bold", indent="")
         console.print()
@@ -55,7 +55,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         for table in section.tables:
             print_table(console, *table)
         console.print()
-        _print_notes(console, section.caveats, [section.note], "")
+        _print_notes(console, section.warnings, [section.note], "")
 
 
 def _print_ranking(console: Console, section: Section, findings: list[Finding]) -> None:
@@ -72,26 +72,26 @@ def _print_ranking(console: Console, section: Section, findings: list[Finding]) 
             _print_wrapped(console, note)
     for finding in findings:
         _print_notes(console, [], finding.terms, f"{finding.run_set.name}: ")
-    for caveat in _in_brief(findings, shipped):
-        _print_notes(console, [caveat], [], "")
-    caveats = (x for finding in findings for x in finding.caveats if x.optimizer not in shipped)
-    if any("--set" in caveat.message for caveat in caveats):
+    for warning in _in_brief(findings, shipped):
+        _print_notes(console, [warning], [], "")
+    warnings = (x for finding in findings for x in finding.warnings if x.optimizer not in shipped)
+    if any("--set" in warning.message for warning in warnings):
         _print_wrapped(console, "A `--set` of `tune` or `seeds` also trains the baselines further.")
 
 
-def _in_brief(findings: list[Finding], shipped: list[str]) -> Iterator[Caveat]:
+def _in_brief(findings: list[Finding], shipped: list[str]) -> Iterator[ResultWarning]:
     """Each warning once, with its workloads. Those on the baselines' tuning are only named."""
-    found = [(x.run_set.name, caveat) for x in findings for caveat in x.unlogged_caveats]
+    found = [(x.run_set.name, warning) for x in findings for warning in x.unshown_warnings]
     known = [(name, x) for name, x in found if x.optimizer in shipped and x.code in _OF_TUNING]
     for same in grouped((pair for pair in found if pair not in known), lambda pair: pair[1]):
-        names, caveat = listing([name for name, _ in same]), same[0][1]
-        yield replace(caveat, message=f"{names}: {caveat.message}")
+        names, warning = listing([name for name, _ in same]), same[0][1]
+        yield replace(warning, message=f"{names}: {warning.message}")
     for alike in grouped(known, lambda pair: pair[1].code):
         places = "; ".join(
             f"{own[0][1].optimizer} on {listing([name for name, _ in own])}"
             for own in grouped(alike, lambda pair: pair[1].optimizer)
         )
-        yield Caveat(alike[0][1].code, None, f"Of the baselines, {places}. See the report.")
+        yield ResultWarning(alike[0][1].code, None, f"Of the baselines, {places}. See the report.")
 
 
 def _print_workloads(console: Console, comparison: Comparison) -> None:
@@ -101,11 +101,11 @@ def _print_workloads(console: Console, comparison: Comparison) -> None:
         console.print()
         for finding in comparison.findings:
             prefix = f"{finding.run_set.name}: "
-            _print_notes(console, finding.unlogged_caveats, columns.asides(finding), prefix)
+            _print_notes(console, finding.unshown_warnings, columns.asides(finding), prefix)
         return
     findings = comparison.findings
     remarks = _common([columns.remarks(finding) for finding in findings])
-    caveats = _common([finding.unlogged_caveats for finding in findings])
+    warnings = _common([finding.unshown_warnings for finding in findings])
     for index, finding in enumerate(findings):
         if index:
             console.print()
@@ -120,12 +120,12 @@ def _print_workloads(console: Console, comparison: Comparison) -> None:
         console.print()
         for note in (columns.target_text(finding), *columns.remarks(finding)):
             _print_wrapped(console, "" if note in remarks else note)
-        own = [caveat for caveat in finding.unlogged_caveats if caveat not in caveats]
+        own = [warning for warning in finding.unshown_warnings if warning not in warnings]
         _print_notes(console, own, columns.exceptions(finding), "")
-    if remarks or caveats:
+    if remarks or warnings:
         console.print()
         console.print("On every workload", style="bold")
-        _print_notes(console, caveats, remarks, "")
+        _print_notes(console, warnings, remarks, "")
 
 
 def _common(notes: list[list[Note]]) -> list[Note]:
@@ -135,21 +135,21 @@ def _common(notes: list[list[Note]]) -> list[Note]:
 
 
 def _print_notes(
-    console: Console, caveats: Sequence[Caveat], notes: list[str], prefix: str
+    console: Console, warnings: Sequence[ResultWarning], notes: list[str], prefix: str
 ) -> None:
     for note in notes:
         _print_wrapped(console, prefix + note)
-    for caveat, following in zip_longest(caveats, caveats[1:]):
-        message = caveat.message
+    for warning, following in zip_longest(warnings, warnings[1:]):
+        message = warning.message
         fault, _, remedy = message.rpartition(". ")
         # Warnings in a row that have one remedy give it once, at the end.
         if (
             following
-            and following.code == caveat.code
+            and following.code == warning.code
             and following.message.endswith(f". {remedy}")
         ):
             message = f"{fault}."
-        _print_wrapped(console, f"warning [{caveat.code}]: {prefix}{message}", "yellow")
+        _print_wrapped(console, f"warning [{warning.code}]: {prefix}{message}", "yellow")
 
 
 def print_table(console: Console, header: list[str], cells: list[list[str]]) -> None:

@@ -29,7 +29,10 @@ def print_usage(console: Console, studies: Sequence[Usage], cache: Usage | None)
     for index, usage in enumerate(filter(None, [*studies, cache])):
         if index:
             console.print()
-        name = f"The cache, {usage.path}" if usage is cache else usage.path
+        if usage is cache:
+            name = f"The cache, {usage.path}"
+        else:
+            name = usage.path
         kept = total(share for share in usage.parts if not share.removed)
         console.print(Text.assemble((printable(name), "bold"), f": {kept}"), soft_wrap=True)
         if usage.parts:
@@ -41,10 +44,12 @@ def total(shares: Iterable[Share]) -> str:
     number = sum(share.bytes for share in shares)
     if number >= 999_500:
         return size(number)
-    return f"{number / 1000:.3g} kB" if number >= 1000 else f"{number} B"
+    if number >= 1000:
+        return f"{number / 1000:.3g} kB"
+    return f"{number} B"
 
 
 def _remedy(share: Share) -> str:
-    return (
-        "(removed)" if share.removed else (share.kind or "–") + " --permanently" * share.permanent
-    )
+    if share.removed:
+        return "(removed)"
+    return (share.kind or "–") + " --permanently" * share.permanent

@@ -85,7 +85,9 @@ def read_activity(folder: StudyFolder) -> Activity | None:
         return None
     # A copy of a study has the original's note. Another machine may mount it under any path.
     copied = note and note.is_local and note.study != str(folder.path.resolve())
-    return None if copied else note
+    if copied:
+        return None
+    return note
 
 
 def presence(folder: StudyFolder) -> Presence:

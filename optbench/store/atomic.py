@@ -61,12 +61,16 @@ def is_temporary(name: str) -> bool:
 
 def reading(path: Location) -> IO[bytes]:
     """A stored file, all of one version even if it is replaced meanwhile."""
-    return io.BytesIO(path.read_bytes()) if isinstance(path, BucketPath) else path.open("rb")
+    if isinstance(path, BucketPath):
+        return io.BytesIO(path.read_bytes())
+    return path.open("rb")
 
 
 def is_file(path: Location) -> bool:
     """Unlike `Path.is_file`, it does not raise for a folder that may not be entered."""
-    return path.is_file() if isinstance(path, BucketPath) else os.path.isfile(path)
+    if isinstance(path, BucketPath):
+        return path.is_file()
+    return os.path.isfile(path)
 
 
 def plain_bytes(path: Location) -> bytes | None:
@@ -81,7 +85,9 @@ def plain_bytes(path: Location) -> bytes | None:
 
 def is_taken(path: Location) -> bool:
     """Whether anything has this name, even a link that leads nowhere."""
-    return path.is_file() if isinstance(path, BucketPath) else os.path.lexists(path)
+    if isinstance(path, BucketPath):
+        return path.is_file()
+    return os.path.lexists(path)
 
 
 def write_bytes(path: Location, data: bytes) -> None:

@@ -124,7 +124,9 @@ class BucketPath:
     def _below(self, key: str) -> str | None:
         """A key's path from here. Any name is allowed in a bucket, even one that climbs out."""
         name = key.removeprefix(f"{self.url.key}/")
-        return None if name == key or {"", ".", ".."} & {*name.split("/")} else name
+        if name == key or {"", ".", ".."} & {*name.split("/")}:
+            return None
+        return name
 
     def files(self) -> dict[str, Status]:
         """Every object below, by its path from here."""
@@ -163,7 +165,10 @@ class BucketPath:
 
     def swap(self, version: str | None, data: bytes) -> bool:
         """Write only over this version, or with None only where nothing is. Says if it did."""
-        only = {"mode": "create"} if version is None else self.bucket.provider.only_over(version)
+        if version is None:
+            only = {"mode": "create"}
+        else:
+            only = self.bucket.provider.only_over(version)
         try:
             self._put(data, **only)
         except (ConflictError, FileNotFoundError):

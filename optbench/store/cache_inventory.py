@@ -38,7 +38,11 @@ def cache_inventory() -> Inventory:
         if own_data and (real / file.name).is_relative_to(own_data):
             return "other"
         if file.is_temporary and part != "tfds":
-            return "leftovers" if file.is_abandoned else "other"
-        return part if re.fullmatch(pattern, name) else "other"
+            if file.is_abandoned:
+                return "leftovers"
+            return "other"
+        if re.fullmatch(pattern, name):
+            return part
+        return "other"
 
     return sort_files(root, (file for name in _ENTRIES for file in files_at(root, name)), part_of)

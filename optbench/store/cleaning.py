@@ -74,7 +74,10 @@ def check_kinds(kinds: Collection[str], permanently: bool) -> None:
     known = {*STUDY_KINDS, *CACHE_KINDS}
     for kind in kinds:
         if kind not in known:
-            hint = f"it is part of `{way}`" if (way := PARTS.get(kind, Part("")).kind) else None
+            hint = None
+            way = PARTS.get(kind, Part("")).kind
+            if way:
+                hint = f"it is part of `{way}`"
             raise InputError(f"cannot remove `{kind}`", hint or suggest(kind, known), "--remove")
     if permanently and not kinds:
         raise InputError("nothing was named", "add --remove KIND", "--permanently")
@@ -115,7 +118,9 @@ def _clean_locked(folder: StudyFolder, kinds: Collection[str]) -> Usage:
             f"all its runs are kept, since {needs.unfinished}, and which ones it needs is not "
             "known until it is complete; finish it with `optbench run`"
         )
-    successor = unfinished_successor(folder) if "weights" in kinds else None
+    successor = None
+    if "weights" in kinds:
+        successor = unfinished_successor(folder)
     if successor:
         kinds = set(kinds) - {"weights"}
         reasons.append(

@@ -27,7 +27,10 @@ def find_studies(paths: Sequence[str]) -> dict[Location, bool]:
     """Each study, and whether it was named itself. A path may also be a folder of studies."""
     found: dict[Location, tuple[Location, bool]] = {}
     for path in map(locate, paths):
-        folder = path.parent if path.name in SHARED_FILES else path
+        if path.name in SHARED_FILES:
+            folder = path.parent
+        else:
+            folder = path
         if is_study(folder):
             found[folder.resolve()] = folder, True
         elif below := studies_below(folder):

@@ -39,7 +39,8 @@ class _Lease:
     def _look(self) -> tuple[str | None, str | None, float]:
         """The lock's version, its holder, and the seconds that they asked for."""
         # In this order, so that what is read is never older than the version that a swap names.
-        if (status := self._lock.status()) is None:
+        status = self._lock.status()
+        if status is None:
             return None, None, 0
         try:
             content = json.loads(self._lock.read_bytes())

@@ -69,10 +69,12 @@ def fetch(location: BucketPath, into: Path, wanted: Callable[[str], bool]) -> Pa
     Returns the copy, which is `into / location.name`.
     """
     copy = into / location.name
-    if status := location.status():
+    status = location.status()
+    if status:
         download(location, status, copy)
         return copy
-    if not (files := location.files()):
+    files = location.files()
+    if not files:
         raise InputError("no such file or folder", "check the URL", str(location))
     os.makedirs(copy, exist_ok=True)
     # A bucket may hold both `a` and `a/b`; some tools mark a folder in that way.

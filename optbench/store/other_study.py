@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from optbench.store.ids import content_id
-from optbench.store.records import ENDED, Record, RunFacts, StepCost, result_mark
+from optbench.store.records import ENDED, Record, RunFacts, StepCost, result_hash
 from optbench.store.results import Results
 from optbench.store.run_folder import RunFolder
 from optbench.store.study_folder import StudyFolder
@@ -31,10 +31,10 @@ class OtherStudy:
         return {row["run_id"]: {k: v for k, v in row.items() if pd.notna(v)} for row in rows}
 
     @cached_property
-    def marks(self) -> dict[str, str]:
+    def result_hashes(self) -> dict[str, str]:
         """Which training of each run its tables hold."""
         keys = ("status", "steps", "wall_seconds")
-        return {run: result_mark(*(row[key] for key in keys)) for run, row in self._rows.items()}
+        return {run: result_hash(*(row[key] for key in keys)) for run, row in self._rows.items()}
 
     @property
     def types(self) -> dict[str, str]:
@@ -86,7 +86,7 @@ class OtherStudy:
         ]
         if run_id in self._rows:
             found.append((self._from_tables(run_id), None))
-        return [pair for pair in found if not self._folder.is_rejected(run_id, pair[0].mark)]
+        return [pair for pair in found if not self._folder.is_rejected(run_id, pair[0].result_hash)]
 
     def _from_tables(self, run_id: str) -> Record:
         row = self._rows[run_id]
@@ -102,7 +102,7 @@ class OtherStudy:
     def cost(self, run_id: str, mark: str) -> StepCost | None:
         """What a step of that result cost there, if all of its workload was timed."""
         row, study = self._rows.get(run_id, {}), self._results.study
-        if not (study["complete"] and "step_seconds" in row and self.marks[run_id] == mark):
+        if not (study["complete"] and "step_seconds" in row and self.result_hashes[run_id] == mark):
             return None
         timed_on = study["hardware"].get("timed_on") or row.get("device", "")
         rates = {name: row.get(name) for name in _RATES}

@@ -30,7 +30,10 @@ def refuse_foreign_files(folder: StudyFolder, hint: str) -> None:
     """Call this before taking the lock, which is a file too."""
     paths = [*(folder.path / name for name in (*SHARED_FILES, LOCK)), *folder.notes]
     owners = side_by_side(_owner, paths)
-    foreign = {"user"} if "optbench" in owners else {"user", "damaged"}
+    if "optbench" in owners:
+        foreign = {"user"}
+    else:
+        foreign = {"user", "damaged"}
     names = [
         str(path).removeprefix(f"{folder.path}/")
         for path, owner in zip(paths, owners, strict=True)
@@ -64,7 +67,9 @@ def _owner(path: Location) -> _Owner:
         return "nobody" if _A_LOCK.fullmatch(data) else "user"  # it proves nothing of the others
     if not data:
         return "damaged"
-    return _owner_of_table(data) if path.name in _TABLES else _owner_of_json(data)
+    if path.name in _TABLES:
+        return _owner_of_table(data)
+    return _owner_of_json(data)
 
 
 def _owner_of_json(data: bytes) -> _Owner:
@@ -85,5 +90,9 @@ def _owner_of_table(data: bytes) -> _Owner:
     try:
         columns = pyarrow.parquet.read_schema(io.BytesIO(data)).names
     except (OSError, ValueError, pyarrow.ArrowException):
-        return "damaged" if data.startswith(b"PAR1") else "user"
-    return "optbench" if set(columns) >= _KEY_COLUMNS else "user"
+        if data.startswith(b"PAR1"):
+            return "damaged"
+        return "user"
+    if set(columns) >= _KEY_COLUMNS:
+        return "optbench"
+    return "user"

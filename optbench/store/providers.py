@@ -105,7 +105,9 @@ def _kind_of(status: int) -> Kind:
         return "passing"
     kinds: dict[int, Kind] = {401: "denied", 403: "denied", 404: "missing"}
     # S3 answers 409 to the slower of two conditional writes that overlap.
-    return "conflict" if status in (409, 412) else kinds.get(status, "other")
+    if status in (409, 412):
+        return "conflict"
+    return kinds.get(status, "other")
 
 
 PROVIDERS: dict[str, S3 | Gcs] = {"s3": S3(), "gs": Gcs()}

@@ -31,7 +31,9 @@ class Stored(BaseModel):
     @classmethod
     def read(cls, path: Location) -> Self | None:
         content = read_sealed(path)
-        return None if content is None else cls.parse(content, path)
+        if content is None:
+            return None
+        return cls.parse(content, path)
 
     def dump(self, **options: Any) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True, **options)
@@ -125,8 +127,8 @@ class Record(RunFacts):
     metrics: list[Evaluation]
 
     @property
-    def mark(self) -> str:
-        return result_mark(self.status, self.steps, self.wall_seconds)
+    def result_hash(self) -> str:
+        return result_hash(self.status, self.steps, self.wall_seconds)
 
     def result(self, column: str) -> float | None:
         """A finished run's value at the weights that count."""
@@ -144,10 +146,12 @@ class Record(RunFacts):
 
 def row_at(rows: list[Evaluation], step: int | None) -> Evaluation:
     """The evaluation at a selected step, or else the last."""
-    return rows[-1] if step is None else {row["step"]: row for row in rows}[step]
+    if step is None:
+        return rows[-1]
+    return {row["step"]: row for row in rows}[step]
 
 
-def result_mark(status: str, steps: int, wall_seconds: float) -> str:
+def result_hash(status: str, steps: int, wall_seconds: float) -> str:
     """Tells apart two trainings of one run, whose clocks never agree. A table has enough for it."""
     return content_id(status, int(steps), float(wall_seconds))[:8]
 

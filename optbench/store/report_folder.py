@@ -88,7 +88,9 @@ def _holds_another(path: Location, data: bytes) -> bool:
 def _own_files(folder: Location, manifest: str) -> list[str]:
     listed = _read(folder / manifest)
     if listed is None:
-        return unlisted_scores(folder) if manifest == _SCORES else []
+        if manifest == _SCORES:
+            return unlisted_scores(folder)
+        return []
     return [name for name, digest in listed.files.items() if _digest_of(folder / name) == digest]
 
 
@@ -99,12 +101,16 @@ def _read(path: Location) -> _Manifest | None:
         files = {name: d for name, d in manifest.files.items() if Path(name).name == name}
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
-    return manifest._replace(files=files) if files else None
+    if not files:
+        return None
+    return manifest._replace(files=files)
 
 
 def _digest_of(path: Location) -> str | None:
     data = plain_bytes(path)
-    return None if data is None else hashlib.sha256(data).hexdigest()
+    if data is None:
+        return None
+    return hashlib.sha256(data).hexdigest()
 
 
 @contextlib.contextmanager

@@ -156,7 +156,9 @@ def read_results(path: str | Location) -> Results:
         if rebuilt.description.complete:
             logger.warning("%s is damaged or edited; rebuilt it from the runs' records", damaged)
         return rebuilt
-    return stored if stored.description.complete else _rebuilt(folder) or stored
+    if stored.description.complete:
+        return stored
+    return _rebuilt(folder) or stored
 
 
 def studies_in(
@@ -203,7 +205,9 @@ def final_weights(
             known = [str(value) for value in runs[column].unique()]
             runs = runs[runs[column] == wanted]
             if runs.empty:
-                hint = suggest(wanted, known) if known else "finish the study with `optbench run`"
+                hint = "finish the study with `optbench run`"
+                if known:
+                    hint = suggest(wanted, known)
                 raise InputError(f"no finished final run has {column} `{wanted}`", hint)
     for column in ("workload", "optimizer"):
         if runs[column].nunique() > 1:

@@ -36,12 +36,16 @@ def _with_strings(settings: Any, change: Callable[[str], str]) -> Any:
         return {key: _with_strings(value, change) for key, value in settings.items()}
     if isinstance(settings, list):
         return [_with_strings(item, change) for item in settings]
-    return change(settings) if isinstance(settings, str) else settings
+    if isinstance(settings, str):
+        return change(settings)
+    return settings
 
 
 def _file_and_function(text: str) -> tuple[str, str]:
     found = _PLUGIN_FILE.fullmatch(text)
-    return (found[1], found[2]) if found else (text, "")
+    if found:
+        return (found[1], found[2])
+    return (text, "")
 
 
 class Cleaner:
@@ -120,7 +124,9 @@ class Cleaner:
         def hyperparameters(text: str) -> str:
             stored = json.loads(text)
             cleaned = self.settings(stored)
-            return text if cleaned == stored else json.dumps(cleaned, sort_keys=True)
+            if cleaned == stored:
+                return text
+            return json.dumps(cleaned, sort_keys=True)
 
         def error(text: str) -> str:
             return self._text(hidden_in_error(text))

@@ -63,4 +63,6 @@ class RunSpec(Settings):
 
     @property
     def phase(self) -> Literal["tune", "final"]:
-        return "final" if self.seed <= MAX_SEED else "tune"
+        if self.seed <= MAX_SEED:
+            return "final"
+        return "tune"

@@ -72,7 +72,9 @@ class StudyFolder:
     def set_aside(self, run_id: str, record: Record | None) -> None:
         """Make room for another training of a run, and keep this one if it has a record."""
         run = self.run(run_id)
-        kept = self._earlier(run_id, record.mark) if record else None
+        kept = None
+        if record:
+            kept = self._earlier(run_id, record.result_hash)
         try:
             if isinstance(kept, Path) and not kept.exists() and run.can_be_renamed():
                 kept.parent.mkdir(parents=True, exist_ok=True)

@@ -57,9 +57,13 @@ def _not_begun(study: StudyDescription) -> set[str]:
     labels = set()
     tuned_on = study.recipe.get("tune", {}).get("workload")
     for name, stated in study.recipe.get("workloads", {study.name: study.recipe}).items():
-        planned = study.workloads[name].optimizers if name in study.workloads else {}
+        planned = {}
+        if name in study.workloads:
+            planned = study.workloads[name].optimizers
         # Where its search is on another workload, that one says whether there is more to come.
-        searched = study.workloads[tuned_on].optimizers if tuned_on in study.workloads else {}
+        searched = {}
+        if tuned_on in study.workloads:
+            searched = study.workloads[tuned_on].optimizers
         for label in stated.get("optimizers", {}):
             waits_for_search = label in searched and bool(searched[label].space)
             if label not in planned and not waits_for_search:
@@ -91,24 +95,33 @@ def study_inventory(folder: StudyFolder, needs: Needs) -> Inventory:
     def part_of(file: File) -> str:
         name, parent = file.name, file.name.rpartition("/")[0]
         if parent == "report":  # `compare` writes there without the lock
-            return "leftovers" if file.is_abandoned else "report"
+            if file.is_abandoned:
+                return "leftovers"
+            return "report"
         if file.is_temporary and re.fullmatch(f"|runs|{_RUN}|{_EARLIER}|{_RECEIVED}", parent):
             return "leftovers"
         if name in (*SHARED_FILES, LOCK) or re.fullmatch(_BOOKKEEPING, name):
             return "results"
         if re.fullmatch(f"{_EARLIER}/{_RUN_FILES}", name):
             # After a `--rerun` that failed these are the only results, and a search may want one.
-            return "results" if needs.unfinished else "earlier"
+            if needs.unfinished:
+                return "results"
+            return "earlier"
         if re.fullmatch(_RECEIVED, parent):
             return "received"
-        if not (run := re.fullmatch(f"{_RUN}/{_RUN_FILES}", name)):
+        run = re.fullmatch(f"{_RUN}/{_RUN_FILES}", name)
+        if not run:
             return "other"
         if run["file"] == "checkpoint.npz":
             # A command that was killed as the run ended had no time to remove it.
             ended = is_settled(folder.run(run["id"]).record(quiet=True))
-            return "leftovers" if ended else "checkpoints"
+            if ended:
+                return "leftovers"
+            return "checkpoints"
         if not needs.unfinished and run["id"] not in needs.runs:
             return "unused"
-        return "weights" if run["file"] == "params.npz" else "results"
+        if run["file"] == "params.npz":
+            return "weights"
+        return "results"
 
     return sort_files(folder.path, files_in(folder.path), part_of)

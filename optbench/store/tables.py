@@ -73,7 +73,8 @@ def build_tables(
         record = record_of(planned.run_id) or Record(status="unfinished", steps=0, metrics=[])
         row = record.dump(exclude={"job", "metrics"}) | planned.dump()
         row["hyperparameters"] = json.dumps(planned.hyperparameters, sort_keys=True)
-        if (cost := costs.get(planned.cost_id)) and cost.step_seconds is not None:
+        cost = costs.get(planned.cost_id)
+        if cost and cost.step_seconds is not None:
             row |= cost.dump() | {"train_seconds": record.steps * cost.step_seconds}
         runs.append({name: row.get(name) for name in RUN_COLUMNS})
         evaluations += record.metrics

@@ -63,7 +63,7 @@ def _has_full_float32(study: OtherStudy) -> bool:
 
 
 def shipped_ids(studies: Sequence[OtherStudy]) -> set[str]:
-    return {run_id for study in studies for run_id in study.marks}
+    return {run_id for study in studies for run_id in study.result_hashes}
 
 
 class Baselines:
@@ -76,13 +76,17 @@ class Baselines:
     def holds(self, spec: RunSpec) -> bool:
         """Whether the run that counts is the shipped one, and was not trained again since."""
         record = self._record(spec.run_id)
-        return bool(self._study and record and self._study.marks.get(spec.run_id) == record.mark)
+        return bool(
+            self._study
+            and record
+            and self._study.result_hashes.get(spec.run_id) == record.result_hash
+        )
 
     def cost(self, spec: RunSpec) -> StepCost | None:
         """What a shipped run's step cost where it was trained."""
         if not (self._study and self.holds(spec)):
             return None
-        return self._study.cost(spec.run_id, self._study.marks[spec.run_id])
+        return self._study.cost(spec.run_id, self._study.result_hashes[spec.run_id])
 
     def _finals(self) -> dict[tuple[str, str], list[RunSpec]]:
         found: dict[tuple[str, str], list[RunSpec]] = {}
@@ -105,7 +109,9 @@ class Baselines:
         if not self._study:
             return {}
         seeds = sum(self.holds(spec) for spec in specs if spec.phase == "final")
-        retrained = self._retrained.get((specs[0].workload, specs[0].label)) if seeds else None
+        retrained = None
+        if seeds:
+            retrained = self._retrained.get((specs[0].workload, specs[0].label))
         shipped = (specs[0].label, optimizer_id) in self._study.entries
         return {"shipped": shipped, "shipped_seeds": seeds, "retrained": retrained}
 
@@ -166,7 +172,9 @@ def _early_gap(old: Record, new: Record) -> float | None:
 def _final_gap(old: float | None, new: float | None, seeds: Sequence[float | None]) -> float | None:
     """In standard deviations of all the shipped seeds' results."""
     known = [x for x in seeds if x is not None]
-    deviation = statistics.stdev(known) if len(known) > 1 else 0
+    deviation = 0
+    if len(known) > 1:
+        deviation = statistics.stdev(known)
     if new is None or old is None or not deviation:
         return None
     return abs(new - old) / deviation

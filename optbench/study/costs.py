@@ -25,7 +25,9 @@ def measure_costs(
     seconds, hardware, error = executor.time([*specs, *yardsticks.values()], runs)
     adamw = dict(zip(yardsticks, seconds[len(specs) :], strict=True))
     untimed, costs = StepCost(timed_on=hardware, sitting=uuid.uuid4().hex), {}
-    doubt = {"timing_error": error} if error else {}
+    doubt = {}
+    if error:
+        doubt = {"timing_error": error}
     for (cost_id, spec), bridge, cost in zip(subjects.items(), bridges, seconds, strict=False):
         own = _rates(spec, cost) | {"bridge_step_seconds": adamw[bridge.fused] if bridge else None}
         costs[cost_id] = untimed.model_copy(update=own | doubt if math.isfinite(cost) else {})
@@ -55,11 +57,9 @@ def measure_or_scale(
     costs = measure_costs({k: x for k, x in subjects.items() if k not in ratios}, executor, runs)
     for key, ratio in ratios.items():
         seconds = costs[baseline].step_seconds
-        own = (
-            _rates(subjects[key], ratio * seconds) | {"shipped_cost_ratio": ratio}
-            if seconds
-            else {}
-        )
+        own = {}
+        if seconds:
+            own = _rates(subjects[key], ratio * seconds) | {"shipped_cost_ratio": ratio}
         costs[key] = costs[baseline].model_copy(update=own)
     return costs
 

@@ -22,7 +22,7 @@ from optbench.store.records import PlanRow, Record, RunFacts, StepCost
 from optbench.store.sharing import shared_inputs
 from optbench.store.spec import RunSpec
 from optbench.study.baselines import Baselines
-from optbench.study.identity import essence
+from optbench.study.identity import hashed_settings
 from optbench.study.plan import Plan, RecordOf, Searches
 
 Doubts = Callable[[RunSpec], list[str]]
@@ -64,7 +64,9 @@ def _optimizer(
     standings = searches[plan.searched_at(key)]
     first = next(entry.extremes())
     settings, space = entry.at(first), {key: s.to_dict() for key, s in entry.space.items()}
-    fixed = substitute(essence(settings, plan.types[workload.name, label]), dict.fromkeys(first))
+    fixed = substitute(
+        hashed_settings(settings, plan.types[workload.name, label]), dict.fromkeys(first)
+    )
     exceptions = [
         f"uses its own {part}"
         for part in ("schedule", "clip")
@@ -79,11 +81,14 @@ def _optimizer(
     doubted = [spec for spec in specs if not baselines.holds(spec)]
     if plan.searched_at(key) != key:
         more["tuned_on"] = plan.searched_at(key)[0]
-    if pace := plan.pace(key):
+    pace = plan.pace(key)
+    if pace:
         more |= {"paces": {plan.pace_id(key): pace}, "steps": plan.task(key).steps}
-    if starts := plan.warm_starts(key):
+    starts = plan.warm_starts(key)
+    if starts:
         more["warm_start"] = [name for name, _ in starts]
-    if coverage := plan.coverage.get(key):
+    coverage = plan.coverage.get(key)
+    if coverage:
         outcomes = {standing.converged for standing in standings}
         more |= {
             "method": "adaptive",
@@ -166,7 +171,10 @@ def describe(
     stored = [record for spec in specs if (record := record_of(spec.run_id))]
     versions: dict[str, str] = {}
     for library, number in sorted({version for record in stored for version in record.versions}):
-        versions[library] = f"{versions[library]} and {number}" if library in versions else number
+        if library in versions:
+            versions[library] = f"{versions[library]} and {number}"
+        else:
+            versions[library] = number
     devices = sorted({" then ".join(record.device) for record in stored if record.device})
     timed_on = sorted({costs[spec.cost_id].timed_on for spec in specs if spec.cost_id in costs})
     scaled = any(costs[x.cost_id].shipped_cost_ratio for x in specs if x.cost_id in costs)

@@ -100,7 +100,10 @@ def _step_cost(timed: list[_Cost], operations: float) -> float:
     if timed and operations <= timed[-1].operations:
         return float(np.interp(operations, [x.operations for x in timed], [x.step for x in timed]))
     # What is too large to time is mostly matrix products.
-    last = timed[-1] if timed else _Cost(0, 0, 0)
+    if timed:
+        last = timed[-1]
+    else:
+        last = _Cost(0, 0, 0)
     return last.step + (operations - last.operations) * _product_seconds() / (2 * _MATRIX**3)
 
 

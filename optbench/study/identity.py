@@ -39,10 +39,16 @@ def located(workload: Workload, *path: Key) -> Iterator[None]:
     except InputError as error:
         inner = [part for part in getattr(error, "key", "").split(".") if part]
         section = dotted(path or inner[:1])
-        message = f"{error.where}: {error.message}" if error.where else error.message
+        if error.where:
+            message = f"{error.where}: {error.message}"
+        else:
+            message = error.message
         where = workload.source.where(*path, *inner)
         hint = scoped(error.hint, workload.name, workload.source)
-        kind = MissingDataError if isinstance(error, MissingDataError) else InputError
+        if isinstance(error, MissingDataError):
+            kind = MissingDataError
+        else:
+            kind = InputError
         raise kind(f"in `{section}`: {message}", hint, where) from None
 
 
@@ -193,7 +199,7 @@ def stated(settings: OptimizerSettings, kind: str) -> dict[str, Any]:
     return {**settings.model_dump(exclude_defaults=True), "type": kind}
 
 
-def essence(settings: OptimizerSettings, kind: str) -> dict[str, Any]:
+def hashed_settings(settings: OptimizerSettings, kind: str) -> dict[str, Any]:
     """An optimizer's settings as they enter an id, given `identify_type`'s answer.
 
     Ids are shared, and a guess of a secret could be tested against one that hashed it.

@@ -52,7 +52,10 @@ def check_folder(plan: Plan, folder: StudyFolder) -> Origin:
         return own  # a link has taken the place of the file or of its folder
     if other is not None:
         if stored.plan != own.plan:
-            owner = f"the bundled recipe {stored.file}" if stored.bundled else str(other)
+            if stored.bundled:
+                owner = f"the bundled recipe {stored.file}"
+            else:
+                owner = str(other)
             raise _refusal(plan, folder, owner)
         return stored  # a copy may continue it, but only until one of the two is edited
     if stored.plan != own.plan and not _may_be_an_edit(plan, folder):
@@ -106,7 +109,9 @@ def _existing_file(origin: Origin, folder: StudyFolder) -> Path | None:
         file = Path(origin.file)
     else:  # a folder that was copied into a bucket
         return None
-    return file if os.path.isfile(file) else None
+    if os.path.isfile(file):
+        return file
+    return None
 
 
 def first_of_its_name(recipe: Recipe) -> Path:
@@ -128,10 +133,14 @@ def _name_and_parent(file: Path) -> tuple[str | None, Path | None]:
     """What a file states as `name`, and the file that it extends."""
     # It may have been a pipe, or have changed since the recipe was loaded.
     with contextlib.suppress(InputError):
-        document = read_file(file) if file.is_file() else None
+        document = None
+        if file.is_file():
+            document = read_file(file)
         if isinstance(document, dict):
             extends = document.get("extends")
-            parent = find_recipe(str(extends), file.parent).resolve() if extends else None
+            parent = None
+            if extends:
+                parent = find_recipe(str(extends), file.parent).resolve()
             return document.get("name"), parent
     return None, None
 

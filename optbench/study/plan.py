@@ -18,17 +18,23 @@ from optbench.recipe.spaces import runs_in_full, substitute
 from optbench.store.ids import content_id
 from optbench.store.records import Record, StepCost
 from optbench.store.spec import RunSpec, TaskSpec
-from optbench.study.identity import cost_id, essence, identify_type, identify_workload, located
+from optbench.study.identity import (
+    cost_id,
+    hashed_settings,
+    identify_type,
+    identify_workload,
+    located,
+)
 from optbench.study.lengths import lasting
 from optbench.study.search import adaptive, halton
-from optbench.study.search.trials import Loss, Standing, Trial, tuning_seed
+from optbench.study.search.trials import Loss, SearchResult, Trial, tuning_seed
 
 if TYPE_CHECKING:
     from optbench.study.spaces import Coverage
 
 RecordOf = Callable[[str], Record | None]
 Key = tuple[str, str]  # a workload's name and a label
-Searches = dict[Key, list[Standing]]
+Searches = dict[Key, list[SearchResult]]
 
 
 class Plan:
@@ -82,13 +88,15 @@ class Plan:
     def pace_id(self, key: Key) -> str:
         """Equal wherever an optimizer's step costs the same, whatever the length and the ranges."""
         entry = self.entries[key]
-        settings = essence(entry.at(next(entry.extremes())), self.types[key])
+        settings = hashed_settings(entry.at(next(entry.extremes())), self.types[key])
         unsearched = substitute(settings, dict.fromkeys(entry.space))
         return cost_id(self.tasks[key[0]].family, unsearched)
 
     def pace(self, key: Key) -> StepCost | None:
         timed = self.paces and self.tasks[key[0]].train.seconds
-        return self.paces.get(self.pace_id(key)) if timed else None
+        if not timed:
+            return None
+        return self.paces.get(self.pace_id(key))
 
     def task(self, key: Key) -> TaskSpec:
         task, pace = self.tasks[key[0]], self.pace(key)
@@ -99,7 +107,9 @@ class Plan:
 
     def searched_at(self, key: Key) -> Key:
         """Whose winners an optimizer's final runs have."""
-        return (self.recipe.tune.workload or key[0], key[1]) if self.entries[key].space else key
+        if self.entries[key].space:
+            return (self.recipe.tune.workload or key[0], key[1])
+        return key
 
     def _check_searches(self) -> None:
         for key, entry in self.entries.items():
@@ -167,7 +177,8 @@ class Plan:
             count = halton.count_trials(entry.space, tune.trials) * (self.searched_at(key) == key)
             trials += min(count, tune.trials) if tune.method == "adaptive" else count
         self.sizes = {"tune": trials * tune.repeats, "final": len(self.entries) * len(recipe.seeds)}
-        if (total := sum(self.sizes.values())) > MAX_RUNS:
+        total = sum(self.sizes.values())
+        if total > MAX_RUNS:
             raise InputError(
                 f"the recipe asks for {total:,} runs, and the limit is {MAX_RUNS:,}",
                 "use fewer trials, grid points or seeds, or split the recipe",
@@ -205,7 +216,11 @@ class Plan:
         standings = searches[self.searched_at(key)]
         for index, seed in enumerate(self.recipe.seeds):
             repeat = index % self.recipe.tune.repeats
-            if winner := standings[repeat].winner if standings else Trial(0, {}):
+            if standings:
+                winner = standings[repeat].winner
+            else:
+                winner = Trial(0, {})
+            if winner:
                 yield self.spec(key, repeat, winner, seed)
 
     def searches(self, record_of: RecordOf) -> Searches:
@@ -217,9 +232,9 @@ class Plan:
             return lambda trial: _loss(record_of(self.spec(key, repeat, trial).run_id), workload)
 
         for key, entry in self.entries.items():
-            repeats = (
-                self.recipe.tune.repeats if entry.space and self.searched_at(key) == key else 0
-            )
+            repeats = 0
+            if entry.space and self.searched_at(key) == key:
+                repeats = self.recipe.tune.repeats
             starts = [found[start] for start in self.warm_starts(key)]
             found[key] = [
                 self._search(key, repeat, loss(key, repeat), [own[repeat] for own in starts])
@@ -244,7 +259,9 @@ class Plan:
         spaces = [part.to_dict() for part in self.entries[key].space.values()]
         return runs_in_full(spaces, self.recipe.tune.start_trials)
 
-    def _search(self, key: Key, repeat: int, loss: Loss, earlier: list[Standing]) -> Standing:
+    def _search(
+        self, key: Key, repeat: int, loss: Loss, earlier: list[SearchResult]
+    ) -> SearchResult:
         tune, space = self.recipe.tune, self.entries[key].space
         seed = tuning_seed(tune, repeat)
         if tune.method != "adaptive":
@@ -253,7 +270,9 @@ class Plan:
             points = halton.trial_points(space, 0, "")
             standing = halton.search(points[: tune.trials], loss)
             cut_short = standing.winner and len(points) > tune.trials
-            return standing._replace(converged=False) if cut_short else standing
+            if cut_short:
+                return standing._replace(converged=False)
+            return standing
         # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
         stated = {name: part for name, part in space.items() if part.kind != "auto"}
         starts = halton.trial_points(stated, tune.start_trials, str(seed))[: tune.start_trials]
@@ -261,11 +280,13 @@ class Plan:
 
     def spec(self, key: Key, repeat: int, trial: Trial, seed: int | None = None) -> RunSpec:
         """A trial's own run, or with `seed` a final run at its settings."""
-        seed = tuning_seed(self.recipe.tune, repeat, trial) if seed is None else seed
-        if (known := (key, repr((repeat, trial)), seed)) not in self._specs:
+        if seed is None:
+            seed = tuning_seed(self.recipe.tune, repeat, trial)
+        known = (key, repr((repeat, trial)), seed)
+        if known not in self._specs:
             task, identity = self.task(key), self.types[key]
             settings = self.entries[key].at(trial.point)
-            optimizer = essence(settings, identity)
+            optimizer = hashed_settings(settings, identity)
             self._specs[known] = RunSpec(
                 run_id=content_id(task.id, optimizer, seed),
                 task=task,
@@ -290,4 +311,6 @@ def _loss(record: Record | None, workload: Workload) -> float | None:
         return None
     metric, goal = workload.selection
     value = record.result(metric)
-    return math.inf if value is None else value * sign_of(goal)
+    if value is None:
+        return math.inf
+    return value * sign_of(goal)

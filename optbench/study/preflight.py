@@ -86,7 +86,10 @@ def check_task(workload: Workload, spec: TaskSpec, data: Dataset) -> int:
 
 
 def check_devices(plan: Plan, executor: Executor, options: Options) -> None:
-    flag = "--coordinator" if options.coordinator else "--model-shards" * (options.model_shards > 1)
+    if options.coordinator:
+        flag = "--coordinator"
+    else:
+        flag = "--model-shards" * (options.model_shards > 1)
     for spec in distinct_steps([x for x in plan.first_runs() if flag and x.label in plan.labels]):
         with (
             _crashes_deferred(),

@@ -76,6 +76,7 @@ def _check_tokenizer(data: Component, model: str) -> None:
         raise SettingError("the model needs its own tokenizer, and the data names none", hint)
     if name != model and model_file(model, "tokenizer.json"):
         ours, theirs = (load_tokenizer(x).get_vocab() for x in (name, model))
-        if wrong := sum(theirs.get(token) != number for token, number in ours.items()):
+        wrong = sum(theirs.get(token) != number for token, number in ours.items())
+        if wrong:
             message = f"{wrong:,} of the {len(ours):,} tokens of `{name}` are not this model's"
             raise SettingError(message, hint)

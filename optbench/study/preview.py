@@ -20,14 +20,13 @@ from optbench.recipe.resolved import Recipe
 from optbench.store.location import Location
 from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
-from optbench.study import estimate
-from optbench.study import time_budgets as paces
+from optbench.study import estimate, time_budgets
 from optbench.study.baselines import match_precision, open_baselines, shipped_ids
 from optbench.study.origin import check_folder
 from optbench.study.plan import Key, Plan
 from optbench.study.preflight import accepted, check_settings
-from optbench.study.staleness import Freshness
-from optbench.study.stored_runs import Holdings, studies_to_reuse
+from optbench.study.staleness import Staleness
+from optbench.study.stored_runs import StoredRuns, studies_to_reuse
 
 # XLA aborts the process when its threads find no room, and login nodes often set such a cap.
 _ADDRESS_SPACE = 8 * 2**30
@@ -43,15 +42,16 @@ def preview(
     match_precision(plan, shipped)
     check_folder(plan, folder)
     compiler = Compiler(plan.datasets)
-    freshness = Freshness(plan, lambda: compiler)
+    freshness = Staleness(plan, lambda: compiler)
     others = shipped + studies_to_reuse(recipe, reuse)
     check_settings(plan, compiler, shipped_ids(shipped))
     with contextlib.ExitStack() as held:
         making = make_executor(Options(), plan.datasets, folder, Control())
-        if found := paces.settled(plan, folder, others, lambda: held.enter_context(making)):
+        found = time_budgets.settled(plan, folder, others, lambda: held.enter_context(making))
+        if found:
             plan.set_paces(found)
             check_settings(plan, compiler)
-    holdings = Holdings(plan, folder, freshness, others, writes=False)
+    holdings = StoredRuns(plan, folder, freshness, others, writes=False)
     record_of, known = holdings.record, holdings.survey()
     trials = {key: sum(x.most for x in own) for key, own in plan.searches(record_of).items()}
     _warn_of_small_cap(plan)

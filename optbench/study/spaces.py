@@ -57,7 +57,9 @@ def _lists(function: Callable[..., Any]) -> dict[str, list[Any]]:
     """The default of a PyTorch class's `betas`, whose places are searched one by one."""
     default = getattr(parameters(function).get("betas"), "default", None)
     listed = is_pytorch(function) and isinstance(default, tuple | list)
-    return {"betas": list(default or ())} if listed else {}
+    if listed:
+        return {"betas": list(default or ())}
+    return {}
 
 
 def searched_arguments(entry: OptimizerEntry, function: Callable[..., Any]) -> list[str]:
@@ -79,7 +81,10 @@ def _check_declarations(function: Callable[..., Any]) -> None:
         if key in (*defaults, RATE, "weight_decay") or (ends and key in named):
             continue
         message = f"`{key}` is declared sensitive, but is no argument with a numeric default"
-        hint = f"give it a range, as in {key}=(0.1, 10)" if key in named else suggest(key, defaults)
+        if key in named:
+            hint = f"give it a range, as in {key}=(0.1, 10)"
+        else:
+            hint = suggest(key, defaults)
         raise SettingError(message, hint, "type")
 
 
@@ -94,18 +99,25 @@ def cover(entry: OptimizerEntry, function: Callable[..., Any], task: TaskSpec) -
     defaults, declared = _defaults(function), sensitive_settings(function)
     _check_declarations(function)
     unstated, searched = _unstated(entry, function), searched_arguments(entry, function)
-    standard = unstated if entry.standard else []
+    standard = []
+    if entry.standard:
+        standard = unstated
     settings = entry.settings | dict.fromkeys((x for x in standard if "." not in x), "auto")
     for name, default in _lists(function).items():
         wanted = any(key.startswith(f"{name}.") for key in (*searched, *standard))
         if wanted and not isinstance(settings.get(name), list):
             settings[name] = default
     settings = substitute(settings, dict.fromkeys((*searched, *standard), "auto"))
-    rate = float(settings[RATE]) if is_number(settings[RATE]) else 1
+    rate = 1
+    if is_number(settings[RATE]):
+        rate = float(settings[RATE])
     space, axes = dict(entry.space), []
     for key in [*space, *entry.auto_keys, *searched, *standard]:
         ranged = key in space and space[key].kind != "grid"
-        ends = space[key].values if ranged else declared.get(key)
+        if ranged:
+            ends = space[key].values
+        else:
+            ends = declared.get(key)
         axis = _runner_axis(key, task, rate or 1) or _argument_axis(key, function, ends)
         if key in space:
             axis = _in_space(axis, space[key])
@@ -163,7 +175,10 @@ def _looks_like_factor(key: str, values: Sequence[float]) -> bool:
 def _in_space(axis: Axis, space: Space) -> Axis:
     """The axis for a key that has a grid, or a range that its scale must be able to hold."""
     if space.kind == "grid":
-        ordered = sorted(space.values) if all(map(is_number, space.values)) else space.values
+        if all(map(is_number, space.values)):
+            ordered = sorted(space.values)
+        else:
+            ordered = space.values
         return Axis(axis.key, ordered[0], "choice", choices=tuple(ordered))
     (low, high), runner = space.values, axis.key.partition(".")[0] in ("schedule", "layer_decay")
     start = space.at(0.5)
@@ -176,7 +191,9 @@ def _in_space(axis: Axis, space: Space) -> Axis:
     if low < 0:
         return Axis(axis.key, start, "linear", (-1e30, 1e30), (high - low) / 2)
     stays_factor = axis.scale == "factor" and high <= 1
-    return replace(axis, start=start) if stays_factor else Axis(axis.key, start)
+    if stays_factor:
+        return replace(axis, start=start)
+    return Axis(axis.key, start)
 
 
 def _middle(axis: Axis, low: float, high: float) -> float:

@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
     doubts: list[str]
 
 
-class Freshness:
+class Staleness:
     """Plug-ins are traced to see what they read and compute. `compiler` is called if need be."""
 
     def __init__(self, plan: Plan, compiler: Callable[[], "Compiler"]) -> None:
@@ -64,9 +64,15 @@ class Freshness:
         doubts = self._upgrades(record)
         chains = None
         if record.inputs is None or _own_code(spec):
-            chains = self._trace_alone(spec) if record.error else self._trace(spec)
+            if record.error:
+                chains = self._trace_alone(spec)
+            else:
+                chains = self._trace(spec)
         if isinstance(chains, str):
-            then = self._settings if record.inputs is None else _settings_in(record.inputs)
+            if record.inputs is None:
+                then = self._settings
+            else:
+                then = _settings_in(record.inputs)
             if not record.error:  # otherwise it is a bad trial, which is refused as before
                 doubt = f"could not be checked against its plug-ins, which fail now ({chains})"
                 doubts.append(doubt)
@@ -82,7 +88,8 @@ class Freshness:
         if record.inputs is None:
             return self._judge_unrecorded(spec, record, chains, doubts)
         inputs = chains.inputs.contents | self._settings
-        if changes := _differing(record.inputs, inputs):
+        changes = _differing(record.inputs, inputs)
+        if changes:
             return Verdict(record, changes, doubts)
         if record.inputs != inputs:
             record = record.model_copy(update={"inputs": inputs})
@@ -119,7 +126,7 @@ class Freshness:
         """The first of an optimizer's runs that shows anything decides for them all."""
         from optbench.backends.jax.training.replay import replay  # it imports JAX
 
-        key, run = (spec.workload, spec.label), (spec.run_id, record.mark)
+        key, run = (spec.workload, spec.label), (spec.run_id, record.result_hash)
         if self._replays.get(key, "unknown") == "unknown" and run not in self._tried:
             self._tried.add(run)
             self._replays[key] = replay(self._compiler(), spec, record)
@@ -212,7 +219,9 @@ class Freshness:
             with located(workload):
                 compiler.task(spec.task)
             with located(workload, "optimizers", spec.label), trying(spec):
-                return compiler.new_chains(spec) if alone else compiler.own_chains(spec)
+                if alone:
+                    return compiler.new_chains(spec)
+                return compiler.own_chains(spec)
         except (Exception, SystemExit) as error:
             # A trial's value may be one that the optimizer refuses.
             wanted = spec.label in self._plan.labels and spec.phase == "final"
@@ -247,7 +256,9 @@ def _judge_fingerprints(record: Record, chains: "ChainFactory", doubts: list[str
     renewed, changes = dict(stored), []
     for name, probe in chains.probes.items():
         # A bad trial that could not even be built has none.
-        outcome = probe.compare(stored[name]) if name in stored else "changed"
+        outcome = "changed"
+        if name in stored:
+            outcome = probe.compare(stored[name])
         if outcome == "same":
             renewed[name] = probe.renewed(stored[name])
         elif outcome == "changed":

@@ -91,7 +91,9 @@ class Status:
     @property
     def left(self) -> int | None:
         """Unknown until the first command has stored its plan."""
-        return sum(row.left for row in self.rows) if self.rows else None
+        if not self.rows:
+            return None
+        return sum(row.left for row in self.rows)
 
     @property
     def exact(self) -> bool:
@@ -102,16 +104,23 @@ def status_of(path: Location) -> Status:
     folder = StudyFolder(path)
     before = presence(folder)
     planned = is_file(folder.index) or is_file(path / "study.json")
-    results = load_results(path) if planned else None
+    results = None
+    if planned:
+        results = load_results(path)
     # A command may begin or end while the records are read, and neither is an interruption.
-    working, activity = before if before.working else presence(folder)
+    if before.working:
+        working, activity = before
+    else:
+        working, activity = presence(folder)
     state: State = "running" if working else "interrupted"
     if activity and not (working or activity.stopped):
         state = "killed"
     if results is None:
         return Status(str(path), state, _writer(activity))
     study, runs = results.description, list(results.runs.itertuples())
-    live = activity.steps if activity and working else {}
+    live = {}
+    if activity and working:
+        live = activity.steps
     steps = {x.run_id: live[x.run_id] for x in runs if x.run_id in live and not _is_done(x)}
     rows = _rows(study, runs, steps)
     if study.complete and not working:
@@ -134,7 +143,9 @@ def _writer(activity: Activity | None) -> Writer | None:
     # With `--rerun`, it would set aside what the interrupted command has trained.
     arguments = [word for word in activity.arguments if word != "--rerun"]
     silent = round(max(time.time() - activity.written, 0), 1)
-    resume = ["optbench", *arguments] if arguments else None
+    resume = None
+    if arguments:
+        resume = ["optbench", *arguments]
     process = activity.host, activity.pid, activity.is_local
     return Writer(*process, silent, activity.folder, resume, activity.crash)
 
@@ -176,10 +187,13 @@ def _rows(study: StudyDescription, runs: list[_Run], steps: dict[str, int]) -> l
         if entry:
             trials, exact = _most_trials(entry, own)
         else:
-            trials = _most_unplanned(stated[key], tune) if searched_at == key else 0
+            trials = 0
+            if searched_at == key:
+                trials = _most_unplanned(stated[key], tune)
             exact = not trials
         seeds = len(entry.seeds if entry else recipe["seeds"])
-        if (search := described.get(searched_at)) and _has_no_winner(search, planned[searched_at]):
+        search = described.get(searched_at)
+        if search and _has_no_winner(search, planned[searched_at]):
             seeds = 0
         done = Counter(run.phase for run in own if _is_done(run))
         statuses = Counter("running" if run.run_id in steps else run.status for run in own)
@@ -202,7 +216,10 @@ def _most_trials(entry: OptimizerDescription, runs: list[_Run]) -> tuple[int, bo
         return known.total(), True
     if runs_in_full(entry.space.values(), starts):
         return known.total(), True
-    cap = entry.cap if len(entry.space) > 1 else min(entry.cap, most_for_one_setting(starts))
+    if len(entry.space) > 1:
+        cap = entry.cap
+    else:
+        cap = min(entry.cap, most_for_one_setting(starts))
     over = {run.repeat for run in runs if run.phase == "final"}
     return sum(known[x] if x in over else cap for x in range(entry.repeats)), False
 
@@ -217,7 +234,10 @@ def _most_unplanned(settings: dict[str, Any], tune: dict[str, Any]) -> int:
     most = tune.get("trials", ADAPTIVE_CAP)
     if not automatic and all("grid" in space for space in spaces):
         points = math.prod(len(space["grid"]) for space in spaces)
-        most = min(points, most) if tune.get("method") == "adaptive" else points
+        if tune.get("method") == "adaptive":
+            most = min(points, most)
+        else:
+            most = points
     return most * tune.get("repeats", 1)
 
 

@@ -18,7 +18,7 @@ from optbench.store.spec import RunSpec
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
 from optbench.study.former_ids import run_ids_of
 from optbench.study.plan import Plan
-from optbench.study.staleness import Freshness, lacks_fingerprints
+from optbench.study.staleness import Staleness, lacks_fingerprints
 
 _Candidate = tuple[Record, RunFolder | None, OtherStudy | None]
 
@@ -26,7 +26,10 @@ _Candidate = tuple[Record, RunFolder | None, OtherStudy | None]
 def studies_to_reuse(
     recipe: Recipe, given: Iterable[str | Location] | str | Location
 ) -> list[OtherStudy]:
-    paths = [given] if isinstance(given, str | Location) else given
+    if isinstance(given, str | Location):
+        paths = [given]
+    else:
+        paths = given
     return open_studies(paths, "--reuse") + open_studies(recipe.reuse, recipe.source.where("reuse"))
 
 
@@ -34,9 +37,15 @@ def open_studies(paths: Iterable[str | Location], where: str) -> list[OtherStudy
     """Each path is a study's folder, one of its three files, or a folder of studies."""
     found: list[OtherStudy] = []
     for path in (locate(os.path.expanduser(str(path))) for path in paths):
-        folder = path.parent if path.name in SHARED_FILES else path
+        if path.name in SHARED_FILES:
+            folder = path.parent
+        else:
+            folder = path
         own = any(is_file(folder / name) for name in SHARED_FILES)
-        studies = [read_results(folder)] if own else studies_in(folder, read_results)
+        if own:
+            studies = [read_results(folder)]
+        else:
+            studies = studies_in(folder, read_results)
         if not studies:
             hint = f"give a folder that holds {listing(SHARED_FILES)}"
             raise InputError(f"there is no study to reuse in {path}", hint, where)
@@ -44,7 +53,7 @@ def open_studies(paths: Iterable[str | Location], where: str) -> list[OtherStudy
     return found
 
 
-class Holdings:
+class StoredRuns:
     """A run's record is judged when it is first asked for. Only with `writes` do files change.
 
     The runs of the labels in `anew` are about to be trained again, so none is looked for.
@@ -54,7 +63,7 @@ class Holdings:
         self,
         plan: Plan,
         folder: StudyFolder,
-        freshness: Freshness,
+        freshness: Staleness,
         reuse: Sequence[OtherStudy],
         writes: bool = True,
         anew: Container[str] = (),
@@ -78,8 +87,10 @@ class Holdings:
             try:
                 tables = OtherStudy(read_stored(folder.path))
                 self._freshness.neighbours |= tables.types
-                own = folder.records(tables.marks, quiet=False)
-                held = (self._has(run, mark, own(run)) for run, mark in tables.marks.items())
+                own = folder.records(tables.result_hashes, quiet=False)
+                held = (
+                    self._has(run, mark, own(run)) for run, mark in tables.result_hashes.items()
+                )
                 unsaved = [tables] * (not all(held))
                 if unsaved and self._writes:
                     logger.info("Keeping the study as it came in %s", folder.keep_shared_files())
@@ -93,10 +104,10 @@ class Holdings:
 
     def _has(self, run_id: str, mark: str, stored: Record | None) -> bool:
         own = self._unjudged[run_id] = _brief(stored)
-        if own and own.mark == mark:
+        if own and own.result_hash == mark:
             return True
         earlier = (folder.record(quiet=True) for folder in self._folder.earlier(run_id))
-        return any(record and record.mark == mark for record in earlier)
+        return any(record and record.result_hash == mark for record in earlier)
 
     def _name_damage(self, damaged: DamagedFileError) -> None:
         if self._folder.index.exists():
@@ -126,7 +137,10 @@ class Holdings:
 
     def _own(self, spec: RunSpec) -> Record | None:
         run = self._folder.run(spec.run_id)
-        own = self._unjudged.pop(spec.run_id) if spec.run_id in self._unjudged else run.record()
+        if spec.run_id in self._unjudged:
+            own = self._unjudged.pop(spec.run_id)
+        else:
+            own = run.record()
         if own is None or spec.label in self._anew:
             return own
         if lacks_fingerprints(spec, own):
@@ -137,7 +151,7 @@ class Holdings:
             # With no record of its inputs, it could pass for fresh under another recipe.
             unexplained = own.fingerprints is None and self._freshness.failed_replay(spec)
             if (own.inputs is None or unexplained) and self._writes:
-                self._folder.reject(spec.run_id, own.mark)
+                self._folder.reject(spec.run_id, own.result_hash)
             return None
         if judged is not own and self._writes and (whole := run.record()):
             run.save_record(self._freshness.judge(spec, whole).record)
@@ -145,14 +159,16 @@ class Holdings:
 
     def _if_fresh(self, spec: RunSpec, record: Record, announce: bool) -> Record | None:
         # The tables that a run came from may say less of it than its own record did.
-        if (spec.run_id, record.mark) in self._void:
+        if (spec.run_id, record.result_hash) in self._void:
             return None
         judged, changes, _ = self._freshness.judge(spec, record)
         if changes:
-            self._void.add((spec.run_id, record.mark))
+            self._void.add((spec.run_id, record.result_hash))
         if changes and announce:
             self._voided[spec.label, listing(changes)].add(spec.run_id)
-        return None if changes else judged
+        if changes:
+            return None
+        return judged
 
     def _candidates(self, spec: RunSpec) -> Iterator[_Candidate]:
         run_id, *former_ids = run_ids_of(self._plan, spec)
@@ -163,12 +179,13 @@ class Holdings:
             if record and record.status != "failed":
                 yield record, folder, None
             for candidate in self._kept_elsewhere(former):
-                if not self._folder.is_rejected(former, candidate[0].mark):
+                if not self._folder.is_rejected(former, candidate[0].result_hash):
                     yield candidate
 
     def _kept_elsewhere(self, run_id: str) -> Iterator[_Candidate]:
         for folder in self._folder.earlier(run_id):
-            if record := folder.record(quiet=True):
+            record = folder.record(quiet=True)
+            if record:
                 yield record, folder, None
         for study in self._sources:
             yield from ((*pair, study) for pair in study.trainings(run_id) if is_settled(pair[0]))
@@ -176,15 +193,18 @@ class Holdings:
     def _from_elsewhere(self, spec: RunSpec, own: Record | None) -> Record | None:
         candidates = self._candidates(spec)
         for found, folder, study in sorted(candidates, key=lambda x: not is_settled(x[0])):
-            if self._folder.is_rejected(spec.run_id, found.mark) or (own and not is_settled(found)):
+            if self._folder.is_rejected(spec.run_id, found.result_hash) or (
+                own and not is_settled(found)
+            ):
                 continue
-            if not (record := self._if_fresh(spec, found, announce=study is not None)):
+            record = self._if_fresh(spec, found, announce=study is not None)
+            if not record:
                 continue
             if self._writes:
                 self._folder.run(spec.run_id).take_over(record, folder)
             if study and study in self._reuse:
                 self._taken[study.path] += 1
-            if study and (cost := study.cost(spec.run_id, record.mark)):
+            if study and (cost := study.cost(spec.run_id, record.result_hash)):
                 self.costs.setdefault(spec.cost_id, cost)
             return record
         return None
@@ -199,7 +219,7 @@ class Holdings:
         """Make room for `--rerun`."""
         self._set_aside(spec, self.record(spec.run_id))
         for record, _, _ in list(self._candidates(spec)):
-            self._folder.reject(spec.run_id, record.mark)
+            self._folder.reject(spec.run_id, record.result_hash)
         self._records[spec.run_id] = None
 
     def doubts(self, spec: RunSpec) -> list[str]:
@@ -216,7 +236,8 @@ class Holdings:
     def tell(self) -> None:
         """Say what was found since the last call."""
         for (label, what), runs in self._voided.items():
-            if left := sum(not is_settled(self._records[run]) for run in runs):
+            left = sum(not is_settled(self._records[run]) for run in runs)
+            if left:
                 runs_of = f"{count(left, 'stored run')} of {label}"
                 logger.info("Out of date, since %s changed: %s", what, runs_of)
         for path, number in self._taken.items():
@@ -241,7 +262,7 @@ class Holdings:
         specs = self._plan.runs(self.record)
         for spec in specs:
             self.record(spec.run_id)
-        shared = any(study.marks.keys() & self._records.keys() for study in self._reuse)
+        shared = any(study.result_hashes.keys() & self._records.keys() for study in self._reuse)
         if self._reuse and not (shared or self._taken):
             logger.warning(
                 "nothing in %s can be reused: a run must have the same data, model, training, "

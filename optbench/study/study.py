@@ -23,7 +23,7 @@ from optbench.store.records import Record, is_settled
 from optbench.store.results import Results, publish
 from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
-from optbench.study import time_budgets as paces
+from optbench.study import time_budgets
 from optbench.study.baselines import Baselines, match_precision, open_baselines, shipped_ids
 from optbench.study.costs import measure_or_scale
 from optbench.study.description import describe
@@ -33,8 +33,8 @@ from optbench.study.plan import Plan
 from optbench.study.progress import Progress
 from optbench.study.refusals import Refusals
 from optbench.study.remaining_work import announce
-from optbench.study.staleness import Freshness
-from optbench.study.stored_runs import Holdings, studies_to_reuse
+from optbench.study.staleness import Staleness
+from optbench.study.stored_runs import StoredRuns, studies_to_reuse
 
 if TYPE_CHECKING:
     from optbench.launchers.executor import Executor
@@ -114,7 +114,7 @@ class Study:
                 match_precision(self._plan, self._shipped)
                 check_folder(self._plan, self._folder)
                 others = self._shipped + studies_to_reuse(self._recipe, self._reuse)
-                freshness = Freshness(self._plan, lambda: self._executor.compiler)
+                freshness = Staleness(self._plan, lambda: self._executor.compiler)
                 if not self._is_begun():
                     # So that a recipe that fails its checks leaves no folder behind.
                     own = [spec for spec in self._plan.runs() if spec.label in self._plan.labels]
@@ -125,12 +125,16 @@ class Study:
                 keep_edited_tables(self._folder)
                 self._held.enter_context(self._heartbeat.beating(arguments))
                 self._held.enter_context(self._control.stopping_on_signals())
-                if found := paces.settled(self._plan, self._folder, others, self._ready_executor):
+                found = time_budgets.settled(self._plan, self._folder, others, self._ready_executor)
+                if found:
                     self._folder.save_paces(found)
                     self._plan.set_paces(found)
                     self._checked = False  # a schedule may not fit its real length
-                anew = self._plan.labels if rerun else ()
-                self._holdings = Holdings(self._plan, self._folder, freshness, others, anew=anew)
+                if rerun:
+                    anew = self._plan.labels
+                else:
+                    anew = ()
+                self._holdings = StoredRuns(self._plan, self._folder, freshness, others, anew=anew)
                 self._record, self._costs = self._holdings.record, self._holdings.costs
                 self._refusals = Refusals(self._plan, self._folder, self._record)
                 self._baselines = Baselines(self._shipped, self._plan, self._record)
@@ -140,7 +144,9 @@ class Study:
             raise KeyboardInterrupt from None
 
     def _is_begun(self) -> bool:
-        return os.path.exists(self._home) if isinstance(self._home, Path) else self._home.exists()
+        if isinstance(self._home, Path):
+            return os.path.exists(self._home)
+        return self._home.exists()
 
     def _refuse_own_weights(self) -> None:
         for workload in self._recipe.workloads.values():
@@ -250,7 +256,8 @@ class Study:
         def stored() -> dict[str, Record | None]:
             return {key: self._folder.run(x.run_id).record(quiet=True) for key, x in sample.items()}
 
-        if pending := [sample[key] for key, record in stored().items() if not is_settled(record)]:
+        pending = [sample[key] for key, record in stored().items() if not is_settled(record)]
+        if pending:
             self._begin_work(pending)
             self._progress.batch("check", pending, 0, 0, 0)
             for spec, record in self._executor.train(pending, self._plan.sizes["final"]):

@@ -19,7 +19,7 @@ RATES = {"learning_rate": {"log_uniform": [1e-4, 1e-1]}}
 
 
 @dataclass
-class Entrant:
+class OptimizerInfo:
     """An optimizer's results. A final is a last value, a whole curve, NaN or a status."""
 
     finals: list
@@ -43,8 +43,8 @@ def bowl(best=3e-3, floor=2.0, count=8, depth=0.02):
 def sound(**changes):
     """Two optimizers about which there is nothing to warn."""
     return {
-        "adamw": Entrant(2.0 + NOISE, bowl()),
-        "muon": Entrant(1.8 + NOISE[::-1], bowl(floor=1.8)),
+        "adamw": OptimizerInfo(2.0 + NOISE, bowl()),
+        "muon": OptimizerInfo(1.8 + NOISE[::-1], bowl(floor=1.8)),
         **changes,
     }
 

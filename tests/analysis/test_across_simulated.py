@@ -12,7 +12,7 @@ from analysis import made_up
 from optbench.analysis.across import critical_batch, overall, sizes
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
-from optbench.analysis.run_sets.run_set import Entrant, Question, RunSet
+from optbench.analysis.run_sets.run_set import OptimizerInfo, Question, RunSet
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.verdicts import judged
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 TIMES = int(os.environ.get("OPTBENCH_TEST_SIMULATIONS", 1))
 QUESTION = Question("val_loss", "min", "adamw", None)
-ENTRANT = Entrant(id="", type="", trials=None, log="log.csv")
+ENTRANT = OptimizerInfo(id="", type="", trials=None, log="log.csv")
 
 
 def findings(log, verdicts=False):

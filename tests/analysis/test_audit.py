@@ -3,7 +3,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.studies import NOISE, RATES, Entrant, answer, bowl, sound, study
+from analysis.studies import NOISE, RATES, OptimizerInfo, answer, bowl, sound, study
 from scipy.stats import qmc
 
 from optbench.analysis.edges import edges
@@ -13,18 +13,18 @@ MUON = 1.8 + NOISE[::-1]
 TRIALS = bowl(floor=1.8)
 BEHIND_UNTIL_LATE = np.add.outer(NOISE[::-1], [4, 3.5, 3, 2.8, 2.6, 2.5, 2.4, 2.3, 2.2, 2.1, 1.8])
 CASES = {
-    "unequal_tuning": Entrant(MUON, bowl(floor=1.8, count=4)),
-    "edge_optimum": Entrant(MUON, bowl(best=1.0, floor=1.8)),
-    "tuning_noise": Entrant(1.999 + NOISE[::-1], bowl()),
-    "idle_search": Entrant(MUON, [(settings, 1.8) for settings, _ in TRIALS]),
-    "few_seeds": Entrant(MUON[:2], TRIALS),
-    "unfinished": Entrant([*MUON, "unfinished"], TRIALS),
-    "failed": Entrant([*MUON, "failed"], TRIALS, run={"error": "Traceback\nValueError: no"}),
-    "ranking_flip": Entrant(BEHIND_UNTIL_LATE, TRIALS),
-    "diverged": Entrant([*MUON, np.nan], TRIALS),
-    "mostly_clipped": Entrant(MUON, TRIALS, logged={"unclipped_share": 0.02}),
-    "often_skipped": Entrant(MUON, TRIALS, run={"skipped_steps": 900}),
-    "mixed_conditions": Entrant(MUON, TRIALS, run={"device": "H100"}),
+    "unequal_tuning": OptimizerInfo(MUON, bowl(floor=1.8, count=4)),
+    "edge_optimum": OptimizerInfo(MUON, bowl(best=1.0, floor=1.8)),
+    "tuning_noise": OptimizerInfo(1.999 + NOISE[::-1], bowl()),
+    "idle_search": OptimizerInfo(MUON, [(settings, 1.8) for settings, _ in TRIALS]),
+    "few_seeds": OptimizerInfo(MUON[:2], TRIALS),
+    "unfinished": OptimizerInfo([*MUON, "unfinished"], TRIALS),
+    "failed": OptimizerInfo([*MUON, "failed"], TRIALS, run={"error": "Traceback\nValueError: no"}),
+    "ranking_flip": OptimizerInfo(BEHIND_UNTIL_LATE, TRIALS),
+    "diverged": OptimizerInfo([*MUON, np.nan], TRIALS),
+    "mostly_clipped": OptimizerInfo(MUON, TRIALS, logged={"unclipped_share": 0.02}),
+    "often_skipped": OptimizerInfo(MUON, TRIALS, run={"skipped_steps": 900}),
+    "mixed_conditions": OptimizerInfo(MUON, TRIALS, run={"device": "H100"}),
 }
 
 
@@ -46,14 +46,16 @@ def test_each_fault_raises_its_own_warning_only(code):
     [
         sound(),
         sound(
-            muon=Entrant(MUON, TRIALS, logged={"unclipped_share": 0.3}, run={"skipped_steps": 1})
+            muon=OptimizerInfo(
+                MUON, TRIALS, logged={"unclipped_share": 0.3}, run={"skipped_steps": 1}
+            )
         ),
-        {"adamw": Entrant(2 + NOISE), "muon": Entrant(MUON)},
+        {"adamw": OptimizerInfo(2 + NOISE), "muon": OptimizerInfo(MUON)},
         {
-            "adamw": Entrant(2 + NOISE, bowl(), repeats=5),
-            "b": Entrant(MUON + 0.2, bowl(), repeats=5),
+            "adamw": OptimizerInfo(2 + NOISE, bowl(), repeats=5),
+            "b": OptimizerInfo(MUON + 0.2, bowl(), repeats=5),
         },
-        sound(muon=Entrant([[4, 3.9, 3.8, *[1.8 + n] * 8] for n in NOISE[::-1]], TRIALS)),
+        sound(muon=OptimizerInfo([[4, 3.9, 3.8, *[1.8 + n] * 8] for n in NOISE[::-1]], TRIALS)),
     ],
     ids=["sound", "unclipped", "nobody tuned", "repeated searches", "crossed early"],
 )
@@ -65,26 +67,28 @@ def test_a_sound_study_gets_no_warning(entrants):
 def test_tuning_noise_goes_by_the_runners_up_and_not_the_worst_of_them(gap, expected):
     lags = [0.9, 0.5, 0.25, 0.0, 0.05, 0.4, 0.7, 1.0]
     trials = [(settings, 2 + gap + lag) for (settings, _), lag in zip(TRIALS, lags, strict=True)]
-    assert codes(sound(muon=Entrant(2 + gap + NOISE[::-1], trials))) == expected
+    assert codes(sound(muon=OptimizerInfo(2 + gap + NOISE[::-1], trials))) == expected
 
 
 def test_one_seed_is_summarised_as_untested():
-    summary = answer(study({"adamw": Entrant([2.0]), "muon": Entrant([1.0])}))["summary"]
+    summary = answer(study({"adamw": OptimizerInfo([2.0]), "muon": OptimizerInfo([1.0])}))[
+        "summary"
+    ]
     assert "muon has no verdict" in summary
 
 
 def test_an_untuned_baseline_is_unequal_tuning():
-    (warning,) = warnings(sound(adamw=Entrant(2 + NOISE)))
+    (warning,) = warnings(sound(adamw=OptimizerInfo(2 + NOISE)))
     assert (warning["code"], warning["optimizer"]) == ("unequal_tuning", "adamw")
 
 
 def test_a_diverged_baseline_leads_the_summary():
-    workload = answer(study(sound(adamw=Entrant([*(2 + NOISE), np.nan], bowl()))))
+    workload = answer(study(sound(adamw=OptimizerInfo([*(2 + NOISE), np.nan], bowl()))))
     assert workload["summary"].startswith("The baseline, adamw, diverged on 1 of 6 seeds.")
 
 
 def test_an_optimizer_whose_trials_all_diverged_keeps_its_row():
-    workload = answer(study(sound(muon=Entrant([], [(s, np.nan) for s, _ in TRIALS]))))
+    workload = answer(study(sound(muon=OptimizerInfo([], [(s, np.nan) for s, _ in TRIALS]))))
     assert workload["rows"]["muon"]["mean"] is None
     assert [warning["code"] for warning in workload["warnings"]] == ["diverged"]
     assert "muon diverged" in workload["summary"]
@@ -118,7 +122,7 @@ def test_unfinished_runs_are_left_out():
 )
 def test_the_edge_warning_gives_the_option_that_lengthens_a_grid(key, axis, points, wider):
     trials = [({key: point}, 3.0 - 0.3 * rank) for rank, point in enumerate(points)]
-    found = warnings({"my opt": Entrant(MUON, trials, {key: axis})})
+    found = warnings({"my opt": OptimizerInfo(MUON, trials, {key: axis})})
     options = [shlex.split(warning["message"].split("`")[1]) for warning in found]
     expected = ["--set", f"optimizers.my opt.{key}={{{next(iter(axis))}: {wider}}}"]
     assert options == ([expected] if wider else [])
@@ -128,20 +132,20 @@ def test_the_edge_warning_gives_the_option_that_lengthens_a_grid(key, axis, poin
     ("trials", "options"), [(8, "trials=64`"), (20, "trials=76 --set tune.start_trials=20`")]
 )
 def test_the_remedy_for_a_narrow_range_is_adaptive_tuning_that_keeps_its_trials(trials, options):
-    (warning,) = warnings({"muon": Entrant(MUON, bowl(best=1.0, count=trials))})
+    (warning,) = warnings({"muon": OptimizerInfo(MUON, bowl(best=1.0, count=trials))})
     assert f"`--set tune.method=adaptive --set tune.{options}" in warning["message"]
 
 
 def adaptive(finals, trials, converged=True, cap=64):
     described = {"method": "adaptive", "cap": cap, "converged": converged, "not_searched": []}
-    return Entrant(finals, trials, described=described)
+    return OptimizerInfo(finals, trials, described=described)
 
 
 def test_adaptive_searches_under_one_cap_are_equal_wherever_they_stop():
     adamw = adaptive(2 + NOISE, bowl(count=22))
     assert codes({"adamw": adamw, "muon": adaptive(MUON, bowl(best=1.0, floor=1.8))}) == []
     assert codes({"adamw": adamw, "muon": adaptive(MUON, TRIALS, cap=30)}) == ["unequal_tuning"]
-    assert codes({"adamw": adamw, "muon": Entrant(MUON)}) == ["unequal_tuning"]
+    assert codes({"adamw": adamw, "muon": OptimizerInfo(MUON)}) == ["unequal_tuning"]
 
 
 def test_a_search_that_its_cap_cut_short_is_given_a_larger_one():
@@ -152,7 +156,7 @@ def test_a_search_that_its_cap_cut_short_is_given_a_larger_one():
 def test_the_edge_warning_keeps_a_declared_factor_below_one():
     grid = [0.7, 0.9, 0.97]
     trials = [({"adam_b2": point}, 3.0 - point) for point in grid]
-    results = study({"muon": Entrant(MUON, trials, {"adam_b2": {"grid": grid}})})
+    results = study({"muon": OptimizerInfo(MUON, trials, {"adam_b2": {"grid": grid}})})
     results.study["workloads"]["demo"]["optimizers"]["muon"]["averaging_factors"] = ["adam_b2"]
     assert "[0.7, 0.9, 0.97, 0.99]" in answer(results)["warnings"][0]["message"]
 
@@ -177,16 +181,16 @@ def test_the_edge_warning_tells_a_centred_optimum_from_one_outside(axes):
 
 
 def test_seeds_that_are_still_to_come_are_not_too_few():
-    assert codes(sound(muon=Entrant([*MUON[:2], "unfinished"], TRIALS))) == ["unfinished"]
+    assert codes(sound(muon=OptimizerInfo([*MUON[:2], "unfinished"], TRIALS))) == ["unfinished"]
 
 
 @pytest.mark.parametrize(("seeds", "more"), [(3, " --set seeds=5"), (5, "")])
 def test_the_remedy_for_search_luck_leaves_each_search_a_seed(seeds, more):
-    close = Entrant(1.999 + NOISE[:seeds], bowl())
-    (warning,) = warnings({"adamw": Entrant(2 + NOISE[:seeds], bowl()), "muon": close})
+    close = OptimizerInfo(1.999 + NOISE[:seeds], bowl())
+    (warning,) = warnings({"adamw": OptimizerInfo(2 + NOISE[:seeds], bowl()), "muon": close})
     assert f"`--set tune.repeats=5{more}`" in warning["message"]
 
 
 def test_a_copy_of_the_baseline_is_called_the_same():
-    workload = answer(study(sound(muon=Entrant(2 + NOISE, bowl()))))
+    workload = answer(study(sound(muon=OptimizerInfo(2 + NOISE, bowl()))))
     assert "muon has the same result" in workload["summary"] and workload["warnings"] == []

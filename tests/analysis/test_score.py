@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from analysis.studies import Entrant, optbench, study
+from analysis.studies import OptimizerInfo, optbench, study
 
 TARGETS = "workload,metric,goal,target,variant_of\nw,loss,min,1,\n"
 HEADER = "optimizer,workload,seed,trial,eval,step,train_seconds,value\n"
@@ -77,7 +77,7 @@ def test_bad_input_is_named(run, line, targets, message):
 
 def test_a_study_is_scored_on_its_final_runs(tmp_path):
     lucky_trial = [({"learning_rate": 0.01}, [0.5, 0.5, 0.5])]
-    entrants = {"a": Entrant([[3, 1, 1]]), "b": Entrant([[3, 3, 1]], lucky_trial)}
+    entrants = {"a": OptimizerInfo([[3, 1, 1]]), "b": OptimizerInfo([[3, 3, 1]], lucky_trial)}
     study(entrants, tmp_path / "w", name="w")
     (tmp_path / "targets.csv").write_text(TARGETS.replace("loss", "val_loss"))
     outcome = optbench(

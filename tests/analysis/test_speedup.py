@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.studies import NOISE, Entrant, study
+from analysis.studies import NOISE, OptimizerInfo, study
 from scipy.optimize import curve_fit
 
 from optbench.analysis import speedup
@@ -20,8 +20,10 @@ def workloads(baseline=law, factor=1.5, budgets=BUDGETS, **options):
         f"steps_{steps}": (
             steps,
             {
-                "adamw": Entrant(baseline(steps) + NOISE),
-                "sophia": Entrant(law(factor * steps) + NOISE[::-1], run={"step_seconds": 0.02}),
+                "adamw": OptimizerInfo(baseline(steps) + NOISE),
+                "sophia": OptimizerInfo(
+                    law(factor * steps) + NOISE[::-1], run={"step_seconds": 0.02}
+                ),
             },
         )
         for steps in budgets
@@ -87,7 +89,10 @@ def test_the_interval_covers_the_truth_with_few_seeds():
 def test_a_misfit_alone_never_sets_an_equal_optimizer_apart():
     losses = {400: 2.013, 800: 1.7834, 1600: 1.6001, 3200: 1.5234}
     entrants = {
-        str(steps): (steps, {"a": Entrant(loss + NOISE / 9), "b": Entrant(loss + NOISE[::-1] / 9)})
+        str(steps): (
+            steps,
+            {"a": OptimizerInfo(loss + NOISE / 9), "b": OptimizerInfo(loss + NOISE[::-1] / 9)},
+        )
         for steps, loss in losses.items()
     }
     rows = [w["rows"][1] for w in compare(study(None, budgets=entrants)).to_dict()["workloads"]]

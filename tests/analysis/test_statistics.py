@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from analysis.studies import NOISE, Entrant, answer, bowl, study
+from analysis.studies import NOISE, OptimizerInfo, answer, bowl, study
 from scipy import stats
 
 from optbench.analysis import statistics
@@ -17,7 +17,9 @@ def assert_matches(row, reference):
 
 
 def test_paired_rows_match_scipy_and_holm():
-    rows = answer(study({"a": Entrant(BASE), "near": Entrant(NEAR), "far": Entrant(FAR)}))["rows"]
+    rows = answer(
+        study({"a": OptimizerInfo(BASE), "near": OptimizerInfo(NEAR), "far": OptimizerInfo(FAR)})
+    )["rows"]
     for label, values in (("near", NEAR), ("far", FAR)):
         assert_matches(rows[label], stats.ttest_rel(values, BASE))
         assert rows[label]["mean"] == pytest.approx(values.mean())
@@ -28,59 +30,62 @@ def test_paired_rows_match_scipy_and_holm():
 
 
 def test_runs_are_paired_by_seed_not_by_order():
-    shuffled = Entrant(FAR[::-1], seeds=[5, 4, 3, 2, 1, 0])
-    row = answer(study({"a": Entrant(BASE), "b": shuffled}))["rows"]["b"]
+    shuffled = OptimizerInfo(FAR[::-1], seeds=[5, 4, 3, 2, 1, 0])
+    row = answer(study({"a": OptimizerInfo(BASE), "b": shuffled}))["rows"]["b"]
     assert_matches(row, stats.ttest_rel(FAR, BASE))
 
 
 def test_unlike_seeds_use_welch():
-    rival = Entrant(FAR[:4], seeds=[0, 1, 2, 9])
-    row = answer(study({"a": Entrant(BASE), "b": rival}))["rows"]["b"]
+    rival = OptimizerInfo(FAR[:4], seeds=[0, 1, 2, 9])
+    row = answer(study({"a": OptimizerInfo(BASE), "b": rival}))["rows"]["b"]
     assert row["test"] == "welch"
     assert_matches(row, stats.ttest_ind(FAR[:4], BASE, equal_var=False))
 
 
 def test_repeated_searches_are_the_unit():
-    entrants = {"a": Entrant(BASE, bowl(), repeats=3), "b": Entrant(FAR, bowl(), repeats=3)}
+    entrants = {
+        "a": OptimizerInfo(BASE, bowl(), repeats=3),
+        "b": OptimizerInfo(FAR, bowl(), repeats=3),
+    }
     row = answer(study(entrants))["rows"]["b"]
     assert row["unit"] == "search"
     assert_matches(row, stats.ttest_rel(FAR.reshape(2, 3).mean(0), BASE.reshape(2, 3).mean(0)))
 
 
 def test_one_surviving_search_gives_no_verdict():
-    rival = Entrant([1.0, "failed", 1.01, "failed", 1.02, "failed"], bowl(), repeats=2)
-    row = answer(study({"a": Entrant(BASE, bowl(), repeats=2), "b": rival}))["rows"]["b"]
+    rival = OptimizerInfo([1.0, "failed", 1.01, "failed", 1.02, "failed"], bowl(), repeats=2)
+    row = answer(study({"a": OptimizerInfo(BASE, bowl(), repeats=2), "b": rival}))["rows"]["b"]
     assert (row["p"], row["verdict"]) == (None, "inconclusive")
 
 
 def test_a_higher_goal_reverses_the_verdict():
-    results = study({"a": Entrant(BASE), "b": Entrant(FAR)})
+    results = study({"a": OptimizerInfo(BASE), "b": OptimizerInfo(FAR)})
     assert answer(results, goal="max")["rows"]["b"]["verdict"] == "worse"
 
 
 @pytest.mark.parametrize(("baseline", "verdict"), [([2.0], "inconclusive"), (2 + NOISE, "better")])
 def test_one_seed_or_no_variance_gives_no_interval(baseline, verdict):
-    entrants = {"a": Entrant(baseline), "b": Entrant(np.add(baseline, -0.1))}
+    entrants = {"a": OptimizerInfo(baseline), "b": OptimizerInfo(np.add(baseline, -0.1))}
     row = answer(study(entrants))["rows"]["b"]
     assert row["delta"] == pytest.approx(-0.1)
     assert (row["delta_ci"], row["p"], row["verdict"]) == (None, None, verdict)
 
 
 def test_a_row_with_a_diverged_seed_is_never_better():
-    rival = Entrant([*FAR[:5], np.nan])
-    row = answer(study({"a": Entrant(BASE), "b": rival}))["rows"]["b"]
+    rival = OptimizerInfo([*FAR[:5], np.nan])
+    row = answer(study({"a": OptimizerInfo(BASE), "b": rival}))["rows"]["b"]
     assert (row["seeds"], row["diverged"], row["verdict"]) == (6, 1, "inconclusive")
     assert row["p_adjusted"] < 0.05
     assert row["mean"] == pytest.approx(FAR[:5].mean())
 
 
 def test_tuning_runs_stay_out_of_the_mean():
-    row = answer(study({"a": Entrant(BASE, bowl(floor=0.5))}))["rows"]["a"]
+    row = answer(study({"a": OptimizerInfo(BASE, bowl(floor=0.5))}))["rows"]["a"]
     assert (row["seeds"], row["mean"]) == (6, pytest.approx(BASE.mean()))
 
 
 def test_huge_finite_losses_do_not_overflow():
-    row = answer(study({"a": Entrant(BASE), "b": Entrant(1e200 * NEAR)}))["rows"]["b"]
+    row = answer(study({"a": OptimizerInfo(BASE), "b": OptimizerInfo(1e200 * NEAR)}))["rows"]["b"]
     assert row["sd"] == pytest.approx(1e200 * NEAR.std(ddof=1))
     assert row["verdict"] == "worse"
 
@@ -115,5 +120,5 @@ def test_expected_best_is_the_mean_over_all_subsets():
 
 def test_diverged_trials_count_as_worst():
     trials = [({"learning_rate": r}, v) for r, v in [(1e-3, 1.0), (1e-2, 3.0), (1e-1, np.nan)]]
-    curve = answer(study({"a": Entrant(BASE, trials)}))["expected_best"]["a"]
+    curve = answer(study({"a": OptimizerInfo(BASE, trials)}))["expected_best"]["a"]
     assert curve == pytest.approx([7 / 3, 5 / 3, 1])

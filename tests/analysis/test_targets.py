@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from analysis.studies import Entrant, answer, study
+from analysis.studies import OptimizerInfo, answer, study
 
 
 def row(*curves, **options):
-    return answer(study({"a": Entrant(list(curves))}), **options)["rows"]["a"]
+    return answer(study({"a": OptimizerInfo(list(curves))}), **options)["rows"]["a"]
 
 
 def test_the_first_evaluation_that_meets_the_target_counts():
@@ -31,13 +31,13 @@ def test_diverging_early_is_not_a_quick_miss():
 
 
 def test_the_default_target_is_the_baselines_worst_final_value():
-    workload = answer(study({"a": Entrant([2.0, 2.2, 2.1])}))
+    workload = answer(study({"a": OptimizerInfo([2.0, 2.2, 2.1])}))
     assert (workload["target"], workload["target_source"]) == (2.2, "baseline")
     assert workload["rows"]["a"]["reached"] == 3
 
 
 def test_a_recipes_target_does_not_follow_another_metric():
-    results = study({"a": Entrant([2.0, 2.2])}, target=3.0)
+    results = study({"a": OptimizerInfo([2.0, 2.2])}, target=3.0)
     assert answer(results)["target"] == 3.0
     tested = answer(results, metric="test_loss")
     assert (tested["target"], tested["rows"]["a"]["mean"]) == (2.7, pytest.approx(2.6))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.studies import NOISE, Entrant, answer, bowl, study
+from analysis.studies import NOISE, OptimizerInfo, answer, bowl, study
 from scipy import stats
 from support import write_recipe
 
@@ -23,7 +23,10 @@ def verdicts(workload, label="rival"):
 
 def test_a_gap_that_only_pairing_shows_is_left_to_the_settings():
     ours, theirs = 2 + SHARED, 2.05 + SHARED + NOISE
-    entrants = {"adamw": Entrant(ours, bowl()), "rival": Entrant(theirs, bowl(floor=2.05))}
+    entrants = {
+        "adamw": OptimizerInfo(ours, bowl()),
+        "rival": OptimizerInfo(theirs, bowl(floor=2.05)),
+    }
     workload = answer(study(entrants))
     row = workload["rows"]["rival"]
     assert verdicts(workload) == ("inconclusive", "worse")
@@ -37,49 +40,54 @@ def test_the_interval_is_widened_by_the_trials_spread_in_quadrature(margin, verd
     lags, differences = [0.9, 0.5, 0.25, 0.0, 0.05, 0.4, 0.7, 1.0], NOISE[::-1] - NOISE
     gap = margin * np.hypot(0.15, stats.t.ppf(0.975, 4) * stats.sem(differences))
     trials = [(settings, 2 + gap + lag) for (settings, _), lag in zip(bowl(), lags, strict=True)]
-    rival = Entrant(2 + gap + NOISE[::-1], trials)
-    workload = answer(study({"adamw": Entrant(2 + NOISE, bowl()), "rival": rival}))
+    rival = OptimizerInfo(2 + gap + NOISE[::-1], trials)
+    workload = answer(study({"adamw": OptimizerInfo(2 + NOISE, bowl()), "rival": rival}))
     assert verdicts(workload) == (verdict, "worse")
     assert workload["rows"]["rival"]["search_luck"] == pytest.approx(0.15)
 
 
 def test_a_loser_that_kept_up_in_the_trials_may_have_picked_a_lucky_one():
-    entrants = {"adamw": Entrant(2 + NOISE, bowl()), "rival": Entrant(2.1 + NOISE[::-1], bowl())}
+    entrants = {
+        "adamw": OptimizerInfo(2 + NOISE, bowl()),
+        "rival": OptimizerInfo(2.1 + NOISE[::-1], bowl()),
+    }
     workload = answer(study(entrants))
     assert verdicts(workload) == ("inconclusive", "worse")
     assert workload["summary"].endswith("settle it is `--set tune.repeats=5`.")
 
 
 def test_repeats_are_not_offered_for_a_range_that_is_too_narrow():
-    rival = Entrant(2.1 + NOISE[::-1], bowl(best=0.2, floor=1.99))
-    summary = answer(study({"adamw": Entrant(2 + NOISE, bowl()), "rival": rival}))["summary"]
+    rival = OptimizerInfo(2.1 + NOISE[::-1], bowl(best=0.2, floor=1.99))
+    summary = answer(study({"adamw": OptimizerInfo(2 + NOISE, bowl()), "rival": rival}))["summary"]
     assert summary.endswith("settle it is `--set tune.method=adaptive --set tune.trials=64`.")
 
 
 def test_a_verdict_against_a_range_that_is_far_too_low_says_so():
     flat = [(settings, 2.5 - 1e-4 * number) for number, (settings, _) in enumerate(bowl())]
     workload = answer(
-        study({"adamw": Entrant(2.5 + SHARED, flat), "b": Entrant(2 + NOISE, bowl())})
+        study({"adamw": OptimizerInfo(2.5 + SHARED, flat), "b": OptimizerInfo(2 + NOISE, bowl())})
     )
     assert workload["summary"].endswith("But adamw may do better beyond the range searched.")
     assert [warning["code"] for warning in workload["warnings"]] == ["edge_optimum"]
 
 
 def test_luck_cannot_excuse_a_loser_that_was_not_searched():
-    tuned = Entrant(2 + SHARED, bowl(depth=5))
-    workload = answer(study({"adamw": tuned, "rival": Entrant(2.04 + SHARED + NOISE)}))
+    tuned = OptimizerInfo(2 + SHARED, bowl(depth=5))
+    workload = answer(study({"adamw": tuned, "rival": OptimizerInfo(2.04 + SHARED + NOISE)}))
     assert verdicts(workload) == ("worse", "worse")
 
 
 def test_repeated_searches_need_no_allowance():
-    ours, theirs = (Entrant(x, bowl(), repeats=5) for x in (2 + SHARED, 2.04 + SHARED + NOISE))
+    ours, theirs = (
+        OptimizerInfo(x, bowl(), repeats=5) for x in (2 + SHARED, 2.04 + SHARED + NOISE)
+    )
     assert verdicts(answer(study({"adamw": ours, "rival": theirs}))) == ("worse", "worse")
 
 
 def test_a_trial_that_blew_up_is_no_runner_up():
     trials = [({"learning_rate": 0.1}, 2.5), ({"learning_rate": 10.0}, 9e4)]
-    rival = Entrant(2.5 + NOISE[::-1], trials, {"learning_rate": {"grid": [0.1, 10]}})
-    workload = answer(study({"adamw": Entrant(2 + NOISE), "rival": rival}))
+    rival = OptimizerInfo(2.5 + NOISE[::-1], trials, {"learning_rate": {"grid": [0.1, 10]}})
+    workload = answer(study({"adamw": OptimizerInfo(2 + NOISE), "rival": rival}))
     assert verdicts(workload) == ("worse", "worse")
 
 
@@ -107,13 +115,17 @@ def test_a_rival_that_blows_up_is_worse(tmp_path, blown, metric):
 
 def test_a_blow_up_is_worse_than_a_noisy_baseline_and_on_two_seeds(tmp_path):
     noisy = logged(tmp_path, adamw=[0.6, 1.3, 1, 0.9, 1.2], rival=[40, 3e5, 500, 9e3, 77])
-    two = answer(study({"adamw": Entrant([2.0, 2.1]), "rival": Entrant([[4, 9, 50], [4, 9, 3e5]])}))
+    two = answer(
+        study(
+            {"adamw": OptimizerInfo([2.0, 2.1]), "rival": OptimizerInfo([[4, 9, 50], [4, 9, 3e5]])}
+        )
+    )
     assert verdicts(noisy) == verdicts(two) == ("worse", "worse")
 
 
 @pytest.mark.parametrize(("size", "verdict"), [(1e-14, "inconclusive"), (1e-9, "worse")])
 def test_losses_that_are_zero_to_rounding_are_alike(size, verdict):
-    adamw, rival = (Entrant([[4, 1, size * (x + n)] for n in NOISE]) for x in (1, 20))
+    adamw, rival = (OptimizerInfo([[4, 1, size * (x + n)] for n in NOISE]) for x in (1, 20))
     assert verdicts(answer(study({"adamw": adamw, "rival": rival})))[0] == verdict
 
 
@@ -147,7 +159,7 @@ def test_sgd_at_a_wild_rate_is_worse(cli, tmp_path):
     ids=["losses near zero", "overfitted"],
 )
 def test_a_run_that_trained_has_not_blown_up(finals, logs):
-    row = answer(study({"adamw": Entrant(finals, logged=logs)}))["rows"]["adamw"]
+    row = answer(study({"adamw": OptimizerInfo(finals, logged=logs)}))["rows"]["adamw"]
     assert row["diverged"] == 0
 
 

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.studies import Entrant, study
+from analysis.studies import OptimizerInfo, study
 
 from optbench import compare
 
@@ -71,7 +71,7 @@ def as_study(states, _):
     budgets = {}
     for (name, label, seed), state in states.items():
         entrants = budgets.setdefault(name, (100, {}))[1]
-        planned = Entrant([], seeds=[], described={"seeds": list(range(SEEDS))})
+        planned = OptimizerInfo([], seeds=[], described={"seeds": list(range(SEEDS))})
         entrant = entrants.setdefault(label, planned)
         if state:
             status, curve = state

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis import made_up
-from analysis.studies import NOISE, Entrant, answer, bowl, optbench, sound, study
+from analysis.studies import NOISE, OptimizerInfo, answer, bowl, optbench, sound, study
 from support import write_files, write_recipe
 
 from optbench import compare
@@ -94,7 +94,9 @@ def test_lost_seeds_count_only_against_the_side_that_would_win(loss, reason):
     good, bad = 1.8 + NOISE[::-1], 2 + NOISE
 
     def found(adamw, mine):
-        return answer(study({"adamw": Entrant(list(adamw)), "mine": Entrant(list(mine))}))
+        return answer(
+            study({"adamw": OptimizerInfo(list(adamw)), "mine": OptimizerInfo(list(mine))})
+        )
 
     assert reason in withheld(found(bad, [*good, loss]))
     assert "the baseline" in withheld(found([*good, loss], bad))
@@ -103,8 +105,8 @@ def test_lost_seeds_count_only_against_the_side_that_would_win(loss, reason):
 
 
 def test_a_seed_that_a_study_planned_and_no_longer_has_is_lost():
-    mine = Entrant(1.8 + NOISE[:4], described={"seeds": [0, 1, 2, 3, 4]})
-    workload = answer(study({"adamw": Entrant(2 + NOISE), "mine": mine}))
+    mine = OptimizerInfo(1.8 + NOISE[:4], described={"seeds": [0, 1, 2, 3, 4]})
+    workload = answer(study({"adamw": OptimizerInfo(2 + NOISE), "mine": mine}))
     assert "no run with seed 4" in withheld(workload)
 
 
@@ -278,8 +280,10 @@ def test_logs_with_equal_clocks_had_equal_time(log):
 
 @pytest.mark.parametrize(("gap", "kept"), [(0.5, True), (0.05, False)])
 def test_a_winner_that_got_more_than_equal_time_must_not_owe_its_lead_to_that(gap, kept):
-    adamw = Entrant(2 + NOISE, described={"steps": 100})
-    mine = Entrant(2 - gap + NOISE[::-1], described={"steps": 100}, run={"step_seconds": 0.02})
+    adamw = OptimizerInfo(2 + NOISE, described={"steps": 100})
+    mine = OptimizerInfo(
+        2 - gap + NOISE[::-1], described={"steps": 100}, run={"step_seconds": 0.02}
+    )
     workload = answer(study({"adamw": adamw, "mine": mine}, settings={"train": {"seconds": 1}}))
     assert verdict(workload) == "better" if kept else "2.00 times as many" in withheld(workload)
 
@@ -343,9 +347,9 @@ def test_a_logged_sweep_is_not_better_than_one_setting(tmp_path):
 
 def test_one_sided_tuning_withholds_only_better():
     assert "one setting against 8" in withheld(
-        answer(study(sound(adamw=Entrant(2 + NOISE)))), "muon"
+        answer(study(sound(adamw=OptimizerInfo(2 + NOISE)))), "muon"
     )
-    fixed = answer(study(sound(muon=Entrant(2.3 + NOISE[::-1]))))
+    fixed = answer(study(sound(muon=OptimizerInfo(2.3 + NOISE[::-1]))))
     assert verdict(fixed, "muon") == "worse" and "unequal_tuning" in codes(fixed)
 
 
@@ -358,9 +362,9 @@ def test_a_label_for_each_rate_is_a_sweep_too(cli, tmp_path):
 
 
 def test_a_search_that_changed_nothing_or_crashed_did_not_tune_the_baseline():
-    idle = Entrant(2 + NOISE, [(settings, 2.0) for settings, _ in bowl()])
+    idle = OptimizerInfo(2 + NOISE, [(settings, 2.0) for settings, _ in bowl()])
     assert "one setting" in withheld(answer(study(sound(adamw=idle))), "muon")
-    crashed = Entrant(2 + NOISE, [*bowl(), ({"learning_rate": 0.002}, "failed")])
+    crashed = OptimizerInfo(2 + NOISE, [*bowl(), ({"learning_rate": 0.002}, "failed")])
     assert "crashed in 1 tuning trial" in withheld(answer(study(sound(adamw=crashed))), "muon")
 
 
@@ -414,8 +418,11 @@ def test_diverging_in_every_trial_of_one_workload_is_not_better_overall(cli, tmp
 
 def test_a_crash_where_it_is_behind_still_keeps_it_from_being_better_overall():
     def workloads(last):
-        ahead = {"adamw": Entrant(2 + NOISE), "mine": Entrant(1.8 + NOISE[::-1])}
-        level = {"adamw": Entrant(2 + NOISE), "mine": Entrant([*(2.001 + NOISE[:4]), last])}
+        ahead = {"adamw": OptimizerInfo(2 + NOISE), "mine": OptimizerInfo(1.8 + NOISE[::-1])}
+        level = {
+            "adamw": OptimizerInfo(2 + NOISE),
+            "mine": OptimizerInfo([*(2.001 + NOISE[:4]), last]),
+        }
         return study(None, budgets={"a": (100, ahead), "b": (200, ahead), "c": (400, level)})
 
     assert overall(workloads(2.0))[0]["verdict"] == "better"
@@ -423,8 +430,12 @@ def test_a_crash_where_it_is_behind_still_keeps_it_from_being_better_overall():
 
 
 def test_the_baseline_alone_at_further_lengths_leaves_the_overall_verdict():
-    both = {"adamw": Entrant(2 + NOISE), "mine": Entrant(1.8 + NOISE[::-1])}
-    budgets = {"a": (100, both), "b": (200, both), "c": (400, {"adamw": Entrant(1.7 + NOISE)})}
+    both = {"adamw": OptimizerInfo(2 + NOISE), "mine": OptimizerInfo(1.8 + NOISE[::-1])}
+    budgets = {
+        "a": (100, both),
+        "b": (200, both),
+        "c": (400, {"adamw": OptimizerInfo(1.7 + NOISE)}),
+    }
     assert overall(study(None, budgets=budgets))[0]["verdict"] == "better"
 
 
@@ -441,8 +452,8 @@ def test_survivors_get_no_speed_up_and_no_trend(log):
 
 def test_a_crashed_seed_is_a_miss_in_the_score(tmp_path):
     (tmp_path / "targets.csv").write_text("workload,metric,goal,target\ndemo,val_loss,min,2.1\n")
-    mine = Entrant([1.8, 1.81, "failed", "failed", "failed"])
-    study({"adamw": Entrant(2 + NOISE), "mine": mine}, tmp_path / "demo")
+    mine = OptimizerInfo([1.8, 1.81, "failed", "failed", "failed"])
+    study({"adamw": OptimizerInfo(2 + NOISE), "mine": mine}, tmp_path / "demo")
     options = ["--targets", tmp_path / "targets.csv", "--format", "csv"]
     scores = pd.read_csv(io.StringIO(optbench("score", tmp_path / "demo", *options)[1]))
     assert dict(zip(scores.optimizer, scores.score, strict=True)) == {"adamw": 1, "mine": 0}
@@ -451,9 +462,9 @@ def test_a_crashed_seed_is_a_miss_in_the_score(tmp_path):
 def test_a_rank_is_not_given_to_survivors():
     shipped = {"shipped": True, "shipped_seeds": 5}
     entrants = {
-        "adamw": Entrant(2 + NOISE, described=shipped),
-        "sgd": Entrant(2.2 + NOISE[::-1], described=shipped),
-        "mine": Entrant([*(1.8 + NOISE[:4]), "failed"]),
+        "adamw": OptimizerInfo(2 + NOISE, described=shipped),
+        "sgd": OptimizerInfo(2.2 + NOISE[::-1], described=shipped),
+        "mine": OptimizerInfo([*(1.8 + NOISE[:4]), "failed"]),
     }
     across = compare(study(entrants)).to_dict()["across"]
     entry = across["ranking"][-1]
@@ -464,8 +475,8 @@ def test_a_rank_is_not_given_to_survivors():
 
 def test_more_gradients_per_step_are_named_beside_the_verdict():
     entrants = {
-        "sgd": Entrant(2 + NOISE, run={"gradient_evaluations": 100}),
-        "mine": Entrant(1.8 + NOISE[::-1], run={"gradient_evaluations": 500}),
+        "sgd": OptimizerInfo(2 + NOISE, run={"gradient_evaluations": 100}),
+        "mine": OptimizerInfo(1.8 + NOISE[::-1], run={"gradient_evaluations": 500}),
     }
     results = study(None, budgets={"a": (100, entrants), "b": (100, entrants)})
     workload, clause = answer(results), "mine evaluates 5 times as many gradients per step as sgd."

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from analysis.studies import optbench
-from sources.reading import compared, means, only, write
+from logs.reading import compared, means, only, write
 
 from optbench.analysis.run_sets.load import for_comparison
 from optbench.analysis.run_sets.question import Request
 from optbench.logs import torn
 from optbench.logs.variants import swept
 
-WRITTEN = Path(__file__).parents[1] / "sources" / "written"
+WRITTEN = Path(__file__).parents[1] / "logs" / "written"
 NOISE = [0.0113, -0.0071, 0.0032, -0.0124, 0.0057]
 
 

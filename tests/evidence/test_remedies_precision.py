@@ -60,7 +60,7 @@ def suite():
 def test_the_suite_keeps_the_ids_of_its_shipped_runs(suite):
     plan, shipped = suite
     specs = plan.runs()
-    assert specs and all(x.task.full_float32 and x.run_id in shipped.marks for x in specs)
+    assert specs and all(x.task.full_float32 and x.run_id in shipped.result_hashes for x in specs)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis import made_up
-from analysis.studies import NOISE, Entrant, bowl, optbench, sound, study
+from analysis.studies import NOISE, OptimizerInfo, bowl, optbench, sound, study
 from scipy import stats
 
 
@@ -15,7 +15,7 @@ from scipy import stats
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     trials = [*bowl(floor=2.1)[:7], ({"learning_rate": 0.09}, np.nan)]
-    shaky = Entrant([*(2.1 - NOISE), np.nan], trials, run={"step_seconds": 0.03})
+    shaky = OptimizerInfo([*(2.1 - NOISE), np.nan], trials, run={"step_seconds": 0.03})
     study(sound(shaky=shaky), folder)
     assert optbench("compare", folder, "--display-name", "muon=Muon")[0] == 0
     return folder
@@ -128,9 +128,9 @@ def test_a_log_beside_its_report_is_kept_and_stays_the_only_log(cli, drawn, tmp_
 
 @pytest.mark.parametrize("baseline", ["adamw", "muon"])
 def test_a_pytorch_class_is_drawn_on_the_built_in_clock(tmp_path, baseline):
-    muon = Entrant(1.8 + NOISE, run={"step_seconds": 0.02}, described={"type": "muon"})
+    muon = OptimizerInfo(1.8 + NOISE, run={"step_seconds": 0.02}, described={"type": "muon"})
     costs = {"step_seconds": 0.06, "bridge_step_seconds": 0.04}
-    theirs = Entrant(1.9 + NOISE, run=costs, described={"type": "torch.optim:Adamax"})
+    theirs = OptimizerInfo(1.9 + NOISE, run=costs, described={"type": "torch.optim:Adamax"})
     study(sound(muon=muon, theirs=theirs), tmp_path)
     text = optbench("compare", tmp_path, "--baseline", baseline)[1]
     ends = data(tmp_path, "curves").groupby("optimizer").train_seconds.max()
@@ -142,7 +142,7 @@ def test_a_pytorch_class_is_drawn_on_the_built_in_clock(tmp_path, baseline):
 def test_a_setting_that_a_short_search_never_varied_has_no_panel(tmp_path):
     trials = [(settings | {"b1": 0.9}, loss) for settings, loss in bowl()]
     space = {"learning_rate": {"auto": [1e-3]}, "b1": {"auto": [0.9]}}
-    short = Entrant(2 + NOISE, trials, space, described={"method": "adaptive"})
+    short = OptimizerInfo(2 + NOISE, trials, space, described={"method": "adaptive"})
     study({"adamw": short}, tmp_path)
     optbench("compare", tmp_path)
     assert set(data(tmp_path, "tuning").hyperparameter) == {"learning_rate"}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis import made_up
-from analysis.studies import NOISE, Entrant, bowl, sound, study
+from analysis.studies import NOISE, OptimizerInfo, bowl, sound, study
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import to_rgb
 
@@ -70,11 +70,11 @@ def check_all(comparison, width, workloads=slice(1)):
 def crowd():
     labels = ["adamw", LONG, "_a_long_label" * 12, "x" * 40, *(f"Rival {i}" for i in range(6))]
     entrants = {
-        label: Entrant(2 + i * NOISE + i / 50, bowl(floor=2 + i / 50))
+        label: OptimizerInfo(2 + i * NOISE + i / 50, bowl(floor=2 + i / 50))
         for i, label in enumerate(labels)
     }
-    entrants["blown"] = Entrant(1e30 * (1 + NOISE), bowl(floor=1e30))
-    entrants["lost"] = Entrant([np.nan] * 5, [(settings, np.nan) for settings, _ in bowl()])
+    entrants["blown"] = OptimizerInfo(1e30 * (1 + NOISE), bowl(floor=1e30))
+    entrants["lost"] = OptimizerInfo([np.nan] * 5, [(settings, np.nan) for settings, _ in bowl()])
     return compare(study(entrants))
 
 
@@ -102,7 +102,7 @@ def test_two_optimizers_and_an_adaptive_search_over_names(width):
         "schedule.type": {"grid": kinds},
     }
     adaptive = {"method": "adaptive", "cap": 64, "start_trials": 8, "averaging_factors": ["b1"]}
-    muon = Entrant(1.8 + NOISE, trials, space, described=adaptive)
+    muon = OptimizerInfo(1.8 + NOISE, trials, space, described=adaptive)
     assert "tuning" in check_all(compare(study(sound(muon=muon))), width)
 
 

@@ -6,7 +6,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 from analysis import made_up
-from analysis.studies import NOISE, Entrant, bowl, optbench, sound, study
+from analysis.studies import NOISE, OptimizerInfo, bowl, optbench, sound, study
 from matplotlib.colors import to_rgb
 from support import start
 
@@ -23,7 +23,7 @@ SCRIPT = r"<script>alert(1)</script> $\bad{$"
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    rival = Entrant([*(2.1 - NOISE), np.nan], bowl(), exceptions=["uses its own schedule"])
+    rival = OptimizerInfo([*(2.1 - NOISE), np.nan], bowl(), exceptions=["uses its own schedule"])
     study(sound(**{SCRIPT: rival}), folder)
     assert optbench("compare", folder)[0] == 0
     return folder
@@ -92,10 +92,10 @@ def test_an_unchanged_report_loads_nothing_heavy(folder):
 
 
 def test_a_report_follows_its_results_and_mends_itself(tmp_path):
-    write_report(compare(study({"a": Entrant([2.0]), "b": Entrant([1.0])})), tmp_path)
+    write_report(compare(study({"a": OptimizerInfo([2.0]), "b": OptimizerInfo([1.0])})), tmp_path)
     assert (tmp_path / "differences.png").exists()
     (tmp_path / "notes.txt").write_text("mine")
-    alone = compare(study({"a": Entrant(["unfinished"])}))
+    alone = compare(study({"a": OptimizerInfo(["unfinished"])}))
     page = write_report(alone, tmp_path)
     assert not list(tmp_path.glob("*.png"))
     assert (tmp_path / "notes.txt").exists()
@@ -114,7 +114,7 @@ def test_workload_names_cannot_choose_where_files_go(tmp_path):
 
 
 def test_an_unwritable_report_still_prints_the_table(tmp_path):
-    study({"a": Entrant(["unfinished"])}, tmp_path)
+    study({"a": OptimizerInfo(["unfinished"])}, tmp_path)
     (tmp_path / "report").write_text("a file in the way")
     status, out, err = optbench("compare", tmp_path)
     assert (status, "unfinished" in out, "cannot write" in err) == (1, True, True)
@@ -124,7 +124,9 @@ def test_the_methods_say_what_was_done():
     tuned = methods(compare(study(sound())).findings[0])
     for fact in ("8 quasi-random trials", "[0.0001, 0.1]", "5 seeds", "paired", "Timed alone."):
         assert fact in tuned
-    fixed = methods(compare(study({"a": Entrant([2.0]), "b": Entrant([1.0])})).findings[0])
+    fixed = methods(
+        compare(study({"a": OptimizerInfo([2.0]), "b": OptimizerInfo([1.0])})).findings[0]
+    )
     assert "not tuned" in fixed
     assert "t test" not in fixed
 
@@ -135,7 +137,7 @@ def test_the_loss_curves_alone(tmp_path):
 
 
 def test_a_band_is_the_range_of_the_finished_seeds():
-    results = study({"a": Entrant([[3, 2, 1], [5, 4, 2], np.nan, "unfinished"])})
+    results = study({"a": OptimizerInfo([[3, 2, 1], [5, 4, 2], np.nan, "unfinished"])})
     band = curves.bands(compare(results).findings[0], "val_loss")["a"]
     assert band.seeds[["step", "mean", "low", "high"]].to_numpy().tolist() == [
         [0, 4, 3, 5],

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from analysis import made_up
-from analysis.studies import NOISE, Entrant, optbench, sound, study
+from analysis.studies import NOISE, OptimizerInfo, optbench, sound, study
 from support import ROOT
 
 from optbench import compare
@@ -34,8 +34,8 @@ NAMES = [
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     rivals = {
-        "lr=1,b": Entrant(2.3 + NOISE),
-        "schedule_free_adamw_with_warmup": Entrant(2.001 - NOISE),
+        "lr=1,b": OptimizerInfo(2.3 + NOISE),
+        "schedule_free_adamw_with_warmup": OptimizerInfo(2.001 - NOISE),
     }
     study(sound(**rivals), folder)
     return folder
@@ -119,7 +119,7 @@ def test_swapped_names_change_no_number_or_verdict_across_workloads(cli):
 def test_a_remedy_in_the_headline_keeps_the_label_that_must_be_typed(cli, tmp_path):
     rates = [0.001, 0.01, 0.1]
     trials = [({"learning_rate": rate}, 2.7 - 0.3 * i) for i, rate in enumerate(rates)]
-    cramped = Entrant(2.05 + 1.1 * NOISE, trials, {"learning_rate": {"grid": rates}})
+    cramped = OptimizerInfo(2.05 + 1.1 * NOISE, trials, {"learning_rate": {"grid": rates}})
     study(sound(muon=cramped), tmp_path / "s")
     text = cli("compare", "s", "--format", "markdown", "--display-name", "muon=Muon").out
     assert re.search(r"settings Muon is worse, .* `--set '?optimizers\.muon\.learning_rate=", text)
@@ -235,6 +235,6 @@ def test_a_two_column_paper_takes_the_tables_and_figures_unscaled(report, tmp_pa
 
 @pytest.mark.parametrize(("tool", "unit"), [("keras", "epoch"), ("lightning", "step")])
 def test_the_axis_names_what_a_log_counts(tool, unit):
-    comparison = compare(ROOT / "tests/sources/written" / tool)
+    comparison = compare(ROOT / "tests/logs/written" / tool)
     with drawing(PLAIN, labels_of(comparison.findings)) as look:
         assert metric_curves(comparison.findings[0], look).axes[0].get_xlabel() == unit

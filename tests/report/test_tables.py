@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from analysis.studies import NOISE, Entrant, sound, study
+from analysis.studies import NOISE, OptimizerInfo, sound, study
 
 from optbench.analysis import wording
 from optbench.analysis.comparison import compare
@@ -28,8 +28,8 @@ LABELS = [
 
 @pytest.fixture(scope="module")
 def awkward():
-    entrants = {label: Entrant(2 + i * NOISE[::-1] + NOISE) for i, label in enumerate(LABELS)}
-    return compare(study(entrants | {"lost": Entrant([np.nan] * 5)}, name="50%\n\\end"))
+    entrants = {label: OptimizerInfo(2 + i * NOISE[::-1] + NOISE) for i, label in enumerate(LABELS)}
+    return compare(study(entrants | {"lost": OptimizerInfo([np.nan] * 5)}, name="50%\n\\end"))
 
 
 def printed(comparison, capsys, format=Format.table):
@@ -71,7 +71,7 @@ def test_the_latex_tables_compile(awkward, tmp_path):
 def test_the_latex_verdicts_fit_an_article(tmp_path):
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not installed")
-    body = export(compare(study(sound(adamw_split=Entrant(2.001 - NOISE)))), "latex")
+    body = export(compare(study(sound(adamw_split=OptimizerInfo(2.001 - NOISE)))), "latex")
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}"
     (tmp_path / "table.tex").write_text(document + r"\end{document}", "utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "table.tex"]
@@ -88,8 +88,8 @@ def test_text_that_starts_with_a_digit_is_aligned_as_text():
 
 
 def test_the_terminal_says_shared_facts_once_and_pads_no_line(capsys):
-    shaky = Entrant([*(2.2 + NOISE[1:]), np.nan])
-    out = printed(compare(study({"a": Entrant(2 + NOISE), "b": shaky, "c": shaky})), capsys)
+    shaky = OptimizerInfo([*(2.2 + NOISE[1:]), np.nan])
+    out = printed(compare(study({"a": OptimizerInfo(2 + NOISE), "b": shaky, "c": shaky})), capsys)
     assert out.startswith("demo (no tuning)\n")
     assert (out.count("warning [diverged]"), out.count("Lower")) == (2, 1)
     assert [line for line in out.splitlines() if line != line.rstrip()] == []
@@ -103,7 +103,7 @@ def test_the_terminal_shows_labels_as_they_are(awkward, capsys):
 
 def test_long_labels_fit_eighty_columns_with_every_number_whole(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    rivals = {"schedule_free_adamw_" * 2 + "x": Entrant([*(2.003 - NOISE), np.nan])}
+    rivals = {"schedule_free_adamw_" * 2 + "x": OptimizerInfo([*(2.003 - NOISE), np.nan])}
     comparison = compare(study(sound(**rivals)))
     out = printed(comparison, capsys)
     assert max(map(len, out.splitlines())) <= 80
@@ -121,7 +121,9 @@ def test_json_holds_null_and_never_nan(awkward, capsys):
 
 def test_workloads_with_one_optimizer_share_a_table_of_costs(capsys):
     costs = {"tokens_per_second": 51234.0, "peak_memory_bytes": 12_300_000, "skipped_steps": 7}
-    budgets = {name: (100, {"adamw": Entrant(2 + NOISE, run=costs)}) for name in ("f32", "f16")}
+    budgets = {
+        name: (100, {"adamw": OptimizerInfo(2 + NOISE, run=costs)}) for name in ("f32", "f16")
+    }
     comparison = compare(study(None, budgets=budgets))
     assert ["f16", "10", "51,234", "12.3", "MB", "7"] in map(
         str.split, printed(comparison, capsys).splitlines()
@@ -131,7 +133,7 @@ def test_workloads_with_one_optimizer_share_a_table_of_costs(capsys):
 
 
 def test_a_study_with_nothing_finished_says_so(capsys):
-    results = study({"a": Entrant(["failed"]), "b": Entrant(["failed"])})
+    results = study({"a": OptimizerInfo(["failed"]), "b": OptimizerInfo(["failed"])})
     assert "No final run has finished" in printed(compare(results), capsys)
 
 

@@ -17,7 +17,7 @@ from scipy import ndimage
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import build_rows
-from optbench.analysis.run_sets.run_set import Entrant, Question, RunSet
+from optbench.analysis.run_sets.run_set import OptimizerInfo, Question, RunSet
 from optbench.analysis.verdicts import judged
 from optbench.recipe.spaces import Space
 from optbench.study.search import adaptive, halton
@@ -152,7 +152,7 @@ def verdicts(surface, pair, seeds, shift):
     for label, (losses, winner, converged), more in zip("ab", pair, (0, shift), strict=True):
         rows += [(label, "tune", -1, loss + more) for loss in losses]
         rows += [(label, "final", i, surface.loss(winner, s) + more) for i, s in enumerate(seeds)]
-        entrants[label] = Entrant(id="", type="", trials=len(losses), converged=converged)
+        entrants[label] = OptimizerInfo(id="", type="", trials=len(losses), converged=converged)
     runs = pd.DataFrame(rows, columns=["optimizer", "phase", "seed", "val_loss"])
     runs = runs.assign(repeat=0, status="finished", sparse=False, hyperparameters=None)
     curves = runs[["val_loss"]].assign(run=runs.index, step=1)

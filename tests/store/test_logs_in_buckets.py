@@ -1,7 +1,7 @@
 """Other tools' logs read from a bucket as they do from a folder."""
 
 import pytest
-from sources.reading import CASES, only, refusal
+from logs.reading import CASES, only, refusal
 
 from optbench.store import location
 

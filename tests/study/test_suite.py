@@ -31,7 +31,7 @@ def finals(results):
 def test_the_recipe_asks_for_exactly_the_shipped_runs(results):
     plan = Plan(optbench.load_recipe("suite"))
     (study,) = open_baselines(plan.recipe)
-    records = {run_id: study.trainings(run_id)[-1][0] for run_id in study.marks}
+    records = {run_id: study.trainings(run_id)[-1][0] for run_id in study.result_hashes}
     assert {spec.run_id for spec in plan.runs(records.get)} == set(results.runs.run_id)
     assert len(results.runs.query("phase == 'final' and status == 'finished'")) == 4 * 8 * 10
     assert min(task.steps for task in plan.tasks.values()) >= 200

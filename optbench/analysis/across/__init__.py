@@ -7,7 +7,7 @@ from typing import Any
 from optbench.analysis.across import budgets, critical_batch, overall, ranking, sizes, transfer
 from optbench.analysis.across.section import Section
 from optbench.analysis.finding import Finding
-from optbench.analysis.run_sets.run_set import Caveat
+from optbench.common.warnings import ResultWarning
 
 # By their names in the JSON. Each module finds its entries, and puts them into words.
 _PARTS: dict[str, Any] = {
@@ -38,14 +38,14 @@ class Across:
         return " ".join(section.headline for section in self.sections)
 
     @property
-    def caveats(self) -> list[Caveat]:
-        return [caveat for section in self.sections for caveat in section.caveats]
+    def warnings(self) -> list[ResultWarning]:
+        return [warning for section in self.sections for warning in section.warnings]
 
     def to_dict(self) -> dict[str, Any]:
         return {
             **{name: list(map(asdict, own)) for name, own in self.entries.items()},
             "summary": self.summary,
-            "warnings": list(map(asdict, self.caveats)),
+            "warnings": [warning.to_json() for warning in self.warnings],
         }
 
 

@@ -33,7 +33,8 @@ def entries(findings: Sequence[Finding]) -> list[Entry]:
 def section(found: list[Entry], findings: Sequence[Finding]) -> Section | None:
     """A study knows its budgets. Those of logs are an inference, which the reader must see."""
     logs = {finding.run_set.name for finding in findings if not finding.run_set.design}
-    if not (found := [entry for entry in found if entry.workloads[0] in logs]):
+    found = [entry for entry in found if entry.workloads[0] in logs]
+    if not found:
         return None
     cells = [
         [

@@ -18,11 +18,11 @@ from optbench.analysis.finding import Finding
 from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import RESAMPLES, Array, Interval, interval, resampled_means
 from optbench.analysis.rows import unit_of
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.time_to_target import first_hits
 from optbench.analysis.wording import NOTHING, short
 from optbench.common.grouping import grouped
 from optbench.common.phrases import listing, magnitude
+from optbench.common.warnings import ResultWarning
 from optbench.recipe.schema import RUN_LENGTHS
 
 FEWEST_BATCHES = 3
@@ -178,37 +178,39 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
     named = {finding.run_set.name: finding for finding in findings}
     if any(named[entry.workloads[0]].question.target is None for entry in found):
         note += " With no target given, it is the baseline's worst final value at any batch size."
-    caveats = [caveat for entry in found for caveat in _caveats(entry)]
+    warnings = [warning for entry in found for warning in _warnings(entry)]
     training = [named[name].run_set.training for entry in found for name in entry.workloads]
     if any(own.get("schedule", {}).get("type", "constant") != "constant" for own in training):
         message = (
             "The rate decays in these runs, so the steps to the target depend on each run's "
             "length. Use a `constant` schedule, and `with: average` in place of the decay."
         )
-        caveats.append(Caveat("mid_schedule", None, message))
+        warnings.append(ResultWarning("mid_schedule", None, message))
     table = wording.without_empty_columns(header, cells)
     return Section(
-        "critical_batch", "Critical batch size", _headline(found), [table], note, caveats
+        "critical_batch", "Critical batch size", _headline(found), [table], note, warnings
     )
 
 
 def _critical(entry: Entry) -> str:
     if entry.extrapolated is None:
         return "no fit"
-    text = short(entry.batch_size) if entry.batch_size else "no bend"
+    text = "no bend"
+    if entry.batch_size:
+        text = short(entry.batch_size)
     if entry.batch_size_ci:
         low, high = entry.batch_size_ci
         text += f" [{short(low or 0)}, {short(high) if high else '∞'}]"
     return text + " extrapolated" * bool(entry.batch_size and entry.extrapolated)
 
 
-def _caveats(entry: Entry) -> list[Caveat]:
+def _warnings(entry: Entry) -> list[ResultWarning]:
     if _may_be_several_models(entry):
         message = (
             f"{entry.optimizer} has no fit, since workloads that repeat a batch size may be "
             "different models. Add a `parameters` column, or compare each model apart."
         )
-        return [Caveat("left_out", entry.optimizer, message)]
+        return [ResultWarning("left_out", entry.optimizer, message)]
     doubts = {
         "left_out": (
             [point.workload for point in entry.points if not point.steps],
@@ -222,7 +224,7 @@ def _caveats(entry: Entry) -> list[Caveat]:
         ),
     }
     return [
-        Caveat(code, entry.optimizer, f"{entry.optimizer} {text.format(listing(names))}")
+        ResultWarning(code, entry.optimizer, f"{entry.optimizer} {text.format(listing(names))}")
         for code, (names, text) in doubts.items()
         if names
     ]

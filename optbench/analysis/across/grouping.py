@@ -17,7 +17,10 @@ def all_but(finding: Finding, *train: str, size: bool = False) -> Hashable:
     """What is known of a workload, less some keys of `train`, and perhaps the model's size."""
     run_set, question = finding.run_set, replace(finding.question, target=None, baseline="")
     if not run_set.design:
-        batch_size = None if "batch_size" in train else run_set.batch_size
+        if "batch_size" in train:
+            batch_size = None
+        else:
+            batch_size = run_set.batch_size
         return question, batch_size, None if size else run_set.parameters
     settings = dict(run_set.design.settings)
     settings["train"] = {
@@ -62,7 +65,9 @@ def _parted(group: list[Finding], facts_of: Callable[[Finding], Facts]) -> list[
         return grouped(group, lambda finding: repr([facts[finding].get(key) for key in keys]))
 
     finer = by(apart + kinds)
-    return finer if len(finer) < len(group) else by(apart)
+    if len(finer) < len(group):
+        return finer
+    return by(apart)
 
 
 def _words(finding: Finding) -> Facts:
@@ -72,7 +77,10 @@ def _words(finding: Finding) -> Facts:
 
 def _facts(finding: Finding) -> Facts:
     run_set = finding.run_set
-    model = run_set.design.settings.get("model", {}) if run_set.design else {}
+    if run_set.design:
+        model = run_set.design.settings.get("model", {})
+    else:
+        model = {}
     return {
         ("train", "batch_size"): run_set.batch_size,
         **{("model", key): value for key, value in model.items()},

@@ -14,10 +14,10 @@ from optbench.analysis.evidence import flaw
 from optbench.analysis.evidence.gate import Gate, concerning, flaw_across
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.statistics import ALPHA
 from optbench.analysis.wording import NOTHING
 from optbench.common.phrases import count, listing
+from optbench.common.warnings import ResultWarning
 
 _MOST_NAMED = 3
 
@@ -80,7 +80,9 @@ def entries(everything: Sequence[Finding]) -> list[Entry]:
     tested = {label: claim for label, claim in claims.items() if claim}
     adjusted = statistics.holm([p for _, p in tested.values()])
     for (label, (claim, _)), p in zip(tested.items(), adjusted, strict=True):
-        verdict = claim if p < ALPHA else "inconclusive"
+        verdict = "inconclusive"
+        if p < ALPHA:
+            verdict = claim
         found[label] = replace(found[label], p_adjusted=p, verdict=verdict)
     for label, reason in reasons.items():
         why = flaw.sentence(label, reason)
@@ -95,8 +97,13 @@ def withheld(everything: Sequence[Finding]) -> dict[str, flaw.Flaw]:
     for label in labels_of(findings):
         baseline = findings[0].question.baseline
         pairs = [(x, row) for x in findings for row in x.rows if row.optimizer == label]
-        verdict = None if label == baseline else _leaning(pairs)
-        reason = flaw_across(gates, label, baseline, verdict) if verdict else None
+        if label == baseline:
+            verdict = None
+        else:
+            verdict = _leaning(pairs)
+        reason = None
+        if verdict:
+            reason = flaw_across(gates, label, baseline, verdict)
         if reason:
             found[label] = reason
     return found
@@ -134,7 +141,9 @@ def _chance(pairs: list[tuple[Finding, Row]], verdict: str) -> float | None:
         if row.optimizer in finding.chances:
             on_that_side = row.leaning(finding.question.sign) == verdict
             chances.append(finding.chances[row.optimizer] if on_that_side else 1.0)
-    return statistics.simes(chances) if chances else None
+    if not chances:
+        return None
+    return statistics.simes(chances)
 
 
 def _is_mixed(pairs: list[tuple[Finding, Row]]) -> bool:
@@ -189,17 +198,18 @@ def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None
         note += f" Ranks are over the {count(ranked, 'workload')} with every optimizer."
     table = wording.without_empty_columns(header, cells)
     unsure = (x for x in found if x.verdict == "inconclusive" and not x.withheld)
-    if split := [x.optimizer for x in unsure if x.p_adjusted is not None and x.p_adjusted < ALPHA]:
+    split = [x.optimizer for x in unsure if x.p_adjusted is not None and x.p_adjusted < ALPHA]
+    if split:
         note += (
             f" A small p is not enough for {listing(split)}, since a verdict also needs a win or a "
             "loss, and most workloads to point the same way."
         )
-    caveats = _caveats(findings, everything)
+    warnings = _warnings(findings, everything)
     number = len(findings)
     if any(reason.code == "missing" for reason in reasons.values()):
         number = max(len(concerning(gates, x, findings[0].question.baseline)) for x in reasons)
     headline = _headline(found, findings, reasons, number)
-    return Section("overall", "Overall", headline, [table], note, caveats)
+    return Section("overall", "Overall", headline, [table], note, warnings)
 
 
 def extra_gradients(findings: Sequence[Finding]) -> dict[str, float]:
@@ -218,7 +228,10 @@ def _headline(
     for entry in (entry for entry in found if entry.verdict != "baseline"):
         if entry.withheld:
             continue
-        outcome = "untested" if entry.p_adjusted is None else entry.verdict
+        if entry.p_adjusted is None:
+            outcome = "untested"
+        else:
+            outcome = entry.verdict
         outcomes.setdefault(outcome, []).append(entry.optimizer)
     baseline = findings[0].question.baseline
     extra = gradients.clauses(extra_gradients(findings), baseline)
@@ -228,7 +241,9 @@ def _headline(
     def where(label: str, verdict: str) -> str:
         rows = ((x.run_set.name, row) for x in findings for row in x.rows)
         names = [name for name, row in rows if (row.optimizer, row.verdict) == (label, verdict)]
-        return listing(names) if len(names) <= _MOST_NAMED else count(len(names), "workload")
+        if len(names) <= _MOST_NAMED:
+            return listing(names)
+        return count(len(names), "workload")
 
     flips = [
         f"{label} is better on {where(label, 'better')} and worse on {where(label, 'worse')}"
@@ -242,8 +257,8 @@ def _headline(
     return text + f" The best mean varies with the workload: {shares}." * (len(leaders) > 1)
 
 
-def _caveats(findings: list[Finding], everything: Sequence[Finding]) -> list[Caveat]:
-    caveats = []
+def _warnings(findings: list[Finding], everything: Sequence[Finding]) -> list[ResultWarning]:
+    warnings = []
     baseline = findings[0].question.baseline
     apart = [x.run_set for x in everything if len(x.rows) > 1 and x not in findings]
     if apart:
@@ -254,7 +269,7 @@ def _caveats(findings: list[Finding], everything: Sequence[Finding]) -> list[Cav
             f"The overall verdict leaves out {listing([x.name for x in apart])}, where the "
             f"baseline is not {baseline}. {remedy}"
         )
-        caveats.append(Caveat("left_out", None, message))
+        warnings.append(ResultWarning("left_out", None, message))
     for label in labels_of(findings):
         entrants = (finding.run_set.optimizers.get(label) for finding in findings)
         if len(types := sorted({x.type.rpartition("/")[2] for x in entrants if x and x.type})) > 1:
@@ -262,5 +277,5 @@ def _caveats(findings: list[Finding], everything: Sequence[Finding]) -> list[Cav
                 f"{label} stands for {listing(types)} on different workloads, and the overall "
                 "verdict takes them as one. If they are not, give each its own label."
             )
-            caveats.append(Caveat("mixed_conditions", label, message))
-    return caveats
+            warnings.append(ResultWarning("mixed_conditions", label, message))
+    return warnings

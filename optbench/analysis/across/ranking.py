@@ -53,7 +53,8 @@ def ranked(findings: Sequence[Finding]) -> list[Finding]:
 
 def entries(everything: Sequence[Finding]) -> list[Entry]:
     """The best first. One that lacks a result on some workload has no rank."""
-    if not (findings := ranked(everything)):
+    findings = ranked(everything)
+    if not findings:
         return []
     shipped, tallies = shipped_labels(findings), overall.entries(findings)
     whole = pd.DataFrame([overall.ranks(finding) for finding in findings]).dropna(axis="columns")
@@ -87,7 +88,8 @@ def _unranked(findings: Sequence[Finding]) -> dict[str, flaw.Flaw]:
         for row in finding.rows:
             if row.mean is None or row.optimizer in found:
                 continue
-            if reason := finding.gate.flaw_of_rank(row.optimizer):
+            reason = finding.gate.flaw_of_rank(row.optimizer)
+            if reason:
                 found[row.optimizer] = replace(reason, where=finding.run_set.name)
     return found
 
@@ -114,7 +116,9 @@ def _step_cost(findings: Sequence[Finding], label: str) -> float | None:
         if row and row.step_seconds and finding.baseline and clocks == 1:
             unit = finding.baseline_step_seconds(row)
             ratios += [row.step_seconds / unit] if unit else []
-    return statistics.geometric_mean(ratios) if ratios else None
+    if not ratios:
+        return None
+    return statistics.geometric_mean(ratios)
 
 
 def _row(finding: Finding, label: str) -> Row | None:
@@ -136,7 +140,8 @@ def _headline(found: list[Entry], findings: Sequence[Finding]) -> str:
         sentences = [f"These are {count(len(found), 'tuned baseline')} {over}{first}."]
     sentences += [x.withheld for x in found if x.shipped and x.withheld]
     checks = _checks(findings)
-    if differing := sum(not check.agrees for check in checks):
+    differing = sum(not check.agrees for check in checks)
+    if differing:
         sentences.append(
             f"But {count(differing, 'baseline run')} of {len(checks)} came out differently when "
             "trained again, so do not rely on this table."
@@ -164,7 +169,8 @@ def _standing(entry: Entry, found: list[Entry], findings: Sequence[Finding]) -> 
     place = f"{label} ranks {joint}{ordinal(entry.rank)} of {size} {_over(findings)}"
     against, clauses = entry.against or {}, []
     for verdict, relation in _RELATIONS.items():
-        if labels := [x.optimizer for x in found if against.get(x.optimizer) == verdict]:
+        labels = [x.optimizer for x in found if against.get(x.optimizer) == verdict]
+        if labels:
             clauses.append(f"{'is ' * (verdict != 'inconclusive')}{relation} {listing(labels)}")
     if len(clauses) > 1:
         clauses[-1] = f"and {clauses[-1]}"
@@ -193,7 +199,9 @@ def _reservations(label: str, findings: Sequence[Finding]) -> list[str]:
 
 def _table(found: list[Entry], findings: Sequence[Finding]) -> Table:
     verdicts = {entry.optimizer: entry.verdict for entry in overall.entries(findings)}
-    shown = findings if len(findings) <= _MOST_COLUMNS else []
+    shown = []
+    if len(findings) <= _MOST_COLUMNS:
+        shown = findings
     header = ["#", "optimizer", *(x.run_set.name for x in shown), "cost", "verdict"]
     cells = [
         [
@@ -210,7 +218,8 @@ def _table(found: list[Entry], findings: Sequence[Finding]) -> Table:
 
 def _result(finding: Finding, label: str) -> str:
     """A column has the same digits all through, down to the first of its noise, or three."""
-    if (row := _row(finding, label)) is None:
+    row = _row(finding, label)
+    if row is None:
         return NOTHING
     if row.mean is None:
         return wording.result(row)
@@ -227,7 +236,9 @@ def _is_scaled(label: str, findings: Sequence[Finding]) -> bool:
 
 def _cost(entry: Entry) -> str:
     ratio = entry.step_cost_ratio
-    return NOTHING if ratio is None else f"{ratio:.1f}×{'*' if entry.scaled else ' '}"
+    if ratio is None:
+        return NOTHING
+    return f"{ratio:.1f}×{'*' if entry.scaled else ' '}"
 
 
 def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
@@ -238,7 +249,8 @@ def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
         f"{baseline}, + is better, − is worse and ? is inconclusive, and the verdict is over all "
         "workloads."
     ]
-    if timed := [entry for entry in found if entry.step_cost_ratio]:
+    timed = [entry for entry in found if entry.step_cost_ratio]
+    if timed:
         sentences.append(f"The cost is that of a step, relative to {baseline}'s.")
     if any(entry.scaled for entry in timed):
         sentences.append("A cost with * rests on a timing that came with the baselines.")
@@ -246,11 +258,15 @@ def _note(found: list[Entry], findings: Sequence[Finding]) -> str:
         sentences.append("The costs came with the baselines, and were not timed here.")
     rows = (row for finding in findings for row in finding.rows if row.bridge_step_seconds)
     bridged = {row.optimizer for row in rows}
-    if labels := [x.optimizer for x in timed if x.optimizer in bridged and baseline not in bridged]:
+    labels = [x.optimizer for x in timed if x.optimizer in bridged and baseline not in bridged]
+    if labels:
         sentences.append(f"For {listing(labels)}, a step of PyTorch's AdamW counts as one of ours.")
     sentences += wording.timing_remark(row for finding in findings for row in finding.rows)
-    if (checks := _checks(findings)) and all(check.agrees for check in checks):
+    checks = _checks(findings)
+    if checks and all(check.agrees for check in checks):
         gaps = [x.final_deviations for x in checks if x.final_deviations is not None]
-        most = f", with results within {max(gaps):.1f} seed deviations" if gaps else ""
+        most = ""
+        if gaps:
+            most = f", with results within {max(gaps):.1f} seed deviations"
         sentences.append(f"{count(len(checks), 'baseline run')} repeated here{most}.")
     return " ".join(sentences)

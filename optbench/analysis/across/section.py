@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.wording import Table, without_empty_columns
 from optbench.common.grouping import grouped
 from optbench.common.phrases import magnitude
+from optbench.common.warnings import ResultWarning
 
 
 class Section(NamedTuple):
@@ -15,7 +15,7 @@ class Section(NamedTuple):
     headline: str
     tables: list[Table]
     note: str
-    caveats: Sequence[Caveat] = ()
+    warnings: Sequence[ResultWarning] = ()
 
 
 def series_of(workloads: Iterable[str]) -> str:
@@ -39,4 +39,6 @@ def span_of(points: Iterable[Any]) -> str:
 
 
 def titled(optimizer: str, series: str) -> str:
-    return f"{optimizer} ({series})" if series else optimizer
+    if series:
+        return f"{optimizer} ({series})"
+    return optimizer

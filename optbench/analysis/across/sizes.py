@@ -13,12 +13,12 @@ from optbench.analysis.across.section import Section, by_series, series_of, span
 from optbench.analysis.evidence.flaw import clause
 from optbench.analysis.finding import Finding
 from optbench.analysis.resampling import Array, Interval, interval
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.statistics import ALPHA
 from optbench.analysis.wording import factor, joined
 from optbench.common.grouping import grouped
 from optbench.common.metrics import finite
 from optbench.common.phrases import listing, magnitude
+from optbench.common.warnings import ResultWarning
 from optbench.recipe.schema import RUN_LENGTHS
 
 HOLDS = 1.1  # a speed-up holds if it surely changes by less than this factor
@@ -90,7 +90,9 @@ def _budgets(finding: Finding) -> list[float]:
     if not run_set.design:  # its steps may be tokens, which the batch size must not multiply
         return [examples / size, examples, steps / size, steps]
     stated = [run_set.training.get(key) for key in ("tokens_per_parameter", "tokens", "seconds")]
-    return [x or math.nan for x in stated] if any(stated) else [examples / size, examples, math.nan]
+    if any(stated):
+        return [x or math.nan for x in stated]
+    return [examples / size, examples, math.nan]
 
 
 def _like_budgets(ladder: list[Family]) -> list[Family]:
@@ -109,7 +111,9 @@ def _like_budgets(ladder: list[Family]) -> list[Family]:
         return [rung for rung in rungs if [x.run_set.parameters for x in rung] == sizes]
 
     best, *others = sorted(map(shared, range(len(logs[ladder[0][0]]))), key=len, reverse=True)
-    return best if all(x == best for x in others if len(x) == len(best)) else []
+    if all(x == best for x in others if len(x) == len(best)):
+        return best
+    return []
 
 
 @np.errstate(all="ignore")
@@ -130,7 +134,10 @@ def _entry(label: str, ladder: list[Family], names: list[str], rivals: int) -> E
             trend = "grows" if change > 1 else "shrinks"
         elif low and high and low > 1 / HOLDS and high < HOLDS:
             trend = "holds"
-    bounds = None if changes is None else interval(changes)
+    if changes is None:
+        bounds = None
+    else:
+        bounds = interval(changes)
     extrapolated = any(point.extrapolated for point in points)
     facts = label, series_of(names), names, len(rungs)
     return Entry(*facts, trend, change, bounds, extrapolated, list(points))
@@ -174,39 +181,41 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         "score against its fitted law. A trend must exceed half the width of the widest."
     )
     baseline = named[found[0].workloads[0]].question.baseline
-    caveats = [caveat for entry in found for caveat in _caveats(entry, named)]
-    unfitted = [x.run_set for x in findings if any(c.code == "poor_fit" for c in x.caveats)]
-    if counts := sorted({x.parameters for x in unfitted if x.parameters}):
+    warnings = [warning for entry in found for warning in _warnings(entry, named)]
+    unfitted = [x.run_set for x in findings if any(c.code == "poor_fit" for c in x.warnings)]
+    counts = sorted({x.parameters for x in unfitted if x.parameters})
+    if counts:
         message = (
             f"No power law fits {baseline}'s results at {listing(list(map(magnitude, counts)))} "
             "parameters, so they are in no trend. Add seeds there, or tune it more."
         )
-        caveats.append(Caveat("left_out", baseline, message))
-    return Section("sizes", "Sizes", _headline(found, baseline), tables, note, caveats)
+        warnings.append(ResultWarning("left_out", baseline, message))
+    return Section("sizes", "Sizes", _headline(found, baseline), tables, note, warnings)
 
 
-def _caveats(entry: Entry, named: Mapping[str, Finding]) -> Iterator[Caveat]:
+def _warnings(entry: Entry, named: Mapping[str, Finding]) -> Iterator[ResultWarning]:
     who, counts = titled(entry.optimizer, entry.series), [x.parameters for x in entry.points]
     every = dict.fromkeys(named[name].run_set.parameters or 0 for name in entry.workloads)
-    if missing := [magnitude(count) for count in every if count not in counts]:
+    missing = [magnitude(count) for count in every if count not in counts]
+    if missing:
         message = (
             f"{who} has no speed-up at {listing(missing)} parameters, where it diverged or has no "
             "whole runs, so its trend leaves that out. Rerun it there."
         )
-        yield Caveat("left_out", entry.optimizer, message)
+        yield ResultWarning("left_out", entry.optimizer, message)
     if not entry.shared_budgets:
         message = (
             f"{who} has no trend, since the sizes have no budget that is surely the same, and each "
             "figure is over that size's own. Give all the same tokens per parameter."
         )
-        yield Caveat("left_out", entry.optimizer, message)
+        yield ResultWarning("left_out", entry.optimizer, message)
 
 
 def _cells(point: Point) -> list[str]:
     low, high = point.noise_floor or (None, None)
-    floor = (
-        f"{low or 0:.2f} to {f'{high:.2f}' if high else '∞'}" if point.noise_floor else "unknown"
-    )
+    floor = "unknown"
+    if point.noise_floor:
+        floor = f"{low or 0:.2f} to {f'{high:.2f}' if high else '∞'}"
     speedup = factor(point.speedup, point.speedup_ci, point.extrapolated)
     return [magnitude(point.parameters), speedup, floor, str(len(point.workloads))]
 

@@ -12,11 +12,11 @@ from optbench.analysis.across.grouping import labels_of, ladders
 from optbench.analysis.across.section import Section, by_series, series_of, span_of, titled
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.wording import NOTHING
 from optbench.common.grouping import grouped
 from optbench.common.metrics import finite
 from optbench.common.phrases import listing, magnitude
+from optbench.common.warnings import ResultWarning
 from optbench.store.records import ENDED
 
 _RATE, _FEWEST_RATES, _MOST_NAMED = "learning_rate", 3, 4
@@ -88,16 +88,19 @@ def _of_study(finding: Finding, label: str) -> _Sweep | None:
 def _of_log(finding: Finding, label: str) -> _Sweep | None:
     """A trial's rate is the peak of its column. Each seed may have tried every rate."""
     run_set, question = finding.run_set, finding.question
-    if not (column := next(filter(run_set.measures, (_RATE, "lr")), None)):
+    column = next(filter(run_set.measures, (_RATE, "lr")), None)
+    if not column:
         return None
     runs = run_set.runs[(run_set.runs.optimizer == label) & run_set.runs.status.isin(ENDED)]
-    runs = runs[runs.phase == "tune"] if (runs.phase == "tune").any() else runs
+    if (runs.phase == "tune").any():
+        runs = runs[runs.phase == "tune"]
     rates = run_set.curves.groupby("run")[column].max()
     losses = (question.sign * run_set.last(question.metric)).fillna(np.inf)
     trials = runs[["seed"]].assign(rate=rates, loss=losses, unit=runs.seed).dropna(subset="rate")
     # A seed that tried only some rates would lend them its luck.
     thorough = trials.groupby("unit").rate.transform("nunique") == trials.rate.nunique()
-    trials = trials[thorough] if thorough.any() else trials
+    if thorough.any():
+        trials = trials[thorough]
     means = trials.groupby(["rate", "unit"]).loss.min().groupby("rate").mean()
     if len(means) < _FEWEST_RATES:
         return None
@@ -144,7 +147,10 @@ def _point(sweep: _Sweep) -> Point:
     curve = trials.groupby(["rate", "unit"]).loss.min().groupby("rate").mean()
     rates = sweep.winners.rate.unique()
     best = float(rates[0] if len(rates) == 1 else np.exp(np.log(sweep.winners.rate).mean()))
-    width = run_set.design.settings.get("model", {}).get("width") if run_set.design else None
+    if run_set.design:
+        width = run_set.design.settings.get("model", {}).get("width")
+    else:
+        width = None
     return Point(
         workload=run_set.name,
         parameters=run_set.parameters or 0,
@@ -171,7 +177,9 @@ def _lost(smallest: _Sweep, sweep: _Sweep) -> float:
 
 
 def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
-    metric = found[0].metric if len({entry.metric for entry in found}) == 1 else "result"
+    metric = "result"
+    if len({entry.metric for entry in found}) == 1:
+        metric = found[0].metric
     rows = [
         (entry.series, ["" if index else entry.optimizer, *_cells(point)])
         for entry in found
@@ -182,8 +190,8 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         "Lost is how much worse a model does at the smallest one's settings than at its own. These "
         "are single tuning trials, so read it beside the deviation between seeds."
     )
-    caveats = [
-        Caveat(
+    warnings = [
+        ResultWarning(
             "edge_optimum",
             entry.optimizer,
             f"{entry.optimizer}'s best rate on {listing(edges)} is the highest or lowest that was "
@@ -192,8 +200,8 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         for entry in found
         if (edges := [point.workload for point in entry.points if point.at_edge])
     ]
-    caveats += [
-        Caveat(
+    warnings += [
+        ResultWarning(
             "left_out",
             entry.optimizer,
             f"{entry.optimizer} has no best rate on {listing(missing)}, where it always diverged "
@@ -202,7 +210,7 @@ def section(found: list[Entry], findings: Sequence[Finding]) -> Section:
         for entry in found
         if (missing := _missing(entry))
     ]
-    return Section("transfer", "Transfer", _headline(found), tables, note, caveats)
+    return Section("transfer", "Transfer", _headline(found), tables, note, warnings)
 
 
 def _missing(entry: Entry) -> list[str]:
@@ -222,16 +230,21 @@ def _cells(point: Point) -> list[str]:
 
 def _loss(point: Point) -> str:
     if point.lost is None:
-        return "diverged" if point.diverged else NOTHING
-    return (
-        wording.rounded(point.lost, point.sd or abs(point.best) / 100, "+") if point.lost else "0"
-    )
+        if point.diverged:
+            return "diverged"
+        return NOTHING
+    if not point.lost:
+        return "0"
+    return wording.rounded(point.lost, point.sd or abs(point.best) / 100, "+")
 
 
 def _move(entry: Entry, span: str) -> str:
     shift, last = entry.rate_shift, entry.points[-1]
     factor = f"{max(shift, 1 / shift):.3g}"
-    move = "stays" if factor == "1" else f"{'rises' if shift > 1 else 'falls'} {factor}×"
+    if factor == "1":
+        move = "stays"
+    else:
+        move = f"{'rises' if shift > 1 else 'falls'} {factor}×"
     own = f" ({span_of(entry.points)})" * (span_of(entry.points) != span)
     cost = f", where the old settings lose {_loss(last).lstrip('+')}" * ((last.lost or 0) > 0)
     cost += ", where the old settings diverge" * last.diverged

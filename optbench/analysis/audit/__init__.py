@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from optbench.analysis.audit import conditions, curves, runs, searches
 from optbench.analysis.finding import Finding
-from optbench.analysis.run_sets.run_set import Caveat
+from optbench.common.warnings import ResultWarning
 
 _CHECKS = (
     runs.diverged,
@@ -45,26 +45,31 @@ _GRAVITY = {
 }
 
 
-def audit(finding: Finding) -> list[Caveat]:
+def audit(finding: Finding) -> list[ResultWarning]:
     """Every warning that applies, the gravest first."""
-    found = [*(caveat for check in _CHECKS for caveat in check(finding)), *finding.run_set.caveats]
+    found = [
+        *(warning for check in _CHECKS for warning in check(finding)),
+        *finding.run_set.warnings,
+    ]
     return _by_gravity(found)
 
 
-def _by_gravity(caveats: list[Caveat]) -> list[Caveat]:
-    return sorted(caveats, key=lambda caveat: _GRAVITY.get(caveat.code, len(_GRAVITY)))
+def _by_gravity(warnings: list[ResultWarning]) -> list[ResultWarning]:
+    return sorted(warnings, key=lambda warning: _GRAVITY.get(warning.code, len(_GRAVITY)))
 
 
 def with_tuning_doubts(finding: Finding, findings: Sequence[Finding]) -> Finding:
     """Under `tune.workload`, what is wrong with a search is wrong wherever its winner is used."""
     run_set = finding.run_set
-    name = (run_set.studies[0].recipe.get("tune") or {}).get("workload") if run_set.design else None
+    name = None
+    if run_set.design:
+        name = (run_set.studies[0].recipe.get("tune") or {}).get("workload")
     for tuned in (x for x in findings if name in (x.run_set.name, *x.run_set.aliases)):
         if tuned is not finding and any(x is run_set.studies[0] for x in tuned.run_set.studies):
             carried = [
                 replace(x, message=f"On {name}, where the search ran: {x.message}")
-                for x in tuned.caveats
+                for x in tuned.warnings
                 if x.code in _OF_SEARCHES or x.optimizer not in (None, *run_set.optimizers)
             ]
-            return replace(finding, caveats=_by_gravity(finding.caveats + carried), tuned=tuned)
+            return replace(finding, warnings=_by_gravity(finding.warnings + carried), tuned=tuned)
     return finding

@@ -8,16 +8,16 @@ import pandas as pd
 
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import final_values, gap
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.statistics import ALPHA
 from optbench.common.phrases import count
+from optbench.common.warnings import ResultWarning
 
 # Sophia's authors tune for a share between 0.1 and 0.5.
 LEAST_UNCLIPPED = 0.1
 MOST_SKIPPED = 0.1
 
 
-def ranking_flip(finding: Finding) -> Iterator[Caveat]:
+def ranking_flip(finding: Finding) -> Iterator[ResultWarning]:
     run_set, question = finding.run_set, finding.question
     rivals = [row for row in finding.rows if row.delta and (row.p or 0) < ALPHA]
     rivals = [row for row in rivals if not row.within_rounding and not row.withheld]
@@ -52,7 +52,7 @@ def ranking_flip(finding: Finding) -> Iterator[Caveat]:
         )
         if (then.p or 0) < ALPHA:
             ahead = question.sign * then.delta < 0
-            yield Caveat(
+            yield ResultWarning(
                 "ranking_flip",
                 row.optimizer,
                 f"{row.optimizer} was {'ahead of' if ahead else 'behind'} {question.baseline} at "
@@ -62,12 +62,12 @@ def ranking_flip(finding: Finding) -> Iterator[Caveat]:
             )
 
 
-def selected_on_split(finding: Finding) -> Iterator[Caveat]:
+def selected_on_split(finding: Finding) -> Iterator[ResultWarning]:
     run_set, metric = finding.run_set, finding.question.metric
     if run_set.selects_best and metric.startswith("val_") and len(run_set.finals):
         twin = metric.replace("val_", "test_", 1)
         remedy = f"Judge them on the test split with `compare`'s `--metric {shlex.quote(twin)}`."
-        yield Caveat(
+        yield ResultWarning(
             "selected_on_split",
             None,
             f"Each run's weights were selected on the validation split, which flatters its {metric}"
@@ -78,11 +78,12 @@ def selected_on_split(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def untrained(finding: Finding) -> Iterator[Caveat]:
+def untrained(finding: Finding) -> Iterator[ResultWarning]:
     run_set = finding.run_set
     for label, own in run_set.finals.groupby("optimizer") if run_set.selects_best else ():
-        if seeds := int((own.selected_step == 0).sum()):
-            yield Caveat(
+        seeds = int((own.selected_step == 0).sum())
+        if seeds:
+            yield ResultWarning(
                 "untrained",
                 str(label),
                 f"{label} never improved on its first weights in {seeds} of "
@@ -91,7 +92,7 @@ def untrained(finding: Finding) -> Iterator[Caveat]:
             )
 
 
-def mostly_clipped(finding: Finding) -> Iterator[Caveat]:
+def mostly_clipped(finding: Finding) -> Iterator[ResultWarning]:
     run_set = finding.run_set
     if not run_set.measures("unclipped_share"):
         return
@@ -100,7 +101,7 @@ def mostly_clipped(finding: Finding) -> Iterator[Caveat]:
     late = curves[curves.step >= curves.groupby("run").step.transform("max") / 2]
     shares = late.unclipped_share.groupby(late.run.map(run_set.finals.optimizer)).mean()
     for label, share in shares[shares < LEAST_UNCLIPPED].items():
-        yield Caveat(
+        yield ResultWarning(
             "mostly_clipped",
             str(label),
             f"Only {share:.1%} of {label}'s update is unclipped in the second half of training, "
@@ -109,10 +110,10 @@ def mostly_clipped(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def often_skipped(finding: Finding) -> Iterator[Caveat]:
+def often_skipped(finding: Finding) -> Iterator[ResultWarning]:
     for row in finding.rows:
         if row.skipped_steps and row.steps and row.skipped_steps > MOST_SKIPPED * row.steps:
-            yield Caveat(
+            yield ResultWarning(
                 "often_skipped",
                 row.optimizer,
                 f"{row.optimizer} skipped {row.skipped_steps / row.steps:.0%} of its updates for "

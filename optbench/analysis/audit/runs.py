@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from optbench.analysis import gradients, remedies
 from optbench.analysis.evidence.budgets import UNEQUAL_TIME
 from optbench.analysis.finding import Finding
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.analysis.wording import short
 from optbench.common.phrases import count, listing
+from optbench.common.warnings import ResultWarning
 
 FEWEST_SEEDS = 3
 _MANY_GRADIENTS = 1.5  # times the baseline's
 
 
-def diverged(finding: Finding) -> Iterator[Caveat]:
+def diverged(finding: Finding) -> Iterator[ResultWarning]:
     remedy = "Lower its learning rate, or add a warm-up or clipping."
     for row in sorted(finding.rows, key=lambda row: row is not finding.baseline):
         label, search = row.optimizer, finding.searches.get(row.optimizer)
@@ -27,11 +27,12 @@ def diverged(finding: Finding) -> Iterator[Caveat]:
             what = f"{label} diverged on {row.diverged} of {count(row.seeds, 'seed')}."
             what += _blow_ups(finding, label)
             runs = finding.run_set.runs
-            if lost := int(((runs.optimizer == label) & runs.get("undefined", False)).sum()):
+            lost = int(((runs.optimizer == label) & runs.get("undefined", False)).sum())
+            if lost:
                 metric = finding.question.metric
                 what += f" That counts {lost} with a finite loss and no finite {metric}."
                 effect += " See that the metric is finite on every example."
-            yield Caveat("diverged", label, f"{what} {effect} {remedy}")
+            yield ResultWarning("diverged", label, f"{what} {effect} {remedy}")
         elif search and not row.seeds and search.values.isna().all():
             what = (
                 f"{label} diverged in all {count(len(search.values), 'tuning trial')} that ended."
@@ -42,7 +43,7 @@ def diverged(finding: Finding) -> Iterator[Caveat]:
                 what += " Test it with `optbench check`." if entrant.adaptive else f" {wider}"
             else:
                 what += f" {remedy}"
-            yield Caveat("diverged", label, what)
+            yield ResultWarning("diverged", label, what)
 
 
 def _blow_ups(finding: Finding, label: str) -> str:
@@ -56,10 +57,10 @@ def _blow_ups(finding: Finding, label: str) -> str:
     return f" That counts {which}, which blew up to a finite {losses} of {ends}."
 
 
-def unfinished(finding: Finding) -> Iterator[Caveat]:
+def unfinished(finding: Finding) -> Iterator[ResultWarning]:
     runs = finding.run_set.runs
     explained = {
-        caveat.optimizer for caveat in finding.run_set.caveats if caveat.code == "unfinished"
+        warning.optimizer for warning in finding.run_set.warnings if warning.code == "unfinished"
     }
     for label in finding.run_set.optimizers:
         own, is_log = runs[runs.optimizer == label], finding.run_set.optimizers[label].log
@@ -71,7 +72,7 @@ def unfinished(finding: Finding) -> Iterator[Caveat]:
                 if (waiting.phase == phase).any()
             ]
             remedy = "Let the study finish, or repeat its command to resume it."
-            yield Caveat(
+            yield ResultWarning(
                 "unfinished",
                 label,
                 f"{label} has not finished {listing(phases)}, and only ended runs are compared. "
@@ -79,20 +80,22 @@ def unfinished(finding: Finding) -> Iterator[Caveat]:
             )
         if len(failed):
             errors = failed.get("error", failed.status).dropna().astype(str).str.strip()
-            cause = f" ({errors.iloc[0].splitlines()[-1][:200]})" if errors.any() else ""
+            cause = ""
+            if errors.any():
+                cause = f" ({errors.iloc[0].splitlines()[-1][:200]})"
             again = "train them" if is_log else "repeat the study's command"
-            yield Caveat(
+            yield ResultWarning(
                 "failed",
                 label,
                 f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix it, and {again}.",
             )
 
 
-def no_baseline(finding: Finding) -> Iterator[Caveat]:
+def no_baseline(finding: Finding) -> Iterator[ResultWarning]:
     baseline = finding.baseline
     others = [row.optimizer for row in finding.rows if row.mean is not None]
     if others and (baseline is None or baseline.mean is None):
-        yield Caveat(
+        yield ResultWarning(
             "no_baseline",
             finding.question.baseline,
             f"The baseline, {finding.question.baseline}, has no result, so there are no verdicts. "
@@ -100,9 +103,9 @@ def no_baseline(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def mixed_units(finding: Finding) -> Iterator[Caveat]:
+def mixed_units(finding: Finding) -> Iterator[ResultWarning]:
     if finding.gate.in_mixed_units:
-        yield Caveat(
+        yield ResultWarning(
             "mixed_conditions",
             None,
             f"{finding.question.metric} is above 1 for {listing(finding.gate.in_mixed_units)} "
@@ -110,9 +113,9 @@ def mixed_units(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
+def unlike_lengths(finding: Finding) -> Iterator[ResultWarning]:
     for label, ends in finding.other_lengths():
-        yield Caveat(
+        yield ResultWarning(
             "mixed_conditions",
             label,
             f"{ends}, so their final values had unequal budgets. Train it for the same length, or, "
@@ -121,7 +124,7 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
     finals = finding.run_set.finals
     lengths = finals.steps[finals.status == "finished"].dropna()
     if finding.run_set.design is None and lengths.nunique() > 1:
-        yield Caveat(
+        yield ResultWarning(
             "mixed_conditions",
             None,
             f"Runs end at different steps, from {lengths.min():,.10g} to {lengths.max():,.10g}, "
@@ -130,7 +133,7 @@ def unlike_lengths(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def unequal_time(finding: Finding) -> Iterator[Caveat]:
+def unequal_time(finding: Finding) -> Iterator[ResultWarning]:
     """The costs are measured again after training, which checks those that set the lengths."""
     entrants = finding.run_set.optimizers
     took = {
@@ -140,7 +143,7 @@ def unequal_time(finding: Finding) -> Iterator[Caveat]:
     }
     if took and max(took.values()) > UNEQUAL_TIME * min(took.values()):
         most, least = (pick(took, key=took.__getitem__) for pick in (max, min))
-        yield Caveat(
+        yield ResultWarning(
             "unequal_time",
             most,
             f"Timed again after training, {most}'s runs take {took[most] / took[least]:.2f} times "
@@ -149,13 +152,13 @@ def unequal_time(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def extra_gradients(finding: Finding) -> Iterator[Caveat]:
+def extra_gradients(finding: Finding) -> Iterator[ResultWarning]:
     verdicts = {row.optimizer: row.verdict for row in finding.rows}
     if finding.run_set.seconds:
         return
     for label, ratio in finding.extra_gradients.items():
         if verdicts[label] == "better" or ratio >= _MANY_GRADIENTS:
-            yield Caveat(
+            yield ResultWarning(
                 "extra_gradients",
                 label,
                 f"{label} evaluates {gradients.times(ratio)} times as many gradients per step as "
@@ -164,7 +167,7 @@ def extra_gradients(finding: Finding) -> Iterator[Caveat]:
             )
 
 
-def few_seeds(finding: Finding) -> Iterator[Caveat]:
+def few_seeds(finding: Finding) -> Iterator[ResultWarning]:
     rows = [row for row in finding.rows if row.seeds]
     # Seeds that are planned but have not ended have their own warning and remedy.
     few = [row for row in rows if row.planned_seeds < FEWEST_SEEDS]
@@ -173,8 +176,11 @@ def few_seeds(finding: Finding) -> Iterator[Caveat]:
     for row in few[:1] if together else few:
         remedy = advice[row.optimizer]
         effect = "no interval and no verdict" if row.seeds == 1 else "a very wide interval"
-        who = "Each optimizer" if together and len(rows) > 1 else row.optimizer
-        yield Caveat(
+        if together and len(rows) > 1:
+            who = "Each optimizer"
+        else:
+            who = row.optimizer
+        yield ResultWarning(
             "few_seeds",
             None if who != row.optimizer else row.optimizer,
             f"{who} has only {count(row.seeds, 'seed')}, which gives {effect}. {remedy}",

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from optbench.analysis import remedies
 from optbench.analysis.finding import Finding
-from optbench.analysis.run_sets.run_set import Caveat
 from optbench.common.phrases import count, listing
+from optbench.common.warnings import ResultWarning
 
 _MOMENTA = {"b1", "beta", "beta1", "betas.0", "momentum"}
 
 
-def unequal_tuning(finding: Finding) -> Iterator[Caveat]:
+def unequal_tuning(finding: Finding) -> Iterator[ResultWarning]:
     entrants = finding.run_set.optimizers
     trials = {label: e.trials or 0 for label, e in entrants.items() if e.effort_known}
     # Adaptive searches are equal if they have one cap and one rule, wherever that stops them.
@@ -24,7 +24,7 @@ def unequal_tuning(finding: Finding) -> Iterator[Caveat]:
         remedy = "Give each a search space and the same number of trials."
         if any(entrants[label].adaptive for label in trials):
             remedy = "Run all from one recipe, and give `learning_rate: auto` to any that is fixed."
-        yield Caveat(
+        yield ResultWarning(
             "unequal_tuning",
             fewest,
             f"The optimizers had different numbers of tuning trials ({budgets}), which favours "
@@ -32,14 +32,14 @@ def unequal_tuning(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def unequal_sweeps(finding: Finding) -> Iterator[Caveat]:
+def unequal_sweeps(finding: Finding) -> Iterator[ResultWarning]:
     """A sweep may also be a row for each setting, with no trials."""
     if any(row.trials for row in finding.rows) or not finding.baseline:
         return
     settings, baseline = finding.gate.settings, finding.question.baseline
     most = max(settings, key=settings.__getitem__)
     if settings[most] > settings[baseline]:
-        yield Caveat(
+        yield ResultWarning(
             "unequal_tuning",
             baseline,
             f"{baseline} was tried with {count(settings[baseline], 'setting')}, while {most} is "
@@ -47,7 +47,7 @@ def unequal_sweeps(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def idle_search(finding: Finding) -> Iterator[Caveat]:
+def idle_search(finding: Finding) -> Iterator[ResultWarning]:
     if not finding.searches:
         return
     # Accuracies can tie by chance; losses cannot.
@@ -56,7 +56,7 @@ def idle_search(finding: Finding) -> Iterator[Caveat]:
         found = losses[search.values.index]
         varied = [key for key, tried in search.settings.items() if tried.map(str).nunique() > 1]
         if varied and found.notna().all() and found.nunique() == 1:
-            yield Caveat(
+            yield ResultWarning(
                 "idle_search",
                 label,
                 f"All {len(found)} trials of {label} ended at the same loss, so "
@@ -65,12 +65,12 @@ def idle_search(finding: Finding) -> Iterator[Caveat]:
             )
 
 
-def edge_optimum(finding: Finding) -> Iterator[Caveat]:
+def edge_optimum(finding: Finding) -> Iterator[ResultWarning]:
     for label, edges in finding.edges.items():
         for edge in edges:
             if edge.longer_grid and f"{label}_wider" in finding.run_set.optimizers:
                 continue  # that copy is the remedy
-            yield Caveat(
+            yield ResultWarning(
                 "edge_optimum",
                 label,
                 f"{label} still improves toward the {edge.side} end of its {edge.key} range "
@@ -79,7 +79,7 @@ def edge_optimum(finding: Finding) -> Iterator[Caveat]:
             )
 
 
-def narrower_search(finding: Finding) -> Iterator[Caveat]:
+def narrower_search(finding: Finding) -> Iterator[ResultWarning]:
     entrants = finding.run_set.optimizers
     full = [x for x, e in entrants.items() if e.adaptive and len(e.space) > 1 and not e.at_default]
     narrow = {label: e.at_default for label, e in entrants.items() if e.space and e.at_default}
@@ -87,7 +87,7 @@ def narrower_search(finding: Finding) -> Iterator[Caveat]:
     if full and narrow:
         first = min(narrow, key=lambda label: label != finding.question.baseline)
         left = "; ".join(f"{label}'s {listing(keys)}" for label, keys in narrow.items())
-        yield Caveat(
+        yield ResultWarning(
             "narrower_search",
             first,
             f"{listing(full)} had the whole standard search, while others kept defaults that it "
@@ -96,7 +96,7 @@ def narrower_search(finding: Finding) -> Iterator[Caveat]:
         )
 
 
-def untuned_momentum(finding: Finding) -> Iterator[Caveat]:
+def untuned_momentum(finding: Finding) -> Iterator[ResultWarning]:
     """The standard search knows the momentum of a built-in, and a plug-in's only if declared."""
     entrants = finding.run_set.optimizers
     tuned = [label for label, e in entrants.items() if e.adaptive and _MOMENTA & e.space.keys()]
@@ -107,7 +107,7 @@ def untuned_momentum(finding: Finding) -> Iterator[Caveat]:
         )
         left = sorted(_MOMENTA.intersection(entrant.not_searched or ()) - stated)
         if tuned and standard and left and row.optimizer not in tuned:
-            yield Caveat(
+            yield ResultWarning(
                 "narrower_search",
                 row.optimizer,
                 f"{row.optimizer} kept its default {left[0]}, while others had their momentum "
@@ -116,14 +116,14 @@ def untuned_momentum(finding: Finding) -> Iterator[Caveat]:
             )
 
 
-def not_converged(finding: Finding) -> Iterator[Caveat]:
+def not_converged(finding: Finding) -> Iterator[ResultWarning]:
     for row in finding.rows:
         entrant = finding.run_set.optimizers[row.optimizer]
         if row.converged is False and row.seeds and entrant.cap:
             search = finding.searches.get(row.optimizer)
             capped = (row.trials or 0) >= entrant.cap
             remedy = f"Let it go on with {remedies.larger_cap(entrant.cap)}."
-            yield Caveat(
+            yield ResultWarning(
                 "not_converged",
                 row.optimizer,
                 f"{row.optimizer}'s search had not converged after "
@@ -137,13 +137,13 @@ def not_converged(finding: Finding) -> Iterator[Caveat]:
             )
 
 
-def tuning_noise(finding: Finding) -> Iterator[Caveat]:
+def tuning_noise(finding: Finding) -> Iterator[ResultWarning]:
     for row in finding.rows:
         # Searches that converged and end close together have simply found no difference.
         alike = row.converged and finding.baseline and finding.baseline.converged
         alike = alike and row.verdict_at_settings == "inconclusive"
         if row.delta and row.within_luck and row.verdict == "inconclusive" and not alike:
-            yield Caveat(
+            yield ResultWarning(
                 "tuning_noise",
                 row.optimizer,
                 f"The gap between {row.optimizer} and {finding.question.baseline} "

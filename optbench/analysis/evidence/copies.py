@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.evidence.seeds import named
-from optbench.analysis.run_sets.run_set import Caveat, Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.common.metrics import is_share
 from optbench.common.phrases import natural
+from optbench.common.warnings import ResultWarning
 from optbench.logs.likeness import TELLING_DIGITS, TELLING_VALUES, significant_digits
 
 _FEW_VALUES = 3  # that tell a copy, if every seed ends at one value
@@ -19,7 +20,7 @@ def with_copies_counted_once(run_set: RunSet, question: Question) -> RunSet:
     copied = _copied_seeds(run_set, question.metric)
     if not copied:
         return run_set
-    runs, entrants, caveats = run_set.runs, dict(run_set.optimizers), []
+    runs, entrants, warnings = run_set.runs, dict(run_set.optimizers), []
     for label, seeds in copied.items():
         runs = runs[~((runs.optimizer == label) & (runs.phase != "tune") & runs.seed.isin(seeds))]
         entrants[label] = entrants[label].model_copy(update={"copied_seeds": tuple(seeds)})
@@ -27,10 +28,10 @@ def with_copies_counted_once(run_set: RunSet, question: Question) -> RunSet:
             f"{label} repeats another seed's curve, digit for digit, under {named(seeds)}. Such "
             "copies count as one run. See that the seed reaches the weights and the batches."
         )
-        caveats.append(Caveat("copied_seeds", label, message))
+        warnings.append(ResultWarning("copied_seeds", label, message))
     curves = run_set.curves[run_set.curves.run.isin(runs.index)]
-    all_caveats = (*run_set.caveats, *caveats)
-    return replace(run_set, runs=runs, curves=curves, optimizers=entrants, caveats=all_caveats)
+    all_warnings = (*run_set.warnings, *warnings)
+    return replace(run_set, runs=runs, curves=curves, optimizers=entrants, warnings=all_warnings)
 
 
 def _copied_seeds(run_set: RunSet, metric: str) -> dict[str, list[int | str]]:
@@ -68,5 +69,8 @@ def _is_telling(curve: pd.DataFrame, seeds_vary: bool) -> bool:
         values += len(distinct)
         if not is_share(str(column)):  # 280 of 300 has many digits, and ties all the same
             digits += significant_digits(distinct)
-    enough = TELLING_VALUES if seeds_vary else _FEW_VALUES
+    if seeds_vary:
+        enough = TELLING_VALUES
+    else:
+        enough = _FEW_VALUES
     return digits >= TELLING_DIGITS or (len(curve) > 1 and values >= enough)

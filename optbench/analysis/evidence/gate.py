@@ -60,7 +60,8 @@ class Gate:
         """What stands in the way of a verdict, if anything does."""
         claim = self._claim(label, verdict)
         for check in _CHECKS:
-            if flaw := check(claim):
+            flaw = check(claim)
+            if flaw:
                 return flaw
         return None
 
@@ -74,14 +75,18 @@ class Gate:
     def flaw_of_speedup(self, label: str, speedup: float) -> Flaw | None:
         """A speed-up is a figure, so lost seeds void it either way, while one run may have it."""
         flaw = self.lost_seeds(label) or self.flaw(label, "better" if speedup > 1 else "worse")
-        return None if flaw and flaw.code == "one_run" else flaw
+        if flaw and flaw.code == "one_run":
+            return None
+        return flaw
 
     def flaw_of_rank(self, label: str) -> Flaw | None:
         """A rank claims to beat those below. Divergence has a rank of its own, the last."""
         flaw = self.lost_seeds(label)
         if not flaw and label != self.question.baseline:
             flaw = self.flaw(label, "better")
-        return None if flaw and flaw.code in ("diverged", "one_run") else flaw
+        if flaw and flaw.code in ("diverged", "one_run"):
+            return None
+        return flaw
 
     def lost_seeds(self, label: str, is_baseline: bool = False) -> Flaw | None:
         """Why an optimizer's mean is only that of the seeds that survived, if it is."""

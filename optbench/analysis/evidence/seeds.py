@@ -111,4 +111,6 @@ def _copies(side: Side) -> str:
 
 
 def _train_again(side: Side) -> str:
-    return "train those seeds to the end" if side.entrant.log else "repeat the study's command"
+    if side.entrant.log:
+        return "train those seeds to the end"
+    return "repeat the study's command"

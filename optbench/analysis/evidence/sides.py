@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.rows import Row
-from optbench.analysis.run_sets.run_set import Entrant, Question, RunSet
+from optbench.analysis.run_sets.run_set import OptimizerInfo, Question, RunSet
 from optbench.store.records import ENDED
 
 _RATES_OF_A_SWEEP = 3  # in a recipe, where two labels are a comparison that the user has chosen
@@ -38,7 +38,7 @@ class Tuning(NamedTuple):
 @dataclass(frozen=True)
 class Side:
     row: Row
-    entrant: Entrant
+    entrant: OptimizerInfo
     is_baseline: bool
     seeds: frozenset[int | str]  # of all its final runs, however they ended
     finals: list[Final]
@@ -47,7 +47,9 @@ class Side:
     @property
     def name(self) -> str:
         """What a flaw's reason calls it."""
-        return "the baseline" if self.is_baseline else "it"
+        if self.is_baseline:
+            return "the baseline"
+        return "it"
 
     @property
     def length(self) -> float:
@@ -111,7 +113,10 @@ def _tunings(run_set: RunSet, rows: list[Row], baseline: str) -> dict[str, Tunin
     idle = _idle_searches(run_set)
     tunings = {}
     for label, sweep in sweeps.items():
-        trials = 1 if label in idle else run_set.optimizers[label].trials or 1
+        if label in idle:
+            trials = 1
+        else:
+            trials = run_set.optimizers[label].trials or 1
         labels = sizes[sweep]
         if labels < _RATES_OF_A_SWEEP and not run_set.optimizers[label].log and label != baseline:
             labels = 1
@@ -123,7 +128,7 @@ def _tunings(run_set: RunSet, rows: list[Row], baseline: str) -> dict[str, Tunin
     return tunings
 
 
-def _sweep(row: Row, entrant: Entrant) -> object:
+def _sweep(row: Row, entrant: OptimizerInfo) -> object:
     """What the labels of one sweep share. In a study, they differ in their fixed rate alone."""
     if entrant.log:
         return entrant.variant_of or row.optimizer

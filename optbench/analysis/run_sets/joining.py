@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.run_sets.run_set import Caveat, Question, RunSet
+from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.common.errors import InputError, logger
 from optbench.common.metrics import is_accuracy
-from optbench.common.warnings import caution
+from optbench.common.warnings import ResultWarning, warn
 from optbench.logs import endings
 
 
@@ -75,7 +75,7 @@ def _with_metric(log: RunSet, host: RunSet, metric: str) -> RunSet:
             raise log.unreadable[column]
         if log.measures(column):
             if column != metric:
-                caution("assumed", f"{log.origin}: taking `value` to be {metric}", log.name)
+                warn("assumed", f"{log.origin}: taking `value` to be {metric}", log.name)
             return replace(log, curves=log.curves.assign(**{metric: log.curves[column]}))
     columns = [name for name in log.curves if name != "run" and log.measures(str(name))]
     raise InputError(
@@ -101,7 +101,7 @@ def _as_fraction(log: RunSet, column: str) -> RunSet:
             "write every accuracy as a fraction from 0 to 1, or with a per cent sign",
             log.origin,
         )
-    caution("assumed", f"{log.origin}: `{column}` is above 1, so it is read as per cent", log.name)
+    warn("assumed", f"{log.origin}: `{column}` is above 1, so it is read as per cent", log.name)
     return replace(log, curves=log.curves.assign(**{column: log.curves[column] / 100}))
 
 
@@ -131,13 +131,13 @@ def _add(host: RunSet, log: RunSet, columns: list[str]) -> RunSet:
         "match the study's. Its seeds are not paired with the study's, and its seconds are left "
         "out. To be sure, run it in the recipe, as a plug-in."
     )
-    doubts = [Caveat("mixed_conditions", label, f"{label} {doubt}") for label in entrants]
+    doubts = [ResultWarning("mixed_conditions", label, f"{label} {doubt}") for label in entrants]
     return replace(
         host,
         optimizers=host.optimizers | entrants,
         runs=pd.concat([host.runs.astype({"steps": float}), runs.set_axis(runs.index + offset)]),
         curves=pd.concat([host.curves, curves.assign(run=curves.run + offset)], ignore_index=True),
-        caveats=(*host.caveats, *doubts, *log.caveats),
+        warnings=(*host.warnings, *doubts, *log.warnings),
     )
 
 

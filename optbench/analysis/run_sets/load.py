@@ -9,7 +9,7 @@ from optbench.analysis.run_sets.question import MissingMetricError, Request
 from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.common.errors import InputError, logger, suggest
 from optbench.common.short_paths import ShortPaths
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import endings, outside
 from optbench.logs.delimited import column_name
 from optbench.logs.fetching import fetching
@@ -54,7 +54,7 @@ def for_comparison(
     if missing and not asked:
         raise missing[0]
     for skipped in missing:
-        caution("left_out", f"{skipped.message}, so it is left out")
+        warn("left_out", f"{skipped.message}, so it is left out")
     return asked, folder
 
 
@@ -112,9 +112,14 @@ def _load(
             sheet = read_sheet(local(locate(targets_file)), targets.REQUIRED, names)
             request = replace(request, targets=targets.parse_targets(sheet))
             columns.update(sheet.original_names)
-    parts = joining.attach(studied, logged) if join_logs else [(x, []) for x in studied + logged]
+    if join_logs:
+        parts = joining.attach(studied, logged)
+    else:
+        parts = [(x, []) for x in studied + logged]
     named = merge.with_distinct_names([host for host, _ in parts], chosen)
-    folder = stored[0].path if len(stored) == 1 and not others else None
+    folder = None
+    if len(stored) == 1 and not others:
+        folder = stored[0].path
     if targets_file is not None:
         _check_targets(request, named, str(targets_file))
     for name in names:
@@ -145,7 +150,8 @@ def _once(sources: Sequence[Source]) -> list[Results | Location]:
 
 
 def _studies_in(folder: Location) -> list[Results]:
-    if not (found := studies_in(folder)):
+    found = studies_in(folder)
+    if not found:
         raise InputError(
             "no study here",
             "start one with `optbench run sophia_lm`, or name a study's folder or a file of logs",
@@ -160,7 +166,9 @@ def _near(path: Location) -> str:
     if (_RESULTS / path.name / "study.json").is_file():
         return f"did you mean `{_RESULTS / path.name}`?"
     studies = [str(found.parent) for found in path.parent.glob("*/study.json")]
-    return suggest(path, studies) if studies else "name a study, or a file or folder of logs"
+    if not studies:
+        return "name a study, or a file or folder of logs"
+    return suggest(path, studies)
 
 
 def _check_targets(request: Request, run_sets: list[RunSet], where: str) -> None:
@@ -173,4 +181,4 @@ def _check_targets(request: Request, run_sets: list[RunSet], where: str) -> None
             where,
         )
     if unlisted:
-        caution("left_out", f"{where} has no target for {', '.join(unlisted)}")
+        warn("left_out", f"{where} has no target for {', '.join(unlisted)}")

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.run_sets.run_set import Caveat, Entrant, RunSet
+from optbench.analysis.run_sets.run_set import OptimizerInfo, RunSet
 from optbench.common.errors import InputError, logger
+from optbench.common.warnings import ResultWarning
 from optbench.store.records import ENDED
 
 
@@ -33,7 +34,9 @@ def merged(studies: Sequence[list[RunSet]], chosen: bool) -> list[RunSet]:
 
 
 def _id(run_set: RunSet) -> str | None:
-    return run_set.design.id if run_set.design else None
+    if not run_set.design:
+        return None
+    return run_set.design.id
 
 
 def with_distinct_names(run_sets: list[RunSet], chosen: bool) -> list[RunSet]:
@@ -41,19 +44,19 @@ def with_distinct_names(run_sets: list[RunSet], chosen: bool) -> list[RunSet]:
     counts = Counter(run_set.name for run_set in run_sets)
     named: dict[str, RunSet] = {}
     for run_set in run_sets:
-        name, caveats = run_set.name, run_set.caveats
+        name, warnings = run_set.name, run_set.warnings
         if counts[name] > 1:
             message = (
                 f"Another workload is also called {name}, but is not known to have the same "
                 "data, model, loss and training, so the two are compared apart. To compare "
                 "their optimizers, run them from one recipe."
             )
-            caveats += (Caveat("mixed_conditions", None, message),) if chosen else ()
+            warnings += (ResultWarning("mixed_conditions", None, message),) if chosen else ()
             name = f"{name} ({run_set.origin})"
         while name in named:
             name += "'"
         aliases = (run_set.name, *run_set.aliases)
-        named[name] = replace(run_set, name=name, caveats=caveats, aliases=aliases)
+        named[name] = replace(run_set, name=name, warnings=warnings, aliases=aliases)
     return list(named.values())
 
 
@@ -88,13 +91,13 @@ def _join(parts: list[RunSet]) -> RunSet:
         [part.curves.assign(run=part.curves.run + offset) for part, offset in shifted],
         ignore_index=True,
     )
-    optimizers, kept, caveats = {}, [], []
+    optimizers, kept, warnings = {}, [], []
     for label in dict.fromkeys(label for part in parts for label in part.optimizers):
         optimizers[label], index, left_out = _one_search(
             label, parts, runs[runs.optimizer == label]
         )
         kept += index
-        caveats += left_out
+        warnings += left_out
     runs = runs.loc[sorted(kept)]
     return replace(
         parts[0],
@@ -104,13 +107,13 @@ def _join(parts: list[RunSet]) -> RunSet:
         studies=tuple(part.studies[0] for part in parts),
         origin=", ".join(dict.fromkeys(part.origin for part in parts)),
         aliases=tuple(part.name for part in parts),
-        caveats=(*parts[0].caveats, *caveats),
+        warnings=(*parts[0].warnings, *warnings),
     )
 
 
 def _one_search(
     label: str, parts: list[RunSet], runs: pd.DataFrame
-) -> tuple[Entrant, list[int], list[Caveat]]:
+) -> tuple[OptimizerInfo, list[int], list[ResultWarning]]:
     """The label's largest search, with every final run of that search's winners, each seed once."""
     entries = {
         i: part.optimizers[label] for i, part in enumerate(parts) if label in part.optimizers
@@ -128,8 +131,8 @@ def _one_search(
     order = pd.DataFrame({"open": ~ended, "other": finals.part != main})[same]
     pooled = finals.loc[order.sort_values(["open", "other"]).index].drop_duplicates("seed")
     left_out = finals[ended & ~same & ~finals.run_id.isin(pooled.run_id)]
-    caveats = [
-        Caveat(
+    warnings = [
+        ResultWarning(
             "mixed_conditions",
             label,
             f"{label} has final runs from two different searches. Those in {parts[main].origin} "
@@ -141,5 +144,8 @@ def _one_search(
     tuning = runs[(runs.phase == "tune") & (runs.part == main)]
     # One machine on which a shipped run came out differently is enough for doubt.
     checks = sorted((x.retrained for x in entries.values() if x.retrained), key=lambda x: x.agrees)
-    entrant = entries[main].model_copy(update={"retrained": checks[0]}) if checks else entries[main]
-    return entrant, [*tuning.index, *pooled.index], caveats
+    if checks:
+        entrant = entries[main].model_copy(update={"retrained": checks[0]})
+    else:
+        entrant = entries[main]
+    return entrant, [*tuning.index, *pooled.index], warnings

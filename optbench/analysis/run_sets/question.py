@@ -13,7 +13,7 @@ from optbench.analysis.run_sets.targets import Target
 from optbench.common.errors import InputError, suggest
 from optbench.common.metrics import goal_of, goal_of_own, guess_goal
 from optbench.common.phrases import some
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns
 from optbench.logs.delimited import column_name
 
@@ -43,7 +43,10 @@ class Request:
         """Fill in whatever the options leave open. `joining` are labels that it is yet to get."""
         design, listed = run_set.design, self.targets.get(self.target_name(run_set) or "")
         listed_column = listed and _listed_column(run_set, self._column(run_set, listed.metric))
-        column = self._column(run_set, self.metric) if self.metric else listed_column
+        if self.metric:
+            column = self._column(run_set, self.metric)
+        else:
+            column = listed_column
         column = column or (design.metric if design else _default(run_set))
         # A goal and a target belong to their metric, and a target to its goal.
         stated: list[tuple[str, float | None]] = []
@@ -58,11 +61,17 @@ class Request:
         if target is None and stated and stated[0][0] == goal:
             target = stated[0][1]
         if baseline not in (*labels, *joining):
-            first = "baseline" if "baseline" in labels else next(iter(labels))
-            own = design.baseline if design else first
+            if "baseline" in labels:
+                first = "baseline"
+            else:
+                first = next(iter(labels))
+            if design:
+                own = design.baseline
+            else:
+                own = first
             if baseline is not None:
                 message = f"{run_set.name} has no `{baseline}`; its baseline is `{own}`"
-                caution("assumed", message, run_set.name)
+                warn("assumed", message, run_set.name)
             baseline = own
         return Question(column, goal or "min", str(baseline), target, goal_assumed=goal is None)
 
@@ -95,13 +104,14 @@ def _default(run_set: RunSet) -> str:
     measured = _measured(run_set)
     name = _likeliest(run_set, measured)
     empty = [x for x in run_set.curves if columns.is_whole_loss(x) and _never_finite(run_set, x)]
-    if (best := min([name, *empty], key=columns.rank)) != name:
+    best = min([name, *empty], key=columns.rank)
+    if best != name:
         message = f"{run_set.name}: `{best}` never has a value, so `{name}` is compared"
-        caution("assumed", message, run_set.name)
+        warn("assumed", message, run_set.name)
     others = [x for x in measured if x != name and guess_goal(x)]
     if others and columns.is_whole_loss(name) and not columns.is_held_out(name):
         message = f"{run_set.name}: comparing `{name}`, which is likely the training loss"
-        caution("assumed", f"{message}; `--metric` can choose {some(others)}", run_set.name)
+        warn("assumed", f"{message}; `--metric` can choose {some(others)}", run_set.name)
     return name
 
 
@@ -157,10 +167,16 @@ def _check_measured(run_set: RunSet, column: str) -> None:
 
 
 def _goal_by_name(column: str, run_set: RunSet) -> str | None:
-    own = run_set.design.settings.get("metrics", {}) if run_set.design else {}
-    if (name := column.partition("_")[2]) in own:
+    own = {}
+    if run_set.design:
+        own = run_set.design.settings.get("metrics", {})
+    name = column.partition("_")[2]
+    if name in own:
         judged = run_set.design and run_set.design.metric.partition("_")[2] == name
-        goal = run_set.selection[1] if judged else own[name].get("goal") or goal_of_own(name)
+        if judged:
+            goal = run_set.selection[1]
+        else:
+            goal = own[name].get("goal") or goal_of_own(name)
     else:
         goal = guess_goal(column) or goal_of(column)
     if goal is None:
@@ -168,5 +184,5 @@ def _goal_by_name(column: str, run_set: RunSet) -> str | None:
             f"{run_set.name}: nothing says whether `{column}` should be high or low; add "
             "`--goal max` or `--goal min`"
         )
-        caution("assumed_goal", message, run_set.name)
+        warn("assumed_goal", message, run_set.name)
     return goal

@@ -10,6 +10,7 @@ import pandas as pd
 
 from optbench.common.errors import InputError
 from optbench.common.metrics import sign_of
+from optbench.common.warnings import ResultWarning
 from optbench.logs import columns
 from optbench.store.description import (
     OptimizerDescription,
@@ -20,19 +21,6 @@ from optbench.store.description import (
 from optbench.store.records import ENDED
 
 _NAMED_LOSS = re.compile(r"train(ing)?[_/](ce|xent|nll|cross_?entropy|mse|ppl|perplexity)")
-
-
-@dataclass(frozen=True)
-class Caveat:
-    """A reason to doubt a comparison. The message names the remedy."""
-
-    code: str
-    optimizer: str | None
-    message: str
-
-
-class LoggedCaveat(Caveat):
-    """One that the terminal has shown already, when it arose."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +39,7 @@ class Question:
         return sign_of(self.goal)
 
 
-class Entrant(OptimizerDescription):
+class OptimizerInfo(OptimizerDescription):
     """An optimizer in a run set. Its `id` is empty if its settings are not known."""
 
     log: str | None = None  # the files that it was read from, for the report to name
@@ -78,14 +66,14 @@ class RunSet:
     """
 
     name: str
-    optimizers: dict[str, Entrant]
+    optimizers: dict[str, OptimizerInfo]
     runs: pd.DataFrame
     curves: pd.DataFrame
     origin: str  # the folders or files that it came from
     design: WorkloadDescription | None = None  # how it was trained, if that is known
     studies: tuple[StudyDescription, ...] = ()
     aliases: tuple[str, ...] = ()  # its names in its own studies
-    caveats: tuple[Caveat, ...] = ()
+    warnings: tuple[ResultWarning, ...] = ()
     final_only: frozenset[str] = frozenset()  # columns that not every kind of run has as a curve
     # Columns that hold more than numbers: an error only if one is asked for.
     unreadable: dict[str, InputError] = field(default_factory=dict)
@@ -94,7 +82,9 @@ class RunSet:
     @property
     def steps(self) -> int | None:
         """The length that every run is meant to have, if one was stated."""
-        return self.design.steps if self.design and not self.seconds else None
+        if self.design and not self.seconds:
+            return self.design.steps
+        return None
 
     @property
     def seconds(self) -> float | None:
@@ -110,7 +100,9 @@ class RunSet:
     def step_unit(self) -> str:
         """What the curves' `step` counts. Another tool's logs may have only epochs."""
         in_epochs = "in_epochs" in self.runs and self.runs.in_epochs.eq(True).all()
-        return "epoch" if in_epochs else "step"
+        if in_epochs:
+            return "epoch"
+        return "step"
 
     def planned_steps(self, label: str) -> int | None:
         return (label in self.optimizers and self.optimizers[label].steps) or self.steps
@@ -121,23 +113,36 @@ class RunSet:
 
     @cached_property
     def batch_size(self) -> int | None:
-        return self.design.batch_size if self.design else self._the_same("batch_size")
+        if self.design:
+            return self.design.batch_size
+        return self._the_same("batch_size")
 
     def _the_same(self, column: str) -> int | None:
-        own = self.runs[~self.from_logs] if self.design else self.runs
-        values = own[column].dropna().unique() if column in own else []
-        return round(values[0]) if len(values) == 1 else None
+        if self.design:
+            own = self.runs[~self.from_logs]
+        else:
+            own = self.runs
+        values = []
+        if column in own:
+            values = own[column].dropna().unique()
+        if len(values) == 1:
+            return round(values[0])
+        return None
 
     @property
     def selection(self) -> tuple[str, str]:
         """The column on which a search picks its winner, and which way is better."""
         design = self.design
-        return (design.selection_metric, design.selection_goal) if design else ("val_loss", "min")
+        if design:
+            return (design.selection_metric, design.selection_goal)
+        return ("val_loss", "min")
 
     @property
     def training(self) -> dict[str, Any]:
         """The recipe's `train` section, if it is known."""
-        return dict(self.design.settings.get("train", {})) if self.design else {}
+        if self.design:
+            return dict(self.design.settings.get("train", {}))
+        return {}
 
     @property
     def selects_best(self) -> bool:
@@ -215,8 +220,6 @@ class RunSet:
     def curve_metric(self, metric: str) -> str:
         """The metric, or its validation twin where it is only measured at the end."""
         twin = metric.replace("test_", "val_", 1)
-        return (
-            twin
-            if twin != metric and not self.has_curve(metric) and self.has_curve(twin)
-            else metric
-        )
+        if twin != metric and not self.has_curve(metric) and self.has_curve(twin):
+            return twin
+        return metric

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.run_sets.run_set import Caveat, Entrant, RunSet
+from optbench.analysis.run_sets.run_set import OptimizerInfo, RunSet
 from optbench.common.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.common.short_paths import ShortPaths
+from optbench.common.warnings import ResultWarning
 from optbench.store.results import Results
 
 _KEY = ["workload", "optimizer", "run_id"]
@@ -37,13 +38,18 @@ def run_sets_of(results: Results, paths: ShortPaths | None = None) -> list[RunSe
     study, parts = results.description, []
     for name, design in study.workloads.items():
         own = runs[runs.workload == name].assign(clock=0, sparse=False)
-        mine = curves[curves.run.isin(own.index)] if len(own) < len(runs) else curves
+        if len(own) < len(runs):
+            mine = curves[curves.run.isin(own.index)]
+        else:
+            mine = curves
         if is_plain_cross_entropy(design.settings.get("loss", {})):
             mine = _with_perplexity(mine, own)
-        entrants = {label: Entrant(**dict(entry)) for label, entry in design.optimizers.items()}
+        entrants = {
+            label: OptimizerInfo(**dict(entry)) for label, entry in design.optimizers.items()
+        }
         origin = paths.of(str(results.path or study.name))
-        caveats = tuple(Caveat("data", None, f"{text}.") for text in design.data_warnings)
-        parts.append(RunSet(name, entrants, own, mine, origin, design, (study,), caveats=caveats))
+        warnings = tuple(ResultWarning("data", None, f"{text}.") for text in design.data_warnings)
+        parts.append(RunSet(name, entrants, own, mine, origin, design, (study,), warnings=warnings))
     return parts
 
 

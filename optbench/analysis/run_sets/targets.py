@@ -34,7 +34,10 @@ def parse_targets(sheet: Sheet) -> dict[str, Target]:
     """Each workload's target."""
     table = pd.DataFrame({name: sheet.text(name) for name in REQUIRED[:3]})
     table["target"] = numbers(sheet, "target")
-    table["base"] = sheet.text("variant_of", blank_ok=True) if "variant_of" in sheet.cells else ""
+    if "variant_of" in sheet.cells:
+        table["base"] = sheet.text("variant_of", blank_ok=True)
+    else:
+        table["base"] = ""
     names = set(table.workload)
     table["base"] = [
         ""

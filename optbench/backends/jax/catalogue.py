@@ -29,7 +29,9 @@ def _yaml(value: Any) -> str:
         return "(required)"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
-    return str(list(value)) if isinstance(value, tuple) else str(value)
+    if isinstance(value, tuple):
+        return str(list(value))
+    return str(value)
 
 
 def _entry(name: str, function: Callable[..., Any], hidden: Collection[str]) -> Entry:
@@ -38,7 +40,9 @@ def _entry(name: str, function: Callable[..., Any], hidden: Collection[str]) -> 
     declared = sensitive_settings(function)
     ranges = [(key, *ends) for key, ends in declared.items() if ends]
     search = ", ".join(f"{key}: {{log_uniform: [{a:g}, {b:g}]}}" for key, a, b in ranges)
-    standard = ", ".join(standard_search(function)) if declared else ""
+    standard = ""
+    if declared:
+        standard = ", ".join(standard_search(function))
     return Entry(name, (function.__doc__ or "").partition("\n")[0], arguments, standard, search)
 
 

@@ -25,7 +25,9 @@ def _program(spec: RunSpec, compiler: Compiler) -> Any:
         return spec.run_id
     if chains.bridge:  # its step is not in the program
         return spec.run_id
-    return chains if chains.traced else (chains, repr(spec.optimizer))
+    if chains.traced:
+        return chains
+    return (chains, repr(spec.optimizer))
 
 
 def stacked_jobs(

@@ -22,7 +22,9 @@ def read_entry(folder: str, name: str) -> Arrays | None:
     """A cache entry, or None if it is missing or damaged."""
     path = cache_folder(folder) / f"{name}.npz"
     try:
-        return load_arrays(path)[0] if os.path.exists(path) else None
+        if os.path.exists(path):
+            return load_arrays(path)[0]
+        return None
     except DamagedFileError:
         logger.warning("%s: this cache entry is damaged; rebuilding it", path)
         return None

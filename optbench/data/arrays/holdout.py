@@ -8,7 +8,10 @@ from optbench.common.errors import InputError
 def hold_out(arrays: dict[str, np.ndarray], val_examples: int | None) -> dict[str, np.ndarray]:
     """Move the last training examples, by default a tenth, to `x_val` and `y_val`."""
     total = len(arrays["y_train"])
-    count = max(total // 10, 1) if val_examples is None else val_examples
+    if val_examples is None:
+        count = max(total // 10, 1)
+    else:
+        count = val_examples
     if not 0 < count < total:
         raise InputError(
             f"`val_examples` is {count:,}, and they are cut from {total:,} training examples",

@@ -6,7 +6,7 @@ import numpy as np
 
 from optbench.common import limits
 from optbench.common.errors import InputError
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 
 _RENUMBER = "number the classes from 0 without gaps: np.unique(labels, return_inverse=True)"
 
@@ -39,7 +39,7 @@ def count_classes(labels: Mapping[str, np.ndarray], origin: str) -> int:
         )
     if len(present) < count:
         missing = np.setdiff1d(np.arange(count), present)
-        caution(
+        warn(
             "data",
             f"{origin}: `y_train` has no example of {len(missing)} of its {count} classes, the "
             f"first being {missing[0]}; labels count from 0",

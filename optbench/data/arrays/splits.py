@@ -8,7 +8,7 @@ import numpy as np
 
 from optbench.common import limits
 from optbench.common.errors import InputError
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.data.arrays.conversion import as_array, converted, is_images
 from optbench.data.arrays.labels import count_classes, count_tokens
 from optbench.data.arrays.npz import read_npz
@@ -35,7 +35,9 @@ def arrays(*, path: Path, crop: int = 0, flip: bool = False) -> Dataset:
 
 
 def _entry_of(key: str) -> str:
-    return key.partition("/")[0] if "/" in key else ""
+    if "/" in key:
+        return key.partition("/")[0]
+    return ""
 
 
 def from_arrays(
@@ -98,10 +100,15 @@ def _dataset(
     elif y.dtype == np.int32 and num_classes is None:
         num_classes = count_classes(labels, origin)
 
-    mean, std = channel_statistics(x) if x is not None and x.dtype == np.uint8 else (None, None)
+    if x is not None and x.dtype == np.uint8:
+        mean, std = channel_statistics(x)
+    else:
+        mean, std = (None, None)
     made = {s: ArraySplit(_inputs(data, s), data[f"y_{s}"], weights.get(s)) for s in splits}
     _warn_of_copies(made, origin)
-    names = list(data) if x is None else []
+    names = []
+    if x is None:
+        names = list(data)
     return Dataset(
         train=made["train"],
         val=made["val"],
@@ -142,13 +149,18 @@ def _split_names(arrays: Mapping[str, Any], origin: str) -> list[str]:
         raise InputError(
             f"expected a mapping of arrays, but got {type(arrays).__name__}", _LAYOUT, origin
         )
-    splits = ["train", "val", "test"] if {"x_test", "y_test"} & set(arrays) else ["train", "val"]
-    if missing := [key for key in KEYS[: 2 * len(splits)] if key not in arrays]:
+    if {"x_test", "y_test"} & set(arrays):
+        splits = ["train", "val", "test"]
+    else:
+        splits = ["train", "val"]
+    missing = [key for key in KEYS[: 2 * len(splits)] if key not in arrays]
+    if missing:
         found = ", ".join(map(str, arrays)) or "nothing"
         raise InputError(f"lacks {', '.join(missing)}; it has {found}", _LAYOUT, origin)
     read = (*KEYS, *WEIGHTS[: len(splits)])
-    if unused := [str(key) for key in arrays if key not in read]:
-        caution("data", f"{origin}: ignoring {unused}; only {', '.join(read)} are read")
+    unused = [str(key) for key in arrays if key not in read]
+    if unused:
+        warn("data", f"{origin}: ignoring {unused}; only {', '.join(read)} are read")
     return splits
 
 
@@ -156,7 +168,10 @@ def _flat(arrays: Mapping[str, Any], splits: list[str], origin: str) -> dict[str
     flat, entries = dict[str, Any](), {}
     for split in splits:
         x = arrays[f"x_{split}"]
-        entries[split] = sorted(map(str, x)) if isinstance(x, Mapping) else None
+        if isinstance(x, Mapping):
+            entries[split] = sorted(map(str, x))
+        else:
+            entries[split] = None
         if entries[split] != entries["train"] or entries[split] == []:
             held = [f"`x_{s}` has {entries[s] or 'no entries'}" for s in {"train": 0, split: 0}]
             hint = "give every split a dictionary with the same keys, or one array"
@@ -196,7 +211,9 @@ def _check_agreement(data: Flat, splits: list[str], origin: str) -> None:
 
 def _positions(x: np.ndarray) -> tuple[int, ...]:
     """The shape of labels per position: one for each token, or for each vector of features."""
-    return x.shape if x.dtype == np.int32 else x.shape[:-1]
+    if x.dtype == np.int32:
+        return x.shape
+    return x.shape[:-1]
 
 
 def _may_be_tokens(x: np.ndarray) -> bool:
@@ -215,4 +232,4 @@ def _warn_of_copies(splits: dict[str, ArraySplit], origin: str) -> None:
         # The splits of one graph have the same inputs, and differ in which targets count.
         if val.weights is None or np.logical_and(val.weights, other.weights).any():
             message = f"`x_val` is a copy of `x_{name}`, so one of them is not held out"
-            caution("data", f"{origin}: {message}")
+            warn("data", f"{origin}: {message}")

@@ -48,7 +48,8 @@ def _is_whole(copy: Path, status: Status) -> bool:
 
 
 def _matches(pattern: BucketPath) -> dict[BucketPath, Status]:
-    if status := pattern.status():
+    status = pattern.status()
+    if status:
         return {pattern: status}
     if not glob.has_magic(pattern.url.key):
         if pattern.is_dir():
@@ -62,7 +63,8 @@ def _matches(pattern: BucketPath) -> dict[BucketPath, Status]:
     found = {path for path in root.glob(below) if not _is_hidden(path, root, below)}
     ordered = sorted(found, key=lambda path: PurePosixPath(path.url.key).parts)
     statuses = zip(ordered, side_by_side(BucketPath.status, ordered), strict=True)
-    if files := {x: known for x, known in statuses if known}:
+    files = {x: known for x, known in statuses if known}
+    if files:
         return files
     raise InputError("no file matches this pattern", "`**/` looks in every subfolder", str(pattern))
 

@@ -33,7 +33,8 @@ def offline() -> bool:
 
 def find_local(download: Download) -> Path | None:
     """The user's own copy, if `OPTBENCH_DATA` has one."""
-    if folder := os.environ.get("OPTBENCH_DATA"):
+    folder = os.environ.get("OPTBENCH_DATA")
+    if folder:
         path = Path(folder).expanduser() / download.local
         if os.path.exists(path):
             return path
@@ -79,7 +80,9 @@ def fetch(download: Download) -> Path:
 
 def _unavailable(download: Download, reason: str) -> InputError:
     folder = os.environ.get("OPTBENCH_DATA")
-    searched = f"in OPTBENCH_DATA ({folder}) or in the cache" if folder else "in the cache"
+    searched = "in the cache"
+    if folder:
+        searched = f"in OPTBENCH_DATA ({folder}) or in the cache"
     retry = "unset OPTBENCH_OFFLINE" if offline() else "try again with a network connection"
     others = " or ".join(f"`--set data.type={name}`" for name in download.offline_types)
     return MissingDataError(

@@ -24,7 +24,9 @@ def model_file(model: str, name: str) -> Path | None:
     if Path(model).is_absolute():
         if not Path(model).is_dir():
             raise InputError("no such folder", "a path is relative to the recipe's folder", model)
-        return path if (path := Path(model, name)).is_file() else None
+        if (path := Path(model, name)).is_file():
+            return path
+        return None
     hub = from_extra("huggingface_hub")
     try:
         return Path(hub.hf_hub_download(model, name, local_files_only=offline()))

@@ -15,14 +15,21 @@ Paths = Path | list[Path]
 
 def find_files(paths: Paths, key: str) -> list[Path]:
     """The files in the order of the list, and those of one pattern sorted."""
-    listed = paths if isinstance(paths, list) else [paths]
+    if isinstance(paths, list):
+        listed = paths
+    else:
+        listed = [paths]
     if not listed:
         raise InputError(f"`{key}` is an empty list", "name at least one file")
     files: dict[str, Path] = {}
     for file in (file for path in listed for file in _matches(Path(path))):
         # Part of a text that is read twice could be both trained on and held out.
-        if (real := os.path.realpath(file)) in files:
-            also = "" if files[real] == file else f", also as {files[real]}"
+        real = os.path.realpath(file)
+        if real in files:
+            if files[real] == file:
+                also = ""
+            else:
+                also = f", also as {files[real]}"
             raise InputError(f"is named twice by `{key}`{also}", "name each file once", str(file))
         files[real] = file
     return list(files.values())

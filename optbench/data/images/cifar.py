@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from optbench.common.errors import InputError
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.data.arrays.array_cache import cached_arrays
 from optbench.data.arrays.holdout import hold_out
 from optbench.data.arrays.splits import from_arrays
@@ -83,7 +83,8 @@ def _load(
     layout: Layout, val_examples: int | None, crop: int, flip: bool, autoaugment: bool
 ) -> Dataset:
     download = layout.download
-    if folder := find_local(download):
+    folder = find_local(download)
+    if folder:
         arrays = _read_folder(layout, folder)
         sizes = len(arrays["y_train"]), len(arrays["y_test"])
         if sizes != _OFFICIAL_SIZES:
@@ -91,7 +92,7 @@ def _load(
                 "{} has {} training and {} test images, not the official {} and {}, so results "
                 "are not comparable with published ones"
             )
-            caution("data", message.format(folder, *sizes, *_OFFICIAL_SIZES))
+            warn("data", message.format(folder, *sizes, *_OFFICIAL_SIZES))
     else:
         entry = f"{download.name}-{download.sha256[:16]}"
         arrays = cached_arrays("decoded", entry, lambda: _read_archive(layout, fetch(download)))
@@ -131,7 +132,8 @@ def _read_folder(layout: Layout, folder: Path) -> Arrays:
                 str(folder / name),
             )
         records[name] = np.frombuffer(raw, np.uint8).reshape(-1, width)
-        if (label := records[name][:, layout.label_bytes - 1].max()) >= layout.num_classes:
+        label = records[name][:, layout.label_bytes - 1].max()
+        if label >= layout.num_classes:
             raise InputError(
                 f"has label {label}, out of range for {layout.num_classes} classes",
                 _remedy(layout),

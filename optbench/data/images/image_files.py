@@ -19,7 +19,9 @@ def decode_image(file: bytes, channels: int | None, origin: str) -> np.ndarray:
         mode = picture.mode
         channels = {"P": 3 + transparent, "CMYK": 3}.get(mode, len(picture.getbands()))
     # Pillow would clip wide values, and misses a transparent colour at some depths of PNG.
-    depth = file[24] if picture.format == "PNG" else None
+    depth = None
+    if picture.format == "PNG":
+        depth = file[24]
     clipped = picture.mode[0] in "IF" and depth != 16
     missed = transparent and channels in (2, 4) and picture.mode != "P" and depth in (2, 4, 16)
     if clipped or missed:

@@ -28,7 +28,10 @@ def mnist5k(
     # In whole numbers, so that the pixels, and with them the run ids, are the same everywhere.
     sums = table[:, :-1].reshape(-1, size, block, size, block).sum((2, 4), dtype=np.uint16)
     images = (sums // block**2).astype(np.uint8)[..., None]
-    targets = table[:, -1] if target == "label" else images.astype(np.float32) / 255
+    if target == "label":
+        targets = table[:, -1]
+    else:
+        targets = images.astype(np.float32) / 255
     arrays = {}
     for name, rows in {"train": slice(-_HELD_OUT), "val": slice(-_HELD_OUT, None)}.items():
         arrays[f"x_{name}"], arrays[f"y_{name}"] = images[rows], targets[rows]

@@ -35,7 +35,9 @@ def share_of(length: int, fraction: float) -> int:
 def cut_position(content: Text, fraction: float, unit: Unit) -> int:
     """The position that far into the text, moved to the end of a word if words are the unit."""
     position = share_of(len(content), fraction)
-    return end_of_word(content, position) if unit == "word" else position
+    if unit == "word":
+        return end_of_word(content, position)
+    return position
 
 
 def check_settings(

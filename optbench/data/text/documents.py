@@ -49,13 +49,21 @@ class Documents:
         return chain.from_iterable(map(self._read, self.files))
 
     def _read(self, path: Path) -> Iterator[Document]:
-        if (kind := format_of(path)) == "plain":
+        kind = format_of(path)
+        if kind == "plain":
             pieces = _plain(path, self.encoding)
-            if first := next(pieces, ""):
+            first = next(pieces, "")
+            if first:
                 yield chain([first], pieces)
         else:
-            rows = _parquet_rows if kind == "parquet" else _json_rows
-            field = "text" if self.field is None else self.field
+            if kind == "parquet":
+                rows = _parquet_rows
+            else:
+                rows = _json_rows
+            if self.field is None:
+                field = "text"
+            else:
+                field = self.field
             yield from ([text] for text in rows(path, field) if text)
 
 
@@ -64,7 +72,9 @@ def format_of(path: Path) -> str:
     suffix = path.suffix.lower()
     if (Path(path.stem).suffix.lower() if suffix in _CODECS else suffix) in JSON_SUFFIXES:
         return "json"
-    return "parquet" if suffix == ".parquet" else "plain"
+    if suffix == ".parquet":
+        return "parquet"
+    return "plain"
 
 
 def _plain(path: Path, encoding: str | None) -> Iterator[str]:
@@ -79,7 +89,8 @@ def _json_rows(path: Path, field: str) -> Iterator[str | None]:
     for number, line in enumerate(_lines(path), 1):
         where = f"{path}:{number}"
         limits.JSON_LINE.check(len(line), where, so_far=True)
-        if not (line := line.removeprefix(b"\xef\xbb\xbf").strip()):
+        line = line.removeprefix(b"\xef\xbb\xbf").strip()
+        if not line:
             continue
         # Parsing a whole file's array would take many times its size, only to refuse it.
         if not line.startswith(b"{"):
@@ -87,7 +98,10 @@ def _json_rows(path: Path, field: str) -> Iterator[str | None]:
         try:
             row = json.loads(line.decode())
         except (ValueError, RecursionError) as error:
-            detail = error.msg.removesuffix(" at") if hasattr(error, "msg") else error
+            if hasattr(error, "msg"):
+                detail = error.msg.removesuffix(" at")
+            else:
+                detail = error
             raise InputError(f"is not a JSON object: {detail}", _ONE_A_LINE, where) from None
         if field not in row:
             raise _no_field(field, list(row), where)
@@ -129,7 +143,10 @@ def _parquet_rows(path: Path, field: str) -> Iterator[str | None]:
             if schema.names.count(field) != 1:
                 raise _no_field(field, schema.names, str(path))
             kind = schema.field(field).type
-            values = kind.value_type if pa.types.is_dictionary(kind) else kind
+            if pa.types.is_dictionary(kind):
+                values = kind.value_type
+            else:
+                values = kind
             if values not in (pa.string(), pa.large_string(), pa.string_view()):
                 raise _not_text(field, f"of type {kind}", str(path))
             for batch in table.iter_batches(_PARQUET_ROWS, columns=[field], use_threads=False):

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.data.dataset import Dataset
 from optbench.data.files.download import Download, fetch, find_local
 from optbench.data.text.corpus import Unit, check_settings, from_texts
@@ -36,7 +36,7 @@ def tiny_shakespeare(
     for piece in pieces(content):
         digest.update(piece.encode())
     if digest.hexdigest() != DOWNLOAD.sha256:
-        caution(
+        warn(
             "data",
             f"{path} differs from the published tiny Shakespeare, so results are not comparable "
             "with published ones",

@@ -54,7 +54,10 @@ def cached_tokens(
     """The tokens of all documents, mapped, and their SHA-256."""
     files, before_long_work = documents.files, cache(before_long_work)
     formats = list(map(format_of, files))
-    separator = None if formats == ["plain"] else separator_of(name, tokenizer)
+    if formats == ["plain"]:
+        separator = None
+    else:
+        separator = separator_of(name, tokenizer)
     dtype = token_dtype(vocabulary_size(tokenizer))
 
     def survey() -> Arrays:
@@ -68,7 +71,8 @@ def cached_tokens(
     content, characters = str(facts["sha256"]), int(facts["characters"])
     key = fingerprint(VERSION, content, tokenizer.to_str(), separator)
     path = cache_folder(_FOLDER) / f"{key}.bin"
-    if (digest := _intact_digest(path)) is None:
+    digest = _intact_digest(path)
+    if digest is None:
         if characters > LONG:
             before_long_work()
         tally, written = _Tally(), hashlib.sha256()

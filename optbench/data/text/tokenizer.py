@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from optbench.common import limits
 from optbench.common.errors import InputError, MissingDataError, logger
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.data.files.hub import from_extra, model_file
 from optbench.data.files.opening import open_input
 
@@ -48,10 +48,15 @@ def vocabulary_size(tokenizer: "Tokenizer") -> int:
 def separator_of(name: str, tokenizer: "Tokenizer") -> int | None:
     """The id of the end-of-text token, which goes between documents."""
     added = {x.content: number for number, x in tokenizer.get_added_tokens_decoder().items()}
-    model = str(Path(name).parent) if _is_file(name) else name
+    if _is_file(name):
+        model = str(Path(name).parent)
+    else:
+        model = name
     for file in ("tokenizer_config.json", "special_tokens_map.json"):
         token = _settings(model, file).get("eos_token")
-        if (token := token.get("content") if isinstance(token, dict) else token) is not None:
+        if isinstance(token, dict):
+            token = token.get("content")
+        if token is not None:
             if not isinstance(token, str) or tokenizer.token_to_id(token) is None:
                 raise InputError(
                     f"`eos_token` of {file} is `{token}`, which the tokenizer does not have",
@@ -62,7 +67,10 @@ def separator_of(name: str, tokenizer: "Tokenizer") -> int | None:
     # A list has the ends of a chat's turns after the end of a text. An id that is no added token
     # is a default that transformers wrote for another tokenizer.
     stated = _settings(model, "config.json").get("eos_token_id")
-    number = next(iter(stated), None) if isinstance(stated, list) else stated
+    if isinstance(stated, list):
+        number = next(iter(stated), None)
+    else:
+        number = stated
     if type(number) is int and number in added.values():
         return number
     remedy = 'name one in a tokenizer_config.json beside it, as in {"eos_token": "</s>"}'
@@ -72,7 +80,7 @@ def separator_of(name: str, tokenizer: "Tokenizer") -> int | None:
             *(name, usual[0], remedy),
         )
         return added[usual[0]]
-    caution("data", f"{name} names no end-of-text token, so nothing separates documents; {remedy}")
+    warn("data", f"{name} names no end-of-text token, so nothing separates documents; {remedy}")
     return None
 
 
@@ -83,7 +91,8 @@ def _is_file(name: str) -> bool:
 def _definition(name: str) -> Path:
     if _is_file(name):
         return Path(name)
-    if (path := model_file(name, "tokenizer.json")) is None:
+    path = model_file(name, "tokenizer.json")
+    if path is None:
         raise InputError(
             "has no tokenizer.json",
             "write one with transformers: AutoTokenizer.from_pretrained(...).save_pretrained(DIR)",
@@ -104,4 +113,6 @@ def _settings(model: str, name: str) -> dict[str, Any]:
             settings = json.load(file)
         except (ValueError, RecursionError) as error:
             raise InputError(f"is not JSON: {error}", "fix or remove it", str(path)) from None
-    return settings if isinstance(settings, dict) else {}
+    if isinstance(settings, dict):
+        return settings
+    return {}

@@ -64,7 +64,10 @@ def tokenize(
         for piece, ids in _encoded(pieces, tokenizer, origin):
             bar.update(len(piece.text) - piece.overlap)
             yield ids[len(piece.overlap_ids) :] if piece.overlap else between + ids
-            between = [] if separator is None else [separator]
+            if separator is None:
+                between = []
+            else:
+                between = [separator]
 
 
 def _encoded(
@@ -96,7 +99,8 @@ def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
     batch, size = [], 0
     for piece in pieces:
         batch.append(piece)
-        if (size := size + len(piece.text) + _COST_OF_A_PIECE) >= _BATCH:
+        size = size + len(piece.text) + _COST_OF_A_PIECE
+        if size >= _BATCH:
             yield batch
             batch, size = [], 0
     yield batch
@@ -109,7 +113,8 @@ def _cut(document: Document, tokenizer: "Tokenizer", origin: str) -> Iterator[_P
             rest = rest._replace(text=rest.text + part[start : start + PIECE])
             # A cut leaves its overlap behind, so with one cut a piece the rest would keep growing.
             while len(text := rest.text) >= searched + PIECE // 2:
-                if (cut := _find_cut(text, searched, tokenizer, origin)) is None:
+                cut = _find_cut(text, searched, tokenizer, origin)
+                if cut is None:
                     searched = len(text) - OVERLAP
                     limits.UNCUT_TEXT.check(searched, origin, so_far=True)
                     break
@@ -123,7 +128,10 @@ def _find_cut(
     text: str, start: int, tokenizer: "Tokenizer", origin: str
 ) -> tuple[int, tuple[int, ...]] | None:
     """The end of a word whose tokens the next words do not change, and the tokens before it."""
-    ends = _SPACE if len(text) < 8 * PIECE else _SPACE_OR_MARK
+    if len(text) < 8 * PIECE:
+        ends = _SPACE
+    else:
+        ends = _SPACE_OR_MARK
     for match in islice(ends.finditer(text, start, len(text) - OVERLAP), _TRIES):
         cut = match.start()
         around = text[cut - OVERLAP : cut + OVERLAP]

@@ -12,7 +12,7 @@ import numpy as np
 from optbench.common import limits
 from optbench.common.errors import InputError, logger
 from optbench.common.phrases import size
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.data.early_check import rehearse
 from optbench.data.files.file_facts import file_facts
@@ -54,7 +54,7 @@ def tokens(
     before_long_work = cache(partial(rehearse, vocab_size, context, test is not None))
     facts = {key: _facts(own, stored, vocab_size, before_long_work) for key, own in shards.items()}
     for one, other in combinations(shards, 2):
-        _caution_if_shared(shards[one], facts[one], shards[other], facts[other])
+        _warn_if_shared(shards[one], facts[one], shards[other], facts[other])
     digests = (str(found["sha256"]) for found in facts.values())
     return Dataset(
         train=splits["train"],
@@ -130,7 +130,8 @@ def _facts(
     shards: list[Shard], dtype: np.dtype, vocab_size: int, before_long_work: Callable[[], None]
 ) -> Arrays:
     def scan() -> Arrays:
-        if (total := sum(shard.size for shard in shards)) > _LONG_SCAN_BYTES:
+        total = sum(shard.size for shard in shards)
+        if total > _LONG_SCAN_BYTES:
             before_long_work()
             logger.info("Checking the %s of %s, once", size(total), _name(shards))
         return _scan(shards, dtype)
@@ -169,7 +170,7 @@ def _scan(shards: list[Shard], dtype: np.dtype) -> Arrays:
     }
 
 
-def _caution_if_shared(
+def _warn_if_shared(
     seen: list[Shard], seen_facts: Arrays, held: list[Shard], held_facts: Arrays
 ) -> None:
     def names(shards: list[Shard], facts: Arrays) -> dict[str, str]:
@@ -179,7 +180,5 @@ def _caution_if_shared(
     earlier = names(seen, seen_facts)
     for digest, name in names(held, held_facts).items():
         if digest in earlier:
-            caution(
-                "data", f"{name} has the same tokens as {earlier[digest]}, so it is not held out"
-            )
+            warn("data", f"{name} has the same tokens as {earlier[digest]}, so it is not held out")
             return

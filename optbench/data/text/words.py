@@ -27,7 +27,10 @@ def encode_words(
         raise InputError(
             f"`vocab_size` is {vocab_size}", "use 2 or more: the unknown token counts as one"
         )
-    pattern = _PRETOKENIZED_WORD if pretokenized else _WORD
+    if pretokenized:
+        pattern = _PRETOKENIZED_WORD
+    else:
+        pattern = _WORD
     # A million words take a second. Change the entry's name along with `_number`.
     digests = [
         fingerprint(name, np.frombuffer(piece.encode("utf-8", "surrogatepass"), np.uint8))
@@ -45,7 +48,8 @@ def encode_words(
 def end_of_word(text: Text, position: int) -> int:
     """The first space or line end from `position` on, or else the end of the text."""
     for piece in pieces(text[position:]):
-        if space := _SPACE.search(piece):
+        space = _SPACE.search(piece)
+        if space:
             return position + space.start()
         position += len(piece)
     return position
@@ -71,9 +75,10 @@ def _number(
     parts: dict[str, list[np.ndarray]] = {name: [] for name in texts}
     for name in sorted(texts, key=lambda name: name != "train"):
         for words in _words(texts[name], pattern, origin):
-            ids = (
-                map(seen.__getitem__, words) if name == "train" else map(seen.get, words, repeat(0))
-            )
+            if name == "train":
+                ids = map(seen.__getitem__, words)
+            else:
+                ids = map(seen.get, words, repeat(0))
             part = np.fromiter(ids, np.uint32, len(words))
             parts[name].append(part.astype(np.min_scalar_type(len(seen))))
             limits.DISTINCT_WORDS.check(len(seen), origin, so_far=True)
@@ -84,7 +89,8 @@ def _number(
     del seen[UNKNOWN]
     alphabetical = np.fromiter(map(seen.get, sorted(seen)), np.int64, len(seen))
     kept = alphabetical[np.argsort(-counts[alphabetical], kind="stable")]
-    kept = kept[: vocab_size - 1] if vocab_size else kept
+    if vocab_size:
+        kept = kept[: vocab_size - 1]
     final = np.zeros(len(counts), np.min_scalar_type(len(kept) + 1))
     final[kept] = np.arange(1, len(kept) + 1)
     seen.clear()

@@ -33,7 +33,9 @@ class Features:
 def choose_features(info: Any, feature: str | None, label: str | None, origin: str) -> Features:
     """The features that the recipe names, or else the only ones that make sense."""
     kinds = import_tfds().features
-    available = dict(info.features.items()) if hasattr(info.features, "items") else {}
+    available = {}
+    if hasattr(info.features, "items"):
+        available = dict(info.features.items())
     supervised = [key for key in info.supervised_keys or () if isinstance(key, str)]
 
     def of_kind(kind: type) -> list[str]:
@@ -49,7 +51,10 @@ def choose_features(info: Any, feature: str | None, label: str | None, origin: s
             )
         if given is not None and given not in valid:
             raise InputError(f"`{given}` cannot be its `{key}`", suggest(given, valid), origin)
-        likely = [given] if given else [name for name in valid if name in usual] or valid
+        if given:
+            likely = [given]
+        else:
+            likely = [name for name in valid if name in usual] or valid
         if len(likely) > 1:
             raise InputError(
                 f"has several features that could be its `{key}`",
@@ -60,7 +65,10 @@ def choose_features(info: Any, feature: str | None, label: str | None, origin: s
 
     images, texts = of_kind(kinds.Image), of_kind(kinds.Text)
     # Beside images a text is usually a file name or an id, so it is read only if asked for.
-    valid = images + texts if feature else images or texts
+    if feature:
+        valid = images + texts
+    else:
+        valid = images or texts
     chosen = choose("feature", feature, valid, [*supervised[:1], "text"])
     if chosen in texts:
         if label is not None:
@@ -156,7 +164,8 @@ def _examples(
         }
         decoders = {key: tfds.decode.SkipDecoding() for key in images}
         source = builder.as_data_source(split=split, decoders=decoders)
-        if (key := features.input) not in images:
+        key = features.input
+        if key not in images:
             return source
         channels = images[key].shape[-1]
         return ({**row, key: decode_image(row[key], channels, origin)} for row in source)

@@ -47,7 +47,8 @@ def tfds(
     context: int = 32,
 ) -> Dataset:
     """An image-classification or text data set of TensorFlow Datasets, held in memory."""
-    if not (match := _NAME.fullmatch(name)):
+    match = _NAME.fullmatch(name)
+    if not match:
         raise InputError(
             f"`{name}` is not the name of a data set of TFDS's own catalogue",
             "write it in lower case, as name[/config][:version], such as `emnist/letters:3.1.0`",
@@ -93,7 +94,8 @@ def tfds(
 
 
 def _refuse_address(key: str, place: Path | str | None) -> None:
-    if found := _ADDRESS.search(str(place or "").replace(os.sep, "/")):
+    found = _ADDRESS.search(str(place or "").replace(os.sep, "/"))
+    if found:
         scheme = found[0].strip(":/")
         raise InputError(
             f"`{key}` is a `{scheme}://` address to TFDS, and only local folders are read",

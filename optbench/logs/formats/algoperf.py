@@ -18,7 +18,9 @@ _LAYOUT = re.compile(
 
 def keys_of(folder: Path) -> dict[str, str]:
     layout = _LAYOUT.search(folder.absolute().as_posix())
-    return layout.groupdict("0") if layout else {}
+    if layout:
+        return layout.groupdict("0")
+    return {}
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:

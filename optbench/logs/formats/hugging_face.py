@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from optbench.common.errors import InputError
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs.formats.interface import Format, LogFile, LoggedRun
 from optbench.logs.formats.json_lines import DECODER, table_of
 from optbench.logs.formats.table import runs_in, sheet_of
@@ -19,7 +19,9 @@ _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 
 
 def _folder(path: Path) -> Path:
-    return path.parent.parent if _CHECKPOINT.fullmatch(path.parent.name) else path.parent
+    if _CHECKPOINT.fullmatch(path.parent.name):
+        return path.parent.parent
+    return path.parent
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:
@@ -39,7 +41,8 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     else:
         state = _last_of(checkpoints)
     runs = [LoggedRun(folder, {})]
-    if records := dict(enumerate(_during_training(state.history), 1)):
+    records = dict(enumerate(_during_training(state.history), 1))
+    if records:
         sheet = sheet_of(state.file, table_of(records), delimiter=None)
         runs = list(runs_in(state.file, sheet))
     for run in runs:
@@ -139,7 +142,7 @@ def _losses(state: _State) -> set[tuple[str, str, str]]:
 
 
 def _leave_out(state: _State, kept: _State) -> None:
-    caution(
+    warn(
         "left_out",
         f"Left out {state.file.path.parent}, which is from another attempt than {kept.file.path}: "
         "their losses differ. Remove the one that should not count.",
@@ -151,7 +154,10 @@ def _mark_lost_losses(history: list[dict[str, Any]]) -> None:
     before = math.inf
     for record in (record for record in history if "loss" in record):
         # Older releases log no gradient norm, and a small loss is rounded to zero too.
-        lost = record["grad_norm"] == math.inf if "grad_norm" in record else before > 0.01
+        if "grad_norm" in record:
+            lost = record["grad_norm"] == math.inf
+        else:
+            lost = before > 0.01
         before = record["loss"] = math.inf if lost and record["loss"] == 0 else record["loss"]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from optbench.common.errors import InputError
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import torn
 from optbench.logs.formats.interface import Curve, Format, LogFile, LoggedRun
 from optbench.logs.settings import read_settings
@@ -66,7 +66,10 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
     if "model_id" in run:  # MLflow 3 keeps a logged model like a run, with its run's metrics
         return
     tag = replace(file, path=folder / "tags" / "mlflow.runName")
-    name = tag.text().strip() if tag.path.is_file() else run.get("run_name", "")
+    if tag.path.is_file():
+        name = tag.text().strip()
+    else:
+        name = run.get("run_name", "")
     place = _place(
         folder.parent.parent, experiment.get("name", folder.parent.name), name, folder.name
     )
@@ -76,7 +79,7 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
     try:
         found.curves = {file.ours(name): _curve(x) for name, x in _files(file, "metrics").items()}
     except InputError as error:  # its settings still say whose run it was
-        caution("left_out", f"Left out {error.where}: {error.message}; {error.hint}")
+        warn("left_out", f"Left out {error.where}: {error.message}; {error.hint}")
         found.finished = False
     if not _is_blank(found):
         yield found

@@ -23,7 +23,8 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
         torn.leave_out(file.path)
         lines.pop()
     for number, line in enumerate(lines, 1):
-        if not (match := _STEP.match(line)):
+        match = _STEP.match(line)
+        if not match:
             continue
         step = int(match[1])
         if not runs or first >= step < previous:  # one file may hold many runs
@@ -58,7 +59,9 @@ def _is_torn(lines: list[str]) -> bool:
     if not last.lstrip().startswith("step:"):
         return False
     match = _STEP.match(last)
-    figures = _FIGURE.findall(match[3]) if match else []
+    figures = []
+    if match:
+        figures = _FIGURE.findall(match[3])
     if not figures:
         return True
     name, text = figures[-1]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from optbench.common.errors import InputError
 from optbench.common.metrics import guess_goal
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns, problems
 from optbench.logs.delimited import column_name
 from optbench.logs.formats.interface import Curve, LogFile, LoggedRun
@@ -26,7 +26,9 @@ _PLAIN = {
 
 
 def place_of(path: Path) -> Path:
-    return path.parent if set(columns.words(path.stem)) <= _PLAIN else path.with_suffix("")
+    if set(columns.words(path.stem)) <= _PLAIN:
+        return path.parent
+    return path.with_suffix("")
 
 
 def sheet_of(file: LogFile, cells: pd.DataFrame, delimiter: str | None = ",") -> Sheet:
@@ -50,7 +52,10 @@ def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Ite
             f"add `{rename_option('step', names)}`",
         )
     for name in names:
-        ours = name if aliases.get(name) in names else aliases.get(name, name)
+        if aliases.get(name) in names:
+            ours = name
+        else:
+            ours = aliases.get(name, name)
         try:
             values[ours] = numbers(sheet, name, counts=name in columns.PROGRESS)
         except InputError as error:
@@ -79,7 +84,7 @@ def _point_out_stepless(sheet: Sheet, rows: pd.DataFrame, progress: str) -> None
         line = rows[name].first_valid_index()
         if line is not None and guess_goal(name):
             message = f"`{name}` has no `{progress}` in this row, so it is left out"
-            caution("left_out", f"{sheet.where(line)}: {message}")
+            warn("left_out", f"{sheet.where(line)}: {message}")
             return
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns
 from optbench.logs.formats.interface import Curve, Format, LogFile, LoggedRun
 
@@ -34,7 +34,7 @@ def _events(file: LogFile) -> Iterator[Any]:
         # A writer that is running, or was killed, leaves its last record unfinished.
         if "has truncated record" not in str(error):
             raise file.refusal("is a damaged event file", "copy it again, or remove it") from None
-        caution("left_out", f"{file.path}: the last record is cut off, so it is left out")
+        warn("left_out", f"{file.path}: the last record is cut off, so it is left out")
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optbench.common.warnings import caution
+from optbench.common.warnings import warn
 from optbench.logs import columns
 from optbench.logs.formats.csv_table import blocks_of, header_of
 from optbench.logs.formats.interface import Curve, Format, LogFile, LoggedRun
@@ -37,7 +37,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
             values = numbers(sheet, names[i]).to_numpy()
             band = headers[i + 1 : i + 2] == [f"{header}__MIN"]
             if band and not np.array_equal(values, numbers(sheet, names[i + 1]), equal_nan=True):
-                caution(
+                warn(
                     "assumed",
                     f"{file.path}: `{run}` is a mean over runs or steps, so it counts as one run; "
                     "switch off the chart's grouping and smoothing, and export it again",

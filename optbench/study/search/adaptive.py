@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from optbench.study.search import rounds
 from optbench.study.search.axes import RATE, Axis
-from optbench.study.search.trials import Loss, Point, Scales, Standing, Trial
+from optbench.study.search.trials import Loss, Point, Scales, SearchResult, Trial
 
 SCANNED_RATES = 1e-7, 1e3
 # What is left to gain, in seed deviations: the search stops at the first, and has converged at
@@ -48,21 +48,21 @@ def search(
     cap: int,
     seed: int,
     loss: Loss,
-    earlier: Sequence[Standing] = (),
-) -> Standing:
+    earlier: Sequence[SearchResult] = (),
+) -> SearchResult:
     """`starts` are points in the recipe's own ranges, which are tried first.
 
     It waits for any `earlier` searches, whose winners then replace those points and the scans.
     """
     cap = cap if len(axes) > 1 else min(cap, most_for_one_setting(len(starts)))
     if any(standing.scales is None for standing in earlier):
-        return Standing([], cap)
+        return SearchResult([], cap)
     state = _Search(axes, cap, seed, loss)
     try:
         winner, converged = state.run(starts, earlier)
     except _Waiting:
-        return Standing(state.trials, state.cap)
-    return Standing(state.trials, len(state.trials), winner, converged, state.scales)
+        return SearchResult(state.trials, state.cap)
+    return SearchResult(state.trials, len(state.trials), winner, converged, state.scales)
 
 
 class _Search:
@@ -82,7 +82,7 @@ class _Search:
         return Scales(self._untrained, {x.key: x.unit / self._units[x.key] for x in decays})
 
     def run(
-        self, starts: Sequence[Point], earlier: Sequence[Standing]
+        self, starts: Sequence[Point], earlier: Sequence[SearchResult]
     ) -> tuple[Trial | None, bool]:
         try:
             self._warm = self._warm_up(earlier)
@@ -108,7 +108,7 @@ class _Search:
         self._ask(self._first_spread(base), own_seeds=True)
         return True
 
-    def _warm_up(self, earlier: Sequence[Standing]) -> bool:
+    def _warm_up(self, earlier: Sequence[SearchResult]) -> bool:
         """The same from earlier winners, unless none of them trains here."""
         won = [(x.winner.point, x.scales) for x in earlier if x.winner and x.scales]
         if not won:
@@ -116,7 +116,8 @@ class _Search:
         points = [{x.key: x.within_limits(point[x.key]) for x in self._axes} for point, _ in won]
         losses, (self._untrained, units) = self._ask(points), won[0][1]
         base = points[losses.index(min(losses))]
-        base = self._walk_rate(base) if self._scans_rate and base[RATE] else base
+        if self._scans_rate and base[RATE]:
+            base = self._walk_rate(base)
         if not min(self._losses) < (math.inf if self._untrained is None else self._untrained):
             self._untrained = None
             return False
@@ -132,12 +133,15 @@ class _Search:
         origin, halves = axis.position(base), [0, -1, 1]
 
         def point(half: int) -> Point:
-            return base | {RATE: axis.value(origin + half / 2)} if half else base
+            if half:
+                return base | {RATE: axis.value(origin + half / 2)}
+            return base
 
         while True:
             found.update(zip(halves, self._ask(map(point, halves)), strict=True))
             best = min(found, key=lambda half: (found[half], abs(half)))
-            best = min(found) if found[best] == math.inf else best
+            if found[best] == math.inf:
+                best = min(found)
             halves = [half for half in (best - 1, best + 1) if half not in found and abs(half) < 7]
             if not halves:
                 return point(best)
@@ -145,13 +149,18 @@ class _Search:
     @property
     def _enough(self) -> float:
         """What may be left to gain. A ladder has many rungs, so it stops once it has converged."""
-        return CONVERGED if self._warm else STOP
+        if self._warm:
+            return CONVERGED
+        return STOP
 
     @property
     def _explored(self) -> bool:
         """A surface through too few trials can be sure of itself and wrong."""
         size = len(self._axes)
-        least = 1 + 3 * size if self._warm else 4 + 6 * size
+        if self._warm:
+            least = 1 + 3 * size
+        else:
+            least = 4 + 6 * size
         return sum(trial.own_seed for trial in self.trials) >= least
 
     def _ask(self, points: Iterable[Point], own_seeds: bool = False) -> list[float]:
@@ -163,7 +172,8 @@ class _Search:
             if numbers[-1] == len(self.trials) < self.cap:
                 self.trials.append(Trial(len(self.trials), point, own_seeds))
         for trial in self.trials[len(self._losses) :]:
-            if (loss := self._loss(trial)) is None:
+            loss = self._loss(trial)
+            if loss is None:
                 raise _Waiting
             self._losses.append(loss)
         if self.cap in numbers:
@@ -172,7 +182,9 @@ class _Search:
 
     def _best_trial(self) -> Trial | None:
         least = min(self._losses)
-        return self.trials[self._losses.index(least)] if least < math.inf else None
+        if least < math.inf:
+            return self.trials[self._losses.index(least)]
+        return None
 
     @property
     def _gain(self) -> float:

@@ -44,7 +44,9 @@ class Axis:
             return value / self.unit
         if self.scale == "whole":
             return math.log10(value or 0.4)
-        return -math.log10(1 - value) if self.scale == "factor" else math.log10(value)
+        if self.scale == "factor":
+            return -math.log10(1 - value)
+        return math.log10(value)
 
     def value(self, position: float, rate: float | None = None) -> Any:
         """Three digits read well, and keep differences in libm's last bit out of a trial's id."""
@@ -63,9 +65,9 @@ class Axis:
 
     def within_limits(self, value: Any) -> Any:
         """A value from another workload, where a run may have had more steps."""
-        return (
-            int(min(max(value, self.limits[0]), self.limits[1])) if self.scale == "whole" else value
-        )
+        if self.scale == "whole":
+            return int(min(max(value, self.limits[0]), self.limits[1]))
+        return value
 
     @property
     def span(self) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from optbench.recipe.spaces import Space
-from optbench.study.search.trials import Loss, Point, Standing, Trial
+from optbench.study.search.trials import Loss, Point, SearchResult, Trial
 
 _DIGITS = 20
 
@@ -24,7 +24,9 @@ def _is_grid(space: Mapping[str, Space]) -> bool:
 def count_trials(space: Mapping[str, Space], trials: int) -> int:
     if not space:
         return 0
-    return math.prod(len(d.values) for d in space.values()) if _is_grid(space) else trials
+    if _is_grid(space):
+        return math.prod(len(d.values) for d in space.values())
+    return trials
 
 
 def _primes() -> Iterator[int]:
@@ -62,9 +64,9 @@ def trial_points(space: Mapping[str, Space], trials: int, seed: str) -> list[Poi
     ]
 
 
-def search(points: Sequence[Point], loss: Loss) -> Standing:
+def search(points: Sequence[Point], loss: Loss) -> SearchResult:
     """All trials are known at once. The best wins, and the earliest among equals."""
     trials = [Trial(number, point) for number, point in enumerate(points)]
     ended = [value for value in map(loss, trials) if value is not None]
     over = len(ended) == len(trials) and min(ended) < math.inf
-    return Standing(trials, len(trials), trials[ended.index(min(ended))] if over else None)
+    return SearchResult(trials, len(trials), trials[ended.index(min(ended))] if over else None)

@@ -25,7 +25,7 @@ class Scales(NamedTuple):
     decays: dict[str, float]  # each decay's unit, as a multiple of the usual one
 
 
-class Standing(NamedTuple):
+class SearchResult(NamedTuple):
     """Where one search stands."""
 
     trials: list[Trial]  # all that are known so far

@@ -109,15 +109,17 @@ def _compare(pair: Pair, optional: bool) -> Finding:
     blind = noise > np.maximum(_BLIND * sizes, _MARGIN * last_bits)
     seen = ~blind & (_TOLERANCE * sizes > last_bits)
     share = (gaps[seen] / sizes[seen]).max(initial=0)
-    largest = f"to {share:.0e} of a step" if share else "to rounding"
+    largest = "to rounding"
+    if share:
+        largest = f"to {share:.0e} of a step"
     hidden = [path for path, lost in zip(ROLES, blind.any(0), strict=True) if lost]
     if not hidden:
         return True, f"{STEPS} steps agree on all {len(ROLES)} tensors, {largest}"
     first = int(blind.any(1).argmax()) + 1
     doubt = f"from step {first}, rounding alone moves {listing(hidden)} too much to compare"
-    return (
-        (True, f"they agree {largest}, but {doubt}") if len(hidden) < len(ROLES) else (None, doubt)
-    )
+    if len(hidden) < len(ROLES):
+        return (True, f"they agree {largest}, but {doubt}")
+    return (None, doubt)
 
 
 def _parting(pair: Pair, parted: np.ndarray, gaps: np.ndarray, runs: list[list[Tree]]) -> str:
@@ -129,11 +131,15 @@ def _parting(pair: Pair, parted: np.ndarray, gaps: np.ndarray, runs: list[list[T
     moves = " and ".join(
         f"{x:.3g} for {name}" for x, name in zip(lengths[:, worst], names, strict=True)
     )
-    apart = f"{100 * shares[worst]:.2g}% apart" if shares[worst] < 0.995 else "wholly apart"
+    if shares[worst] < 0.995:
+        apart = f"{100 * shares[worst]:.2g}% apart"
+    else:
+        apart = "wholly apart"
     # A tensor whose steps are lost in rounding neither parts nor agrees.
     same = [path for path, share in zip(paths, shares, strict=True) if share <= _TOLERANCE]
     others = "all others part too" if parted[step].all() else "no other is seen to agree"
-    others = f"{listing(same)} still agree{'s' * (len(same) == 1)}" if same else others
+    if same:
+        others = f"{listing(same)} still agree{'s' * (len(same) == 1)}"
     return (
         f"they part at step {step + 1}, in {paths[worst]} ({ROLES[paths[worst]]}), where the "
         f"steps are {apart}: their lengths are {moves}; {others}"

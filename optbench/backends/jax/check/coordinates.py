@@ -43,7 +43,10 @@ def check_coordinates(settings: OptimizerSettings, recipe: str | None) -> Iterat
     """On the widths of a recipe that has μP, or else on an MLP."""
     configure_jax(cpu_devices=1)
     here = Position("check", Path.cwd())
-    loaded = load_recipe(recipe) if recipe else resolve(parse(_USUAL, lambda _: here), "check")
+    if recipe:
+        loaded = load_recipe(recipe)
+    else:
+        loaded = resolve(parse(_USUAL, lambda _: here), "check")
     with repairing_cache():
         scaled, unscaled = slopes(settings, loaded)
     passed = all(abs(slope) <= LIMIT for slope in scaled.values())

@@ -59,8 +59,14 @@ def effects(rig: Rig) -> dict[str, bool | None]:
     references: dict[Callable[..., Any], Any] = {weights: weights(base), program: program(base)}
     verdicts: dict[str, bool | None] = {}
     for name, value in ({**values, **base}).items():
-        annotation = named[name].annotation if name in named else inspect.Parameter.empty
-        observe = weights if isinstance(value, float) and math.isfinite(value) else program
+        if name in named:
+            annotation = named[name].annotation
+        else:
+            annotation = inspect.Parameter.empty
+        if isinstance(value, float) and math.isfinite(value):
+            observe = weights
+        else:
+            observe = program
         if bridged and observe is program:  # such as `foreach`, which rightly changes nothing
             verdicts[name] = None
             continue

@@ -91,7 +91,10 @@ class Subject:
 
     def weights(self, slopes: Sequence[Tree]) -> list[Tree]:
         """Those that would be evaluated, after each step."""
-        steps = self._bridged_steps(self.bridge, slopes) if self.bridge else self._steps(slopes)
+        if self.bridge:
+            steps = self._bridged_steps(self.bridge, slopes)
+        else:
+            steps = self._steps(slopes)
         return [jax.device_get(weights) for weights in steps]
 
     def _own_step(self, params: Tree, state: ChainState, slope: Tree) -> Any:

@@ -33,7 +33,8 @@ def _shown(versions: dict[str, str]) -> str:
 
 def _driver() -> str | None:
     with contextlib.suppress(OSError):
-        if found := re.search(r"\b\d{3,}\.\d+(\.\d+)?", _DRIVER.read_text()):
+        found = re.search(r"\b\d{3,}\.\d+(\.\d+)?", _DRIVER.read_text())
+        if found:
             return found[0]
     return None
 
@@ -54,7 +55,9 @@ def driver_and_plugin(backend: str | None) -> Finding:
 def _remedy(plugins: dict[str, str], driver: str | None) -> str:
     if not gpu_file():
         busy = "Another process may hold the chips"
-        return busy if "libtpu" in plugins else "Install optbench's `tpu` extra"
+        if "libtpu" in plugins:
+            return busy
+        return "Install optbench's `tpu` extra"
     cuda = {name: version for name, version in plugins.items() if "cuda" in name}
     if driver and int(driver.partition(".")[0]) < _FIRST_DRIVER_FOR_CUDA_13:
         if "jax-cuda12-plugin" not in cuda:

@@ -45,7 +45,8 @@ _TOLERANCES = {"float32": 0.005, "bfloat16": 0.1, "float16": 0.03}
 def check_machine() -> Iterator[Outcome]:
     """Each check's outcome as it becomes known."""
     keep_libtpu_offline()
-    if (chosen := os.environ.get("JAX_PLATFORMS")) and "cpu" not in chosen:
+    chosen = os.environ.get("JAX_PLATFORMS")
+    if chosen and "cpu" not in chosen:
         jax.config.update("jax_platforms", f"{chosen},cpu")
     configure_jax(cpu_devices=2)
     try:
@@ -103,7 +104,9 @@ class _Machine:
         name = device_name(self._all[0])
         if self.one.platform == "cpu":
             return True, f"{name}, as {len(self._all)} simulated devices"
-        memory = f", with {size(self._memory)} for JAX on each" if self._memory else ""
+        memory = ""
+        if self._memory:
+            memory = f", with {size(self._memory)} for JAX on each"
         runtime = " ".join(self._all[0].client.platform_version.split())
         return True, f"{len(self._all)} × {name}{memory} ({runtime})"
 
@@ -130,12 +133,15 @@ class _Machine:
 
     def agrees_in(self, precision: str) -> Finding:
         # A scale that is low enough never to skip a step.
-        scaling = {"loss_scale": 1024} if precision == "float16" else {}
+        scaling = {}
+        if precision == "float16":
+            scaling = {"loss_scale": 1024}
         rig = self._rig({**_GPT, "precision": precision, **scaling})
         return self._compare({"GPT": rig}, self.one, precision)
 
     def fuses(self) -> Finding:
-        if reason := fused_attention.why_not(self.one):
+        reason = fused_attention.why_not(self.one)
+        if reason:
             return None, reason
         attention = Attention(1024, 64, True, jnp.dtype("bfloat16"))
         error = fused_attention.disagreement(self._all[0], attention)
@@ -159,7 +165,10 @@ class _Machine:
 
     def throughput(self) -> Finding:
         on_cpu, rig = self.one.platform == "cpu", self._rig(_GPT)
-        side, dtype = (1024, "float32") if on_cpu else (8192, "bfloat16")
+        if on_cpu:
+            side, dtype = (1024, "float32")
+        else:
+            side, dtype = (8192, "bfloat16")
         matrix = jnp.full((side, side), 1 / side, dtype, device=self._all[0])
 
         def product_seconds() -> float:

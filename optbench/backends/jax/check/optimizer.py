@@ -53,7 +53,8 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
         yield Outcome("builds and updates", False, detail)
         return
     slow = "; it branches on a hyperparameter, so each trial will compile anew"
-    if bridge := chains.bridge:
+    bridge = chains.bridge
+    if bridge:
         yield Outcome("runs on JAX's gradients", True, "; ".join(bridge.description))
     else:
         detail = "structure, shapes and dtypes" + ("" if chains.traced else slow)

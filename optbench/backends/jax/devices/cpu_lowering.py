@@ -65,7 +65,9 @@ def _rewrite_convolution(shapes: Any, params: dict[str, Any]) -> Rewrite:
     )
     if given == fast:
         thin = _is_thin(shapes, params)
-        return functools.partial(_patches_times_kernel, params=params) if thin else None
+        if not thin:
+            return None
+        return functools.partial(_patches_times_kernel, params=params)
 
     def converted(x: jax.Array, w: jax.Array) -> jax.Array:
         x = x.transpose(inputs[0], *inputs[2:], inputs[1])

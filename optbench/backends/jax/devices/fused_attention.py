@@ -42,7 +42,9 @@ def fusing(placement: Placement) -> Callable[[Attention], bool] | None:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(lambda: placement.on_every_host(_works(own, attention))).result()
 
-    return fuses if placement.on_every_host(why_not(placement) is None) else None
+    if placement.on_every_host(why_not(placement) is None):
+        return fuses
+    return None
 
 
 def disagreement(device: Any, attention: Attention) -> float:
@@ -69,7 +71,8 @@ def _works(device: Any, attention: Attention) -> bool:
     if attention.dtype.itemsize != 2 or attention.head_size % 8 or attention.head_size > 128:
         return False
     try:
-        if (error := disagreement(device, attention)) <= TOLERANCE:
+        error = disagreement(device, attention)
+        if error <= TOLERANCE:
             return True
         reason = f"its results are off by {error:.0%}"
     except Exception as crash:

@@ -17,7 +17,9 @@ FULL_FLOAT32 = " in full float32"
 
 def cpu_cores() -> int:
     """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @cache
@@ -42,7 +44,8 @@ def rounds_products(names: Iterable[str]) -> bool:
 
 def stated_memory() -> int | None:
     """The bytes that `OPTBENCH_DEVICE_MEMORY` allows on each device."""
-    if not (stated := os.environ.get("OPTBENCH_DEVICE_MEMORY", "").strip()):
+    stated = os.environ.get("OPTBENCH_DEVICE_MEMORY", "").strip()
+    if not stated:
         return None
     with contextlib.suppress(ValueError):
         if 1 <= (size := float(stated.lower().removesuffix("gb")) * 1e9) < math.inf:

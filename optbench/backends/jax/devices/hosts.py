@@ -23,7 +23,9 @@ def _slurm_devices() -> dict[str, Any]:
     tasks, nodes = (os.environ.get(f"SLURM_{name}") for name in ("NTASKS", "STEP_NUM_NODES"))
     # Under --gpus-per-task a task sees only its own, from 0. One task on a node has them all.
     own = len(visible) == 1 or "SLURM_GPUS_PER_TASK" in os.environ or (tasks and tasks == nodes)
-    return {"local_device_ids": list(range(len(visible)))} if own else {}
+    if own:
+        return {"local_device_ids": list(range(len(visible)))}
+    return {}
 
 
 def join(coordinator: str, hosts: int | None, host_id: int | None) -> None:

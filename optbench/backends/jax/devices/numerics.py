@@ -35,7 +35,9 @@ def _config(name: str) -> Any:
     import flax
     import jax
 
-    return flax.config if name.startswith("flax") else jax.config
+    if name.startswith("flax"):
+        return flax.config
+    return jax.config
 
 
 def apply(unusual: Mapping[str, Any]) -> None:

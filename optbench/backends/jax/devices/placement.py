@@ -95,13 +95,17 @@ class Placement:
     @property
     def hardware(self) -> str:
         name, count = device_name(self.devices[0]), len(self.devices)
-        return name if count == 1 else f"{count} devices ({name})"
+        if count == 1:
+            return name
+        return f"{count} devices ({name})"
 
     @property
     def device_name(self) -> str:
         """As a run's record has it."""
         name = device_name(self.devices[0])
-        return name + FULL_FLOAT32 if self.traits.full_float32 else name
+        if self.traits.full_float32:
+            return name + FULL_FLOAT32
+        return name
 
     def in_full_float32(self) -> Self:
         """The same placement, for programs whose products are not rounded. A CPU's never are."""

@@ -89,7 +89,9 @@ class Devices:
         if self.options.coordinator:
             return f"{count} devices on {jax.process_count()} hosts ({name})"
         if self.on_cpu:
-            return name if count == 1 else f"{count} simulated devices on {name}"
+            if count == 1:
+                return name
+            return f"{count} simulated devices on {name}"
         return f"{count} × {name}"
 
     def _one_run_each(self, runs: int) -> bool:
@@ -114,7 +116,9 @@ class Devices:
         asked = self.options.stack
         if self._on_one_device(runs):
             # On a CPU a stack is slower than a thread for each run.
-            return asked > 1 if asked else not self.on_cpu and not self.options.jobs
+            if asked:
+                return asked > 1
+            return not self.on_cpu and not self.options.jobs
         if (asked or 1) > 1:
             _no_effect("--stack")
         return False
@@ -147,7 +151,9 @@ class Devices:
         else:
             placement = DataParallel(self.all, traits)
         if micro % placement.replicas:
-            split = f" in {train.accumulate} micro-batches" if train.accumulate > 1 else ""
+            split = ""
+            if train.accumulate > 1:
+                split = f" in {train.accumulate} micro-batches"
             raise InputError(
                 f"a batch of {train.batch_size}{split} does not divide among "
                 f"{placement.replicas} devices",

@@ -38,4 +38,6 @@ def with_channels(x: jax.Array) -> jax.Array:
     if not jnp.issubdtype(x.dtype, jnp.floating) or not 2 <= x.ndim <= 4:
         message = f"this model takes images or signals, not {x.dtype} of shape {x.shape[1:]}"
         raise SettingError(message, "use `gpt` for text, or `mlp`", "type")
-    return x[..., None] if x.ndim == 2 or (x.ndim == 3 and x.shape[-1] > 4) else x
+    if x.ndim == 2 or (x.ndim == 3 and x.shape[-1] > 4):
+        return x[..., None]
+    return x

@@ -48,8 +48,14 @@ class GPT(nn.Module):
         check_depth("layers", self.layers)
         check_tokens("gpt", tokens_BxL)
         length, gpt2 = tokens_BxL.shape[1], self.style != "fairscale"
-        bias = not gpt2 if self.bias is None else self.bias
-        tied = gpt2 if self.tie_embeddings is None else self.tie_embeddings
+        if self.bias is None:
+            bias = not gpt2
+        else:
+            bias = self.bias
+        if self.tie_embeddings is None:
+            tied = gpt2
+        else:
+            tied = self.tie_embeddings
         base = {"width": self.width, "heads": self.heads, **(self.mup_base or {})}
         temperature = mup_temperature(self.width / self.heads, base["width"] / base["heads"])
         normal, glorot = nn.initializers.normal, nn.initializers.glorot_uniform()

@@ -34,7 +34,8 @@ _BUFFER = re.compile(r"\.attn\.(masked_)?bias$|\.inv_freq$")
 
 
 def read_json(model: str, name: str, required: bool = True) -> dict[str, Any]:
-    if not (path := model_file(model, name)):
+    path = model_file(model, name)
+    if not path:
         if required:
             raise InputError(f"has no {name}", "name a GPT-2 or Llama-family model", model)
         return {}
@@ -62,7 +63,10 @@ def architecture(config: dict[str, Any]) -> dict[str, Any]:
     if kind not in ("gpt2", "llama", "mistral", "qwen2"):
         raise _unsupported(f"the architecture `{kind}`")
     try:
-        own = _gpt(config) if kind == "gpt2" else _llama(config)
+        if kind == "gpt2":
+            own = _gpt(config)
+        else:
+            own = _llama(config)
         tied = config.get("tie_word_embeddings", kind == "gpt2")
         return own | {"tie_embeddings": tied, "num_classes": config["vocab_size"]}
     except KeyError as error:
@@ -72,7 +76,8 @@ def architecture(config: dict[str, Any]) -> dict[str, Any]:
 def _gpt(config: dict[str, Any]) -> dict[str, Any]:
     _require(config, layer_norm_epsilon=1e-5, scale_attn_weights=True, add_cross_attention=False)
     _require(config, tie_word_embeddings=True)  # an untied `gpt` has a bias that GPT-2 lacks
-    if (activation := config.get("activation_function", "gelu_new")) not in _GELUS:
+    activation = config.get("activation_function", "gelu_new")
+    if activation not in _GELUS:
         raise _unsupported(f"the activation `{activation}`")
     return {
         "type": "gpt",
@@ -120,7 +125,8 @@ def renamed(tensors: Arrays, model: dict[str, Any]) -> Arrays:
     for name, array in tensors.items():
         if _BUFFER.search(name):
             continue
-        if not (found := _NAME.fullmatch(name)) or found[2] not in layers:
+        found = _NAME.fullmatch(name)
+        if not found or found[2] not in layers:
             result[name] = array
             continue
         block, layer, leaf = found[1], layers[found[2]], found[3]

@@ -43,4 +43,6 @@ def chosen() -> Kernels:
 
 def recomputed(block: type[nn.Module], static: tuple[int, ...]) -> Any:
     """The block, which keeps only its input for the backward pass if memory is short."""
-    return nn.remat(block, static_argnums=static) if chosen().recompute else block
+    if chosen().recompute:
+        return nn.remat(block, static_argnums=static)
+    return block

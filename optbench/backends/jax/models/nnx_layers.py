@@ -59,5 +59,6 @@ def report_calls(layer: Any, report: Callable[[Any, Any], None]) -> None:
 
         return method
 
-    if methods := {name: reporting(name) for name in ("__call__", "attend") if name in dir(base)}:
+    methods = {name: reporting(name) for name in ("__call__", "attend") if name in dir(base)}
+    if methods:
         object.__setattr__(layer, "__class__", type(base)(base.__name__, (base,), methods))

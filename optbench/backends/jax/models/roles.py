@@ -43,7 +43,9 @@ class Role(str):
 
 
 def stacked_axes(role: str) -> tuple[int, ...]:
-    return role.stacked if isinstance(role, Role) else ()
+    if isinstance(role, Role):
+        return role.stacked
+    return ()
 
 
 def rank(tensor: Any, role: str) -> int:
@@ -115,7 +117,8 @@ class _Layers:
         def role(path: tuple[Any, ...], tensor: Any) -> str:
             *owner, name = _names(path)
             kind = self._kinds.get(tuple(owner), "other")
-            kind = "bias" if name == "bias" and kind not in ("norm", "other") else kind
+            if name == "bias" and kind not in ("norm", "other"):
+                kind = "bias"
             inner = self._shapes.get(tuple(owner), {}).get(name, tensor.shape)
             return Role.of(kind, added_axes(tensor.shape, inner))
 

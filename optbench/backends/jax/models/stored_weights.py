@@ -85,7 +85,8 @@ def _read_model(model: str) -> StoredWeights:
     settings, tensors = hugging_face.architecture(config), Arrays()
     index = hugging_face.read_json(model, "model.safetensors.index.json", required=False)
     for name in sorted({*index["weight_map"].values()} if index else {"model.safetensors"}):
-        if not (path := model_file(model, name)):
+        path = model_file(model, name)
+        if not path:
             hint = "pickled weights are never read: save the model again with `save_pretrained`"
             if not Path(model).is_absolute():
                 hint = f"without a network, run `hf download {model}` first; {hint}"

@@ -90,7 +90,10 @@ class Block(nn.Module):
         check_heads(self.heads, width)
 
         def dense(name: str, features: int, init: Any, x: jax.Array) -> jax.Array:
-            bias_init = self.bias_init(x.shape[-1]) if self.bias_init else nn.initializers.zeros
+            if self.bias_init:
+                bias_init = self.bias_init(x.shape[-1])
+            else:
+                bias_init = nn.initializers.zeros
             layer = nn.Dense(features, self.bias, kernel_init=init, bias_init=bias_init, name=name)
             return layer(x)
 
@@ -104,7 +107,9 @@ class Block(nn.Module):
             activate = _ACTIVATIONS[self.activation]
             hidden = activate(dense("mlp_in", self.mlp_width, self.kernel_init, x))
             output = dense("mlp_out", width, self.output_init, hidden)
-            return activate(output) if self.activate_output else output
+            if self.activate_output:
+                return activate(output)
+            return output
 
         for name, layer in (("attention_norm", attention), ("mlp_norm", mlp)):
             norm = nn.LayerNorm(1e-5, use_bias=self.bias, name=name)

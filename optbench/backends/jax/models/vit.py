@@ -64,7 +64,10 @@ class ViT(nn.Module):
         cifar = self.style == "vit_cifar"
         base = {"width": self.width, "heads": self.heads, **(self.mup_base or {})}
         temperature = mup_temperature(self.width / self.heads, base["width"] / base["heads"])
-        kernel_init = _TORCH_KERNEL if cifar else nn.initializers.glorot_uniform()
+        if cifar:
+            kernel_init = _TORCH_KERNEL
+        else:
+            kernel_init = nn.initializers.glorot_uniform()
 
         def dense(kind: type[nn.Dense], name: str, features: int, x: jax.Array) -> jax.Array:
             torch: Any = {"kernel_init": _TORCH_KERNEL, "bias_init": _torch_bias(x.shape[-1])}
@@ -102,5 +105,8 @@ class ViT(nn.Module):
                 name=f"block_{layer}",
             )(x_NxD, length, train)
         x_BxLxD = nn.LayerNorm(1e-5, name="final_norm")(x_NxD).reshape(batch, length, -1)
-        x_BxD = x_BxLxD[:, 0] if cifar else x_BxLxD.mean(1)
+        if cifar:
+            x_BxD = x_BxLxD[:, 0]
+        else:
+            x_BxD = x_BxLxD.mean(1)
         return dense(nn.Dense, "head", self.num_classes, x_BxD)

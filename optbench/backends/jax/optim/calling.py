@@ -60,10 +60,15 @@ def build(
     if manner.typed_key:
         given = given | {"key": jax.random.wrap_key_data(given["key"])}
     built = function(learning_rate=schedule.peak if manner.number else schedule, **given)
-    optimizer = built if isinstance(built, Optimizer) else Optimizer(built)
+    if isinstance(built, Optimizer):
+        optimizer = built
+    else:
+        optimizer = Optimizer(built)
     if not all(hasattr(optimizer.transformation, name) for name in ("init", "update")):
         raise TypeError(f"expected an optax transformation, got {type(built).__name__}")
-    return _with_slow_weights(optimizer) if manner.two_weights else optimizer
+    if manner.two_weights:
+        return _with_slow_weights(optimizer)
+    return optimizer
 
 
 def _with_slow_weights(optimizer: Optimizer) -> Optimizer:

@@ -94,13 +94,19 @@ class Chain:
         given = {name: value for name, value in offered.items() if name in named}
         self.takes_roles, self.per_layer = "roles" in named, is_per_layer(function)
         stacked = self.per_layer and any(map(stacked_axes, jax.tree.leaves(roles)))
-        seen = jax.eval_shape(self.frozen.shrunk, shapes) if self.frozen else shapes
-        stacks = Stacks(seen, roles) if stacked else None
+        if self.frozen:
+            seen = jax.eval_shape(self.frozen.shrunk, shapes)
+        else:
+            seen = shapes
+        stacks = None
+        if stacked:
+            stacks = Stacks(seen, roles)
         trees = given.keys() & {"decay_rates", "rate_scales", "roles", *MASKS}
         given |= {name: stacks.repeated(given[name]) for name in trees} if stacks else {}
         self._completes_decay = "weight_decay" in named and self._decays
         self.optimizer = build(function, self._manner, self._schedule, given | settings.arguments)
-        self.optimizer = stacks.around(self.optimizer) if stacks else self.optimizer
+        if stacks:
+            self.optimizer = stacks.around(self.optimizer)
         self.routes = routes_of(self.optimizer, seen)
         if self.takes_roles:
             self._name_unknown_matrices(shapes, roles)
@@ -110,7 +116,8 @@ class Chain:
 
     def _name_unknown_matrices(self, shapes: Tree, roles: Tree) -> None:
         tensors = zip(tensor_paths(shapes), *map(jax.tree.leaves, (shapes, roles)), strict=True)
-        if unknown := [path for path, x, role in tensors if role == "other" and rank(x, role) > 1]:
+        unknown = [path for path, x, role in tensors if role == "other" and rank(x, role) > 1]
+        if unknown:
             more = f" and {len(unknown) - 1} more" * (len(unknown) > 1)
             self.exceptions.append(
                 f"treats tensors by their role, and the recipe's `roles` states none for "
@@ -212,7 +219,8 @@ class Chain:
 
     def _completed(self, extras: dict[str, Any], params: Tree, inner: Any) -> dict[str, Any]:
         """With the losses and gradients that must match the gradient which it is given."""
-        if not (loss := extras.get("obj_fn")):
+        loss = extras.get("obj_fn")
+        if not loss:
             return extras
         extras = extras | {"grad_fn": lambda at, _=0: self.prepared(jax.grad(loss)(at), at)}
         if not optax_states.searches_line(inner):
@@ -232,7 +240,9 @@ class Chain:
         """The gradient that the optimizer sees."""
         grads = add_decay(self._clipped(grads), params, self.coefficients.l2)
         scales = self._gradient_scales
-        return grads if scales is None else jax.tree.map(jnp.multiply, grads, scales)
+        if scales is None:
+            return grads
+        return jax.tree.map(jnp.multiply, grads, scales)
 
     def finished(
         self, updates: Tree, grads: Tree, state: ChainState, params: Tree
@@ -245,7 +255,10 @@ class Chain:
             shrink = jax.tree.map(
                 lambda x, rate: 0.0 if is_zero(x) else -rate * x, self._decay, self._rates(state)
             )
-            decayed = modifiers.shrinking(updates, params) if chosen.cautious_decay else params
+            if chosen.cautious_decay:
+                decayed = modifiers.shrinking(updates, params)
+            else:
+                decayed = params
             updates = add_decay(updates, decayed, shrink)
         if not self._scales_itself:
             updates = jax.tree.map(lambda u, scale: u * scale, updates, scales)
@@ -268,17 +281,21 @@ class Chain:
         return jax.tree.map(lambda _: rate, self._roles)
 
     def _clipped(self, grads: Tree) -> Tree:
-        if (limit := self._clip.global_norm) is not None:
+        limit = self._clip.global_norm
+        if limit is not None:
             factor = limit / jnp.maximum(optax.tree.norm(grads), limit)
             return jax.tree.map(lambda g: g * factor, grads)
-        if (limit := self._clip.value) is not None:
+        limit = self._clip.value
+        if limit is not None:
             return jax.tree.map(lambda g: jnp.clip(g, -limit, limit), grads)
         return grads
 
     def eval_params(self, state: ChainState, params: Tree) -> Tree:
         """The weights to evaluate: `params` itself unless the optimizer keeps an average."""
         weights = self._averaged(state, seen := self.frozen.shrunk(params))
-        return params if weights is seen else self.frozen.restored(weights, params)
+        if weights is seen:
+            return params
+        return self.frozen.restored(weights, params)
 
     def _averaged(self, state: ChainState, params: Tree) -> Tree:
         if self._modifiers.average is not None:
@@ -289,4 +306,6 @@ class Chain:
 
     def diagnostics(self, state: ChainState) -> dict[str, jax.Array]:
         report = self.optimizer.diagnostics
-        return dict(report(state.inner)) if report else {}
+        if report:
+            return dict(report(state.inner))
+        return {}

@@ -39,7 +39,9 @@ def sensitive(*names: str, **ranges: tuple[float, float]) -> Callable[[Function]
 
 
 def sensitive_settings(function: Callable[..., Any]) -> dict[str, tuple[float, float] | None]:
-    inherited = sensitive_settings(function.func) if isinstance(function, partial) else {}
+    inherited = {}
+    if isinstance(function, partial):
+        inherited = sensitive_settings(function.func)
     return getattr(function, "sensitive_settings", inherited)
 
 

@@ -25,7 +25,9 @@ def routes(name: str, max_size: int) -> Callable[[Tree], Tree]:
     """`name` for each tensor that has a factor. The others take Adam's step."""
 
     def route(tensor: jax.Array) -> str:
-        return name if tensor.ndim > 1 and min(tensor.shape) <= max_size else "adamw"
+        if tensor.ndim > 1 and min(tensor.shape) <= max_size:
+            return name
+        return "adamw"
 
     return lambda shapes: jax.tree.map(route, shapes)
 

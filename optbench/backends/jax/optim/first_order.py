@@ -11,7 +11,9 @@ Transformation: TypeAlias = optax.GradientTransformation
 
 
 def _momentum(momentum: float, nesterov: bool = False) -> Transformation:
-    return optax.identity() if is_zero(momentum) else optax.trace(momentum, nesterov)
+    if is_zero(momentum):
+        return optax.identity()
+    return optax.trace(momentum, nesterov)
 
 
 @sensitive("momentum", learning_rate=(3e-3, 3))
@@ -47,7 +49,10 @@ def rmsprop(
     centered: bool = False,
 ) -> Transformation:
     """RMSprop as in PyTorch: eps outside the root, and momentum before the rate."""
-    scale = optax.scale_by_stddev if centered else optax.scale_by_rms
+    if centered:
+        scale = optax.scale_by_stddev
+    else:
+        scale = optax.scale_by_rms
     return optax.chain(
         scale(decay, eps, eps_in_sqrt=False),
         _momentum(momentum),

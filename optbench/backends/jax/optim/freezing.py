@@ -18,7 +18,10 @@ class Frozen:
     def __init__(self, groups: list[Group], roles: Tree) -> None:
         chosen = first_matches(groups, tensor_paths(roles), jax.tree.leaves(roles))
         flags = [bool(group and group.frozen) for group in chosen]
-        self._flags = jax.tree.unflatten(jax.tree.structure(roles), flags) if any(flags) else None
+        if any(flags):
+            self._flags = jax.tree.unflatten(jax.tree.structure(roles), flags)
+        else:
+            self._flags = None
 
     def __bool__(self) -> bool:
         return self._flags is not None

@@ -39,7 +39,10 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
     paths, kinds = tensor_paths(shapes), jax.tree.leaves(roles)
     groups = first_matches(settings.groups, paths, kinds)
     depths = _depth_scales(settings.layer_decay, paths, kinds)
-    on_ball = () if settings.modifiers.hyperball is None else HIDDEN
+    if settings.modifiers.hyperball is None:
+        on_ball = ()
+    else:
+        on_ball = HIDDEN
     if on_ball and not {*kinds} & {*on_ball}:
         hint = 'state the roles of bare parameters, as in `roles: {"*/w": linear}`'
         raise SettingError("the hyperball finds no `linear` or `conv` matrix", hint, "with")
@@ -55,7 +58,8 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         exempt = role in ("norm", "bias") or (role == "other" and rank(leaf, role) <= 1)
         own = {key: value for key, value in dict(group or {}).items() if value is not None}
         decay = own.get("weight_decay", 0.0 if exempt else settings.weight_decay)
-        decay = 0.0 if role in on_ball else decay
+        if role in on_ball:
+            decay = 0.0
         l2 = own.get("l2", 0.0 if exempt else settings.l2)
         scale = own.get("learning_rate_scale", 1.0) * depth
         if mup:  # a step decays by the same share at every width

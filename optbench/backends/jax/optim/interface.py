@@ -44,7 +44,9 @@ class OwnRates(Optimizer):
 
 
 def routes_of(optimizer: Optimizer, shapes: Tree) -> Tree | None:
-    return optimizer.routes(shapes) if callable(optimizer.routes) else optimizer.routes
+    if callable(optimizer.routes):
+        return optimizer.routes(shapes)
+    return optimizer.routes
 
 
 def is_zero(value: Any) -> bool:

@@ -45,11 +45,15 @@ def _along_axes(
 
 
 def _times(q: jax.Array, rows: jax.Array) -> jax.Array:
-    return product(q, rows) if q.ndim == 2 else q[:, None] * rows
+    if q.ndim == 2:
+        return product(q, rows)
+    return q[:, None] * rows
 
 
 def _over_transpose(q: jax.Array, rows: jax.Array) -> jax.Array:
-    return solve_triangular(q, rows, trans="T") if q.ndim == 2 else rows / q[:, None]
+    if q.ndim == 2:
+        return solve_triangular(q, rows, trans="T")
+    return rows / q[:, None]
 
 
 def _nonzero(size: jax.Array) -> jax.Array:
@@ -139,7 +143,9 @@ def kron(
         return tensor.ndim > 1 and 1 < size <= max_precond_dim
 
     def route(tensor: jax.Array) -> str:
-        return "kron" if any(is_triangular(tensor, size) for size in tensor.shape) else "diagonal"
+        if any(is_triangular(tensor, size) for size in tensor.shape):
+            return "kron"
+        return "diagonal"
 
     def first_factors(tensor: jax.Array) -> Factors:
         share = precond_init_scale ** (1 / tensor.ndim)

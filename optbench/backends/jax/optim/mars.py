@@ -44,7 +44,10 @@ def mars(
     exempts them. The authors correct only tensors of exactly two axes, and this corrects those
     with more too.
     """
-    adam_peak = learning_rate.peak if adam_learning_rate is None else adam_learning_rate
+    if adam_learning_rate is None:
+        adam_peak = learning_rate.peak
+    else:
+        adam_peak = adam_learning_rate
     schedules = {"mars": learning_rate, "adamw": learning_rate.with_peak(adam_peak)}
 
     def routes(tensors: Tree) -> Tree:

@@ -20,7 +20,10 @@ _A, _B, _C = 3.4445, -4.7750, 2.0315
 def orthogonalize(matrix: jax.Array, steps: int) -> jax.Array:
     """Newton-Schulz iteration toward the nearest semi-orthogonal matrix."""
     tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.T if tall else matrix
+    if tall:
+        x = matrix.T
+    else:
+        x = matrix
     x = x / (jnp.linalg.norm(x) + 1e-7)
 
     def iterate(_: int, x: jax.Array) -> jax.Array:
@@ -28,7 +31,9 @@ def orthogonalize(matrix: jax.Array, steps: int) -> jax.Array:
         return _A * x + (_B * gram + _C * gram @ gram) @ x
 
     x = jax.lax.fori_loop(0, steps, iterate, x)
-    return x.T if tall else x
+    if tall:
+        return x.T
+    return x
 
 
 def inputs_of(shape: tuple[int, ...], role: str) -> int:

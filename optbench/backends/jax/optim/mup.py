@@ -49,7 +49,10 @@ def _both_fans(tensor: Any, role: Role) -> tuple[Fans, Fans]:
     )
     cut = 0
     if role in (*HIDDEN, "head") and len(own) > 1:
-        rows = inputs_of(own, role) if role != "head" else math.prod(own[:-1])
+        if role != "head":
+            rows = inputs_of(own, role)
+        else:
+            rows = math.prod(own[:-1])
         cut = max(cut for cut in range(1, len(own)) if math.prod(own[:cut]) == rows)
     elif role == "head":
         cut = len(own)
@@ -71,7 +74,8 @@ def rule_of(settings: OptimizerSettings) -> MupRule:
     if settings.modifiers.hyperball is not None:
         message = "μP has no rule for the hyperball, whose steps follow each matrix's norm"
         raise SettingError(message, "remove `hyperball`, or `parametrization`", "with")
-    if rule := settings.modifiers.mup or KNOWN_RULES.get(settings.type):
+    rule = settings.modifiers.mup or KNOWN_RULES.get(settings.type)
+    if rule:
         return rule
     raise SettingError(
         "no μP rule is known for this optimizer",

@@ -24,7 +24,10 @@ def parts_of(chain: Chain, state: Any, shapes: Tree) -> Parts:
     """Given its first state. An optimizer whose own rule reaches no tensor is refused."""
     tensors = jax.tree.leaves(shapes)
     declared = jax.tree.leaves(chain.routes)
-    routes, offered = (declared, set[str]()) if declared else _partition(state, shapes)
+    if declared:
+        routes, offered = (declared, set[str]())
+    else:
+        routes, offered = _partition(state, shapes)
     routes = routes or [None] * len(tensors)
     sizes: Counter[str] = Counter()
     scales = jax.tree.leaves(chain.coefficients.learning_rate_scale)
@@ -63,10 +66,14 @@ def _partition(state: Any, shapes: Tree) -> tuple[list[Any], set[str]]:
         return next(filter(wanted, jax.tree.leaves(tree, is_leaf=wanted)), None)
 
     partition = first(state, lambda node: isinstance(node, optax.PartitionState))
-    parts = partition.inner_states if partition else {}
+    parts = {}
+    if partition:
+        parts = partition.inner_states
     kept = {str(label): first(inner, is_like_params) for label, inner in parts.items()}
     stateless = " or ".join(label for label, tree in kept.items() if tree is None)
-    routes = [stateless] * structure.num_leaves if kept else []
+    routes = []
+    if kept:
+        routes = [stateless] * structure.num_leaves
     for label, tree in kept.items():
         for index, leaf in enumerate(jax.tree.leaves(tree, is_leaf=is_masked)):
             routes[index] = routes[index] if is_masked(leaf) else label

@@ -34,8 +34,14 @@ class LearningRate:
         if self.shape == "warmup_only":
             return self.peak * jnp.minimum((count + 1) / warmup, 1)
         done = jnp.clip((count - self.decay_start) / max(self.decay_steps, 1), 0, 1)
-        left = (1 + jnp.cos(jnp.pi * done)) / 2 if self.shape == "cosine" else 1 - done
-        after = 1.0 if self.shape == "constant" else self.end + (1 - self.end) * left
+        if self.shape == "cosine":
+            left = (1 + jnp.cos(jnp.pi * done)) / 2
+        else:
+            left = 1 - done
+        if self.shape == "constant":
+            after = 1.0
+        else:
+            after = self.end + (1 - self.end) * left
         return self.peak * jnp.where(count < self.warmup_steps, count / warmup, after)
 
     @property
@@ -77,7 +83,10 @@ def make_schedule(settings: Schedule, peak: Any, total_steps: int) -> LearningRa
     if shape == "wsd":
         length = min(in_steps(_WSD_DECAY if stated is None else stated, total_steps), rest)
         return LearningRate(peak, shape, warmup, total_steps - length, length, settings.end)
-    length = rest if stated is None else in_steps(stated, total_steps)
+    if stated is None:
+        length = rest
+    else:
+        length = in_steps(stated, total_steps)
     if shape == "linear_from_zero":
         return LearningRate(peak, shape, warmup, 0, warmup + length, settings.end)
     return LearningRate(peak, shape, warmup, warmup, length, settings.end)

@@ -61,7 +61,10 @@ def soap(
     iteration refreshes it. Vectors and axes longer than `max_precond_dim` are not rotated. The
     decay shrinks the parameters after the step. `shampoo_beta` defaults to `b2`.
     """
-    factor_decay = b2 if shampoo_beta is None else shampoo_beta
+    if shampoo_beta is None:
+        factor_decay = b2
+    else:
+        factor_decay = shampoo_beta
 
     def init(params: Tree) -> SoapState:
         zeros = optax.tree.zeros_like(params)

@@ -28,7 +28,9 @@ def is_per_layer(function: Callable[..., Any]) -> bool:
 def layers_of(tensor: jax.Array, axes: tuple[int, ...]) -> list[jax.Array]:
     """Those that are stacked along these axes, or else the tensor alone."""
     x = jnp.moveaxis(tensor, axes, range(len(axes)))
-    return list(x.reshape(-1, *x.shape[len(axes) :])) if axes else [x]
+    if axes:
+        return list(x.reshape(-1, *x.shape[len(axes) :]))
+    return [x]
 
 
 class Stacks:
@@ -38,7 +40,9 @@ class Stacks:
     def _map(self, change: Callable[..., Any], tree: Tree) -> Tree:
         def apply(role: str, tensor: Any, x: Any) -> Any:
             axes = stacked_axes(role)
-            return change(x, axes, tuple(tensor.shape[axis] for axis in axes)) if axes else x
+            if axes:
+                return change(x, axes, tuple(tensor.shape[axis] for axis in axes))
+            return x
 
         return jax.tree.map(apply, self._roles, self._shapes, tree)
 

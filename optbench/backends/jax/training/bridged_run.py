@@ -107,7 +107,10 @@ class BridgedRun(Stack):
 
     def _stepped(self, loaded: Any, count: int, every: int) -> TrainState:
         with generators.borrowed():
-            steps = self._in_one_call if self.compiled.loops else self._in_turns
+            if self.compiled.loops:
+                steps = self._in_one_call
+            else:
+                steps = self._in_turns
             return steps(loaded, count, every)
 
     def _in_one_call(self, loaded: Any, count: int, every: int) -> TrainState:
@@ -175,7 +178,8 @@ class BridgedRun(Stack):
             return []
         ours = {name: x for name, x in arrays.items() if not name.startswith(snapshot.PREFIX)}
         restored = super().restore({run: {"params": stepper.weights().cpu().numpy(), **ours}})
-        self._stepper = stepper if restored else self._stepper
+        if restored:
+            self._stepper = stepper
         return restored
 
     def gradient_evaluations(self, run: Run) -> float:

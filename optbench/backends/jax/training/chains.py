@@ -101,10 +101,14 @@ class ChainFactory:
 
             # A long run takes a second, which is spent only on a user's own code.
             is_own = not all(is_installed(source.path) for source in files.values())
-            steps = self.task.spec.steps if is_own else 0
+            steps = 0
+            if is_own:
+                steps = self.task.spec.steps
             probe: Probe = BridgedProbe(self.bridge, self._settings, numbers, steps)
         else:
-            arguments = numbers if self.traced else {}
+            arguments = {}
+            if self.traced:
+                arguments = numbers
             probe = optimizer_probe(self.chain, stand_in_extras, self.task.shapes, arguments)
         return self.task.probes | {"the optimizer": probe}
 
@@ -152,7 +156,9 @@ class ChainFactory:
     def numbers(self, optimizer: OptimizerSettings) -> dict[str, Any]:
         """What a trial of this structure passes to the compiled step, by dotted key."""
         floats = tunable_floats(self.resolved(optimizer))
-        return {key: np.float32(value) for key, value in floats.items()} if self.traced else {}
+        if self.traced:
+            return {key: np.float32(value) for key, value in floats.items()}
+        return {}
 
     def chain(self, key: Any, numbers: dict[str, Any]) -> Chain:
         """The update chain, with `numbers` in the place of those settings."""
@@ -193,7 +199,10 @@ class ChainFactory:
         updates, after = chain.update(params, before, params, **extras)
         params = optax.apply_updates(params, updates)
         weights = chain.eval_params(after, params)
-        average = None if weights is params else weights
+        if weights is params:
+            average = None
+        else:
+            average = weights
         return before.inner, after.inner, params, average, chain.diagnostics(after)
 
     def _probe(self, numbers: dict[str, Any]) -> tuple[frozenset[str], bool]:

@@ -53,7 +53,10 @@ class CompiledTask:
             placement = placement.in_full_float32()
         self.task, self.placement = task, placement
         declined = task.spec.model.arguments.get("fused_attention") is False
-        self.fuses = None if declined else fusing(placement)
+        if declined:
+            self.fuses = None
+        else:
+            self.fuses = fusing(placement)
         self.feeder = make_feeder(task, placement)
         self.evaluator = Evaluator(task, placement, Kernels(self.fuses))
         self.init = placement.compile(self._init, rarely_run=True)

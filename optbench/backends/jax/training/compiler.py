@@ -39,7 +39,9 @@ class Compiler:
     def own_chains(self, spec: RunSpec) -> ChainFactory:
         """The factory that a run trains with: a new one, if its numbers must be constants."""
         chains = self.chains(spec)
-        return chains if chains.traced else self.new_chains(spec)
+        if chains.traced:
+            return chains
+        return self.new_chains(spec)
 
     def new_chains(self, spec: RunSpec) -> ChainFactory:
         return ChainFactory(self.task(spec.task), spec.optimizer, spec.identity)
@@ -49,7 +51,10 @@ class Compiler:
     ) -> CompiledStep:
         task, chains = self.task(spec.task), self.own_chains(spec)
         shared = self._once((task, placement.key), lambda: CompiledTask(task, placement))
-        kind = BridgedStep if chains.bridge else CompiledStep
+        if chains.bridge:
+            kind = BridgedStep
+        else:
+            kind = CompiledStep
         if not chains.traced:  # compiled for this trial's numbers alone, and so not kept
             return kind(shared, chains, recompute)
         key = chains, placement.key, recompute

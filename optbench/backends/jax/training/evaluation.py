@@ -45,7 +45,9 @@ class Evaluator:
         scores, axis = self._task.scores(outputs, targets), self._placement.axis
         if isinstance(targets, Weighted):
             scores[_WEIGHT] = targets.weights.reshape(len(outputs), -1).sum(1)
-        return jax.lax.all_gather(scores, axis, tiled=True) if axis else scores
+        if axis:
+            return jax.lax.all_gather(scores, axis, tiled=True)
+        return scores
 
     def _means(self, variables: Variables, split: Split, count: int, name: str) -> list[Scores]:
         placement, parts, running = self._placement, [], None
@@ -74,6 +76,7 @@ class Evaluator:
         return self._means(variables, self._task.dataset.val, self._validation, "val")
 
     def test(self, variables: Variables) -> list[Scores]:
-        if (split := self._task.dataset.test) is None:
+        split = self._task.dataset.test
+        if split is None:
             return [{}] * self._placement.width
         return self._means(variables, split, len(split), "test")

@@ -87,7 +87,10 @@ class ResidentRows(Feeder):
     def __init__(self, task: Task, placement: Placement, split: ArraySplit) -> None:
         # Flat, because a TPU pads an array's last axes, and would make 128 channels of 3.
         flat = jax.tree.map(lambda x: x.reshape(len(split), -1), split.x)
-        targets = split.y if split.weights is None else Weighted(split.y, split.weights)
+        if split.weights is None:
+            targets = split.y
+        else:
+            targets = Weighted(split.y, split.weights)
         self.resident, self._inputs = (flat, targets), split.x
         self._crop, self._flip = task.dataset.crop, task.dataset.flip
         super().__init__(task, placement)

@@ -104,7 +104,9 @@ class Probe(abc.ABC):
         now = self._program(then.numbers)
         if not then.program:
             comparable = then.outline and then.software == _software()
-            return "changed" if comparable and now.outline != then.outline else "unknown"
+            if comparable and now.outline != then.outline:
+                return "changed"
+            return "unknown"
         if now.exact == then.program:
             return "same"
         same_machine = then.machine == _machine()
@@ -114,7 +116,9 @@ class Probe(abc.ABC):
         if not results or len(results) != len(then.results):
             return "unknown"
         nudged = self._results_at(then.numbers, 1 + _NUDGE)
-        return "same" if then.has_results(results, nudged or results) else "changed"
+        if then.has_results(results, nudged or results):
+            return "same"
+        return "changed"
 
     def renewed(self, then: Fingerprint) -> Fingerprint:
         """One that was found the same, made here, so that the next change is seen exactly."""

@@ -103,7 +103,9 @@ def _replay(program: Any, arguments: Sequence[Any]) -> Counted:
     needed, _, _ = pe.dce_jaxpr_consts(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
 
     def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, Literal) else values[variable]
+        if isinstance(variable, Literal):
+            return variable.val
+        return values[variable]
 
     total = jnp.int32(0)
     for equation in needed.eqns:

@@ -56,7 +56,10 @@ def train(
         raise
     except (Exception, SystemExit) as error:
         crash = describe_crash(error)
-        kind = Record if may_pass(error) else SuspectedRefusal
+        if may_pass(error):
+            kind = Record
+        else:
+            kind = SuspectedRefusal
     if width > 1:
         # The fault may be the stack's, or one run's, and must not fail the others.
         logger.warning(
@@ -110,13 +113,16 @@ class _Training:
         for run in stack.runs:
             with placement.together():  # a bucket may fail to give it
                 stored = folder and folder.run(run.spec.run_id).checkpoint()
-            if found := placement.share(stored):
+            found = placement.share(stored)
+            if found:
                 records[run] = found[1]
                 changed = has_changed(stack, found[1])
                 # The first host decides, since all must take the same steps.
                 if not placement.agree(0, changed, False)[1]:
                     arrays[run], self._best[run].weights = parted(found[0])
-        restored = stack.restore(arrays) if arrays else []
+        restored = []
+        if arrays:
+            restored = stack.restore(arrays)
         for run in records.keys() - restored:
             logger.warning(
                 "run %s: its checkpoint no longer fits; it starts again", run.spec.run_id
@@ -131,20 +137,25 @@ class _Training:
             self._rows[run].append(row)
             if self._best[run].improves(row) and self._best[run].keeps_weights:
                 improved.append(run)
-        weights = self._stack.on_host(variables) if improved else []
+        weights = []
+        if improved:
+            weights = self._stack.on_host(variables)
         for run in improved:
             self._best[run].weights = weights[run.row]
 
     def _record(self, run: Run, status: Status) -> Record:
         rows, earlier = self._rows[run], self._earlier.get(run)
-        selected = self._best[run].selected_step if status == "finished" else None
+        selected = None
+        if status == "finished":
+            selected = self._best[run].selected_step
         return record_of(self._stack, self._alone, run, status, rows, earlier, selected)
 
     def _save(self, runs: list[Run]) -> None:
         checkpoints = self._stack.checkpoints()
         with self._stack.placement.together():
             for run in runs:
-                if own := self._folder and self._folder.run(run.spec.run_id):
+                own = self._folder and self._folder.run(run.spec.run_id)
+                if own:
                     arrays = self._best[run].added_to(checkpoints[run.row])
                     own.save_checkpoint(arrays, self._record(run, "unfinished"))
 
@@ -168,7 +179,9 @@ class _Training:
         over = [x for x in waiting if x.step == x.spec.task.steps or self._best[x].out_of_patience]
         finished = [run for run in over if run not in diverged]
         kept = [run for run in finished if run.spec.phase == "final"]
-        weights = self._test(kept) if kept else []
+        weights = []
+        if kept:
+            weights = self._test(kept)
         for run in (*diverged, *finished):
             record = self._record(run, "diverged" if run in diverged else "finished")
             if self._folder:

@@ -90,7 +90,9 @@ def fit(compiler: Compiler, spec: RunSpec, placement: Placement) -> Fit:
             if placement.on_every_host(found.fits):
                 return found
         room = size(available(placement))
-        need = size(found.peak) if found.peak else "too much memory"
+        need = "too much memory"
+        if found.peak:
+            need = size(found.peak)
         return TooLargeError(
             f"a run needs {need}, and a device has {room}",
             _remedy(compiler, spec, found),
@@ -121,7 +123,9 @@ def survey(
     if asked:
         return max(min(int(room // each), asked), 1)
     count = int(min(min(room / 2, _FILLING_BYTES) // each, _LARGEST_STACK))
-    return 1 << (count.bit_length() - 1) if count >= _SMALLEST_STACK else 1
+    if count >= _SMALLEST_STACK:
+        return 1 << (count.bit_length() - 1)
+    return 1
 
 
 def _remedy(compiler: Compiler, spec: RunSpec, found: Fit) -> str:

@@ -69,7 +69,8 @@ class Objective:
 
     def __call__(self, params: Tree) -> jax.Array:
         """The mean loss, for an optimizer to differentiate as it likes. No statistics move."""
-        if axis := self.passes.axis:
+        axis = self.passes.axis
+        if axis:
             params = _average_gradient(params, axis)
         return self._mean(self._own_loss(params))
 
@@ -88,14 +89,20 @@ class Objective:
     @property
     def has_weight(self) -> Any:
         weighted = isinstance(self.targets, Weighted)
-        return self._mean(self.targets.weights.max()) > 0 if weighted else True
+        if not weighted:
+            return True
+        return self._mean(self.targets.weights.max()) > 0
 
     @property
     def _device(self) -> Any:
-        return jax.lax.axis_index(self.passes.axis) if self.passes.axis else 0
+        if not self.passes.axis:
+            return 0
+        return jax.lax.axis_index(self.passes.axis)
 
     def _mean(self, tree: Tree) -> Tree:
-        return jax.lax.pmean(tree, self.passes.axis) if self.passes.axis else tree
+        if self.passes.axis:
+            return jax.lax.pmean(tree, self.passes.axis)
+        return tree
 
     def _micro_loss(
         self, params: Tree, stats: Variables, micro: Any, losses: Losses, kernels: Kernels
@@ -146,7 +153,10 @@ class Objective:
     def _sampled_grad(self, params: Tree, key: jax.Array) -> Tree:
         """The gradient of the mean loss on targets drawn from the model's own distribution."""
         regresses = self.task.spec.loss.type == "squared_error"
-        draw = jax.random.normal if regresses else jax.random.uniform
+        if regresses:
+            draw = jax.random.normal
+        else:
+            draw = jax.random.uniform
         # Drawn for the whole batch, so an example's label does not depend on its device.
         own, *shape = values_of(self.targets).shape
         draws: Any = draw(key, (self.task.train.batch_size, *shape))
@@ -161,7 +171,11 @@ class Objective:
                 found = squared_error(outputs, sampled_values(outputs, values_of(draws)))
             else:
                 found = cross_entropy(outputs, sampled_labels(outputs, values_of(draws)))
-            return per_example(found, draws) if isinstance(draws, Weighted) else found
+            if isinstance(draws, Weighted):
+                return per_example(found, draws)
+            return found
 
         grads = replace(self, targets=draws)._differentiate(params, losses)[1]
-        return marked_gradient(grads) if self.passes.counted else grads
+        if self.passes.counted:
+            return marked_gradient(grads)
+        return grads

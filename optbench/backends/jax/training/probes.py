@@ -54,7 +54,9 @@ class TracedProbe(Probe):
         program, examples = self._trace()
         self._traced = self._traced or (program, examples)
         exact = Digester(exact=True).digest(program)
-        results = self._find_results(numbers, 1.0) if calls_out(program) else []
+        results = []
+        if calls_out(program):
+            results = self._find_results(numbers, 1.0)
         return Program(content_id(exact, results), Digester(exact=False).digest(program)[:16])
 
     @functools.cached_property
@@ -128,7 +130,9 @@ def optimizer_probe(
         distance = _norm(optax.tree.sub(weights, start))
         return jnp.append(norms.ravel(), distance), (weights, state, chain.diagnostics(state))
 
-    rate = {"learning_rate": _RATE} if "learning_rate" in numbers else {}
+    rate = {}
+    if "learning_rate" in numbers:
+        rate = {"learning_rate": _RATE}
     return TracedProbe([(exercise, None)], (shapes, shapes), numbers | rate)
 
 
@@ -167,7 +171,10 @@ def scorer_probe(
 
     def exercise(_: Any, noise: jax.Array, targets: Any) -> tuple[jax.Array, Any]:
         values = score(10 * noise, targets)
-        gradient = jax.grad(lambda x: score(x, targets).sum())(10 * noise) if trains else values
+        if trains:
+            gradient = jax.grad(lambda x: score(x, targets).sum())(10 * noise)
+        else:
+            gradient = values
         norms = [_norm(values), _alignment(values, jnp.ones_like(values)), _norm(gradient)]
         return jnp.stack(norms), (values, gradient)
 

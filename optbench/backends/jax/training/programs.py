@@ -34,7 +34,10 @@ class Digester:
         return self._seen[id(program)]
 
     def _digest(self, program: ClosedJaxpr | Jaxpr) -> str:
-        jaxpr = program.jaxpr if isinstance(program, ClosedJaxpr) else program
+        if isinstance(program, ClosedJaxpr):
+            jaxpr = program.jaxpr
+        else:
+            jaxpr = program
         names = {
             variable: _hashed(place, variable.aval.str_short())
             for place, variable in enumerate([*jaxpr.invars, *jaxpr.constvars])
@@ -43,7 +46,9 @@ class Digester:
             names |= dict(zip(jaxpr.constvars, map(self._array, program.consts), strict=True))
 
         def name_of(variable: Any) -> str:
-            return self._array(variable.val) if isinstance(variable, Literal) else names[variable]
+            if isinstance(variable, Literal):
+                return self._array(variable.val)
+            return names[variable]
 
         writes = []
         for equation in jaxpr.eqns:
@@ -77,7 +82,9 @@ class Digester:
         if isinstance(value, np.ndarray):
             return self._array(value)
         # The text of any other object may hold an address or a path.
-        return repr(value) if isinstance(value, _PLAIN) else type(value).__name__
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        return type(value).__name__
 
 
 def _equations(jaxpr: Jaxpr) -> Iterator[Any]:

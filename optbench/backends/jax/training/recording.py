@@ -26,7 +26,9 @@ from optbench.store.tables import METRIC_COLUMNS
 def running_mean(run: Run, total: Any) -> float | None:
     """One of the tally's sums, over the updates since the last evaluation."""
     applied = int(run.tally.applied)
-    return finite(float(total) / applied) if applied and not run.tally.diverged else None
+    if applied and not run.tally.diverged:
+        return finite(float(total) / applied)
+    return None
 
 
 def evaluate(stack: Stack, runs: Sequence[Run]) -> tuple[list[Evaluation], Variables]:
@@ -35,7 +37,8 @@ def evaluate(stack: Stack, runs: Sequence[Run]) -> tuple[list[Evaluation], Varia
     A run has diverged if its `val_loss` is None.
     """
     rows, weights = {run: _progress(run) for run in runs}, Variables()
-    if sound := [run for run in runs if not run.tally.diverged]:
+    sound = [run for run in runs if not run.tally.diverged]
+    if sound:
         evaluator, (weights, diagnostics) = stack.compiled.shared.evaluator, stack.readout()
         validation = evaluator.validate(weights)
         for run in sound:
@@ -43,7 +46,9 @@ def evaluate(stack: Stack, runs: Sequence[Run]) -> tuple[list[Evaluation], Varia
             if math.isfinite(scores["val_loss"]):
                 # A diagnostic may not take the place of a measurement.
                 taken = {*METRIC_COLUMNS, *scores, *(x.replace("val", "test", 1) for x in scores)}
-                told = diagnostics[run.row] if run.step else {}
+                told = {}
+                if run.step:
+                    told = diagnostics[run.row]
                 own = {f"optimizer_{k}" if k in taken else k: v for k, v in told.items()}
                 rows[run] |= {name: finite(value) for name, value in (scores | own).items()}
     return list(rows.values()), weights
@@ -98,7 +103,10 @@ def record_of(
 ) -> Record:
     """`earlier` is a resumed run's record, whose hardware and libraries had a part in it too."""
     chains, placement = stack.compiled.chains, stack.placement
-    hardware, versions = (earlier.device, earlier.versions) if earlier else ([], [])
+    if earlier:
+        hardware, versions = (earlier.device, earlier.versions)
+    else:
+        hardware, versions = ([], [])
     libraries = [Version(x.__name__, x.__version__) for x in (optbench, jax, optax, flax)]
     libraries += map(Version._make, chains.inputs.versions.items())
     job = run.spec.model_dump(include={"run_id", "task", "optimizer", "identity", "seed"})

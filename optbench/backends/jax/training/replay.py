@@ -40,4 +40,6 @@ def replay(
     progress = first - then
     if now is None or abs(now - then) > _TOLERANCE * progress + _ROUNDING * abs(first):
         return "changed"
-    return "same" if progress > _LEAST_PROGRESS * abs(first) else "unknown"
+    if progress > _LEAST_PROGRESS * abs(first):
+        return "same"
+    return "unknown"

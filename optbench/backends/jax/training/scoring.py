@@ -70,5 +70,8 @@ def with_mean_weight_one(targets: Any, axis: str | None) -> Any:
     """
     if not isinstance(targets, Weighted):
         return targets
-    mean = jax.lax.pmean(targets.weights.mean(), axis) if axis else targets.weights.mean()
+    if axis:
+        mean = jax.lax.pmean(targets.weights.mean(), axis)
+    else:
+        mean = targets.weights.mean()
     return targets._replace(weights=targets.weights / jnp.where(mean > 0, mean, 1))

@@ -23,7 +23,10 @@ class Best:
         """Take note of the next evaluation."""
         column, goal = self._task.selection
         value = row.get(column)
-        loss = math.inf if value is None else value * sign_of(goal)
+        if value is None:
+            loss = math.inf
+        else:
+            loss = value * sign_of(goal)
         if loss < self._loss or self._since < 0:
             self._step, self._loss, self._since = int(row["step"] or 0), loss, 0
         else:
@@ -32,7 +35,9 @@ class Best:
 
     @property
     def selected_step(self) -> int | None:
-        return self._step if self._task.train.select == "best" else None
+        if self._task.train.select == "best":
+            return self._step
+        return None
 
     @property
     def out_of_patience(self) -> bool:

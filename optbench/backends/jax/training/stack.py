@@ -88,7 +88,10 @@ class Stack:
         count, loaded = self._ahead or load({run: run.step for run in going})
         # Before the call, because a GPU holds the calling thread for as long as the loop lasts.
         later = {run: run.step + count for run in going if run.step + count < until}
-        self._ahead = load(later) if later else None
+        if later:
+            self._ahead = load(later)
+        else:
+            self._ahead = None
         self._hold(self._stepped(loaded.result(), count, min(every, _NO_LIMIT)), going)
         for run in going:
             run.seconds += time.perf_counter() - began
@@ -167,9 +170,12 @@ class Stack:
         """How its runs depart from the shared rules."""
         found = list(self.compiled.chains.sample.exceptions)
         if "device_mean" in self.compiled.chains.calls:
-            devices = self.placement.replicas if self.placement.axis else 1
+            devices = 1
+            if self.placement.axis:
+                devices = self.placement.replicas
             found.append(f"depends on the number of devices in a run, here {devices}")
-        if where := self.compiled.recompute:
+        where = self.compiled.recompute
+        if where:
             found.append(f"recomputes the model's blocks {where} to fit, which costs time")
         return found
 

@@ -26,7 +26,8 @@ def starting_weights(spec: TaskSpec, network: Network, variables: Variables, rol
     if stored.digest != spec.identities["init_from"]:
         message = "the weights on this machine differ from those that the study began with"
         raise OptbenchError(message, "give every machine the same files")
-    if (context := spec.tokens_per_example or 0) > (stored.model.get("context") or context):
+    context = spec.tokens_per_example or 0
+    if context > (stored.model.get("context") or context):
         message = (
             f"a context of {context:,} is beyond the {stored.model['context']:,} of this model"
         )
@@ -56,7 +57,8 @@ def _new(patterns: list[str], names: Collection[str], roles: Tree) -> set[str]:
     }
     new: set[str] = set()
     for pattern in patterns:
-        if not (found := {x for x in names if matches(pattern, x, role_of.get(x, ""))}):
+        found = {x for x in names if matches(pattern, x, role_of.get(x, ""))}
+        if not found:
             hint = f"give a role ({', '.join(sorted({*role_of.values()}))}) or a glob on the paths"
             raise SettingError(f"`{pattern}` matches no tensor of the model", hint, "new")
         new |= found
@@ -81,7 +83,8 @@ def _check_fit(tensors: Arrays, wanted: dict[str, Any]) -> None:
         "missing": [name for name in wanted if name not in tensors],
         "surplus": sorted(name for name in tensors if name not in wanted),
     }
-    if found := [f"\n  {_listed(what, items)}" for what, items in faults.items() if items]:
+    found = [f"\n  {_listed(what, items)}" for what, items in faults.items() if items]
+    if found:
         remedies = ["give `model` the settings that the weights were made with"]
         if faults["of another shape"] or faults["missing"]:
             remedies.append("start tensors afresh with `new`, as in `new: head`")

@@ -57,7 +57,9 @@ def unpacked(task: Task, chain: Chain, state: TrainState) -> tuple[Tree, Any]:
 def initial_state(task: Task, chain: Chain, variables: Variables, passes: Passes) -> TrainState:
     stats = stats_of(variables)
     params, opt_state = _stored(task, variables["params"], chain.init(variables["params"]))
-    scale = precision.initial_scale(task.train.scaling) if task.train.scaling else None
+    scale = None
+    if task.train.scaling:
+        scale = precision.initial_scale(task.train.scaling)
     zero, none = jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32)
     tally = Tally(none, none, none, jnp.zeros((), bool), zero, none, zero, zero)
     if passes.counted:

@@ -205,7 +205,9 @@ class Task:
         return {**drawn, "params": self._widened.started(drawn["params"], base)}
 
     def _scaled(self, outputs: jax.Array) -> jax.Array:
-        return self._widened.scaled(outputs) if self._widened else outputs
+        if self._widened:
+            return self._widened.scaled(outputs)
+        return outputs
 
     def predict(self, variables: Variables, inputs: Any) -> jax.Array:
         """The outputs in evaluation mode."""

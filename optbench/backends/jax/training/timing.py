@@ -35,8 +35,13 @@ def adamw_like(spec: RunSpec, compiler: Compiler, built_in: bool = False) -> Run
 
     A class that loops over its tensors in Python is held against an AdamW that does so too.
     """
-    bridge = None if built_in else compiler.chains(spec).bridge
-    plain = {"fused": None} if bridge and not bridge.fused else {}
+    if built_in:
+        bridge = None
+    else:
+        bridge = compiler.chains(spec).bridge
+    plain = {}
+    if bridge and not bridge.fused:
+        plain = {"fused": None}
     kind = {"type": "torch.optim:AdamW" if bridge else "adamw", **plain}
     settings = OptimizerSettings.model_validate(kind | {"learning_rate": 1e-6, "weight_decay": 0.1})
     return spec.model_copy(update={"optimizer": settings, "identity": None})
@@ -48,7 +53,9 @@ def _seconds_per_step(spec: RunSpec, compiled: CompiledStep, steps: int) -> floa
     (run,), before = alone.runs, alone.runs[0].seconds
     alone.advance_to(1 + steps)
     taken = run.step - 1
-    return (run.seconds - before) / taken if taken else math.nan
+    if taken:
+        return (run.seconds - before) / taken
+    return math.nan
 
 
 def _whole_cycles(compiled: CompiledStep, wanted: float) -> int:

@@ -47,14 +47,20 @@ class Widened:
             for path, role in kinds.items()
             if role == "embedding" and own[path].shape[0] == outputs
         ]
-        self._divisor = tied[0] if tied and "head" not in kinds.values() else 1.0
+        if tied and "head" not in kinds.values():
+            self._divisor = tied[0]
+        else:
+            self._divisor = 1.0
 
     def started(self, drawn: Tree, base: Tree) -> Tree:
         """Each tensor at its size in the base model times μP's factor, whatever its initialiser."""
 
         def rescaled(tensor: jax.Array, small: jax.Array, role: Role) -> jax.Array:
             inputs, outputs = growth(tensor, role)
-            factor = 1 / inputs if outputs == 1 else 1 / math.sqrt(inputs)
+            if outputs == 1:
+                factor = 1 / inputs
+            else:
+                factor = 1 / math.sqrt(inputs)
             own, wanted = (jnp.mean(jnp.square(x.astype(jnp.float32))) for x in (tensor, small))
             ratio = jnp.sqrt(wanted / jnp.where(own > 0, own, 1))
             return (tensor * (factor * ratio)).astype(tensor.dtype)

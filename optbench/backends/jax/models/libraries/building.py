@@ -36,11 +36,15 @@ def build_network(
     except Exception:
         made = None
         with contextlib.suppress(Exception):  # `key=None` may be a default that cannot work
-            made = maker.class_made() if maker.seed else None
+            made = None
+            if maker.seed:
+                made = maker.class_made()
         if _library_of(made) not in _SEEDS:
             raise
         return maker.holder(made)
-    return Linen(module) if _library_of(type(module)) == _LINEN else maker.holder(_class_of(module))
+    if _library_of(type(module)) == _LINEN:
+        return Linen(module)
+    return maker.holder(_class_of(module))
 
 
 class _Maker:
@@ -50,7 +54,10 @@ class _Maker:
         self, model: Callable[..., Any], arguments: Mapping[str, Any], offered: Mapping[str, Any]
     ) -> None:
         self._model = self._signature = model
-        partial = model if isinstance(model, functools.partial) else functools.partial(model)
+        if isinstance(model, functools.partial):
+            partial = model
+        else:
+            partial = functools.partial(model)
         self.source: Any = partial.func
         self.library = _library_of(self.source)
         if self.library == _NNX:  # its metaclass hides the arguments
@@ -60,12 +67,17 @@ class _Maker:
         sizes = {name: value for name, value in offered.items() if name in named and value}
         self.given = {**sizes, **arguments}
         seeds = [name for name in _SEEDS.values() if name in named]
-        if own := _SEEDS.get(self.library or ""):
+        own = _SEEDS.get(self.library or "")
+        if own:
             passes_on = takes_any_keyword(self._signature) and not seeds
-            seeds = [own] if own in seeds or passes_on else seeds
+            if own in seeds or passes_on:
+                seeds = [own]
         else:
             seeds = [name for name in seeds if name not in arguments and not self.library]
-        self.seed = seeds[0] if seeds else None
+        if seeds:
+            self.seed = seeds[0]
+        else:
+            self.seed = None
         self.needs_seed = any(x.default is x.empty for n, x in named.items() if n == self.seed)
 
     def _constructor(self) -> Callable[[jax.Array], Any]:

@@ -26,7 +26,8 @@ class Calls:
         for within, held in self._library.arrays(layer).items():
             shapes = held.value.shape, self._inner.get((*place, *within), held.value.shape)
             self._inner[(*place, *within)] = min(shapes, key=len)
-        if (kind := self._library.kind(layer)) not in ("norm", "other"):
+        kind = self._library.kind(layer)
+        if kind not in ("norm", "other"):
             self._last = place, kind, (result.shape or (1,)) if hasattr(result, "shape") else ()
 
     def stacked(self, place: Place, part: Part, shape: tuple[int, ...]) -> tuple[int, ...]:

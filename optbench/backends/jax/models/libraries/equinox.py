@@ -54,7 +54,10 @@ def _leaves(module: Any) -> Iterator[tuple[Place, str | None, Any]]:
 
 def whole(built: Any) -> Any:
     """One module, from a constructor's result, which may be a pair from `make_with_state`."""
-    module = _holding(*built) if isinstance(built, tuple) else _holding(built, eqx.nn.State(built))
+    if isinstance(built, tuple):
+        module = _holding(*built)
+    else:
+        module = _holding(built, eqx.nn.State(built))
     for _, layer in Equinox.layers(module):
         if getattr(layer, "ema_state_index", None) is not None:
             # Equinox leaves them empty until the first batch, so step 0's loss could overflow.
@@ -76,12 +79,16 @@ class Equinox:
     def _name_of_state(self, module: eqx.Module) -> str | None:
         unfilled = self.keywords.unfilled(["key"])
         if not any(_is_index(layer) for _, layer in self.layers(module)):
-            return "state" if "state" in unfilled else None
+            if "state" in unfilled:
+                return "state"
+            return None
         if "state" not in self.keywords.named and not unfilled:
             message = f"{type(module).__name__} has layers with state, but takes no `state`"
             hint = "write `__call__(self, x, state)`, and return the outputs and the new state"
             raise SettingError(message, hint, "type")
-        return "state" if "state" in self.keywords.named else unfilled[0]
+        if "state" in self.keywords.named:
+            return "state"
+        return unfilled[0]
 
     @staticmethod
     def arrays(module: Any) -> dict[Place, Held]:
@@ -111,9 +118,12 @@ class Equinox:
 
     @staticmethod
     def part(layer: Any, name: str) -> Part:
-        if (kind := Equinox.kind(layer)) not in ("linear", "conv"):
+        kind = Equinox.kind(layer)
+        if kind not in ("linear", "conv"):
             return Part(kind)
-        window = layer.num_spatial_dims if kind == "conv" else 0
+        window = 0
+        if kind == "conv":
+            window = layer.num_spatial_dims
         if name in ("weight", "weight_ih", "weight_hh"):
             return Part(kind, window + 2, outputs_first=True)
         if name in ("bias", "bias_n"):
@@ -132,7 +142,10 @@ class Equinox:
         try:
             self.call(self.module(arrays), inputs, jax.random.PRNGKey(0), False)
         except (TypeError, ValueError) as error:
-            cut, what = (1, "one example") if self._per_example else (0, "a batch")
+            if self._per_example:
+                cut, what = (1, "one example")
+            else:
+                cut, what = (0, "a batch")
             given = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[cut:])}", inputs)
             hint = (
                 "a module that takes `train` is given a batch, and any other is given one example. "
@@ -145,7 +158,9 @@ class Equinox:
         self, module: Any, inputs: Any, key: jax.Array | None, train: bool, **batch_norm: Any
     ) -> tuple[Any, Any]:
         module = eqx.nn.inference_mode(module, not train)
-        examples = _EXAMPLES if self._per_example else None
+        examples = None
+        if self._per_example:
+            examples = _EXAMPLES
         setting = Setting(examples, batch_norm.get("axis_name"), batch_norm.get("momentum") == 0)
         for _, layer in list(self.layers(module)):
             if isinstance(layer, eqx.nn.BatchNorm):
@@ -159,10 +174,15 @@ class Equinox:
             if not (isinstance(result, tuple) and isinstance(result[-1], eqx.nn.State)):
                 message = f"the model takes `{self._state}`, but does not return it"
                 raise SettingError(message, "return the outputs and the new state", "type")
-            return result if len(result) == 2 else (result[:-1], result[-1])
+            if len(result) == 2:
+                return result
+            return (result[:-1], result[-1])
 
         if self._per_example:
-            keys = None if key is None else jax.random.split(key, len(jax.tree.leaves(inputs)[0]))
+            if key is None:
+                keys = None
+            else:
+                keys = jax.random.split(key, len(jax.tree.leaves(inputs)[0]))
             outputs, state = jax.vmap(run, out_axes=(0, None), axis_name=_EXAMPLES)(inputs, keys)
         else:
             outputs, state = run(inputs, key)

@@ -49,7 +49,10 @@ class _Norm(eqx.nn.BatchNorm):
 
         mean = self._mean(wide)
         moments = mean, self._mean(jnp.square(wide - per_channel(mean)))
-        move = self._move_ema if self.mode == "ema" else self._move_batch
+        if self.mode == "ema":
+            move = self._move_ema
+        else:
+            move = self._move_batch
         (mean, var), state = move(moments, state)
         outputs = (wide - per_channel(mean)) / jnp.sqrt(per_channel(var) + self.eps)
         if self.channelwise_affine:
@@ -57,13 +60,18 @@ class _Norm(eqx.nn.BatchNorm):
         return outputs.astype(x.dtype), state
 
     def _mean(self, x: jax.Array) -> jax.Array:
-        names = [*self.axis_name] if isinstance(self.axis_name, tuple | list) else [self.axis_name]
+        if isinstance(self.axis_name, tuple | list):
+            names = [*self.axis_name]
+        else:
+            names = [self.axis_name]
         if self.setting.examples:
             # Ours stands for the name that is meant for the caller's `vmap`.
             names = [self.setting.examples, *filter(_is_bound, names)]
         mean = jax.lax.pmean(x.reshape(len(x), -1).mean(1), tuple(names))
         devices = self.setting.devices
-        return _device_mean.bind(mean, axis=devices) if devices else mean
+        if devices:
+            return _device_mean.bind(mean, axis=devices)
+        return mean
 
     def _blend(self, old: jax.Array, new: jax.Array) -> jax.Array:
         return self.momentum * old + (1 - self.momentum) * new
@@ -99,7 +107,9 @@ def _is_bound(name: Hashable) -> bool:
 @functools.cache
 def _subclass(base: Any) -> Any:
     """A user's subclass comes first, so that its `super()` reaches ours."""
-    return _Norm if base is eqx.nn.BatchNorm else type(base)(base.__name__, (base, _Norm), {})
+    if base is eqx.nn.BatchNorm:
+        return _Norm
+    return type(base)(base.__name__, (base, _Norm), {})
 
 
 def adapt(layer: eqx.nn.BatchNorm, setting: Setting) -> None:

@@ -62,7 +62,8 @@ class Holder:
         limits.MODEL_MODULES.check(len(layers), None)
         for place in self._places("params"):
             self._parts[place] = self._library.part(layers.get(place[:-1]), str(place[-1]))
-        if off := [place for place, x in layers.items() if self._library.is_switched_off(x)]:
+        off = [place for place, x in layers.items() if self._library.is_switched_off(x)]
+        if off:
             logger.warning(
                 "the model builds %s in evaluation mode, and training switches it back; to keep "
                 "it so, pass the flag where the layer is called",
@@ -77,7 +78,10 @@ class Holder:
         calls, slots, stacks = self._watch(example), {}, {}
         for place, held in self._shapes.items():
             part = self._parts.get(place)
-            stacks[place] = calls.stacked(place, part, held.shape) if part else ()
+            if part:
+                stacks[place] = calls.stacked(place, part, held.shape)
+            else:
+                stacks[place] = ()
             path = (self._collections[place], *names_of(place))
             slots[place] = Slot.of(path, held, part or Part(), stacks[place])
         self._slots = Slots(slots)
@@ -153,7 +157,8 @@ class Holder:
     def predict(self, variables: Variables, inputs: Any) -> jax.Array:
         if "state" not in variables and (state := self._places("state")):
             # `optbench.predict` is given none. A mask or a table is the same in every run.
-            if varying := [place for place in state if place in self._varying]:
+            varying = [place for place in state if place in self._varying]
+            if varying:
                 name = "/".join(names_of(varying[0]))
                 message = f"the model needs {name}, which is neither a weight nor a batch statistic"
                 hint = 'call the module yourself, with `load_params(..., collection="state")`'

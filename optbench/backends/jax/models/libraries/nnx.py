@@ -63,7 +63,9 @@ def _collection(variable: Any, leaf: Any) -> str | None:
         return None
     real = jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
     if real and isinstance(variable, nnx.Param | nnx.BatchStat):
-        return "params" if isinstance(variable, nnx.Param) else "batch_stats"
+        if isinstance(variable, nnx.Param):
+            return "params"
+        return "batch_stats"
     return "state"
 
 
@@ -101,7 +103,9 @@ class Nnx:
     @staticmethod
     def part(layer: Any, name: str) -> Part:
         kind = kind_of(layer)
-        rank = {"kernel": 2, "bias": 1}.get(name) if isinstance(layer, nnx.Linear) else None
+        rank = None
+        if isinstance(layer, nnx.Linear):
+            rank = {"kernel": 2, "bias": 1}.get(name)
         if kind in ("linear", "conv") and name not in ("kernel", "lora_a", "lora_b"):
             return Part("bias" if name == "bias" else "other", rank)
         return Part(kind, rank)
@@ -136,7 +140,10 @@ class Nnx:
         self, module: Any, inputs: Any, key: jax.Array | None, train: bool, **batch_norm: Any
     ) -> tuple[Any, Any]:
         (type(module).train if train else type(module).eval)(module)
-        seed = jax.random.PRNGKey(0) if key is None else key
+        if key is None:
+            seed = jax.random.PRNGKey(0)
+        else:
+            seed = key
         own, fresh, held = jax.random.split(seed, 3)
         for number, (_, node) in enumerate(list(nnx.iter_graph(module))):
             if isinstance(node, nnx.RngKey):

@@ -17,7 +17,10 @@ def names_of(place: Place) -> tuple[str, ...]:
     """An item of a list is named as in linen, `blocks_0`, which `layer_decay` understands."""
     names: list[str] = []
     for step in place:
-        name = "_".join(map(str, step)) if isinstance(step, tuple) else str(step).replace("/", "_")
+        if isinstance(step, tuple):
+            name = "_".join(map(str, step))
+        else:
+            name = str(step).replace("/", "_")
         names.append(f"{names.pop()}_{name}" if names and isinstance(step, int) else name)
     return tuple(names)
 
@@ -56,13 +59,19 @@ class Slot(NamedTuple):
         if self._is_key:
             return jax.random.key_data(array)
         # Also drops a weak type, and the type that a 16-bit step may have left a statistic in.
-        dtype = jnp.float32 if self._is_counter else self.held.dtype
+        if self._is_counter:
+            dtype = jnp.float32
+        else:
+            dtype = self.held.dtype
         return jax.lax.convert_element_type(array, dtype).transpose(self.order).reshape(self.shape)
 
     def restored(self, array: Any) -> jax.Array:
         if self._is_key:
             return jax.random.wrap_key_data(array)
-        array = jnp.round(array).astype(self.held.dtype) if self._is_counter else jnp.asarray(array)
+        if self._is_counter:
+            array = jnp.round(array).astype(self.held.dtype)
+        else:
+            array = jnp.asarray(array)
         array = array.reshape([self.held.shape[axis] for axis in self.order])
         return array.transpose([self.order.index(axis) for axis in range(len(self.order))])
 

@@ -79,7 +79,10 @@ def _arguments(signature: Signature) -> dict[str, Any]:
     defaults = {name: x.default for name, x in signature.named.items() if name not in given}
     for name, default in defaults.items():
         real = signature.named[name].annotation in (float, "float") or name == "momentum"
-        defaults[name] = float(default) if real and is_number(default) else default
+        if real and is_number(default):
+            defaults[name] = float(default)
+        else:
+            defaults[name] = default
     return ({SECOND_RATE: USUAL_SECOND_RATE} if _needs_second_rate(signature) else {}) | defaults
 
 
@@ -116,9 +119,10 @@ def _function(
     arguments, second = _arguments(signature), signature.second_rate
 
     def function(learning_rate: Any, **given: Any) -> Optimizer:
-        averages = (
-            (lambda _, params: jax.tree.map(lambda x: x, params)) if signature.has_modes else None
-        )
+        def copied(opt_state: Any, params: Any) -> Any:
+            return jax.tree.map(lambda x: x, params)
+
+        averages = copied if signature.has_modes else None
         if own is None:
             return Optimizer(optax.identity(), averages)
         peak = given.get(second, arguments.get(second, learning_rate.peak))

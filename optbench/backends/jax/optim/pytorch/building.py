@@ -138,7 +138,9 @@ def _construct(setup: Setup, form: Form, members: list[Member]) -> Any:
     base = wrapped_class(setup)
     del arguments[signature.wraps]
     if signature.first != signature.wraps:
-        shared = {"lr": setup.rate} if takes_any_keyword(signature.kind) else {}
+        shared = {}
+        if takes_any_keyword(signature.kind):
+            shared = {"lr": setup.rate}
         return signature.kind(groups, **{signature.wraps: base}, **shared | arguments)
     inner = {key: arguments.pop(key) for key in arguments.keys() - signature.named.keys()}
     return signature.kind(base(groups, lr=setup.rate, **inner), **arguments)

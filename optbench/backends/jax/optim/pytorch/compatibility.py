@@ -34,7 +34,8 @@ def examine(setup: Setup, scheduled: bool) -> tuple[Form, list[str]]:
         _check_groups(trial)
         _check_resume(trial)
         _check_neighbours(trial)
-    if idle := trial.alike(trial.end, trial.start):
+    idle = trial.alike(trial.end, trial.start)
+    if idle:
         exceptions.append(f"may never train {_some(idle)}, which {STEPS} trial steps did not move")
     if trial.form.handed in ("names", "module"):
         exceptions.append("may go by the tensors' names, which are this model's")
@@ -65,7 +66,9 @@ def _follow_rate(trial: Rehearsal, scheduled: bool) -> list[str]:
     # An optimizer inside the class has groups that no schedule reaches.
     idle = trial.alike(trial.end, trial.start)
     apart = [x for x in trial.alike(slowed, trial.end) if x not in idle]
-    return [f"trains {_some(apart)} without the schedule"] if apart and scheduled else []
+    if apart and scheduled:
+        return [f"trains {_some(apart)} without the schedule"]
+    return []
 
 
 def _with_decays(setup: Setup, decays: Sequence[float]) -> Setup:
@@ -144,7 +147,9 @@ def _check_resume(trial: Rehearsal) -> None:
 def _changed(value: Any, kind: type) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(_changed(x, kind) for x in value)
-    return _CHANGES[kind](value) if type(value) is kind else value
+    if type(value) is kind:
+        return _CHANGES[kind](value)
+    return value
 
 
 def _check_neighbours(trial: Rehearsal) -> None:

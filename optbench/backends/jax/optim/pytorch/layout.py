@@ -64,8 +64,11 @@ class Layout:
 
     def _name(self, leaf: int, layer: int) -> str:
         *owner, name = self._paths[leaf].replace(".", "_").split("/")
-        number = [str(layer)] if stacked_axes(self._roles[leaf]) else []
-        name = "weight" if name in ("kernel", "embedding", "scale") and owner else name
+        number = []
+        if stacked_axes(self._roles[leaf]):
+            number = [str(layer)]
+        if name in ("kernel", "embedding", "scale") and owner:
+            name = "weight"
         return ".".join([*owner, *number, name])
 
     def _layers(self, tree: Tree) -> list[list[jax.Array]]:

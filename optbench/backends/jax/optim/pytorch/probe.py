@@ -44,7 +44,9 @@ class Rehearsal:
 
     def __init__(self, setup: Setup) -> None:
         default = setup.signature.default(setup.signature.rate)
-        rate = default if isinstance(default, float) and default > 0 else 1e-2
+        rate = 1e-2
+        if isinstance(default, float) and default > 0:
+            rate = default
         self.setup = replace(setup, tensors=_shrunk(setup.tensors), rate=rate)
         generator, pieces = torch.Generator().manual_seed(0), [x.piece for x in self.setup.tensors]
         self._sizes = [size for piece in pieces for size in (piece.size, piece.padding)]
@@ -167,7 +169,10 @@ class Rehearsal:
         """A class may run without a closure or a Hessian, and silently be another method."""
         for option in ("closure", "graph"):
             richer = replace(self.form, **{option: True})  # type: ignore[arg-type]
-            end = self.end if richer == self.form else self.tried(richer)
+            if richer == self.form:
+                end = self.end
+            else:
+                end = self.tried(richer)
             if not end.isfinite().all() or same(end, self.end):
                 continue
             if option != "closure" or not self._closure_only_overwrites(richer):

@@ -57,11 +57,15 @@ class Signature:
     def _from_keywords(self, name: str) -> str | None:
         """The name, if a constructor may look for it in `**kwargs`. A wrapper's base gets those."""
         mentioned = any(name in _words(init) for init in self._open_inits)
-        return name if mentioned and not self.wraps else None
+        if mentioned and not self.wraps:
+            return name
+        return None
 
     def default(self, name: str | None) -> Any:
         given = self.named.get(name or "")
-        return None if given is None or given.default is given.empty else given.default
+        if given is None or given.default is given.empty:
+            return None
+        return given.default
 
     @property
     def decays(self) -> bool:

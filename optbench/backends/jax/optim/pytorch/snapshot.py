@@ -78,7 +78,9 @@ def _is_stateless(x: Any) -> bool:
 
 def _mark(x: Any) -> str:
     """Of a thing that is not stored. A new optimizer's must have the same, or it has changed."""
-    return f"{type(x).__name__} {getattr(x, '__qualname__', '')}" if _is_stateless(x) else repr(x)
+    if _is_stateless(x):
+        return f"{type(x).__name__} {getattr(x, '__qualname__', '')}"
+    return repr(x)
 
 
 class _Writer:
@@ -195,7 +197,10 @@ class _Reader:
         return self._made[number]
 
     def _reusable(self, old: Any, kind: Any) -> bool:
-        fits = _name(type(old)) == kind if isinstance(kind, str) else type(old) is kind
+        if isinstance(kind, str):
+            fits = _name(type(old)) == kind
+        else:
+            fits = type(old) is kind
         if fits and id(old) not in self._filled:
             self._filled.add(id(old))
             return True
@@ -219,7 +224,9 @@ class _Reader:
 
     def _read_array(self, number: int, old: Any, block: int, scalar: bool) -> Any:
         array = np.array(self._arrays[f"{PREFIX}{block}"])
-        return array[()] if scalar else array
+        if scalar:
+            return array[()]
+        return array
 
     def _read_mapping(self, number: int, old: Any, name: str, factory: Any, items: Any) -> Any:
         if not self._reusable(old, _PLAIN[name]):
@@ -235,10 +242,14 @@ class _Reader:
 
     def _read_sequence(self, number: int, old: Any, name: str, maxlen: Any, items: Any) -> Any:
         kind: Any = _PLAIN[name]
-        before = dict(enumerate(old)) if type(old) is kind else {}
+        before = {}
+        if type(old) is kind:
+            before = dict(enumerate(old))
         values = (self.node(item, before.get(place, _ABSENT)) for place, item in enumerate(items))
         if kind is not list:
-            return kind(values, maxlen) if kind is collections.deque else kind(values)
+            if kind is collections.deque:
+                return kind(values, maxlen)
+            return kind(values)
         self._made[number] = filled = old if self._reusable(old, list) else []
         filled[:] = list(values)
         return filled
@@ -247,14 +258,19 @@ class _Reader:
         return vars(torch)[name.removeprefix("torch.")]
 
     def _read_device(self, number: int, old: Any, on_cpu: bool) -> torch.device:
-        return torch.device("cpu") if on_cpu else self._device
+        if on_cpu:
+            return torch.device("cpu")
+        return self._device
 
     def _read_slice(self, number: int, old: Any, ends: list[Any]) -> slice:
         return slice(*map(self.node, ends))
 
     def _read_generator(self, number: int, old: Any, name: str, state: Any) -> Any:
         _, set_state, make = next(x for kind, x in _GENERATORS.items() if _name(kind) == name)
-        generator = old if self._reusable(old, name) else make()
+        if self._reusable(old, name):
+            generator = old
+        else:
+            generator = make()
         set_state(generator, self.node(state))
         return generator
 
@@ -267,7 +283,10 @@ class _Reader:
     def _read_object(self, number: int, old: Any, name: str, attributes: Any) -> Any:
         if not self._reusable(old, name):
             kind = self._class(name)
-            old = kind() if kind is types.SimpleNamespace else object.__new__(kind)
+            if kind is types.SimpleNamespace:
+                old = kind()
+            else:
+                old = object.__new__(kind)
         self._made[number] = old
         self.node(attributes, vars(old))
         return old

@@ -91,7 +91,8 @@ class Stepper:
         return [g for x in self.optimizers[self._form.holds_rate :] for g in x.param_groups]
 
     def split(self, flat: torch.Tensor) -> list[torch.Tensor]:
-        flat = flat.clone() if flat.storage_offset() else flat
+        if flat.storage_offset():
+            flat = flat.clone()
         return [flat.as_strided(*place) for place in self._places]
 
     @torch.no_grad()
@@ -102,7 +103,9 @@ class Stepper:
     def weights(self) -> torch.Tensor:
         """A copy. The parameters are views of one vector, until a class replaces their `data`."""
         in_place = [x.data_ptr() for x in self.params] == self._addresses
-        return self._flat.clone() if in_place else self._joined(self.params)
+        if in_place:
+            return self._flat.clone()
+        return self._joined(self.params)
 
     @torch.no_grad()
     def set_weights(self, flat: torch.Tensor) -> None:
@@ -131,7 +134,10 @@ class Stepper:
             with torch.enable_grad():
                 grads = _Differentiable.apply(grads, product, *self.params)
         for param, grad in zip(self.params, grads, strict=True):
-            param.grad = grad if param.requires_grad else None
+            if param.requires_grad:
+                param.grad = grad
+            else:
+                param.grad = None
 
     def _count_pass(self) -> None:
         self.passes += 1
@@ -173,7 +179,9 @@ class Stepper:
         offered = {"bs": problem.predictions, "loss": problem.loss}
         given = {name: value for name, value in offered.items() if name in self._signature.step}
         held = contextlib.ExitStack()
-        closure = [self._closure(problem, held)] if self._form.closure else []
+        closure = []
+        if self._form.closure:
+            closure = [self._closure(problem, held)]
         own, *others = self.optimizers
         with generators.seeded(self._seed, number, self._flat.device), held:
             # The start of this update is the end of the last, as for the built-in Sophia-G.

@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from sources.reading import compared, curve, means, only, refusal, write
+from logs.reading import compared, curve, means, only, refusal, write
 
 import optbench
 from optbench.common import limits

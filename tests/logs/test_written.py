@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from sources.reading import only
+from logs.reading import only
 
 WRITTEN = Path(__file__).parent / "written"
 REPORTED = json.loads((WRITTEN / "reported.json").read_text())

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from analysis.studies import optbench
+from logs.reading import CASES, compared, only, refusal
 from scipy import stats
-from sources.reading import CASES, compared, only, refusal
 
 ADAMW, LION = [2.10, 2.12, 2.08], [2.00, 2.03, 1.97]
 EPOCH = ["--rename", "epoch=step"]

@@ -10,7 +10,7 @@ import pytest
 from analysis.studies import optbench
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sources.reading import CASES, curve, means, only, refusal, write
+from logs.reading import CASES, curve, means, only, refusal, write
 
 from optbench.common.metrics import guess_goal
 from optbench.logs import resumes

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from analysis.studies import NOISE, Entrant, answer, bowl, optbench, sound, study
+from analysis.studies import NOISE, OptimizerInfo, answer, bowl, optbench, sound, study
 
 from optbench.analysis.comparison import compare
 from optbench.common.errors import InputError
 
-ADAMW = Entrant(2 + NOISE, bowl())
+ADAMW = OptimizerInfo(2 + NOISE, bowl())
 
 
 def names(*sources):
@@ -14,7 +14,9 @@ def names(*sources):
 
 
 def test_a_run_counts_once_and_new_optimizers_join():
-    later = study({"adamw": ADAMW, "lion": Entrant(2.3 - NOISE, bowl(floor=2.3))}, name="later")
+    later = study(
+        {"adamw": ADAMW, "lion": OptimizerInfo(2.3 - NOISE, bowl(floor=2.3))}, name="later"
+    )
     workload = answer(study(sound()), later)
     assert {label: row["seeds"] for label, row in workload["rows"].items()} == {
         "adamw": 5,
@@ -26,19 +28,19 @@ def test_a_run_counts_once_and_new_optimizers_join():
 
 
 def test_more_seeds_of_the_same_winner_are_pooled():
-    more = Entrant([2 + NOISE[4], 3.0], bowl(), seeds=[4, 5])
+    more = OptimizerInfo([2 + NOISE[4], 3.0], bowl(), seeds=[4, 5])
     row = answer(study({"adamw": ADAMW}), study({"adamw": more}))["rows"]["adamw"]
     assert (row["seeds"], row["mean"]) == (6, pytest.approx(13 / 6))
 
 
 def test_an_ended_run_replaces_its_unfinished_copy():
-    early = study({"adamw": Entrant([2 + NOISE[0], "unfinished"], bowl())})
+    early = study({"adamw": OptimizerInfo([2 + NOISE[0], "unfinished"], bowl())})
     row = answer(early, study({"adamw": ADAMW}))["rows"]["adamw"]
     assert (row["seeds"], row["unfinished"]) == (5, 0)
 
 
 def test_the_winners_of_two_budgets_are_never_pooled():
-    larger = Entrant(1.5 + NOISE[:3], bowl(count=16), seeds=[7, 8, 9])
+    larger = OptimizerInfo(1.5 + NOISE[:3], bowl(count=16), seeds=[7, 8, 9])
     workload = answer(study({"adamw": ADAMW}), study({"adamw": larger}))
     assert (workload["rows"]["adamw"]["seeds"], workload["rows"]["adamw"]["trials"]) == (3, 16)
     assert [warning["code"] for warning in workload["warnings"]] == ["mixed_conditions"]
@@ -46,7 +48,7 @@ def test_the_winners_of_two_budgets_are_never_pooled():
 
 def test_one_label_with_two_meanings_is_refused():
     with pytest.raises(InputError, match="`adamw` is defined differently"):
-        compare(study(sound()), study({"adamw": Entrant(2 + NOISE, id="other")}))
+        compare(study(sound()), study({"adamw": OptimizerInfo(2 + NOISE, id="other")}))
 
 
 def test_unlike_workloads_of_one_name_stay_apart():
@@ -56,7 +58,7 @@ def test_unlike_workloads_of_one_name_stay_apart():
 
 
 def test_labels_and_workloads_that_share_runs_each_keep_them():
-    twins = {"a": Entrant(2 + NOISE, id="x"), "b": Entrant(2 + NOISE, id="x")}
+    twins = {"a": OptimizerInfo(2 + NOISE, id="x"), "b": OptimizerInfo(2 + NOISE, id="x")}
     results = study(None, budgets={"one": (100, twins), "two": (100, twins)})
     assert list(compare(results).to_frame().seeds) == [5, 5, 5, 5]
     assert names(results, study(None, budgets={"two": (100, twins)})) == ["one", "two"]
@@ -64,7 +66,7 @@ def test_labels_and_workloads_that_share_runs_each_keep_them():
 
 def test_no_path_compares_unrelated_studies_side_by_side(tmp_path, monkeypatch):
     study(sound(), tmp_path / "results/first")
-    study({"adamw": Entrant(3 + NOISE, id="other")}, tmp_path / "results/second")
+    study({"adamw": OptimizerInfo(3 + NOISE, id="other")}, tmp_path / "results/second")
     study(sound(), tmp_path / "results/third", id="other data", name="third")
     monkeypatch.chdir(tmp_path)
     status, out, _ = optbench("compare", "--format", "json")

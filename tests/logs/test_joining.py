@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.studies import NOISE, Entrant, answer, bowl, optbench, sound, study
+from analysis.studies import NOISE, OptimizerInfo, answer, bowl, optbench, sound, study
 from scipy import stats
 
 from optbench.analysis.comparison import compare
@@ -63,7 +63,7 @@ def test_a_baseline_from_the_log_is_paired_with_the_log_only(tmp_path):
 
 def test_repeated_searches_are_tested_against_the_seeds_of_a_log(tmp_path):
     finals = 2 + np.append(NOISE, 0.02)
-    results = study({"adamw": Entrant(finals, bowl(), repeats=3)})
+    results = study({"adamw": OptimizerInfo(finals, bowl(), repeats=3)})
     row = answer(results, log(tmp_path / "demo.csv"))["rows"]["torch"]
     welch = stats.ttest_ind(THEIRS, finals.reshape(2, 3).mean(0), equal_var=False)
     assert row["p"] == pytest.approx(welch.pvalue)
@@ -71,7 +71,7 @@ def test_repeated_searches_are_tested_against_the_seeds_of_a_log(tmp_path):
 
 def test_another_last_step_is_flagged_wherever_the_verdict_is(tmp_path):
     (finding,) = compare(study(sound()), log(tmp_path / "demo.csv", steps=(0, 200))).findings
-    for text in (finding.headline, finding.caveats[0].message, methods(finding)):
+    for text in (finding.headline, finding.warnings[0].message, methods(finding)):
         assert "torch ends at step 200 and the study at 100" in text
 
 
@@ -92,7 +92,7 @@ def test_a_result_known_only_at_the_end_has_no_time_to_target(tmp_path, metric, 
 
 def test_a_log_gets_no_speed_up(tmp_path):
     budgets = {
-        f"d{steps}": (steps, {label: Entrant(1 + 10 / steps**0.5 + NOISE) for label in "ab"})
+        f"d{steps}": (steps, {label: OptimizerInfo(1 + 10 / steps**0.5 + NOISE) for label in "ab"})
         for steps in (100, 200, 400)
     }
     rows = answer(study(None, budgets=budgets), log(tmp_path / "d100.csv"))["rows"]
@@ -145,7 +145,7 @@ def accuracies(path, **finals):
 
 @pytest.mark.parametrize("scale", [1, 100])
 def test_an_accuracy_in_per_cent_joins_as_a_fraction(tmp_path, caplog, scale):
-    ours = study({"adamw": Entrant(2 + NOISE, logged={"val_accuracy": 0.8})})
+    ours = study({"adamw": OptimizerInfo(2 + NOISE, logged={"val_accuracy": 0.8})})
     theirs = accuracies(tmp_path / "t.csv", torch=scale * (0.7 + NOISE))
     row = answer(ours, theirs, metric="val_accuracy")["rows"]["torch"]
     assert (row["mean"], row["verdict"]) == (pytest.approx(0.7), "worse")
@@ -153,7 +153,7 @@ def test_an_accuracy_in_per_cent_joins_as_a_fraction(tmp_path, caplog, scale):
 
 
 def test_accuracies_in_two_units_are_never_compared_in_silence(tmp_path):
-    ours = study({"adamw": Entrant(2 + NOISE, logged={"val_accuracy": 0.8})})
+    ours = study({"adamw": OptimizerInfo(2 + NOISE, logged={"val_accuracy": 0.8})})
     theirs = accuracies(tmp_path / "t.csv", a=0.7 + NOISE, b=70 + NOISE)
     with pytest.raises(InputError, match="unit is unclear"):
         compare(ours, theirs, metric="val_accuracy")
@@ -164,7 +164,7 @@ def test_accuracies_in_two_units_are_never_compared_in_silence(tmp_path):
 @pytest.mark.parametrize("format", ["table", "markdown", "latex"])
 def test_every_table_says_what_is_unpaired_outside_or_timed_apart(tmp_path, format):
     study(sound(), tmp_path / "a")
-    study({"lion": Entrant(1.9 + NOISE, bowl())}, tmp_path / "b")
+    study({"lion": OptimizerInfo(1.9 + NOISE, bowl())}, tmp_path / "b")
     paths = [tmp_path / "a", tmp_path / "b", log(tmp_path / "t.csv", workload="demo")]
     text = " ".join(optbench("compare", *paths, "--format", format)[1].split())
     assert "as the seeds differ: torch." in text and "From outside logs: torch." in text
@@ -173,7 +173,7 @@ def test_every_table_says_what_is_unpaired_outside_or_timed_apart(tmp_path, form
 
 def test_a_log_that_counts_from_zero_has_the_studys_length(tmp_path):
     (finding,) = compare(study(sound()), log(tmp_path / "demo.csv", steps=(49, 99))).findings
-    assert "ends at" not in " ".join([finding.headline, *(x.message for x in finding.caveats)])
+    assert "ends at" not in " ".join([finding.headline, *(x.message for x in finding.warnings)])
 
 
 def test_a_warning_says_whose_it_is_if_its_label_is_anothers_display_name(tmp_path):
