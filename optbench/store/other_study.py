@@ -15,7 +15,7 @@ from optbench.store.tables import METRIC_COLUMNS
 
 _OWNER = ["workload", "optimizer", "run_id"]
 _NOT_RECORDED = [*_OWNER, "phase", "trial", "seed", "train_seconds"]
-_RATES = StepCost.model_fields.keys() - {"timed_on", "sitting"}
+_RATES = StepCost.model_fields.keys() - {"timed_on", "timing_id"}
 
 
 class OtherStudy:
@@ -106,9 +106,9 @@ class OtherStudy:
             return None
         timed_on = study["hardware"].get("timed_on") or row.get("device", "")
         rates = {name: row.get(name) for name in _RATES}
-        return StepCost(timed_on=timed_on, sitting=self._sittings[row["workload"]], **rates)
+        return StepCost(timed_on=timed_on, timing_id=self._timing_ids[row["workload"]], **rates)
 
     @cached_property
-    def _sittings(self) -> dict[Any, str]:
+    def _timing_ids(self) -> dict[Any, str]:
         seconds = self._results.runs.groupby("workload").step_seconds
         return {name: content_id(own.dropna().unique().tolist()) for name, own in seconds}

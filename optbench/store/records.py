@@ -36,7 +36,7 @@ class Stored(BaseModel):
         return cls.parse(content, path)
 
     def dump(self, **options: Any) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True, **options)
+        return self.model_dump(exclude_unset=True, by_alias=True, **options)
 
     def write(self, path: Location) -> None:
         write_sealed(path, self.dump())
@@ -164,8 +164,11 @@ def is_settled(record: Record | None) -> bool:
 class StepCost(Stored):
     """An entry of costs.json. A run that diverges at once has no seconds."""
 
+    model_config = ConfigDict(populate_by_name=True)
+
     timed_on: str
-    sitting: str  # equal for the costs that were measured together
+    # Equal for the costs that were measured together.
+    timing_id: str = Field(validation_alias="sitting", serialization_alias="sitting")
     step_seconds: float | None = None
     examples_per_second: float | None = None
     tokens_per_second: float | None = None

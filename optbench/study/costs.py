@@ -24,7 +24,7 @@ def measure_costs(
     yardsticks = {bridge.fused: adamw_like(x, executor.compiler) for x, bridge in pairs if bridge}
     seconds, hardware, error = executor.time([*specs, *yardsticks.values()], runs)
     adamw = dict(zip(yardsticks, seconds[len(specs) :], strict=True))
-    untimed, costs = StepCost(timed_on=hardware, sitting=uuid.uuid4().hex), {}
+    untimed, costs = StepCost(timed_on=hardware, timing_id=uuid.uuid4().hex), {}
     doubt = {}
     if error:
         doubt = {"timing_error": error}

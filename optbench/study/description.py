@@ -122,7 +122,7 @@ def _workload(
     timed = (plan.tasks[workload.name].id, workload.train.seconds)
     return WorkloadDescription(
         # Seconds on another clock are another budget.
-        id=content_id(*timed, pace.sitting) if pace else task.id,
+        id=content_id(*timed, pace.timing_id) if pace else task.id,
         **task.model_dump(include={"family", "steps", "steps_per_epoch"}),
         metric=workload.metric,
         goal=workload.goal,

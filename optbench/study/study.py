@@ -273,7 +273,7 @@ class Study:
         for name, workload in self._plan.recipe.workloads.items():
             own = [spec for spec in finished if spec.workload == name]
             subjects = {spec.cost_id: spec for spec in own}
-            sittings = {self._costs[x].sitting if x in self._costs else None for x in subjects}
+            sittings = {self._costs[x].timing_id if x in self._costs else None for x in subjects}
             if len(sittings) <= 1 and None not in sittings:
                 continue
             self._begin_work()

@@ -59,8 +59,8 @@ def _one_clock(wanted: list[str], sources: list[Paces]) -> Paces:
     """Those that were measured with the first source's. Another clock's would be unfair."""
     known = [(key, source[key]) for source in sources for key in wanted if key in source]
     first = next((source for source in sources if source.keys() & wanted), {})
-    clocks = Counter(first[key].sitting for key in wanted if key in first).most_common(1)
-    return {key: pace for key, pace in reversed(known) if pace.sitting == clocks[0][0]}
+    clocks = Counter(first[key].timing_id for key in wanted if key in first).most_common(1)
+    return {key: pace for key, pace in reversed(known) if pace.timing_id == clocks[0][0]}
 
 
 def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executor") -> Paces:
@@ -87,7 +87,7 @@ def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executo
     built_in = {key for key, adamw in zip(keys, bridged, strict=True) if not adamw}
     changes = [(known[x].step_seconds or 0) / seconds[x] for x in known.keys() & built_in or known]
     change = statistics.geometric_mean(changes or [1])
-    clock = next(iter(known.values()), StepCost(timed_on=hardware, sitting=uuid.uuid4().hex))
+    clock = next(iter(known.values()), StepCost(timed_on=hardware, timing_id=uuid.uuid4().hex))
     if clock.timed_on != hardware:
         logger.warning(
             "the stored lengths were set on %s; the new ones follow from how their costs compare "
@@ -97,7 +97,7 @@ def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executo
     return {
         key: StepCost(
             timed_on=clock.timed_on,
-            sitting=clock.sitting,
+            timing_id=clock.timing_id,
             step_seconds=change * seconds[key],
             **({"bridge_step_seconds": change * adamw} if adamw else {}),
         )
