@@ -17,6 +17,7 @@ from optbench.analysis.audit import audit, with_tuning_doubts
 from optbench.analysis.evidence.copies import with_copies_counted_once
 from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
 from optbench.analysis.finding import Finding
+from optbench.analysis.headline import headline
 from optbench.analysis.rows import build_rows
 from optbench.analysis.run_sets.load import Source, for_comparison
 from optbench.analysis.run_sets.question import Request
@@ -44,7 +45,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints. Whatever cannot be computed is None."""
-        workloads = [finding.to_dict() for finding in self.findings]
+        workloads = [finding.to_dict(headline(finding)) for finding in self.findings]
         text = json.dumps({"workloads": workloads, "across": self.across.to_dict()})
         return json.loads(text, parse_constant=lambda _: None)
 
@@ -55,7 +56,7 @@ class Comparison:
     def _sections(self) -> list[Section]:
         own = [
             Section(
-                "", x.run_set.name, x.headline, [verdict_table(x.question, x.rows)], "", x.warnings
+                "", x.run_set.name, headline(x), [verdict_table(x.question, x.rows)], "", x.warnings
             )
             for x in self.findings
         ]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from optbench.analysis import gradients, remedies, wording
+from optbench.analysis import gradients
 from optbench.analysis.edges import Edge, edges
 from optbench.analysis.evidence import flaw
 from optbench.analysis.evidence.gate import Gate
@@ -39,158 +39,210 @@ class Finding:
     speedups: dict[str, Speedup] = field(default_factory=dict)
     tuned: "Finding | None" = None  # where its searches ran, if on another workload
     withheld: dict[str, flaw.Flaw] = field(default_factory=dict)  # why these have no verdict
+    original: "Finding | None" = None  # with the recipe's labels, if this has display names
 
     @cached_property
     def gate(self) -> Gate:
         return Gate(self.run_set, self.question, self.rows)
 
-    @property
-    def extra_gradients(self) -> dict[str, float]:
-        return gradients.ratios(self.rows, self.baseline)
-
-    @property
-    def reservations(self) -> list[str]:
-        """The clauses without which a verdict must not be quoted."""
-        extra = gradients.clauses(self.extra_gradients, self.question.baseline)
-        return flaw.clauses(self.withheld) + extra + gradients.uncounted(self.rows, self.baseline)
-
-    def budget(self, label: str | None = None) -> int | None:
-        """The length of an optimizer's runs, by default the baseline's, if they have just one."""
-        run_set, label = self.run_set, label or self.question.baseline
-        if run_set.design:
-            return run_set.planned_steps(label)
-        finals = run_set.finals
-        ends = finals.steps[(finals.optimizer == label) & (finals.status == "finished")].unique()
-        if len(ends) == 1 and ends[0] == int(ends[0]):
-            return int(ends[0])
+    def row(self, label: str) -> Row | None:
+        """An optimizer's row, or None if it was not run on this workload."""
+        for row in self.rows:
+            if row.optimizer == label:
+                return row
         return None
 
     @property
     def baseline(self) -> Row | None:
-        return next((row for row in self.rows if row.optimizer == self.question.baseline), None)
+        return self.row(self.question.baseline)
 
-    def baseline_step_seconds(self, row: Row) -> float | None:
-        """In the row's own library, since a PyTorch class also pays for the exchange with JAX."""
-        baseline = self.baseline
-        if baseline is None or bool(row.bridge_step_seconds) == bool(baseline.bridge_step_seconds):
-            if not baseline:
-                return None
-            return baseline.step_seconds
-        # AdamW is timed in both libraries, which gives the rate of exchange between their clocks.
-        others = []
-        if self.run_set.finals.clock.nunique() <= 1:
-            others = self.rows
-        kinds = ((self.run_set.optimizers[x.optimizer].type, x) for x in (baseline, *others))
-        adamw = next((x.step_seconds for kind, x in kinds if kind in ("adam", "adamw")), None)
-        if row.bridge_step_seconds and baseline.step_seconds and adamw:
-            return row.bridge_step_seconds * (baseline.step_seconds / adamw)
-        return None
+    @property
+    def extra_gradients(self) -> dict[str, float]:
+        """The rivals that take more gradients per step than the baseline, with the ratio."""
+        return gradients.ratios(self.rows, self.baseline)
 
     @property
     def unshown_warnings(self) -> list[ResultWarning]:
         return [warning for warning in self.warnings if not warning.shown]
 
+    def behind(self, rows: list[Row]) -> list[str]:
+        """Of each of these rivals and the baseline, the one with the worse result."""
+        labels = []
+        for row in rows:
+            label = row.optimizer
+            if self.question.sign * (row.delta or 0) < 0:
+                label = self.question.baseline
+            if label not in labels:
+                labels.append(label)
+        return labels
+
+    def budget(self, label: str | None = None) -> int | None:
+        """The length of an optimizer's runs, by default the baseline's, if they have just one."""
+        label = label or self.question.baseline
+        if self.run_set.design:
+            return self.run_set.planned_steps(label)
+        lengths = self._logged_lengths.get(label, set())
+        if len(lengths) != 1:
+            return None
+        (length,) = lengths
+        if length != int(length):
+            return None
+        return int(length)
+
+    @cached_property
+    def _logged_lengths(self) -> dict[str, set[float]]:
+        """The steps at which each optimizer's finished final runs end."""
+        finals = self.run_set.finals
+        lengths: dict[str, set[float]] = {}
+        for label, status, steps in zip(finals.optimizer, finals.status, finals.steps, strict=True):
+            if status == "finished":
+                lengths.setdefault(label, set()).add(steps)
+        return lengths
+
+    def baseline_step_seconds(self, row: Row) -> float | None:
+        """The baseline's seconds per step, as they would be in the library that `row` ran in.
+
+        They differ from the baseline's own only for a PyTorch class in our trainer, which also
+        pays for the exchange with JAX.
+        """
+        baseline = self.baseline
+        if baseline is None:
+            return None
+        if bool(row.bridge_step_seconds) == bool(baseline.bridge_step_seconds):
+            return baseline.step_seconds
+        if not row.bridge_step_seconds or not baseline.step_seconds:
+            return None
+        # AdamW is timed in both libraries, which gives the rate of exchange between their clocks.
+        adamw_seconds = self._adamw_step_seconds(baseline)
+        if not adamw_seconds:
+            return None
+        return row.bridge_step_seconds * (baseline.step_seconds / adamw_seconds)
+
+    def _adamw_step_seconds(self, baseline: Row) -> float | None:
+        """The seconds per step of an Adam or AdamW that was timed along with the baseline."""
+        candidates = [baseline]
+        if self.run_set.finals.clock.nunique() <= 1:
+            candidates += self.rows
+        for row in candidates:
+            if self.run_set.optimizers[row.optimizer].type in ("adam", "adamw"):
+                return row.step_seconds
+        return None
+
+    @cached_property
+    def edges(self) -> dict[str, list[Edge]]:
+        """The ends toward which each search that came to its end still improves."""
+        if not self.searches:
+            return {}
+        runs = self.run_set.runs
+        still_searching = set(
+            runs.optimizer[(runs.phase == "tune") & (runs.status == "unfinished")]
+        )
+        still_searching |= {row.optimizer for row in self.rows if row.converged is False}
+        selection_metric, _ = self.run_set.selection
+        finals = final_values(self.run_set, selection_metric)
+        found = {}
+        for label, search in self.searches.items():
+            if label not in still_searching:
+                seed_noise = finals[label].groupby("repeat").value.std().mean()
+                found[label] = edges(search, finite(seed_noise) or 0.0)
+        return found
+
+    @property
+    def reservations(self) -> list[str]:
+        """The clauses without which a verdict must not be quoted."""
+        clauses = flaw.clauses(self.withheld)
+        clauses += gradients.clauses(self.extra_gradients, self.question.baseline)
+        clauses += gradients.uncounted(self.rows, self.baseline)
+        return clauses
+
     def other_lengths(self) -> Iterator[tuple[str, str]]:
         """Each optimizer that does not end at the stated last step, and where it does end."""
         run_set = self.run_set
+        if not run_set.steps:
+            return
         finished = run_set.finals[run_set.finals.status == "finished"]
-        if run_set.steps:
-            finished = finished[~run_set.stopped_early[finished.index]]
-        for label in run_set.optimizers if run_set.steps else ():
+        finished = finished[~run_set.stopped_early[finished.index]]
+        for label, optimizer in run_set.optimizers.items():
             steps = finished.steps[finished.optimizer == label]
+            if not (steps != run_set.steps).any():
+                continue
             # Lightning and most hand-written loops give the first update the number 0.
-            from_zero = run_set.optimizers[label].log and (steps + 1 == run_set.steps).all()
-            if (steps != run_set.steps).any() and not from_zero:
-                ends = dict.fromkeys(f"{step:,.10g}" for step in (steps.min(), steps.max()))
-                where = f"step{'s' * (len(ends) > 1)} {' to '.join(ends)}"
-                yield label, f"{label} ends at {where} and the study at {run_set.steps:,}"
+            if optimizer.log and (steps + 1 == run_set.steps).all():
+                continue
+            first = f"{steps.min():,.10g}"
+            last = f"{steps.max():,.10g}"
+            where = f"step {first}"
+            if last != first:
+                where = f"steps {first} to {last}"
+            yield label, f"{label} ends at {where} and the study at {run_set.steps:,}"
 
     @property
     def selecting(self) -> list[str]:
         """Sentences on where its runs were scored and ended, if not at their last step."""
-        run_set, sentences = self.run_set, []
+        run_set = self.run_set
+        sentences = []
         if run_set.selects_best and len(run_set.finals):
-            column, logs = run_set.selection[0], run_set.runs.optimizer[run_set.from_logs].unique()
-            unlike = len(logs) and self.question.metric != column
-            if unlike:
-                but = f", but {listing(list(logs))} at the end of its log"
-            else:
-                but = ""
-            sentences.append(f"Each run is scored at its best {column}{but}.")
-        if run_set.design and (early := run_set.stopped_early[run_set.finals.index].sum()):
-            sentences.append(
-                f"Patience ended {early} of {count(len(run_set.finals), 'run')} early."
-            )
+            selection_metric, _ = run_set.selection
+            sentence = f"Each run is scored at its best {selection_metric}"
+            from_logs = list(run_set.runs.optimizer[run_set.from_logs].unique())
+            if from_logs and self.question.metric != selection_metric:
+                sentence += f", but {listing(from_logs)} at the end of its log"
+            sentences.append(f"{sentence}.")
+        if run_set.design:
+            stopped = run_set.stopped_early[run_set.finals.index].sum()
+            if stopped:
+                total = count(len(run_set.finals), "run")
+                sentences.append(f"Patience ended {stopped} of {total} early.")
         return sentences
 
     @property
     def terms(self) -> list[str]:
         """Sentences on what the optimizers were given, if not a search and the same steps."""
-        entrants, sentences = self.run_set.optimizers.items(), []
-        steps = [f"{label} {entrant.steps:,}" for label, entrant in entrants if entrant.steps]
-        if steps:
-            sentences.append(
-                f"Each had the steps that fit {self.run_set.seconds:g} s: {listing(steps)}."
-            )
-        paces = ((label, pace) for label, entrant in entrants for pace in entrant.paces.values())
-        bridged = [label for label, pace in paces if pace.bridge_step_seconds]
+        own_lengths = []
+        bridged = []
+        tuned_on = []
+        for label, optimizer in self.run_set.optimizers.items():
+            if optimizer.steps:
+                own_lengths.append(f"{label} {optimizer.steps:,}")
+            for cost in optimizer.paces.values():
+                if cost.bridge_step_seconds:
+                    bridged.append(label)
+            if optimizer.tuned_on and optimizer.tuned_on not in tuned_on:
+                tuned_on.append(optimizer.tuned_on)
+
+        sentences = []
+        if own_lengths:
+            seconds = self.run_set.seconds
+            sentences.append(f"Each had the steps that fit {seconds:g} s: {listing(own_lengths)}.")
         if bridged:
             sentences.append(
                 f"A step of {listing(bridged)} counted as one of the built-in AdamW, times its "
                 "cost relative to PyTorch's AdamW."
             )
-        tuned_on = list(dict.fromkeys(x.tuned_on for _, x in entrants if x.tuned_on))
         if tuned_on:
             sentences.append(f"The settings were tuned on {listing(tuned_on)}, not here.")
         return sentences
 
-    @property
-    def headline(self) -> str:
-        # A verdict that unlike budgets or a range decided must not be quoted without saying so.
-        unlike = [f" But {text}." for _, text in self.other_lengths()]
-        lucky = [row for row in self.rows if row.verdict != row.verdict_at_settings]
-        luck = ""
-        if lucky:
-            luck = wording.luck(lucky, remedies.for_luck(self, lucky))
-        decided = [row for row in self.rows if row.verdict in ("better", "worse")]
-        searched = self.tuned or self
-        cramped = [label for label in self.behind(decided) if searched.edges.get(label)]
-        if cramped:
-            unlike.append(f" But {listing(cramped)} may do better beyond the range searched.")
-        unlike += [f" {sentence}" for sentence in (*self.selecting, *self.terms)]
-        opening = wording.headline(self.question, self.rows, self.reservations)
-        return opening + luck + "".join(unlike)
-
-    def behind(self, rows: list[Row]) -> list[str]:
-        """Of each of these rivals and the baseline, the one with the worse result."""
-        leads = [(row.optimizer, self.question.sign * (row.delta or 0) < 0) for row in rows]
-        return list(dict.fromkeys(self.question.baseline if ahead else x for x, ahead in leads))
-
-    @cached_property
-    def edges(self) -> dict[str, list[Edge]]:
-        """The ends toward which each search that came to its end still improves."""
-        runs = self.run_set.runs
-        searching = set(runs.optimizer[(runs.phase == "tune") & (runs.status == "unfinished")])
-        searching |= {row.optimizer for row in self.rows if row.converged is False}
-        labels = [label for label in self.searches if label not in searching]
-        seeds = {}
-        if labels:
-            seeds = final_values(self.run_set, self.run_set.selection[0])
-        noises = {label: seeds[label].groupby("repeat").value.std().mean() for label in labels}
-        return {x: edges(self.searches[x], finite(noise) or 0.0) for x, noise in noises.items()}
-
-    def to_dict(self) -> dict[str, Any]:
-        source = "baseline" if self.question.target is None else "given"
+    def to_dict(self, summary: str) -> dict[str, Any]:
+        """Its entry in the JSON output, where `summary` is its headline."""
+        if self.target is None:
+            target_source = None
+        elif self.question.target is None:
+            target_source = "baseline"
+        else:
+            target_source = "given"
         return {
             "name": self.run_set.name,
             "metric": self.question.metric,
             "goal": self.question.goal,
             "baseline": self.question.baseline,
             "target": self.target,
-            "target_source": None if self.target is None else source,
-            "summary": self.headline,
+            "target_source": target_source,
+            "summary": summary,
             "rows": [asdict(row) for row in self.rows],
             "warnings": [warning.to_json() for warning in self.warnings],
-            "expected_best": {label: s.expected_best for label, s in self.searches.items()},
+            "expected_best": {
+                label: search.expected_best for label, search in self.searches.items()
+            },
             "speedup_fit": self.law,
         }

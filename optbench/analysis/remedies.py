@@ -1,19 +1,13 @@
 """The options that fix a study's tuning. Each keeps the trials that were run."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optbench.analysis.edges import Edge
-from optbench.analysis.rows import Row
 from optbench.analysis.run_sets.run_set import OptimizerInfo, RunSet
 from optbench.recipe.keys import name_in_key, quoted, set_options
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
 from optbench.recipe.spaces import runs_in_full
 from optbench.store.description import OptimizerDescription
-
-if TYPE_CHECKING:
-    from optbench.analysis.finding import Finding
-
-_REPEATS = 5
 
 
 def adaptive_tuning(run_set: RunSet) -> str:
@@ -103,28 +97,6 @@ def _options(overrides: list[str]) -> str:
 def is_sampled(entrant: OptimizerInfo) -> bool:
     """Whether its trials are drawn from its space, so that another space would be other trials."""
     return any("grid" not in axis for axis in entrant.space.values())
-
-
-def for_luck(finding: "Finding", rows: list[Row]) -> str:
-    """The cheapest way to the verdicts that the luck of the search stands in the way of."""
-    labels = [finding.question.baseline, *(row.optimizer for row in rows)]
-    entrants = [finding.run_set.optimizers[label] for label in labels]
-    if any(entrant.log for entrant in entrants):
-        return "a search of its own for each seed"
-    # More seeds or repeats would only confirm the result of an under-tuned optimizer.
-    for label in finding.behind(rows):
-        entrant, edges = finding.run_set.optimizers[label], finding.edges.get(label, [])
-        if entrant.converged is False and entrant.cap and entrant.trials == entrant.cap:
-            return larger_cap(entrant.cap)
-        if edges:
-            return beyond(finding.run_set, label, min(edges, key=lambda e: bool(e.longer_grid)))
-    repeated = (_REPEATS - 1) * (max(entrant.trials or 0 for entrant in entrants) + 1)
-    needed = [row.seeds_needed for row in rows if row.seeds_needed and row.unit == "seed"]
-    if len(needed) == len(rows) and max(needed) - rows[0].seeds < repeated:
-        return f"`--set seeds={max(needed)}`"
-    # Each search needs a final seed of its own.
-    few = any(0 < row.planned_seeds < _REPEATS for row in finding.rows)
-    return f"`--set tune.repeats={_REPEATS}{f' --set seeds={_REPEATS}' * few}`"
 
 
 def larger_cap(cap: int) -> str:

@@ -12,7 +12,7 @@ from optbench.analysis.evidence.gate import is_worth_saying
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row, final_values, gap, unit_of, units
 from optbench.analysis.run_sets.run_set import Question, RunSet
-from optbench.analysis.search_noise import search_luck
+from optbench.analysis.search_noise import search_noise
 from optbench.analysis.statistics import ALPHA, Difference
 
 
@@ -121,7 +121,7 @@ class _Pair:
             rows = (self.row, self.baseline)
         else:
             rows = (self.baseline, self.row)
-        return search_luck(self.run_set, self.question, *rows)
+        return search_noise(self.run_set, self.question, *rows)
 
     @property
     def p_with_luck(self) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison, flat_records
 from optbench.analysis.finding import Finding
+from optbench.analysis.headline import headline
 from optbench.analysis.score import Scores
 from optbench.report import columns, naming, tables
 from optbench.report.fitted_tables import fitted
@@ -66,14 +67,14 @@ def _section(
 ) -> str:
     name = presentation.title(finding.run_set.name)
     if format == "markdown":
-        title = f"### {tables.markdown(name)}\n\n{tables.prose(finding.headline, format)}\n\n"
+        title = f"### {tables.markdown(name)}\n\n{tables.prose(headline(finding), format)}\n\n"
         more = ["seeds", "trials", "steps to target", "seconds to target", "ms per step"]
         parts = [columns.verdicts(finding, *more), columns.speedups(finding)]
     else:
         # Three narrow tables, because one wide one would not fit a page.
-        title = f"% {tables.printable(name)}: {tables.printable(finding.headline)}\n"
+        title = f"% {tables.printable(name)}: {tables.printable(headline(finding))}\n"
         if finding.reservations:  # a comment would never reach the reader
-            title += _notes([finding.headline], format) + "\\smallskip\n"
+            title += _notes([headline(finding)], format) + "\\smallskip\n"
         more = ["seeds", "trials", "steps to target", "ms per step"]
         parts = [
             columns.verdicts(finding),

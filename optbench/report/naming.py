@@ -6,32 +6,15 @@ are finished sentences, which hold options to type, so they keep the labels.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import TypeVar
 
-from optbench.analysis import remedies
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.analysis.wording import Table
 from optbench.report.presentation import Presentation
 
 Value = TypeVar("Value")
-
-
-@dataclass(frozen=True, eq=False)
-class _Displayed(Finding):
-    remedy: str = ""  # for the luck of the search, with the labels that the recipe has
-
-    @property
-    def headline(self) -> str:
-        return super().headline.replace(_remedy(self), self.remedy)
-
-
-def _remedy(finding: Finding) -> str:
-    lucky = [row for row in finding.rows if row.verdict != row.verdict_at_settings]
-    if not lucky:
-        return ""
-    return remedies.for_luck(finding, lucky)
 
 
 def displayed(comparison: Comparison, presentation: Presentation) -> Comparison:
@@ -56,7 +39,8 @@ def _finding(finding: Finding, presentation: Presentation) -> Finding:
         for x in finding.warnings
     ]
     return replace(
-        _Displayed(**same, remedy=_remedy(finding)),
+        Finding(**same),
+        original=finding,
         run_set=replace(run_set, optimizers=keyed(run_set.optimizers), runs=runs),
         question=replace(finding.question, baseline=name(finding.question.baseline)),
         rows=[replace(row, optimizer=text) for text, row in rows.items()],

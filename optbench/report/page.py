@@ -14,6 +14,7 @@ import optbench
 from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
+from optbench.analysis.headline import headline
 from optbench.analysis.score import Scores
 from optbench.analysis.wording import direction
 from optbench.common.phrases import count
@@ -152,7 +153,7 @@ def _section(finding: Finding, presentation: Presentation) -> dict[str, Any]:
     }
     return {
         "name": presentation.title(finding.run_set.name),
-        "headline": finding.headline,
+        "headline": headline(finding),
         "tally": _tally(finding),
         "table": _table(verdicts, presentation, " ".join([note, *columns.remarks(finding)])),
         "warnings": finding.warnings,

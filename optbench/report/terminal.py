@@ -18,6 +18,7 @@ from optbench.analysis.across.grouping import labels_of
 from optbench.analysis.across.section import Section
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
+from optbench.analysis.headline import headline
 from optbench.common.grouping import grouped
 from optbench.common.phrases import listing
 from optbench.common.warnings import ResultWarning
@@ -112,7 +113,7 @@ def _print_workloads(console: Console, comparison: Comparison) -> None:
         shared, differing = columns.effort(finding)
         name = (printable(finding.run_set.name), "bold")
         console.print(Text.assemble(name, f" ({shared})" if shared else ""))
-        _print_wrapped(console, finding.headline, indent="")
+        _print_wrapped(console, headline(finding), indent="")
         print_table(console, *columns.verdicts(finding))
         print_table(console, *columns.speedups(finding))
         names = (*differing, "seeds needed", "steps to target", "seconds to target")

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from optbench.backends.jax.devices import numerics
-from optbench.backends.jax.devices.hardware import rounds_products
 from optbench.common.errors import InputError, logger
 from optbench.recipe.resolved import Recipe
 from optbench.store.description import Retraining
+from optbench.store.device_names import rounds_products
 from optbench.store.ids import content_id
 from optbench.store.location import Location, named
 from optbench.store.other_study import OtherStudy

@@ -10,13 +10,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optbench.backends.jax.devices import numerics
-from optbench.backends.jax.devices.hardware import rounds_products
 from optbench.backends.running import trying
 from optbench.common.credentials import HIDDEN, is_secret_name
 from optbench.common.errors import InputError, describe_crash, logger
 from optbench.common.phrases import listing
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.plugin_inputs import FOUNDATIONS
+from optbench.store.device_names import rounds_products
 from optbench.store.records import Fingerprint, Record
 from optbench.store.spec import RunSpec
 from optbench.study.identity import located

@@ -5,6 +5,7 @@ from analysis.studies import NOISE, OptimizerInfo, answer, bowl, optbench, sound
 from scipy import stats
 
 from optbench.analysis.comparison import compare
+from optbench.analysis.headline import headline
 from optbench.common.errors import InputError
 from optbench.report.methods import methods
 
@@ -71,7 +72,7 @@ def test_repeated_searches_are_tested_against_the_seeds_of_a_log(tmp_path):
 
 def test_another_last_step_is_flagged_wherever_the_verdict_is(tmp_path):
     (finding,) = compare(study(sound()), log(tmp_path / "demo.csv", steps=(0, 200))).findings
-    for text in (finding.headline, finding.warnings[0].message, methods(finding)):
+    for text in (headline(finding), finding.warnings[0].message, methods(finding)):
         assert "torch ends at step 200 and the study at 100" in text
 
 
@@ -173,7 +174,7 @@ def test_every_table_says_what_is_unpaired_outside_or_timed_apart(tmp_path, form
 
 def test_a_log_that_counts_from_zero_has_the_studys_length(tmp_path):
     (finding,) = compare(study(sound()), log(tmp_path / "demo.csv", steps=(49, 99))).findings
-    assert "ends at" not in " ".join([finding.headline, *(x.message for x in finding.warnings)])
+    assert "ends at" not in " ".join([headline(finding), *(x.message for x in finding.warnings)])
 
 
 def test_a_warning_says_whose_it_is_if_its_label_is_anothers_display_name(tmp_path):

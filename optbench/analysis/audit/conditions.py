@@ -8,9 +8,9 @@ import pandas as pd
 from optbench.analysis.evidence.inputs import differing_inputs
 from optbench.analysis.finding import Finding
 from optbench.analysis.run_sets.run_set import RunSet
-from optbench.backends.jax.devices.hardware import rounds_products
 from optbench.common.phrases import listing
 from optbench.common.warnings import ResultWarning
+from optbench.store.device_names import rounds_products
 
 _RERUN = "To train them together, add `--rerun` to the study's command."
 

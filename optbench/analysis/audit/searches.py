@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from optbench.analysis import remedies
+from optbench.analysis import remedies, search_noise
 from optbench.analysis.finding import Finding
 from optbench.common.phrases import count, listing
 from optbench.common.warnings import ResultWarning
@@ -148,5 +148,5 @@ def tuning_noise(finding: Finding) -> Iterator[ResultWarning]:
                 row.optimizer,
                 f"The gap between {row.optimizer} and {finding.question.baseline} "
                 f"({abs(row.delta):.2g}) is one that another search could close. "
-                f"To allow for that, add {remedies.for_luck(finding, [row])}.",
+                f"To allow for that, add {search_noise.cheapest_remedy(finding, [row])}.",
             )

@@ -4,15 +4,12 @@ import contextlib
 import math
 import os
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from optbench.common.errors import InputError
-
-# After an accelerator's name, in the record of a run that kept it from rounding its products.
-FULL_FLOAT32 = " in full float32"
 
 
 def cpu_cores() -> int:
@@ -35,11 +32,6 @@ def device_name(device: Any) -> str:
     if device.platform != "cpu":
         return str(device.device_kind)
     return f"{cpu_facts().get('model name') or platform.machine()} CPU, {cpu_cores()} cores"
-
-
-def rounds_products(names: Iterable[str]) -> bool:
-    """Whether any of a run's devices multiplied float32 as it likes: in TF32, or in bfloat16."""
-    return any("CPU" not in name and not name.endswith(FULL_FLOAT32) for name in names)
 
 
 def stated_memory() -> int | None:

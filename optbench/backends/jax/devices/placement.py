@@ -13,7 +13,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from optbench.backends.jax.devices.cpu_lowering import cpu_options, cpu_rewrites
-from optbench.backends.jax.devices.hardware import FULL_FLOAT32, device_name
+from optbench.backends.jax.devices.hardware import device_name
+from optbench.store.device_names import FULL_FLOAT32
 
 # Optimising an initialiser's code takes seconds to save milliseconds.
 _CPU_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
