@@ -13,7 +13,7 @@ import numpy as np
 from optbench.backends.jax.devices.hardware import cpu_cores
 from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.training.compiler import Compiler
-from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.start import start_stack
 from optbench.backends.jax.training.task import Task
 from optbench.backends.running import trying
 from optbench.store.spec import RunSpec

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from optbench.backends.faults import is_objection
-from optbench.backends.jax.optim.functions import is_pytorch, optimizer_function
+from optbench.backends.jax.optim.functions import optimizer_function
+from optbench.backends.jax.optim.interface import is_pytorch
 from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.task import Task
 from optbench.backends.options import Options

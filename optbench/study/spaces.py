@@ -10,7 +10,8 @@ from optbench.backends.jax.optim.declarations import (
     sensitive_settings,
     standard_search,
 )
-from optbench.backends.jax.optim.functions import is_pytorch, optimizer_function
+from optbench.backends.jax.optim.functions import optimizer_function
+from optbench.backends.jax.optim.interface import is_pytorch
 from optbench.common.errors import OptbenchError, describe_crash, suggest
 from optbench.recipe.arguments import SettingError, parameters
 from optbench.recipe.located import dotted

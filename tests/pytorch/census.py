@@ -19,7 +19,7 @@ from pytorch import twin
 from support import specs, write_files
 
 from optbench.backends.jax.devices.placement import Placement
-from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.start import start_stack
 from optbench.common.errors import InputError
 
 AGREES, AMPLIFIES, REFUSED, WRONG = "agree", "amplify rounding", "are refused", "are WRONG"

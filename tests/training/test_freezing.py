@@ -7,7 +7,7 @@ from support import specs, write_files
 from training.agreement import FOUR, ONE, optimizer
 
 from optbench.backends.jax.optim.registry import OPTIMIZERS
-from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.start import start_stack
 
 PLUGINS = """
 import flax.linen as nn

@@ -15,7 +15,7 @@ from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.devices.startup import configure_jax
 from optbench.backends.jax.optim.mup import growth
 from optbench.backends.jax.training.compiler import Compiler
-from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.start import start_stack
 from optbench.backends.jax.training.task import Task, Variables
 from optbench.common.errors import InputError
 from optbench.recipe.load import load_recipe, resolve

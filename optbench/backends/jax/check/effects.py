@@ -10,7 +10,8 @@ import numpy as np
 
 from optbench.backends.jax.check.rig import Rig
 from optbench.backends.jax.optim.chain import SUPPLIED
-from optbench.backends.jax.optim.functions import is_pytorch, optimizer_function
+from optbench.backends.jax.optim.functions import optimizer_function
+from optbench.backends.jax.optim.interface import is_pytorch
 from optbench.backends.jax.training.chains import seed_key
 from optbench.recipe.arguments import parameters
 

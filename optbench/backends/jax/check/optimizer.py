@@ -19,7 +19,7 @@ from optbench.backends.jax.devices.placement import DataParallel
 from optbench.backends.jax.devices.startup import configure_jax
 from optbench.backends.jax.training.chains import StateChangeError, seed_key, stand_in_extras
 from optbench.backends.jax.training.precision import all_finite
-from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.start import start_stack
 from optbench.backends.jax.training.timing import adamw_like, step_seconds
 from optbench.common.errors import InputError, describe_crash
 from optbench.recipe import plugins

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 
 from optbench.backends.jax.devices.placement import Placement
-from optbench.backends.jax.optim.functions import is_pytorch, optimizer_function
+from optbench.backends.jax.optim.functions import optimizer_function
+from optbench.backends.jax.optim.interface import is_pytorch
 from optbench.backends.jax.training.chains import ChainFactory
 from optbench.backends.jax.training.compiler import Compiler
-from optbench.backends.jax.training.stack import Stack, start_stack
+from optbench.backends.jax.training.stack import Stack
+from optbench.backends.jax.training.start import start_stack
 from optbench.data.load import Datasets
 from optbench.recipe.schema import Component, OptimizerSettings, Schedule, Train
 from optbench.store.arrays import Arrays, load_arrays, save_arrays

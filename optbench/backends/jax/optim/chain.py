@@ -13,12 +13,12 @@ from optbench.backends.jax.optim import modifiers, mup, optax_functions, optax_s
 from optbench.backends.jax.optim.calling import Manner, build, with_extras
 from optbench.backends.jax.optim.decay import MASKS, any_set, divide_decay
 from optbench.backends.jax.optim.freezing import Frozen
-from optbench.backends.jax.optim.functions import is_pytorch
 from optbench.backends.jax.optim.groups import coefficients, tensor_paths
 from optbench.backends.jax.optim.interface import (
     OwnRates,
     Tree,
     add_decay,
+    is_pytorch,
     is_zero,
     known_equal,
     routes_of,

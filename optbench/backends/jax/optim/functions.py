@@ -18,7 +18,3 @@ def optimizer_function(kind: str, identity: str | None = None) -> Callable[..., 
 
         return as_function(found)
     return usable(found, kind)
-
-
-def is_pytorch(function: Callable[..., Any]) -> bool:
-    return hasattr(function, "torch_class")

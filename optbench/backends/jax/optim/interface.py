@@ -49,6 +49,11 @@ def routes_of(optimizer: Optimizer, shapes: Tree) -> Tree | None:
     return optimizer.routes
 
 
+def is_pytorch(function: Callable[..., Any]) -> bool:
+    """Whether an optimizer's function stands for a PyTorch class."""
+    return hasattr(function, "torch_class")
+
+
 def is_zero(value: Any) -> bool:
     """Whether a hyperparameter is switched off. A zero is never traced."""
     return value is None or (isinstance(value, int | float) and value == 0)

@@ -14,8 +14,9 @@ from optbench.backends.jax.models.roles import stacked_axes
 from optbench.backends.jax.optim.calling import Manner, find_manner
 from optbench.backends.jax.optim.chain import Chain, resolve
 from optbench.backends.jax.optim.declarations import averaging_factors
-from optbench.backends.jax.optim.functions import is_pytorch, optimizer_function
+from optbench.backends.jax.optim.functions import optimizer_function
 from optbench.backends.jax.optim.groups import coefficients, tensor_paths
+from optbench.backends.jax.optim.interface import is_pytorch
 from optbench.backends.jax.optim.parts import parts_of
 from optbench.backends.jax.training.fingerprints import Probe
 from optbench.backends.jax.training.probes import optimizer_probe

@@ -17,7 +17,8 @@ from optbench.backends.jax.training.recording import (
     running_mean,
 )
 from optbench.backends.jax.training.selection import Best, parted
-from optbench.backends.jax.training.stack import Run, start_stack
+from optbench.backends.jax.training.stack import Run
+from optbench.backends.jax.training.start import start_stack
 from optbench.backends.running import Work, name_of, running
 from optbench.common.errors import StorageError, describe_crash, logger
 from optbench.common.metrics import finite

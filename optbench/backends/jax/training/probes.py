@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,13 @@ import numpy as np
 import optax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from optbench.backends.jax.models.libraries.network import stats_of
+from optbench.backends.jax.models.libraries.network import Variables, stats_of
 from optbench.backends.jax.optim.chain import Chain
 from optbench.backends.jax.optim.interface import Tree
 from optbench.backends.jax.training.fingerprints import Numbers, Probe, Program
 from optbench.backends.jax.training.programs import Digester, calls_out
+from optbench.data.dataset import Split
 from optbench.store.ids import content_id
-
-if TYPE_CHECKING:
-    from optbench.backends.jax.training.task import Task
 
 # From numbers, random arrays and real examples, to a vector of norms and all else that it computes.
 Exercise = Callable[[Any, Tree, Any], tuple[jax.Array, Any]]
@@ -27,6 +25,20 @@ _KEY = np.zeros(2, np.uint32)
 _UPDATES = 8
 _RATE = 0.01  # a trial's own may be one that diverges
 _MOST_VALUES = 20_000_000  # a larger problem is only traced
+
+
+class Model(Protocol):
+    """What a probe uses of a task's model."""
+
+    shapes: Tree
+
+    def init(self, key: jax.Array) -> Variables: ...
+
+    def predict(self, variables: Variables, inputs: Any) -> jax.Array: ...
+
+    def forward(
+        self, params: Tree, stats: Variables, inputs: Any, key: jax.Array
+    ) -> tuple[jax.Array, Variables]: ...
 
 
 class TracedProbe(Probe):
@@ -136,38 +148,41 @@ def optimizer_probe(
     return TracedProbe([(exercise, None)], (shapes, shapes), numbers | rate)
 
 
-def model_probe(task: "Task") -> Probe:
-    """Its first weights, and its outputs near them. The gradient is traced, but not computed."""
+def model_probe(model: Model, split: Split, micro_batch: int) -> Probe:
+    """A probe of the first weights, and of outputs near them. The gradient is only traced."""
 
     def exercise(trains: bool, _: Any, noise: Tree, inputs: Any) -> tuple[jax.Array, Any]:
-        first = task.init(jnp.asarray(_KEY))
+        first = model.init(jnp.asarray(_KEY))
         # A layer that starts at zero would hide all that comes before it.
         params = optax.tree.add_scale(first["params"], 0.1, noise)
-        outputs = task.predict({**first, "params": params}, inputs)
+        outputs = model.predict({**first, "params": params}, inputs)
         norms = [_norm(first), _norm(outputs), _alignment(outputs, jnp.ones_like(outputs))]
         if not trains:
             return jnp.stack(norms), (first, outputs)
 
         def size(params: Tree) -> tuple[jax.Array, Any]:
-            outputs, moved = task.forward(params, stats_of(first), inputs, jnp.asarray(_KEY))
+            outputs, moved = model.forward(params, stats_of(first), inputs, jnp.asarray(_KEY))
             return _norm(outputs), moved
 
         gradient = jax.grad(size, has_aux=True)(params)
         return jnp.stack([*norms, size(params)[0]]), (first, outputs, gradient)
 
     # In training mode it may need a whole batch, or a device's axis.
-    whole = task.train.batch_size // task.train.accumulate
-    ways = [
-        (functools.partial(exercise, trains), _first_examples(task, count)[0])
-        for trains, count in ((True, 2), (True, whole), (False, 2))
-    ]
-    return TracedProbe(ways, task.shapes, {})
+    ways = []
+    for trains, count in ((True, 2), (True, micro_batch), (False, 2)):
+        inputs, _ = _first_examples(split, count)
+        ways.append((functools.partial(exercise, trains), inputs))
+    return TracedProbe(ways, model.shapes, {})
 
 
 def scorer_probe(
-    task: "Task", score: Callable[[jax.Array, Any], jax.Array], outputs: Any, trains: bool
+    score: Callable[[jax.Array, Any], jax.Array],
+    outputs: Any,
+    split: Split,
+    micro_batch: int,
+    trains: bool,
 ) -> Probe:
-    """A loss or a metric of random outputs, and the gradient of one that `trains`."""
+    """A probe of a loss or a metric on random outputs, and of the gradient of one that `trains`."""
 
     def exercise(_: Any, noise: jax.Array, targets: Any) -> tuple[jax.Array, Any]:
         values = score(10 * noise, targets)
@@ -178,10 +193,10 @@ def scorer_probe(
         norms = [_norm(values), _alignment(values, jnp.ones_like(values)), _norm(gradient)]
         return jnp.stack(norms), (values, gradient)
 
-    count = task.train.batch_size // task.train.accumulate
-    shapes = jax.ShapeDtypeStruct((count, *outputs.shape[1:]), jnp.float32)
-    return TracedProbe([(exercise, _first_examples(task, count)[1])], shapes, {})
+    shapes = jax.ShapeDtypeStruct((micro_batch, *outputs.shape[1:]), jnp.float32)
+    _, targets = _first_examples(split, micro_batch)
+    return TracedProbe([(exercise, targets)], shapes, {})
 
 
-def _first_examples(task: "Task", count: int) -> tuple[Any, Any]:
-    return task.dataset.train.take(np.arange(count) % len(task.dataset.train))
+def _first_examples(split: Split, count: int) -> tuple[Any, Any]:
+    return split.take(np.arange(count) % len(split))

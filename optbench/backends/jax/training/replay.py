@@ -7,7 +7,7 @@ import jax
 from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.recording import evaluate
-from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.start import start_stack
 from optbench.common.errors import logger
 from optbench.store.records import Record
 from optbench.store.spec import RunSpec

@@ -192,11 +192,3 @@ def _with_gradient_count(checkpoint: Arrays) -> Arrays:
     if "tally/gradients" in checkpoint or "tally/step" not in checkpoint:
         return checkpoint
     return checkpoint | {"tally/gradients": checkpoint["tally/step"]}
-
-
-def start_stack(specs: Sequence[RunSpec], compiled: CompiledStep) -> Stack:
-    if compiled.chains.bridge:
-        from optbench.backends.jax.training.bridged_run import BridgedRun  # it imports PyTorch
-
-        return BridgedRun(specs, compiled)
-    return Stack(specs, compiled)

@@ -100,18 +100,21 @@ class Task:
 
     @functools.cached_property
     def probes(self) -> dict[str, Probe]:
-        """One for each of its plug-ins that has code of its own."""
-        spec, found = self.spec, {}
-        if plugins.planned(spec.model.type):
-            found["the model"] = model_probe(self)
-        if plugins.planned(spec.loss.type):
-            found["the loss"] = scorer_probe(self, self.losses, self._outputs, trains=True)
-        for name, metric in spec.metrics.items():
+        """A probe for each of its plug-ins that has code of its own, by the plug-in's name."""
+        split = self.dataset.train
+        micro_batch = self.train.batch_size // self.train.accumulate
+        probes = {}
+        if plugins.planned(self.spec.model.type):
+            probes["the model"] = model_probe(self, split, micro_batch)
+        if plugins.planned(self.spec.loss.type):
+            probe = scorer_probe(self.losses, self._outputs, split, micro_batch, trains=True)
+            probes["the loss"] = probe
+        for name, metric in self.spec.metrics.items():
             if plugins.planned(metric.type):
                 score = functools.partial(self._score, name)
-                probe = scorer_probe(self, score, self._outputs, trains=False)
-                found[f"the metric `{name}`"] = probe
-        return found
+                probe = scorer_probe(score, self._outputs, split, micro_batch, trains=False)
+                probes[f"the metric `{name}`"] = probe
+        return probes
 
     def check_sampling(self, who: str) -> None:
         """Targets can be drawn from the model only where the loss is a known likelihood."""

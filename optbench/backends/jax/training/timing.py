@@ -11,7 +11,7 @@ from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.training import memory
 from optbench.backends.jax.training.compiled import CompiledStep
 from optbench.backends.jax.training.compiler import Compiler
-from optbench.backends.jax.training.stack import start_stack
+from optbench.backends.jax.training.start import start_stack
 from optbench.backends.running import trying
 from optbench.common.errors import logger
 from optbench.recipe.schema import OptimizerSettings
