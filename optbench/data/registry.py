@@ -11,7 +11,7 @@ from optbench.data.images.digits import digits
 from optbench.data.images.mnist5k import mnist5k
 from optbench.data.text.prose import prose
 from optbench.data.text.tiny_shakespeare import tiny_shakespeare
-from optbench.data.text.tokens import tokens
+from optbench.data.text.token_files import tokens
 from optbench.data.text.user_text import text
 from optbench.data.tfds.source import tfds
 

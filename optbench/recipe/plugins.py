@@ -41,11 +41,6 @@ class _Plugin:
         if place.endswith(".py"):
             own = Path(place)
         self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
-        # Importing JAX takes a second, which a plug-in that only gives data should not cost.
-        if "jax" in sys.modules or any(b"nnx" in source.text for source in files.values()):
-            from optbench.backends.jax import nnx_import
-
-            nnx_import.allow()
         try:
             with plugin_inputs.watching(self.opened):
                 if own:

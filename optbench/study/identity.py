@@ -15,7 +15,7 @@ from optbench.common.errors import (
 )
 from optbench.common.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.data.dataset import Dataset
-from optbench.data.early_check import rehearsing
+from optbench.data.early_check import checking_early
 from optbench.data.load import Datasets
 from optbench.recipe import plugin_sources, plugins
 from optbench.recipe.keys import scoped
@@ -85,7 +85,7 @@ def identify_workload(
             raise _EarlyError from error
 
     try:
-        with rehearsing(rehearsal):
+        with checking_early(rehearsal):
             dataset = _dataset(workload, datasets)
     except _EarlyError as early:
         raise early.__cause__ or early from None

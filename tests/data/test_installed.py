@@ -11,9 +11,9 @@ from support import ROOT
 
 from optbench.common.environment import cache_folder
 from optbench.common.errors import InputError
-from optbench.data.arrays.array_cache import cached_arrays
 from optbench.data.arrays.mnist1d import mnist1d
 from optbench.data.arrays.quadratic import quadratic
+from optbench.data.files.array_cache import cached_arrays
 from optbench.data.images.digits import digits
 from optbench.data.images.mnist5k import mnist5k
 from optbench.data.registry import SOURCES

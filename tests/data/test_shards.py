@@ -9,8 +9,8 @@ from support import write_recipe
 
 from optbench.common.errors import InputError
 from optbench.data.batches import ORDERS, Batches
-from optbench.data.text import tokens as tokens_module
-from optbench.data.text.tokens import tokens
+from optbench.data.text import token_files
+from optbench.data.text.token_files import tokens
 
 IDS = np.random.default_rng(0).integers(1, 50_000, 3000)
 
@@ -112,7 +112,7 @@ def test_a_validation_shard_among_the_training_shards_gets_a_caution(load, caplo
 def test_a_bad_last_file_is_refused_before_any_is_scanned(
     load, monkeypatch, val, settings, message
 ):
-    monkeypatch.delattr(tokens_module, "_scan")
+    monkeypatch.delattr(token_files, "_scan")
     with pytest.raises(InputError, match=message):
         load([stored(IDS), stored(IDS)], val, **settings)
 

@@ -10,7 +10,7 @@ from support import table, write_files, write_recipe
 from optbench.common import limits
 from optbench.common.environment import cache_folder
 from optbench.common.errors import InputError, MissingDataError, StorageError
-from optbench.data.early_check import rehearsing
+from optbench.data.early_check import checking_early
 from optbench.data.text import token_cache, tokenizing
 from optbench.data.text.prose import prose, read_book
 from optbench.data.text.tiny_shakespeare import tiny_shakespeare
@@ -265,9 +265,9 @@ def test_a_cache_that_cannot_be_written_is_named(load, folder, monkeypatch):
         load()
 
 
-def test_the_recipe_is_rehearsed_once_and_only_before_long_work(load, monkeypatch):
+def test_the_recipe_is_checked_early_once_and_only_before_long_work(load, monkeypatch):
     seen = []
-    with rehearsing(lambda data: seen.append((data.num_classes, data.test is not None))):
+    with checking_early(lambda data: seen.append((data.num_classes, data.test is not None))):
         load("short " * 99)
         monkeypatch.setattr(token_cache, "LONG", 1000)
         load(test_fraction=0.1)

@@ -8,8 +8,8 @@ from optbench.common.environment import cache_folder
 from optbench.common.errors import InputError
 from optbench.data.batches import Batches
 from optbench.data.dataset import Dataset, TokenSplit
-from optbench.data.text import tokens as tokens_module
-from optbench.data.text.tokens import tokens
+from optbench.data.text import token_files
+from optbench.data.text.token_files import tokens
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_the_fingerprint_follows_content_and_not_the_path(files, tmp_path):
 
 def test_an_unchanged_file_is_not_scanned_again(files, monkeypatch):
     before = tokens(**files).fingerprint
-    monkeypatch.delattr(tokens_module, "_scan")
+    monkeypatch.delattr(token_files, "_scan")
     assert tokens(**files).fingerprint == before
     with pytest.raises(InputError, match="out of range"):
         tokens(**files | {"vocab_size": 1000})

@@ -10,11 +10,11 @@ from optbench.common import limits
 from optbench.common.errors import InputError
 from optbench.common.warnings import warn
 from optbench.data.arrays.conversion import as_array, converted, is_images
+from optbench.data.arrays.image_inputs import channel_statistics, check_images
 from optbench.data.arrays.labels import count_classes, count_tokens
 from optbench.data.arrays.npz import read_npz
 from optbench.data.arrays.weights import weighted_targets
 from optbench.data.dataset import ArraySplit, Dataset, fingerprint
-from optbench.data.images.preparation import channel_statistics, check_images
 
 KEYS = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test")
 WEIGHTS = ("weights_train", "weights_val", "weights_test")

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from optbench.data.arrays.array_cache import cached_arrays
 from optbench.data.dataset import fingerprint
+from optbench.data.files.array_cache import cached_arrays
 from optbench.data.files.opening import open_input
 from optbench.store.arrays import Arrays
 

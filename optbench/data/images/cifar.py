@@ -10,10 +10,10 @@ import numpy as np
 
 from optbench.common.errors import InputError
 from optbench.common.warnings import warn
-from optbench.data.arrays.array_cache import cached_arrays
 from optbench.data.arrays.holdout import hold_out
 from optbench.data.arrays.splits import from_arrays
 from optbench.data.dataset import Dataset, fingerprint
+from optbench.data.files.array_cache import cached_arrays
 from optbench.data.files.download import Download, fetch, find_local
 from optbench.data.files.opening import open_input
 from optbench.store.arrays import Arrays

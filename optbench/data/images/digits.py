@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from optbench.data.arrays.array_cache import cached_arrays
 from optbench.data.arrays.splits import from_arrays
 from optbench.data.dataset import Dataset
+from optbench.data.files.array_cache import cached_arrays
 from optbench.store.arrays import Arrays
 
 _HELD_OUT = 300

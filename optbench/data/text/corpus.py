@@ -9,9 +9,9 @@ import numpy as np
 
 from optbench.common import limits
 from optbench.common.errors import InputError
-from optbench.data.arrays.array_cache import cached_arrays
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
-from optbench.data.early_check import rehearse
+from optbench.data.early_check import run_early_check
+from optbench.data.files.array_cache import cached_arrays
 from optbench.data.text.packed_text import Text, pieces, read_text
 from optbench.data.text.tokenizer import load_tokenizer, vocabulary_size
 from optbench.data.text.tokenizing import LONG, VERSION, token_dtype, tokenize
@@ -122,7 +122,7 @@ def _encode_with(
 
     def build() -> dict[str, np.ndarray]:
         if sum(map(len, texts.values())) > LONG:
-            rehearse(size, context, "test" in texts)
+            run_early_check(size, context, "test" in texts)
         return {split: encode(text) for split, text in texts.items()}
 
     digests = [fingerprint(split, piece) for split, text in texts.items() for piece in pieces(text)]

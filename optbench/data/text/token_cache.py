@@ -11,8 +11,8 @@ import numpy as np
 
 from optbench.common.environment import cache_folder
 from optbench.common.errors import InputError, StorageError, logger
-from optbench.data.arrays.array_cache import read_entry, write_entry
 from optbench.data.dataset import fingerprint
+from optbench.data.files.array_cache import read_entry, write_entry
 from optbench.data.files.file_facts import file_facts
 from optbench.data.files.opening import map_array, open_input
 from optbench.data.text.documents import Document, Documents, format_of

@@ -7,7 +7,7 @@ from pathlib import Path
 from optbench.common import limits
 from optbench.common.errors import InputError
 from optbench.data.dataset import Dataset, fingerprint
-from optbench.data.early_check import rehearse
+from optbench.data.early_check import run_early_check
 from optbench.data.files.opening import open_input
 from optbench.data.files.patterns import Paths, find_files, name_of
 from optbench.data.text.corpus import (
@@ -109,7 +109,11 @@ def _tokenized(
     tokenizer = load_tokenizer(name)
     size = vocabulary_size(tokenizer)
     tokens, digest = cached_tokens(
-        documents, name, tokenizer, origin, lambda: rehearse(size, context, test_fraction > 0)
+        documents,
+        name,
+        tokenizer,
+        origin,
+        lambda: run_early_check(size, context, test_fraction > 0),
     )
     # The tokens are cut and not the text, so that one cache entry serves any fractions.
     val_start = share_of(len(tokens), 1 - val_fraction - test_fraction)

@@ -9,8 +9,8 @@ import numpy as np
 
 from optbench.common import limits
 from optbench.common.errors import InputError
-from optbench.data.arrays.array_cache import cached_arrays
 from optbench.data.dataset import fingerprint
+from optbench.data.files.array_cache import cached_arrays
 from optbench.data.text.packed_text import Text, pieces
 
 UNKNOWN = "<unk>"

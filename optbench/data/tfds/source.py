@@ -9,10 +9,10 @@ import numpy as np
 
 from optbench.common.environment import cache_folder
 from optbench.common.errors import InputError, logger
-from optbench.data.arrays.array_cache import read_entry, write_entry
 from optbench.data.arrays.holdout import hold_out
 from optbench.data.arrays.splits import from_arrays
 from optbench.data.dataset import Dataset, fingerprint
+from optbench.data.files.array_cache import read_entry, write_entry
 from optbench.data.text.corpus import Unit, check_settings, cut_position, decode, from_texts
 from optbench.data.text.tokenizer import load_tokenizer
 from optbench.data.tfds.builder import open_builder, prepare

@@ -14,7 +14,7 @@ from optbench.common.errors import InputError, logger
 from optbench.common.phrases import size
 from optbench.common.warnings import warn
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
-from optbench.data.early_check import rehearse
+from optbench.data.early_check import run_early_check
 from optbench.data.files.file_facts import file_facts
 from optbench.data.files.opening import open_input
 from optbench.data.files.patterns import Paths, find_files, name_of
@@ -51,7 +51,7 @@ def tokens(
         _refuse_overlap(one, other, shards)
     stored = _settle_dtype([shard for own in shards.values() for shard in own], dtype)
     splits = {key: _split(own, key, stored, context) for key, own in shards.items()}
-    before_long_work = cache(partial(rehearse, vocab_size, context, test is not None))
+    before_long_work = cache(partial(run_early_check, vocab_size, context, test is not None))
     facts = {key: _facts(own, stored, vocab_size, before_long_work) for key, own in shards.items()}
     for one, other in combinations(shards, 2):
         _warn_if_shared(shards[one], facts[one], shards[other], facts[other])
