@@ -1,4 +1,4 @@
-"""The typed files: they keep the first release's format, and a wrong shape counts as damage."""
+"""The typed files: they keep each release's format, and a wrong shape counts as damage."""
 
 import json
 
@@ -12,8 +12,8 @@ from optbench.store.description import Index, StudyDescription
 from optbench.store.records import Record, StepCost, Version
 
 
-@pytest.mark.parametrize("study", ["format_1", "interrupted_1"])
-def test_the_first_releases_files_lose_nothing_through_their_types(study):
+@pytest.mark.parametrize("study", ["format_1", "interrupted_1", "format_2", "interrupted_2"])
+def test_each_releases_files_lose_nothing_through_their_types(study):
     folder = HERE / study
     files = [(Record, path) for path in folder.glob("runs/*/record.json")]
     for model, path in [*files, (Index, folder / "runs/index.json")]:
