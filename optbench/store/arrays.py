@@ -18,13 +18,12 @@ _HEADER = "__header__"
 def save_arrays(path: Location, arrays: Mapping[str, np.ndarray], note: Any = None) -> None:
     """Store the arrays and the note together, so that neither can be newer than the other."""
     # NumPy reads bfloat16 and its kin back as raw bytes, so their names are kept beside them.
-    exotic = {
-        name: array.dtype.name for name, array in arrays.items() if array.dtype.isbuiltin == 2
-    }
-    entries: dict[str, Any] = {
-        name: array.view(f"u{array.itemsize}") if name in exotic else array
-        for name, array in arrays.items()
-    }
+    exotic = {}
+    entries: dict[str, Any] = dict(arrays)
+    for name, array in arrays.items():
+        if array.dtype.isbuiltin == 2:
+            exotic[name] = array.dtype.name
+            entries[name] = array.view(f"u{array.itemsize}")
     header = json.dumps({"note": note, "dtypes": exotic, "names": list(arrays)})
     entries[_HEADER] = np.frombuffer(header.encode(), np.uint8)
     with replacing(path) as file:
@@ -40,8 +39,6 @@ def load_arrays(path: Location) -> tuple[Arrays, Any]:
             # NumPy stops reading at the size in an array's header, which may skip the checksum.
             if archive.zip.testzip() is not None:
                 raise zipfile.BadZipFile
-            if "_contents" in archive:  # the first release's cache entries have no header
-                return {name: archive[name] for name in archive if name != "_contents"}, None
             header = json.loads(archive[_HEADER].tobytes())
             arrays = {name: archive[name] for name in header["names"]}
         for name, dtype in header["dtypes"].items():

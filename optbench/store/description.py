@@ -10,7 +10,7 @@ from optbench.common.metrics import Goal
 from optbench.store.records import PlanRow, RunFacts, StepCost, Stored
 
 FORMAT_VERSION = 1
-# Assumed for an optimizer that declares none: a plug-in, or one in a study of the first release.
+# The averaging factors that are assumed for an optimizer that declares none.
 USUAL_FACTORS = ["b1", "b2", "b3", "beta", "beta3", "momentum", "decay", "decay_rate"]
 _UNVERIFIED = ("could not be checked", "was trained with another state", "was trained before")
 
@@ -26,6 +26,14 @@ class Retraining(Stored):
     agrees: bool
     early_loss_share: float | None  # a share of the training loss up to the first evaluation
     final_deviations: float | None  # in seed deviations of the result
+
+
+class Winner(Stored):
+    """How one of an optimizer's searches ended. Its trials are rows of runs.parquet."""
+
+    repeat: int
+    trial: int | None  # None if no trial gave a result
+    converged: bool | None  # None if its method cannot tell
 
 
 class OptimizerDescription(Stored):
@@ -46,6 +54,7 @@ class OptimizerDescription(Stored):
     shipped: bool = False  # whether the recipe's `tuned_baselines` has it, with this label
     shipped_seeds: int = 0  # its final runs that came from there
     retrained: Retraining | None = None
+    winners: list[Winner] = []  # of its searches that are over
     # The rest are those of an adaptive search.
     cap: int | None = None
     start_trials: int | None = None
@@ -75,6 +84,7 @@ class WorkloadDescription(Stored):
     settings: dict[str, Any]
     optimizers: dict[str, OptimizerDescription]
     data_warnings: list[str] = []
+    seed_fixes: list[str] = []  # what a seed makes the same for every optimizer, in words
 
 
 class RunGroup(RunFacts):

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
-from optbench.common.metrics import PERPLEXITIES, finite, perplexity
 from optbench.store.atomic import DamagedFileError, read_sealed, write_sealed
 from optbench.store.ids import content_id
 from optbench.store.location import Location
+from optbench.store.migrations import value_in
 
 Status = Literal["finished", "diverged", "failed", "unfinished"]
 ENDED = ("finished", "diverged")
@@ -47,15 +47,27 @@ class Version(NamedTuple):
     number: str
 
 
-# A resumed run may have had several of each. Format 1 stores each list as the line that is shown.
+def _split_versions(stored: Any) -> Any:
+    if isinstance(stored, str):
+        return [version.split() for version in stored.split(", ")]
+    return stored
+
+
+def _split_devices(stored: Any) -> Any:
+    if isinstance(stored, str):
+        return stored.split(" then ")
+    return stored
+
+
+# A resumed run may have had several of each. Each list is stored as the line that is shown.
 Versions = Annotated[
     list[Version],
-    BeforeValidator(lambda v: [x.split() for x in v.split(", ")] if isinstance(v, str) else v),
+    BeforeValidator(_split_versions),
     PlainSerializer(lambda versions: ", ".join(map(" ".join, versions))),
 ]
 DeviceNames = Annotated[
     list[str],
-    BeforeValidator(lambda v: v.split(" then ") if isinstance(v, str) else v),
+    BeforeValidator(_split_devices),
     PlainSerializer(lambda names: " then ".join(names)),
 ]
 
@@ -99,7 +111,7 @@ class RunFacts(Stored):
     exceptions: list[str] = []
     averaging_factors: list[str] = []  # the optimizer's settings that cannot exceed 1
     shares: dict[str, float] = {}  # of the parameters, by the part that trained them
-    # What its numbers depend on beyond its id. The first release did not record that.
+    # What its numbers depend on beyond its id. None if that was not recorded.
     inputs: dict[str, str] | None = None
     fingerprints: dict[str, Fingerprint] | None = None  # by plug-in; likewise
     variables: dict[str, str] = {}  # digests of the environment, which came before those
@@ -134,10 +146,7 @@ class Record(RunFacts):
         """A finished run's value at the weights that count."""
         if self.status != "finished":
             return None
-        row = row_at(self.metrics, self.selected_step)
-        if column not in row and (loss := row.get(PERPLEXITIES.get(column, ""))) is not None:
-            return finite(perplexity(loss))  # the first release did not store it
-        return row.get(column)
+        return value_in(row_at(self.metrics, self.selected_step), column)
 
     @classmethod
     def failure(cls, error: str) -> Self:

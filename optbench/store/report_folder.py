@@ -17,7 +17,6 @@ from optbench.common.phrases import some
 from optbench.store.atomic import is_taken, plain_bytes, remove, write_bytes
 from optbench.store.location import Location
 from optbench.store.ownership import ForeignFileError
-from optbench.store.unlisted_scores import unlisted_scores
 
 # `compare` and `score` may write into one folder, and each replaces only its own files.
 _REPORT, _SCORES = ".manifest.json", ".scores.manifest.json"
@@ -88,8 +87,6 @@ def _holds_another(path: Location, data: bytes) -> bool:
 def _own_files(folder: Location, manifest: str) -> list[str]:
     listed = _read(folder / manifest)
     if listed is None:
-        if manifest == _SCORES:
-            return unlisted_scores(folder)
         return []
     return [name for name, digest in listed.files.items() if _digest_of(folder / name) == digest]
 

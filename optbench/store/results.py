@@ -17,6 +17,7 @@ from optbench.store.arrays import Arrays, load_arrays
 from optbench.store.atomic import DamagedFileError, read_sealed, write_bytes, write_sealed
 from optbench.store.description import FORMAT_VERSION, Index, StudyDescription
 from optbench.store.location import Location, locate
+from optbench.store.migrations import migrated_metrics, migrated_study
 from optbench.store.report_folder import discard_report
 from optbench.store.sharing import Cleaner
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
@@ -74,7 +75,8 @@ def publish(folder: StudyFolder, index: Index) -> Results:
     costs = folder.costs()
     records = folder.records((row.run_id for row in index.plan), quiet=True)
     runs, metrics = build_tables(index.plan, records, costs)
-    return write_results(folder.path, index.study, cleaner.runs(runs), metrics)
+    written = write_results(folder.path, index.study, cleaner.runs(runs), metrics)
+    return replace(written, metrics=migrated_metrics(written.study, runs, metrics))
 
 
 def refuse_newer_format(folder: Location) -> None:
@@ -93,10 +95,11 @@ def refuse_newer_format(folder: Location) -> None:
 
 
 def read_stored(folder: Location) -> Results:
-    """The tables exactly as last written; `DamagedFileError` names one that is not."""
+    """The tables as they were last written; `DamagedFileError` names one that is not."""
     study = read_sealed(folder / "study.json") or {}
     StudyDescription.parse(study, folder / "study.json")
-    digests, tables = study.pop("tables"), []
+    digests = study.pop("tables")
+    tables = []
     for name in _TABLES:
         try:
             data = (folder / name).read_bytes()
@@ -105,10 +108,12 @@ def read_stored(folder: Location) -> Results:
         if hashlib.sha256(data).hexdigest() != digests[name]:
             raise DamagedFileError(folder / name)
         tables.append(pd.read_parquet(io.BytesIO(data)))
-    return Results(tables[0], tables[1], study, folder)
+    runs, metrics = tables
+    return Results(runs, metrics, migrated_study(study, runs), folder)
 
 
-def _rebuilt(folder: StudyFolder) -> Results | None:
+def rebuild(folder: StudyFolder) -> Results | None:
+    """The tables as the runs' records now give them, or None without a whole index."""
     try:
         index = Index.read(folder.index)
     except DamagedFileError:
@@ -116,19 +121,17 @@ def _rebuilt(folder: StudyFolder) -> Results | None:
     if index is None:
         return None
     records = folder.records((row.run_id for row in index.plan), quiet=False)
-    tables = build_tables(index.plan, records, folder.costs())
-    return Results(*tables, index.study.dump(), folder.path)
+    runs, metrics = build_tables(index.plan, records, folder.costs())
+    return Results(runs, metrics, migrated_study(index.study.dump(), runs), folder.path)
 
 
 def load_results(path: str | Location) -> Results:
     """Open a study folder, even one that is still being written."""
-    return _cleaned(read_results(path))
-
-
-def _cleaned(results: Results) -> Results:
-    """Earlier releases stored secrets and absolute paths, which no report may repeat."""
-    cleaner = Cleaner(results.study.get("recipe", {}))
-    return replace(results, runs=cleaner.runs(results.runs), study=cleaner.study(results.study))
+    stored = read_results(path)
+    # Whoever wrote it, no report may repeat a secret or an absolute path.
+    cleaner = Cleaner(stored.study.get("recipe", {}))
+    metrics = migrated_metrics(stored.study, stored.runs, stored.metrics)
+    return Results(cleaner.runs(stored.runs), metrics, cleaner.study(stored.study), stored.path)
 
 
 def read_results(path: str | Location) -> Results:
@@ -144,7 +147,7 @@ def read_results(path: str | Location) -> Results:
     try:
         stored = read_stored(folder.path)
     except DamagedFileError as damaged:
-        rebuilt = _rebuilt(folder)
+        rebuilt = rebuild(folder)
         if rebuilt is None:
             raise InputError(
                 "this file is missing, damaged or edited, and the runs' records are not here "
@@ -158,7 +161,7 @@ def read_results(path: str | Location) -> Results:
         return rebuilt
     if stored.description.complete:
         return stored
-    return _rebuilt(folder) or stored
+    return rebuild(folder) or stored
 
 
 def studies_in(
@@ -182,9 +185,11 @@ def load_params(
     `seed` defaults to the first that finished. `collection="batch_stats"` gives the statistics
     that belong to those weights.
     """
-    results = results if isinstance(results, Results) else load_results(results)
+    if not isinstance(results, Results):
+        results = load_results(results)
+    arrays, _ = final_weights(results, optimizer, seed, workload)
     tree: dict[str, Any] = {}
-    for name, array in final_weights(results, optimizer, seed, workload)[0].items():
+    for name, array in arrays.items():
         *parents, leaf = name.split("/")
         node = tree
         for parent in parents:
@@ -198,7 +203,10 @@ def load_params(
 def final_weights(
     results: Results, optimizer: str | None, seed: int | None, workload: str | None
 ) -> tuple[Arrays, str]:
-    """Those of the one optimizer and workload that these leave, by path; and that workload."""
+    """A final run's weights by their paths, and the name of its workload.
+
+    An argument that is None must leave no choice, but for the seed: that is then the first.
+    """
     runs = results.runs.query("phase == 'final' and status == 'finished'")
     for column, wanted in (("workload", workload), ("optimizer", optimizer), ("seed", seed)):
         if wanted is not None:

@@ -43,9 +43,14 @@ class StudyFolder:
         return self.path / "runs" / "origin.json"
 
     @property
+    def jobs(self) -> Location:
+        """The launcher's handles, while jobs that outlive the command are out."""
+        return self.path / "runs" / "jobs.json"
+
+    @property
     def notes(self) -> list[Location]:
         """The sealed files in `runs/` that are about the whole study."""
-        return [self.origin, self.index, self.activity, self._costs, self._paces]
+        return [self.origin, self.index, self.activity, self.jobs, self._costs, self._paces]
 
     @property
     def _costs(self) -> Location:

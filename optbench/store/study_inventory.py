@@ -20,7 +20,7 @@ _RUN = r"runs/(?P<id>[0-9a-f]{16})"
 _EARLIER = r"earlier/[0-9a-f]{16}/[0-9a-f]{8}"
 _RECEIVED = r"received/[0-9a-f]{8}"
 _RUN_FILES = r"(?P<file>record\.json|params\.npz|checkpoint\.npz)"
-_BOOKKEEPING = rf"runs/(origin|index|costs|paces|activity)\.json|{_EARLIER}/rejected"
+_BOOKKEEPING = rf"runs/(origin|index|costs|paces|activity|jobs)\.json|{_EARLIER}/rejected"
 
 
 class Needs(NamedTuple):

@@ -98,8 +98,8 @@ def test_the_quadratic_starts_at_the_published_loss():
     assert (len(data.train), len(data.val), data.num_classes) == (1000, 1000, None)
 
 
-def test_a_cache_entry_of_the_first_release_is_still_read(caplog):
+def test_a_cache_entry_of_another_form_is_rebuilt():
     cache_folder("decoded").mkdir(parents=True)
-    np.savez(cache_folder("decoded") / "old.npz", _contents="[('x', '<i8', (2,))]", x=[4, 5])
-    found = cached_arrays("decoded", "old", pytest.fail)
-    assert {name: list(x) for name, x in found.items()} == {"x": [4, 5]} and not caplog.messages
+    np.savez(cache_folder("decoded") / "old.npz", x=[4, 5])
+    found = cached_arrays("decoded", "old", lambda: {"x": np.array([6])})
+    assert list(found["x"]) == list(cached_arrays("decoded", "old", pytest.fail)["x"]) == [6]

@@ -1,7 +1,6 @@
 """No command replaces a user's file or another recipe's study, or removes a run that is needed."""
 
 import json
-import os
 import shutil
 
 import pandas as pd
@@ -90,22 +89,13 @@ def test_nothing_else_that_is_in_the_way_is_replaced(cli, drawn, sketched, tmp_p
     assert list(out.iterdir()) == [entry] and entry.lstat().st_ino == before
 
 
-@pytest.mark.parametrize("listed", [True, False], ids=["today", "without a manifest"])
-def test_scores_replace_only_scores(cli, sketched, tmp_path, listed):
+def test_scores_replace_only_scores(cli, sketched, tmp_path):
     out = tmp_path / "out"
-
-    def score(*flags):
-        cli(*SCORE, *flags)
-        if not listed:
-            (out / ".scores.manifest.json").unlink()
-
-    score("--width", "single")
-    score("--display-name", "mine=Ours")
+    cli(*SCORE, "--width", "single")
+    cli(*SCORE, "--display-name", "mine=Ours")
     assert "Ours" in (out / "scores.tex").read_text()
     (out / "scores.md").write_text((out / "scores.md").read_text() + "My remark.\n")
     (out / "scores.tex").write_text((out / "scores.tex").read_text().replace("Ours", "Our own"))
-    later = (out / "profile.png").stat().st_mtime + 60
-    os.utime(out / "scores.tex", (later, later))
     before = contents(out)
     assert "replace scores.md and scores.tex," in cli(*SCORE, status=2).err
     assert contents(out) == before

@@ -1,0 +1,176 @@
+"""Finished searches, which keep their stored trials and winner whatever today's search would try.
+
+A stored search is kept if it had the same settings as the one that the plan asks for, if its trials
+are the very runs that the plan would make of their values, and if their results still count.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from optbench.store.description import Winner
+from optbench.store.ids import content_id
+from optbench.store.other_study import OtherStudy, StoredSearch
+from optbench.study.former_ids import run_ids_of
+from optbench.study.plan import Key, Plan, RecordOf, trial_loss
+from optbench.study.search import halton
+from optbench.study.search.trials import Scales, SearchResult, Trial, tuning_seed
+
+Finished = dict[tuple[Key, int], SearchResult]  # by workload and label, and by repeat
+
+
+class _Settings(NamedTuple):
+    """All that decides a search and that is not in the ids of its runs."""
+
+    space: Mapping[str, Any]
+    selection: tuple[str, str]  # the metric and its goal
+    repeat: int
+    method: str
+    trials: int | None  # of an adaptive search, the cap
+    start_trials: int | None
+    warm_start: list[str]
+
+
+def stored_winners(results: Sequence[SearchResult]) -> list[Winner]:
+    """What study.json says of an optimizer's searches: the winner of each that is over."""
+    winners = []
+    for repeat, result in enumerate(results):
+        if result.winner:
+            winners.append(
+                Winner(repeat=repeat, trial=result.winner.number, converged=result.converged)
+            )
+        elif result.converged is not None:
+            winners.append(Winner(repeat=repeat, trial=None, converged=result.converged))
+    return winners
+
+
+def finished_searches(
+    plan: Plan, studies: Sequence[OtherStudy], record_of: RecordOf, anew: Container[str] = ()
+) -> Finished:
+    """The plan's searches that one of the studies has finished. The first study that has one wins.
+
+    The labels in `anew` are about to be trained again, so they keep none.
+    """
+    candidates = defaultdict(list)
+    for study in studies:
+        for stored in study.finished_searches():
+            candidates[content_id(_stored_settings(stored))].append((study, stored))
+
+    finished: Finished = {}
+    for key, entry in plan.entries.items():
+        if not entry.space or plan.searched_at(key) != key or key[1] in anew:
+            continue
+        for repeat in range(plan.recipe.tune.repeats):
+            for study, stored in candidates[content_id(_planned_settings(plan, key, repeat))]:
+                trials = _as_planned(plan, key, stored)
+                if trials and _results_count(plan, key, stored, trials, study, record_of):
+                    finished[key, repeat] = _result(trials, stored.winner)
+                    break
+    _add_scales(plan, finished, record_of)
+    return finished
+
+
+def _stored_settings(stored: StoredSearch) -> _Settings:
+    optimizer = stored.optimizer
+    return _Settings(
+        space=optimizer.space,
+        selection=(stored.workload.selection_metric, stored.workload.selection_goal),
+        repeat=stored.winner.repeat,
+        method=optimizer.method,
+        trials=optimizer.cap or optimizer.trials,
+        start_trials=optimizer.start_trials,
+        warm_start=optimizer.warm_start,
+    )
+
+
+def _planned_settings(plan: Plan, key: Key, repeat: int) -> _Settings:
+    tune = plan.recipe.tune
+    space = plan.entries[key].space
+    settings = _Settings(
+        space={name: part.to_dict() for name, part in space.items()},
+        selection=plan.recipe.workloads[key[0]].selection,
+        repeat=repeat,
+        method="halton",
+        trials=halton.count_trials(space, tune.trials),
+        start_trials=None,
+        warm_start=[name for name, _ in plan.warm_starts(key)],
+    )
+    if tune.method != "adaptive":
+        return settings
+    return settings._replace(method="adaptive", trials=tune.trials, start_trials=tune.start_trials)
+
+
+def _as_planned(plan: Plan, key: Key, stored: StoredSearch) -> list[Trial] | None:
+    """The stored trials, or None if they are runs of another workload, optimizer or seed."""
+    repeat = stored.winner.repeat
+    shared_seed = tuning_seed(plan.recipe.tune, repeat)
+    trials = []
+    for row in stored.trials:
+        values = json.loads(row.hyperparameters)
+        point = {name: values[name] for name in plan.entries[key].space}
+        trial = Trial(int(row.trial), point, own_seed=int(row.seed) != shared_seed)
+        if row.run_id not in run_ids_of(plan, plan.spec(key, repeat, trial)):
+            return None
+        trials.append(trial)
+    return trials
+
+
+def _results_count(
+    plan: Plan,
+    key: Key,
+    stored: StoredSearch,
+    trials: Sequence[Trial],
+    study: OtherStudy,
+    record_of: RecordOf,
+) -> bool:
+    """Whether each trial's result is still the one from which the study chose its winner."""
+    for trial, row in zip(trials, stored.trials, strict=True):
+        record = record_of(plan.spec(key, stored.winner.repeat, trial).run_id)
+        if record is None or record.result_hash != study.result_hashes.get(row.run_id):
+            return False
+    return True
+
+
+def _result(trials: list[Trial], winner: Winner) -> SearchResult:
+    best = None
+    if winner.trial is not None:
+        best = trials[winner.trial]
+    return SearchResult(trials, len(trials), best, winner.converged)
+
+
+def _add_scales(plan: Plan, finished: Finished, record_of: RecordOf) -> None:
+    """Give their scales to the finished searches from whose winners others start.
+
+    Scales are the search's own business, so no study stores them. Today's search finds them again
+    if it comes to the stored trials. Otherwise the later search does without.
+    """
+    starts = {start for key in plan.entries for start in plan.warm_starts(key)}
+    for (key, repeat), result in finished.items():
+        if key not in starts:
+            continue
+        earlier = [finished.get((start, repeat)) for start in plan.warm_starts(key)]
+        scales = None
+        if all(earlier):
+            known = [search for search in earlier if search]
+            scales = _replayed(plan, key, repeat, result.trials, known, record_of).scales
+        finished[key, repeat] = result._replace(scales=scales or Scales(None, {}))
+
+
+def _replayed(
+    plan: Plan,
+    key: Key,
+    repeat: int,
+    trials: Sequence[Trial],
+    earlier: list[SearchResult],
+    record_of: RecordOf,
+) -> SearchResult:
+    """Where today's search gets with the results of these trials alone."""
+
+    def loss(trial: Trial) -> float | None:
+        if trial not in trials:
+            return None
+        record = record_of(plan.spec(key, repeat, trial).run_id)
+        return trial_loss(record, plan.recipe.workloads[key[0]])
+
+    return plan.search(key, repeat, loss, earlier)
