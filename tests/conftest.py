@@ -1,7 +1,9 @@
 """Every test is offline, leaves the user's cache alone, and sees four CPU devices."""
 
 import atexit
+import gc
 import importlib.metadata
+import inspect
 import logging
 import os
 import shutil
@@ -31,12 +33,30 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 _OLD_JAX = importlib.metadata.version("jaxlib").startswith("0.10.")
 _HASTY = "--xla_cpu_use_fusion_emitters=false" if _OLD_JAX else "--xla_cpu_opt_preset=fast_compile"
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_HASTY}")
+os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "false")
+# At Python's default, a tenth of the time goes into scanning the imported modules for cycles.
+gc.set_threshold(20_000)
 
 from optbench.backends.jax import nnx_import  # noqa: E402
 from optbench.backends.jax.devices.startup import configure_jax  # noqa: E402
 
 configure_jax(cpu_devices=4)
 nnx_import.allow()  # some tests import it before any plug-in does
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _shared_programs(request):
+    """A test that patches something compiles its own programs, so that the patch is in them."""
+    from shared_programs import share_programs
+
+    with pytest.MonkeyPatch.context() as patch:
+        if "monkeypatch" not in inspect.signature(request.function).parameters:
+            share_programs(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)
