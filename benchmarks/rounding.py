@@ -33,7 +33,7 @@ def main() -> None:
     for factor in (1, 1.25):
         with tempfile.TemporaryDirectory() as scratch:
             folder = StudyFolder(Path(scratch))
-            with make_executor(Options(), plan.datasets, folder, Control()) as executor:
+            with make_executor(Options(), plan.backend.compiler, folder, Control()) as executor:
                 trained = executor.train([_faster(spec, factor) for spec in specs], len(specs))
                 again = {spec.run_id: record for spec, record in trained}
         baselines = Baselines([study], plan, records.get)

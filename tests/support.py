@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 
 from optbench import load_recipe
-from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.stack import Stack
 from optbench.store.atomic import read_sealed, write_sealed
 from optbench.study.plan import Plan
@@ -110,7 +109,7 @@ def as_first_release(study):
 def specs(folder, **changes):
     """A compiler, and the untuned recipe's runs by label."""
     plan = Plan(load_recipe(write_recipe(folder, **changes)))
-    return Compiler(plan.datasets), {spec.label: spec for spec in plan.runs()}
+    return plan.backend.compiler, {spec.label: spec for spec in plan.runs()}
 
 
 def train(compiler, spec, placement, steps):

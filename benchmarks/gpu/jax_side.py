@@ -44,7 +44,7 @@ def _seconds(compiler: Compiler, spec: RunSpec, placement: Placement, steps: int
 
 
 def _steps(plan: Plan, case: dict[str, Any]) -> dict[str, Any]:
-    compiler, usual = Compiler(plan.datasets), _placement()
+    compiler, usual = Compiler(plan.backend.datasets), _placement()
     specs = [next(x for x in plan.runs() if x.label == label) for label in case["labels"]]
     task = compiler.task(specs[0].task)
     recomputed = {x.label: memory.fit(compiler, x, usual).compiled.recompute for x in specs}
@@ -63,7 +63,7 @@ def _stack(plan: Plan, case: dict[str, Any]) -> dict[str, Any]:
     specs = [spec for spec in plan.runs() if spec.label == "adamw"]
 
     def passes(jobs: list[list[RunSpec]]) -> list[float]:
-        compiler, seconds = Compiler(plan.datasets), []
+        compiler, seconds = Compiler(plan.backend.datasets), []
         for _ in range(2):
             with tempfile.TemporaryDirectory() as folder:
                 began, store = time.perf_counter(), StudyFolder(Path(folder))

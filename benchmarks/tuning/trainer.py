@@ -10,7 +10,6 @@ from typing import Any
 import optbench
 from benchmarks.tuning.workloads import write_recipe
 from optbench.backends.jax.devices.startup import Devices
-from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.recording import evaluate
 from optbench.backends.jax.training.stack import Stack
 from optbench.backends.options import Options
@@ -30,7 +29,7 @@ class Trainer:
             self._file.with_suffix(".yaml"), workload, optimizers={optimizer: {"learning_rate": 1}}
         )
         plan, devices = Plan(optbench.load_recipe(path)), Devices.start(Options())
-        self._spec, self._compiler = plan.runs()[0], Compiler(plan.datasets)
+        self._spec, self._compiler = plan.runs()[0], plan.backend.compiler
         self._placement = devices.placement(self._spec.task.train, len(devices.all))
         self._lanes = devices.lanes(len(devices.all))
         self._file.touch()

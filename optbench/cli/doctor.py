@@ -75,13 +75,14 @@ def _examine_recipe(
     only: Sequence[str],
     options: Options,
 ) -> None:
-    from optbench.backends.jax.check.outcome import Outcome
+    from optbench.backends.jax.backend import JaxBackend
+    from optbench.backends.jax.check.capacity import step_fits
     from optbench.backends.jax.devices.compile_cache import repairing_cache
     from optbench.backends.jax.devices.startup import Devices
     from optbench.backends.jax.devices.topology import absent_tpus, keep_libtpu_offline
     from optbench.recipe.additions import load_with
-    from optbench.study.capacity import step_fits
     from optbench.study.plan import Plan
+    from optbench.study.preflight import check_settings, distinct_steps
 
     os.environ["OPTBENCH_OFFLINE"] = "1"
     keep_libtpu_offline()
@@ -90,8 +91,9 @@ def _examine_recipe(
         devices = absent_tpus(topology, options)
     else:
         devices = Devices.start(options)
+    backend = JaxBackend()
     try:
-        plan = Plan(loaded, only)
+        plan = Plan(loaded, only, backend)
     except MissingDataError as error:
         hint = "`doctor` downloads nothing; `optbench run RECIPE --dry-run` fetches the data"
         raise MissingDataError(
@@ -99,4 +101,7 @@ def _examine_recipe(
         ) from None
     say(f"Compiling {loaded.name} for {topology or devices}; a large model takes minutes")
     with repairing_cache():
-        end_with(print_outcomes(Outcome(*found) for found in step_fits(plan, devices)))
+        check_settings(plan)
+        specs = distinct_steps([spec for spec in plan.runs() if spec.label in plan.labels])
+        phase_sizes = [runs for runs in plan.sizes.values() if runs]
+        end_with(print_outcomes(step_fits(loaded, specs, phase_sizes, backend.compiler, devices)))

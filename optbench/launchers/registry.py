@@ -8,7 +8,6 @@ from optbench.backends.jax.devices.compile_cache import repairing_cache
 from optbench.backends.jax.devices.startup import Devices
 from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.options import Options
-from optbench.data.load import Datasets
 from optbench.launchers import ray_cluster
 from optbench.launchers.executor import Executor
 from optbench.launchers.hosts import HostsExecutor
@@ -18,9 +17,9 @@ from optbench.store.study_folder import StudyFolder
 
 @contextlib.contextmanager
 def make_executor(
-    options: Options, datasets: Datasets, folder: StudyFolder, control: Control
+    options: Options, compiler: Compiler, folder: StudyFolder, control: Control
 ) -> Iterator[Executor]:
-    shared = Compiler(datasets), folder, control
+    shared = compiler, folder, control
     if options.executor == "ray":
         with ray_cluster.connect(options.ray_address):
             # Only now: Ray reads the settings that keep it on loopback when it is imported.

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import AliasChoices, ConfigDict, Field
+
 from optbench.common.metrics import Goal
 from optbench.recipe.schema import (
     MAX_SEED,
@@ -17,6 +19,8 @@ from optbench.recipe.schema import (
 class TaskSpec(Settings):
     """A recipe's workload once its data is known, with its run length in steps."""
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     id: str
     family: str = ""  # shared by workloads that differ only in run length
     data: Component
@@ -25,7 +29,12 @@ class TaskSpec(Settings):
     loss: Component
     roles: dict[str, RoleName] = {}
     init_from: InitFrom | None = None
-    doubts: list[str] = []  # about those weights, for every output
+    # About the data and those weights, for every output. A run's record stores them as `doubts`.
+    warnings: list[str] = Field(
+        default=[],
+        validation_alias=AliasChoices("warnings", "doubts"),
+        serialization_alias="doubts",
+    )
     mup_base: dict[str, Any] = {}  # empty without μP, and for the base model itself
     metrics: dict[str, Component] = {}
     perplexity: bool = False  # whether it is measured

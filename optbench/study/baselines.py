@@ -4,24 +4,21 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optbench.backends.jax.devices import numerics
 from optbench.common.errors import InputError, logger
 from optbench.recipe.resolved import Recipe
 from optbench.store.description import Retraining
-from optbench.store.device_names import rounds_products
 from optbench.store.ids import content_id
 from optbench.store.location import Location, named
 from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record, StepCost, is_settled
 from optbench.store.results import load_results
 from optbench.store.spec import RunSpec
-from optbench.study.plan import Plan, RecordOf
-from optbench.study.staleness import installed_versions
+from optbench.study.plan import Key, Plan, RecordOf
 from optbench.study.stored_runs import open_studies
 
-# How far another machine's rounding may move a run: a share of the training loss up to the first
-# evaluation, and seed deviations of the result. docs/reference/suite.md has the measurements.
-EARLY_LIMIT, FINAL_LIMIT = 0.01, 5.0
+# How far another machine's rounding may move a run. docs/reference/suite.md has the measurements.
+EARLY_LIMIT = 0.01  # a share of the training loss up to the first evaluation
+FINAL_LIMIT = 5.0  # seed deviations of the result
 
 
 def open_baselines(recipe: Recipe, home: Location | None = None) -> list[OtherStudy]:
@@ -31,9 +28,8 @@ def open_baselines(recipe: Recipe, home: Location | None = None) -> list[OtherSt
     where = recipe.source.where("tuned_baselines")
     studies = open_studies([recipe.tuned_baselines], where)
     if len(studies) > 1:
-        raise InputError(
-            f"{recipe.tuned_baselines} holds several studies", "name one of them", where
-        )
+        message = f"{recipe.tuned_baselines} holds several studies"
+        raise InputError(message, "name one of them", where)
     if home and named(studies[0].path).resolve() == home.resolve():
         hint = "give the new study another `name`"
         raise InputError("`tuned_baselines` is this study, so nothing would be new", hint, where)
@@ -43,70 +39,52 @@ def open_baselines(recipe: Recipe, home: Location | None = None) -> list[OtherSt
 
 
 def match_precision(plan: Plan, studies: Sequence[OtherStudy]) -> None:
-    """If the baselines were trained in full float32, have the plan's runs trained so too.
-
-    By default a GPU multiplies float32 in TF32 and a TPU in bfloat16, which would hold back some
-    optimizers against such baselines. Call this before any run is planned.
-    """
-    if not any(map(_has_full_float32, studies)):
-        return
-    # With a precision of the user's own choice, no baseline counts that was made without it.
-    if "jax_default_matmul_precision" in numerics.unusual_settings():
+    """Have the plan's runs compute as exactly as the baselines did. Call it before planning any."""
+    trained_on = []
+    for study in studies:
+        for devices in load_results(study.path).runs.device.dropna().unique():
+            trained_on.append(devices.split(" then "))
+    if not trained_on:
         return
     for name, task in plan.tasks.items():
-        plan.tasks[name] = task.model_copy(update={"full_float32": True})
-
-
-def _has_full_float32(study: OtherStudy) -> bool:
-    devices = load_results(study.path).runs.device.dropna().unique()
-    return any(not rounds_products(names.split(" then ")) for names in devices)
+        plan.tasks[name] = plan.backend.matching_precision(task, trained_on)
 
 
 def shipped_ids(studies: Sequence[OtherStudy]) -> set[str]:
-    return {run_id for study in studies for run_id in study.result_hashes}
+    ids: set[str] = set()
+    for study in studies:
+        ids.update(study.result_hashes)
+    return ids
 
 
 class Baselines:
     """Which of a plan's runs were shipped. Without such a study, none was."""
 
     def __init__(self, studies: Sequence[OtherStudy], plan: Plan, record_of: RecordOf) -> None:
-        self._study, self._plan, self._record = next(iter(studies), None), plan, record_of
-        self._retrained: dict[tuple[str, str], Retraining] = {}
+        self._study = next(iter(studies), None)
+        self._plan = plan
+        self._record = record_of
+        self._retrained: dict[Key, Retraining] = {}
 
     def holds(self, spec: RunSpec) -> bool:
         """Whether the run that counts is the shipped one, and was not trained again since."""
         record = self._record(spec.run_id)
-        return bool(
-            self._study
-            and record
-            and self._study.result_hashes.get(spec.run_id) == record.result_hash
-        )
+        if self._study is None or record is None:
+            return False
+        return self._study.result_hashes.get(spec.run_id) == record.result_hash
 
     def cost(self, spec: RunSpec) -> StepCost | None:
         """What a shipped run's step cost where it was trained."""
-        if not (self._study and self.holds(spec)):
+        if self._study is None or not self.holds(spec):
             return None
         return self._study.cost(spec.run_id, self._study.result_hashes[spec.run_id])
-
-    def _finals(self) -> dict[tuple[str, str], list[RunSpec]]:
-        found: dict[tuple[str, str], list[RunSpec]] = {}
-        for spec in self._plan.runs(self._record) if self._study else ():
-            record = self._record(spec.run_id)
-            if (
-                spec.phase == "final"
-                and self.holds(spec)
-                and record
-                and record.status == "finished"
-            ):
-                found.setdefault((spec.workload, spec.label), []).append(spec)
-        return found
 
     def facts(self, specs: Sequence[RunSpec], optimizer_id: str) -> dict[str, Any]:
         """What a study's description says of one optimizer's runs on one workload.
 
         A new optimizer may share runs with a baseline, so those do not make it one.
         """
-        if not self._study:
+        if self._study is None:
             return {}
         seeds = sum(self.holds(spec) for spec in specs if spec.phase == "final")
         retrained = None
@@ -121,60 +99,82 @@ class Baselines:
         They are the baseline on every workload, and each other optimizer on one. Their own ids
         hold the libraries' versions, so an upgrade repeats the check.
         """
-        finals, workloads = self._finals(), self._plan.recipe.workloads
-        chosen = [key for key in finals if key[1] == workloads[key[0]].baseline]
-        rivals = dict.fromkeys(key[1] for key in finals if key not in chosen)
-        for turn, label in enumerate(rivals):
-            own = [key for key in finals if key[1] == label and key not in chosen]
-            chosen.append(own[turn % len(own)])
-        specs, versions = [finals[key][0] for key in chosen], chosen and installed_versions()
-        return {
-            x.run_id: x.model_copy(update={"run_id": content_id("again", x.run_id, versions)})
-            for x in specs
-        }
+        finals = self._first_finals()
+        if not finals:
+            return {}
+        chosen = []
+        rivals: dict[str, list[RunSpec]] = {}  # by label
+        for spec in finals:
+            if spec.label == self._plan.recipe.workloads[spec.workload].baseline:
+                chosen.append(spec)
+            else:
+                rivals.setdefault(spec.label, []).append(spec)
+        for turn, specs in enumerate(rivals.values()):  # they take the workloads in turn
+            chosen.append(specs[turn % len(specs)])
+
+        versions = self._plan.backend.versions()
+        sample = {}
+        for spec in chosen:
+            new_id = content_id("again", spec.run_id, versions)
+            sample[spec.run_id] = spec.model_copy(update={"run_id": new_id})
+        return sample
 
     def judge(self, again: Mapping[str, Record | None]) -> None:
         """Hold the sample's records against the shipped ones, whose ids are the keys."""
-        for key, specs in self._finals().items():
-            new = again.get(specs[0].run_id)
-            if not (self._study and new and is_settled(new)):
-                continue
-            metric = self._plan.recipe.workloads[key[0]].selection[0]
-            old = self._study.trainings(specs[0].run_id)[-1][0]
-            seeds = [x.result(metric) for x in self._study.seeds_like(specs[0].run_id)]
-            early = _early_gap(old, new)
-            final = _final_gap(old.result(metric), new.result(metric), seeds)
-            # Products in TF32 or in 16 bits differ between kinds of device from the first step.
-            # One seed has no deviation, though, and its start must then do.
-            excused = final is not None and not _multiply_alike(specs[0], old, new)
-            starts_alike = early is not None and (early <= EARLY_LIMIT or excused)
-            ends_alike = new.status == "finished" and (final or 0) <= FINAL_LIMIT
-            self._retrained[key] = Retraining(
-                agrees=starts_alike and ends_alike, early_loss_share=early, final_deviations=final
-            )
+        if self._study is None:
+            return
+        for spec in self._first_finals():
+            new = again.get(spec.run_id)
+            if new and is_settled(new):
+                self._retrained[spec.workload, spec.label] = self._compare(self._study, spec, new)
 
+    def _first_finals(self) -> list[RunSpec]:
+        """Each optimizer's first shipped final run that finished, on each workload."""
+        if self._study is None:
+            return []
+        found: dict[Key, RunSpec] = {}
+        for spec in self._plan.runs(self._record):
+            record = self._record(spec.run_id)
+            finished = record is not None and record.status == "finished"
+            if spec.phase == "final" and finished and self.holds(spec):
+                found.setdefault((spec.workload, spec.label), spec)
+        return list(found.values())
 
-def _multiply_alike(spec: RunSpec, old: Record, new: Record) -> bool:
-    devices = [*old.device, *new.device]
-    if spec.task.train.precision == "float32":
-        return not rounds_products(devices)
-    return all("CPU" in name for name in devices)
+    def _compare(self, study: OtherStudy, spec: RunSpec, new: Record) -> Retraining:
+        """How a shipped run came out when it was trained here."""
+        metric, _ = self._plan.recipe.workloads[spec.workload].selection
+        old, _ = study.trainings(spec.run_id)[-1]
+        seeds = [record.result(metric) for record in study.seeds_like(spec.run_id)]
+        early = _early_gap(old, new)
+        final = _final_gap(old.result(metric), new.result(metric), seeds)
+        # Where the devices round differently, the result decides alone. One seed has no
+        # deviation, though, and its start must then do.
+        rounds_alike = self._plan.backend.rounds_alike(spec, [*old.device, *new.device])
+        start_excused = final is not None and not rounds_alike
+        starts_alike = early is not None and (early <= EARLY_LIMIT or start_excused)
+        ends_alike = new.status == "finished" and (final or 0) <= FINAL_LIMIT
+        return Retraining(
+            agrees=starts_alike and ends_alike, early_loss_share=early, final_deviations=final
+        )
 
 
 def _early_gap(old: Record, new: Record) -> float | None:
-    """Rounding has had little time to grow by the first evaluation, so it is the sharper test."""
-    then, now = (x.metrics[1]["train_loss"] if len(x.metrics) > 1 else None for x in (old, new))
+    """The relative gap in training loss at the first evaluation, before rounding has grown."""
+    if len(old.metrics) < 2 or len(new.metrics) < 2:
+        return None
+    then = old.metrics[1]["train_loss"]
+    now = new.metrics[1]["train_loss"]
     if then is None or now is None:
         return None
     return abs(now - then) / (max(abs(now), abs(then)) or 1)
 
 
 def _final_gap(old: float | None, new: float | None, seeds: Sequence[float | None]) -> float | None:
-    """In standard deviations of all the shipped seeds' results."""
-    known = [x for x in seeds if x is not None]
-    deviation = 0
-    if len(known) > 1:
-        deviation = statistics.stdev(known)
-    if new is None or old is None or not deviation:
+    """The gap between two results, in standard deviations of all the shipped seeds' results."""
+    results = [result for result in seeds if result is not None]
+    if new is None or old is None or len(results) < 2:
+        return None
+    deviation = statistics.stdev(results)
+    if not deviation:
         return None
     return abs(new - old) / deviation

@@ -18,7 +18,6 @@ from optbench.backends.jax.training.task import Task
 from optbench.backends.running import trying
 from optbench.store.spec import RunSpec
 from optbench.study.plan import Key, Plan
-from optbench.study.preflight import accepted
 
 _MOST_OPERATIONS = 1e10  # in a step that is worth waiting for, or 100 times that on an accelerator
 _BACKWARD = 3  # a step costs about so many forward passes
@@ -43,7 +42,7 @@ def seconds_left(plan: Plan, compiler: Compiler, runs: Mapping[Key, int]) -> flo
     for (label, *_), names in alike.items():
         small = [name for name in names if operations[name] <= limit]
         ends = {
-            operations[name]: accepted(compiler, plan.examples((name, label)))
+            operations[name]: plan.backend.first_accepted(plan.examples((name, label)))
             for name in small[:1] + small[-1:]
         }
         costs = [_timed(spec, compiler, size) for size, spec in ends.items()]

@@ -1,312 +1,369 @@
 """The runs that a recipe asks for, given what has been stored so far."""
 
+import functools
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
+from optbench.backends import registry
+from optbench.backends.interface import Backend, OptimizerArguments, Staleness
+from optbench.backends.lengths import lasting
+from optbench.backends.locating import located
 from optbench.backends.running import running
 from optbench.common.errors import InputError, logger, suggest
 from optbench.common.metrics import sign_of
-from optbench.data.dataset import Dataset
-from optbench.data.load import Datasets
 from optbench.recipe import plugins
 from optbench.recipe.load import made_adaptive
+from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe, Workload
-from optbench.recipe.schema import MAX_RUNS, OptimizerSettings
+from optbench.recipe.schema import MAX_RUNS
 from optbench.recipe.spaces import runs_in_full, substitute
 from optbench.store.ids import content_id
 from optbench.store.records import Record, StepCost
 from optbench.store.spec import RunSpec, TaskSpec
-from optbench.study.identity import (
-    cost_id,
-    hashed_settings,
-    identify_type,
-    identify_workload,
-    located,
-)
-from optbench.study.lengths import lasting
+from optbench.study import search_checks, spaces
+from optbench.study.identity import cost_id, hashed_settings
 from optbench.study.search import adaptive, halton
 from optbench.study.search.trials import Loss, SearchResult, Trial, tuning_seed
 
-if TYPE_CHECKING:
-    from optbench.study.spaces import Coverage
-
-RecordOf = Callable[[str], Record | None]
-Key = tuple[str, str]  # a workload's name and a label
+RecordOf = Callable[[str], Record | None]  # finds a run's record by its id
+Key = tuple[str, str]  # a workload's name and an optimizer's label
 Searches = dict[Key, list[SearchResult]]
 
 
 class Plan:
-    """`only` names the labels that are to be trained. The others are planned all the same.
+    """A recipe's runs. Later trials and final runs become known as earlier trials end.
 
-    An adaptive search reads its optimizer's function. `before_import` is called before any is
-    imported, since a plug-in may start JAX.
+    Attributes:
+        labels: The optimizers that are to be trained. The others are planned all the same.
+        entries: Each optimizer's settings and search space on each workload.
+        tasks: The backend's task for each workload.
+        types: The backend's identity for each optimizer's type.
+        coverage: What each adaptive search covers.
+        sizes: The most runs that each phase can have.
+        step_costs: Under `train.seconds`, the costs that set the runs' lengths, by `budget_id`.
+        finished: The searches whose results are stored, by key and repeat.
+        planned: Every run that has been planned so far, by id.
     """
 
     def __init__(
-        self,
-        recipe: Recipe,
-        only: Iterable[str] = (),
-        datasets: Datasets | None = None,
-        before_import: Callable[[], None] = lambda: None,
+        self, recipe: Recipe, only: Iterable[str] = (), backend: Backend | None = None
     ) -> None:
         plugins.forget()
-        self.recipe, self.datasets = recipe, datasets or Datasets()
-        workloads = recipe.workloads
-        self.entries = {(n, x): e for n, w in workloads.items() for x, e in w.optimizers.items()}
-        known = {label for _, label in self.entries}
-        self.labels = ({only} if isinstance(only, str) else set(only)) or known
-        for label in sorted(self.labels - known):
-            message = f"the recipe has no optimizer `{label}`"
-            raise InputError(message, suggest(label, known), "--only")
-        self.coverage: dict[Key, Coverage] = {}
-        self.paces: Mapping[str, StepCost] = {}
+        self.recipe = recipe
+        self.backend = backend or registry.backend_for(recipe)
+        self.entries: dict[Key, OptimizerEntry] = {}
+        for name, workload in recipe.workloads.items():
+            for label, entry in workload.optimizers.items():
+                self.entries[name, label] = entry
+        self.labels = _labels_to_train(only, {label for _, label in self.entries})
+        self.coverage: dict[Key, spaces.Coverage] = {}
+        self.step_costs: Mapping[str, StepCost] = {}
+        self.finished: dict[tuple[Key, int], SearchResult] = {}
+        self.planned: dict[str, RunSpec] = {}
+        self._specs: dict[tuple[Key, str, int], RunSpec] = {}  # each is asked for many times
         self._count_runs()  # before any data is loaded for a recipe that is too large
 
-        def try_out(workload: Workload, task: TaskSpec, data: Dataset) -> int:
-            before_import()
-            from optbench.study.preflight import check_task  # it imports JAX
-
-            return check_task(workload, task, data)
-
-        self.tasks = {n: identify_workload(w, self.datasets, try_out) for n, w in workloads.items()}
-        self.types = {(n, label): identify_type(workloads[n], label) for n, label in self.entries}
-        if recipe.tune.method == "adaptive" or any(e.auto_arguments for e in recipe.entries):
-            before_import()
-            self._read_functions()
-            self._count_runs()
+        self.tasks: dict[str, TaskSpec] = {}
+        for name, workload in recipe.workloads.items():
+            self.tasks[name] = self.backend.task(workload)
+        self.types: dict[Key, str] = {}
+        for name, label in self.entries:
+            self.types[name, label] = self.backend.optimizer_identity(recipe.workloads[name], label)
+        self._settle_auto_arguments()
+        self._cover_searches()
+        self._count_runs()
         self._check_searches()
-        self._specs: dict[tuple[Key, str, int], RunSpec] = {}  # each is planned many times
-        self.planned: dict[str, RunSpec] = {}  # by id
 
-    def set_paces(self, paces: Mapping[str, StepCost]) -> None:
-        """Give each optimizer the steps that `seconds` allow. Until then it has a stand-in."""
-        self.paces, self._specs, self.planned = paces, {}, {}
-        self._cover()
+    def staleness(self) -> Staleness:
+        """The backend's judge of this plan's stored runs. Making it may import plug-ins."""
+        return self.backend.staleness(self.recipe, self.runs(), self.labels)
 
-    def pace_id(self, key: Key) -> str:
-        """Equal wherever an optimizer's step costs the same, whatever the length and the ranges."""
-        entry = self.entries[key]
-        settings = hashed_settings(entry.at(next(entry.extremes())), self.types[key])
-        unsearched = substitute(settings, dict.fromkeys(entry.space))
-        return cost_id(self.tasks[key[0]].family, unsearched)
-
-    def pace(self, key: Key) -> StepCost | None:
-        timed = self.paces and self.tasks[key[0]].train.seconds
-        if not timed:
-            return None
-        return self.paces.get(self.pace_id(key))
-
-    def task(self, key: Key) -> TaskSpec:
-        task, pace = self.tasks[key[0]], self.pace(key)
-        if not (task.train.seconds and pace and pace.step_seconds):
-            return task
-        steps = round(task.train.seconds / pace.step_seconds)
-        return lasting(self.recipe.workloads[key[0]], task, steps)
+    # What is searched.
 
     def searched_at(self, key: Key) -> Key:
-        """Whose winners an optimizer's final runs have."""
-        if self.entries[key].space:
-            return (self.recipe.tune.workload or key[0], key[1])
+        """Whose winners an optimizer's final runs have: its own, or those of `tune.workload`."""
+        _, label = key
+        if self.entries[key].space and self.recipe.tune.workload:
+            return (self.recipe.tune.workload, label)
         return key
+
+    def _arguments(self, key: Key) -> OptimizerArguments:
+        name, label = key
+        workload = self.recipe.workloads[name]
+        with located(workload, "optimizers", label), running(label):
+            return self.backend.optimizer_arguments(workload.optimizers[label], self.types[key])
+
+    def _settle_auto_arguments(self) -> None:
+        """An argument's `auto` asks for an adaptive search only if its default is a number."""
+        for (name, label), entry in self.entries.items():
+            if not entry.auto_arguments:
+                continue
+            arguments = self._arguments((name, label))
+            if spaces.searched_arguments(entry, arguments):
+                self.recipe = made_adaptive(self.recipe)
+            for argument in spaces.optional_arguments(entry, arguments):
+                logger.warning(
+                    "%s's `%s` gets the text `auto`, since its default is not a number; to "
+                    "search it, give it a range",
+                    label,
+                    argument,
+                )
+
+    def _cover_searches(self) -> None:
+        """Find each adaptive search's axes, and add the settings that it searches to `entries`."""
+        if self.recipe.tune.method != "adaptive":
+            return
+        coverage = {}
+        for name, label in self.entries:
+            workload = self.recipe.workloads[name]
+            arguments = self._arguments((name, label))
+            with located(workload, "optimizers", label):
+                task = self.task((name, label))
+                coverage[name, label] = spaces.cover(workload.optimizers[label], arguments, task)
+        self.coverage = coverage
+        self.entries = {key: covered.entry for key, covered in coverage.items()}
 
     def _check_searches(self) -> None:
         for key, entry in self.entries.items():
-            workload, (tuned, label) = self.recipe.workloads[key[0]], self.searched_at(key)
-            there = self.entries.get((tuned, label))
-            if not there or (set(there.space), self.types[tuned, label]) != (
-                set(entry.space),
-                self.types[key],
-            ):
-                message = f"{label} on {key[0]} cannot take its settings from {tuned}"
+            name, label = key
+            tuned_on, _ = self.searched_at(key)
+            where = self.recipe.source.where("tune", "workload")
+            tuned = self.entries.get((tuned_on, label))
+            same_keys = tuned is not None and tuned.space.keys() == entry.space.keys()
+            if not same_keys or self.types[tuned_on, label] != self.types[key]:
+                message = f"{label} on {name} cannot take its settings from {tuned_on}"
                 hint = "give it the same type and searched keys on both, or fixed settings"
-                raise InputError(message, hint, self.recipe.source.where("tune", "workload"))
-            warmup, lengths = entry.space.get("schedule.warmup"), map(self._length, (key[0], tuned))
-            if warmup and any(type(x) is not str for x in warmup.values) and operator.lt(*lengths):
+                raise InputError(message, hint, where)
+            if not search_checks.warmup_fits(entry, self.tasks[name], self.tasks[tuned_on]):
                 raise InputError(
-                    f"{label}'s warm-up is searched in steps on {tuned}, and may not fit {key[0]}",
+                    f"{label}'s warm-up is searched in steps on {tuned_on}, and may not fit {name}",
                     "tune on the shortest workload, or search percentages: `{grid: [5%, 20%]}`",
-                    self.recipe.source.where("tune", "workload"),
+                    where,
                 )
-            for name, space in entry.space.items() if workload.train.seconds else ():
-                free = name.partition(".")[0] in OptimizerSettings.model_fields
-                reals = not space.integer and all(type(x) is float or x == 0 for x in space.values)
-                if not (free or reals or (space.kind.endswith("uniform") and not space.integer)):
-                    raise InputError(
-                        f"`{name}` may change the cost of {label}'s step, so it cannot be searched "
-                        "under `train.seconds`",
-                        "give each value a label of its own; write a real number as 10.0",
-                        workload.source.where("optimizers", label, *name.split(".")),
-                    )
-
-    def _length(self, workload: str) -> tuple[int, float]:
-        return self.tasks[workload].steps, self.tasks[workload].train.seconds or 0
-
-    def _read_functions(self) -> None:
-        from optbench.study import spaces  # it imports JAX
-
-        for (name, label), entry in self.entries.items():
-            if entry.auto_arguments:
-                with located(self.recipe.workloads[name], "optimizers", label), running(label):
-                    function = spaces.function_of(entry, self.types[name, label])
-                if spaces.searched_arguments(entry, function):
-                    self.recipe = made_adaptive(self.recipe)
-                for key in spaces.optional_arguments(entry, function):
-                    logger.warning(
-                        "%s's `%s` gets the text `auto`, since its default is not a number; to "
-                        "search it, give it a range",
-                        *(label, key),
-                    )
-        self._cover()
-
-    def _cover(self) -> None:
-        for name, label in self.entries if self.recipe.tune.method == "adaptive" else ():
-            from optbench.study import spaces
-
-            with located(workload := self.recipe.workloads[name], "optimizers", label):
-                entry, task = workload.optimizers[label], self.task((name, label))
-                function = spaces.function_of(entry, self.types[name, label])
-                self.coverage[name, label] = spaces.cover(entry, function, task)
-        self.entries |= {key: coverage.entry for key, coverage in self.coverage.items()}
+            search_checks.check_equal_step_costs(self.recipe.workloads[name], label, entry)
 
     def _count_runs(self) -> None:
-        """The numbers of runs, if every search goes to its cap and has a winner."""
-        recipe, tune, trials = self.recipe, self.recipe.tune, 0
+        """Set `sizes`, as if every search went to its cap and had a winner."""
+        tune = self.recipe.tune
+        trials = 0
         for key, entry in self.entries.items():
-            count = halton.count_trials(entry.space, tune.trials) * (self.searched_at(key) == key)
-            trials += min(count, tune.trials) if tune.method == "adaptive" else count
-        self.sizes = {"tune": trials * tune.repeats, "final": len(self.entries) * len(recipe.seeds)}
+            if self.searched_at(key) != key:
+                continue
+            count = halton.count_trials(entry.space, tune.trials)
+            if tune.method == "adaptive":
+                count = min(count, tune.trials)
+            trials += count
+        finals = len(self.entries) * len(self.recipe.seeds)
+        self.sizes = {"tune": trials * tune.repeats, "final": finals}
         total = sum(self.sizes.values())
         if total > MAX_RUNS:
             raise InputError(
                 f"the recipe asks for {total:,} runs, and the limit is {MAX_RUNS:,}",
                 "use fewer trials, grid points or seeds, or split the recipe",
-                recipe.source.where("optimizers"),
+                self.recipe.source.where("optimizers"),
             )
+
+    # How long runs are. Under `train.seconds`, that depends on the cost of an optimizer's step.
+
+    def set_step_costs(self, step_costs: Mapping[str, StepCost]) -> None:
+        """Give each optimizer the steps that `seconds` allow. Until then it has a stand-in."""
+        self.step_costs = step_costs
+        self._specs = {}
+        self.planned = {}
+        self._cover_searches()
+
+    def budget_id(self, key: Key) -> str:
+        """Equal wherever an optimizer's step costs the same, whatever the length and the ranges."""
+        name, _ = key
+        return cost_id(self.tasks[name].family, self.fixed_settings(key))
+
+    def fixed_settings(self, key: Key) -> dict[str, Any]:
+        """An optimizer's settings as they enter an id, with None for each that is searched."""
+        entry = self.entries[key]
+        settings = hashed_settings(entry.at(next(entry.extremes())), self.types[key])
+        fixed: dict[str, Any] = substitute(settings, dict.fromkeys(entry.space))
+        return fixed
+
+    def step_cost(self, key: Key) -> StepCost | None:
+        """The cost that sets an optimizer's length, if it has `seconds` and has been timed."""
+        name, _ = key
+        if not (self.step_costs and self.tasks[name].train.seconds):
+            return None
+        return self.step_costs.get(self.budget_id(key))
+
+    def task(self, key: Key) -> TaskSpec:
+        """The workload's task, at this optimizer's length."""
+        name, _ = key
+        task = self.tasks[name]
+        cost = self.step_cost(key)
+        if not (task.train.seconds and cost and cost.step_seconds):
+            return task
+        steps = round(task.train.seconds / cost.step_seconds)
+        return lasting(self.recipe.workloads[name], task, steps)
+
+    # The runs.
 
     def runs(self, record_of: RecordOf = lambda run_id: None) -> list[RunSpec]:
         """Every run that is known so far, trials first. A search ends before its final runs."""
         searches = self.searches(record_of)
-        specs = [spec for key in self.entries for spec in self._runs(key, searches)]
-        return sorted(specs, key=lambda spec: spec.phase == "final")
+        trials = []
+        finals = []
+        for key in self.entries:
+            for repeat, search in enumerate(searches[key]):
+                trials += [self.spec(key, repeat, trial) for trial in search.trials]
+            finals += self._final_runs(key, searches[self.searched_at(key)])
+        return trials + finals
+
+    def _final_runs(self, key: Key, searches: list[SearchResult]) -> list[RunSpec]:
+        """A run for each seed whose search has a winner. The seeds take the searches in turn."""
+        specs = []
+        for index, seed in enumerate(self.recipe.seeds):
+            repeat = index % self.recipe.tune.repeats
+            winner: Trial | None = Trial(0, {})  # with fixed settings, nothing is searched
+            if searches:
+                winner = searches[repeat].winner
+            if winner:
+                specs.append(self.spec(key, repeat, winner, seed))
+        return specs
 
     def first_runs(self) -> list[RunSpec]:
         """For checks: the runs that are known at first, or one like those that wait for others."""
         specs = self.runs()
         begun = {(spec.workload, spec.label) for spec in specs}
-        waiting = [(key, entry) for key, entry in self.entries.items() if key not in begun]
-        return specs + [self.spec(key, 0, Trial(0, next(x.extremes()))) for key, x in waiting]
+        for key, entry in self.entries.items():
+            if key not in begun:
+                specs.append(self.spec(key, 0, Trial(0, next(entry.extremes()))))
+        return specs
 
     def examples(self, key: Key) -> Iterator[RunSpec]:
         """Runs that can stand for an optimizer's. The first have a rate too low to diverge."""
         entry = self.entries[key]
         points = list(entry.extremes())
-        ranges = {name: part for name, part in entry.space.items() if part.kind != "auto"}
-        points.append(points[0] | {name: part.at(0.5) for name, part in ranges.items()})
-        specs = [self.spec(key, 0, Trial(0, point)) for point in points]
+        middle = dict(points[0])
+        for name, space in entry.space.items():
+            if space.kind != "auto":
+                middle[name] = space.at(0.5)
+        specs = [self.spec(key, 0, Trial(0, point)) for point in [*points, middle]]
         for spec in specs:
             slow = spec.optimizer.model_copy(update={"learning_rate": 1e-6})
             yield spec.model_copy(update={"optimizer": slow})
         yield from specs
 
-    def _runs(self, key: Key, searches: Searches) -> Iterator[RunSpec]:
-        for repeat, standing in enumerate(searches[key]):
-            yield from (self.spec(key, repeat, trial) for trial in standing.trials)
-        standings = searches[self.searched_at(key)]
-        for index, seed in enumerate(self.recipe.seeds):
-            repeat = index % self.recipe.tune.repeats
-            if standings:
-                winner = standings[repeat].winner
-            else:
-                winner = Trial(0, {})
-            if winner:
-                yield self.spec(key, repeat, winner, seed)
+    def spec(self, key: Key, repeat: int, trial: Trial, seed: int | None = None) -> RunSpec:
+        """A trial's own run, or with `seed` a final run at its settings."""
+        if seed is None:
+            seed = tuning_seed(self.recipe.tune, repeat, trial)
+        cache_key = (key, repr((repeat, trial)), seed)
+        if cache_key in self._specs:
+            return self._specs[cache_key]
+        name, label = key
+        task = self.task(key)
+        settings = self.entries[key].at(trial.point)
+        hashed = hashed_settings(settings, self.types[key])
+        spec = RunSpec(
+            run_id=content_id(task.id, hashed, seed),
+            task=task,
+            optimizer=settings,
+            identity=self.types[key],
+            seed=seed,
+            workload=name,
+            label=label,
+            repeat=repeat,
+            trial=trial.number if trial.point else None,
+            point=trial.point,
+            cost_id=cost_id(task.id, hashed),
+        )
+        self._specs[cache_key] = spec
+        # Two labels may ask for one run, which then goes by a label that is being trained.
+        if label in self.labels or spec.run_id not in self.planned:
+            self.planned[spec.run_id] = spec
+        return spec
+
+    # The searches.
 
     def searches(self, record_of: RecordOf) -> Searches:
-        """Each optimizer's independent searches. It has none if nothing is searched there."""
+        """Where each optimizer's independent searches stand. It has none if none is made there."""
         found: Searches = {}
-
-        def loss(key: Key, repeat: int) -> Loss:
-            workload = self.recipe.workloads[key[0]]
-            return lambda trial: _loss(record_of(self.spec(key, repeat, trial).run_id), workload)
-
         for key, entry in self.entries.items():
-            repeats = 0
-            if entry.space and self.searched_at(key) == key:
-                repeats = self.recipe.tune.repeats
-            starts = [found[start] for start in self.warm_starts(key)]
-            found[key] = [
-                self._search(key, repeat, loss(key, repeat), [own[repeat] for own in starts])
-                for repeat in range(repeats)
-            ]
+            found[key] = []
+            if not entry.space or self.searched_at(key) != key:
+                continue
+            warm_starts = self.warm_starts(key)
+            for repeat in range(self.recipe.tune.repeats):
+                loss = functools.partial(self._loss, record_of, key, repeat)
+                result = self.finished.get((key, repeat))
+                if result is None or any(loss(trial) is None for trial in result.trials):
+                    earlier = [found[start][repeat] for start in warm_starts]
+                    result = self.search(key, repeat, loss, earlier)
+                found[key].append(result)
         return found
 
-    def warm_starts(self, key: Key) -> list[Key]:
-        """The searches over the same settings from whose winners this one starts."""
-        tune, space = self.recipe.tune, self.entries[key].space
-        if tune.method != "adaptive" or tune.workload or not space or self._in_full(key):
-            return []
+    def _loss(self, record_of: RecordOf, key: Key, repeat: int, trial: Trial) -> float | None:
+        spec = self.spec(key, repeat, trial)
+        return trial_loss(record_of(spec.run_id), self.recipe.workloads[spec.workload])
 
-        def kind(key: Key) -> object:
-            axes = {x.key: (x.scale, x.choices) for x in self.coverage[key].axes}
-            return self.types[key], axes, self.recipe.workloads[key[0]].selection
-
-        earlier = [(name, key[1]) for name in self.recipe.workloads[key[0]].warm_start]
-        return [start for start in earlier if start in self.entries and kind(start) == kind(key)]
-
-    def _in_full(self, key: Key) -> bool:
-        spaces = [part.to_dict() for part in self.entries[key].space.values()]
-        return runs_in_full(spaces, self.recipe.tune.start_trials)
-
-    def _search(
+    def search(
         self, key: Key, repeat: int, loss: Loss, earlier: list[SearchResult]
     ) -> SearchResult:
-        tune, space = self.recipe.tune, self.entries[key].space
+        """Follow one search as far as its trials have results. `earlier` are its warm starts."""
+        tune = self.recipe.tune
+        space = self.entries[key].space
         seed = tuning_seed(tune, repeat)
         if tune.method != "adaptive":
             return halton.search(halton.trial_points(space, tune.trials, str(seed)), loss)
-        if self._in_full(key):
+        if self._is_run_in_full(key):
             points = halton.trial_points(space, 0, "")
-            standing = halton.search(points[: tune.trials], loss)
-            cut_short = standing.winner and len(points) > tune.trials
-            if cut_short:
-                return standing._replace(converged=False)
-            return standing
+            result = halton.search(points[: tune.trials], loss)
+            if result.winner and len(points) > tune.trials:
+                return result._replace(converged=False)
+            return result
         # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
         stated = {name: part for name, part in space.items() if part.kind != "auto"}
         starts = halton.trial_points(stated, tune.start_trials, str(seed))[: tune.start_trials]
         return adaptive.search(self.coverage[key].axes, starts, tune.trials, seed, loss, earlier)
 
-    def spec(self, key: Key, repeat: int, trial: Trial, seed: int | None = None) -> RunSpec:
-        """A trial's own run, or with `seed` a final run at its settings."""
-        if seed is None:
-            seed = tuning_seed(self.recipe.tune, repeat, trial)
-        known = (key, repr((repeat, trial)), seed)
-        if known not in self._specs:
-            task, identity = self.task(key), self.types[key]
-            settings = self.entries[key].at(trial.point)
-            optimizer = hashed_settings(settings, identity)
-            self._specs[known] = RunSpec(
-                run_id=content_id(task.id, optimizer, seed),
-                task=task,
-                optimizer=settings,
-                identity=identity,
-                seed=seed,
-                workload=key[0],
-                label=key[1],
-                repeat=repeat,
-                trial=trial.number if trial.point else None,
-                point=trial.point,
-                cost_id=cost_id(task.id, optimizer),
-            )
-            if key[1] in self.labels or self._specs[known].run_id not in self.planned:
-                self.planned[self._specs[known].run_id] = self._specs[known]
-        return self._specs[known]
+    def warm_starts(self, key: Key) -> list[Key]:
+        """The searches over the same settings from whose winners this one starts."""
+        tune = self.recipe.tune
+        if tune.method != "adaptive" or tune.workload:
+            return []
+        if not self.entries[key].space or self._is_run_in_full(key):
+            return []
+        name, label = key
+        starts = []
+        for earlier_name in self.recipe.workloads[name].warm_start:
+            start = (earlier_name, label)
+            if start in self.entries and self._search_kind(start) == self._search_kind(key):
+                starts.append(start)
+        return starts
+
+    def _search_kind(self, key: Key) -> object:
+        """Equal for searches that move one optimizer's settings on the same scales, to one end."""
+        name, _ = key
+        axes = {axis.key: (axis.scale, axis.choices) for axis in self.coverage[key].axes}
+        return self.types[key], axes, self.recipe.workloads[name].selection
+
+    def _is_run_in_full(self, key: Key) -> bool:
+        """Whether the space is so small a grid that an adaptive search tries all of it."""
+        parts = [part.to_dict() for part in self.entries[key].space.values()]
+        return runs_in_full(parts, self.recipe.tune.start_trials)
 
 
-def _loss(record: Record | None, workload: Workload) -> float | None:
-    """What a search minimises: a trial's result on the validation split."""
+def _labels_to_train(only: Iterable[str], known: set[str]) -> set[str]:
+    """The labels that `--only` names, or all of them if it names none."""
+    if isinstance(only, str):
+        only = [only]
+    labels = set(only) or known
+    unknown = sorted(labels - known)
+    if unknown:
+        message = f"the recipe has no optimizer `{unknown[0]}`"
+        raise InputError(message, suggest(unknown[0], known), "--only")
+    return labels
+
+
+def trial_loss(record: Record | None, workload: Workload) -> float | None:
+    """What a search minimises: a trial's result on the validation split, or None until it ends."""
     if record is None or record.status == "unfinished":
         return None
     metric, goal = workload.selection

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from optbench.backends import registry
 from optbench.backends.control import Control, StoppedError
 from optbench.backends.options import Options
 from optbench.common.errors import InputError, OptbenchError, TooLargeError, describe_crash, logger
-from optbench.data.load import Datasets
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
 from optbench.store.lease import claimed
@@ -33,7 +33,6 @@ from optbench.study.plan import Plan
 from optbench.study.progress import Progress
 from optbench.study.refusals import Refusals
 from optbench.study.remaining_work import announce
-from optbench.study.staleness import Staleness
 from optbench.study.stored_runs import StoredRuns, studies_to_reuse
 
 if TYPE_CHECKING:
@@ -90,7 +89,8 @@ class Study:
     ) -> None:
         # LAPACK's own threads would fight the runs for the cores; it reads this when first loaded.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        self._recipe, self._only, self._datasets = recipe, only, Datasets()
+        self._recipe, self._only = recipe, only
+        self._backend = registry.backend_for(recipe, self._start_jax)
         self._home = named(results) / recipe.name
         self._folder = StudyFolder(claimed(self._home))
         self._options, self._progress = options, progress
@@ -106,7 +106,7 @@ class Study:
                 self._refuse_own_weights()
                 if not self._options.coordinator:
                     locate(self._home)  # before the data is read, which may take long
-                self._plan = Plan(self._recipe, self._only, self._datasets, self._start_jax)
+                self._plan = Plan(self._recipe, self._only, self._backend)
                 if self._options.coordinator and self._executor.follow():
                     return None
                 locate(self._home)
@@ -114,7 +114,7 @@ class Study:
                 match_precision(self._plan, self._shipped)
                 check_folder(self._plan, self._folder)
                 others = self._shipped + studies_to_reuse(self._recipe, self._reuse)
-                freshness = Staleness(self._plan, lambda: self._executor.compiler)
+                freshness = self._plan.staleness()
                 if not self._is_begun():
                     # So that a recipe that fails its checks leaves no folder behind.
                     own = [spec for spec in self._plan.runs() if spec.label in self._plan.labels]
@@ -128,7 +128,7 @@ class Study:
                 found = time_budgets.settled(self._plan, self._folder, others, self._ready_executor)
                 if found:
                     self._folder.save_paces(found)
-                    self._plan.set_paces(found)
+                    self._plan.set_step_costs(found)
                     self._checked = False  # a schedule may not fit its real length
                 if rerun:
                     anew = self._plan.labels
@@ -161,7 +161,7 @@ class Study:
         """Made only once there is work, since it imports JAX."""
         from optbench.launchers.registry import make_executor
 
-        making = make_executor(self._options, self._datasets, self._folder, self._control)
+        making = make_executor(self._options, self._backend.compiler, self._folder, self._control)
         return self._held.enter_context(making)
 
     def _start_jax(self) -> None:
@@ -175,13 +175,14 @@ class Study:
 
     def _check(self, to_train: Sequence[RunSpec]) -> None:
         if not self._checked:
-            from optbench.study.preflight import check_devices, check_settings
+            from optbench.study.device_checks import check_devices
+            from optbench.study.preflight import check_settings
 
-            check_settings(self._plan, self._executor.compiler, shipped_ids(self._shipped))
+            check_settings(self._plan, shipped_ids(self._shipped))
             check_devices(self._plan, self._executor, self._options)
             self._checked = True
         if to_train and not self._fitted and self._executor.on_accelerators:
-            from optbench.study.preflight import check_memory
+            from optbench.study.device_checks import check_memory
 
             # Several hosts compile together, and one that left meanwhile would hang the others.
             with self._control.stopping_on_signals():
@@ -299,7 +300,7 @@ class Study:
         # An optimizer that --only left out appears if an earlier command began it.
         begun = {(spec.workload, spec.label) for spec in specs if self._record(spec.run_id)}
         specs = [s for s in specs if s.label in labels or (s.workload, s.label) in begun]
-        doubts, baselines = self._holdings.doubts, self._baselines
+        doubts, baselines = self._holdings.warnings, self._baselines
         index = describe(self._plan, specs, self._record, self._costs, complete, doubts, baselines)
         self._folder.save_costs(self._costs)
         return publish(self._folder, index)

@@ -16,13 +16,13 @@ from optbench.store.records import StepCost
 from optbench.store.results import read_stored
 from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
-from optbench.study.former_ids import former_pace_id
+from optbench.study.former_ids import former_budget_id
 from optbench.study.plan import Key, Plan
 
 if TYPE_CHECKING:
     from optbench.launchers.executor import Executor
 
-Paces = dict[str, StepCost]  # by `Plan.pace_id`
+Paces = dict[str, StepCost]  # by `Plan.budget_id`
 
 
 def settled(
@@ -35,14 +35,14 @@ def settled(
     families: dict[str, dict[str, Key]] = {}
     for key in plan.entries:
         if (task := plan.tasks[key[0]]).train.seconds:
-            families.setdefault(task.family, {})[plan.pace_id(key)] = key
+            families.setdefault(task.family, {})[plan.budget_id(key)] = key
     if not families:
         return {}
     paces = folder.paces()
     with contextlib.suppress(DamagedFileError):  # it may have come as its three shared files
         paces = OtherStudy(read_stored(folder.path)).paces | paces
     for keys in families.values():
-        renamed = {former_pace_id(plan, key): pace_id for pace_id, key in keys.items()}
+        renamed = {former_budget_id(plan, key): pace_id for pace_id, key in keys.items()}
         sources = [paces, *(study.paces for study in others)]
         found = _one_clock(list(keys), [_under_new_ids(source, renamed) for source in sources])
         if len(found) < len(keys):
@@ -65,11 +65,9 @@ def _one_clock(wanted: list[str], sources: list[Paces]) -> Paces:
 
 def _measured(plan: Plan, keys: dict[str, Key], known: Paces, executor: "Executor") -> Paces:
     """The missing paces. Those that are known are timed too, to show how the clock has changed."""
-    from optbench.study.preflight import accepted  # it imports JAX
-
     logger.info("Timing each optimizer's step, to give all the same seconds")
     try:
-        specs = [accepted(executor.compiler, plan.examples(key)) for key in keys.values()]
+        specs = [plan.backend.first_accepted(plan.examples(key)) for key in keys.values()]
         readings, bridged, hardware = _readings(specs, executor, plan.sizes["final"])
     except (StoppedError, OptbenchError):
         raise

@@ -14,7 +14,6 @@ from support import SHARED, table, write_recipe
 import optbench
 from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.devices.stacked import Stacked
-from optbench.backends.jax.training.compiler import Compiler
 from optbench.recipe.additions import load_with
 from optbench.store.results import load_results, write_results
 from optbench.study.baselines import match_precision, open_baselines
@@ -77,7 +76,7 @@ def test_every_product_of_the_suite_is_lowered_at_the_highest_precision(
 ):
     plan, _ = suite
     spec = next(x for x in plan.runs() if (x.workload, x.label) == (workload, label))
-    step = Compiler(plan.datasets).step(spec, Accelerator(target))
+    step = plan.backend.compiler.step(spec, Accelerator(target))
     evaluator = step.shared.evaluator
     for compiled, given in (step.steps, step.outline(spec)), (evaluator.score, evaluator.outline()):
         found = precisions(compiled, given)
@@ -89,7 +88,7 @@ def test_a_recipe_without_baselines_keeps_the_default_precision(tmp_path):
     plan = Plan(optbench.load_recipe(write_recipe(tmp_path)))
     match_precision(plan, [])
     (spec,) = plan.runs()
-    step = Compiler(plan.datasets).step(spec, Accelerator("cuda"))
+    step = plan.backend.compiler.step(spec, Accelerator("cuda"))
     assert precisions(step.steps, step.outline(spec)) == {("dot_general", False)}
 
 

@@ -14,7 +14,6 @@ from optbench.backends.jax.devices.stacked import Stacked
 from optbench.backends.jax.optim import soap, sophia
 from optbench.backends.jax.optim.registry import OPTIMIZERS
 from optbench.backends.jax.stacking import stacked_jobs
-from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.stack import Stack
 from optbench.store.run_folder import RunFolder
 from optbench.study.plan import Plan
@@ -33,7 +32,7 @@ def three_runs(folder, kind, settings=None, **changes):
     for index, other in ((1, 3e38), (2, rate / 2)):
         changed = specs[index].optimizer.model_copy(update={"learning_rate": other})
         specs[index] = specs[index].model_copy(update={"optimizer": changed})
-    return Compiler(plan.datasets), specs
+    return plan.backend.compiler, specs
 
 
 def stepped(compiler, specs, placement, steps):
@@ -184,7 +183,7 @@ def test_only_runs_of_one_program_are_stacked(tmp_path):
         "mine": {"type": "mine.py:make", "b1": 0.8, **grid},
     }
     plan = Plan(load_recipe(write_recipe(tmp_path, optimizers=optimizers)))
-    jobs = stacked_jobs(plan.runs(), Compiler(plan.datasets), 1, lambda kinds: [8] * len(kinds))
+    jobs = stacked_jobs(plan.runs(), plan.backend.compiler, 1, lambda kinds: [8] * len(kinds))
     assert [(len(job.specs), job.width) for job in jobs] == [(3, 4)] * 2 + [(1, 1)] * 3
     assert all(len({x.point.get("update_interval") for x in job.specs}) == 1 for job in jobs)
 

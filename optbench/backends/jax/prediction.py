@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from optbench.backends.jax.training.task import Task
+from optbench.backends.jax.backend import JaxBackend
 from optbench.common.errors import InputError, suggest
+from optbench.recipe import plugins
 from optbench.recipe.load import load_recipe
 from optbench.recipe.resolved import Recipe
-from optbench.study.plan import Plan
 
 
 def predict(
@@ -34,9 +34,9 @@ def predict(
         raise InputError("the recipe has several workloads", hint)
     if workload is not None and workload not in names:
         raise InputError(f"the recipe has no workload `{workload}`", suggest(workload, names))
-    plan = Plan(recipe)
-    spec = plan.tasks[workload or names[0]]
-    task = Task(spec, plan.datasets.get(spec.data, spec.model))
+    plugins.forget()
+    backend = JaxBackend()
+    task = backend.compiler.task(backend.task(recipe.workloads[workload or names[0]]))
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, task.shapes):
         raise InputError("these weights are not this model's", "pass the recipe that trained them")
     if task.has_stats and batch_stats is None:

@@ -9,6 +9,7 @@ import jax
 import jax.extend
 import numpy as np
 
+from optbench.backends.jax.backend import JaxBackend
 from optbench.backends.jax.check.outcome import Outcome
 from optbench.backends.jax.devices.compile_cache import repairing_cache
 from optbench.backends.jax.devices.placement import Placement
@@ -17,15 +18,15 @@ from optbench.backends.jax.optim.mup import growth
 from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.start import start_stack
 from optbench.backends.jax.training.task import Task, Variables
+from optbench.backends.locating import located
 from optbench.common.errors import InputError
+from optbench.recipe import plugins
 from optbench.recipe.load import load_recipe, resolve
 from optbench.recipe.located import Position
 from optbench.recipe.resolved import Recipe
 from optbench.recipe.schema import Clip, OptimizerSettings, Schedule
 from optbench.recipe.yaml_reader import parse
 from optbench.store.spec import RunSpec, TaskSpec
-from optbench.study.identity import located
-from optbench.study.plan import Plan
 
 LIMIT = 0.2
 _STEPS, _SEEDS, _EXAMPLES = 3, 5, 16
@@ -66,13 +67,14 @@ def _steepest(slopes: dict[str, float]) -> str:
 
 def slopes(settings: OptimizerSettings, recipe: Recipe) -> list[dict[str, float]]:
     """Of the logarithm of each layer's change on that of the width, with μP and without."""
-    plan = Plan(recipe)
-    compiler, first = Compiler(plan.datasets), None
+    plugins.forget()
+    backend = JaxBackend()
+    compiler, first = backend.compiler, None
     tasks: dict[float, TaskSpec] = {}
     for workload in (workload for workload in recipe.workloads.values() if workload.mup_base):
         first = first or workload
         if (workload.mup_base, workload.model.type) == (first.mup_base, first.model.type):
-            spec = _shortened(plan.tasks[workload.name], workload.mup_base)
+            spec = _shortened(backend.task(workload), workload.mup_base)
             with located(workload):
                 tasks.setdefault(_width(compiler.task(spec)), spec)
     if len(tasks) < 2:
