@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tarfile
 from importlib.util import find_spec
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from PIL import Image
 from optbench.common.errors import InputError
 from optbench.data import memory
 from optbench.data.text.tiny_shakespeare import tiny_shakespeare
+from optbench.data.tfds import builder as tfds_builder
 from optbench.data.tfds import decode as tfds_decode
 from optbench.data.tfds import source
 from optbench.data.tfds.builder import import_tfds
@@ -295,6 +297,16 @@ def test_offline_stops_before_any_request(online, server, monkeypatch):
         tfds(name="shapes")
     assert "manual_dir" in caught.value.hint and "--set data.type=digits" in caught.value.hint
     assert server.requests == []
+
+
+@pytest.mark.parametrize("name", tfds_builder._INTERNALS)
+def test_a_release_without_an_internal_is_refused_before_it_is_used(library, monkeypatch, name):
+    owner, _, attribute = name.rpartition(".")
+    monkeypatch.delattr(attrgetter(owner)(library), attribute)
+    monkeypatch.delattr(library, "builder")  # without which it can make no request
+    with pytest.raises(InputError, match=f"has no `{name}`") as caught:
+        tfds(name="mnist")
+    assert "pip install 'tensorflow-datasets>=" in caught.value.hint
 
 
 def test_no_network_is_not_retried(online, shapes, monkeypatch):

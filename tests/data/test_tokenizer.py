@@ -12,6 +12,7 @@ from optbench.common.environment import cache_folder
 from optbench.common.errors import InputError, MissingDataError, StorageError
 from optbench.data.early_check import checking_early
 from optbench.data.text import token_cache, tokenizing
+from optbench.data.text.corpus import from_texts
 from optbench.data.text.prose import prose, read_book
 from optbench.data.text.tiny_shakespeare import tiny_shakespeare
 from optbench.data.text.tokenizer import load_tokenizer
@@ -145,6 +146,26 @@ def test_prose_keeps_its_splits(folder, reference, monkeypatch):
     expected = reference.encode("\n".join(list(dict.fromkeys(book.split("\n")))[19::40])).ids
     for _ in ("made", "cached"):
         assert prose(tokenizer=str(folder)).test.tokens.tolist() == expected
+
+
+def test_a_split_and_a_file_of_the_same_text_share_one_cache_entry(
+    load, folder, reference, sample, monkeypatch
+):
+    whole = stream(load())
+    load(sample[:999])
+    monkeypatch.delattr(token_cache, "tokenize")
+    texts = {"train": sample, "val": sample[:999]}
+    data = from_texts(texts, "x", unit="char", vocab_size=None, context=4, tokenizer=str(folder))
+    assert data.train.tokens.tolist() == whole == reference.encode(sample).ids
+
+
+def test_text_that_is_in_memory_needs_no_cache(folder, sample, monkeypatch, caplog):
+    texts = {"train": sample[:999], "val": sample[999:1999]}
+    settings = {"unit": "char", "vocab_size": None, "context": 4, "tokenizer": str(folder)}
+    cached = from_texts(texts, "x", **settings)
+    monkeypatch.setenv("OPTBENCH_CACHE", str(folder / "tokenizer.json" / "cache"))
+    assert from_texts(texts, "x", **settings).fingerprint == cached.fingerprint
+    assert "OPTBENCH_CACHE" in caplog.text
 
 
 def test_tokens_that_depend_on_distant_text(load, folder, sample, small_pieces, monkeypatch):

@@ -21,22 +21,28 @@ def cached_arrays(folder: str, name: str, build: Callable[[], Arrays]) -> Arrays
 def read_entry(folder: str, name: str) -> Arrays | None:
     """A cache entry, or None if it is missing or damaged."""
     path = cache_folder(folder) / f"{name}.npz"
-    try:
-        if os.path.exists(path):
-            return load_arrays(path)[0]
+    if not os.path.exists(path):
         return None
+    try:
+        arrays, _ = load_arrays(path)
     except DamagedFileError:
         logger.warning("%s: this cache entry is damaged; rebuilding it", path)
         return None
+    return arrays
 
 
 def write_entry(folder: str, name: str, arrays: Arrays) -> None:
-    """The cache only saves time, so a failure is only reported."""
+    """Store an entry. The cache only saves time, so a failure is only reported."""
     try:
         save_arrays(cache_folder(folder) / f"{name}.npz", arrays)
     except StorageError as error:
-        logger.warning(
-            "%s: %s, so every command will rebuild this cache entry; set OPTBENCH_CACHE to a "
-            "folder that can be written",
-            *(error.where, error.message),
-        )
+        warn_of_failed_write(error)
+
+
+def warn_of_failed_write(error: StorageError) -> None:
+    logger.warning(
+        "%s: %s, so every command will rebuild this cache entry; set OPTBENCH_CACHE to a folder "
+        "that can be written",
+        error.where,
+        error.message,
+    )

@@ -10,7 +10,7 @@ from pathlib import Path
 from optbench.common import limits
 from optbench.common.errors import InputError
 from optbench.data.files.opening import open_input
-from optbench.data.text.packed_text import read_pieces
+from optbench.data.text.decoding import read_pieces
 
 Document = Iterable[str]  # in pieces, since a plain file may be larger than memory
 
@@ -33,20 +33,21 @@ class Documents:
         """Raise what the names and the beginnings of the files show to be wrong."""
         for path in self.files:
             list(islice(self._read(path), 1))
-        plain = [format_of(path) == "plain" for path in self.files]
-        if self.field is not None and all(plain):
+        is_plain = [format_of(path) == "plain" for path in self.files]
+        if self.field is not None and all(is_plain):
             raise InputError(
                 "`field` applies to JSON lines and Parquet, and `path` names only plain text",
                 "remove `field`, or end the files' names in .jsonl or .parquet",
             )
-        if self.encoding is not None and not any(plain):
+        if self.encoding is not None and not any(is_plain):
             raise InputError(
                 "`encoding` applies to plain text, and JSON lines and Parquet are always UTF-8",
                 "remove `encoding`",
             )
 
     def __iter__(self) -> Iterator[Document]:
-        return chain.from_iterable(map(self._read, self.files))
+        for path in self.files:
+            yield from self._read(path)
 
     def _read(self, path: Path) -> Iterator[Document]:
         kind = format_of(path)
@@ -55,25 +56,26 @@ class Documents:
             first = next(pieces, "")
             if first:
                 yield chain([first], pieces)
+            return
+        field = "text" if self.field is None else self.field
+        if kind == "parquet":
+            texts = _parquet_rows(path, field)
         else:
-            if kind == "parquet":
-                rows = _parquet_rows
-            else:
-                rows = _json_rows
-            if self.field is None:
-                field = "text"
-            else:
-                field = self.field
-            yield from ([text] for text in rows(path, field) if text)
+            texts = _json_rows(path, field)
+        for text in texts:
+            if text:
+                yield [text]
 
 
 def format_of(path: Path) -> str:
     """`json`, `parquet` or `plain`, by the file's name."""
     suffix = path.suffix.lower()
-    if (Path(path.stem).suffix.lower() if suffix in _CODECS else suffix) in JSON_SUFFIXES:
-        return "json"
     if suffix == ".parquet":
         return "parquet"
+    if suffix in _CODECS:
+        suffix = Path(path.stem).suffix.lower()
+    if suffix in JSON_SUFFIXES:
+        return "json"
     return "plain"
 
 
@@ -90,30 +92,36 @@ def _json_rows(path: Path, field: str) -> Iterator[str | None]:
         where = f"{path}:{number}"
         limits.JSON_LINE.check(len(line), where, so_far=True)
         line = line.removeprefix(b"\xef\xbb\xbf").strip()
-        if not line:
-            continue
-        # Parsing a whole file's array would take many times its size, only to refuse it.
-        if not line.startswith(b"{"):
-            raise InputError("is not a JSON object", _ONE_A_LINE, where)
-        try:
-            row = json.loads(line.decode())
-        except (ValueError, RecursionError) as error:
-            if hasattr(error, "msg"):
-                detail = error.msg.removesuffix(" at")
-            else:
-                detail = error
-            raise InputError(f"is not a JSON object: {detail}", _ONE_A_LINE, where) from None
-        if field not in row:
-            raise _no_field(field, list(row), where)
-        if not isinstance(text := row[field], str | None):
-            raise _not_text(field, f"`{json.dumps(text)[:40]}`", where)
-        try:
-            (text or "").encode()
-        except UnicodeEncodeError as error:
-            half = ascii(error.object[error.start])[1:-1]
-            message = f"`{field}` holds {half}, which is half of a character"
-            raise InputError(message, "fix or remove that line", where) from None
-        yield text
+        if line:
+            yield _text_of_line(line, field, where)
+
+
+def _text_of_line(line: bytes, field: str, where: str) -> str | None:
+    """The text in one line of JSON, or None if its field is null."""
+    # Parsing a whole file's array would take many times its size, only to refuse it.
+    if not line.startswith(b"{"):
+        raise InputError("is not a JSON object", _ONE_A_LINE, where)
+    try:
+        row = json.loads(line.decode())
+    except (ValueError, RecursionError) as error:
+        detail = str(error)
+        if isinstance(error, json.JSONDecodeError):
+            detail = error.msg.removesuffix(" at")
+        raise InputError(f"is not a JSON object: {detail}", _ONE_A_LINE, where) from None
+    if field not in row:
+        raise _no_field(field, list(row), where)
+    text = row[field]
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise _not_text(field, f"`{json.dumps(text)[:40]}`", where)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        half = ascii(error.object[error.start])[1:-1]
+        message = f"`{field}` holds {half}, which is half of a character"
+        raise InputError(message, "fix or remove that line", where) from None
+    return text
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -11,7 +11,8 @@ import numpy as np
 from optbench.common.errors import InputError
 from optbench.data.dataset import Dataset, TokenSplit, fingerprint
 from optbench.data.files.opening import open_input
-from optbench.data.text.corpus import Unit, from_texts
+from optbench.data.text.corpus import from_texts
+from optbench.data.text.splitting import Unit
 
 SHA256 = "8818f7b425b6b4d6001d6699fcf1e20c2a230ddf7291c950f278ae126b753e5b"
 # Of every 40 paragraphs, these are held out: 5 % for validation and 2.5 % for the test.
@@ -32,8 +33,10 @@ def prose(
     """
     parts: dict[str, list[str]] = {"train": [], "val": [], "test": []}
     # A paragraph that the book repeats is kept once, so that it cannot be in two splits.
-    for index, paragraph in enumerate(dict.fromkeys(read_book().split("\n"))):
-        parts[_HELD_OUT.get(index % _PERIOD, "train")].append(paragraph)
+    distinct = dict.fromkeys(read_book().split("\n"))
+    for index, paragraph in enumerate(distinct):
+        split = _HELD_OUT.get(index % _PERIOD, "train")
+        parts[split].append(paragraph)
     texts = {name: "\n".join(paragraphs) for name, paragraphs in parts.items()}
     dataset = from_texts(
         texts, "prose", unit=unit, vocab_size=vocab_size, context=context, tokenizer=tokenizer

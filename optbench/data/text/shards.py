@@ -17,6 +17,7 @@ from optbench.data.files.opening import map_array, open_input
 # llm.c's header is 256 int32: a magic number, a version, the number of tokens, and zeros.
 _HEADER_BYTES = 1024
 _MAGIC = {20240520: (1, "uint16"), 20240801: (7, "uint32")}
+_NO_HEADER = "write the ids with no header: ids.tofile(path)"
 _TO_ITS_END = "check that the file was written or downloaded to its end"
 # A mapping holds a file handle, of which macOS allows 256 and Linux 1,024.
 _MOST_MAPPED = 64
@@ -36,27 +37,36 @@ class Shard(NamedTuple):
 def read_shard(path: Path) -> Shard:
     """Where a file's tokens are, after the checks that need only its header and its size."""
     with open_input(path) as file:
-        status, head = os.fstat(file.fileno()), file.read(12)
-    size, where = status.st_size, str(path)
+        status = os.fstat(file.fileno())
+        head = file.read(12)
+    size = status.st_size
+    where = str(path)
     # Its header would be read as tokens, and might well pass the check of their range.
     if head.startswith(b"\x93NUMPY"):
-        raise InputError("is an .npy file", "write the ids with no header: ids.tofile(path)", where)
+        raise InputError("is an .npy file", _NO_HEADER, where)
     magic, version, length = struct.unpack("<iiI", head.ljust(12, b"\0"))
     if magic not in _MAGIC:
         return Shard(path, 0, size, status.st_mtime_ns, None)
-    known, dtype = _MAGIC[magic]
+
+    known_version, dtype = _MAGIC[magic]
     if size < _HEADER_BYTES:
         raise InputError("is truncated: it ends within llm.c's header", _TO_ITS_END, where)
-    if version != known:
-        message = f"has version {version} of llm.c's header {magic}, and only {known} is known"
-        raise InputError(message, "write the ids with no header: ids.tofile(path)", where)
-    if size != (expected := _HEADER_BYTES + length * np.dtype(dtype).itemsize):
+    if version != known_version:
         raise InputError(
-            f"is {'truncated' if size < expected else 'too long'}: its header promises {length:,} "
-            f"{dtype} tokens, which make {expected:,} bytes, and it has {size:,}",
-            _TO_ITS_END if size < expected else "write it again; shards cannot be joined by `cat`",
+            f"has version {version} of llm.c's header {magic}, and only {known_version} is known",
+            _NO_HEADER,
             where,
         )
+    expected = _HEADER_BYTES + length * np.dtype(dtype).itemsize
+    sizes = (
+        f"its header promises {length:,} {dtype} tokens, which make {expected:,} bytes, and it "
+        f"has {size:,}"
+    )
+    if size < expected:
+        raise InputError(f"is truncated: {sizes}", _TO_ITS_END, where)
+    if size > expected:
+        hint = "write it again; shards cannot be joined by `cat`"
+        raise InputError(f"is too long: {sizes}", hint, where)
     return Shard(path, _HEADER_BYTES, size, status.st_mtime_ns, dtype)
 
 
@@ -69,17 +79,23 @@ def map_shard(shard: Shard, dtype: np.dtype) -> np.ndarray:
         return map_array(file, dtype, shard.start)
 
 
-# One for all splits and workloads, so that their number does not matter either. `owner` keeps
-# a data set from being handed the mapping of a file that has since been replaced.
-_mapped = lru_cache(_MOST_MAPPED)(lambda shard, dtype, owner: map_shard(shard, dtype))
+@lru_cache(_MOST_MAPPED)
+def _mapped(shard: Shard, dtype: np.dtype, owner: object) -> np.ndarray:
+    """The shard's tokens, from one cache for all splits and workloads, however many there are.
+
+    `owner` keeps a data set from being handed the mapping of a file that has since been replaced.
+    """
+    return map_shard(shard, dtype)
 
 
 class ShardedTokens:
     """The tokens of several files, one after another."""
 
     def __init__(self, shards: list[Shard], dtype: np.dtype) -> None:
-        self._shards, self.dtype = shards, dtype
-        self._starts = np.cumsum([0, *(shard.length(dtype) for shard in shards)], dtype=np.int64)
+        self._shards = shards
+        self.dtype = dtype
+        lengths = [shard.length(dtype) for shard in shards]
+        self._starts = np.cumsum([0, *lengths], dtype=np.int64)
         self.nbytes = len(self) * dtype.itemsize
 
     def __len__(self) -> int:
@@ -91,13 +107,13 @@ class ShardedTokens:
     def spans(self, offsets: np.ndarray, length: int) -> np.ndarray:
         """A row of `length` tokens for each offset."""
         spans = np.empty((len(offsets), length), self.dtype)
-        homes = np.searchsorted(self._starts, offsets, "right") - 1
-        whole = offsets + length <= self._starts[homes + 1]
-        for home in np.unique(homes[whole]):
-            rows = whole & (homes == home)
-            within = offsets[rows] - self._starts[home]
-            spans[rows] = sliding_window_view(self._tokens(home), length)[within]
-        for row in np.flatnonzero(~whole):
+        shard_of_row = np.searchsorted(self._starts, offsets, "right") - 1
+        in_one_shard = offsets + length <= self._starts[shard_of_row + 1]
+        for index in np.unique(shard_of_row[in_one_shard]):
+            rows = in_one_shard & (shard_of_row == index)
+            within = offsets[rows] - self._starts[index]
+            spans[rows] = sliding_window_view(self._tokens(index), length)[within]
+        for row in np.flatnonzero(~in_one_shard):
             spans[row] = self._read(int(offsets[row]), length)
         return spans
 
@@ -105,12 +121,16 @@ class ShardedTokens:
         return _mapped(self._shards[index], self.dtype, self)
 
     def _read(self, offset: int, length: int) -> np.ndarray:
-        tokens, done = np.empty(length, self.dtype), 0
+        """A copy of `length` tokens from `offset` on, across as many shards as that takes."""
+        tokens = np.empty(length, self.dtype)
+        done = 0
         index = int(np.searchsorted(self._starts, offset, "right")) - 1
         while done < length:
-            part = self._tokens(index)[offset + done - self._starts[index] :][: length - done]
+            within = offset + done - self._starts[index]
+            part = self._tokens(index)[within : within + length - done]
             tokens[done : done + len(part)] = part
-            done, index = done + len(part), index + 1
+            done += len(part)
+            index += 1
         return tokens
 
 

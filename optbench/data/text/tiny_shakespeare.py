@@ -2,12 +2,15 @@
 
 import hashlib
 
+from optbench.common import limits
 from optbench.common.warnings import warn
 from optbench.data.dataset import Dataset
 from optbench.data.files.download import Download, fetch, find_local
-from optbench.data.text.corpus import Unit, check_settings, from_texts
+from optbench.data.files.opening import open_input
+from optbench.data.text.corpus import check_settings, from_texts
+from optbench.data.text.decoding import read_text
 from optbench.data.text.packed_text import pieces
-from optbench.data.text.user_text import check_fractions, cut_text, read_corpus
+from optbench.data.text.splitting import Unit, check_fractions, split_text
 
 DOWNLOAD = Download(
     name="tiny_shakespeare",
@@ -32,7 +35,10 @@ def tiny_shakespeare(
     check_fractions(val_fraction, test_fraction)
     check_settings(unit, vocab_size, False, tokenizer, context)
     path = find_local(DOWNLOAD) or fetch(DOWNLOAD)
-    content, digest = read_corpus(path), hashlib.sha256()
+    with open_input(path) as file, limits.within_memory(str(path), limits.USE_TOKENS):
+        limits.TEXT_BYTES.check(path.stat().st_size, str(path))
+        content = read_text(file, str(path))
+    digest = hashlib.sha256()
     for piece in pieces(content):
         digest.update(piece.encode())
     if digest.hexdigest() != DOWNLOAD.sha256:
@@ -42,7 +48,7 @@ def tiny_shakespeare(
             "with published ones",
         )
     # The characters are cut before they are tokenized, as nanoGPT cuts them.
-    texts = cut_text(content, val_fraction, test_fraction, unit)
+    texts = split_text(content, val_fraction, test_fraction, unit)
     return from_texts(
         texts, str(path), unit=unit, vocab_size=vocab_size, context=context, tokenizer=tokenizer
     )

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, Literal
 
 import numpy as np
@@ -45,14 +45,19 @@ def tokens(
     """Memory-mapped files of token ids, as nanoGPT or llm.c writes them."""
     if not 2 <= vocab_size <= limits.VOCABULARY.most:
         raise InputError(f"`vocab_size` is {vocab_size:,}", f"use 2 to {limits.VOCABULARY.most:,}")
-    given = {"train": train, "val": val} | ({} if test is None else {"test": test})
-    shards = {key: list(map(read_shard, find_files(paths, key))) for key, paths in given.items()}
+    given = {"train": train, "val": val}
+    if test is not None:
+        given["test"] = test
+    shards = {}
+    for key, paths in given.items():
+        shards[key] = [read_shard(path) for path in find_files(paths, key)]
     for one, other in combinations(shards, 2):
         _refuse_overlap(one, other, shards)
-    stored = _settle_dtype([shard for own in shards.values() for shard in own], dtype)
+    stored = _settle_dtype(chain.from_iterable(shards.values()), dtype)
     splits = {key: _split(own, key, stored, context) for key, own in shards.items()}
-    before_long_work = cache(partial(run_early_check, vocab_size, context, test is not None))
-    facts = {key: _facts(own, stored, vocab_size, before_long_work) for key, own in shards.items()}
+
+    check_early_once = cache(partial(run_early_check, vocab_size, context, test is not None))
+    facts = {key: _facts(own, stored, vocab_size, check_early_once) for key, own in shards.items()}
     for one, other in combinations(shards, 2):
         _warn_if_shared(shards[one], facts[one], shards[other], facts[other])
     digests = (str(found["sha256"]) for found in facts.values())
@@ -75,12 +80,15 @@ def _refuse_overlap(one: str, other: str, shards: dict[str, list[Shard]]) -> Non
         raise InputError(message, "narrow the pattern, or list the files", min(first & second))
 
 
-def _settle_dtype(shards: list[Shard], dtype: str) -> np.dtype:
+def _settle_dtype(shards: Iterable[Shard], dtype: str) -> np.dtype:
     """The one type of all the files: as stated, else as the headers say, else the default."""
-    source = None if dtype is _UINT16 else "`dtype` is"
+    source = None  # what has decided the type so far, as a message says it
+    if dtype is not _UINT16:
+        source = "`dtype` is"
     for shard in shards:
         if shard.header_dtype and source is None:
-            dtype, source = shard.header_dtype, f"the header of {shard.path} says"
+            dtype = shard.header_dtype
+            source = f"the header of {shard.path} says"
         elif shard.header_dtype not in (None, dtype):
             raise InputError(
                 f"its header says {shard.header_dtype}, but {source} {dtype}",
@@ -127,12 +135,14 @@ def _looks_wider(ids: np.ndarray) -> bool:
 
 
 def _facts(
-    shards: list[Shard], dtype: np.dtype, vocab_size: int, before_long_work: Callable[[], None]
+    shards: list[Shard], dtype: np.dtype, vocab_size: int, check_early: Callable[[], None]
 ) -> Arrays:
+    """What `_scan` finds in the shards, whose tokens must be within the vocabulary."""
+
     def scan() -> Arrays:
         total = sum(shard.size for shard in shards)
         if total > _LONG_SCAN_BYTES:
-            before_long_work()
+            check_early()
             logger.info("Checking the %s of %s, once", size(total), _name(shards))
         return _scan(shards, dtype)
 
@@ -151,18 +161,27 @@ def _facts(
 
 def _scan(shards: list[Shard], dtype: np.dtype) -> Arrays:
     """The digest of all the tokens, and each shard's own with its lowest and highest token."""
-    whole, digests, ranges = hashlib.sha256(), [], []
+    whole = hashlib.sha256()
+    digests = []
+    ranges = []
     for shard in shards:
-        own, extremes = hashlib.sha256() if shards[1:] else whole, []
+        # The digest of an only shard is that of the whole, and is not computed twice.
+        own = hashlib.sha256() if len(shards) > 1 else whole
+        extremes = []
         with open_input(shard.path) as file:
             file.seek(shard.start)
             while chunk := file.read(_CHUNK_BYTES):
-                for digest in {own, whole}:
-                    digest.update(chunk)
+                whole.update(chunk)
+                if own is not whole:
+                    own.update(chunk)
                 ids = np.frombuffer(chunk, dtype)
                 extremes += [int(ids.min()), int(ids.max())]
-        digests.append(own.hexdigest() if extremes else "")
-        ranges.append([min(extremes, default=0), max(extremes, default=0)])
+        if extremes:
+            digests.append(own.hexdigest())
+            ranges.append([min(extremes), max(extremes)])
+        else:
+            digests.append("")
+            ranges.append([0, 0])
     return {
         "sha256": np.array(whole.hexdigest()),
         "shards": np.array(digests),
@@ -173,12 +192,18 @@ def _scan(shards: list[Shard], dtype: np.dtype) -> Arrays:
 def _warn_if_shared(
     seen: list[Shard], seen_facts: Arrays, held: list[Shard], held_facts: Arrays
 ) -> None:
-    def names(shards: list[Shard], facts: Arrays) -> dict[str, str]:
-        each = zip(facts["shards"].tolist(), shards, strict=True)
-        return {str(facts["sha256"]): _name(shards)} | {k: str(x.path) for k, x in each if k}
-
-    earlier = names(seen, seen_facts)
-    for digest, name in names(held, held_facts).items():
+    """Warn if a held-out split, or a shard of it, is a copy of an earlier split or shard."""
+    earlier = _names_by_digest(seen, seen_facts)
+    for digest, name in _names_by_digest(held, held_facts).items():
         if digest in earlier:
             warn("data", f"{name} has the same tokens as {earlier[digest]}, so it is not held out")
             return
+
+
+def _names_by_digest(shards: list[Shard], facts: Arrays) -> dict[str, str]:
+    """What messages call the whole split, and each shard of it that has tokens."""
+    names = {str(facts["sha256"]): _name(shards)}
+    for digest, shard in zip(facts["shards"].tolist(), shards, strict=True):
+        if digest:
+            names[digest] = str(shard.path)
+    return names

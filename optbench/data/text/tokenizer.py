@@ -34,53 +34,62 @@ def load_tokenizer(name: str) -> "Tokenizer":
     # Dropout skips merges at random, so that no two commands would see the same tokens.
     if getattr(tokenizer.model, "dropout", None):
         tokenizer.model.dropout = None
-    if not 2 <= (size := vocabulary_size(tokenizer)) <= limits.VOCABULARY.most:
+    size = vocabulary_size(tokenizer)
+    if not 2 <= size <= limits.VOCABULARY.most:
         hint = f"use a tokenizer with 2 to {limits.VOCABULARY.most:,} ids"
         raise InputError(f"has a vocabulary of {size:,}", hint, str(path))
     return tokenizer
 
 
 def vocabulary_size(tokenizer: "Tokenizer") -> int:
-    """The highest id and one, which is more than the number of tokens if ids are skipped."""
+    """One more than the highest id. If ids are skipped, that exceeds the number of tokens."""
     return max(tokenizer.get_vocab(with_added_tokens=True).values(), default=-1) + 1
 
 
 def separator_of(name: str, tokenizer: "Tokenizer") -> int | None:
     """The id of the end-of-text token, which goes between documents."""
-    added = {x.content: number for number, x in tokenizer.get_added_tokens_decoder().items()}
+    model = name
     if _is_file(name):
         model = str(Path(name).parent)
-    else:
-        model = name
+    stated = _stated_end_of_text(name, model, tokenizer)
+    if stated is not None:
+        return stated
+
+    added = tokenizer.get_added_tokens_decoder()
+    configured = _settings(model, "config.json").get("eos_token_id")
+    if isinstance(configured, list):
+        # A list has the ends of a chat's turns after the end of a text.
+        configured = next(iter(configured), None)
+    # An id that is no added token is a default that transformers wrote for another tokenizer.
+    if type(configured) is int and configured in added:
+        return configured
+
+    added_ids = {token.content: number for number, token in added.items()}
+    usual = [token for token in _USUAL_ENDS if token in added_ids]
+    remedy = 'name one in a tokenizer_config.json beside it, as in {"eos_token": "</s>"}'
+    if len(usual) == 1:
+        message = "%s names no end-of-text token, so its `%s` goes between documents; to choose, %s"
+        logger.warning(message, name, usual[0], remedy)
+        return added_ids[usual[0]]
+    warn("data", f"{name} names no end-of-text token, so nothing separates documents; {remedy}")
+    return None
+
+
+def _stated_end_of_text(name: str, model: str, tokenizer: "Tokenizer") -> int | None:
+    """The id of the `eos_token` that the tokenizer's own settings name, if they name one."""
     for file in ("tokenizer_config.json", "special_tokens_map.json"):
         token = _settings(model, file).get("eos_token")
         if isinstance(token, dict):
             token = token.get("content")
-        if token is not None:
-            if not isinstance(token, str) or tokenizer.token_to_id(token) is None:
-                raise InputError(
-                    f"`eos_token` of {file} is `{token}`, which the tokenizer does not have",
-                    "fix that file, or keep tokenizer.json apart from another model's files",
-                    name,
-                )
-            return tokenizer.token_to_id(token)
-    # A list has the ends of a chat's turns after the end of a text. An id that is no added token
-    # is a default that transformers wrote for another tokenizer.
-    stated = _settings(model, "config.json").get("eos_token_id")
-    if isinstance(stated, list):
-        number = next(iter(stated), None)
-    else:
-        number = stated
-    if type(number) is int and number in added.values():
-        return number
-    remedy = 'name one in a tokenizer_config.json beside it, as in {"eos_token": "</s>"}'
-    if len(usual := [token for token in _USUAL_ENDS if token in added]) == 1:
-        logger.warning(
-            "%s names no end-of-text token, so its `%s` goes between documents; to choose, %s",
-            *(name, usual[0], remedy),
-        )
-        return added[usual[0]]
-    warn("data", f"{name} names no end-of-text token, so nothing separates documents; {remedy}")
+        if token is None:
+            continue
+        if not isinstance(token, str) or tokenizer.token_to_id(token) is None:
+            raise InputError(
+                f"`eos_token` of {file} is `{token}`, which the tokenizer does not have",
+                "fix that file, or keep tokenizer.json apart from another model's files",
+                name,
+            )
+        return tokenizer.token_to_id(token)
     return None
 
 
@@ -89,6 +98,7 @@ def _is_file(name: str) -> bool:
 
 
 def _definition(name: str) -> Path:
+    """The path of its tokenizer.json."""
     if _is_file(name):
         return Path(name)
     path = model_file(name, "tokenizer.json")
@@ -102,6 +112,7 @@ def _definition(name: str) -> Path:
 
 
 def _settings(model: str, name: str) -> dict[str, Any]:
+    """The keys in one of a model's JSON files, or none if it has no such file."""
     try:
         path = model_file(model, name)
     except MissingDataError:  # the cache may hold a tokenizer without its model's other files

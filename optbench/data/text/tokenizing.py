@@ -7,10 +7,8 @@ therefore begins with the end of the one before, and the tokens of that overlap 
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from optbench.common import limits
 from optbench.common.errors import InputError, logger
@@ -41,10 +39,6 @@ class _Piece(NamedTuple):
     overlap_ids: tuple[int, ...] = ()
 
 
-def token_dtype(vocab_size: int) -> np.dtype:
-    return np.dtype("<u2" if vocab_size <= 2**16 else "<u4")
-
-
 def tokenize(
     documents: Iterable[Document],
     tokenizer: "Tokenizer",
@@ -55,72 +49,84 @@ def tokenize(
     """The ids, a piece at a time, with `separator` between one document and the next."""
     from tqdm import tqdm
 
+    hidden: bool | None = True
     if characters > LONG:
         logger.info("Tokenizing %s characters of %s, once", f"{characters:,}", origin)
-    pieces = (piece for document in documents for piece in _cut(document, tokenizer, origin))
-    between: list[int] = []
-    hidden = None if characters > LONG else True  # None shows it only on a terminal
+        hidden = None  # which shows the bar only on a terminal
+    pieces = chain.from_iterable(_cut(document, tokenizer, origin) for document in documents)
+    before_document: list[int] = []  # nothing comes before the first
     with tqdm(total=characters, unit="char", unit_scale=True, leave=False, disable=hidden) as bar:
         for piece, ids in _encoded(pieces, tokenizer, origin):
             bar.update(len(piece.text) - piece.overlap)
-            yield ids[len(piece.overlap_ids) :] if piece.overlap else between + ids
-            if separator is None:
-                between = []
+            if piece.overlap:
+                yield ids[len(piece.overlap_ids) :]
             else:
-                between = [separator]
+                yield before_document + ids
+            if separator is not None:
+                before_document = [separator]
 
 
 def _encoded(
     pieces: Iterable[_Piece], tokenizer: "Tokenizer", origin: str
 ) -> Iterator[tuple[_Piece, list[int]]]:
     """Each piece with its ids. Two that disagree about their overlap are joined again."""
-    held: tuple[_Piece, list[int]] | None = None
+    previous: _Piece | None = None  # held back until the next piece has agreed with it
+    previous_ids: list[int] = []
     for batch in _batches(pieces):
         encoded = _encode(tokenizer, [piece.text for piece in batch], origin)
         for piece, ids in zip(batch, encoded, strict=True):
-            if held and piece.overlap and not _agree(held[1], piece.overlap_ids, ids):
-                piece = held[0]._replace(text=held[0].text + piece.text[piece.overlap :])
+            if previous and piece.overlap and not _agree(previous_ids, piece.overlap_ids, ids):
+                piece = previous._replace(text=previous.text + piece.text[piece.overlap :])
                 limits.UNCUT_TEXT.check(len(piece.text), origin, so_far=True)
                 (ids,) = _encode(tokenizer, [piece.text], origin)
-            elif held:
-                yield held
-            held = piece, ids
-    if held:
-        yield held
+            elif previous:
+                yield previous, previous_ids
+            previous = piece
+            previous_ids = ids
+    if previous:
+        yield previous, previous_ids
 
 
 def _agree(before: list[int], overlap: tuple[int, ...], after: list[int]) -> bool:
+    """Whether the ids of two pieces end and begin with those of the text that they share."""
     # The overlap begins at any character, so its first tokens may be ones that the text lacks.
     settled = overlap[len(overlap) // 2 :]
-    return tuple(before[-len(settled) :]) == settled and tuple(after[: len(overlap)]) == overlap
+    ends_with_it = tuple(before[-len(settled) :]) == settled
+    begins_with_it = tuple(after[: len(overlap)]) == overlap
+    return ends_with_it and begins_with_it
 
 
 def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for piece in pieces:
         batch.append(piece)
-        size = size + len(piece.text) + _COST_OF_A_PIECE
+        size += len(piece.text) + _COST_OF_A_PIECE
         if size >= _BATCH:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     yield batch
 
 
 def _cut(document: Document, tokenizer: "Tokenizer", origin: str) -> Iterator[_Piece]:
-    rest, searched = _Piece(""), PIECE
+    """The document as overlapping pieces, each of at least `PIECE` characters but the last."""
+    rest = _Piece("")
+    earliest_cut = PIECE
     for part in document:
         for start in range(0, len(part), PIECE):
             rest = rest._replace(text=rest.text + part[start : start + PIECE])
             # A cut leaves its overlap behind, so with one cut a piece the rest would keep growing.
-            while len(text := rest.text) >= searched + PIECE // 2:
-                cut = _find_cut(text, searched, tokenizer, origin)
+            while len(rest.text) >= earliest_cut + PIECE // 2:
+                cut = _find_cut(rest.text, earliest_cut, tokenizer, origin)
                 if cut is None:
-                    searched = len(text) - OVERLAP
-                    limits.UNCUT_TEXT.check(searched, origin, so_far=True)
+                    earliest_cut = len(rest.text) - OVERLAP
+                    limits.UNCUT_TEXT.check(earliest_cut, origin, so_far=True)
                     break
                 position, overlap_ids = cut
-                yield rest._replace(text=text[:position])
-                rest, searched = _Piece(text[position - OVERLAP :], OVERLAP, overlap_ids), PIECE
+                yield rest._replace(text=rest.text[:position])
+                rest = _Piece(rest.text[position - OVERLAP :], OVERLAP, overlap_ids)
+                earliest_cut = PIECE
     yield rest
 
 

@@ -32,11 +32,11 @@ def encode_words(
     else:
         pattern = _WORD
     # A million words take a second. Change the entry's name along with `_number`.
-    digests = [
-        fingerprint(name, np.frombuffer(piece.encode("utf-8", "surrogatepass"), np.uint8))
-        for name, text in texts.items()
-        for piece in pieces(text)
-    ]
+    digests = []
+    for split, text in texts.items():
+        for piece in pieces(text):
+            raw = piece.encode("utf-8", "surrogatepass")
+            digests.append(fingerprint(split, np.frombuffer(raw, np.uint8)))
     key = fingerprint(pattern.pattern, vocab_size, *texts, *digests)
     streams = cached_arrays(
         "decoded", f"words-2-{key}", lambda: _number(texts, origin, pattern, vocab_size)
@@ -71,30 +71,43 @@ def _number(
 ) -> dict[str, np.ndarray]:
     """Number the training split's words from 1 by falling frequency; 0 is any other word."""
     # Until the frequencies are known, words are numbered as they first appear.
-    seen = defaultdict(count(1).__next__, {UNKNOWN: 0})
-    parts: dict[str, list[np.ndarray]] = {name: [] for name in texts}
-    for name in sorted(texts, key=lambda name: name != "train"):
-        for words in _words(texts[name], pattern, origin):
-            if name == "train":
-                ids = map(seen.__getitem__, words)
+    first_ids = defaultdict(count(1).__next__, {UNKNOWN: 0})
+    parts: dict[str, list[np.ndarray]] = {split: [] for split in texts}
+    held_out = [split for split in texts if split != "train"]
+    for split in ["train", *held_out]:
+        for words in _words(texts[split], pattern, origin):
+            if split == "train":
+                ids = map(first_ids.__getitem__, words)  # which numbers a new word
             else:
-                ids = map(seen.get, words, repeat(0))
+                ids = map(first_ids.get, words, repeat(0))
             part = np.fromiter(ids, np.uint32, len(words))
-            parts[name].append(part.astype(np.min_scalar_type(len(seen))))
-            limits.DISTINCT_WORDS.check(len(seen), origin, so_far=True)
-            limits.VOCABULARY.check(min(len(seen), vocab_size or len(seen)), origin, so_far=True)
-    counts = np.zeros(len(seen), np.int64)
-    for part in parts["train"]:
+            distinct = len(first_ids)
+            parts[split].append(part.astype(np.min_scalar_type(distinct)))
+            limits.DISTINCT_WORDS.check(distinct, origin, so_far=True)
+            limits.VOCABULARY.check(min(distinct, vocab_size or distinct), origin, so_far=True)
+
+    final_ids = _ids_by_frequency(first_ids, parts["train"], vocab_size)
+    # To save memory, the words are let go and each part is replaced where it stands.
+    first_ids.clear()
+    for own in parts.values():
+        for index, part in enumerate(own):
+            own[index] = final_ids[part]
+    no_words = final_ids[:0]
+    return {split: np.concatenate([no_words, *own]) for split, own in parts.items()}
+
+
+def _ids_by_frequency(
+    first_ids: Mapping[str, int], train: list[np.ndarray], vocab_size: int | None
+) -> np.ndarray:
+    """The final id for each of `first_ids`. Equally frequent words are in alphabetical order."""
+    counts = np.zeros(len(first_ids), np.int64)
+    for part in train:
         np.add.at(counts, part, 1)
-    del seen[UNKNOWN]
-    alphabetical = np.fromiter(map(seen.get, sorted(seen)), np.int64, len(seen))
+    alphabetical = np.fromiter(map(first_ids.get, sorted(first_ids)), np.int64, len(first_ids))
+    alphabetical = alphabetical[alphabetical != first_ids[UNKNOWN]]
     kept = alphabetical[np.argsort(-counts[alphabetical], kind="stable")]
     if vocab_size:
         kept = kept[: vocab_size - 1]
-    final = np.zeros(len(counts), np.min_scalar_type(len(kept) + 1))
-    final[kept] = np.arange(1, len(kept) + 1)
-    seen.clear()
-    for own in parts.values():
-        for index, part in enumerate(own):
-            own[index] = final[part]
-    return {name: np.concatenate([final[:0], *own]) for name, own in parts.items()}
+    final_ids = np.zeros(len(counts), np.min_scalar_type(len(kept) + 1))
+    final_ids[kept] = np.arange(1, len(kept) + 1)
+    return final_ids

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +14,14 @@ from optbench.common.errors import InputError, OptbenchError, StorageError, sugg
 from optbench.data.files.download import TIMEOUT, offline
 
 EXTRA = "install the `tfds` extra: pip install '.[tfds]' in optbench's checkout"
+# What this module sets or overrides in TFDS, which has no public way to stop its requests.
+_INTERNALS = (
+    "core.utils.gcs_utils._is_gcs_disabled",
+    "core.DatasetBuilder._make_download_manager",
+    "download.DownloadManager._download",
+    "download.DownloadManager.download_kaggle_data",
+)
+_KNOWN_RELEASES = "tensorflow-datasets>=4.9.10,<4.10"
 
 
 def import_tfds() -> ModuleType:
@@ -20,11 +29,24 @@ def import_tfds() -> ModuleType:
     os.environ["NO_GCE_CHECK"] = "true"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     import tensorflow_datasets
-    from tensorflow_datasets.core.utils import gcs_utils
 
+    _check_internals(tensorflow_datasets)
     # A builder's constructor asks a bucket for metadata unless this is set; no argument stops it.
-    gcs_utils._is_gcs_disabled = True
+    tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
     return tensorflow_datasets
+
+
+def _check_internals(tfds: ModuleType) -> None:
+    """Refuse a TFDS that lacks any of `_INTERNALS`, where setting them would have no effect."""
+    for name in _INTERNALS:
+        try:
+            attrgetter(name)(tfds)
+        except AttributeError:
+            raise InputError(
+                f"tensorflow-datasets {tfds.__version__} has no `{name}`, which optbench needs to "
+                "keep it from going online unasked",
+                f"install a release that has: pip install '{_KNOWN_RELEASES}'",
+            ) from None
 
 
 def open_builder(name: str, data_dir: Path) -> Any:

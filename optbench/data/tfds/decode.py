@@ -1,16 +1,16 @@
 """Decoding a prepared TFDS data set into arrays."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from optbench.common.errors import InputError, OptbenchError, logger, suggest
+from optbench.common.errors import InputError, OptbenchError, logger
 from optbench.data.images.image_files import decode_image
 from optbench.data.memory import check_fits
 from optbench.data.tfds.builder import EXTRA, import_tfds
+from optbench.data.tfds.features import PLUG_IN_HINT, Features
 from optbench.store.arrays import Arrays
 
 _SPLIT_NAMES = {
@@ -18,82 +18,21 @@ _SPLIT_NAMES = {
     "val": ("validation", "valid", "val", "dev"),
     "test": ("test",),
 }
-_PLUG_IN = "for other data, write a data plug-in that returns arrays"
 _SHRINK = "set a smaller `image_size`; for text, write token files and use `type: tokens`"
-
-
-@dataclass(frozen=True)
-class Features:
-    """The keys to read from each example: an image and its label, or a text and no label."""
-
-    input: str
-    label: str | None
-
-
-def choose_features(info: Any, feature: str | None, label: str | None, origin: str) -> Features:
-    """The features that the recipe names, or else the only ones that make sense."""
-    kinds = import_tfds().features
-    available = {}
-    if hasattr(info.features, "items"):
-        available = dict(info.features.items())
-    supervised = [key for key in info.supervised_keys or () if isinstance(key, str)]
-
-    def of_kind(kind: type) -> list[str]:
-        return [key for key, value in available.items() if isinstance(value, kind)]
-
-    def choose(key: str, given: str | None, valid: list[str], usual: list[str]) -> str:
-        if not valid:
-            raise InputError(
-                "is neither labelled images nor text: its features are "
-                + (", ".join(available) or "unnamed"),
-                _PLUG_IN,
-                origin,
-            )
-        if given is not None and given not in valid:
-            raise InputError(f"`{given}` cannot be its `{key}`", suggest(given, valid), origin)
-        if given:
-            likely = [given]
-        else:
-            likely = [name for name in valid if name in usual] or valid
-        if len(likely) > 1:
-            raise InputError(
-                f"has several features that could be its `{key}`",
-                f"set `{key}` to one of {', '.join(likely)}",
-                origin,
-            )
-        return likely[0]
-
-    images, texts = of_kind(kinds.Image), of_kind(kinds.Text)
-    # Beside images a text is usually a file name or an id, so it is read only if asked for.
-    if feature:
-        valid = images + texts
-    else:
-        valid = images or texts
-    chosen = choose("feature", feature, valid, [*supervised[:1], "text"])
-    if chosen in texts:
-        if label is not None:
-            raise InputError(
-                "`label` does not apply to text, whose target is the next token",
-                "remove it",
-                origin,
-            )
-        return Features(chosen, None)
-    if available[chosen].np_dtype != np.uint8 or len(available[chosen].shape) != 3:
-        raise InputError(f"`{chosen}` does not hold 8-bit still images", _PLUG_IN, origin)
-    return Features(chosen, choose("label", label, of_kind(kinds.ClassLabel), supervised[1:]))
 
 
 def read_splits(builder: Any, features: Features, image_size: int | None, origin: str) -> Arrays:
     """Images as `x_train`, `y_train`, ... and `num_classes`; text as the bytes of `train`, ..."""
     info = builder.info
     if "train" not in info.splits:
-        raise InputError(f"has no `train` split, only {', '.join(info.splits)}", _PLUG_IN, origin)
+        message = f"has no `train` split, only {', '.join(info.splits)}"
+        raise InputError(message, PLUG_IN_HINT, origin)
     remedy = f"delete {builder.data_dir}, and it will be prepared again"
-    present = {
-        split: found[0]
-        for split, names in _SPLIT_NAMES.items()
-        if (found := [name for name in names if name in info.splits])
-    }
+    present = {}  # the data set's own name for each of our splits
+    for split, names in _SPLIT_NAMES.items():
+        found = [name for name in names if name in info.splits]
+        if found:
+            present[split] = found[0]
     arrays = {}
     for split, name in present.items():
         expected = info.splits[name].num_examples
@@ -105,14 +44,18 @@ def read_splits(builder: Any, features: Features, image_size: int | None, origin
             examples = _examples(builder, name, features, origin)
             if features.label is None:
                 texts = [example[features.input] for example in examples]
-                arrays[split], count = np.frombuffer(b"\n".join(texts), np.uint8), len(texts)
+                arrays[split] = np.frombuffer(b"\n".join(texts), np.uint8)
+                count = len(texts)
             else:
                 x, y = _images(examples, features, expected, image_size, origin)
                 # A data set kept in its source's order may be sorted by class.
                 if info.disable_shuffling:
                     order = np.random.RandomState(0).permutation(len(y))
-                    x, y = x[order], y[order]
-                arrays[f"x_{split}"], arrays[f"y_{split}"], count = x, y, len(y)
+                    x = x[order]
+                    y = y[order]
+                arrays[f"x_{split}"] = x
+                arrays[f"y_{split}"] = y
+                count = len(y)
         except OptbenchError:
             raise
         except ImportError as error:
@@ -139,7 +82,8 @@ def _bytes_needed(
     """The least memory that reading the splits takes, judged by the first training examples."""
     info = builder.info
     count = sum(info.splits[name].num_examples for name in splits)
-    examples = islice(_examples(builder, "train", features, origin), 1 if features.label else 100)
+    sample_size = 1 if features.label else 100  # texts vary in length, and images may not
+    examples = islice(_examples(builder, "train", features, origin), sample_size)
     first = [example[features.input] for example in examples]
     if not first:
         return 0
@@ -149,7 +93,10 @@ def _bytes_needed(
         return 3 * min(count * sum(map(len, first)) / len(first), stored)
     if info.disable_shuffling:
         count += info.splits["train"].num_examples  # shuffling makes a copy
-    return count * (image_size**2 * first[0].shape[-1] if image_size else first[0].size)
+    if image_size:
+        channels = first[0].shape[-1]
+        return count * image_size**2 * channels
+    return count * first[0].size
 
 
 def _examples(
@@ -159,9 +106,10 @@ def _examples(
     formats = tfds.core.FileFormat
     if builder.info.file_format == formats.ARRAY_RECORD:
         # TFDS's NumPy decoder ignores the declared channels, and reads a palette as its indices.
-        images = {
-            k: v for k, v in builder.info.features.items() if isinstance(v, tfds.features.Image)
-        }
+        images = {}
+        for name, feature in builder.info.features.items():
+            if isinstance(feature, tfds.features.Image):
+                images[name] = feature
         decoders = {key: tfds.decode.SkipDecoding() for key in images}
         source = builder.as_data_source(split=split, decoders=decoders)
         key = features.input
@@ -216,6 +164,8 @@ def _square(image: np.ndarray, size: int) -> np.ndarray:
     """The central square of an image, scaled to `size`."""
     from PIL import Image, ImageOps
 
-    picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+    if image.shape[-1] == 1:
+        image = image[..., 0]
+    picture = Image.fromarray(image)
     scaled = ImageOps.fit(picture, (size, size), Image.Resampling.BICUBIC)
     return np.asarray(scaled).reshape(size, size, -1)

@@ -1,5 +1,6 @@
 """Image classification and text from TensorFlow Datasets."""
 
+import io
 import os
 import re
 from importlib.metadata import version
@@ -13,10 +14,13 @@ from optbench.data.arrays.holdout import hold_out
 from optbench.data.arrays.splits import from_arrays
 from optbench.data.dataset import Dataset, fingerprint
 from optbench.data.files.array_cache import read_entry, write_entry
-from optbench.data.text.corpus import Unit, check_settings, cut_position, decode, from_texts
+from optbench.data.text.corpus import check_settings, from_texts
+from optbench.data.text.decoding import read_text
+from optbench.data.text.splitting import Unit, cut_position
 from optbench.data.text.tokenizer import load_tokenizer
 from optbench.data.tfds.builder import open_builder, prepare
-from optbench.data.tfds.decode import choose_features, read_splits
+from optbench.data.tfds.decode import read_splits
+from optbench.data.tfds.features import choose_features
 from optbench.store.arrays import Arrays
 
 # No namespace, as in `huggingface:mnist`: such builders go online before they can be stopped.
@@ -58,20 +62,19 @@ def tfds(
     if tokenizer is not None:  # before a download that may take hours
         check_settings(unit, vocab_size, False, tokenizer, context)
         load_tokenizer(tokenizer)
-    place = data_dir or os.environ.get("TFDS_DATA_DIR")
-    _refuse_address("data_dir" if data_dir else "TFDS_DATA_DIR", place)
+    root = _data_folder(data_dir)
     _refuse_address("manual_dir", manual_dir)
     if manual_dir is not None and not manual_dir.is_dir():
         raise InputError(
             "no such folder", "`manual_dir` holds files downloaded by hand", str(manual_dir)
         )
-    root = Path(place or cache_folder("tfds")).expanduser()
     origin = f"tfds {name}"
 
     def entry() -> str:
         # Made without importing TFDS, which a rerun should not wait for.
-        release, files = version("tensorflow-datasets"), _listing(root / match["base"])
-        settings = name, feature, label, image_size
+        release = version("tensorflow-datasets")
+        files = _listing(root / match["base"])
+        settings = (name, feature, label, image_size)
         return "tfds-" + fingerprint(_DECODER_VERSION, release, *settings, files)
 
     arrays = read_entry("decoded", entry())
@@ -85,12 +88,31 @@ def tfds(
         write_entry("decoded", prepared, arrays)
 
     if "num_classes" in arrays:
-        _refuse("images", origin, unit=unit != "char", vocab_size=vocab_size is not None)
-        _refuse("images", origin, tokenizer=tokenizer is not None)
+        text_keys = {
+            "unit": unit != "char",
+            "vocab_size": vocab_size is not None,
+            "tokenizer": tokenizer is not None,
+        }
+        _refuse_given(text_keys, "images", origin)
         return _images(arrays, origin, val_examples, crop, flip)
-    sizes = {"val_examples": val_examples is not None, "image_size": image_size is not None}
-    _refuse("text", origin, crop=bool(crop), flip=flip, **sizes)
+    image_keys = {
+        "crop": bool(crop),
+        "flip": flip,
+        "val_examples": val_examples is not None,
+        "image_size": image_size is not None,
+    }
+    _refuse_given(image_keys, "text", origin)
     return _text(arrays, origin, tokenizer, unit, vocab_size, context)
+
+
+def _data_folder(data_dir: Path | None) -> Path:
+    """The local folder of prepared data sets."""
+    if data_dir:
+        _refuse_address("data_dir", data_dir)
+        return Path(data_dir).expanduser()
+    variable = os.environ.get("TFDS_DATA_DIR")
+    _refuse_address("TFDS_DATA_DIR", variable)
+    return Path(variable or cache_folder("tfds")).expanduser()
 
 
 def _refuse_address(key: str, place: Path | str | None) -> None:
@@ -104,10 +126,13 @@ def _refuse_address(key: str, place: Path | str | None) -> None:
 
 
 def _listing(folder: Path) -> str:
-    """What changes when a data set is prepared anew."""
+    """The folder's files, with their sizes and times, which change if it is prepared anew."""
     files = []
     for parent, _, names in os.walk(folder, followlinks=True):
-        for path in filter(Path.is_file, (Path(parent, name) for name in names)):
+        for name in names:
+            path = Path(parent, name)
+            if not path.is_file():
+                continue
             status = path.stat()
             # `touch` and `cp -p` restore the modification time, but not the time of the change.
             times = status.st_mtime_ns, status.st_ctime_ns
@@ -115,8 +140,8 @@ def _listing(folder: Path) -> str:
     return repr(sorted(files))
 
 
-def _refuse(kind: str, origin: str, **given: bool) -> None:
-    for key, is_given in given.items():
+def _refuse_given(keys: dict[str, bool], kind: str, origin: str) -> None:
+    for key, is_given in keys.items():
         if is_given:
             raise InputError(f"`{key}` does not apply to {kind}", "remove it", origin)
 
@@ -155,10 +180,15 @@ def _text(
     vocab_size: int | None,
     context: int,
 ) -> Dataset:
-    texts = {split: decode(raw.tobytes(), origin) for split, raw in arrays.items()}
+    texts = {}
+    for split, raw in arrays.items():
+        texts[split] = str(read_text(io.BytesIO(raw.tobytes()), origin))
     if "val" not in texts:
-        position = cut_position(texts["train"], 0.9, unit)
-        texts["train"], texts["val"] = texts["train"][:position], texts["train"][position:]
+        whole = texts["train"]
+        position = cut_position(whole, 0.9, unit)
+        texts["train"] = whole[:position]
+        texts["val"] = whole[position:]
+    # The order of the splits is in the fingerprint.
     texts = {split: texts[split] for split in ("train", "val", "test") if split in texts}
     return from_texts(
         texts, origin, unit=unit, vocab_size=vocab_size, context=context, tokenizer=tokenizer
