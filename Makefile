@@ -8,6 +8,9 @@ INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
+# The tests start hundreds of processes, and each would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install models baselines demo test test-slow lint notebooks reproduce tables soak simulations pytorch bench bench-gpu tpu tuning
 
 install: $(INSTALLED)
@@ -91,8 +94,13 @@ pytorch:
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(FLAGS)
 
-bench-gpu: install $(VENV)/.torch $(if $(filter --tiny,$(FLAGS)),,$(VENV)/.$(CUDA))
+ifeq ($(filter --tiny,$(FLAGS)),)
+bench-gpu: install $(VENV)/.torch $(VENV)/.$(CUDA)
 	$(BIN)/python -m benchmarks.gpu --torch-python $(abspath $(VENV))/torch/bin/python $(FLAGS)
+else
+bench-gpu: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.gpu $(FLAGS)
+endif
 
 # In an environment of its own, since JAX asks a cloud's metadata server wherever it finds libtpu.
 tpu: | $(BIN)/python
