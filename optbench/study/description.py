@@ -26,6 +26,7 @@ from optbench.store.sharing import shared_inputs
 from optbench.store.spec import RunSpec
 from optbench.study.baselines import Baselines
 from optbench.study.plan import Key, Plan, RecordOf, Searches
+from optbench.study.winners import stored_winners
 
 WarningsOf = Callable[[RunSpec], list[str]]  # why a run that counts may be out of date
 _SETTINGS = ("data", "model", "loss", "roles", "init_from", "parametrization", "metrics", "train")
@@ -148,6 +149,7 @@ def _optimizer(
         averaging_factors=sorted(factors) or USUAL_FACTORS,
         shares=shares,
         stale=list(dict.fromkeys(stale)),
+        winners=stored_winners(searches[key]),
         **baselines.facts(specs, optimizer_id),
         **_time_budget_facts(plan, key),
         **_search_facts(plan, key, searches),
@@ -224,6 +226,7 @@ def _workload(
         selection_goal=selection_goal,
         batch_size=workload.train.batch_size,
         data_warnings=task.warnings,
+        seed_fixes=list(plan.backend.seed_fixes),
         settings={section: settings[section] for section in _SETTINGS if section in settings},
         optimizers={label: optimizers[label] for label in labels},
     )

@@ -14,12 +14,13 @@ from optbench.store.atomic import DamagedFileError, is_file
 from optbench.store.location import Location, locate
 from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record, is_settled, row_at
-from optbench.store.results import read_results, read_stored, studies_in
+from optbench.store.results import read_results, read_stored, rebuild, studies_in
 from optbench.store.run_folder import RunFolder
 from optbench.store.spec import RunSpec
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
 from optbench.study.former_ids import run_ids_of
 from optbench.study.plan import Plan
+from optbench.study.winners import finished_searches
 
 
 def studies_to_reuse(
@@ -89,12 +90,14 @@ class StoredRuns:
         # What `tell` has yet to say: run ids by label and change, and reused runs by study.
         self._untold_changes: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._untold_reuse: Counter[Location] = Counter()
-        self._own_tables: list[OtherStudy] = []
+        self._own_tables: list[OtherStudy] = []  # which say how its searches ended
         self._sources = [*self._unsaved_tables(), *self._received_tables(), *reuse]
 
     def survey(self) -> list[RunSpec]:
         """Look for every run that can be planned so far, and return them all."""
         self._judge_curves_first()
+        studies = [*self._own_tables, *self._sources]
+        self._plan.finished = finished_searches(self._plan, studies, self.record, self._anew)
         specs = self._plan.runs(self.record)
         for spec in specs:
             self.record(spec.run_id)
@@ -176,6 +179,9 @@ class StoredRuns:
             logger.info("Keeping the study as it came in %s", self._folder.keep_shared_files())
         except DamagedFileError as damaged:
             self._warn_of_damage(damaged)
+            rebuilt = rebuild(self._folder)
+            if rebuilt:
+                self._own_tables = [OtherStudy(rebuilt)]
         return []
 
     def _received_tables(self) -> list[OtherStudy]:

@@ -176,16 +176,21 @@ def test_what_cannot_be_retrained_for_is_named_in_later_comparisons(cli, tmp_pat
     assert "which fail now (FileNotFoundError" in named()
 
 
-def test_runs_of_the_first_release_count_until_something_changes(cli, tmp_path):
-    recipe = with_factor(tmp_path, *WAYS["a file read once"][:2])
-    (tmp_path / "f.txt").write_text("2")
+@pytest.mark.parametrize("kind", ["opt.py:make", "optax:sgd"])
+def test_the_first_releases_runs_are_trained_again_if_they_have_a_plugin(cli, tmp_path, kind):
+    (tmp_path / "opt.py").write_text(HEAD + MAKE.format(1))
+    optimizers = {"sgd": {"learning_rate": 0.1}, "mine": {"type": kind, "learning_rate": 0.2}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers)
     cli("run", recipe)
+    before = table(tmp_path, "runs").set_index("optimizer")
     as_first_release(tmp_path / "results/study")
-    shutil.rmtree(tmp_path / "results/study/runs")
+
     outcome = cli("run", recipe)
-    assert outcome.trained == 0 and "no record of the optimizer's file `f.txt`" in outcome.err
-    (tmp_path / "f.txt").write_text("0.5")
-    assert cli("run", recipe).trained == 1 and is_half(tmp_path)
+    assert outcome.trained == 1 and "changed: 1 stored run of mine" in outcome.err
+    (kept,) = tmp_path.glob("results/study/earlier/*/*/record.json")
+    assert kept.parent.parent.name == before.run_id.mine
+    assert read_sealed(kept)["wall_seconds"] == before.wall_seconds.mine
+    assert cli("run", recipe).trained == 0
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pytest
 from optim.chains import follow, make_chain
-from support import as_first_release, last_losses, write_recipe
+from support import last_losses, write_recipe
 
 from optbench.backends.jax.models.roles import Role
 
@@ -212,15 +212,3 @@ def test_an_optimizer_that_reaches_no_tensor_is_refused(cli, tmp_path, settings)
     recipe = write_recipe(tmp_path, model={"type": "mlp", "hidden": []}, optimizers=optimizers)
     error = cli("run", recipe, status=2).err
     assert "optimizers.mine" in error and ("no tensor" in error or "every tensor" in error)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("way", "trained"), [("remat", 0), ("jit", 1), ("nnx", 1), ("scan", 1)])
-def test_only_runs_that_the_first_release_misread_are_retrained(cli, tmp_path, way, trained):
-    recipe = recipe_of(tmp_path, way, {"adamw": {"learning_rate": 0.01}, "muon": MUON})
-    cli("run", recipe)
-    as_first_release(tmp_path / "results/study")
-    outcome = cli("run", recipe, "--format", "json")
-    assert (
-        outcome.trained == trained and outcome.json["workloads"][0]["rows"][1]["parameter_shares"]
-    )
