@@ -92,7 +92,7 @@ def stand_in_tpus(monkeypatch):
 
     monkeypatch.setattr(topology, "_has_compiler", lambda: True)
     monkeypatch.setattr(topology, "_start_without_accelerators", lambda: None)
-    monkeypatch.setattr(topology.topologies, "get_topology_desc", describe)
+    monkeypatch.setattr("jax.experimental.topologies.get_topology_desc", describe)
     return met
 
 

@@ -144,7 +144,6 @@ def test_a_pytorch_module_is_refused(cli, tmp_path):
 
 
 def test_equinox_is_imported_only_by_a_plug_in():
-    code = "from optbench.recipe import nnx_import; nnx_import.allow()\n"  # as for any plug-in
-    code += "import sys, optbench.backends.jax.training.task\n"
+    code = "import sys, optbench.backends.jax.training.task\n"
     code += "import optbench.backends.jax.models.libraries.nnx\n"
     subprocess.run([sys.executable, "-c", f"{code}assert 'equinox' not in sys.modules"], check=True)

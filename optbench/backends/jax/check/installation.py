@@ -7,10 +7,11 @@ import platform
 import re
 from pathlib import Path
 
-import jax
+import jaxlib
 
 import optbench
 from optbench.backends.jax.check.outcome import Finding
+from optbench.backends.jax.devices import cudnn
 from optbench.backends.jax.devices.hardware import gpu_file, has_tpu
 
 _LIBRARIES = re.compile(r"jax(lib)?$|flax$|optax$|numpy$|nvidia-(cudnn|nccl)-cu\d+$")
@@ -21,10 +22,13 @@ _FIRST_DRIVER_FOR_CUDA_13 = 580
 
 
 def _installed(pattern: re.Pattern[str]) -> dict[str, str]:
-    found = (
-        (x.name.lower().replace("_", "-"), x) for x in importlib.metadata.distributions() if x.name
-    )
-    return dict(sorted((name, x.version) for name, x in found if pattern.match(name)))
+    """The versions of the packages whose names match, in alphabetical order."""
+    found = []
+    for package in importlib.metadata.distributions():
+        name = (package.name or "").lower().replace("_", "-")
+        if pattern.match(name):
+            found.append((name, package.version))
+    return dict(sorted(found))
 
 
 def _shown(versions: dict[str, str]) -> str:
@@ -40,11 +44,15 @@ def _driver() -> str | None:
 
 
 def driver_and_plugin(backend: str | None) -> Finding:
-    """`backend` is the platform that JAX chose, if it started."""
-    plugins, driver = _installed(_PLUGINS), _driver()
+    """Whether JAX can use the accelerator. `backend` is the platform it chose, if it started."""
+    plugins = _installed(_PLUGINS)
+    driver = _driver()
     facts = f"NVIDIA driver: {driver or 'none'}; JAX's plug-ins: {_shown(plugins)}"
+    clash = cudnn.clash()
+    if clash:
+        facts = f"{facts}. {clash}"
     if backend not in ("cpu", None):
-        return True, facts
+        return not (clash and backend == "gpu"), facts
     if not (gpu_file() or has_tpu()):
         return None, f"this machine has no GPU or TPU. {facts}"
     if os.environ.get("JAX_PLATFORMS") == "cpu":
@@ -54,9 +62,8 @@ def driver_and_plugin(backend: str | None) -> Finding:
 
 def _remedy(plugins: dict[str, str], driver: str | None) -> str:
     if not gpu_file():
-        busy = "Another process may hold the chips"
         if "libtpu" in plugins:
-            return busy
+            return "Another process may hold the chips"
         return "Install optbench's `tpu` extra"
     cuda = {name: version for name, version in plugins.items() if "cuda" in name}
     if driver and int(driver.partition(".")[0]) < _FIRST_DRIVER_FOR_CUDA_13:
@@ -64,8 +71,8 @@ def _remedy(plugins: dict[str, str], driver: str | None) -> str:
             return "This driver needs optbench's `cuda12` extra, in the place of `cuda`"
     elif not cuda:
         return "Install optbench's `cuda` extra, or `cuda12` for a V100 or an older card"
-    if len(cuda) > 1 or set(cuda.values()) != {jax.lib.__version__}:
-        return f"Keep one plug-in, of jaxlib's version {jax.lib.__version__}"
+    if len(cuda) > 1 or set(cuda.values()) != {jaxlib.__version__}:
+        return f"Keep one plug-in, of jaxlib's version {jaxlib.__version__}"
     return (
         "Check CUDA_VISIBLE_DEVICES, and that LD_LIBRARY_PATH holds no other CUDA. A V100 or an "
         "older card needs the `cuda12` extra"

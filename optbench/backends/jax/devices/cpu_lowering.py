@@ -15,9 +15,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core.primitives import conv_general_dilated_p as convolution
-from jax.extend.core.primitives import dot_general_p as product
-from jax.interpreters import mlir
 
 from optbench.common.environment import switch
 from optbench.common.errors import logger
@@ -57,22 +54,23 @@ def _patches_times_kernel(x: jax.Array, w: jax.Array, params: dict[str, Any]) ->
 
 
 def _rewrite_convolution(shapes: Any, params: dict[str, Any]) -> Rewrite:
-    inputs, kernel, outputs = given = params["dimension_numbers"]
+    """A faster form of this convolution, or None if it is fast as it is."""
+    given = params["dimension_numbers"]
+    inputs, kernel, outputs = given
     last = len(inputs) - 1
     channels_last = (0, last, *range(1, last))
     fast = jax.lax.ConvDimensionNumbers(
         channels_last, (last, last - 1, *range(last - 1)), channels_last
     )
     if given == fast:
-        thin = _is_thin(shapes, params)
-        if not thin:
+        if not _is_thin(shapes, params):
             return None
         return functools.partial(_patches_times_kernel, params=params)
 
     def converted(x: jax.Array, w: jax.Array) -> jax.Array:
         x = x.transpose(inputs[0], *inputs[2:], inputs[1])
         w = w.transpose(*kernel[2:], kernel[1], kernel[0])
-        y = convolution.bind(x, w, **{**params, "dimension_numbers": fast})
+        y = jax.lax.conv_general_dilated_p.bind(x, w, **{**params, "dimension_numbers": fast})
         return y.transpose(np.argsort((outputs[0], *outputs[2:], outputs[1])))
 
     return converted
@@ -93,34 +91,45 @@ def _rewrite_product(shapes: Any, params: dict[str, Any]) -> Rewrite:
             return transposed_first(b, a).mT
         # Without the barriers, XLA folds this transpose, or a later one, back into the product.
         barrier = jax.lax.optimization_barrier
-        return barrier(product.bind(barrier(barrier(a).mT), b, **plain))
+        transposed = barrier(barrier(a).mT)
+        return barrier(jax.lax.dot_general_p.bind(transposed, b, **plain))
 
     return transposed_first
 
 
 def _register(primitive: Any, rewrite: Callable[[Any, dict[str, Any]], Rewrite]) -> None:
+    """Have JAX lower this primitive by `rewrite`, in optbench's own programs."""
     # JAX lets us register a rule but has no public way to reach the one it replaces.
     from jax._src.interpreters.mlir import _lowerings, _platform_specific_lowerings
+    from jax.interpreters.mlir import lower_fun, register_lowering
 
     original = (_platform_specific_lowerings["cpu"].get(primitive) or _lowerings[primitive]).rule
 
     def rule(context: Any, *operands: Any, **params: Any) -> Any:
-        wanted = _OURS.get() and params.get("out_sharding") is None
-        faster = wanted and rewrite(context.avals_in, params)
-        if not faster:
-            return original(context, *operands, **params)
-        return mlir.lower_fun(faster, multiple_results=False)(context, *operands)
+        if _OURS.get() and params.get("out_sharding") is None:
+            try:
+                faster = rewrite(context.avals_in, params)
+                if faster:
+                    return lower_fun(faster, multiple_results=False)(context, *operands)
+            except Exception:  # another JAX may give the primitive other parameters
+                _warn_of_slowness()
+        return original(context, *operands, **params)
 
-    mlir.register_lowering(primitive, rule, platform="cpu")
+    register_lowering(primitive, rule, platform="cpu")
 
 
 @functools.cache
 def _install() -> None:
     try:
-        _register(convolution, _rewrite_convolution)
-        _register(product, _rewrite_product)
-    except (ImportError, AttributeError, KeyError):
-        logger.warning("with this JAX, convolutions on a CPU will be slow")
+        _register(jax.lax.conv_general_dilated_p, _rewrite_convolution)
+        _register(jax.lax.dot_general_p, _rewrite_product)
+    except Exception:
+        _warn_of_slowness()
+
+
+@functools.cache
+def _warn_of_slowness() -> None:
+    logger.warning("with this JAX, convolutions on a CPU will be slow")
 
 
 def cpu_options(lowered: Any) -> dict[str, Any]:

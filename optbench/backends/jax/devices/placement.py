@@ -58,15 +58,31 @@ class Compiled:
         return int(held - usage.alias_size_in_bytes)
 
 
+def _compile_quickly(lowered: Any) -> Any:
+    """Compile without optimising, or in the usual way if this XLA has no option for that."""
+    try:
+        return lowered.compile(_CPU_QUICK_COMPILE)
+    except jax.errors.JaxRuntimeError as error:
+        if not any(option in str(error) for option in _CPU_QUICK_COMPILE):
+            raise
+    return lowered.compile()
+
+
 def _outline(leaf: Any, sharding: Any, shape: tuple[int, ...] | None = None) -> Any:
+    """The shape and dtype that an array would have on the devices, with its sharding."""
+    if shape is None:
+        shape = leaf.shape
     dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
-    return jax.ShapeDtypeStruct(leaf.shape if shape is None else shape, dtype, sharding=sharding)
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
 
 def bytes_on_a_device(tree: Any) -> int:
-    """Of arrays that have been placed, or outlined."""
-    shares = ((x.sharding.shard_shape(x.shape), x.dtype) for x in jax.tree.leaves(tree))
-    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in shares)
+    """One device's share of arrays that have been placed, or outlined."""
+    total = 0
+    for array in jax.tree.leaves(tree):
+        shard_shape = array.sharding.shard_shape(array.shape)
+        total += math.prod(shard_shape) * array.dtype.itemsize
+    return total
 
 
 class Placement:
@@ -81,7 +97,8 @@ class Placement:
     width = 1  # the number of runs
 
     def __init__(self, devices: Sequence[Any], traits: Traits | None = None) -> None:
-        self.devices, self.traits = tuple(devices), traits or Traits()
+        self.devices = tuple(devices)
+        self.traits = traits or Traits()
         self.replicas = 1  # the number of parts into which a batch is split
 
     @property
@@ -129,9 +146,8 @@ class Placement:
         return jax.device_put(tree, self.devices[0])
 
     def outline(self, tree: Any) -> Any:
-        return jax.tree.map(
-            lambda x: _outline(x, make_single_device_sharding(self.devices[0])), tree
-        )
+        sharding = make_single_device_sharding(self.devices[0])
+        return jax.tree.map(lambda leaf: _outline(leaf, sharding), tree)
 
     def put_batches(self, batches: Any) -> Any:
         return self.put(batches)
@@ -167,15 +183,22 @@ class Placement:
         common: tuple[int, ...] = (),
         rarely_run: bool = False,
     ) -> Compiled:
-        """`common` are the arguments that are the same for all the runs of a stack."""
+        """The function for these devices, which is compiled at its first call.
+
+        `common` are the arguments that are the same for all the runs of a stack.
+        """
 
         def build(*args: Any) -> Any:
             with self._precision():
-                lowered = self._jit(self._over_runs(function, common), donate, args).lower(*args)
+                jitted = self._jit(self._over_runs(function, common), donate, args)
+                lowered = jitted.lower(*args)
+            if self.platform == "cpu" and rarely_run:
+                return _compile_quickly(lowered)
             if self.platform == "cpu":
-                return lowered.compile(_CPU_QUICK_COMPILE if rarely_run else cpu_options(lowered))
-            repeatable = self.traits.deterministic and self.platform == "gpu"
-            return lowered.compile(_DETERMINISTIC if repeatable else {})
+                return lowered.compile(cpu_options(lowered))
+            if self.platform == "gpu" and self.traits.deterministic:
+                return lowered.compile(_DETERMINISTIC)
+            return lowered.compile({})
 
         return Compiled(build)
 
@@ -196,7 +219,9 @@ class Placement:
         return count, save, stop
 
     def on_every_host(self, holds: bool) -> bool:
-        return not self.agree(0, False, not holds)[2]
+        """Whether something that each host finds out for itself holds on all of them."""
+        _, _, fails_somewhere = self.agree(0, False, not holds)
+        return not fails_somewhere
 
     def together(self) -> contextlib.AbstractContextManager[None]:
         """Around work that may fail on one host, while the others would wait for it for ever."""

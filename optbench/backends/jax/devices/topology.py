@@ -7,7 +7,6 @@ import re
 from dataclasses import replace
 
 import jax
-from jax.experimental import topologies
 
 from optbench.backends.jax.devices.hardware import has_tpu, stated_memory
 from optbench.backends.jax.devices.startup import Devices
@@ -41,8 +40,22 @@ def _start_without_accelerators() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
 
 
+def _described_devices(name: str) -> list[jax.Device]:
+    """The compiler's stand-ins for a topology's chips. JAX has no other way to get them."""
+    try:
+        from jax.experimental.topologies import get_topology_desc
+    except ImportError:
+        message = f"--topology does not work with JAX {jax.__version__}"
+        raise InputError(message, "leave it out on a machine that has the TPUs") from None
+    try:
+        return list(get_topology_desc(name, "tpu").devices)
+    except Exception as error:
+        message = f"the TPU compiler does not take `{name}`: {describe_crash(error)}"
+        raise InputError(message, "name a layout that exists, such as v5e:2x4") from None
+
+
 def absent_tpus(topology: str, options: Options) -> Devices:
-    """Call this before JAX has started. Nothing can run on them."""
+    """Devices that can be compiled for, but run nothing. Call this before JAX has started."""
     name = topology.strip().lower().replace("×", "x")
     found = re.fullmatch(r"(\w+):([1-9]\d{0,2}(?:x[1-9]\d{0,2}){1,2})", name)
     if not found or found[1] not in _CHIP_MEMORY:
@@ -53,17 +66,14 @@ def absent_tpus(topology: str, options: Options) -> Devices:
         raise InputError("--topology needs the TPU compiler", hint)
     keep_libtpu_offline(even_on_a_tpu=True)
     _start_without_accelerators()
-    chips = math.prod(map(int, found[2].split("x")))
-    try:
-        devices = topologies.get_topology_desc(name, "tpu").devices
-    except Exception as error:
-        message = f"the TPU compiler does not take `{topology}`: {describe_crash(error)}"
-        raise InputError(message, "name a layout that exists, such as v5e:2x4") from None
-    if chips > _CHIPS_ON_A_HOST[found[1]]:
+    kind, layout = found.groups()
+    chips = math.prod(map(int, layout.split("x")))
+    devices = _described_devices(name)
+    if chips > _CHIPS_ON_A_HOST[kind]:
         options = replace(options, coordinator="auto")
     elif options.devices and options.devices > len(devices):
         message = f"{options.devices} devices were asked for, and {name} has {len(devices)}"
         raise InputError(message, "lower --devices")
     else:
         devices = devices[: options.devices]
-    return Devices(options, devices, stated_memory() or int(_CHIP_MEMORY[found[1]] * 2**30))
+    return Devices(options, devices, stated_memory() or int(_CHIP_MEMORY[kind] * 2**30))

@@ -38,9 +38,18 @@ def _report(nnx: Any, layer: Any, path: tuple[str, ...], called: Callable[..., N
     report_calls(layer, report)
 
 
+def flax_classes(layer: Any) -> set[str]:
+    """The names of those of Flax's classes that a layer is an instance of."""
+    return {base.__name__ for base in type(layer).__mro__ if base.__module__.startswith("flax.")}
+
+
 def kind_of(layer: Any) -> str:
-    bases = {x.__name__ for x in type(layer).__mro__ if x.__module__.startswith("flax.")}
-    return next((kind for kind, names in _KINDS.items() if bases.intersection(names)), "other")
+    """`linear`, `conv`, `embedding`, `norm` or `other`."""
+    classes = flax_classes(layer)
+    for kind, names in _KINDS.items():
+        if classes.intersection(names):
+            return kind
+    return "other"
 
 
 def report_calls(layer: Any, report: Callable[[Any, Any], None]) -> None:

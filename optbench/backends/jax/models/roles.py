@@ -19,7 +19,7 @@ _KINDS: tuple[tuple[Any, str], ...] = (
     ((nn.LayerNorm, nn.RMSNorm, nn.BatchNorm, nn.GroupNorm, nn.InstanceNorm), "norm"),
     (PatchEmbedding, "embedding"),
     ((nn.Conv, nn.ConvLocal, nn.ConvTranspose), "conv"),
-    ((nn.Dense, nn.DenseGeneral, nn.Einsum, nn.recurrent.DenseParams), "linear"),
+    ((nn.Dense, nn.DenseGeneral, nn.Einsum), "linear"),
     (nn.Embed, "embedding"),
 )
 Path = tuple[str, ...]
@@ -73,6 +73,26 @@ def trace_roles(init: Callable[[], tuple[Any, Any]]) -> Traced:
     return Traced(layers.outputs, layers.variables, layers.roles(), plain)
 
 
+def _kind_of(module: nn.Module) -> str:
+    """`linear`, `conv`, `embedding`, `norm` or `other`."""
+    for layers, kind in _KINDS:
+        if isinstance(module, layers):
+            return kind
+    # An LSTM keeps each matrix in a layer of this class, which Flax does not export.
+    if "DenseParams" in nnx_layers.flax_classes(module):
+        return "linear"
+    return "other"
+
+
+def _own_shapes(module: nn.Module) -> Shapes:
+    """The shapes of a layer's parameters, without those of the layers inside it."""
+    shapes = {}
+    for name, param in module.variables.get("params", {}).items():
+        if not isinstance(param, Mapping) and hasattr(nn.unbox(param), "shape"):
+            shapes[name] = nn.unbox(param).shape
+    return shapes
+
+
 class _Layers:
     """What was seen of a model's layers while it was initialised."""
 
@@ -92,14 +112,12 @@ class _Layers:
         if self._thorough and context.method_name == "__call__":
             nnx_layers.watch(module, self._called)
         # Without `jit`, a recurrent layer's scan would be traced once for each position.
-        with jax.disable_jit(False) if isinstance(module, nn.RNN) else contextlib.nullcontext():
+        with contextlib.ExitStack() as meanwhile:
+            if isinstance(module, nn.RNN):
+                meanwhile.enter_context(jax.disable_jit(False))
             result = call(*args, **kwargs)
         if module.scope is not None and context.method_name in ("__call__", "attend"):
-            kind = next((kind for layers, kind in _KINDS if isinstance(module, layers)), "other")
-            params = module.variables.get("params", {}).items()
-            own = {name: nn.unbox(x) for name, x in params if not isinstance(x, Mapping)}
-            shapes = {name: x.shape for name, x in own.items() if hasattr(x, "shape")}
-            self._called(module.path, kind, shapes, result)
+            self._called(module.path, _kind_of(module), _own_shapes(module), result)
         return result
 
     def _called(self, path: Path, kind: str, shapes: Shapes, result: Any) -> None:

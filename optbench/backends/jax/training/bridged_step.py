@@ -1,6 +1,7 @@
 """The compiled programs around a step that PyTorch takes. Weights are one vector in a `Layout`."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.experimental.buffer_callback import buffer_callback
 
 from optbench.backends.jax.optim.chain import ChainState
 from optbench.backends.jax.optim.interface import Tree
@@ -19,10 +19,37 @@ from optbench.backends.jax.training.compiled import CompiledStep, CompiledTask, 
 from optbench.backends.jax.training.objective import Objective
 from optbench.backends.jax.training.step import TrainState
 from optbench.backends.jax.training.task import Variables
+from optbench.common.errors import logger
 from optbench.store.spec import RunSpec
 
 # It is given the weights, the gradient and the report, and returns the next weights.
 Update = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# The places in a call's `order`.
+_FIRST_STEP, _EVERY, _COUNT, _TICKET = range(4)
+
+
+def _call_back(function: Callable[..., Any], like: jax.Array, *arguments: jax.Array) -> jax.Array:
+    """Inside a program, the result of a function of NumPy arrays, which is shaped as `like`."""
+    from jax.experimental.buffer_callback import buffer_callback
+
+    def fill(_: Any, result: Any, *buffers: Any) -> None:
+        np.asarray(result)[...] = function(*map(np.asarray, buffers))
+
+    return buffer_callback(fill, jax.ShapeDtypeStruct(like.shape, like.dtype))(*arguments)
+
+
+@functools.cache
+def _can_call_back(device: jax.Device) -> bool:
+    """Whether `_call_back` works with this JAX, in which it is an experimental feature."""
+    numbers = np.arange(3, dtype=np.float32)
+    try:
+        negated = jax.jit(lambda x: _call_back(np.negative, x, x))(jax.device_put(numbers, device))
+        if np.array_equal(negated, -numbers):
+            return True
+    except Exception:
+        logger.debug("a program could not call back", exc_info=True)
+    logger.warning("with this JAX, the steps of PyTorch's optimizers will be slower on a CPU")
+    return False
 
 
 class BridgedStep(CompiledStep):
@@ -40,10 +67,14 @@ class BridgedStep(CompiledStep):
         assert chains.bridge
         self.bridge, self._layout = chains.bridge, chains.bridge.layout
         alone_on_cpu = self.placement.platform == "cpu" and self.placement.axis is None
-        self.loops = alone_on_cpu and not self.bridge.makes_passes
+        could_loop = alone_on_cpu and not self.bridge.makes_passes
+        self.loops = could_loop and _can_call_back(self.placement.devices[0])
         self._updates: dict[int, Update] = {}
         self._tickets = itertools.count()
-        self.steps = self.placement.compile(self._loop if self.loops else self._gradient)
+        if self.loops:
+            self.steps = self.placement.compile(self._loop)
+        else:
+            self.steps = self.placement.compile(self._gradient)
         self.finish = self.placement.compile(self._finish)
         self.hessian_product = self.placement.compile(self._hessian_product)
         self.sampled_grads = self.placement.compile(self._sampled_grads)
@@ -55,7 +86,8 @@ class BridgedStep(CompiledStep):
     @contextlib.contextmanager
     def ticket_for(self, update: Update) -> Iterator[int]:
         """Runs share this program, so each must say whose update it is to call."""
-        self._updates[ticket := next(self._tickets)] = update
+        ticket = next(self._tickets)
+        self._updates[ticket] = update
         try:
             yield ticket
         finally:
@@ -67,17 +99,16 @@ class BridgedStep(CompiledStep):
         # The program keeps `update`, so through `self` it would keep itself for ever.
         updates = self._updates
 
-        def update(_: Any, moved: Any, ticket: Any, *given: Any) -> None:
-            own = updates[int(np.asarray(ticket))]
-            np.asarray(moved)[...] = own(*map(np.asarray, given))
+        def update(ticket: np.ndarray, *given: np.ndarray) -> np.ndarray:
+            return updates[int(ticket)](*given)
 
         def more(state: TrainState) -> jax.Array:
-            return jnp.asarray(state.tally.step < order[0] + order[2]) & ~state.tally.diverged
+            end = order[_FIRST_STEP] + order[_COUNT]
+            return jnp.asarray(state.tally.step < end) & ~state.tally.diverged
 
         def one(state: TrainState) -> TrainState:
             after, grads, report = self._gradient(state, args, loaded, order, resident)
-            call = buffer_callback(update, jax.ShapeDtypeStruct(grads.shape, grads.dtype))
-            weights = call(order[3], state.params, grads, report)
+            weights = _call_back(update, grads, order[_TICKET], state.params, grads, report)
             if not self.bridge.finishes:
                 return after._replace(params=weights)
             finished = self._finish(state, args, weights, grads)
@@ -98,7 +129,8 @@ class BridgedStep(CompiledStep):
     def _objective(
         self, state: TrainState, args: RunArgs, loaded: Any, order: Any, resident: Any
     ) -> tuple[Objective, Tree]:
-        own = jax.tree.map(lambda x: x[state.tally.step - order[0]], loaded)
+        """The loss on this step's batch, and the weights as the model's tree."""
+        own = jax.tree.map(lambda x: x[state.tally.step - order[_FIRST_STEP]], loaded)
         batch = self.shared.feeder.assemble(resident, own)
         key = jax.random.fold_in(args.key, DROPOUT_STREAM)
         objective = step.objective_at(self.task, state, batch, key, self._passes)
@@ -116,7 +148,7 @@ class BridgedStep(CompiledStep):
         objective, params = self._objective(state, args, loaded, order, resident)
         chain, count = self.chains.chain(*args), state.opt_state.updates
         loss, grads, stats = objective.value_and_grad(params)
-        state = step.with_sums_from(state, order[1])._replace(params=None)
+        state = step.with_sums_from(state, order[_EVERY])._replace(params=None)
         moved = None, stats, state.opt_state._replace(updates=count + 1)
         after = step.concluded(objective, state, moved, chain.learning_rate(count), loss, grads)
         # A line search needs the loss whose gradient it is given.

@@ -19,6 +19,7 @@ from optbench.backends.jax.training.chains import (
     ChainFactory,
     seed_key,
 )
+from optbench.backends.jax.training.counting import gradient_counter
 from optbench.backends.jax.training.evaluation import Evaluator
 from optbench.backends.jax.training.feeding import make_feeder
 from optbench.backends.jax.training.objective import Passes, micro_batches
@@ -41,8 +42,8 @@ class Recompute(StrEnum):
 class RunArgs(NamedTuple):
     """What differs between the runs that share a compiled step."""
 
-    key: Any
-    numbers: dict[str, Any]
+    key: Any  # from the seed
+    numbers: dict[str, Any]  # the learning rate and the other real-valued settings, by dotted key
 
 
 class CompiledTask:
@@ -52,10 +53,8 @@ class CompiledTask:
         if task.spec.full_float32:
             placement = placement.in_full_float32()
         self.task, self.placement = task, placement
-        declined = task.spec.model.arguments.get("fused_attention") is False
-        if declined:
-            self.fuses = None
-        else:
+        self.fuses = None
+        if task.spec.model.arguments.get("fused_attention") is not False:
             self.fuses = fusing(placement)
         self.feeder = make_feeder(task, placement)
         self.evaluator = Evaluator(task, placement, Kernels(self.fuses))
@@ -87,8 +86,9 @@ class CompiledTask:
             )
             return moved["batch_stats"]
 
-        micro = jax.vmap(lambda x: micro_batches(x, self.task.train.accumulate))(inputs)
-        measured = jax.lax.map(measure, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), micro))
+        by_batch = jax.vmap(lambda batch: micro_batches(batch, self.task.train.accumulate))(inputs)
+        in_a_row = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), by_batch)
+        measured = jax.lax.map(measure, in_a_row)
         return {**variables, "batch_stats": jax.tree.map(lambda x: x.mean(0), measured)}
 
 
@@ -98,13 +98,16 @@ class CompiledStep:
     def __init__(self, shared: CompiledTask, chains: ChainFactory, recompute: Recompute) -> None:
         self.shared, self.task, self.placement = shared, shared.task, shared.placement
         self.chains, self.recompute = chains, recompute
+        counter = None
+        if chains.calls and not chains.sample.optimizer.gradient_evaluations:
+            counter = gradient_counter()
         self._passes = Passes(
             self.placement.axis,
             gradient=Kernels(shared.fuses, recompute is Recompute.ALWAYS),
             # cuDNN's attention has no second derivative.
             curvature=Kernels(None, recompute is not Recompute.NEVER),
             frozen=chains.sample.frozen,
-            counted=bool(chains.calls) and not chains.sample.optimizer.gradient_evaluations,
+            counter=counter,
         )
         self.start = self.placement.compile(self._initial_state)
         self.steps = self.placement.compile(self._train_steps, donate=(0,), common=(3, 4))
@@ -133,11 +136,14 @@ class CompiledStep:
         def batch_at(index: jax.Array) -> Any:
             return self.shared.feeder.assemble(resident, jax.tree.map(lambda x: x[index], loaded))
 
-        key, chain = jax.random.fold_in(args.key, DROPOUT_STREAM), self.chains.chain(*args)
+        key = jax.random.fold_in(args.key, DROPOUT_STREAM)
+        # The chain is built under the trace, so a run's learning rate is an argument of the step.
+        chain = self.chains.chain(args.key, args.numbers)
         return step.train_steps(self.task, chain, state, batch_at, order, key, self._passes)
 
     def _evaluation_weights(self, state: TrainState, args: RunArgs) -> tuple[Variables, Any]:
-        chain = self.chains.chain(*args)
+        """The variables to score, and the optimizer's diagnostics."""
+        chain = self.chains.chain(args.key, args.numbers)
         params, opt_state = step.unpacked(self.task, chain, state)
         weights = chain.eval_params(opt_state, params)
         diagnostics = chain.diagnostics(opt_state)

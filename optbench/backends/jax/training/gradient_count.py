@@ -3,6 +3,8 @@
 How often a loop turns, or which branch is taken, is known only on the device. So the weights pass
 through a *mark* on their way into the loss, which differentiation carries into every backward pass.
 The traced update is then replayed with a counter in place of the marks, and none is compiled.
+
+This uses JAX's internals, so the package reaches it only through `counting.gradient_counter`.
 """
 
 from collections.abc import Callable, Sequence
@@ -59,11 +61,15 @@ def _marked(tree: Tree, kind: str) -> Tree:
 
 
 def _mark_nonzero(leaves: Sequence[Any], kind: str, copies: int) -> list[Any]:
-    nonzero = [leaf for leaf in leaves if not isinstance(leaf, ad.Zero)]
-    if not nonzero:
-        return list(leaves)
-    marked = iter(_mark.bind(*nonzero, kind=kind, copies=copies))
-    return [leaf if isinstance(leaf, ad.Zero) else next(marked) for leaf in leaves]
+    """The leaves, of which all but JAX's symbolic zeros have passed through one mark."""
+    results = list(leaves)
+    places = [place for place, leaf in enumerate(leaves) if not isinstance(leaf, ad.Zero)]
+    if not places:
+        return results
+    marked = _mark.bind(*[leaves[place] for place in places], kind=kind, copies=copies)
+    for place, leaf in zip(places, marked, strict=True):
+        results[place] = leaf
+    return results
 
 
 def _jvp(primals: Any, tangents: Any, *, kind: str, copies: int) -> tuple[Any, Any]:
@@ -124,7 +130,9 @@ def _replay_equation(equation: Any, operands: list[Any]) -> Counted:
         return _CONSTRUCTS[primitive.name](equation, operands)
     with equation.ctx.manager:
         results = primitive.bind(*operands, **primitive.get_bind_params(params))
-    return (results if primitive.multiple_results else [results]), None
+    if not primitive.multiple_results:
+        results = [results]
+    return results, None
 
 
 def _has_marks(equation: Any) -> bool:

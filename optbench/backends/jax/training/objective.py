@@ -18,7 +18,7 @@ from optbench.backends.jax.models.losses import (
 )
 from optbench.backends.jax.optim.freezing import Frozen
 from optbench.backends.jax.optim.interface import Tree
-from optbench.backends.jax.training.gradient_count import marked_gradient, marked_weights
+from optbench.backends.jax.training.counting import GradientCounter
 from optbench.backends.jax.training.precision import scale_gradient
 from optbench.backends.jax.training.scoring import per_example
 from optbench.backends.jax.training.task import Task, Variables
@@ -50,11 +50,13 @@ class Passes(NamedTuple):
     gradient: Kernels = Kernels()
     curvature: Kernels = Kernels()  # of the loss that an optimizer differentiates as it likes
     frozen: Frozen | None = None
-    counted: bool = False  # whether the gradients that the optimizer takes are counted
+    counter: GradientCounter | None = None  # of the gradients that the optimizer takes itself
 
 
 @dataclass(frozen=True)
 class Objective:
+    """One batch's loss. Calling it gives the loss at any parameters."""
+
     task: Task
     stats: Variables
     inputs: Any
@@ -88,8 +90,8 @@ class Objective:
 
     @property
     def has_weight(self) -> Any:
-        weighted = isinstance(self.targets, Weighted)
-        if not weighted:
+        """Whether any target of the whole batch counts."""
+        if not isinstance(self.targets, Weighted):
             return True
         return self._mean(self.targets.weights.max()) > 0
 
@@ -107,6 +109,7 @@ class Objective:
     def _micro_loss(
         self, params: Tree, stats: Variables, micro: Any, losses: Losses, kernels: Kernels
     ) -> tuple[jax.Array, Variables]:
+        """One micro-batch's mean loss, and the statistics as it moves them."""
         inputs, targets, index = micro
         key = jax.random.fold_in(self.key, self._device * self.task.train.accumulate + index)
         if self.passes.frozen:
@@ -118,14 +121,19 @@ class Objective:
                 params, stats, inputs, key, axis_name=self.passes.axis
             )
         loss = losses(outputs, targets).mean()
-        return loss if self.loss_scale is None else scale_gradient(loss, self.loss_scale), stats
+        if self.loss_scale is not None:
+            loss = scale_gradient(loss, self.loss_scale)
+        return loss, stats
 
     def _accumulate(self, add: Callable[[Any, Any], Any], total: Any) -> Any:
+        """The total after `add(total, (inputs, targets, index))` for each micro-batch."""
         count = self.task.train.accumulate
         if count == 1:
             return add(total, (self.inputs, self.targets, 0))
-        micro = (*micro_batches((self.inputs, self.targets), count), jnp.arange(count))
-        return jax.lax.scan(lambda total, micro: (add(total, micro), None), total, micro)[0]
+        inputs, targets = micro_batches((self.inputs, self.targets), count)
+        every_micro = (inputs, targets, jnp.arange(count))
+        total, _ = jax.lax.scan(lambda total, micro: (add(total, micro), None), total, every_micro)
+        return total
 
     def _differentiate(self, params: Tree, losses: Losses) -> tuple[jax.Array, Tree, Variables]:
         def add(total: Any, micro: Any) -> Any:
@@ -140,15 +148,20 @@ class Objective:
         return loss, grads, stats
 
     def _own_loss(self, params: Tree) -> jax.Array:
+        """The mean loss over this device's share of the batch."""
+
         def add(total: jax.Array, micro: Any) -> jax.Array:
             kernels = self.passes.curvature
-            return total + self._micro_loss(params, self.stats, micro, self.task.losses, kernels)[0]
+            loss, _ = self._micro_loss(params, self.stats, micro, self.task.losses, kernels)
+            return total + loss
 
-        if self.passes.counted:
-            params = marked_weights(params)
+        if self.passes.counter:
+            params = self.passes.counter.marked_weights(params)
         count = self.task.train.accumulate
-        # Recomputing keeps one micro-batch's activations in memory rather than all of them.
-        return self._accumulate(jax.checkpoint(add) if count > 1 else add, jnp.float32(0)) / count
+        if count > 1:
+            # Recomputing keeps one micro-batch's activations in memory rather than all of them.
+            add = jax.checkpoint(add)
+        return self._accumulate(add, jnp.float32(0)) / count
 
     def _sampled_grad(self, params: Tree, key: jax.Array) -> Tree:
         """The gradient of the mean loss on targets drawn from the model's own distribution."""
@@ -176,6 +189,6 @@ class Objective:
             return found
 
         grads = replace(self, targets=draws)._differentiate(params, losses)[1]
-        if self.passes.counted:
-            return marked_gradient(grads)
+        if self.passes.counter:
+            return self.passes.counter.marked_gradient(grads)
         return grads

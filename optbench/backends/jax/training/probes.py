@@ -8,13 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from optbench.backends.jax.models.libraries.network import Variables, stats_of
 from optbench.backends.jax.optim.chain import Chain
 from optbench.backends.jax.optim.interface import Tree
 from optbench.backends.jax.training.fingerprints import Numbers, Probe, Program
-from optbench.backends.jax.training.programs import Digester, calls_out
 from optbench.data.dataset import Split
 from optbench.store.ids import content_id
 
@@ -49,9 +47,10 @@ class TracedProbe(Probe):
     ) -> None:
         super().__init__(numbers)
         self._ways, self._shapes = ways, shapes
-        self._traced: tuple[ClosedJaxpr, Any] | None = None
+        self._traced: tuple[Any, Any] | None = None
 
-    def _trace(self) -> tuple[ClosedJaxpr, Any]:
+    def _trace(self) -> tuple[Any, Any]:
+        """The jaxpr of the first way that can be traced, and that way's examples."""
         failures = []
         for exercise, examples in self._ways:
             # JAX remembers a function's trace, so each time it is given another.
@@ -63,6 +62,8 @@ class TracedProbe(Probe):
         raise failures[0]
 
     def _find_program(self, numbers: Numbers) -> Program:
+        from optbench.backends.jax.training.programs import Digester, calls_out
+
         program, examples = self._trace()
         self._traced = self._traced or (program, examples)
         exact = Digester(exact=True).digest(program)
@@ -73,12 +74,17 @@ class TracedProbe(Probe):
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., jax.Array]:
+        from jax.extend.core import jaxpr_as_fun
+
         assert self._traced
         function = jaxpr_as_fun(self._traced[0])
         return jax.jit(lambda *arguments: function(*arguments)[0])
 
     def _find_results(self, numbers: Numbers, scale: float) -> list[float]:
-        if not self._traced or sum(x.size for x in jax.tree.leaves(self._shapes)) > _MOST_VALUES:
+        from optbench.backends.jax.training.programs import calls_out
+
+        values = sum(tensor.size for tensor in jax.tree.leaves(self._shapes))
+        if not self._traced or values > _MOST_VALUES:
             return []
         program, examples = self._traced
         if program.effects and not calls_out(program):

@@ -1,4 +1,8 @@
-"""Digests of a traced program, whatever its variables are called and wherever its code lies."""
+"""Digests of a traced program, whatever its variables are called and wherever its code lies.
+
+This uses `jax.extend`, which any JAX may change. So it is imported only inside a probe, whose
+failure is never an error.
+"""
 
 import enum
 import hashlib

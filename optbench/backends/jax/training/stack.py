@@ -54,15 +54,20 @@ class Stack:
         self._hold(compiled.start(compiled.shared.initial(self._args.key), self._args), self.runs)
 
     def _each(self, tree: Any) -> list[Any]:
-        return self.placement.split(self.placement.get(tree))  # which waits for the devices
+        """Each row's part of a tree, on the host. It waits for the devices."""
+        return self.placement.split(self.placement.get(tree))
 
     def _hold(self, state: TrainState, runs: Sequence[Run]) -> None:
-        self.state, tallies = state, self._each(state.tally)
+        """Take on a new state, and bring these runs' tallies up to date."""
+        self.state = state
+        tallies = self._each(state.tally)
         for run in runs:
             run.tally = tallies[run.row]
 
     def going(self, until: int) -> list[Run]:
-        return [x for x in self.runs if x.step < until and not x.tally.diverged and not x.ended]
+        """The runs that still have steps to take before step `until`."""
+        alive = [run for run in self.runs if not run.tally.diverged and not run.ended]
+        return [run for run in alive if run.step < until]
 
     def prepare(self) -> None:
         """Compile the step now, so that no clock is running while it happens."""
@@ -75,27 +80,34 @@ class Stack:
 
         No run crosses a multiple of `every`, at which its tally's sums start again.
         """
-
-        def load(steps: dict[Run, int]) -> tuple[int, Future[Any]]:
-            room = (min(until - step, every - step % every) for step in steps.values())
-            count = min(*room, most, self._feeder.steps_per_call)
-            starts = {run: (self._batches(run.spec.seed), step) for run, step in steps.items()}
-            # The row of a run that has ended is still computed, on any batches, and never read.
-            rows = [starts.get(run) or next(iter(starts.values())) for run in self.runs]
-            return count, self._loader.submit(self._feeder.feed, rows, count)
-
-        began, going = time.perf_counter(), self.going(until)
-        count, loaded = self._ahead or load({run: run.step for run in going})
+        began = time.perf_counter()
+        going = self.going(until)
+        now = {run: run.step for run in going}
+        count, loading = self._ahead or self._load(now, until, every, most)
         # Before the call, because a GPU holds the calling thread for as long as the loop lasts.
-        later = {run: run.step + count for run in going if run.step + count < until}
+        later = {run: step + count for run, step in now.items() if step + count < until}
+        self._ahead = None
         if later:
-            self._ahead = load(later)
-        else:
-            self._ahead = None
-        self._hold(self._stepped(loaded.result(), count, min(every, _NO_LIMIT)), going)
+            self._ahead = self._load(later, until, every, most)
+        state = self._stepped(loading.result(), count, min(every, _NO_LIMIT))
+        self._hold(state, going)
         for run in going:
             run.seconds += time.perf_counter() - began
         return count
+
+    def _load(
+        self, steps: dict[Run, int], until: int, every: int, most: int
+    ) -> tuple[int, Future[Any]]:
+        """The length of the call that begins at these steps, and its batches, as they load."""
+        count = min(most, self._feeder.steps_per_call)
+        starts = {}
+        for run, step in steps.items():
+            count = min(count, until - step, every - step % every)
+            starts[run] = (self._batches(run.spec.seed), step)
+        # The row of a run that has ended is still computed, on any batches, and never read.
+        any_start = next(iter(starts.values()))
+        rows = [starts.get(run, any_start) for run in self.runs]
+        return count, self._loader.submit(self._feeder.feed, rows, count)
 
     def _stepped(self, loaded: Any, count: int, every: int) -> TrainState:
         order = self.placement.put(np.array([count, every], np.int32))
@@ -130,9 +142,13 @@ class Stack:
 
     def on_devices(self, weights: dict[Run, Arrays]) -> Variables:
         """The inverse of `on_host`. The other runs' rows repeat one of these."""
-        like, first = self.compiled.task.variables, next(iter(weights.values()))
-        rows = [[weights.get(run, first)[path] for path in named_arrays(like)] for run in self.runs]
-        trees = [jax.tree.unflatten(jax.tree.structure(like), leaves) for leaves in rows]
+        shapes = self.compiled.task.variables
+        any_weights = next(iter(weights.values()))
+        trees = []
+        for run in self.runs:
+            own = weights.get(run, any_weights)
+            leaves = [own[path] for path in named_arrays(shapes)]
+            trees.append(jax.tree.unflatten(jax.tree.structure(shapes), leaves))
         return self.placement.put(self.placement.join(trees))
 
     def checkpoints(self) -> list[Arrays]:
@@ -140,29 +156,30 @@ class Stack:
         return [named_arrays(state) for state in self._each(self.state)]
 
     def restore(self, stored: dict[Run, Arrays]) -> list[Run]:
-        """Go on from those checkpoints whose arrays are the ones that the state has."""
-
-        def layout(named: Arrays) -> list[Any]:
-            return [(name, array.shape, array.dtype) for name, array in named.items()]
-
+        """Go on from those checkpoints whose arrays fit the state, and return their runs."""
         rows = [named_arrays(state) for state in self._each(self.state)[: len(self.runs)]]
-        if self.state.tally.gradients is not None:
-            stored = {run: _with_gradient_count(arrays) for run, arrays in stored.items()}
-        restored = [run for run in stored if layout(stored[run]) == layout(rows[run.row])]
-        for run in restored:
-            rows[run.row] = stored[run]
-        states = [jax.tree.unflatten(jax.tree.structure(self.state), x.values()) for x in rows]
+        counts_gradients = self.state.tally.gradients is not None
+        restored = []
+        for run, checkpoint in stored.items():
+            checkpoint = _with_gradient_count(checkpoint, counts_gradients)
+            if _layout(checkpoint) == _layout(rows[run.row]):
+                rows[run.row] = checkpoint
+                restored.append(run)
+        structure = jax.tree.structure(self.state)
+        states = [jax.tree.unflatten(structure, row.values()) for row in rows]
         del self.state  # the devices may not have room for two
         self._hold(self.placement.put(self.placement.join(states)), restored)
         return restored
 
-    def gradient_evaluations(self, run: Run) -> float:
-        """As the optimizer declares them, or as they were counted, or else one a step."""
+    def gradient_evaluations(self, run: Run) -> float | None:
+        """The gradients that a run has taken so far, or None if they could not be counted."""
         declared = self.compiled.chains.sample.optimizer.gradient_evaluations
         if declared:
             return float(declared(run.step))
         if run.tally.gradients is not None:
             return int(run.tally.gradients)
+        if self.compiled.chains.calls:
+            return None
         return run.step
 
     @property
@@ -184,11 +201,20 @@ class Stack:
         """The size of one copy of one run's optimizer's own state, with any average."""
         leaves = jax.tree.leaves((self.state.opt_state.inner, self.state.opt_state.average))
         size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
-        return size // (self.placement.replicas if self.placement.axis else self.placement.width)
+        if self.placement.axis:
+            return size // self.placement.replicas
+        return size // self.placement.width
 
 
-def _with_gradient_count(checkpoint: Arrays) -> Arrays:
-    """A checkpoint that was stored without a count took at least one gradient a step."""
+def _layout(checkpoint: Arrays) -> list[Any]:
+    return [(name, array.shape, array.dtype) for name, array in checkpoint.items()]
+
+
+def _with_gradient_count(checkpoint: Arrays, wanted: bool) -> Arrays:
+    """The checkpoint with a count of gradients if one is `wanted`, and otherwise without."""
+    if not wanted:
+        return {name: array for name, array in checkpoint.items() if name != "tally/gradients"}
     if "tally/gradients" in checkpoint or "tally/step" not in checkpoint:
         return checkpoint
+    # A run that was stored without a count took at least one gradient a step.
     return checkpoint | {"tally/gradients": checkpoint["tally/step"]}

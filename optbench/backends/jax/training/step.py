@@ -1,4 +1,8 @@
-"""The one training step, pure, for every optimizer, model and placement."""
+"""The one training step, pure, for every optimizer, model and placement.
+
+`train_step` takes the batch's gradient from an `Objective`, has the `Chain` turn it into updates,
+and adds those to the parameters. The learning rate is applied inside the chain.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,12 +11,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.backends.jax.devices.stacked import in_any_run
+from optbench.backends.jax.devices.branches import in_any_run
 from optbench.backends.jax.models.libraries.network import stats_of
 from optbench.backends.jax.optim.chain import Chain
 from optbench.backends.jax.optim.interface import Tree
 from optbench.backends.jax.training import precision
-from optbench.backends.jax.training.gradient_count import marked_gradient, with_count
 from optbench.backends.jax.training.objective import Objective, Passes
 from optbench.backends.jax.training.scoring import with_mean_weight_one
 from optbench.backends.jax.training.task import Task, Variables
@@ -44,8 +47,11 @@ class TrainState(NamedTuple):
 
 
 def _stored(task: Task, params: Tree, opt_state: Any) -> tuple[Tree, Any]:
+    """The parameters and the optimizer's state in the format in which a `TrainState` holds them."""
     pure = task.train.precision == "pure_float16"
-    return precision.cast(params, jnp.float16) if pure else params, precision.pack(opt_state, pure)
+    if pure:
+        params = precision.cast(params, jnp.float16)
+    return params, precision.pack(opt_state, halve=pure)
 
 
 def unpacked(task: Task, chain: Chain, state: TrainState) -> tuple[Tree, Any]:
@@ -55,24 +61,39 @@ def unpacked(task: Task, chain: Chain, state: TrainState) -> tuple[Tree, Any]:
 
 
 def initial_state(task: Task, chain: Chain, variables: Variables, passes: Passes) -> TrainState:
+    """A run's state at step 0, given its first weights."""
     stats = stats_of(variables)
     params, opt_state = _stored(task, variables["params"], chain.init(variables["params"]))
     scale = None
     if task.train.scaling:
         scale = precision.initial_scale(task.train.scaling)
-    zero, none = jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32)
-    tally = Tally(none, none, none, jnp.zeros((), bool), zero, none, zero, zero)
-    if passes.counted:
-        tally = tally._replace(gradients=none)
+    zero = jnp.zeros((), jnp.float32)
+    zero_count = jnp.zeros((), jnp.int32)
+    tally = Tally(
+        step=zero_count,
+        skipped=zero_count,
+        failed_in_a_row=zero_count,
+        diverged=jnp.zeros((), bool),
+        learning_rate=zero,
+        applied=zero_count,
+        loss_sum=zero,
+        grad_norm_sum=zero,
+    )
+    if passes.counter:
+        tally = tally._replace(gradients=zero_count)
     return TrainState(params, stats, opt_state, scale, tally)
 
 
 def objective_at(
     task: Task, state: TrainState, batch: Any, key: jax.Array, passes: Passes
 ) -> Objective:
+    """The batch's loss, with this step's dropout key, statistics and loss scale."""
     key = jax.random.fold_in(key, state.tally.step)
-    (inputs, targets), loss_scale = batch, state.scale.scale if state.scale else None
+    inputs, targets = batch
     targets = with_mean_weight_one(targets, passes.axis)
+    loss_scale = None
+    if state.scale:
+        loss_scale = state.scale.scale
     return Objective(task, state.stats, inputs, targets, key, loss_scale, passes)
 
 
@@ -83,13 +104,15 @@ def train_step(
     params, opt_state = unpacked(task, chain, state)
     objective = objective_at(task, state, batch, key, passes)
     loss, grads, stats = objective.value_and_grad(params)
-    rate = chain.learning_rate(opt_state.updates)
+    rate = chain.learning_rate(opt_state.updates)  # for the log
 
     def update(grads: Tree) -> tuple[Tree, Any]:
         return chain.update(grads, opt_state, params, **objective.extras(loss, grads))
 
-    if state.tally.gradients is not None:
-        (updates, opt_state), taken = with_count(lambda: update(marked_gradient(grads)))
+    counter = passes.counter
+    if counter and state.tally.gradients is not None:
+        updated, taken = counter.with_count(lambda: update(counter.marked_gradient(grads)))
+        updates, opt_state = updated
         # The step takes its own gradient even for an optimizer that uses none.
         gradients = state.tally.gradients + jnp.maximum(taken, 1)
         state = state._replace(tally=state.tally._replace(gradients=gradients))
@@ -108,13 +131,16 @@ def concluded(
     grads: Tree,
 ) -> TrainState:
     """The next state: the `moved` parameters, statistics and optimizer, unless they overflowed."""
-    task, (params, stats, opt_state) = objective.task, moved
-    applied, scale = jnp.isfinite(loss), None
+    task = objective.task
+    params, stats, opt_state = moved
+    applied = jnp.isfinite(loss)
+    scale = None
     if task.train.scaling and state.scale:
         # The state is tested too, since a Hessian product can overflow where the gradient did not.
         applied = precision.all_finite((loss, grads, opt_state))
         scale = precision.next_scale(task.train.scaling, state.scale, applied)
-        params, stats, opt_state = optax.tree.where(applied, (params, stats, opt_state), state[:3])
+        unmoved = (state.params, state.stats, state.opt_state)
+        params, stats, opt_state = optax.tree.where(applied, moved, unmoved)
     tally = _counted(task, state.tally, applied, rate, loss, optax.tree.norm(grads))
     # A batch without weight has no loss, and its 0 must not lower the logged mean.
     tally = tally._replace(
@@ -126,13 +152,17 @@ def concluded(
 def _counted(
     task: Task, tally: Tally, applied: jax.Array, rate: Any, loss: jax.Array, grad_norm: Any
 ) -> Tally:
+    """The tally after one more step, whose update was `applied` or not."""
     scaling = task.train.scaling
+    failures_allowed = 0
+    if scaling:
+        failures_allowed = _HOPELESS_BACKOFFS * scaling.patience
     failed = jnp.where(applied, 0, tally.failed_in_a_row + 1)
     return Tally(
         step=tally.step + 1,
         skipped=tally.skipped + (~applied & (scaling is not None)),
         failed_in_a_row=failed,
-        diverged=failed > (_HOPELESS_BACKOFFS * scaling.patience if scaling else 0),
+        diverged=failed > failures_allowed,
         learning_rate=jnp.where(applied, rate, tally.learning_rate).astype(jnp.float32),
         applied=tally.applied + applied,
         loss_sum=tally.loss_sum + jnp.where(applied, loss, 0).astype(jnp.float32),
@@ -142,10 +172,15 @@ def _counted(
 
 
 def with_sums_from(state: TrainState, every: jax.Array) -> TrainState:
-    """With new sums, if its step is a multiple of `every`."""
-    fresh, sums = state.tally.step % every == 0, ("applied", "loss_sum", "grad_norm_sum")
-    cleared = {name: jnp.where(fresh, 0, getattr(state.tally, name)) for name in sums}
-    return state._replace(tally=state.tally._replace(**cleared))
+    """The state with its tally's sums set to zero, if its step is a multiple of `every`."""
+    tally = state.tally
+    fresh = tally.step % every == 0
+    tally = tally._replace(
+        applied=jnp.where(fresh, 0, tally.applied),
+        loss_sum=jnp.where(fresh, 0, tally.loss_sum),
+        grad_norm_sum=jnp.where(fresh, 0, tally.grad_norm_sum),
+    )
+    return state._replace(tally=tally)
 
 
 def train_steps(
@@ -165,7 +200,8 @@ def train_steps(
     """
 
     def more(carry: tuple[jax.Array, TrainState]) -> jax.Array:
-        return (carry[0] < order[0]) & in_any_run(~carry[1].tally.diverged)
+        index, current = carry
+        return (index < order[0]) & in_any_run(~current.tally.diverged)
 
     def step(carry: tuple[jax.Array, TrainState]) -> tuple[jax.Array, TrainState]:
         index, before = carry
@@ -173,4 +209,6 @@ def train_steps(
         tally = optax.tree.where(before.tally.diverged, before.tally, after.tally)
         return index + 1, after._replace(tally=tally)
 
-    return jax.lax.while_loop(more, step, (jnp.int32(0), with_sums_from(state, order[1])))[1]
+    start = (jnp.int32(0), with_sums_from(state, order[1]))
+    _, state = jax.lax.while_loop(more, step, start)
+    return state

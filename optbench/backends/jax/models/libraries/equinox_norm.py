@@ -8,21 +8,8 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-# `pmean` over devices, which no `vmap` can take for its own. Models call their `vmap`'s axis
-# "batch", as the devices' is called, and `pmean` would then see one device's examples alone.
-_device_mean = Primitive("device_mean")
-_device_mean.def_abstract_eval(lambda x, *, axis: x)
-ad.deflinear2(_device_mean, lambda grad, _, *, axis: [_device_mean.bind(grad, axis=axis)])
-batching.primitive_batchers[_device_mean] = lambda args, dims, *, axis: (
-    _device_mean.bind(*args, axis=axis),
-    dims[0],
-)
-mlir.register_lowering(
-    _device_mean, mlir.lower_fun(lambda x, *, axis: jax.lax.pmean(x, axis), multiple_results=False)
-)
+from optbench.backends.jax.models.libraries.device_mean import device_mean
 
 
 class Setting(NamedTuple):
@@ -40,7 +27,9 @@ class _Norm(eqx.nn.BatchNorm):
         self, x: jax.Array, state: eqx.nn.State, *, key: Any = None, inference: bool | None = None
     ) -> tuple[jax.Array, eqx.nn.State]:
         wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-        if self.inference if inference is None else inference:
+        if inference is None:
+            inference = self.inference
+        if inference:
             outputs, state = super().__call__(wide, state, inference=True)
             return outputs.astype(x.dtype), state
 
@@ -50,10 +39,9 @@ class _Norm(eqx.nn.BatchNorm):
         mean = self._mean(wide)
         moments = mean, self._mean(jnp.square(wide - per_channel(mean)))
         if self.mode == "ema":
-            move = self._move_ema
+            (mean, var), state = self._move_ema(moments, state)
         else:
-            move = self._move_batch
-        (mean, var), state = move(moments, state)
+            (mean, var), state = self._move_batch(moments, state)
         outputs = (wide - per_channel(mean)) / jnp.sqrt(per_channel(var) + self.eps)
         if self.channelwise_affine:
             outputs = outputs * per_channel(self.weight) + per_channel(self.bias)
@@ -68,9 +56,8 @@ class _Norm(eqx.nn.BatchNorm):
             # Ours stands for the name that is meant for the caller's `vmap`.
             names = [self.setting.examples, *filter(_is_bound, names)]
         mean = jax.lax.pmean(x.reshape(len(x), -1).mean(1), tuple(names))
-        devices = self.setting.devices
-        if devices:
-            return _device_mean.bind(mean, axis=devices)
+        if self.setting.devices:
+            return device_mean(mean, self.setting.devices)
         return mean
 
     def _blend(self, old: jax.Array, new: jax.Array) -> jax.Array:

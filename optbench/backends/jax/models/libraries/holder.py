@@ -5,10 +5,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax.extend.core import Var
 
 from optbench.backends.jax.models.libraries.calls import Calls
-from optbench.backends.jax.models.libraries.library import Arrays, Library, Part, Place
+from optbench.backends.jax.models.libraries.library import (
+    Arrays,
+    Library,
+    Part,
+    Place,
+    tracer_class,
+)
 from optbench.backends.jax.models.libraries.network import Variables
 from optbench.backends.jax.models.libraries.slots import Slot, Slots, names_of
 from optbench.backends.jax.models.roles import Role, Traced
@@ -98,7 +103,7 @@ class Holder:
             return function(dict(zip(self._shapes, arrays, strict=True)))
 
         program, shapes = jax.make_jaxpr(of_list, return_shape=True)(*self._shapes.values())
-        if any(isinstance(x, jax.core.Tracer) for x in program.consts):  # left by the constructor
+        if any(isinstance(x, tracer_class()) for x in program.consts):  # left by the constructor
             message = "the model keeps a JAX array in a closure or a static field"
             hint = "make it an ordinary attribute of the module, or a NumPy array"
             raise SettingError(message, hint, "type")
@@ -175,8 +180,8 @@ class Holder:
 
 def _depend_on_arguments(program: Any) -> list[bool]:
     """For each of a jaxpr's results, whether any argument may reach it."""
-    reached = set(program.invars)
+    reached = set(map(id, program.invars))  # by identity, since a literal cannot be hashed
     for equation in program.eqns:
-        if any(isinstance(x, Var) and x in reached for x in equation.invars):
-            reached.update(equation.outvars)
-    return [isinstance(x, Var) and x in reached for x in program.outvars]
+        if reached.intersection(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    return [id(result) in reached for result in program.outvars]

@@ -1,5 +1,6 @@
 """What is needed of a library whose modules hold their own arrays, as NNX's and Equinox's do."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -69,5 +70,23 @@ class Library(Protocol):
 
 def place_of(keys: tuple[Any, ...]) -> Place:
     """A pytree's path as plain names and numbers."""
-    fields = ("name", "idx", "key")
-    return tuple(next((getattr(k, x) for x in fields if hasattr(k, x)), str(k)) for k in keys)
+    steps = []
+    for key in keys:
+        for field in ("name", "idx", "key"):
+            if hasattr(key, field):
+                steps.append(getattr(key, field))
+                break
+        else:
+            steps.append(str(key))
+    return tuple(steps)
+
+
+@functools.cache
+def tracer_class() -> type:
+    """The class of arrays under a trace, found from one of them, wherever JAX keeps it."""
+    lineage: list[type] = []
+    jax.eval_shape(lambda array: lineage.extend(type(array).__mro__), 0.0)
+    for base in lineage:
+        if base.__name__ == "Tracer":
+            return base
+    return lineage[0]

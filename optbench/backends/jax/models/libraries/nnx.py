@@ -1,6 +1,7 @@
 """Flax NNX modules."""
 
 import contextlib
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,11 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from flax.nnx.nn.dtypes import promote_dtype
-from flax.nnx.pytreelib import DATA_REGISTRY
 
 from optbench.backends.jax.models.libraries.keywords import Keywords
-from optbench.backends.jax.models.libraries.library import Arrays, Held, Part, Place, place_of
+from optbench.backends.jax.models.libraries.library import (
+    Arrays,
+    Held,
+    Part,
+    Place,
+    place_of,
+    tracer_class,
+)
 from optbench.backends.jax.models.nnx_layers import kind_of
 from optbench.recipe.arguments import SettingError, takes_any_keyword
 
@@ -29,13 +35,18 @@ def _streams(key: jax.Array) -> nnx.Rngs:
 @contextlib.contextmanager
 def _traced_arrays_as_data() -> Iterator[None]:
     """NNX takes a plain array for data, but a traced one for a setting, which would be leaked."""
+    try:
+        from flax.nnx.pytreelib import DATA_REGISTRY as registry
+    except ImportError:
+        registry = set()  # the classes then stay registered, as NNX has no public way back
     with _REGISTRY_LOCK:
-        added = {*jax.core.Tracer.__subclasses__()} - DATA_REGISTRY
-        DATA_REGISTRY.update(added)
+        added = set(tracer_class().__subclasses__() or [tracer_class()]) - registry
+        for kind in added:
+            nnx.register_data_type(kind)
         try:
             yield
         finally:
-            DATA_REGISTRY.difference_update(added)
+            registry.difference_update(added)
 
 
 def constructed(make: Callable[..., Any], key: jax.Array) -> Any:
@@ -71,6 +82,12 @@ def _collection(variable: Any, leaf: Any) -> str | None:
 
 def _unpromoted(arrays: Any, **_: Any) -> Any:
     return arrays
+
+
+def _promotes_as_usual(norm: nnx.BatchNorm) -> bool:
+    """Whether the layer leaves its format to NNX's default rule."""
+    usual = inspect.signature(nnx.BatchNorm.__init__).parameters.get("promote_dtype")
+    return usual is not None and norm.dtype is None and norm.promote_dtype is usual.default
 
 
 class Nnx:
@@ -152,7 +169,7 @@ class Nnx:
             elif isinstance(node, nnx.BatchNorm):
                 for name, value in batch_norm.items():
                     setattr(node, name, value)
-                if node.dtype is None and node.promote_dtype is promote_dtype:
+                if _promotes_as_usual(node):
                     # As in linen. Otherwise its float32 statistics widen all that follows it.
                     node.promote_dtype = _unpromoted
         rngs = _streams(fresh)

@@ -36,6 +36,19 @@ def _shrunk(tensors: Sequence[Treatment]) -> list[Treatment]:
     return list(tensors)
 
 
+class _HookWatch(torch.overrides.TorchFunctionMode):
+    """Notes the tensors on which a hook for the backward pass is registered meanwhile."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hooked: list[torch.Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook):
+            self.hooked.append(args[0])
+        return func(*args, **(kwargs or {}))
+
+
 class Rehearsal:
     """It uses the class's own default rate, since a trial's may be one that diverges.
 
@@ -93,8 +106,9 @@ class Rehearsal:
     def _run(
         self, form: Form, setup: Setup | None = None, shares: Sequence[float] = STEADY, **loss: Any
     ) -> torch.Tensor:
-        stepper = Stepper(setup or self.setup, form, self.start, 0)
-        if any(x._backward_hooks or x._post_accumulate_grad_hooks for x in stepper.params):
+        with _HookWatch() as watch:
+            stepper = Stepper(setup or self.setup, form, self.start, 0)
+        if any(hooked is param for hooked in watch.hooked for param in stepper.params):
             raise SettingError(_HOOKS, HINT, "type")
         return self.advance(stepper, shares, **loss)
 
