@@ -3,7 +3,7 @@
 import contextlib
 import json
 import mimetypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from glob import has_magic
@@ -98,9 +98,13 @@ class BucketPath:
             return {}
 
     def status(self) -> Status | None:
-        """That of the object, if there is one."""
-        if (info := self._info()).get("type") != "file":
+        """The object's size and version, or None if there is no such object."""
+        info = self._info()
+        if info.get("type") != "file":
             return None
+        return self._status_in(info)
+
+    def _status_in(self, info: dict[str, Any]) -> Status:
         return Status(int(info["size"]), str(info[self.bucket.provider.version]))
 
     def exists(self) -> bool:
@@ -134,11 +138,12 @@ class BucketPath:
             found = self._ask("find", detail=True)
         except FileNotFoundError:
             return {}
-        return {
-            name: Status(int(info["size"]), str(info[self.bucket.provider.version]))
-            for key, info in found.items()
-            if (name := self._below(key)) and info["type"] == "file"
-        }
+        files = {}
+        for key, info in found.items():
+            name = self._below(key)
+            if name and info["type"] == "file":
+                files[name] = self._status_in(info)
+        return files
 
     def glob(self, pattern: str) -> Iterator[Self]:
         """As `Path.glob`. fsspec's own takes a failed listing for an empty one."""
@@ -147,11 +152,12 @@ class BucketPath:
             yield self
         elif first == "**":
             yield from self.glob(rest or "*")
-            for path in (path for path, folder in self._listed().items() if folder):
-                yield from path.glob(pattern)
+            for path, is_folder in self._listed().items():
+                if is_folder:
+                    yield from path.glob(pattern)
         elif has_magic(first):
-            for path, folder in self._listed().items():
-                if fnmatchcase(path.name, first) and (folder or not slash):
+            for path, is_folder in self._listed().items():
+                if fnmatchcase(path.name, first) and (is_folder or not slash):
                     yield from path.glob(rest)
         elif rest or (self / first).exists():
             yield from (self / first).glob(rest)
@@ -178,23 +184,47 @@ class BucketPath:
     def write_bytes(self, data: bytes) -> None:
         """The object appears whole or not at all."""
         if self.claim is None:
-            return self._put(data)
-        # The version is read before the lock is, so however long this process then sleeps, its
-        # write cannot replace what a later holder of the lock has written.
-        for _ in range(_MOST_CONFLICTS):
-            before = self.status()
-            self.claim.confirm()
-            if self.swap(before.version if before else None, data):
-                return None
-        hint = "stop whatever else writes there, then repeat the command"
-        raise StorageError("cannot write: the object keeps changing", hint, str(self))
+            self._put(data)
+        else:
+            self._change_under(self.claim, lambda version: self.swap(version, data))
 
     def unlink(self, missing_ok: bool = True) -> None:
-        """A bucket does not tell whether there was anything to delete."""
-        if self.claim:
-            self.claim.confirm()
-        with contextlib.suppress(FileNotFoundError):
-            self._ask("rm_file")
+        """Delete the object. A bucket does not tell whether there was one."""
+        if self.claim is None:
+            with contextlib.suppress(FileNotFoundError):
+                self._ask("rm_file")
+        else:
+            self._change_under(self.claim, self._delete)
+
+    def _delete(self, version: str | None) -> bool:
+        """Delete only this version. Says whether the object is gone."""
+        if version is None:
+            return True
+        key = self.url.key
+        try:
+            self.bucket.ask(key, lambda client: self.bucket.provider.delete(client, key, version))
+        except ConflictError:
+            return False
+        except FileNotFoundError:
+            pass
+        return True
+
+    def _change_under(self, claim: Claim, change: Callable[[str | None], bool]) -> None:
+        """Make a change that names the object's version, and says whether that still held.
+
+        The version is read before the lock is. So however long this process then sleeps, it
+        cannot replace or delete what a later holder of the lock has written.
+        """
+        for _ in range(_MOST_CONFLICTS):
+            version = None
+            status = self.status()
+            if status:
+                version = status.version
+            claim.confirm()
+            if change(version):
+                return
+        hint = "stop whatever else writes there, then repeat the command"
+        raise StorageError("cannot write: the object keeps changing", hint, str(self))
 
 
 Location = Path | BucketPath

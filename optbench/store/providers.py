@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
-Kind = Literal["missing", "no bucket", "conflict", "denied", "passing", "other"]
+# A request is repeated after a failure that is `passing`, or while its token has `expired`.
+Kind = Literal["missing", "no bucket", "conflict", "denied", "expired", "passing", "other"]
 _LARGEST_PUT = 5 * 2**30
 
 
@@ -14,7 +15,8 @@ class Failure(NamedTuple):
 
 
 class S3:
-    library, extra = "s3fs", "s3"
+    library = "s3fs"
+    extra = "s3"
     credentials = (
         "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE, ~/.aws or the machine's role"
     )
@@ -40,13 +42,19 @@ class S3:
     def only_over(self, version: str) -> dict[str, Any]:
         return {"IfMatch": version}
 
+    def delete(self, client: Any, key: str, version: str) -> None:
+        """Delete an object only if it has this version. s3fs's `rm_file` takes no condition."""
+        bucket, _, name = key.partition("/")
+        client.call_s3("delete_object", Bucket=bucket, Key=name, IfMatch=version)
+
     def failure(self, error: Exception) -> Failure:
         import aiohttp
         from botocore import exceptions
         from s3fs.core import S3_RETRYABLE_ERRORS
 
         code = type(error).__name__
-        if isinstance(answer := error.__cause__ or error, exceptions.ClientError):
+        answer = error.__cause__ or error
+        if isinstance(answer, exceptions.ClientError):
             status = answer.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             code = answer.response.get("Error", {}).get("Code") or str(status)
             named: dict[str, Kind] = {"NoSuchBucket": "no bucket", "RequestTimeout": "passing"}
@@ -55,16 +63,18 @@ class S3:
             return Failure("missing", code)
         if "Credential" in code or "Token" in code or "Profile" in code:
             return Failure("denied", code)
-        if isinstance(error, exceptions.HTTPClientError) and isinstance(
-            error.kwargs.get("error"), ValueError
-        ):
-            return Failure("other", "a header is not valid")  # as with a line end in a key
+        if isinstance(error, exceptions.HTTPClientError):
+            if isinstance(error.kwargs.get("error"), ValueError):
+                return Failure("other", "a header is not valid")  # as with a line end in a key
         lost = (*S3_RETRYABLE_ERRORS, exceptions.ConnectionError, aiohttp.ClientError)
-        return Failure("passing" if isinstance(error, (*lost, ConnectionError)) else "other", code)
+        if isinstance(error, (*lost, ConnectionError)):
+            return Failure("passing", code)
+        return Failure("other", code)
 
 
 class Gcs:
-    library, extra = "gcsfs", "gcs"
+    library = "gcsfs"
+    extra = "gcs"
     credentials = (
         "GOOGLE_APPLICATION_CREDENTIALS, `gcloud auth application-default login` or the "
         "machine's service account"
@@ -84,20 +94,34 @@ class Gcs:
     def only_over(self, version: str) -> dict[str, Any]:
         return {"if_generation_match": int(version)}
 
+    def delete(self, client: Any, key: str, version: str) -> None:
+        """Delete an object only if it has this version. gcsfs's `rm_file` takes no condition."""
+        bucket, _, name = key.partition("/")
+        client.call("DELETE", "b/{}/o/{}", bucket, name, ifGenerationMatch=version)
+
     def failure(self, error: Exception) -> Failure:
         from gcsfs import retry
+        from google.api_core.exceptions import GoogleAPICallError, RetryError
+        from google.auth.exceptions import TransportError
 
         code = type(error).__name__
         if isinstance(error, FileNotFoundError):
             return Failure("missing", code)
         if isinstance(error, FileExistsError | retry.GenerationMismatchError):
             return Failure("conflict", code)
-        if isinstance(error, retry.HttpError) and str(error.code).isdecimal():
-            return Failure(_kind_of(int(error.code)), str(error.code))
+        # The second is gRPC's, which gcsfs uses for some requests. It has an HTTP status too.
+        if isinstance(error, retry.HttpError | GoogleAPICallError) and str(error.code).isdecimal():
+            status = int(str(error.code))
+            # gcsfs also says this when the service that refreshes its token fails.
+            if status == 401 and "Invalid Credentials" in str(error):
+                return Failure("expired", "401")
+            return Failure(_kind_of(status), str(status))
         if str(error).startswith("Forbidden"):
             return Failure("denied", "403")
-        passing = retry.is_retriable(error) or isinstance(error, TimeoutError | ConnectionError)
-        return Failure("passing" if passing else "other", code)
+        lost = (TransportError, RetryError, TimeoutError, ConnectionError)
+        if retry.is_retriable(error) or isinstance(error, lost):
+            return Failure("passing", code)
+        return Failure("other", code)
 
 
 def _kind_of(status: int) -> Kind:

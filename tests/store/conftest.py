@@ -1,5 +1,6 @@
 """A bucket of its own for each test, on a server that the tests share."""
 
+import functools
 import uuid
 
 import pytest
@@ -9,7 +10,13 @@ import s3_server
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     s3_server.require()
-    with s3_server.Server(tmp_path_factory.mktemp("minio")) as running:
+    import botocore.session
+
+    folder = tmp_path_factory.mktemp("minio")
+    with s3_server.Server(folder) as running, pytest.MonkeyPatch.context() as patch:
+        # Otherwise each of the many clients parses the description of S3's interface again.
+        shared_loader = functools.cache(botocore.session.create_loader)
+        patch.setattr(botocore.session, "create_loader", shared_loader)
         yield running
 
 

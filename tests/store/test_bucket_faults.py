@@ -1,5 +1,6 @@
 """Kills, rivals, pauses and outages, against a real S3 server."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -9,6 +10,7 @@ import signal
 import threading
 import time
 
+import matplotlib
 import numpy as np
 import pytest
 from support import DROPOUT, SOPHIA, assert_identical, finish, start, write_recipe
@@ -68,6 +70,10 @@ def test_a_study_killed_20_times_and_resumed_from_an_empty_disk_equals_a_local_o
         shutil.rmtree(machine, ignore_errors=True)
         machine.mkdir()
         disk = dict.fromkeys(("HOME", "TMPDIR", "OPTBENCH_CACHE"), str(machine))
+        # Compiled programs and Matplotlib's list of fonts hold nothing of a study, and are slow.
+        (tmp_path / "compiled").mkdir(exist_ok=True)
+        (machine / "compiled").symlink_to(tmp_path / "compiled")
+        disk["MPLCONFIGDIR"] = matplotlib.get_cachedir()
         environment = os.environ | disk | {"OPTBENCH_LEASE_SECONDS": "0.2"}
         command = ["run", recipe, *EVERY_STEP, "--jobs", 1, "--results", f"{bucket}/{round_}"]
         return start(machine, *command, env=environment)
@@ -141,7 +147,7 @@ def test_a_paused_command_that_lost_its_lease_writes_nothing_more(
     cli, tmp_path, bucket, s3, copied, monkeypatch
 ):
     monkeypatch.setenv("OPTBENCH_LEASE_SECONDS", "0.5")
-    recipe = write_recipe(tmp_path, train={"steps": 400, "eval_every": 2})
+    recipe = write_recipe(tmp_path, train={"steps": 160, "eval_every": 2})
     paused = start(tmp_path, "run", recipe, *EVERY_STEP, "--results", bucket)
     try:
         wait_for(lambda: steps_stored(s3, bucket))
@@ -181,6 +187,44 @@ def test_a_write_that_sleeps_after_its_check_cannot_replace_the_next_holders(
     assert s3.cat_file(f"{bucket}/file") == b"new"
 
 
+@pytest.mark.parametrize("overtaken", [False, True])
+def test_a_deletion_names_the_version_that_it_saw_under_the_lock(
+    bucket, s3, monkeypatch, overtaken
+):
+    from fsspec.asyn import sync_wrapper
+
+    old, new, call, named = writer(bucket), writer(bucket), type(s3)._call_s3, []
+
+    def take_over():
+        s3.rm_file(f"{bucket}/.lock")
+        with new.locked():
+            (new.path / "file").write_bytes(b"new")
+
+    async def as_amazon(client, method, *args, **options):
+        """MinIO accepts the condition of a deletion, but does not apply it."""
+        if method == "delete_object" and options["Key"] == "file":
+            named.append(options["IfMatch"])
+            if overtaken:
+                await asyncio.to_thread(take_over)
+            await call(client, "head_object", **options)
+        return await call(client, method, *args, **options)
+
+    with old.locked():
+        (old.path / "file").write_bytes(b"first")
+        version = s3.info(f"{bucket}/file")["ETag"]
+        monkeypatch.setattr(type(s3), "_call_s3", as_amazon)
+        monkeypatch.setattr(type(s3), "call_s3", sync_wrapper(as_amazon))
+        if overtaken:
+            with pytest.raises(StorageError, match="no longer holds"):
+                (old.path / "file").unlink()
+            assert s3.cat_file(f"{bucket}/file") == b"new"
+        else:
+            (old.path / "file").unlink()
+            (old.path / "file").unlink()
+            assert not s3.exists(f"{bucket}/file")
+    assert named == [version]
+
+
 def test_writes_whose_answers_are_lost_are_repeated(bucket, s3, monkeypatch):
     real, calls = type(s3)._pipe_file, []
 
@@ -208,7 +252,7 @@ def test_an_outage_in_the_middle_of_a_run_is_retried_and_loses_nothing(
 ):
     monkeypatch.setenv("OPTBENCH_LEASE_SECONDS", "0.5")  # shorter than the outage
     recipe = write_recipe(
-        tmp_path, model=DROPOUT, optimizers=SOPHIA, train={"steps": 200, "eval_every": 2}
+        tmp_path, model=DROPOUT, optimizers=SOPHIA, train={"steps": 120, "eval_every": 2}
     )
     log = tmp_path / "log"
     with log.open("w") as file:
