@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from optbench.data.arrays.cora import cora
 from optbench.data.arrays.mnist1d import mnist1d
 from optbench.data.arrays.quadratic import quadratic
 from optbench.data.arrays.splits import arrays
@@ -19,6 +20,7 @@ SOURCES: dict[str, Callable[..., Dataset]] = {
     "arrays": arrays,
     "cifar10": cifar10,
     "cifar100": cifar100,
+    "cora": cora,
     "digits": digits,
     "mnist1d": mnist1d,
     "mnist5k": mnist5k,

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import sys
 import sysconfig
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,36 +36,50 @@ def missing_pytorch(place: str) -> InputError:
     return InputError(f"{place} needs PyTorch, which is not installed", hint)
 
 
+def location_of(spec: ModuleSpec) -> Path | None:
+    """A package's first folder, or a module's file."""
+    for place in [*(spec.submodule_search_locations or []), spec.origin]:
+        if place:
+            return Path(place)
+    return None
+
+
 def _root_of(top: str) -> Path | None:
     """The folder from which Python would import a top-level name."""
     try:
         spec = importlib.util.find_spec(top)
     except (ImportError, ValueError):  # `__main__` in a notebook has no spec
         return None
-    places = []
-    if spec:
-        places = [*(spec.submodule_search_locations or []), spec.origin]
-    if places and places[0]:
-        return Path(places[0]).parent
-    return None
+    location = spec and location_of(spec)
+    if not location:
+        return None
+    return location.parent
 
 
 def is_installed(path: Path) -> bool:
     """Whether a path belongs to another installed package than ours, whose recipes are local."""
-    return "_recipes" not in path.parts and bool({"site-packages", "dist-packages"} & {*path.parts})
+    if "_recipes" in path.parts:
+        return False
+    return "site-packages" in path.parts or "dist-packages" in path.parts
 
 
 def is_foreign(path: Path) -> bool:
     """Whether a path belongs to an installed package or to Python itself."""
-    return "_recipes" not in path.parts and (is_installed(path) or path.is_relative_to(_STANDARD))
+    if "_recipes" in path.parts:
+        return False
+    return is_installed(path) or path.is_relative_to(_STANDARD)
 
 
 def _module_files(root: Path, name: str) -> list[Path]:
     """The files that importing a dotted name from `root` would run."""
-    parts = name.split(".")
-    stems = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
-    paths = [path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py"))]
-    return [path for path in paths if path.is_file()]
+    files = []
+    stem = root
+    for part in name.split("."):
+        stem = stem / part
+        for path in (stem / "__init__.py", Path(f"{stem}.py")):
+            if path.is_file():
+                files.append(path)
+    return files
 
 
 def _entry(module: str) -> tuple[Path, Path] | None:
@@ -86,7 +101,7 @@ def _entry(module: str) -> tuple[Path, Path] | None:
     found = _module_files(root, module)
     if not found:
         return None
-    return (found[-1], root)
+    return found[-1], root
 
 
 def _import_names(source: Source) -> tuple[list[str], list[Path]]:
@@ -95,7 +110,8 @@ def _import_names(source: Source) -> tuple[list[str], list[Path]]:
         tree = ast.parse(source.text)
     except (SyntaxError, ValueError):
         return [], []  # importing it will say what is wrong
-    absolute, relative = [], []
+    absolute = []
+    relative = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             absolute += [alias.name for alias in node.names]
@@ -103,7 +119,8 @@ def _import_names(source: Source) -> tuple[list[str], list[Path]]:
             names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
             if node.level:
                 base = source.path.parents[min(node.level, len(source.path.parents)) - 1]
-                relative += [file for name in names for file in _module_files(base, name)]
+                for name in names:
+                    relative += _module_files(base, name)
             else:
                 absolute += names
     return absolute, relative
@@ -116,13 +133,11 @@ def _imported(source: Source, root: Path) -> list[tuple[Path, Path]]:
     package = source.path.relative_to(root).parts[0]
     for name in absolute:
         top = name.partition(".")[0]
+        home = None
         if _module_files(root, name):
             home = root
-        else:
-            if top in LIBRARIES:
-                home = None
-            else:
-                home = _root_of(top)
+        elif top not in LIBRARIES:
+            home = _root_of(top)
         if home and top != "optbench" and (top == package or not is_installed(home)):
             found += [(file, home) for file in _module_files(home, name)]
     return found
@@ -137,24 +152,31 @@ def read_source(path: Path) -> bytes:
 
 def sources(kind: str) -> dict[str, Source]:
     """The plug-in's file first, then those it imports, each by its path below its root."""
-    if is_pytorchs(kind) and not _root_of("torch"):
-        raise missing_pytorch(kind)
-    entry = None
-    if is_plugin(kind) and not is_pytorchs(kind):
-        entry = _entry(kind.rpartition(":")[0])
+    if is_pytorchs(kind):
+        if not _root_of("torch"):
+            raise missing_pytorch(kind)
+        return {}
+    if not is_plugin(kind):
+        return {}
+    entry = _entry(kind.rpartition(":")[0])
+    if entry is None:
+        return {}
+
     found: dict[str, Source] = {}
-    waiting = []
-    if entry:
-        waiting = [entry]
+    waiting = [entry]
     while waiting:
         path, root = waiting.pop()
-        if path.is_relative_to(root) and (name := path.relative_to(root).as_posix()) not in found:
+        if not path.is_relative_to(root):
+            continue
+        name = path.relative_to(root).as_posix()
+        if name not in found:
             found[name] = Source(path, read_source(path))
             waiting += _imported(found[name], root)
     return found
 
 
 def digest(files: dict[str, Source]) -> str:
+    """A SHA-256 of a plug-in's files. The name of the first is left out, so it may be renamed."""
     first, *others = files
     total = hashlib.sha256(files[first].text)
     for name in sorted(others):
@@ -164,5 +186,9 @@ def digest(files: dict[str, Source]) -> str:
 
 def libraries(files: dict[str, Source]) -> set[str]:
     """The top-level names that these files import, less those that every run has."""
-    names = (name for source in files.values() for name in _import_names(source)[0])
-    return {name.partition(".")[0] for name in names} - LIBRARIES
+    tops = set()
+    for source in files.values():
+        absolute, _ = _import_names(source)
+        for name in absolute:
+            tops.add(name.partition(".")[0])
+    return tops - LIBRARIES

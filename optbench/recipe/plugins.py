@@ -7,14 +7,13 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from optbench.common import credentials
 from optbench.common.errors import InputError, OptbenchError, suggest
-from optbench.recipe import plugin_imports, plugin_inputs
-from optbench.recipe.plugin_inputs import Files, Inputs
+from optbench.recipe import opened_files, plugin_imports, plugin_inputs
+from optbench.recipe.plugin_inputs import Inputs
 from optbench.recipe.plugin_sources import (
     Source,
     digest,
@@ -33,25 +32,27 @@ _LOOKS_AROUND = re.compile(rb"__file__|__import__|importlib")
 
 
 class _Plugin:
+    """One import of a plug-in. `place` is its file's path, or its module's name."""
+
     def __init__(self, place: str, files: dict[str, Source]) -> None:
         self.files = files
-        self.opened: Files = {}
+        self.opened: opened_files.Files = {}
         self.owners: set[str] = set()  # as what it has been called: a model, a loss and so on
-        own = None
-        if place.endswith(".py"):
-            own = Path(place)
-        self.scope = plugin_imports.Scope(own and own.parent, dict(files.values()))
+        self._planned = {source.path: source.text for source in files.values()}
+        is_file = place.endswith(".py")
+        folder = Path(place).parent if is_file else None
+        self.scope = plugin_imports.Scope(folder, self._planned)
         try:
-            with plugin_inputs.watching(self.opened):
-                if own:
-                    self.module = self._run(own)
+            with opened_files.watching(self.opened):
+                if is_file:
+                    self.module = self._run(Path(place))
                 else:
                     self.module = self._import(place)
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] == "torch":
-                raise missing_pytorch(own.name if own else place) from None
+                raise missing_pytorch(Path(place).name) from None
             raise
-        self._when_imported, self._imported_first = self._extent, set(self.scope.helpers)
+        self._reads_when_imported = self._reads()
 
     def _run(self, path: Path) -> types.ModuleType:
         module = types.ModuleType(f"optbench_plugin_{digest(self.files)[:12]}")
@@ -68,32 +69,35 @@ class _Plugin:
                 raise InputError(f"there is no module `{place}`", "check its spelling") from None
             raise
 
-    @property
-    def _extent(self) -> tuple[int, ...]:
+    def _reads(self) -> tuple[int, ...]:
+        """How many files, helpers and libraries it has read so far."""
         return len(self.opened), len(self.scope.helpers), len(self.scope.libraries)
 
     @property
     def used(self) -> bool:
         """Whether a call of it has read anything, which it may remember and not read again."""
-        return self._extent != self._when_imported
+        return self._reads() != self._reads_when_imported
 
     def inputs(self, owner: str, arguments: Iterable[Any]) -> Inputs:
-        with plugin_inputs.watching(None):
-            return self._inputs(owner, arguments)
+        """All that it has read so far, beyond the source in its id."""
+        with opened_files.watching(None):
+            texts = []
+            helpers = {}
+            for name, source in self.scope.helpers.items():
+                texts.append(source.text)
+                if source.path not in self._planned:
+                    helpers[name] = source.text
 
-    def _inputs(self, owner: str, arguments: Iterable[Any]) -> Inputs:
-        planned, ran = dict(self.files.values()), self.scope.helpers
-        texts = [text for _, text in ran.values()]
-        files = {path: seen for path, seen in self.opened.items() if path not in planned}
-        for path in plugin_inputs.named_files(texts, arguments, next(iter(planned)).parent):
-            plugin_inputs.note(path, files)
-        helpers = {name: text for name, (path, text) in ran.items() if path not in planned}
-        # An installed plug-in is imported like any library, so its imports are read, not seen.
-        imported = self.scope.libraries | (set() if ran else libraries(self.files))
-        found = plugin_inputs.gather(owner, helpers, texts, imported & sys.modules.keys(), files)
-        exposed = helpers.keys() | (ran.keys() - self._imported_first)
-        modules = tuple((name, text, name in exposed) for name, (_, text) in ran.items())
-        return replace(found, modules=modules)
+            files = {path: at for path, at in self.opened.items() if path not in self._planned}
+            own_file = next(iter(self._planned))
+            for path in plugin_inputs.named_files(texts, arguments, own_file.parent):
+                opened_files.note(path, files)
+
+            imported = set(self.scope.libraries)
+            if not self.scope.helpers:
+                # An installed plug-in is imported like any library, so its imports were not seen.
+                imported |= libraries(self.files)
+            return plugin_inputs.gather(owner, helpers, texts, imported & sys.modules.keys(), files)
 
 
 def forget() -> None:
@@ -129,13 +133,16 @@ def identity(kind: str) -> str:
     files = planned(kind)
     if not files:
         return kind
-    first = _FIRST_PLACES.setdefault(digest(files), place)
+    content = digest(files)
+    first_place = _FIRST_PLACES.setdefault(content, place)
     # Copies of one file are two plug-ins if each finds helpers or data beside itself.
-    twin = first != place and any(_LOOKS_AROUND.search(source.text) for source in files.values())
-    return f"{digest(files)}:{name}" + (f":{os.path.relpath(place, first)}" if twin else "")
+    if place != first_place and any(_LOOKS_AROUND.search(file.text) for file in files.values()):
+        return f"{content}:{name}:{os.path.relpath(place, first_place)}"
+    return f"{content}:{name}"
 
 
 def _plugin(kind: str, wanted: str | None, owner: str | None = None) -> _Plugin:
+    """The plug-in, imported if need be. `wanted` is the identity that it must have."""
     place = kind.rpartition(":")[0]
     with _LOCK:
         if wanted and identity(kind).partition(":")[0] != wanted.partition(":")[0]:
@@ -143,13 +150,13 @@ def _plugin(kind: str, wanted: str | None, owner: str | None = None) -> _Plugin:
             raise OptbenchError(message, "give every machine the same files, and run it again")
         plugin = _LOADED.get(place)
         if plugin is None or plugin.files != planned(kind):
-            plugin = _LOADED[place] = _Plugin(place, planned(kind))
-        # A new copy shows what this call reads, and not what earlier ones did. But a file that
-        # serves in two ways may pass state between them, and some can only be imported once.
+            _LOADED[place] = _Plugin(place, planned(kind))
         elif plugin.used and plugin.owners == {owner}:
+            # A new copy shows what this call reads, and not what earlier ones did. But a file that
+            # serves in two ways may pass state between them, and some can only be imported once.
             with contextlib.suppress(Exception):
-                plugin = _LOADED[place] = _Plugin(place, planned(kind))
-        return plugin
+                _LOADED[place] = _Plugin(place, planned(kind))
+        return _LOADED[place]
 
 
 def load(kind: str, wanted: str | None = None) -> Any:
@@ -176,7 +183,7 @@ def watched(
     with _LOCK:
         plugin = _plugin(kind, wanted, owner)
         plugin.owners.add(owner)
-        with plugin.scope.entered(), plugin_inputs.watching(plugin.opened):
+        with plugin.scope.entered(), opened_files.watching(plugin.opened):
             yield lambda: plugin.inputs(owner, arguments)
 
 
@@ -189,6 +196,6 @@ def loading_data(kind: str) -> Iterator[None]:
     plugin = _plugin(kind, None)
     plugin.owners.add("data")
     imported = set(plugin.scope.libraries)
-    with plugin.scope.entered(), plugin_inputs.watching(None):
+    with plugin.scope.entered(), opened_files.watching(None):
         yield
     plugin.scope.libraries = imported

@@ -1,7 +1,7 @@
 description: GCN and 8-layer GCNII on Cora, and GCNII's two decays coupled and decoupled.
 
 # One example is the whole graph, so a step is an epoch. The splits differ only in their masks.
-data: {type: cora.py:load}
+data: {type: cora}
 train: {batch_size: 1}
 seeds: 4
 workloads:

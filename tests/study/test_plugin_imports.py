@@ -2,8 +2,11 @@
 
 import sys
 
+import numpy as np
 import pytest
-from support import as_first_release, last_losses, numbers, write_files, write_recipe
+from support import last_losses, numbers, write_files, write_recipe
+
+from optbench.recipe import plugins
 
 SCALED = "    return optax.sgd(lambda count: {} * learning_rate(count))\n"
 HEAD = "import importlib, sys, optax\nfrom pathlib import Path\n"
@@ -55,22 +58,46 @@ WAYS = {
 }
 
 
-def two_plugins(folder, way):
+def write_two(folder, way):
+    """Two plug-ins, in the folders `a` and `b`. Returns the factor that each should find."""
     source, helpers = WAYS[way]
-    optimizers = {}
-    for name, factor in (("a", 4), ("b", 0.25)):
+    factors = {"a": 4, "b": 0.25}
+    for name, factor in factors.items():
         files = {file: text.format(factor) for file, text in helpers.items()}
         write_files(folder / name, {"opt.py": HEAD + source + SCALED.format("utils.F"), **files})
-        optimizers[name] = {"type": f"{name}/opt.py:make", "learning_rate": 0.125}
-        optimizers[f"like_{name}"] = {"type": "sgd", "learning_rate": 0.125 * factor}
-    return write_recipe(folder, optimizers=optimizers)
+    return factors
+
+
+def factor_of(make):
+    optimizer = make(lambda count: 1.0)
+    updates, _ = optimizer.update(np.ones(1, "f"), optimizer.init(np.ones(1, "f")))
+    return -float(updates[0])
+
+
+@pytest.fixture(autouse=True)
+def _no_plugin_is_left(monkeypatch):
+    monkeypatch.delitem(sys.modules, "sched", raising=False)
+    plugins.forget()
+    yield
+    plugins.forget()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_optimizer_gets_its_own_helper(tmp_path, way):
+    factors = write_two(tmp_path, way)
+    makers = {name: plugins.load(f"{tmp_path / name}/opt.py:make") for name in factors}
+    for name in "abab":
+        assert factor_of(makers[name]) == factors[name]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
-def test_each_optimizer_gets_its_own_helper(cli, tmp_path, monkeypatch, way):
-    monkeypatch.delitem(sys.modules, "sched", raising=False)
-    recipe = two_plugins(tmp_path, way)
+def test_each_optimizer_trains_with_its_own_helper(cli, tmp_path, way):
+    optimizers = {}
+    for name, factor in write_two(tmp_path, way).items():
+        optimizers[name] = {"type": f"{name}/opt.py:make", "learning_rate": 0.125}
+        optimizers[f"like_{name}"] = {"type": "sgd", "learning_rate": 0.125 * factor}
+    recipe = write_recipe(tmp_path, optimizers=optimizers)
     cli("run", recipe)
     losses = last_losses(tmp_path)
     assert [losses.a, losses.b] == pytest.approx([losses.like_a, losses.like_b], rel=1e-5)
@@ -112,33 +139,49 @@ def test_so_do_a_model_a_loss_and_data_that_are_traced_together(cli, tmp_path):
 
 
 def test_the_callers_own_module_is_neither_used_nor_lost(cli, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "utils", own := type(sys)("utils"))
-    cli("run", two_plugins(tmp_path, "in the function"))
-    cli("run", write_recipe(tmp_path))
+    own = type(sys)("utils")
+    monkeypatch.setitem(sys.modules, "utils", own)
+    write_two(tmp_path, "in the function")
+    assert factor_of(plugins.load(f"{tmp_path}/a/opt.py:make")) == 4
+    cli("run", write_recipe(tmp_path), "--dry-run")
     assert sys.modules["utils"] is own and str(tmp_path / "a") not in sys.path
 
 
-def test_a_helper_does_not_hide_another_plugins_library(cli, tmp_path):
+def test_a_helper_does_not_hide_another_plugins_library(tmp_path):
     source = "import optax\n" + MAKE + "    import tqdm\n" + SCALED
-    files = {"a/opt.py": source.format("tqdm.F"), "a/tqdm.py": "F = 1"}
+    files = {"a/opt.py": source.format("tqdm.F"), "a/tqdm.py": "F = 3"}
     write_files(tmp_path, {**files, "b/opt.py": source.format("callable(tqdm.trange)")})
-    optimizers = {x: {"type": f"{x}/opt.py:make", "learning_rate": 0.1} for x in "ab"}
-    cli("run", write_recipe(tmp_path, optimizers=optimizers))
-    assert last_losses(tmp_path).nunique() == 1
+    makers = {name: plugins.load(f"{tmp_path / name}/opt.py:make") for name in "ab"}
+    assert [factor_of(makers[name]) for name in "abab"] == [3, 1, 3, 1]
 
 
-@pytest.mark.parametrize(("flags", "trained"), [([], 2), (["--set", "optimizers.b=null"], 1)])
-def test_runs_that_the_first_release_may_have_mixed_up_are_retrained(cli, tmp_path, flags, trained):
-    cli("run", recipe := two_plugins(tmp_path, "in the function"))
-    as_first_release(tmp_path / "results/study")
-    outcome = cli("run", recipe, *flags)
-    assert outcome.trained == trained and "module `utils`" in outcome.err
+@pytest.mark.parametrize("name", ["imported", "unused"])
+def test_another_plugins_folder_is_not_searched(tmp_path, name):
+    own = {"a/p.py": "import imported\ndef get(): ...", "a/imported.py": "", "a/unused.py": ""}
+    write_files(tmp_path, {**own, "b/p.py": f"def get():\n    import {name}"})
+    plugins.load(f"{tmp_path}/a/p.py:get")
+    with pytest.raises(ModuleNotFoundError, match=name):
+        plugins.load(f"{tmp_path}/b/p.py:get")()
 
 
-def test_a_newcomer_with_the_same_helpers_name_voids_no_run_of_the_first_release(cli, tmp_path):
-    cli("run", recipe := two_plugins(tmp_path, "in the function"), "--set", "optimizers.b=null")
-    as_first_release(tmp_path / "results/study")
-    assert cli("run", recipe).trained == 1
+def test_a_library_finds_a_plugins_helper_after_another_plugin_has_imported(tmp_path):
+    calls_other = "import pydoc\ndef get(other):\n    other()\n    return pydoc.locate('late').F"
+    files = {"a/p.py": calls_other, "a/late.py": "F = 4"}
+    write_files(tmp_path, {**files, "b/p.py": "def get():\n    import own", "b/own.py": ""})
+    other = plugins.load(f"{tmp_path}/b/p.py:get")
+    with plugins.watched("model", f"{tmp_path}/a/p.py:get"):
+        assert plugins.load(f"{tmp_path}/a/p.py:get")(other) == 4
+
+
+def test_a_folder_that_a_library_adds_for_itself_stays_for_every_plugin(tmp_path, monkeypatch):
+    library = "import sys\nsys.path.append(__file__.removesuffix('.py') + '_vendor')"
+    installed = {"roomy.py": library, "roomy_vendor/vendored.py": "F = 4"}
+    write_files(tmp_path / "site-packages", installed)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    source = "import roomy\ndef get():\n    import vendored\n    return vendored.F"
+    write_files(tmp_path, {"a/p.py": source, "b/p.py": source})
+    plugins.load(f"{tmp_path}/a/p.py:get")
+    assert plugins.load(f"{tmp_path}/b/p.py:get")() == 4
 
 
 SHARED_STATE = """

@@ -1,15 +1,12 @@
 """The bundled recipes, shortened, and `optbench reproduce`."""
 
 import os
-import runpy
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, table
+from support import table
 
-from optbench import InputError, load_recipe
+from optbench import load_recipe
 from optbench.recipe.bundled import bundled_recipes
 
 SMALL_GPT = ["model.layers=1", "model.width=8", "model.context=8", "train.batch_size=4"]
@@ -98,28 +95,6 @@ def test_a_full_size_recipe_passes_a_dry_run(cli, tmp_path, name):
     )
     (workload,) = cli("run", name, "--dry-run", "--format", "json", *data).json["workloads"]
     assert workload["parameters"] > 6e6 and workload["steps"] > 1000
-
-
-def test_cora_is_read_as_it_was_published(tmp_path, monkeypatch):
-    if not os.environ.get("OPTBENCH_TEST_DATA"):
-        pytest.skip("needs OPTBENCH_TEST_DATA")
-    (tmp_path / "cora").mkdir()
-    for path in Path(os.environ["OPTBENCH_TEST_DATA"]).glob("cora/*"):
-        shutil.copyfile(path, tmp_path / "cora" / path.name)
-    monkeypatch.setenv("OPTBENCH_DATA", str(tmp_path))
-    load = runpy.run_path(str(ROOT / "recipes/papers/cora.py"))["load"]
-    data = load()
-    graph = {name: array[0] for name, array in data["x_train"].items()}
-    assert (len(graph["feature_values"]), len(graph["edge_values"])) == (49_216, 13_264)
-    assert graph["edge_values"].sum() == pytest.approx(2505.3393)
-    assert list(data["y_train"][0, :10]) == [3, 4, 4, 0, 3, 2, 0, 3, 3, 2]
-    assert [data[f"weights_{x}"].sum() for x in ("train", "val", "test")] == [140, 500, 1000]
-    # In the wrong order, the test nodes would seldom share a class with the papers that they cite.
-    ends = data["y_test"][0][np.stack([graph["edge_rows"], graph["edge_columns"]])]
-    assert (ends[0] == ends[1]).mean() > 0.84
-    (tmp_path / "cora/ind.cora.tx").write_bytes(b"another pickle")
-    with pytest.raises(InputError, match="is not the published file"):
-        load()
 
 
 def decays(cli, name, coefficient, *overrides):

@@ -21,7 +21,7 @@ import optax
 from optbench.backends.jax.devices.hardware import cpu_cores, cpu_facts
 from optbench.common.errors import logger
 from optbench.common.metrics import finite
-from optbench.recipe.plugin_inputs import watching
+from optbench.recipe.opened_files import watching
 from optbench.store.ids import content_id
 from optbench.store.records import Fingerprint
 
