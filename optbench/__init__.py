@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from optbench.common.errors import InputError, OptbenchError
 
 if TYPE_CHECKING:
-    from optbench.analysis.comparison import compare
     from optbench.backends.jax.optim.declarations import sensitive
     from optbench.backends.jax.optim.interface import Optimizer
     from optbench.backends.jax.prediction import predict
     from optbench.recipe.load import load_recipe
+    from optbench.report.notebook import compare
     from optbench.store.results import load_params, load_results
     from optbench.study.study import run
 
@@ -34,7 +34,7 @@ __all__ = [
 # Imported on first use, so that `--help` and `compare` never wait for JAX.
 _HOMES = {
     "Optimizer": "backends.jax.optim.interface",
-    "compare": "analysis.comparison",
+    "compare": "report.notebook",
     "load_params": "store.results",
     "load_recipe": "recipe.load",
     "load_results": "store.results",

@@ -1,6 +1,5 @@
 """`compare`: from stored results or outside logs to verdicts and warnings."""
 
-import html
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,6 @@ from typing import Any
 import pandas as pd
 
 from optbench.analysis.across import Across, columns
-from optbench.analysis.across.section import Section
 from optbench.analysis.audit import audit, with_tuning_doubts
 from optbench.analysis.evidence.copies import with_copies_counted_once
 from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
@@ -26,7 +24,6 @@ from optbench.analysis.run_sets.targets import parse_goal
 from optbench.analysis.speedup import with_speedups
 from optbench.analysis.tuning import searches_of
 from optbench.analysis.verdicts import judged
-from optbench.analysis.wording import Table, verdict_table
 from optbench.common.errors import InputError
 from optbench.common.warnings import ResultWarning, collecting_warnings, silenced
 from optbench.store.location import Location
@@ -34,7 +31,7 @@ from optbench.store.location import Location
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What `compare` found. `to_dict` and `to_frame` are its public interface."""
+    """What `compare` found: an answer for each workload, and those across workloads."""
 
     findings: list[Finding]
     folder: Location | None = None  # the study's, if it is the only source
@@ -53,59 +50,26 @@ class Comparison:
         """A row per workload and optimizer. Each interval is two columns, `_low` and `_high`."""
         return pd.DataFrame(flat_records(self))
 
-    def _sections(self) -> list[Section]:
-        own = [
-            Section(
-                "", x.run_set.name, headline(x), [verdict_table(x.question, x.rows)], "", x.warnings
-            )
-            for x in self.findings
-        ]
-        return own + self.across.sections
-
-    def __repr__(self) -> str:
-        return "\n\n".join(
-            "\n".join(
-                [
-                    f"{section.title}: {section.headline}",
-                    *(_frame(table).to_string(index=False) for table in section.tables),
-                    *(
-                        f"warning [{warning.code}]: {warning.message}"
-                        for warning in section.warnings
-                    ),
-                ]
-            )
-            for section in self._sections()
-        )
-
-    def _repr_html_(self) -> str:
-        return "".join(
-            f"<p><b>{html.escape(section.title)}</b>: {html.escape(section.headline)}</p>"
-            + "".join(_frame(table).to_html(index=False, border=0) for table in section.tables)
-            + "".join(
-                f"<p><code>{warning.code}</code> {html.escape(warning.message)}</p>"
-                for warning in section.warnings
-            )
-            for section in self._sections()
-        )
-
-
-def _frame(table: Table) -> pd.DataFrame:
-    return pd.DataFrame(table[1], columns=table[0])
-
 
 def flat_records(comparison: Comparison) -> list[dict[str, Any]]:
     """The JSON's rows with no nested intervals, each under its workload's name and metric."""
-    records, whole = [], comparison.to_dict()
+    whole = comparison.to_dict()
+    records = []
     for workload in whole["workloads"]:
         for row in workload["rows"]:
-            record = {"workload": workload["name"], "optimizer": row["optimizer"]}
-            record |= {name: workload[name] for name in ("metric", "goal", "baseline", "target")}
+            label = row["optimizer"]
+            warnings = [own for own in workload["warnings"] if own["optimizer"] in (None, label)]
+            codes = dict.fromkeys(warning["code"] for warning in warnings)
+            messages = [f"[{warning['code']}] {warning['message']}" for warning in warnings]
+            record = {"workload": workload["name"], "optimizer": label}
+            for name in ("metric", "goal", "baseline", "target"):
+                record[name] = workload[name]
             record |= _flat(row)
-            own = [w for w in workload["warnings"] if w["optimizer"] in (None, row["optimizer"])]
-            record["warnings"] = " ".join(dict.fromkeys(w["code"] for w in own))
-            record["warning_messages"] = " ".join(f"[{w['code']}] {w['message']}" for w in own)
-            together = columns(whole["across"], workload["name"], row["optimizer"])
-            records.append(record | {"summary": workload["summary"]} | _flat(together))
+            record["warnings"] = " ".join(codes)
+            record["warning_messages"] = " ".join(messages)
+            record["summary"] = workload["summary"]
+            record |= _flat(columns(whole["across"], workload["name"], label))
+            records.append(record)
     return records
 
 
@@ -140,13 +104,11 @@ def compare(
     """
     if goal is not None:
         goal = parse_goal(goal, "--goal")
-    else:
-        goal = None
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target is {target}", "give a finite number", "--target")
     request = Request(metric, goal, baseline, target, rename=dict(rename or {}), pattern=pattern)
     comparison, warnings = _compare(sources, targets, request)
-    repeated = [x.message for x in warnings if x.code == "repeated_seed"]
+    repeated = [warning.message for warning in warnings if warning.code == "repeated_seed"]
     if repeated:
         with silenced():
             other, _ = _compare(sources, targets, replace(request, earliest=True))
@@ -167,14 +129,15 @@ def _compare(
 ) -> tuple[Comparison, list[ResultWarning]]:
     with collecting_warnings() as warnings:
         asked, folder = for_comparison(sources, targets, request)
-    findings = [_examine(*pair, warnings) for pair in asked]
-    findings = with_speedups([with_tuning_doubts(x, findings) for x in findings])
+    findings = [_examine(run_set, question, warnings) for run_set, question in asked]
+    findings = with_speedups([with_tuning_doubts(finding, findings) for finding in findings])
     return Comparison(findings, folder), warnings
 
 
 def _examine(run_set: RunSet, question: Question, warnings: list[ResultWarning]) -> Finding:
+    """One workload's verdicts and warnings, with those that arose as it was read."""
     names = (None, run_set.name, *run_set.aliases)
-    logged = [replace(x, workload=None) for x in warnings if x.workload in names]
+    logged = [replace(warning, workload=None) for warning in warnings if warning.workload in names]
     run_set = replace(run_set, warnings=(*run_set.warnings, *dict.fromkeys(logged)))
     run_set = with_blow_ups_diverged(with_undefined_diverged(run_set, question), question)
     run_set = with_copies_counted_once(run_set, question)

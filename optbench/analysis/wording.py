@@ -76,6 +76,7 @@ def p_value(p: float | None) -> str:
 
 
 def factor(value: float | None, bounds: Interval | None, extrapolated: bool | None) -> str:
+    """A speed-up with its interval, such as `1.30× [1.21, 1.42]`."""
     if value is None:
         if extrapolated:
             return "beyond the fit"
@@ -85,8 +86,14 @@ def factor(value: float | None, bounds: Interval | None, extrapolated: bool | No
     else:
         text = f"{value:.2g}×"
     if bounds:
-        text += f" [{bounds[0] or 0:.2f}, {f'{bounds[1]:.2f}' if bounds[1] else '∞'}]"
-    return text + (" extrapolated" if extrapolated else "")
+        low, high = bounds
+        if high:
+            text += f" [{low or 0:.2f}, {high:.2f}]"
+        else:
+            text += f" [{low or 0:.2f}, ∞]"
+    if extrapolated:
+        text += " extrapolated"
+    return text
 
 
 def speedup(row: Row) -> str:
@@ -97,14 +104,18 @@ def direction(question: Question, ways: tuple[str, str] = ("lower", "higher")) -
     """Which way is better."""
     if question.goal_assumed:
         return "its direction is unknown"
-    return f"{ways[0] if question.goal == 'min' else ways[1]} is better"
+    if question.goal == "min":
+        return f"{ways[0]} is better"
+    return f"{ways[1]} is better"
 
 
 def headline(question: Question, rows: Sequence[Row], reservations: list[str]) -> str:
     """The verdict in a sentence, after anything that undermines the baseline."""
     baseline = next((row for row in rows if row.verdict == "baseline"), None)
     rivals = [row for row in rows if row is not baseline]
-    name, metric, lead = question.baseline, question.metric, ""
+    name = question.baseline
+    metric = question.metric
+    lead = ""
     if baseline and baseline.diverged:
         lead = (
             f"The baseline, {name}, diverged on {baseline.diverged} of "
@@ -136,21 +147,27 @@ def luck(rows: Sequence[Row], remedy: str) -> str:
     outcomes = defaultdict(list)
     for row in rows:
         outcomes[row.verdict_at_settings].append(row.optimizer)
+    gaps = "a gap"
+    if len(rows) > 1:
+        gaps = "gaps"
     return (
         f" At the selected settings {clauses(outcomes, ' and ')}, but the luck of the search "
-        f"could make {'gaps' if len(rows) > 1 else 'a gap'} of that size. The cheapest way to "
-        f"settle it is {remedy}."
+        f"could make {gaps} of that size. The cheapest way to settle it is {remedy}."
     )
 
 
 def clauses(outcomes: Mapping[str, list[str]], joint: str = "; ") -> str:
-    return joint.join(
-        f"{listing(labels)} {_OUTCOMES[outcome][len(labels) > 1]}"
-        for outcome, labels in outcomes.items()
-        if labels
-    )
+    """A clause for each outcome that some optimizers have, such as `muon and soap are better`."""
+    parts = []
+    for outcome, labels in outcomes.items():
+        if len(labels) == 1:
+            parts.append(f"{labels[0]} {_OUTCOMES[outcome][0]}")
+        elif labels:
+            parts.append(f"{listing(labels)} {_OUTCOMES[outcome][1]}")
+    return joint.join(parts)
 
 
+# Said of one optimizer, and of several.
 _OUTCOMES = {
     "better": ("is better", "are better"),
     "worse": ("is worse", "are worse"),
@@ -172,6 +189,7 @@ _OUTCOMES = {
 
 
 def _outcome(row: Row) -> str:
+    """The key in `_OUTCOMES` that describes a rival's row."""
     if row.mean is None:
         if row.always_diverged:
             return "diverged"
@@ -192,26 +210,32 @@ def _outcome(row: Row) -> str:
 def verdict_table(question: Question, rows: Sequence[Row]) -> Table:
     """The header and cells of the table that answers the question."""
     header = ["optimizer", question.metric, "difference [95% CI]", "p (Holm)", "verdict"]
-    cells = [
-        [row.optimizer, result(row), difference(row), p_value(row.p_adjusted), row.verdict]
-        for row in rows
-    ]
+    cells = [[row.optimizer, *verdict_cells(row)] for row in rows]
     if len(rows) > 1:
         return without_empty_columns(header, cells)
-    return (header[:2], [cells[0][:2]])
+    return header[:2], [cells[0][:2]]
+
+
+def verdict_cells(row: Row) -> list[str]:
+    return [result(row), difference(row), p_value(row.p_adjusted), row.verdict]
 
 
 def without_empty_columns(header: list[str], cells: list[list[str]]) -> Table:
-    keep = [i for i in range(len(header)) if i == 0 or any(row[i] != NOTHING for row in cells)]
-    return [header[i] for i in keep], [[row[i] for i in keep] for row in cells]
+    """The table less each column in which nothing is known. The first column always stays."""
+    kept = [0]
+    for index in range(1, len(header)):
+        if any(row[index] != NOTHING for row in cells):
+            kept.append(index)
+    kept_cells = [[row[index] for index in kept] for row in cells]
+    return [header[index] for index in kept], kept_cells
 
 
 def timing_remark(rows: Iterable[Row]) -> list[str]:
+    """A sentence on the noise in the steps' costs, if there was enough to matter."""
     error = max((row.timing_error or 0 for row in rows), default=0)
-    text = (
-        f"The machine was busy while steps were timed, so their costs have a standard error of up "
+    if not error:
+        return []
+    return [
+        "The machine was busy while steps were timed, so their costs have a standard error of up "
         f"to {error:.0%}. Delete the study's `runs/costs.json` and repeat its command."
-    )
-    if error:
-        return [text]
-    return []
+    ]

@@ -138,9 +138,8 @@ def command(
     from optbench.store.location import locate
 
     size = sized(width, font_size)
-    if out is None:
-        folder = None
-    else:
+    folder = None
+    if out is not None:
         folder = locate(out)
     comparison = compare(
         *(paths or ()),
@@ -161,9 +160,10 @@ def command(
         if out is None:  # the study may be someone else's
             error.hint = f"add `--out DIR` to write the report elsewhere; or {error.hint}"
         raise
-    if page and (left_out := omission(presentation, comparison)):
-        say(printable(left_out))
     if page:
+        left_out = omission(presentation, comparison)
+        if left_out:
+            say(printable(left_out))
         say(f"Report: {page}")
     elif folder is None:
         say("For a report with figures, add --out DIR.")
@@ -210,16 +210,18 @@ def present(
 
 
 def _print(comparison: "Comparison", format: Format, presentation: "Presentation") -> None:
-    from optbench.report import exports, tables, terminal
+    from optbench.report import document, exports, tables, terminal
 
     if format == Format.table:
-        terminal.print_comparison(console(), comparison)
-    else:
-        print(exports.export(comparison, format, presentation), end="", flush=True)
-    if format not in (Format.table, Format.json):
-        for finding in comparison.findings:
-            for warning in finding.unshown_warnings:
-                message = f"warning [{warning.code}]: {finding.run_set.name}: {warning.message}"
-                say(tables.printable(message))
-        for warning in comparison.across.warnings:
-            say(tables.printable(f"warning [{warning.code}]: {warning.message}"))
+        terminal.print_document(console(), document.of_comparison(comparison, document.Level.BRIEF))
+        return
+    print(exports.export(comparison, format, presentation), end="", flush=True)
+    if format == Format.json:
+        return
+    # The table has probably gone into a file, and its warnings with it.
+    for finding in comparison.findings:
+        for warning in finding.unshown_warnings:
+            message = f"warning [{warning.code}]: {finding.run_set.name}: {warning.message}"
+            say(tables.printable(message))
+    for warning in comparison.across.warnings:
+        say(tables.printable(f"warning [{warning.code}]: {warning.message}"))

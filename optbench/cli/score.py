@@ -44,24 +44,25 @@ def command(
     """Compute AlgoPerf's performance profile and score across workloads."""
     from optbench.analysis.run_sets.load import parse_renames
     from optbench.analysis.score import score
-    from optbench.report import columns, exports, folder, terminal
+    from optbench.report import document, exports, folder, terminal
     from optbench.report.presentation import named, sized
     from optbench.store.location import locate
     from optbench.store.ownership import ForeignFileError
 
     size = sized(width, font_size)
-    if out is None:
-        where = None
-    else:
+    where = None
+    if out is not None:
         where = locate(out)
     scores = score(paths, targets, parse_renames(rename or ()), pattern)
     presentation = named(size, display_name or (), scores.labels)
     if format == Format.table:
-        terminal.print_table(console(), *columns.scores_table(scores))
+        terminal.print_document(console(), document.of_scores(scores, document.Level.BRIEF))
     else:
         print(exports.export_scores(scores, format, presentation), end="", flush=True)
-    if where is None and len(paths) == 1 and ((study := locate(paths[0])) / "study.json").is_file():
-        where = study / "report"
+    if where is None and len(paths) == 1:
+        study = locate(paths[0])
+        if (study / "study.json").is_file():
+            where = study / "report"
     if where is None:
         say("For the profile as a figure, add --out DIR.")
         return

@@ -17,9 +17,9 @@ from optbench.analysis.rows import Row
 from optbench.analysis.wording import short
 from optbench.report import canvas
 from optbench.report.canvas import GREY, Canvas
-from optbench.report.columns import joined
 from optbench.report.layout import Key
 from optbench.report.presentation import PLAIN
+from optbench.report.remarks import outside_logs
 from optbench.report.style import Look, drawing
 from optbench.store.atomic import write_bytes
 
@@ -242,7 +242,7 @@ def metric_curves(finding: Finding, look: Look) -> Canvas | None:
         if row.bridge_step_seconds:
             notes.append("through PyTorch" if pace == 1 else "without PyTorch's overhead")
         notes += ["scaled"] * bool(row.shipped_cost_ratio)
-        if label in joined(finding):
+        if label in outside_logs(finding):
             notes.append("outside log, not timed")
         if limits and len(means) and not limits[0] <= means.iloc[-1] <= limits[1]:
             notes.append(f"ends off the scale at {means.iloc[-1]:.3g}")

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict
-from importlib import resources
+from pathlib import Path
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def write_report(
 
     def draw() -> dict[str, bytes]:
         # Importing matplotlib takes longer than all the rest of an unchanged `compare`.
-        from optbench.report.page import comparison_files
+        from optbench.report.files import comparison_files
 
         return comparison_files(comparison, presentation)
 
@@ -33,7 +33,7 @@ def write_report(
 
 def write_scores(scores: Scores, folder: Location, presentation: Presentation = PLAIN) -> Location:
     """Write the scores and the profile. Returns the figure."""
-    from optbench.report.page import score_files
+    from optbench.report.files import score_files
 
     update_scores(folder, score_files(scores, presentation))
     return folder / "profile.png"
@@ -43,14 +43,16 @@ def _fingerprint(comparison: Comparison, presentation: Presentation) -> str:
     """A digest of all that the report shows, and of the code that draws it."""
     facts = [optbench.__version__, comparison.to_dict(), asdict(presentation)]
     digest = hashlib.sha256(json.dumps(facts).encode())
-    for source in sorted(resources.files(__package__).iterdir(), key=lambda file: file.name):
-        if source.name.endswith((".py", ".html")):
+    for source in sorted(Path(__file__).parent.rglob("*")):
+        if source.suffix in (".py", ".html"):
             digest.update(source.read_bytes())
     for finding in comparison.findings:
         run_set = finding.run_set
         names = [study.name for study in run_set.studies]
         runs = run_set.finals[["optimizer", "status", "seed"]].to_json()
-        tried = [(s.settings.to_json(), s.values.to_json()) for s in finding.searches.values()]
+        tried = []
+        for search in finding.searches.values():
+            tried.append((search.settings.to_json(), search.values.to_json()))
         curves = run_set.final_curves.drop(columns="wall_seconds", errors="ignore")
         digest.update(json.dumps([names, methods(finding), runs, tried, list(curves)]).encode())
         digest.update(np.ascontiguousarray(curves.to_numpy(float)).data)

@@ -15,6 +15,9 @@ _QUANTITY = re.compile(
 )
 # An interval is no link and an underscore inside a word no emphasis, so those stay readable.
 _MARKDOWN = re.compile(r"[\\`*|~$#]|\[(?![-+.,\w% ]*\]( |$))|(?<![^\W_])_|_(?![^\W_])")
+# By whether a column holds numbers.
+_MARKDOWN_ALIGNMENT = {True: "---:", False: ":---"}
+_LATEX_ALIGNMENT = {True: "r", False: "l"}
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -47,7 +50,6 @@ _LATEX = {
     "ο": "o",
     "ς": r"$\varsigma$",
 }
-RAISED = str.maketrans("+−?", "⁺⁻ˀ")
 _GREEK = "αβγδεζηθικμνξπρστυφχψωΓΔΘΞΠΣΥΦΨΩ"
 # Accented letters that pdfLaTeX sets with no extra package.
 _LATIN = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿĆćČčĚěŁłŃńŘřŚśŠšŽž")
@@ -57,9 +59,13 @@ def printable(text: str) -> str:
     """Text on one line, with control characters spelled out rather than obeyed."""
     if text.isprintable():
         return text
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text
-    )
+    characters = []
+    for character in text:
+        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp"):
+            characters.append(ascii(character)[1:-1])
+        else:
+            characters.append(character)
+    return "".join(characters)
 
 
 def render(header: list[str], rows: list[list[str]], format: str) -> str:
@@ -72,7 +78,7 @@ def render(header: list[str], rows: list[list[str]], format: str) -> str:
     right = numeric_columns(header, rows)
     if format == "markdown":
         lines = [[markdown(cell) for cell in row] for row in (header, *rows)]
-        lines.insert(1, ["---:" if numeric else ":---" for numeric in right])
+        lines.insert(1, [_MARKDOWN_ALIGNMENT[numeric] for numeric in right])
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
     if format == "latex":
         return tabular([list(map(latex, row)) for row in (header, *rows)], right)
@@ -82,7 +88,7 @@ def render(header: list[str], rows: list[list[str]], format: str) -> str:
 def tabular(rows: list[list[str]], right: list[bool]) -> str:
     """A header and rows whose cells are LaTeX already."""
     top, *body = (" & ".join(row) + r" \\" for row in rows)
-    columns = "".join("r" if numeric else "l" for numeric in right)
+    columns = "".join(_LATEX_ALIGNMENT[numeric] for numeric in right)
     lines = [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule", top, r"\midrule", *body]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
@@ -101,26 +107,6 @@ def _holds_quantities(cells: list[str]) -> bool:
     return len(others) < len(cells) and not any(map(_STARTS_AS_NUMBER.match, others))
 
 
-def prose(text: str, format: str) -> str:
-    """A message as `markdown` or `latex`, in which what stands in backticks is code."""
-    if format == "markdown":
-        plain = markdown
-    else:
-        plain = latex
-
-    def code(piece: str) -> str:
-        # In a cell a hyphen before a digit is a minus, but here it may be part of a flag.
-        typed = latex(piece).replace("$-$", "-")
-        if format == "markdown":
-            return f"`{printable(piece)}`"
-        return rf"\texttt{{{typed}}}"
-
-    pieces = text.split("`")
-    if len(pieces) % 2 == 0 or not all(pieces[1:-1]):  # a label holds one
-        return plain(text)
-    return "".join(code(piece) if index % 2 else plain(piece) for index, piece in enumerate(pieces))
-
-
 def markdown(text: str) -> str:
     escaped = _MARKDOWN.sub(r"\\\g<0>", printable(text)).replace("&", "&amp;")
     return re.sub(r"<(?!0\.)", "&lt;", escaped)
@@ -136,7 +122,9 @@ def _latex_character(character: str) -> str:
         return _LATEX[character]
     if character in _GREEK:
         name = unicodedata.name(character).split()[-1]
-        return f"$\\{name.title() if character.isupper() else name.lower()}$"
+        if character.isupper():
+            return f"$\\{name.title()}$"
+        return f"$\\{name.lower()}$"
     # pdfLaTeX stops at a character that it has no glyph for.
     if character.isascii() or character in _LATIN:
         return character

@@ -7,8 +7,9 @@ from pathlib import Path
 import optbench
 from optbench.analysis import expectations
 from optbench.recipe.bundled import bundled_recipes
-from optbench.report import exports, page, reproduction
+from optbench.report import exports, reproduction
 from optbench.report.curves import save_loss_curves
+from optbench.report.files import comparison_files
 
 HERE = Path(__file__).parent
 # Each is shown by these figures of its report, in place of its curves.
@@ -29,7 +30,7 @@ def publish(name: str, folder: str) -> None:
     else:
         table = exports.export(comparison, "markdown")
     if name in ACROSS:
-        files = page.comparison_files(comparison)
+        files = comparison_files(comparison)
         for figure in ACROSS[name]:
             (HERE / f"{name}_{figure}.png").write_bytes(files[f"{figure}.png"])
         figures = "\n\n".join(f"![The `{x}` figure]({name}_{x}.png)" for x in ACROSS[name])

@@ -13,6 +13,7 @@ from scipy.optimize import curve_fit
 
 from optbench import compare
 from optbench.analysis import statistics
+from optbench.report import notebook
 
 
 @pytest.fixture
@@ -308,7 +309,7 @@ def test_every_output_has_every_section(tmp_path):
     _, out, _ = optbench("compare", path, "--format", "json", "--out", tmp_path / "report")
     found = json.loads(out)["across"]
     page = (tmp_path / "report/index.html").read_text()
-    for text in (*printed.values(), page, repr(compare(path)), found["summary"]):
+    for text in (*printed.values(), page, repr(notebook.compare(path)), found["summary"]):
         for words in (
             "Over 11 workloads",
             "the speed-up over",

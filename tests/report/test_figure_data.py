@@ -80,7 +80,7 @@ def test_tuning_and_the_expected_best(folder):
 
 def test_the_figures_across_workloads(cli, drawn, tmp_path, monkeypatch):
     monkeypatch.setattr("optbench.report.canvas.Canvas._encoded", lambda *_, **__: b"")  # for speed
-    monkeypatch.setattr("optbench.report.page._embedded", lambda *_: {})
+    monkeypatch.setattr("optbench.report.files._embedded", lambda *_: ("", 1, 1))
     random = np.random.default_rng(0)
     ladder = made_up.ladder({"new": [1.3, 1.1]}, random, 3, 1e-5, (10**7, 10**8), (5, 10, 20, 40))
     sweeps = made_up.sweeps({"adamw": 1, "new": 0}, widths=(32, 512))

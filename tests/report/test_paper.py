@@ -155,7 +155,7 @@ def test_each_option_redraws_the_report(cli, drawn, tmp_path, monkeypatch):
     calls, results = [], tmp_path / "log.csv"
     results.write_text("optimizer,step,val_loss\nadamw,1,3\nmuon,1,2\nsgd,1,4\n")
     monkeypatch.setattr(
-        "optbench.report.page.comparison_files", lambda *x: calls.append(x) or {"a": b""}
+        "optbench.report.files.comparison_files", lambda *x: calls.append(x) or {"a": b""}
     )
     options = []
     cli("compare", results, "--out", "out")

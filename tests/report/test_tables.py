@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from analysis.studies import NOISE, OptimizerInfo, sound, study
 
+from optbench import compare
 from optbench.analysis import wording
-from optbench.analysis.comparison import compare
 from optbench.cli.compare import present
 from optbench.cli.output import Format
 from optbench.report.exports import export

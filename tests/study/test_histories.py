@@ -215,7 +215,7 @@ def test_no_history_loses_a_run_or_shows_a_stale_number(
     monkeypatch.setattr("optbench.backends.jax.training.timing._SECONDS_PER_ROUND", 0)
     monkeypatch.setattr("optbench.backends.jax.training.timing._MOST_ROUNDS", 1)
     monkeypatch.setattr(
-        "optbench.report.page.comparison_files",
+        "optbench.report.files.comparison_files",
         lambda comparison, _: {"comparison.json": json.dumps(comparison.to_dict()).encode()},
     )
     fresh, taken, end = {}, collections.Counter(), time.monotonic() + 60 * MINUTES

@@ -1,4 +1,4 @@
-"""One answer across workloads, as every output shows it."""
+"""A section of the report, and what the answers across workloads share in wording theirs."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +10,21 @@ from optbench.common.warnings import ResultWarning
 
 
 class Section(NamedTuple):
-    name: str  # its key in the JSON, and its figure's name
-    title: str
-    headline: str
-    tables: list[Table]
-    note: str
+    """An answer with its evidence, in plain text, which every format lays out in its own way."""
+
+    name: str  # of an answer across workloads, also its key in the JSON and its figure's name
+    title: str = ""
+    headline: str = ""
+    tables: Sequence[Table] = ()
+    note: str = ""  # how to read the tables
     warnings: Sequence[ResultWarning] = ()
+    subtitle: str = ""
+    # More columns of the first table, which a narrow format sets as a table of their own.
+    beside: Table | None = None
+    remarks: Sequence[str] = ()  # what a reader of the tables would otherwise assume wrongly
+    figures: Sequence[str] = ()  # the kinds of figure that belong here
+    details: Sequence["Section"] = ()  # what a reader may unfold
+    of_workload: bool = False
 
 
 def series_of(workloads: Iterable[str]) -> str:
@@ -26,10 +35,12 @@ def series_of(workloads: Iterable[str]) -> str:
 
 def by_series(header: list[str], rows: Iterable[tuple[str, list[str]]]) -> list[Table]:
     """A table for each series, whose name heads the optimizers' column."""
-    return [
-        without_empty_columns([own[0][0] or "optimizer", *header], [cells for _, cells in own])
-        for own in grouped(rows, lambda row: row[0])
-    ]
+    tables = []
+    for group in grouped(rows, lambda row: row[0]):
+        series = group[0][0]
+        cells = [own_cells for _, own_cells in group]
+        tables.append(without_empty_columns([series or "optimizer", *header], cells))
+    return tables
 
 
 def span_of(points: Iterable[Any]) -> str:
