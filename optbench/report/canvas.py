@@ -17,11 +17,11 @@ from matplotlib.lines import Line2D
 from optbench.common.phrases import count
 from optbench.report import layout, tables
 from optbench.report.layout import Key
-from optbench.report.style import Look, Style
+from optbench.report.style import Line, Style
 
 GREY = "#777777"
 LARGEST = 1e100  # beyond it, the arithmetic of an axis may overflow
-Block = tuple[tuple[str, ...], ...]
+Block = tuple[tuple[str, ...], ...]  # the rows of a figure's CSV for one thing drawn
 
 
 class Page(NamedTuple):
@@ -40,7 +40,7 @@ class Canvas:
 
     def __init__(
         self,
-        look: Look,
+        style: Style,
         fields: Sequence[str],
         titles: Sequence[str | None] = ("",),
         columns: int = 1,
@@ -49,21 +49,35 @@ class Canvas:
         exact: bool = False,
         together: int = 1,
     ) -> None:
-        self.look, self._fields, self._columns = look, list(fields), min(columns, len(titles))
-        if look.paper and not exact:
-            height = max(0.58 * height * look.size / 10, min(0.3 * look.width / self._columns, 3))
-        self._height, self._keys, self._together = height, list(keys), together
-        if look.left_out:  # in the figure itself, since a caption may not say so
-            self._keys.append(key(f"{count(look.left_out, 'optimizer')} not shown", linestyle=""))
-        self.figure = Figure((look.width, height), 300 if look.paper else 130)
-        self._cells = [None if title is None else self._panel(title) for title in titles]
+        self.style = style
+        self._fields = list(fields)
+        self._columns = min(columns, len(titles))
+        self._together = together
+        self._height = height
+        if style.paper and not exact:
+            in_proportion = min(0.3 * style.width / self._columns, 3)
+            self._height = max(0.58 * height * style.size / 10, in_proportion)
+        self._keys = list(keys)
+        if style.left_out:  # in the figure itself, since a caption may not say so
+            self._keys.append(key(f"{count(style.left_out, 'optimizer')} not shown", linestyle=""))
+        dots_per_inch = 130
+        if style.paper:
+            dots_per_inch = 300
+        self.figure = Figure((style.width, self._height), dots_per_inch)
+        self._cells: list[Axes | None] = []
+        for title in titles:
+            if title is None:
+                self._cells.append(None)
+            else:
+                self._cells.append(self._panel(title))
         self.axes = [ax for ax in self._cells if ax]
         self._blocks: dict[Axes, list[Block]] = defaultdict(list)
 
     def _panel(self, title: str) -> Axes:
         ax = self.figure.add_axes((0, 0, 1, 1), title=title)
-        across = (self.look.width / self._columns / self.look.em - 4) / 3.5
-        for axis, bins in ((ax.xaxis, across), (ax.yaxis, self._height / self.look.em / 1.5)):
+        across = (self.style.width / self._columns / self.style.em - 4) / 3.5
+        upright = self._height / self.style.em / 1.5
+        for axis, bins in ((ax.xaxis, across), (ax.yaxis, upright)):
             most = min(max(int(bins), 4), 7)
             axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=3))
             axis.set_major_formatter(ticker.FuncFormatter(_tick))
@@ -71,23 +85,31 @@ class Canvas:
 
     def record(self, ax: Axes, **columns: Any) -> None:
         """Note the numbers behind something drawn in a panel. A column is a list or one value."""
-        cells = [np.array(columns.pop(name, None), object, ndmin=1) for name in self._fields]
+        texts = []
+        for name in self._fields:
+            values = np.array(columns.pop(name, None), object, ndmin=1)
+            texts.append(np.array([_cell(value) for value in values], object))
         assert not columns, columns
-        texts = np.broadcast_arrays(*(np.array(list(map(_cell, x)), object) for x in cells))
-        self._blocks[ax].append(tuple(zip(*texts, strict=True)))
+        self._blocks[ax].append(tuple(zip(*np.broadcast_arrays(*texts), strict=True)))
 
     def arranged(self) -> Iterator[list[Axes]]:
         """Lay the figure out as each of its pages in turn, and give that page's panels."""
-        cells = [*self._cells, *[None] * (-len(self._cells) % self._columns)]
+        gaps = [None] * (-len(self._cells) % self._columns)
+        cells = [*self._cells, *gaps]
         rows = [cells[i : i + self._columns] for i in range(0, len(cells), self._columns)]
-        return layout.pages(self.figure, rows, self._height, self._keys, self.look, self._together)
+        return layout.pages(self.figure, rows, self._height, self._keys, self.style, self._together)
 
     def pages(self) -> Iterator[Page]:
         """The files of each page, the same bytes each time."""
         for axes in self.arranged():
             # What several panels show, as they do the baseline, is written once.
-            blocks = dict.fromkeys(block for ax in axes for block in self._blocks[ax])
-            text = tables.render(self._fields, [list(x) for own in blocks for x in own], "csv")
+            blocks = []
+            for ax in axes:
+                blocks += self._blocks[ax]
+            rows = []
+            for block in dict.fromkeys(blocks):
+                rows += [list(row) for row in block]
+            text = tables.render(self._fields, rows, "csv")
             pdf = self._encoded("pdf", metadata={"CreationDate": None})
             yield Page(self._encoded("png"), pdf, text.encode())
 
@@ -109,23 +131,23 @@ def _cell(value: Any) -> str:
     return str(value)
 
 
-def key(text: str, note: str = "", **style: Any) -> Key:
-    return Key(Line2D([], [], **style), text, note)
+def key(text: str, note: str = "", **line: Any) -> Key:
+    return Key(Line2D([], [], **line), text, note)
 
 
-def optimizer_key(look: Look, label: str, note: str = "", **changes: Any) -> Key:
-    return key(look.presentation.name(label), note, **look.style(label, **changes))
+def optimizer_key(style: Style, label: str, note: str = "", **changes: Any) -> Key:
+    return key(style.presentation.name(label), note, **style.line(label, **changes))
 
 
-def reference(look: Look) -> Style:
+def reference(style: Style) -> Line:
     """The line of a target or of no difference. It is thinner than any optimizer's."""
-    return {"color": GREY, "linestyle": "--", "lw": 0.9 * look.stroke}
+    return {"color": GREY, "linestyle": "--", "lw": 0.9 * style.stroke}
 
 
-def marked(look: Look, label: str, points: int) -> list[int]:
+def marked(style: Style, label: str, points: int) -> list[int]:
     """Which of a line's points get its marker: a few, and others than its neighbours' if it can."""
     every = math.ceil(points / 6)
-    return list(range(points - 1 - look.labels.index(label) % every, -1, -every))
+    return list(range(points - 1 - style.labels.index(label) % every, -1, -every))
 
 
 def name_ticks(axis: Axis, places: Sequence[float], names: Sequence[str]) -> None:
@@ -134,12 +156,12 @@ def name_ticks(axis: Axis, places: Sequence[float], names: Sequence[str]) -> Non
 
 
 def _tick(value: float, _position: int | None = None) -> str:
-    for size, suffix in ((1e12, ""), (1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            scaled = value / (1e3 if suffix == "k" else size)
-            if suffix:
-                return f"{scaled:.6g}{suffix}"
-            return f"{value:.3g}"
+    """A number in few characters, as `20k` is."""
+    if abs(value) >= 1e12:
+        return f"{value:.3g}"
+    for least, unit, suffix in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if abs(value) >= least:
+            return f"{value / unit:.6g}{suffix}"
     return f"{value:.7g}".replace("e-0", "e-").replace("-", "−")
 
 
@@ -149,13 +171,14 @@ def log_axis(axis: Axis, low: float, high: float, few: bool = False) -> None:
     decades = math.log10(high) - math.log10(low)
     if few and decades >= 2:
         powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
-        axis.set_major_locator(
-            ticker.FixedLocator([10.0**p for p in powers[:: math.ceil(len(powers) / 3)]])
-        )
+        every = math.ceil(len(powers) / 3)
+        axis.set_major_locator(ticker.FixedLocator([10.0**power for power in powers[::every]]))
     elif decades < 0.7:
         axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+    elif decades < 1.2:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     elif decades < 2.2:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 1.2 else (1, 3)))
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
     else:
         axis.set_major_locator(ticker.LogLocator(numticks=5))
     axis.set_minor_locator(ticker.NullLocator())

@@ -8,10 +8,11 @@ from optbench.analysis.comparison import Comparison
 from optbench.analysis.finding import Finding
 from optbench.report import across, curves, ranks, searches, summaries
 from optbench.report.canvas import Canvas, Page
-from optbench.report.style import Look
+from optbench.report.methods import distinct
+from optbench.report.style import Style
 from optbench.store.report_folder import FIGURE_DATA
 
-_OF_A_WORKLOAD: dict[str, tuple[Callable[[Finding, Look], Canvas | None], str]] = {
+_OF_A_WORKLOAD: dict[str, tuple[Callable[[Finding, Style], Canvas | None], str]] = {
     "curves": (
         curves.metric_curves,
         "The mean of the finished seeds ({seeds}), unsmoothed, with a band from the lowest to the "
@@ -37,7 +38,7 @@ _OF_A_WORKLOAD: dict[str, tuple[Callable[[Finding, Look], Canvas | None], str]] 
         "Diagnostics of the final runs: the mean over seeds, and their range.",
     ),
 }
-_ACROSS: dict[str, tuple[Callable[[Any, list[Finding], Look], Canvas | None], str]] = {
+_ACROSS: dict[str, tuple[Callable[[Any, list[Finding], Style], Canvas | None], str]] = {
     "overall": (
         ranks.ranks,
         "Each optimizer's rank on each workload, with its verdict against the baseline.",
@@ -66,46 +67,58 @@ class Drawn(NamedTuple):
     def pages(self) -> Iterator[tuple[str, Page]]:
         """A figure that is too tall for a paper goes on in `NAME_2`, `NAME_3` and so on."""
         for number, page in enumerate(self.canvas.pages(), 1):
-            yield self.name + f"_{number}" * (number > 1), page
+            if number == 1:
+                yield self.name, page
+            else:
+                yield f"{self.name}_{number}", page
 
 
 def files_of(name: str, page: Page) -> dict[str, bytes]:
     return {f"{name}.png": page.png, f"{name}.pdf": page.pdf, name + FIGURE_DATA: page.csv}
 
 
-def of_section(name: str, comparison: Comparison, look: Look) -> Iterator[Drawn]:
+def of_section(name: str, comparison: Comparison, style: Style) -> Iterator[Drawn]:
     """The figure of an answer across workloads, if it has one."""
-    if name in _ACROSS:
-        (draw, caption), entries = _ACROSS[name], comparison.across.entries[name]
-        chosen, look = look.presentation, look.among(entry.optimizer for entry in entries)
-        entries = [entry for entry in entries if entry.optimizer not in chosen.hidden]
-        entries.sort(key=lambda entry: chosen.place(entry.optimizer))
-        if entries and (canvas := draw(entries, comparison.findings, look)):
-            yield Drawn(name, name, caption, canvas)
+    if name not in _ACROSS:
+        return
+    draw, caption = _ACROSS[name]
+    entries = comparison.across.entries[name]
+    shown = [entry for entry in entries if entry.optimizer not in style.presentation.hidden]
+    if not shown:
+        return
+    shown.sort(key=lambda entry: style.presentation.place(entry.optimizer))
+    canvas = draw(shown, comparison.findings, style.among(entry.optimizer for entry in entries))
+    if canvas:
+        yield Drawn(name, name, caption, canvas)
 
 
-def of_workload(finding: Finding, findings: list[Finding], look: Look) -> Iterator[Drawn]:
-    """One at a time, since a grid of panels takes much memory."""
-    slug = re.sub(r"[^A-Za-z0-9]+", "_", finding.run_set.name)[:40].strip("_")
+def of_workload(finding: Finding, findings: list[Finding], style: Style) -> Iterator[Drawn]:
+    """A workload's figures, one at a time, since a grid of panels takes much memory."""
     prefix = ""
     if len(findings) > 1:
+        slug = re.sub(r"[^A-Za-z0-9]+", "_", finding.run_set.name)[:40].strip("_")
         prefix = f"{findings.index(finding) + 1}_{slug}_"
-    seeds = sorted({row.seeds - row.diverged for row in finding.rows} - {0}) or [0]
-    devices = finding.run_set.finals.get("device")
-    if devices is None:
-        named = []
-    else:
-        named = sorted(map(str, devices.dropna().unique()))
-    facts = {
-        "seeds": seeds[0] if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}",
-        "baseline": look.presentation.name(finding.question.baseline),
-        "hardware": f" Seconds are on {', '.join(named)}." if named else "",
-    }
-    look = look.among(finding.run_set.optimizers)
+    facts = _caption_facts(finding, style)
+    style = style.among(finding.run_set.optimizers)
+    # The workloads that differ only in their budget, of which the first has their figure.
     family = [other for other in findings if finding.law and other.law is finding.law]
     for kind, (draw, caption) in _OF_A_WORKLOAD.items():
-        canvas = draw(finding, look)
+        canvas = draw(finding, style)
         if canvas:
             yield Drawn(kind, prefix + kind, caption.format(**facts), canvas)
         if kind == "curves" and family and family[0] is finding:
-            yield Drawn("budgets", f"{prefix}budgets", _BUDGETS, summaries.budgets(family, look))
+            yield Drawn("budgets", f"{prefix}budgets", _BUDGETS, summaries.budgets(family, style))
+
+
+def _caption_facts(finding: Finding, style: Style) -> dict[str, str]:
+    """What the captions of a workload's figures leave open."""
+    finished = sorted({row.seeds - row.diverged for row in finding.rows} - {0}) or [0]
+    seeds = str(finished[0])
+    if len(finished) > 1:
+        seeds += f" to {finished[-1]}"
+    devices = distinct(finding.run_set.finals, "device")
+    hardware = ""
+    if devices:
+        hardware = f" Seconds are on {', '.join(devices)}."
+    baseline = style.presentation.name(finding.question.baseline)
+    return {"seeds": seeds, "baseline": baseline, "hardware": hardware}

@@ -7,52 +7,75 @@ from optbench.report.presentation import POINTS_PER_INCH
 _PADDING = 7  # points between two columns
 # A table that is this much too wide is shrunk. One that is wider still is cut in parts.
 _SLACK = 1.1
-_LABEL_SHARE, _TEXT_SHARE = 0.36, 0.55  # of the column, beyond which a cell is wrapped
+# Of the column, beyond which a cell is wrapped.
+_LABEL_SHARE = 0.36
+_TEXT_SHARE = 0.55
+# The widths here are estimates for a font that is not known, so TeX has the last word.
+_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def fitted(table: Table, inches: float, font_size: float) -> list[str]:
     """The table in as few parts as fit, each with the names of the rows. It needs graphicx."""
-    room, em = inches * POINTS_PER_INCH, 0.9 * font_size  # \small
-    rows, right = [table[0], *table[1]], tables.numeric_columns(*table)
-    naming = 2 if table[0][1:2] == ["optimizer"] else 1
-    limits = [room * (_LABEL_SHARE if i < naming else _TEXT_SHARE) for i in range(len(right))]
-    natural = [max(em * _ems(cell) for cell in column) for column in zip(*rows, strict=True)]
-    if sum(natural) + _PADDING * (len(natural) - 1) <= room:
-        limits = natural
-    widths = [min(pair) for pair in zip(natural, limits, strict=True)]
+    header, body = table
+    rows = [header, *body]
+    room = inches * POINTS_PER_INCH
+    em = 0.9 * font_size  # \small
+    numeric = tables.numeric_columns(header, body)
+    label_columns = 1
+    if header[1:2] == ["optimizer"]:
+        label_columns = 2
+    widths = [max(em * _ems(cell) for cell in column) for column in zip(*rows, strict=True)]
+    if _total(widths) > room:
+        for index, width in enumerate(widths):
+            if index < label_columns:
+                widths[index] = min(width, room * _LABEL_SHARE)
+            else:
+                widths[index] = min(width, room * _TEXT_SHARE)
 
     def cell(text: str, index: int) -> str:
-        if em * _ems(text) <= limits[index]:
+        if em * _ems(text) <= widths[index]:
             return tables.latex(text)
         broken = tables.latex(text).replace(r"\_", r"\_\allowbreak{}")
-        side = "left" if right[index] else "right"
-        return rf"\parbox[t]{{{limits[index]:.0f}pt}}{{\ragged{side} {broken}\strut}}"
+        ragged = r"\raggedright"
+        if numeric[index]:
+            ragged = r"\raggedleft"
+        return rf"\parbox[t]{{{widths[index]:.0f}pt}}{{{ragged} {broken}\strut}}"
 
-    # The widths above are estimates for a font that is not known, so TeX has the last word.
-    opening = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     texts = []
-    for part in _parts(table[0], naming, widths, room):
+    for part in _parts(header, label_columns, widths, room):
         cells = [[cell(row[index], index) for index in part] for row in rows]
-        body = tables.tabular(cells, [right[index] for index in part])
-        texts.append(f"{opening}\n{body.rstrip()}}}%\n")
+        tabular = tables.tabular(cells, [numeric[index] for index in part])
+        texts.append(f"{_SHRINK_TO_FIT}\n{tabular.rstrip()}}}%\n")
     return texts
 
 
 def _ems(text: str) -> float:
-    narrow, wide = sum(map(text.count, " .,()[]iljft")), sum(map(text.count, "+±×<>%mw"))
-    return 0.5 * len(text) - 0.2 * narrow + 0.28 * wide + 0.2 * sum(map(str.isupper, text))
+    """An estimate of a text's width."""
+    narrow = sum(character in " .,()[]iljft" for character in text)
+    wide = sum(character in "+±×<>%mw" for character in text)
+    capitals = sum(character.isupper() for character in text)
+    return 0.5 * len(text) - 0.2 * narrow + 0.28 * wide + 0.2 * capitals
 
 
-def _parts(header: list[str], naming: int, widths: list[float], room: float) -> list[list[int]]:
-    """Columns in their order, except that a verdict stays in the first part."""
+def _total(widths: list[float]) -> float:
+    return sum(widths) + _PADDING * (len(widths) - 1)
+
+
+def _parts(
+    header: list[str], label_columns: int, widths: list[float], room: float
+) -> list[list[int]]:
+    """The columns of each part, in their order, except that a verdict stays in the first part."""
     # A part of a ranking would look whole, and its verdict is about all the columns.
-    if header[0] == "#" or sum(widths) + _PADDING * (len(widths) - 1) <= _SLACK * room:
+    if header[0] == "#" or _total(widths) <= _SLACK * room:
         return [list(range(len(header)))]
-    others = list(range(naming, len(header)))
-    parts = [[*range(naming), *(index for index in others if header[index] == "verdict")]]
-    for index in (index for index in others if index not in parts[0]):
-        needed = sum(widths[own] + _PADDING for own in parts[-1]) + widths[index]
-        if needed > room and len(parts[-1]) > naming:
-            parts.append(list(range(naming)))
+    others = range(label_columns, len(header))
+    verdicts = [index for index in others if header[index] == "verdict"]
+    parts = [[*range(label_columns), *verdicts]]
+    for index in others:
+        if index in verdicts:
+            continue
+        needed = _total([widths[column] for column in (*parts[-1], index)])
+        if needed > room and len(parts[-1]) > label_columns:
+            parts.append(list(range(label_columns)))
         parts[-1].append(index)
     return [sorted(part) for part in parts]

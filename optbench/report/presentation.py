@@ -13,7 +13,8 @@ from optbench.common.phrases import count, listing
 POINTS_PER_INCH = 72.27  # TeX's, in which it prints \columnwidth
 _COLUMNS = {"single": "3.25in", "double": "6.75in"}  # ICML's
 _PER_INCH = {"in": 1, "pt": POINTS_PER_INCH, "cm": 2.54, "mm": 25.4}
-_WIDTHS, _FONT_SIZES = (2, 20), (5, 30)
+_WIDTHS = (2, 20)
+_FONT_SIZES = (5, 30)
 _FEWEST_EMS = 16  # an axis with its labels needs this much room
 SCREEN_WIDTH = 9.6
 
@@ -29,7 +30,12 @@ class Presentation:
 
     @property
     def points(self) -> float:
-        return self.font_size or (10 if self.width else 9)
+        """The size of the text."""
+        if self.font_size:
+            return self.font_size
+        if self.width:
+            return 10
+        return 9
 
     def name(self, label: str) -> str:
         return self.names.get(label, label)
@@ -55,7 +61,9 @@ def sized(width: str | None, font_size: float | None) -> Presentation:
     if font_size is not None and not _FONT_SIZES[0] <= font_size <= _FONT_SIZES[1]:
         hint = "give the paper's text size in points, from {} to {}".format(*_FONT_SIZES)
         raise InputError(f"the font size is {font_size:g}", hint, "--font-size")
-    found = Presentation(None if width is None else _inches(width), font_size)
+    found = Presentation(font_size=font_size)
+    if width is not None:
+        found = replace(found, width=_inches(width))
     largest = math.floor((found.width or SCREEN_WIDTH) * POINTS_PER_INCH / _FEWEST_EMS)
     if found.points > largest:
         raise InputError(
@@ -86,31 +94,8 @@ def named(
     quantities: Collection[str] = (),
 ) -> Presentation:
     """With the display names of `--display-name`."""
-    given: dict[str, str] = {}
     others = {*workloads, *quantities}
-    for option in options:
-        if "=" not in option:
-            raise InputError(
-                f"`{option}` is not LABEL=TEXT",
-                "write, say, `--display-name adamw=AdamW`",
-                "--display-name",
-            )
-        # A log's label may hold `=` itself, as `lr=0.1` does.
-        fitting = [label for label in (*labels, *others) if option.startswith(f"{label}=")]
-        if not fitting:
-            label = option.partition("=")[0]
-            raise InputError(
-                f"no optimizer{', workload or column' * bool(others)} is called `{label}`",
-                _valid(label, labels, others),
-                "--display-name",
-            )
-        label = max(fitting, key=len)
-        text = option[len(label) + 1 :].strip()
-        if not text:
-            raise InputError(
-                f"`{label}` is given no name", "write one after the `=`", "--display-name"
-            )
-        given[label] = text
+    given = dict(_display_name(option, labels, others) for option in options)
     for group in (labels, workloads):
         taken: dict[str, str] = {}
         for label in group:
@@ -119,7 +104,29 @@ def named(
                 message = f"`{taken[text]}` and `{label}` would both be shown as `{text}`"
                 raise InputError(message, "give each a name of its own", "--display-name")
     names = {label: text for label, text in given.items() if label in labels}
-    return replace(presentation, names=names, titles={k: given[k] for k in given if k in others})
+    titles = {label: text for label, text in given.items() if label in others}
+    return replace(presentation, names=names, titles=titles)
+
+
+def _display_name(option: str, labels: Collection[str], others: Collection[str]) -> tuple[str, str]:
+    """The label and the text of one `--display-name`."""
+    flag = "--display-name"
+    if "=" not in option:
+        hint = "write, say, `--display-name adamw=AdamW`"
+        raise InputError(f"`{option}` is not LABEL=TEXT", hint, flag)
+    # A log's label may hold `=` itself, as `lr=0.1` does.
+    fitting = [label for label in (*labels, *others) if option.startswith(f"{label}=")]
+    if not fitting:
+        label = option.partition("=")[0]
+        things = "optimizer"
+        if others:
+            things = "optimizer, workload or column"
+        raise InputError(f"no {things} is called `{label}`", _valid(label, labels, others), flag)
+    label = max(fitting, key=len)
+    text = option.removeprefix(f"{label}=").strip()
+    if not text:
+        raise InputError(f"`{label}` is given no name", "write one after the `=`", flag)
+    return label, text
 
 
 def for_comparison(
@@ -131,53 +138,73 @@ def for_comparison(
 ) -> Presentation:
     """With the choices of `--display-name`, `--order` and `--show`."""
     findings = comparison.findings
-    labels, workloads = labels_of(findings), [finding.run_set.name for finding in findings]
+    labels = labels_of(findings)
+    workloads = [finding.run_set.name for finding in findings]
     quantities = {"step", "train_seconds"}
     for finding in findings:
-        quantities |= {finding.question.metric, *finding.run_set.curves.columns.drop("run")}
-        quantities |= {key for search in finding.searches.values() for key in search.space}
+        quantities.add(finding.question.metric)
+        quantities.update(finding.run_set.curves.columns.drop("run"))
+        for search in finding.searches.values():
+            quantities.update(search.space)
     presentation = named(presentation, names, labels, workloads, quantities)
-    first, shown = _listed(order, labels, "--order"), _listed(show, labels, "--show")
+
     baselines = list(dict.fromkeys(finding.question.baseline for finding in findings))
-    return replace(
-        presentation,
-        order=(*(label for label in baselines if first and label not in first), *first),
-        hidden=tuple(label for label in labels if shown and label not in (*shown, *baselines)),
-    )
+    first = _listed(order, labels, "--order")
+    if first:
+        unlisted = [label for label in baselines if label not in first]
+        presentation = replace(presentation, order=(*unlisted, *first))
+    shown = _listed(show, labels, "--show")
+    if shown:
+        hidden = [label for label in labels if label not in (*shown, *baselines)]
+        presentation = replace(presentation, hidden=tuple(hidden))
+    return presentation
 
 
 def _listed(options: Sequence[str], labels: Collection[str], flag: str) -> list[str]:
+    """The optimizers that some options name, with commas between them."""
     found = []
     for option in options:
-        # A log's label may hold a comma.
-        for label in [option] if option in labels else map(str.strip, option.split(",")):
-            if label not in labels:
-                raise InputError(f"no optimizer is called `{label}`", _valid(label, labels), flag)
-            found.append(label)
+        if option in labels:  # a log's label may hold a comma
+            found.append(option)
+        else:
+            found += [part.strip() for part in option.split(",")]
+    for label in found:
+        if label not in labels:
+            raise InputError(f"no optimizer is called `{label}`", _valid(label, labels), flag)
     return list(dict.fromkeys(found))
 
 
 def _valid(wrong: str, labels: Collection[str], others: Collection[str] = ()) -> str:
+    """The hint for a name that nothing has."""
     nearest = suggest(wrong, {*labels, *others})
     valid = f"optimizers are {', '.join(labels)}"
     if nearest.endswith("?"):
         return f"{nearest} The {valid}"
-    return f"the {valid}" + f"; you can also name {', '.join(sorted(others))}" * bool(others)
+    if others:
+        valid += f"; you can also name {', '.join(sorted(others))}"
+    return f"the {valid}"
 
 
 def omission(presentation: Presentation, comparison: Comparison) -> str:
     """What a figure's caption owes its reader once `--show` has left optimizers out."""
-    if not presentation.hidden:
+    hidden = presentation.hidden
+    if not hidden:
         return ""
-    hidden, outdone = presentation.hidden, []
-    for finding in comparison.findings:
+    findings = comparison.findings
+    names = [presentation.name(label) for label in hidden]
+    text = (
+        f"The figures leave out {listing(names)}. The tables, "
+        f"verdicts and ranks are still of all {len(labels_of(findings))} optimizers."
+    )
+    outdone = 0
+    for finding in findings:
         sign = finding.question.sign
         means = {row.optimizer: sign * row.mean for row in finding.rows if row.mean is not None}
-        if means and min(means, key=lambda label: (means[label], label in hidden)) in hidden:
-            outdone.append(finding.run_set.name)
-    text = (
-        f"The figures leave out {listing(list(map(presentation.name, hidden)))}. The tables, "
-        f"verdicts and ranks are still of all {len(labels_of(comparison.findings))} optimizers."
-    )
-    where = f" on {count(len(outdone), 'workload')}" * (len(comparison.findings) > 1)
-    return text + f" One that is left out has the best mean{where}." * bool(outdone)
+        leaders = [label for label, mean in means.items() if mean == min(means.values())]
+        if leaders and all(label in hidden for label in leaders):
+            outdone += 1
+    if not outdone:
+        return text
+    if len(findings) > 1:
+        return f"{text} One that is left out has the best mean on {count(outdone, 'workload')}."
+    return f"{text} One that is left out has the best mean."

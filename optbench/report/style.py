@@ -11,10 +11,11 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
+from optbench.report.fonts import common_characters_installed, families
 from optbench.report.presentation import POINTS_PER_INCH, SCREEN_WIDTH, Presentation
 from optbench.report.tables import printable
 
@@ -27,8 +28,7 @@ _COLOURS = (
 # factor, so sixty optimizers differ without any colour.
 _DASHES = ("-", (0, (4, 1.3)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (4, 1, 1, 1, 1, 1)))
 _SHAPES = {"o": 1.0, "s": 0.9, "^": 1.1, "D": 0.8, "v": 1.1, "P": 1.25}  # sized to look alike
-_WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Microsoft YaHei", "WenQuanYi Zen Hei")
-_STYLE: dict[Any, Any] = {
+_SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     # Text is then as wide in the PNG as in the PDF, so that one layout serves both.
     "text.hinting": "no_hinting",
@@ -43,11 +43,11 @@ _STYLE: dict[Any, Any] = {
     # Conferences refuse the default Type 3 fonts.
     "pdf.fonttype": 42,
 }
-Style = dict[str, Any]
+Line = dict[str, Any]  # matplotlib's keywords for a line and its markers
 
 
 @dataclass(frozen=True)
-class Look:
+class Style:
     """Lengths are in inches, and sizes of type in the PDF's points."""
 
     presentation: Presentation
@@ -80,32 +80,37 @@ class Look:
     @property
     def stroke(self) -> float:
         """The factor on the widths of lines and markers."""
-        return self.size / (12.5 if self.paper else 9)
+        if self.paper:
+            return self.size / 12.5
+        return self.size / 9
 
     @functools.cached_property
     def fonts(self) -> tuple[str, ...]:
-        """STIX is a Times, as most venues' text is. It and DejaVu come with matplotlib."""
-        installed = {font.name for font in fontManager.ttflist}
-        wide = (name for name in _WIDE_FONTS if name in installed)
-        return (*["STIXGeneral"] * self.paper, "DejaVu Sans", *wide)
+        return families(self.paper)
 
-    def among(self, labels: Iterable[str]) -> "Look":
+    def among(self, labels: Iterable[str]) -> "Style":
+        """The style of a figure that could show these optimizers."""
         return replace(self, left_out=len(set(labels) & set(self.presentation.hidden)))
 
-    def style(self, label: str, **changes: Any) -> Style:
-        """An optimizer's colour, dash and marker, the same in every figure."""
-        index = self.labels.index(label)
-        return self.nth_style(index, _COLOURS[index % len(_COLOURS)]) | changes
+    def colour(self, label: str) -> str:
+        return _COLOURS[self.labels.index(label) % len(_COLOURS)]
 
-    def nth_style(self, index: int, colour: Any) -> Style:
+    def line(self, label: str, **changes: Any) -> Line:
+        """An optimizer's colour, dash and marker, the same in every figure."""
+        return self.nth_line(self.labels.index(label), self.colour(label)) | changes
+
+    def nth_line(self, index: int, colour: Any) -> Line:
         turn, place = divmod(index, len(_SHAPES))
         shape = list(_SHAPES)[place]
+        fill = colour
+        if turn % 2:
+            fill = "white"
         return {
             "color": colour,
             "linestyle": _DASHES[index % len(_DASHES)],
             "marker": shape,
             "markersize": 5 * _SHAPES[shape] * self.stroke,
-            "markerfacecolor": "white" if turn % 2 else colour,
+            "markerfacecolor": fill,
         }
 
     def columns(self, wanted: int, ems: float) -> int:
@@ -113,9 +118,11 @@ class Look:
         return max(1, min(wanted, int(self.width / (ems * self.em))))
 
     def wide(self, text: str, size: float) -> float:
+        """The width of a text's longest line."""
         return max(_line_width(line, size, self.fonts) for line in text.split("\n"))
 
     def tall(self, text: str, size: float) -> float:
+        """The height of a text's lines."""
         if not text:
             return 0.0
         return _lines_height(text.count("\n") + 1, size, self.fonts)
@@ -133,20 +140,31 @@ class Look:
         # No letter is narrower than a fifth of an em, which bounds the search for a huge label.
         kept = min(len(text), int(5 * lines * room * 72 / size))
         while True:
-            if kept == len(text):
-                cut = text
-            else:
+            cut = text
+            if kept < len(text):
                 cut = f"{text[: kept // 2]}…{text[-kept // 2 :]}"
             broken = self._broken(cut, room, size)
             if len(broken) <= lines or kept <= 1:
                 return "\n".join(broken)
             kept = min(kept - 1, max(1, kept * (lines + 1) // len(broken)))
 
+    def annotated(self, text: str, note: str, room: float) -> str:
+        """A small text with any note in brackets, which goes below it unless both fit one line."""
+        parts = [text]
+        if note:
+            parts.append(f"({note})")
+        if self.fits(" ".join(parts), room, self.small, 1):
+            parts = [" ".join(parts)]
+        return "\n".join(self.wrapped(part, room, self.small) for part in parts)
+
     def _broken(self, pieces: Iterable[str], room: float, size: float) -> list[str]:
-        lines, used = [""], 0.0
+        """The pieces of a text, as lines that are filled in turn."""
+        lines = [""]
+        used = 0.0
         for piece in pieces:
             if lines[-1] and used + self.wide(piece.rstrip(), size) > room:
-                lines, used = [*lines, ""], 0.0
+                lines.append("")
+                used = 0.0
             lines[-1] += piece
             used += _advance(piece, size, self.fonts)
         return [line.strip() for line in lines]
@@ -185,24 +203,32 @@ def _lines_height(lines: int, size: float, fonts: tuple[str, ...]) -> float:
 
 
 @contextmanager
-def drawing(presentation: Presentation, labels: Iterable[str]) -> Iterator[Look]:
+def drawing(presentation: Presentation, labels: Iterable[str]) -> Iterator[Style]:
     """Our style, whatever the user's matplotlibrc says."""
-    look = Look(presentation, tuple(dict.fromkeys(labels)))
-    sized: dict[Any, Any] = {
-        "font.family": list(look.fonts),
-        "font.size": look.size,
-        **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), look.small),
-        **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0.3 * look.size),
-        **dict.fromkeys(("xtick.major.pad", "ytick.major.pad"), 0.25 * look.size),
-        **dict.fromkeys(("xtick.major.width", "ytick.major.width"), 0.8 * look.stroke),
-        **dict.fromkeys(("axes.linewidth", "grid.linewidth"), 0.8 * look.stroke),
-        "lines.linewidth": 1.5 * look.stroke,
-        "lines.markersize": 6 * look.stroke,
-        "lines.markeredgewidth": look.stroke,
-    }
+    style = Style(presentation, tuple(dict.fromkeys(labels)))
     logging.getLogger("fontTools").setLevel(logging.ERROR)
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    with matplotlib.rc_context(), warnings.catch_warnings(), common_characters_installed():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE | sized)
-        yield look
+        matplotlib.rcParams.update(_SETTINGS | _sizes(style))
+        yield style
+
+
+def _sizes(style: Style) -> dict[Any, Any]:
+    """The settings of matplotlib that follow from the size of the text."""
+    settings = {
+        "font.family": list(style.fonts),
+        "font.size": style.size,
+        "legend.fontsize": style.small,
+        "axes.linewidth": 0.8 * style.stroke,
+        "grid.linewidth": 0.8 * style.stroke,
+        "lines.linewidth": 1.5 * style.stroke,
+        "lines.markersize": 6 * style.stroke,
+        "lines.markeredgewidth": style.stroke,
+    }
+    for tick in ("xtick", "ytick"):
+        settings[f"{tick}.labelsize"] = style.small
+        settings[f"{tick}.major.size"] = 0.3 * style.size
+        settings[f"{tick}.major.pad"] = 0.25 * style.size
+        settings[f"{tick}.major.width"] = 0.8 * style.stroke
+    return settings

@@ -16,7 +16,7 @@ from optbench.analysis.run_sets.targets import Target
 from optbench.analysis.score import score_times
 from optbench.report import figures, summaries
 from optbench.report.presentation import PLAIN, sized
-from optbench.report.style import Look, drawing
+from optbench.report.style import Style, drawing
 
 LONG = "Adafactor with momentum and update clipping"
 WIDTHS = [None, "single", "double"]
@@ -29,20 +29,20 @@ def texts_of(ax):
 
 
 def check(canvas):
-    figure, look = canvas.figure, canvas.look
+    figure, style = canvas.figure, canvas.style
     renderer, seen = RendererAgg(1, 1, figure.dpi), []
     for axes in canvas.arranged():
         seen += axes
-        assert figure.get_figwidth() == look.width
-        assert figure.get_figheight() <= 8.05 or not look.paper
+        assert figure.get_figwidth() == style.width
+        assert figure.get_figheight() <= 8.05 or not style.paper
         texts = [text for ax in axes for text in texts_of(ax)]
-        assert all(0.89 * look.size < text.get_size() <= look.size for text in texts)
+        assert all(0.89 * style.size < text.get_size() <= style.size for text in texts)
         boxes = [(x, x.get_window_extent(renderer)) for x in (*texts, *figure.legends)]
         inside = {text for ax in axes for text in ax.texts}
         plots = [ax.bbox for ax in axes]
         assert (
             min(min(plot.width / 4, plot.height / 2.5) for plot in plots)
-            > look.size / 72 * figure.dpi
+            > style.size / 72 * figure.dpi
         )
         for part, box in boxes:
             assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max), part
@@ -57,9 +57,9 @@ def check(canvas):
 def check_all(comparison, width, workloads=slice(1)):
     """Returns the kinds that were drawn."""
     findings, kinds = comparison.findings, set()
-    with drawing(sized(width, None), labels_of(findings)) as look:
-        drawn = [figures.of_section(x.name, comparison, look) for x in comparison.across.sections]
-        drawn += [figures.of_workload(finding, findings, look) for finding in findings[workloads]]
+    with drawing(sized(width, None), labels_of(findings)) as style:
+        drawn = [figures.of_section(x.name, comparison, style) for x in comparison.across.sections]
+        drawn += [figures.of_workload(finding, findings, style) for finding in findings[workloads]]
         for figure in itertools.chain(*drawn):
             check(figure.canvas)
             kinds.add(figure.kind)
@@ -149,13 +149,13 @@ def test_ranks_and_the_profile_of_twelve_optimizers_on_twelve_workloads(twelve_b
     findings = twelve_by_twelve.findings
     times = pd.DataFrame({x.run_set.name: {r.optimizer: r.mean for r in x.rows} for x in findings})
     scores = score_times(times, dict.fromkeys(times, Target("val_loss", "min", 1, None)), "step")
-    with drawing(sized(width, None), scores.labels) as look:
-        check(summaries.profile(scores, look))
+    with drawing(sized(width, None), scores.labels) as style:
+        check(summaries.profile(scores, style))
 
 
 def test_optimizers_differ_without_their_colours():
-    look = Look(PLAIN, tuple(map(str, range(60))))
-    styles = [look.style(label) for label in look.labels]
+    style = Style(PLAIN, tuple(map(str, range(60))))
+    styles = [style.line(label) for label in style.labels]
     marks = [(x["marker"], to_rgb(x["markerfacecolor"]) == (1, 1, 1)) for x in styles]
     assert len(set(marks[:12])) == 12  # enough for a figure without lines
     assert len({(mark, x["linestyle"]) for mark, x in zip(marks, styles, strict=True)}) == 60

@@ -12,10 +12,11 @@ from support import start
 
 from optbench.analysis.comparison import compare
 from optbench.report import curves, searches, summaries
+from optbench.report.bands import bands
 from optbench.report.folder import write_report
 from optbench.report.methods import methods
 from optbench.report.presentation import PLAIN
-from optbench.report.style import Look, drawing
+from optbench.report.style import Style, drawing
 
 SCRIPT = r"<script>alert(1)</script> $\bad{$"
 
@@ -42,7 +43,7 @@ def drawn_in(path, labels):
     """The optimizers whose colour is in a picture, above any legend. The first is black."""
     pixels = matplotlib.image.imread(path)[..., :3]
     pixels = pixels[: len(pixels) * 3 // 4].reshape(-1, 3)
-    styles = [(label, Look(PLAIN, tuple(labels)).style(label)) for label in labels[1:]]
+    styles = [(label, Style(PLAIN, tuple(labels)).line(label)) for label in labels[1:]]
     return [k for k, s in styles if (np.abs(pixels - to_rgb(s["color"])).max(1) < 0.01).sum() > 20]
 
 
@@ -62,9 +63,9 @@ def test_the_figures_plot_the_tables_numbers():
     (finding,) = comparison.findings
 
     def lines(draw, panel=0):
-        with drawing(PLAIN, ["adamw", "muon"]) as look:
-            ax = draw(finding, look).axes[panel]
-        own = [line for line in ax.lines if line.get_color() == look.style("muon")["color"]]
+        with drawing(PLAIN, ["adamw", "muon"]) as style:
+            ax = draw(finding, style).axes[panel]
+        own = [line for line in ax.lines if line.get_color() == style.line("muon")["color"]]
         return [line.get_xydata() for line in own if len(line.get_xdata())]
 
     muon = finding.rows[1]
@@ -74,7 +75,7 @@ def test_the_figures_plot_the_tables_numbers():
     assert (*interval[:, 0], point[0, 0]) == pytest.approx((*muon.delta_ci, -0.2))
     tried = np.array([(point["learning_rate"], loss) for point, loss in bowl(floor=1.8)])
     (dots,) = lines(searches.trials, 1)
-    panel = searches.trials(finding, Look(PLAIN, ("adamw", "muon"))).axes[1]
+    panel = searches.trials(finding, Style(PLAIN, ("adamw", "muon"))).axes[1]
     (star,) = [line.get_xydata() for line in panel.lines if line.get_marker() == "*"]
     assert dots == pytest.approx(tried) and star[0] == pytest.approx(tried[tried[:, 1].argmin()])
     (best,) = lines(searches.expected_best)
@@ -138,7 +139,7 @@ def test_the_loss_curves_alone(tmp_path):
 
 def test_a_band_is_the_range_of_the_finished_seeds():
     results = study({"a": OptimizerInfo([[3, 2, 1], [5, 4, 2], np.nan, "unfinished"])})
-    band = curves.bands(compare(results).findings[0], "val_loss")["a"]
+    band = bands(compare(results).findings[0], "val_loss")["a"]
     assert band.seeds[["step", "mean", "low", "high"]].to_numpy().tolist() == [
         [0, 4, 3, 5],
         [50, 3, 2, 4],

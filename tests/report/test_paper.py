@@ -17,7 +17,7 @@ from optbench import compare
 from optbench.analysis.across.grouping import labels_of
 from optbench.report.curves import metric_curves
 from optbench.report.presentation import PLAIN, Presentation
-from optbench.report.style import Look, drawing
+from optbench.report.style import Style, drawing
 
 NAME = r"Muon <b> 5% $\x_{"
 NAMES = [
@@ -132,7 +132,7 @@ def test_a_baseline_that_the_order_omits_stays_first(cli, results):
 
 def test_a_style_does_not_depend_on_the_order_or_on_who_is_shown():
     chosen = Presentation(order=("c", "a"), hidden=("b",))
-    assert Look(chosen, ("a", "b", "c")).style("c") == Look(PLAIN, ("a", "b", "c")).style("c")
+    assert Style(chosen, ("a", "b", "c")).line("c") == Style(PLAIN, ("a", "b", "c")).line("c")
 
 
 def test_showing_some_says_so_and_keeps_the_tables_whole(cli, drawn, tmp_path):
@@ -236,5 +236,5 @@ def test_a_two_column_paper_takes_the_tables_and_figures_unscaled(report, tmp_pa
 @pytest.mark.parametrize(("tool", "unit"), [("keras", "epoch"), ("lightning", "step")])
 def test_the_axis_names_what_a_log_counts(tool, unit):
     comparison = compare(ROOT / "tests/logs/written" / tool)
-    with drawing(PLAIN, labels_of(comparison.findings)) as look:
-        assert metric_curves(comparison.findings[0], look).axes[0].get_xlabel() == unit
+    with drawing(PLAIN, labels_of(comparison.findings)) as style:
+        assert metric_curves(comparison.findings[0], style).axes[0].get_xlabel() == unit
