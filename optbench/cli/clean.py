@@ -47,7 +47,8 @@ def command(
         found = find_studies(paths)
     else:
         found = dict.fromkeys(studies_below(Path(RESULTS)), False)
-    studies, exit_code = [], 0
+    studies = []
+    exit_code = 0
     for path, named in found.items():
         try:
             studies.append(clean_study(path, kinds, named))
@@ -63,12 +64,15 @@ def command(
         print_usage(console(), studies, cache)
     else:
         print(export(studies, cache, format), end="", flush=True)
-    for usage in (usage for usage in studies if usage.skipped):
-        say(printable(f"warning: skipped in {usage.path}: {usage.skipped}"))
-        exit_code = exit_code or 1
-    shares = [share for usage in filter(None, [*studies, cache]) for share in usage.parts]
+    for usage in studies:
+        if usage.skipped:
+            say(printable(f"warning: skipped in {usage.path}: {usage.skipped}"))
+            exit_code = exit_code or 1
     if kinds:
-        say(f"Freed {total(share for share in shares if share.removed)}")
+        removed = []
+        for usage in filter(None, [*studies, cache]):
+            removed += [share for share in usage.parts if share.removed]
+        say(f"Freed {total(removed)}")
     else:
         say("Nothing was removed. To free a part, add --remove and what its last column says.")
     raise typer.Exit(exit_code)

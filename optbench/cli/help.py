@@ -10,7 +10,10 @@ from typing import Any
 from typer.core import TyperCommand, TyperGroup
 
 # The headings that several commands share.
-WHAT, RESULTS, DEVICES, OUTPUT = "What to run", "Results", "Devices", "Output"
+WHAT = "What to run"
+RESULTS = "Results"
+DEVICES = "Devices"
+OUTPUT = "Output"
 
 _OTHERS = "Other options"
 _Row = tuple[str, str]  # a term and its description
@@ -42,7 +45,10 @@ class _Page:
     def format_options(self: Any, ctx: Any, formatter: Any) -> None:
         rows = [("Arguments", (param.metavar, param.help)) for param in _arguments(self)]
         for param in self.get_params(ctx):
-            if param.param_type_name == "option" and (row := param.get_help_record(ctx)):
+            if param.param_type_name != "option":
+                continue
+            row = param.get_help_record(ctx)
+            if row:
                 rows.append((getattr(param, "rich_help_panel", None) or _OTHERS, row))
         _write_sections(formatter, sorted(rows, key=lambda row: row[0] == _OTHERS))
 
@@ -62,11 +68,9 @@ class Group(_Page, TyperGroup):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         commands: dict[str, Any] = dict(self.commands)
         width = max(map(len, commands))
-        _write_sections(
-            formatter,
-            (
-                (x.rich_help_panel, (name.ljust(width), x.get_short_help_str(limit=200)))
-                for name, x in commands.items()
-            ),
-        )
+        rows = []
+        for name, command in commands.items():
+            row = (name.ljust(width), command.get_short_help_str(limit=200))
+            rows.append((command.rich_help_panel, row))
+        _write_sections(formatter, rows)
         super().format_options(ctx, formatter)

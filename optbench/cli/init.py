@@ -34,7 +34,10 @@ def command(
         raise InputError("`init` writes only on this machine", "name a folder, not a URL")
     place = Path(folder)
     for path, written in write_starter(place, torch).items():
-        say(f"Wrote {path}" if written else f"Kept {path}, which exists already")
+        if written:
+            say(f"Wrote {path}")
+        else:
+            say(f"Kept {path}, which exists already")
     if torch and not find_spec("torch"):
         say("warning: it needs optbench's `torch` extra: pip install '.[torch]'")
     steps = {

@@ -1,5 +1,6 @@
 """The `optbench` command. Each subcommand imports what it needs only once it runs."""
 
+import gc
 import io
 import logging
 import os
@@ -95,11 +96,15 @@ def _is_a_plugins(end: SystemExit) -> bool:
 
 def main(args: list[str] | None = None) -> None:
     """Run a command and exit with its status."""
-    logger.handlers, logger.propagate = [_Messages()], False
+    arguments = args
+    if arguments is None:
+        arguments = sys.argv[1:]
+    logger.handlers = [_Messages()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     try:
         # A study keeps the command that works on it, so that `status` can say how to resume.
-        app(args, prog_name="optbench", obj={"arguments": sys.argv[1:] if args is None else args})
+        app(args, prog_name="optbench", obj={"arguments": arguments})
     except OptbenchError as error:
         say(f"error: {error}")
         sys.exit(error.exit_code)
@@ -121,9 +126,13 @@ def main(args: list[str] | None = None) -> None:
 
 def script() -> None:
     """The installed command."""
+    # At Python's default, a tenth of a short command goes into scanning the imported modules.
+    gc.set_threshold(10_000)
     # Tables and recipes hold more than ASCII, and a file must not depend on the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        encoding = None if sys.stdout.isatty() else "utf-8"
+        encoding = None
+        if not sys.stdout.isatty():
+            encoding = "utf-8"
         # A terminal that cannot show `±` or a label shows an escape rather than fail.
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:

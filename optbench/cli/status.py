@@ -25,8 +25,10 @@ def command(paths: StudiesArgument = None, format: FormatOption = Format.table) 
     from optbench.store.discovery import RESULTS, find_studies
     from optbench.study.status import status_of
 
-    studies, exit_code = [], 0
-    for path in (found := find_studies(paths or [RESULTS])):
+    found = find_studies(paths or [RESULTS])
+    studies = []
+    exit_code = 0
+    for path in found:
         try:
             studies.append(status_of(path))
         except OptbenchError as error:  # one study that cannot be read must not hide the others

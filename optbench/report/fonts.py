@@ -57,9 +57,9 @@ def _common_characters() -> bytes:
         subsetter = subset.Subsetter(options)
         subsetter.populate(text=_COMMON_CHARACTERS)
         subsetter.subset(font)
+        family_and_weight = {1: _COMMON, 2: "Regular"}
         for record in font["name"].names:
-            if record.nameID == 1:  # the family
-                record.string = _COMMON
+            record.string = family_and_weight.get(record.nameID, record.string)
         file = io.BytesIO()
         font.save(file)
     return file.getvalue()

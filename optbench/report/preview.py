@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from optbench.common.phrases import count, listing, magnitude
+from optbench.report.durations import in_largest_unit
 from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
 
@@ -24,7 +25,9 @@ def export(preview: dict[str, Any], format: str) -> str:
     """All of it as `json`, or the table of runs in another format."""
     if format == "json":
         return json.dumps(preview, indent=2) + "\n"
-    rows = [[w["name"], *_runs(o)] for w in preview["workloads"] for o in w["optimizers"]]
+    rows = []
+    for workload in preview["workloads"]:
+        rows += [[workload["name"], *_runs(optimizer)] for optimizer in workload["optimizers"]]
     return render(["workload", *_RUNS], rows, format)
 
 
@@ -40,22 +43,23 @@ def _treatments(optimizer: dict[str, Any]) -> list[list[str]]:
     groups: dict[tuple[Any, ...], list[str]] = {}
     for tensor in optimizer["tensors"]:
         groups.setdefault(tuple(tensor[key] for key in keys), []).append(tensor["role"])
-    return [
-        [
-            optimizer["optimizer"] if index == 0 else "",
-            ", ".join(f"{roles.count(role)} {role}" for role in sorted(set(roles))),
-            rule or "",
-            *map(_number, coefficients),
-        ]
-        for index, ((rule, *coefficients), roles) in enumerate(groups.items())
-    ]
+    rows = []
+    for (rule, *coefficients), roles in groups.items():
+        tensors = ", ".join(f"{roles.count(role)} {role}" for role in sorted(set(roles)))
+        rows.append(["", tensors, rule or "", *map(_number, coefficients)])
+    if rows:
+        rows[0][0] = optimizer["optimizer"]
+    return rows
 
 
 def print_preview(console: Console, preview: dict[str, Any]) -> None:
     workloads = [workload for workload in preview["workloads"] if workload["optimizers"]]
     if len(workloads) > _MOST_IN_FULL:
         header = ["workload", "parameters", "optimizer", "steps", "runs", "stored"]
-        print_table(console, header, [row for workload in workloads for row in _brief(workload)])
+        rows = []
+        for workload in workloads:
+            rows += _brief(workload)
+        print_table(console, header, rows)
         console.print("\nThe last workload follows in full. `--format json` has all of them.\n")
         workloads = workloads[-1:]
     for workload in workloads:
@@ -64,60 +68,84 @@ def print_preview(console: Console, preview: dict[str, Any]) -> None:
 
 
 def _brief(workload: dict[str, Any]) -> list[list[str]]:
-    return [
-        [
-            *(["", ""] if index else [workload["name"], magnitude(workload["parameters"])]),
-            own["optimizer"],
-            *(f"{n:,}" for n in (own["steps"], own["tuning_runs"] + own["final_runs"])),
-            str(own["stored_runs"]),
-        ]
-        for index, own in enumerate(workload["optimizers"])
-    ]
+    """A row for each optimizer, of which the first names the workload."""
+    rows = []
+    for optimizer in workload["optimizers"]:
+        runs = optimizer["tuning_runs"] + optimizer["final_runs"]
+        counts = [f"{optimizer['steps']:,}", f"{runs:,}", str(optimizer["stored_runs"])]
+        rows.append(["", "", optimizer["optimizer"], *counts])
+    rows[0][0] = workload["name"]
+    if workload.get("parameters") is not None:
+        rows[0][1] = magnitude(workload["parameters"])
+    return rows
 
 
 def _print_workload(console: Console, workload: dict[str, Any]) -> None:
-    optimizers, seconds = workload["optimizers"], workload["seconds"]
-    if seconds:
-        length = f"{seconds:g} s in batches"
-    else:
-        length = f"{workload['steps']:,} steps"
-    console.print(
-        f"{printable(workload['name'])}: {workload['parameters']:,} parameters, "
-        f"{length} of {workload['batch_size']:,} examples from {workload['train_examples']:,}",
-        style="bold",
-    )
+    """A workload's size and runs, and its tensors if the backend knows them."""
+    optimizers = workload["optimizers"]
+    console.print(f"{printable(workload['name'])}: {_size(workload)}", style="bold")
     print_table(console, _RUNS, list(map(_runs, optimizers)))
-    if seconds:
+    if workload["seconds"]:
         steps = listing([f"{own['optimizer']} {own['steps']:,}" for own in optimizers])
         console.print(printable(f"The steps that fit: {steps}."))
     console.print()
-    rows = [row for optimizer in optimizers for row in _treatments(optimizer)]
+    if not optimizers[0].get("tensors"):
+        return
+    rows = []
+    for optimizer in optimizers:
+        rows += _treatments(optimizer)
     print_table(console, ["optimizer", "tensors", "rule", "weight_decay", "l2", "rate ×"], rows)
     console.print()
-    # Layers that differ only in their number take one line.
-    alike: dict[tuple[str, ...], list[str]] = {}
-    for tensor in optimizers[0]["tensors"]:
+    print_table(console, ["path", "role", "shape"], _layers(optimizers[0]["tensors"]))
+    console.print()
+
+
+def _size(workload: dict[str, Any]) -> str:
+    if workload["seconds"]:
+        text = f"{workload['seconds']:g} s in batches"
+    else:
+        text = f"{workload['steps']:,} steps"
+    text += f" of {workload['batch_size']:,} examples"
+    if workload.get("parameters") is not None:
+        text = f"{workload['parameters']:,} parameters, {text}"
+    if workload.get("train_examples") is not None:
+        text += f" from {workload['train_examples']:,}"
+    return text
+
+
+def _layers(tensors: list[dict[str, Any]]) -> list[list[str]]:
+    """A row for each tensor, or one for all that differ only in their layer's number."""
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for tensor in tensors:
         pattern = re.sub(r"_\d+/", "_*/", tensor["path"], count=1)
         shape = " × ".join(map(str, tensor["shape"]))
         alike.setdefault((pattern, tensor["role"], shape), []).append(tensor["path"])
-    rows = [[p[0] if len(p) == 1 else key[0], *key[1:]] for key, p in alike.items()]
-    print_table(console, ["path", "role", "shape"], rows)
-    console.print()
+    rows = []
+    for (pattern, role, shape), paths in alike.items():
+        if len(paths) == 1:
+            rows.append([paths[0], role, shape])
+        else:
+            rows.append([pattern, role, shape])
+    return rows
 
 
 def total(preview: dict[str, Any]) -> str:
     """The number of runs, and the time that those which are missing would take."""
-    runs, left, seconds = (preview[key] for key in ("runs", "runs_left", "estimated_seconds"))
-    capped = preview["method"] == "adaptive" and left > 0
-    text = f"In all: {'up to ' * capped}{count(runs, 'run')}"
-    text += f", of which {runs - left:,} are stored" * (left < runs)
+    runs = preview["runs"]
+    left = preview["runs_left"]
+    seconds = preview["estimated_seconds"]
+    bound = ""
+    if preview["method"] == "adaptive" and left > 0:
+        bound = "up to "
+    text = f"In all: {bound}{count(runs, 'run')}"
+    if left < runs:
+        text += f", of which {runs - left:,} are stored"
     if seconds:
-        text += f". Training would take {'up to ' * capped}about {_duration(seconds)} here"
-        text += ", not counting start-up, timing and figures" * (seconds < _BRIEF)
-    return f"{text}." + " The tuning is adaptive, and may stop much sooner." * capped
-
-
-def _duration(seconds: float) -> str:
-    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
-    unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("second", 1))
-    return count(max(round(float(f"{seconds / size:.2g}")), 1), unit)
+        number, unit = in_largest_unit(seconds)
+        roughly = max(round(float(f"{number:.2g}")), 1)
+        text += f". Training would take {bound}about {count(roughly, unit)} here"
+        if seconds < _BRIEF:
+            text += ", not counting start-up, timing and figures"
+    if bound:
+        text += ". The tuning is adaptive, and may stop much sooner"
+    return f"{text}."

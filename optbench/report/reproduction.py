@@ -9,7 +9,7 @@ from decimal import Decimal
 from rich.console import Console
 
 from optbench.analysis.expectations import Cell
-from optbench.report.tables import printable, render
+from optbench.report.tables import printable, render, text_cells
 from optbench.report.terminal import print_table
 
 _RESULTS = {True: "pass", False: "FAIL", None: "not run"}
@@ -29,12 +29,15 @@ def figure_name(cell: Cell) -> str:
 
 def numbers(cell: Cell) -> list[str]:
     """Ours, the published figure and the tolerance, to the digits that the recipe gives."""
-    exponents = [Decimal(f"{x:g}").as_tuple().exponent for x in (cell.published, cell.tolerance)]
-    digits = max(0, *(-int(exponent) for exponent in exponents))
+    digits = 0
+    for given in (cell.published, cell.tolerance):
+        digits = max(digits, -int(Decimal(f"{given:g}").as_tuple().exponent))
     if cell.ours is None:
         ours = "–"
+    elif digits:
+        ours = f"{cell.ours:.{digits + 1}f}"
     else:
-        ours = f"{cell.ours:.{digits + (digits > 0)}f}"
+        ours = f"{cell.ours:.0f}"
     return [ours, f"{cell.published:.{digits}f}", f"±{cell.tolerance:g}"]
 
 
@@ -43,45 +46,51 @@ def export(cells: Sequence[Cell], format: str) -> str:
         return json.dumps({"cells": [asdict(cell) for cell in cells]}, indent=2) + "\n"
     if format == "csv":
         records = [asdict(cell) for cell in cells]
-        rows = [["" if value is None else str(value) for value in r.values()] for r in records]
+        rows = [text_cells(record.values()) for record in records]
         return render(list(records[0]), rows, format)
     header = ["recipe", "workload", "optimizer", "figure", "ours", "published", "tolerance"]
-    rows = [
-        [
-            cell.recipe + " (claim)" * cell.claim,
-            "" if cell.workload == cell.recipe else cell.workload,
-            cell.optimizer,
-            figure_name(cell),
-            *numbers(cell),
-            _RESULTS[cell.ok],
-            "; ".join(filter(None, (cell.source, cell.note))),
-        ]
-        for cell in cells
-    ]
+    rows = []
+    for cell in cells:
+        recipe = cell.recipe
+        if cell.claim:
+            recipe += " (claim)"
+        workload = ""
+        if cell.workload != cell.recipe:
+            workload = cell.workload
+        source = "; ".join(filter(None, (cell.source, cell.note)))
+        names = [recipe, workload, cell.optimizer, figure_name(cell)]
+        rows.append([*names, *numbers(cell), _RESULTS[cell.ok], source])
     return render([*header, "result", "source"], rows, format)
 
 
 def print_cells(console: Console, cells: Sequence[Cell]) -> None:
-    for recipe, group in itertools.groupby(cells, lambda cell: cell.recipe):
-        own = list(group)
-        claim = any(cell.claim for cell in own)
-        console.print(printable(recipe) + " (a claim: the settings are ours)" * claim, style="bold")
-        sources = list(dict.fromkeys(cell.source for cell in own))
-        rows = [
-            [
-                cell.optimizer if cell.workload == recipe else f"{cell.workload}: {cell.optimizer}",
-                figure_name(cell),
-                *numbers(cell),
-                f"[{sources.index(cell.source) + 1}]",
-                _RESULTS[cell.ok],
-            ]
-            for cell in own
-        ]
-        header = ["optimizer", "figure", "ours", "expected" if claim else "published", "tolerance"]
-        print_table(console, [*header, "source", "result"], rows)
-        for number, source in enumerate(sources, 1):
-            console.print(printable(f"[{number}] {source or 'no source given'}"))
-        for row, cell in zip(rows, own, strict=True):
-            if cell.note:
-                console.print(printable(f"{row[0]}: {cell.note}"))
+    for recipe, own in itertools.groupby(cells, lambda cell: cell.recipe):
+        _print_recipe(console, recipe, list(own))
         console.print()
+
+
+def _print_recipe(console: Console, recipe: str, cells: list[Cell]) -> None:
+    """One recipe's table, with its sources as footnotes."""
+    title = printable(recipe)
+    theirs = "published"
+    if any(cell.claim for cell in cells):
+        title += " (a claim: the settings are ours)"
+        theirs = "expected"
+    sources = list(dict.fromkeys(cell.source for cell in cells))
+    notes = []
+    for number, source in enumerate(sources, 1):
+        notes.append(f"[{number}] {source or 'no source given'}")
+    rows = []
+    for cell in cells:
+        name = cell.optimizer
+        if cell.workload != recipe:
+            name = f"{cell.workload}: {name}"
+        footnote = f"[{sources.index(cell.source) + 1}]"
+        rows.append([name, figure_name(cell), *numbers(cell), footnote, _RESULTS[cell.ok]])
+        if cell.note:
+            notes.append(f"{name}: {cell.note}")
+    console.print(title, style="bold")
+    header = ["optimizer", "figure", "ours", theirs, "tolerance", "source", "result"]
+    print_table(console, header, rows)
+    for note in notes:
+        console.print(printable(note))

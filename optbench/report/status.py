@@ -10,10 +10,11 @@ from rich.console import Console
 from rich.text import Text
 
 from optbench.common.phrases import count
+from optbench.report.durations import in_largest_unit
 from optbench.report.tables import printable, render
 from optbench.report.terminal import print_table
 from optbench.store.activity import SILENCE_SECONDS
-from optbench.study.status import BegunRun, Row, Status, Writer
+from optbench.study.status import Row, Status
 
 _STYLES = {"running": "cyan", "complete": "green", "killed": "red"}
 _MOST_RUNS = 16
@@ -21,10 +22,15 @@ _MOST_RUNS = 16
 
 def export(studies: Sequence[Status], format: str) -> str:
     if format == "json":
-        found = [asdict(x) | {"done": x.done, "left": x.left, "exact": x.exact} for x in studies]
+        found = []
+        for status in studies:
+            counts = {"done": status.done, "left": status.left, "exact": status.exact}
+            found.append(asdict(status) | counts)
         return json.dumps({"studies": found}, indent=2) + "\n"
     header = ["path", "state", *(field.name for field in fields(Row))]
-    rows = [[x.path, x.state, *map(str, astuple(row))] for x in studies for row in x.rows]
+    rows = []
+    for status in studies:
+        rows += [[status.path, status.state, *map(str, astuple(row))] for row in status.rows]
     return render(header, rows, format)
 
 
@@ -52,21 +58,25 @@ def print_status(console: Console, status: Status, briefly: bool) -> None:
 
 
 def _print_sentences(console: Console, text: str) -> None:
-    for line in Text(printable(text)).wrap(console, console.width) if text else ():
+    if not text:
+        return
+    for line in Text(printable(text)).wrap(console, console.width):
         console.print(line.plain.rstrip(), soft_wrap=True)
 
 
 def _counts(status: Status) -> str:
     if status.left is None:
         return "with no plan yet"
-    if status.left:
-        left = f" and {'at most ' * (not status.exact)}{status.left:,} left"
-    else:
-        left = ""
-    return f"{count(status.done, 'run')} done{left}"
+    done = f"{count(status.done, 'run')} done"
+    if not status.left:
+        return done
+    if status.exact:
+        return f"{done} and {status.left:,} left"
+    return f"{done} and at most {status.left:,} left"
 
 
 def _account(status: Status) -> str:
+    """Which process is or was working on a study, and what became of it."""
     writer = status.writer
     if writer is None:
         return {
@@ -75,33 +85,37 @@ def _account(status: Status) -> str:
             "incomplete": "No command is working on it. Repeat its `optbench run`, without "
             "any `--only`, to train what is left.",
         }.get(status.state, "")
-    who, ago = f"Process {writer.pid} on {writer.host}", _ago(writer)
+    who = f"Process {writer.pid} on {writer.host}"
+    silence, unit = in_largest_unit(writer.silent_seconds)
+    ago = f"{count(round(silence), unit)} ago"
     if status.state == "running":
         certain = writer.local and writer.silent_seconds < SILENCE_SECONDS  # it may be suspended
         if certain:
             return f"{who} is working on it."
         return f"{who} was working on it {ago}."
-    again = "" if writer.resume else " Repeat its call of `optbench.run` to resume it."
     if status.state == "interrupted":
-        return f"{who} stopped {ago}.{again}"
-    fate = "is gone" if writer.local else "seems to be gone"
-    crash = ""
-    if writer.crash:
-        crash = f" {writer.crash}"
-    return f"{who} {fate}, and was last heard from {ago}.{crash}{again}"
-
-
-def _ago(writer: Writer) -> str:
-    units = (("day", 86400), ("hour", 3600), ("minute", 60))
-    unit, length = next((x for x in units if writer.silent_seconds >= 2 * x[1]), ("second", 1))
-    return f"{count(round(writer.silent_seconds / length), unit)} ago"
+        sentences = [f"{who} stopped {ago}."]
+    else:
+        fate = "seems to be gone"
+        if writer.local:
+            fate = "is gone"
+        sentences = [f"{who} {fate}, and was last heard from {ago}."]
+        if writer.crash:
+            sentences.append(writer.crash)
+    if not writer.resume:
+        sentences.append("Repeat its call of `optbench.run` to resume it.")
+    return " ".join(sentences)
 
 
 def _progress(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+    """The table of each optimizer's runs, without the counts that are zero for all."""
+
     def of(done: int, most: int, exact: bool = True) -> str:
         if not most:
             return "–"
-        return f"{done} of {'≤' * (not exact)}{most}"
+        if exact:
+            return f"{done} of {most}"
+        return f"{done} of ≤{most}"
 
     columns = {
         "workload": [row.workload for row in rows],
@@ -112,31 +126,34 @@ def _progress(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     if len(set(columns["workload"])) == 1:
         del columns["workload"]
     for name in ("running", "diverged", "failed", "left"):
-        if any(numbers := [getattr(row, name) for row in rows]):
+        numbers = [getattr(row, name) for row in rows]
+        if any(numbers):
             columns[name] = list(map(str, numbers))
     return list(columns), [list(cells) for cells in zip(*columns.values(), strict=True)]
 
 
 def _runs(status: Status) -> tuple[list[str], list[list[str]]]:
-    several = len({row.workload for row in status.rows}) > 1
-
-    def cells(run: BegunRun) -> list[str]:
+    """The table of the runs that have begun, with those that are running first."""
+    several_workloads = len({row.workload for row in status.rows}) > 1
+    cells = []
+    for run in sorted(status.runs, key=lambda run: not run.running)[:_MOST_RUNS]:
         if run.trial is None:
-            which = f"seed {run.seed}"
+            name = f"{run.optimizer} seed {run.seed}"
         else:
-            which = f"trial {run.trial}"
-        return [
-            f"{run.workload}: " * several + f"{run.optimizer} {which}",
-            f"{run.step:,} of {run.planned_steps:,}",
-            "running" if run.running else "at a checkpoint",
-        ]
-
-    shown = sorted(status.runs, key=lambda run: not run.running)[:_MOST_RUNS]
-    return ["run", "step", "state"], list(map(cells, shown))
+            name = f"{run.optimizer} trial {run.trial}"
+        if several_workloads:
+            name = f"{run.workload}: {name}"
+        state = "at a checkpoint"
+        if run.running:
+            state = "running"
+        cells.append([name, f"{run.step:,} of {run.planned_steps:,}", state])
+    return ["run", "step", "state"], cells
 
 
 def _notes(status: Status) -> list[str]:
-    notes = [f"{count(x.runs, 'run')} of {x.optimizer} failed: {x.error}" for x in status.failures]
+    notes = []
+    for failure in status.failures:
+        notes.append(f"{count(failure.runs, 'run')} of {failure.optimizer} failed: {failure.error}")
     for refusal in status.refusals:
         trials = count(refusal.runs, "trial")
         notes.append(f"{refusal.optimizer} refused {trials}, counted as diverged: {refusal.error}")
@@ -153,8 +170,11 @@ def _notes(status: Status) -> list[str]:
 
 
 def _resuming(status: Status) -> str | None:
+    """The command line that resumes a study, if one is known and needed."""
     writer = status.writer
     if status.state == "running" or not writer or not writer.resume:
         return None
-    elsewhere = writer.folder not in ("", os.getcwd())
-    return f"cd {shlex.quote(writer.folder)} && " * elsewhere + shlex.join(writer.resume)
+    command = shlex.join(writer.resume)
+    if writer.folder in ("", os.getcwd()):
+        return command
+    return f"cd {shlex.quote(writer.folder)} && {command}"

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import unicodedata
+from collections.abc import Iterable
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _STARTS_AS_NUMBER = re.compile(r"[<>+-]?\.?\d")
@@ -91,6 +92,17 @@ def tabular(rows: list[list[str]], right: list[bool]) -> str:
     columns = "".join(_LATEX_ALIGNMENT[numeric] for numeric in right)
     lines = [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule", top, r"\midrule", *body]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def text_cells(values: Iterable[object]) -> list[str]:
+    """Values as a row's cells, which are empty for None."""
+    cells = []
+    for value in values:
+        if value is None:
+            cells.append("")
+        else:
+            cells.append(str(value))
+    return cells
 
 
 def numeric_columns(header: list[str], rows: list[list[str]]) -> list[bool]:

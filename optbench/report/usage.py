@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from optbench.common.phrases import size
-from optbench.report.tables import printable, render
+from optbench.report.tables import printable, render, text_cells
 from optbench.report.terminal import print_table
 from optbench.store.cleaning import PARTS, Share, Usage
 
@@ -17,11 +17,9 @@ def export(studies: Sequence[Usage], cache: Usage | None, format: str) -> str:
     if format == "json":
         found = {"studies": list(map(asdict, studies)), "cache": cache and asdict(cache)}
         return json.dumps(found, indent=2) + "\n"
-    rows = [
-        [usage.path, *("" if cell is None else str(cell) for cell in astuple(share))]
-        for usage in filter(None, [*studies, cache])
-        for share in usage.parts
-    ]
+    rows = []
+    for usage in filter(None, [*studies, cache]):
+        rows += [[usage.path, *text_cells(astuple(share))] for share in usage.parts]
     return render(["path", *(field.name for field in fields(Share))], rows, format)
 
 
@@ -36,7 +34,9 @@ def print_usage(console: Console, studies: Sequence[Usage], cache: Usage | None)
         kept = total(share for share in usage.parts if not share.removed)
         console.print(Text.assemble((printable(name), "bold"), f": {kept}"), soft_wrap=True)
         if usage.parts:
-            cells = [[x.part, total([x]), PARTS[x.part].holds, _remedy(x)] for x in usage.parts]
+            cells = []
+            for share in usage.parts:
+                cells.append([share.part, total([share]), PARTS[share.part].holds, _remedy(share)])
             print_table(console, ["part", "size", "holds", "--remove"], cells)
 
 
@@ -50,6 +50,10 @@ def total(shares: Iterable[Share]) -> str:
 
 
 def _remedy(share: Share) -> str:
+    """What to write after `--remove` to free a part."""
     if share.removed:
         return "(removed)"
-    return (share.kind or "–") + " --permanently" * share.permanent
+    kind = share.kind or "–"
+    if share.permanent:
+        return f"{kind} --permanently"
+    return kind
