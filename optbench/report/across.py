@@ -321,7 +321,7 @@ def _draw_batches(
     stroke = sheet.style.stroke
     facts = {"optimizer": entry.optimizer, "series": entry.series, "parameters": entry.parameters}
     record = partial(sheet.record, ax, **facts)
-    dots = line | {"linestyle": "", "markersize": 0.55 * line["markersize"]}
+    dots: Line = line | {"linestyle": "", "markersize": 0.55 * line["markersize"]}
     for point in entry.points:
         ax.plot([point.batch_size] * len(point.each_seed), point.each_seed, **dots)
         record(mark="seed", batch_size=point.batch_size, steps=point.each_seed)

@@ -250,7 +250,7 @@ def _draw_band(sheet: Canvas, ax: Axes, label: str, band: Band, metric: str, clo
         ax.fill_between(seeds[clock], seeds.low, seeds.high, color=line["color"], alpha=0.16, lw=0)
         points = seeds.rename(columns={"mean": "value"})
         sheet.record(ax, optimizer=label, metric=metric, mark="mean", **points)
-    faint = line | {"linestyle": ":", "markersize": 0.7 * line["markersize"], "lw": style.stroke}
+    faint = style.line(label, linestyle=":", markersize=0.7 * line["markersize"], lw=style.stroke)
     for run in band.diverged:
         # Its marker says whose it is in grey print, and the cross takes the last point.
         marked = []
