@@ -1,27 +1,32 @@
 """A search that needs no range: scans that find each scale, and then rounds on a fitted surface.
 
 It is replayed from its first trial whenever it is asked, up to the first round whose results are
-missing. The cap only cuts that sequence short, so a larger one reuses every trial. Any change to
-the sequence costs users their stored trials. docs/reference/tuning.md has the protocol.
+missing. The cap only cuts that sequence short, so a larger one reuses every trial. A change to the
+sequence costs an unfinished search its stored trials, but not a finished one (study/winners.py).
+docs/reference/tuning.md has the protocol.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from optbench.study.search import rounds
-from optbench.study.search.axes import RATE, Axis
+from optbench.study.search import rounds, scans
+from optbench.study.search.axes import RATE, Axis, three_digits
+from optbench.study.search.history import CappedError, History, WaitingError
+from optbench.study.search.surface import Array
 from optbench.study.search.trials import Loss, Point, Scales, SearchResult, Trial
 
-SCANNED_RATES = 1e-7, 1e3
-# What is left to gain, in seed deviations: the search stops at the first, and has converged at
-# the second. A thousandth of the loss counts as one deviation where seeds differ by less.
-STOP, CONVERGED, LEAST_NOISE = 0.1, 0.5, 1e-3
+# What is left to gain, in seed deviations, when the search stops and when it has converged.
+STOP = 0.1
+CONVERGED = 0.5
+# This share of the loss counts as one deviation where seeds differ by less.
+LEAST_NOISE = 1e-3
 _SOLVED = 1e-12  # of what training gains: a squared error this small is rounding
 # Trials whose rate is further from the best one's, in decades, say nothing about the valley.
 _NEAR = 1.5
-# A decay harms, and a trial has blown up, once it loses this share of what training gains.
-_HARM, _BLOW_UP = 0.03, 0.5
+# A trial has blown up once it loses this share of what training gains.
+_BLOW_UP = 0.5
 # A strong decay lets the rate be higher, in a valley of its own that small steps would not reach.
 # These are multiples of the best rate without decay, each with a product in the decay's unit.
 _STRONG_DECAYS = ((3, 30), (6, 200))
@@ -29,16 +34,14 @@ _STRONG_DECAYS = ((3, 30), (6, 200))
 _WARM_REACH = 0.45
 
 
-class _Waiting(Exception):
-    """A round's results are not all there."""
-
-
-class _Capped(Exception):
-    """The cap cut a round short."""
+class _Advice(NamedTuple):
+    best: Trial
+    deviations_left: float  # to be gained, in seed deviations
+    next_round: list[Point]
 
 
 def most_for_one_setting(starts: int) -> int:
-    """35, unless a study brings more than 16 trials along and the rest would not fit."""
+    """35 trials, unless a study brings more than 16 along and the rest would not fit."""
     return max(35, starts + 19)
 
 
@@ -50,255 +53,198 @@ def search(
     loss: Loss,
     earlier: Sequence[SearchResult] = (),
 ) -> SearchResult:
-    """`starts` are points in the recipe's own ranges, which are tried first.
+    """Where the search stands. `starts` are points in the recipe's ranges, which are tried first.
 
     It waits for any `earlier` searches, whose winners then replace those points and the scans.
     """
-    cap = cap if len(axes) > 1 else min(cap, most_for_one_setting(len(starts)))
-    if any(standing.scales is None for standing in earlier):
+    if len(axes) == 1:
+        cap = min(cap, most_for_one_setting(len(starts)))
+    if any(result.scales is None for result in earlier):
         return SearchResult([], cap)
-    state = _Search(axes, cap, seed, loss)
+    history = History(cap, loss)
+    state = _Search(axes, seed, history)
     try:
         winner, converged = state.run(starts, earlier)
-    except _Waiting:
-        return SearchResult(state.trials, state.cap)
-    return SearchResult(state.trials, len(state.trials), winner, converged, state.scales)
+    except WaitingError:
+        return SearchResult(history.trials, cap)
+    return SearchResult(history.trials, len(history.trials), winner, converged, state.scales())
 
 
 class _Search:
-    def __init__(self, axes: Sequence[Axis], cap: int, seed: int, loss: Loss) -> None:
+    def __init__(self, axes: Sequence[Axis], seed: int, history: History) -> None:
+        # The rate comes first, if it is searched.
         self._axes = sorted(axes, key=lambda axis: (axis.key != RATE, axis.key))
-        self.cap, self._seed, self._loss = cap, seed, loss
-        self.trials: list[Trial] = []
-        self._losses: list[float] = []
         self._scans_rate = self._axes[0].key == RATE and self._axes[0].scale == "log"
-        self._untrained: float | None = None  # the result at the lowest rate
-        self._units = {axis.key: axis.unit for axis in axes if axis.scale == "decay"}
-        self._warm = False
+        self._usual_units = {axis.key: axis.unit for axis in self._decays()}
+        self._seed = seed
+        self._history = history
 
-    @property
+    def _decays(self) -> list[Axis]:
+        return [axis for axis in self._axes if axis.scale == "decay"]
+
     def scales(self) -> Scales:
-        decays = [axis for axis in self._axes if axis.key in self._units]
-        return Scales(self._untrained, {x.key: x.unit / self._units[x.key] for x in decays})
+        units = {axis.key: axis.unit / self._usual_units[axis.key] for axis in self._decays()}
+        return Scales(self._history.untrained, units)
 
     def run(
         self, starts: Sequence[Point], earlier: Sequence[SearchResult]
     ) -> tuple[Trial | None, bool]:
+        """The winner, and whether the search has converged."""
+        history = self._history
         try:
-            self._warm = self._warm_up(earlier)
-            if not (self._warm or self._scan(starts)):
-                return self._best_trial(), False
-        except _Capped:
-            return self._best_trial(), False
-        while self._best_trial():
-            winner, left, points = self._advice()
-            if len(self.trials) == self.cap or (left < self._enough and self._explored):
-                return winner, left < CONVERGED and self._explored
-            self._ask(points[: self.cap - len(self.trials)], own_seeds=True)
-        return None, False
+            warm = self._start_warm(earlier)
+            if not warm and not self._start_cold(starts):
+                return history.best_trial, False
+        except CappedError:
+            return history.best_trial, False
+        if history.best_trial is None:
+            return None, False
 
-    def _scan(self, starts: Sequence[Point]) -> bool:
-        """Find each setting's scale, and spread trials there. Says whether a surface can help."""
-        base = self._begin(starts)
-        if self._scans_rate:
-            base = self._scan_rate(base, [start[RATE] for start in starts if RATE in start])
-            if len(set(self._losses)) == 1:  # all diverged, or the rate has no effect
-                return False
-        self._axes = [self._scaled(a, base) if a.scale == "decay" else a for a in self._axes]
-        self._ask(self._first_spread(base), own_seeds=True)
-        return True
-
-    def _warm_up(self, earlier: Sequence[SearchResult]) -> bool:
-        """The same from earlier winners, unless none of them trains here."""
-        won = [(x.winner.point, x.scales) for x in earlier if x.winner and x.scales]
-        if not won:
-            return False
-        points = [{x.key: x.within_limits(point[x.key]) for x in self._axes} for point, _ in won]
-        losses, (self._untrained, units) = self._ask(points), won[0][1]
-        base = points[losses.index(min(losses))]
-        if self._scans_rate and base[RATE]:
-            base = self._walk_rate(base)
-        if not min(self._losses) < (math.inf if self._untrained is None else self._untrained):
-            self._untrained = None
-            return False
-        self._axes = [replace(x, unit=x.unit * units.get(x.key, 1)) for x in self._axes]
-        cube = rounds.spread_out(max(2 * len(self._axes), 4), len(self._axes), self._seed)
-        places = [axis.position(base) for axis in self._axes] + _WARM_REACH * cube
-        self._ask(map(self._point, places.tolist()), own_seeds=True)
-        return True
-
-    def _walk_rate(self, base: Point) -> Point:
-        """By half decades, until the best rate has a worse one on each side."""
-        axis, found = self._axes[0], dict[int, float]()
-        origin, halves = axis.position(base), [0, -1, 1]
-
-        def point(half: int) -> Point:
-            if half:
-                return base | {RATE: axis.value(origin + half / 2)}
-            return base
-
-        while True:
-            found.update(zip(halves, self._ask(map(point, halves)), strict=True))
-            best = min(found, key=lambda half: (found[half], abs(half)))
-            if found[best] == math.inf:
-                best = min(found)
-            halves = [half for half in (best - 1, best + 1) if half not in found and abs(half) < 7]
-            if not halves:
-                return point(best)
-
-    @property
-    def _enough(self) -> float:
-        """What may be left to gain. A ladder has many rungs, so it stops once it has converged."""
-        if self._warm:
-            return CONVERGED
-        return STOP
-
-    @property
-    def _explored(self) -> bool:
-        """A surface through too few trials can be sure of itself and wrong."""
-        size = len(self._axes)
-        if self._warm:
-            least = 1 + 3 * size
+        if warm:  # a ladder has many rungs, so each stops as soon as it has converged
+            enough = CONVERGED
+            fewest_trials = 1 + 3 * len(self._axes)
         else:
-            least = 4 + 6 * size
-        return sum(trial.own_seed for trial in self.trials) >= least
+            enough = STOP
+            fewest_trials = 4 + 6 * len(self._axes)
+        while True:
+            advice = self._advice()
+            # A surface through too few trials can be sure of itself and wrong.
+            explored = sum(trial.own_seed for trial in history.trials) >= fewest_trials
+            room = history.cap - len(history.trials)
+            if room == 0 or (explored and advice.deviations_left < enough):
+                return advice.best, explored and advice.deviations_left < CONVERGED
+            history.try_points(advice.next_round[:room], own_seeds=True)
 
-    def _ask(self, points: Iterable[Point], own_seeds: bool = False) -> list[float]:
-        """The results of one round. Scans share a seed, so that they see the smallest slope."""
-        numbers = []
-        for point in points:
-            same = (t.number for t in self.trials if t.point == point and not own_seeds)
-            numbers.append(next(same, len(self.trials)))
-            if numbers[-1] == len(self.trials) < self.cap:
-                self.trials.append(Trial(len(self.trials), point, own_seeds))
-        for trial in self.trials[len(self._losses) :]:
-            loss = self._loss(trial)
-            if loss is None:
-                raise _Waiting
-            self._losses.append(loss)
-        if self.cap in numbers:
-            raise _Capped
-        return [self._losses[number] for number in numbers]
-
-    def _best_trial(self) -> Trial | None:
-        least = min(self._losses)
-        if least < math.inf:
-            return self.trials[self._losses.index(least)]
-        return None
-
-    @property
-    def _gain(self) -> float:
-        """What training gains, as far as the trials show."""
-        least = min(self._losses)
-        if self._untrained is not None and least < self._untrained < math.inf:
-            return self._untrained - least
-        return abs(least) or 1.0
-
-    def _begin(self, starts: Sequence[Point]) -> Point:
-        """The point from which the scans start. It has no decay, which could spoil high rates."""
+    def _start_cold(self, starts: Sequence[Point]) -> bool:
+        """Find each setting's scale, and spread trials there. Says whether a surface can help."""
+        history = self._history
         base = {axis.key: axis.start for axis in self._axes}
         if starts:
-            losses = self._ask(base | start for start in starts)
+            losses = history.try_points(base | start for start in starts)
             base |= starts[losses.index(min(losses))]
-        return base | {axis.key: 0.0 for axis in self._axes if axis.scale == "decay"}
+        for axis in self._decays():
+            base[axis.key] = 0.0  # a decay could spoil the high rates
 
-    def _scan_rate(self, base: Point, covered: Sequence[float]) -> Point:
-        """Every second decade, and then ever closer around the best.
+        if self._scans_rate:
+            covered = [start[RATE] for start in starts if RATE in start]
+            base = scans.scan_rate(history, self._axes[0], base, covered)
+            if len(set(history.losses)) == 1:  # all diverged, or the rate has no effect
+                return False
+        for index, axis in enumerate(self._axes):
+            if axis.scale == "decay":
+                self._axes[index] = scans.scale_decay(history, axis, base)
+        history.try_points(self._first_spread(base) + self._strong_decays(base), own_seeds=True)
+        return True
 
-        A walk from one start could stop on the plateau of rates that are far too high.
-        """
-        axis, found = self._axes[0], dict[int, float]()
-        origin, (low, high) = axis.position(base), map(math.log10, SCANNED_RATES)
+    def _start_warm(self, earlier: Sequence[SearchResult]) -> bool:
+        """Spread trials around the best earlier winner. Says whether any of them trains here."""
+        history = self._history
+        winners = []
+        scales = []
+        for result in earlier:
+            if result.winner and result.scales:
+                point = result.winner.point
+                winners.append(
+                    {axis.key: axis.within_limits(point[axis.key]) for axis in self._axes}
+                )
+                scales.append(result.scales)
+        if not winners:
+            return False
 
-        def best_of(halves: Iterable[int]) -> int:
-            """Try rates that are so many half decades from the start."""
-            halves = sorted(halves, key=abs)  # a small cap then goes to the likeliest
-            points = (base | {RATE: axis.value(origin + half / 2)} for half in halves)
-            found.update(zip(halves, self._ask(points), strict=True))
-            return min(found, key=lambda half: (found[half], abs(half), half))
+        losses = history.try_points(winners)
+        untrained, units = scales[0]
+        history.untrained = untrained
+        base = winners[losses.index(min(losses))]
+        if self._scans_rate and base[RATE]:
+            base = scans.walk_rate(history, self._axes[0], base)
+        least = min(history.losses)
+        if least == math.inf or (untrained is not None and least >= untrained):
+            history.untrained = None
+            return False
 
-        def wanted(position: float) -> bool:
-            near_range = any(abs(position - math.log10(rate)) < 0.5 for rate in covered if rate)
-            return low - 0.5 <= position <= high + 0.5 and not near_range
+        self._axes = [replace(axis, unit=axis.unit * units.get(axis.key, 1)) for axis in self._axes]
+        centre = [axis.position(base) for axis in self._axes]
+        positions = centre + _WARM_REACH * self._cube()
+        history.try_points(map(self._point, positions.tolist()), own_seeds=True)
+        return True
 
-        best = best_of(h for h in range(-120, 121, 4) if h == 0 or wanted(origin + h / 2))
-        for _ in range(3):
-            if best in (min(found), max(found)) and len(set(found.values())) > 1:
-                best = best_of([best + (4 if best == max(found) else -4)])
-        self._untrained = found[min(found)]
-        for reach in (2, 1) if found[best] < math.inf else ():
-            best = best_of([best - reach, best + reach])
-        return base | {RATE: axis.value(origin + best / 2)}
-
-    def _scaled(self, axis: Axis, base: Point) -> Axis:
-        """The decay's axis, with a tenth of the largest harmless decay as its unit.
-
-        That is usually near the reciprocal of rate × steps, but not where an optimizer rescales
-        its steps, as Prodigy does.
-        """
-        (plain,) = self._ask([base])
-
-        def harms(*decades: int) -> dict[int, bool]:
-            decays = (axis.unit * 10.0**decade / (base.get(RATE) or 1) for decade in decades)
-            losses = self._ask(base | {axis.key: float(f"{decay:.3g}")} for decay in decays)
-            limit = plain + _HARM * self._gain
-            return {decade: loss >= limit for decade, loss in zip(decades, losses, strict=True)}
-
-        found = harms(0, 1)
-        while not found[max(found)] and max(found) < 5:
-            found |= harms(max(found) + 1)
-        while found[min(found)] and min(found) > -4:
-            found |= harms(min(found) - 1)
-        harmless = max((decade for decade in found if not found[decade]), default=-5)
-        return replace(axis, unit=axis.unit * 10.0 ** (harmless - 1))
+    def _cube(self) -> Array:
+        """Points that are spread out between -1 and 1 on every axis, one to a row."""
+        size = len(self._axes)
+        return rounds.spread_out(max(2 * size, 4), size, self._seed)
 
     def _first_spread(self, base: Point) -> list[Point]:
         """Trials in which all settings vary together, for the surface to start from."""
-        ranges = []
-        for axis in self._axes:
-            here = axis.position(base)
-            # Short runs can want far less momentum than any default.
-            special = {"decay": (0, 1.45), "factor": (0, here + 0.25), "choice": axis.span}
-            ranges.append(special.get(axis.scale, (here - 0.7, here + 0.7)))
-        cube = rounds.spread_out(max(2 * len(ranges), 4), len(ranges), self._seed).tolist()
-        points = [
-            self._point(a + (b - a) * (x + 1) / 2 for x, (a, b) in zip(row, ranges, strict=True))
-            for row in cube
-        ]
-        decays = [axis for axis in self._axes if axis.scale == "decay"]
-        for times, product in _STRONG_DECAYS if decays and self._scans_rate else ():
+        ranges = [_first_range(axis, base) for axis in self._axes]
+        points = []
+        for row in self._cube().tolist():
+            positions = []
+            for coordinate, (low, high) in zip(row, ranges, strict=True):
+                positions.append(low + (high - low) * (coordinate + 1) / 2)
+            points.append(self._point(positions))
+        return points
+
+    def _strong_decays(self, base: Point) -> list[Point]:
+        """Trials with a strong decay and a higher rate, if both are searched."""
+        if not (self._decays() and self._scans_rate):
+            return []
+        points = []
+        for times, product in _STRONG_DECAYS:
             rate = times * base[RATE]
-            strong = {RATE: rate} | {axis.key: product * axis.unit / rate for axis in decays}
-            points.append(base | {key: float(f"{value:.3g}") for key, value in strong.items()})
+            point = base | {RATE: three_digits(rate)}
+            for axis in self._decays():
+                point[axis.key] = three_digits(product * axis.unit / rate)
+            points.append(point)
         return points
 
     def _point(self, positions: Iterable[float]) -> Point:
         point: Point = {}
-        for axis, position in zip(self._axes, positions, strict=True):  # the rate is the first
+        for axis, position in zip(self._axes, positions, strict=True):
+            # A decay's value depends on the rate, which is the first axis.
             point[axis.key] = axis.value(position, point.get(RATE))
         return point
 
-    def _advice(self) -> tuple[Trial, float, list[Point]]:
-        """The best trial, the seed deviations that are left to gain, and the next round."""
-        least, gain = min(self._losses), self._gain
-        places = [tuple(axis.position(trial.point) for axis in self._axes) for trial in self.trials]
-        centre = places[self._losses.index(least)][0]
-        near = [i for i, x in enumerate(places) if abs(x[0] - centre) < _NEAR + 0.01]
-        near = near if self._scans_rate else list(range(len(places)))
+    def _advice(self) -> _Advice:
+        """What a surface through the trials near the best one says."""
+        history = self._history
+        least = min(history.losses)
+        gain = history.gain
+        positions = []
+        for trial in history.trials:
+            positions.append(tuple(axis.position(trial.point) for axis in self._axes))
+        best_rate = positions[history.losses.index(least)][0]
+
+        near = []
+        blown_up = []
+        for number, position in enumerate(positions):
+            if self._scans_rate and abs(position[0] - best_rate) >= _NEAR + 0.01:
+                continue
+            near.append(number)
+            loss = history.losses[number]
+            rate_is_higher = self._scans_rate and position[0] > best_rate
+            if loss == math.inf or (rate_is_higher and loss > least + _BLOW_UP * gain):
+                blown_up.append(position)
+
         lows, highs = zip(*(axis.span for axis in self._axes), strict=True)
         advice = rounds.advise(
-            tuple(places[i] for i in near),
-            tuple(min(self._losses[i], least + gain) for i in near),
-            tuple(places[i] for i in near if self._blew_up(i, centre)),
-            rounds.Field(lows, highs, tuple(axis.rungs for axis in self._axes)),
-            self._seed,
+            tried=tuple(positions[number] for number in near),
+            losses=tuple(min(history.losses[number], least + gain) for number in near),
+            blown=tuple(blown_up),
+            field=rounds.Field(lows, highs, tuple(axis.rungs for axis in self._axes)),
+            seed=self._seed,
         )
         noise = max(advice.noise, LEAST_NOISE * min(abs(least), gain), _SOLVED * gain)
-        points = [self._point(position) for position in advice.next]
-        return self.trials[near[advice.best]], advice.left / noise, points
+        next_round = [self._point(position) for position in advice.next]
+        return _Advice(history.trials[near[advice.best]], advice.left / noise, next_round)
 
-    def _blew_up(self, number: int, best_rate: float) -> bool:
-        """Whether a trial diverged or, at a rate above the best one's, learnt next to nothing."""
-        loss = self._losses[number]
-        higher = self._scans_rate and self._axes[0].position(self.trials[number].point) > best_rate
-        return loss == math.inf or (higher and loss > min(self._losses) + _BLOW_UP * self._gain)
+
+def _first_range(axis: Axis, base: Point) -> tuple[float, float]:
+    """The positions between which an axis's first trials are spread."""
+    here = axis.position(base)
+    if axis.scale == "decay":
+        return 0, 1.45
+    if axis.scale == "factor":  # short runs can want far less momentum than any default
+        return 0, here + 0.25
+    if axis.scale == "choice":
+        return axis.span
+    return here - 0.7, here + 0.7

@@ -34,6 +34,7 @@ class Axis:
     choices: tuple[Any, ...] = ()
 
     def position(self, point: Point) -> float:
+        """Where a point lies on this axis."""
         value = point[self.key]
         if self.scale == "choice":
             return _CHOICE_SPACING * self.choices.index(value)
@@ -49,7 +50,7 @@ class Axis:
         return math.log10(value)
 
     def value(self, position: float, rate: float | None = None) -> Any:
-        """Three digits read well, and keep differences in libm's last bit out of a trial's id."""
+        """The setting's value at a position. A decay's depends on the trial's `rate`."""
         position = min(max(position, self.span[0]), self.span[1])
         if self.scale == "choice":
             return self.choices[round(position / _CHOICE_SPACING)]
@@ -58,13 +59,15 @@ class Axis:
             value = round(start * 2.0 ** round(math.log2(10**position / start)))
             return int(min(max(value, self.limits[0]), self.limits[1]))
         if self.scale == "factor":
-            return round(1 - _digits(10**-position), 12)
+            return round(1 - three_digits(10**-position), 12)
         if self.scale == "decay":
-            return _digits((10 ** (position / _DECAY_STRETCH) - 1) * self.unit / (rate or 1))
-        return _digits(position * self.unit if self.scale == "linear" else 10**position)
+            return three_digits((10 ** (position / _DECAY_STRETCH) - 1) * self.unit / (rate or 1))
+        if self.scale == "linear":
+            return three_digits(position * self.unit)
+        return three_digits(10**position)
 
     def within_limits(self, value: Any) -> Any:
-        """A value from another workload, where a run may have had more steps."""
+        """The nearest allowed value to one from another workload, which may have more steps."""
         if self.scale == "whole":
             return int(min(max(value, self.limits[0]), self.limits[1]))
         return value
@@ -88,5 +91,6 @@ class Axis:
         return tuple(sorted({self.position({self.key: self.value(step)}) for step in steps}))
 
 
-def _digits(value: float) -> float:
+def three_digits(value: float) -> float:
+    """Three digits read well, and keep differences in libm's last bit out of a trial's id."""
     return float(f"{value:.3g}")

@@ -22,25 +22,32 @@ def _is_grid(space: Mapping[str, Space]) -> bool:
 
 
 def count_trials(space: Mapping[str, Space], trials: int) -> int:
+    """All points of a grid, or else the number that was asked for."""
     if not space:
         return 0
     if _is_grid(space):
-        return math.prod(len(d.values) for d in space.values())
+        return math.prod(len(grid.values) for grid in space.values())
     return trials
 
 
 def _primes() -> Iterator[int]:
-    return (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    for number in itertools.count(2):
+        if all(number % divisor for divisor in range(2, math.isqrt(number) + 1)):
+            yield number
 
 
 @cache
 def _permutation(base: int, place: int, seed: str) -> list[int]:
-    return sorted(
-        range(base), key=lambda d: hashlib.sha256(f"{seed}/{base}/{place}/{d}".encode()).digest()
-    )
+    """The digits of a base, shuffled by a hash."""
+
+    def digest(digit: int) -> bytes:
+        return hashlib.sha256(f"{seed}/{base}/{place}/{digit}".encode()).digest()
+
+    return sorted(range(base), key=digest)
 
 
 def _halton(index: int, base: int, seed: str) -> float:
+    """The sequence's value in [0, 1): the scrambled digits of `index`, mirrored at the point."""
     fraction = 0.0
     for place in range(_DIGITS):
         index, digit = divmod(index, base)
@@ -67,6 +74,7 @@ def trial_points(space: Mapping[str, Space], trials: int, seed: str) -> list[Poi
 def search(points: Sequence[Point], loss: Loss) -> SearchResult:
     """All trials are known at once. The best wins, and the earliest among equals."""
     trials = [Trial(number, point) for number, point in enumerate(points)]
-    ended = [value for value in map(loss, trials) if value is not None]
-    over = len(ended) == len(trials) and min(ended) < math.inf
-    return SearchResult(trials, len(trials), trials[ended.index(min(ended))] if over else None)
+    losses = [value for value in map(loss, trials) if value is not None]
+    if len(losses) < len(trials) or min(losses) == math.inf:
+        return SearchResult(trials, len(trials))
+    return SearchResult(trials, len(trials), trials[losses.index(min(losses))])

@@ -13,8 +13,10 @@ Position = tuple[float, ...]
 ROUND = 4  # trials
 # Distances in positions. The winner keeps the first from any trial that blew up. Trials may go
 # closer, so that they find out where the cliff is.
-CLIFF_MARGIN, _TRIAL_MARGIN = 0.3, 0.1
-_CANDIDATES, _DRAWS = 60, 200
+CLIFF_MARGIN = 0.3
+_TRIAL_MARGIN = 0.1
+_CANDIDATES = 60
+_DRAWS = 200
 # The outcomes of a trial that are weighed, in standard deviations.
 _OUTCOMES = [-2, *(NormalDist().inv_cdf((i + 0.5) / 10) for i in range(1, 9)), 2]
 
@@ -63,30 +65,39 @@ def advise(
     field: Field,
     seed: int,
 ) -> Advice:
-    positions, random = np.array(tried), _random(seed + len(tried))
+    """Fit a surface through the `tried` positions, of which the `blown` ones lie on a cliff."""
+    positions = np.array(tried)
+    random = _random(seed + len(tried))
     surface = Surface(positions, np.array(losses))
 
-    def clear(points: Array, margin: float) -> Array:
+    def cliff_penalty(points: Array, margin: float) -> Array:
         """An addition to the heights that rules out the points near a cliff, unless all are."""
         apart = np.abs(points[:, None] - np.reshape(blown, (-1, points.shape[1]))).max(2)
         return 1e3 * (apart.min(1, initial=np.inf) < margin)
 
     def around(centres: Array, reach: float, count: int = _CANDIDATES) -> Array:
+        """Random points near the centres, where trials may go."""
         moves = surface.displacements(reach * random.normal(size=(count, positions.shape[1])))
         return field.nearest(np.resize(centres, moves.shape) + moves)
 
-    leaders = np.argsort(surface.mean(positions) + clear(positions, CLIFF_MARGIN), kind="stable")
-    lowest = best = positions[leaders[0]]
+    leaders = np.argsort(
+        surface.mean(positions) + cliff_penalty(positions, CLIFF_MARGIN), kind="stable"
+    )
+    best = positions[leaders[0]]
+    lowest = best  # the surface's lowest point, sought ever more closely
     for reach in (0.3, 0.1, 0.05):
         points = np.vstack([lowest, around(lowest, reach, 200)])
-        lowest = points[(surface.mean(points) + clear(points, CLIFF_MARGIN)).round(9).argmin()]
+        lowest = points[
+            (surface.mean(points) + cliff_penalty(points, CLIFF_MARGIN)).round(9).argmin()
+        ]
     scattered = [around(lowest, reach) for reach in (0.12, 0.25, 0.5)]
     points = np.vstack([best, lowest, *scattered, around(positions[leaders[:8]], 0.4)])
-    height, covariance = surface.mean(points[:1])[0], surface.covariance(points)
-    heights = surface.mean(points) + clear(points, CLIFF_MARGIN)
+    height = surface.mean(points[:1])[0]
+    covariance = surface.covariance(points)
+    heights = surface.mean(points) + cliff_penalty(points, CLIFF_MARGIN)
     root = np.linalg.cholesky(covariance + 1e-6 * np.eye(len(points)))
     draws = heights[:, None] + root @ random.normal(size=(len(points), _DRAWS))
-    chosen = _most_telling(heights, covariance, surface.noise, clear(points, _TRIAL_MARGIN))
+    chosen = _most_telling(heights, covariance, surface.noise, cliff_penalty(points, _TRIAL_MARGIN))
     return Advice(
         best=int(leaders[0]),
         left=float((draws[0] - draws.min(0)).mean()) * surface.slope(height),
@@ -101,7 +112,7 @@ def _most_telling(heights: Array, covariance: Array, noise: float, penalty: Arra
     That is the knowledge gradient. Unlike expected improvement it also tries a valley's sides,
     which is where noisy trials tell the most about its middle.
     """
-    chosen = [1]
+    chosen = [1]  # the first point is the best trial, and the second the lowest point
     while len(chosen) < ROUND:
         last = covariance[chosen[-1]]
         covariance = covariance - np.outer(last, last) / (last[chosen[-1]] + noise**2)

@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 Array = NDArray[np.floating]
 
 # Normal priors, as (mean, standard deviation). All but the tilt's are of a logarithm.
-_FIRST_LENGTH, _OTHER_LENGTHS = (math.log(0.9), 0.45), (math.log(1.25), 0.45)
-_TILT, _SIGNAL, _NOISE = (0.0, 0.5), (math.log(1.2), 0.5), (math.log(0.15), 0.8)
+_FIRST_LENGTH = math.log(0.9), 0.45
+_OTHER_LENGTHS = math.log(1.25), 0.45
+_TILT = 0.0, 0.5
+_SIGNAL = math.log(1.2), 0.5
+_NOISE = math.log(0.15), 0.8
 
 
 class Surface:
@@ -25,13 +28,15 @@ class Surface:
     """
 
     def __init__(self, positions: Array, losses: Array) -> None:
-        self._positions, self._size = positions, positions.shape[1]
+        self._positions = positions
+        self._size = positions.shape[1]
         # The logarithm keeps bad trials, which vary the most, from deciding the fit.
         excess = losses - losses.min()
         self._knee = float(np.median(excess)) or float(excess.max()) or 1.0
         warped = np.log1p(excess / self._knee)
         # Where nothing was tried, results are expected to be poor.
-        self._level, self._scale = float(np.quantile(warped, 0.9)), float(warped.std()) or 1.0
+        self._level = float(np.quantile(warped, 0.9))
+        self._scale = float(warped.std()) or 1.0
         self._heights = (warped - self._level) / self._scale
         self._fit()
         self._inverse = np.linalg.inv(self._factor())
@@ -44,25 +49,31 @@ class Surface:
         means, deviations = np.transpose(priors)
 
         def surprise(scores: Array) -> float:
+            """Set the parameters to these standard scores, and say how unlikely that is."""
             values = means + deviations * scores
-            self._lengths, self._tilts = np.exp(values[: self._size]), values[self._size : -2]
+            self._lengths = np.exp(values[: self._size])
+            self._tilts = values[self._size : -2]
             self._signal, self.noise = np.exp(values[-2:])
             # With the heights as one more row, the factor's last row holds them whitened.
-            *_, whitened = factor = self._factor(self._heights)
-            fit = whitened[:-1] @ whitened[:-1] + scores @ scores
+            factor = self._factor(self._heights)
+            whitened = factor[-1, :-1]
+            fit = whitened @ whitened + scores @ scores
             return float(fit / 2 + np.log(np.diag(factor)[:-1]).sum())
 
         scores = np.zeros(len(priors))
         least = surprise(scores)
         for stride in (1, 0.5, 0.25):
             for step in stride * np.kron(np.eye(len(priors)), [[1], [-1]]):
-                while abs(scores + step).max() <= 5 and (
-                    (found := surprise(scores + step)) < least - 1e-6
-                ):
-                    scores, least = scores + step, found
+                while abs(scores + step).max() <= 5:
+                    found = surprise(scores + step)
+                    if not found < least - 1e-6:
+                        break
+                    scores = scores + step
+                    least = found
         surprise(scores)
 
     def _factor(self, border: Array | None = None) -> Array:
+        """The Cholesky factor of the trials' covariance, with `border` as one more row."""
         matrix = self._kernel(self._positions, self._positions)
         matrix += self.noise**2 * np.eye(len(matrix))
         if border is not None:
@@ -71,7 +82,8 @@ class Surface:
 
     def _kernel(self, first: Array, second: Array) -> Array:
         """Matérn's, with the smoothness 5/2."""
-        a, b = (self._straightened(points) for points in (first, second))
+        a = self._straightened(first)
+        b = self._straightened(second)
         squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T
         distances = np.sqrt(5 * np.maximum(squares, 0))
         return self._signal**2 * (1 + distances + distances**2 / 3) * np.exp(-distances)

@@ -36,6 +36,7 @@ class SearchResult(NamedTuple):
 
 
 def tuning_seed(tune: Tune, repeat: int, trial: Trial | None = None) -> int:
+    """The seed that a search's trials share, or a trial's own. No final run has either."""
     search = 1000 * tune.seed + repeat
     if trial is None or not trial.own_seed:
         return MAX_SEED + 1 + search
