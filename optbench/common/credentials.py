@@ -46,11 +46,13 @@ _SHORTEST_VARIABLE = 4
 
 
 def _words(name: str) -> list[str]:
+    """The words of a dotted name's last part, whether in `snake_case` or in `camelCase`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.rpartition(".")[2])
     return re.findall(r"[a-z]+", spaced.lower())
 
 
 def _says_nothing(value: str) -> bool:
+    """Whether a value is a word such as `none`, or has been hidden already."""
     return value.lower() in _NO_SECRETS or value.startswith(HIDDEN.removesuffix(")"))
 
 
@@ -59,7 +61,8 @@ def is_secret_name(name: str) -> bool:
     words = _words(name)
     if words[-2:] in (["key", "id"], ["webhook", "url"]):
         words = words[:-1]
-    before, last = ["", "", *words][-2:]
+    padded = ["", "", *words]
+    before, last = padded[-2:]
     if last == "token":
         return before not in _MODEL_TOKENS
     if last in ("key", "keys"):
@@ -81,7 +84,10 @@ def is_secret(key: str, value: Any) -> bool:
 
 
 def _replaced(text: str, value: str, stand_in: str) -> str:
-    """A short value is replaced only where it is a whole word or number."""
+    """The text with a stand-in for the value, also where that is escaped or quoted for a URL.
+
+    A short value is replaced only where it is a whole word or number.
+    """
     for form in dict.fromkeys([value, repr(value)[1:-1], quote(value, safe="", errors="ignore")]):
         pattern = re.escape(form)
         if len(form) < 8:
@@ -114,7 +120,7 @@ def hidden_in(text: str, known: Iterable[str] = ()) -> str:
 
 
 def hidden_in_error(text: str) -> str:
-    """A plug-in's error may quote an argument, or any variable, whose name then stands for it."""
+    """A plug-in's error without secrets, and with `$NAME` for any variable that it quotes."""
     text = hidden_in(text, IN_USE.values)
     for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
         if len(value) < _SHORTEST_VARIABLE or _says_nothing(value):
@@ -156,7 +162,7 @@ def _changed(settings: Any, change: _Change) -> Any:
 
 
 class Secrets:
-    """Those among the arguments of a recipe's plug-ins.
+    """The secrets among the arguments of a recipe's plug-ins.
 
     Where one argument has several values, they are numbered, so that their runs stay apart.
     """
@@ -172,7 +178,10 @@ class Secrets:
     def add(self, settings: Any) -> None:
         def note(kind: str, key: str, value: Any, searched: bool) -> None:
             # Nobody searches for the best password, so such a key means something else.
-            if is_secret("" if searched else key, value):
+            name = key
+            if searched:
+                name = ""
+            if is_secret(name, value):
                 values = self._found.setdefault((kind, key), [])
                 if value not in values:
                     values.append(value)
@@ -183,6 +192,8 @@ class Secrets:
         self._found.clear()
 
     def hidden(self, settings: Any) -> Any:
+        """The settings with a stand-in for each secret that has been added."""
+
         def hide(kind: str, key: str, value: Any, searched: bool) -> Any:
             values = self._found.get((kind, key), [])
             if value not in values:

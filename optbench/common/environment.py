@@ -16,15 +16,18 @@ def cache_folder(name: str) -> Path:
 
 
 def seconds(variable: str, default: float) -> float:
+    """The length of time that an environment variable gives."""
     value = os.environ.get(variable, "").strip()
     with contextlib.suppress(ValueError):
-        if 0 < (number := float(value or default)) <= 1e6:
+        number = float(value or default)
+        if 0 < number <= 1e6:
             return number
     hint = f"give a number of seconds above 0 and up to a million, such as {default:g}"
     raise InputError(f"{variable} is `{value}`", hint)
 
 
 def switch(variable: str, default: bool = False) -> bool:
+    """Whether an environment variable turns something on."""
     value = os.environ.get(variable, "").strip().lower()
     if value:
         return value not in ("0", "false", "no")

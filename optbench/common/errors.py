@@ -34,7 +34,9 @@ class OptbenchError(Exception):
     exit_code = 1
 
     def __init__(self, message: str, hint: str | None = None, where: str | None = None) -> None:
-        message, where = reword(message), where and reword(where)
+        message = reword(message)
+        if where:
+            where = reword(where)
         super().__init__(message, hint, where)
         self.message = message
         self.hint = hint
@@ -92,18 +94,20 @@ def describe_crash(error: BaseException) -> str:
         if error.hint:
             return f"{error.message}; {error.hint}"
         return error.message
-    package = str(Path(__file__).parent.parent)
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((package, "<", str(Path(traceback.__file__).parent)))
-        and "-packages" not in frame.filename
-    ]
-    place = ""
-    if frames:
-        place = f" at {frames[-1].filename}:{frames[-1].lineno}"
     if "Traceback (most recent call last)" in text.partition("\n")[0]:
         text = text.rpartition("\n")[2]  # of an error in a callback, JAX keeps only this text
     # It is stored. Hiding comes first, since a secret that is cut in two is not recognised.
     first_line = hidden_in_error(text[:10_000]).partition("\n")[0]
-    return f"{type(error).__name__}{place}: {first_line[:400]}"
+    return f"{type(error).__name__}{_place_in_user_code(error)}: {first_line[:400]}"
+
+
+def _place_in_user_code(error: BaseException) -> str:
+    """` at FILE:LINE` for the innermost frame that is not ours or a library's, if there is one."""
+    package = str(Path(__file__).parent.parent)
+    standard_library = str(Path(traceback.__file__).parent)
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename.startswith((package, standard_library, "<")):
+            continue
+        if "-packages" not in frame.filename:
+            return f" at {frame.filename}:{frame.lineno}"
+    return ""

@@ -20,9 +20,12 @@ class Limit(NamedTuple):
 
     def check(self, found: int, where: str | None, *, so_far: bool = False) -> None:
         """Refuse more than the limit. With `so_far`, the rest has not been counted."""
-        if found > self.most:
-            amount = f"{'at least ' * so_far}{found:,} {self.what}"
-            raise InputError(f"has {amount}, and the limit is {self.most:,}", self.remedy, where)
+        if found <= self.most:
+            return
+        amount = f"{found:,} {self.what}"
+        if so_far:
+            amount = f"at least {amount}"
+        raise InputError(f"has {amount}, and the limit is {self.most:,}", self.remedy, where)
 
 
 THIN_LOG = "keep fewer evaluations or columns, or compare a few workloads at a time"

@@ -11,6 +11,7 @@ _PART = r"[^\s/'\"`,;:()\[\]{}<>]+"
 # A folder's name may hold spaces, if the path goes on after it.
 _BARE = rf"(?<![\w.~/*)>\]])/{_PART}/(?:{_PART}(?: {_PART}){{0,2}}/)*{_PART}/?"
 _PATH = re.compile(f"{_QUOTED}|{_BARE}")
+_END = r"(?![\w/-]|\.\w)"  # of a path: no more of a name, a folder or an extension follows
 
 
 def is_absolute(text: str) -> bool:
@@ -36,6 +37,7 @@ class ShortPaths:
             self._known[str(path)] = self._shortened(path, others)
 
     def _shortened(self, path: PurePath, others: list[PurePath]) -> str:
+        """The last parts of a path: those below a root, and enough to tell it from `others`."""
         length = 1
         for root in self._roots:
             if path.is_relative_to(root):
@@ -68,11 +70,11 @@ class ShortPaths:
         text = _FILE_SCHEME.sub("", text)
         # These are replaced as they are, since a pattern cannot tell where every path ends.
         for path in sorted(self._known, key=len, reverse=True):
-            text = _replaced(text, path, r"(?![\w/-]|\.\w)", self._known[path])
+            text = _replaced(text, path, _END, self._known[path])
         for root in self._roots:
             text = _replaced(text, f"{root}/", "", "")
-            text = _replaced(text, str(root), r"(?![\w/-]|\.\w)", ".")
-        text = _replaced(text, str(self._home), r"(?![\w/-]|\.\w)", "~")
+            text = _replaced(text, str(root), _END, ".")
+        text = _replaced(text, str(self._home), _END, "~")
         return _PATH.sub(lambda found: self.of(found[0]), text)
 
 

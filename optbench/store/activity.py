@@ -63,9 +63,9 @@ class Activity(Stored):
         if self.is_local:
             try:
                 process = psutil.Process(self.pid)
-                return process.status() != psutil.STATUS_ZOMBIE and (
-                    abs(_birth(process) - self.born) < 1
-                )
+                if process.status() == psutil.STATUS_ZOMBIE:
+                    return False
+                return abs(_birth(process) - self.born) < 1
             except (psutil.NoSuchProcess, ValueError, OverflowError):
                 return False
             except psutil.Error:  # another user's
@@ -84,8 +84,7 @@ def read_activity(folder: StudyFolder) -> Activity | None:
     except DamagedFileError:
         return None
     # A copy of a study has the original's note. Another machine may mount it under any path.
-    copied = note and note.is_local and note.study != str(folder.path.resolve())
-    if copied:
+    if note and note.is_local and note.study != str(folder.path.resolve()):
         return None
     return note
 
@@ -95,17 +94,19 @@ def presence(folder: StudyFolder) -> Presence:
     if activity and activity.is_alive():
         return Presence(True, activity)
     if isinstance(folder.path, Path) and _is_flocked(folder.path / LOCK):
-        return Presence(True, None)  # such as an earlier release, which leaves no note
+        return Presence(True, None)  # it holds the lock, but has written no note
     return Presence(False, activity)
 
 
 def _birth(process: psutil.Process) -> float:
-    # Linux counts from the boot, whose date moves whenever the clock is set.
-    return process.create_time() - psutil.boot_time() * psutil.LINUX
+    """When a process started, as a number that stays the same while it lives."""
+    if psutil.LINUX:  # it counts from the boot, whose date moves whenever the clock is set
+        return process.create_time() - psutil.boot_time()
+    return process.create_time()
 
 
 def _pid_space() -> str:
-    """Two containers, or two boots of one machine, may have the same host name."""
+    """What tells apart two containers, or two boots of one machine, with the same host name."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {os.readlink('/proc/self/ns/pid')}"
@@ -114,9 +115,10 @@ def _pid_space() -> str:
 
 
 def _is_flocked(path: Path) -> bool:
-    """Linux lists the locks that this machine holds."""
+    """Whether a process on this machine has locked the file. Only Linux can tell."""
     try:
-        status, locks = path.stat(), Path("/proc/locks").read_text()
+        status = path.stat()
+        locks = Path("/proc/locks").read_text()
     except OSError:
         return False
     file = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"

@@ -36,7 +36,8 @@ def write_failure(path: Location, error: OSError) -> StorageError:
 def replacing(path: Location) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is complete and on disk."""
     if isinstance(path, BucketPath):  # it has no rename, and needs none
-        yield (buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        yield buffer
         path.write_bytes(buffer.getvalue())
         return
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")

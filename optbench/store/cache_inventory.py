@@ -29,13 +29,16 @@ _ENTRIES = {
 
 
 def cache_inventory() -> Inventory:
-    root, data = cache_folder(""), os.environ.get("OPTBENCH_DATA")
-    real, own_data = root.resolve(), data and Path(data).expanduser().resolve()
+    root = cache_folder("")
+    real_root = root.resolve()
+    own_data = None
+    if os.environ.get("OPTBENCH_DATA"):
+        own_data = Path(os.environ["OPTBENCH_DATA"]).expanduser().resolve()
 
     def part_of(file: File) -> str:
         folder, _, name = file.name.partition("/")
         part, pattern = _ENTRIES[folder]
-        if own_data and (real / file.name).is_relative_to(own_data):
+        if own_data and (real_root / file.name).is_relative_to(own_data):
             return "other"
         if file.is_temporary and part != "tfds":
             if file.is_abandoned:
@@ -45,4 +48,7 @@ def cache_inventory() -> Inventory:
             return part
         return "other"
 
-    return sort_files(root, (file for name in _ENTRIES for file in files_at(root, name)), part_of)
+    files: list[File] = []
+    for folder in _ENTRIES:
+        files += files_at(root, folder)
+    return sort_files(root, files, part_of)

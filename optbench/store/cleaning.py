@@ -71,27 +71,32 @@ class Usage:
 
 
 def check_kinds(kinds: Collection[str], permanently: bool) -> None:
+    """Refuse an unknown kind, and one that may be the only copy unless that is meant."""
     known = {*STUDY_KINDS, *CACHE_KINDS}
     for kind in kinds:
         if kind not in known:
-            hint = None
-            way = PARTS.get(kind, Part("")).kind
-            if way:
-                hint = f"it is part of `{way}`"
-            raise InputError(f"cannot remove `{kind}`", hint or suggest(kind, known), "--remove")
+            hint = suggest(kind, known)
+            if kind in PARTS and PARTS[kind].kind:
+                hint = f"it is part of `{PARTS[kind].kind}`"
+            raise InputError(f"cannot remove `{kind}`", hint, "--remove")
     if permanently and not kinds:
         raise InputError("nothing was named", "add --remove KIND", "--permanently")
-    if not permanently and (lost := [kind for kind in LOSSES if kind in kinds]):
+    lost = [kind for kind in LOSSES if kind in kinds]
+    if lost and not permanently:
+        losses = "; ".join(LOSSES[kind] for kind in lost)
+        names = listing([f"`{kind}`" for kind in lost])
         raise InputError(
-            f"this may be the only copy: {'; '.join(LOSSES[kind] for kind in lost)}",
-            f"add --permanently to remove {listing([f'`{x}`' for x in lost])} all the same; "
-            "nothing was removed",
+            f"this may be the only copy: {losses}",
+            f"add --permanently to remove {names} all the same; nothing was removed",
             "--remove",
         )
 
 
 def clean_study(path: Location, kinds: Collection[str], named: bool) -> Usage:
-    """With no kinds it only reads. A study that is a link is cleaned only if it was `named`."""
+    """Remove these kinds of files, and return what the study held before.
+
+    With no kinds it only reads. A study that is a link is cleaned only if it was `named`.
+    """
     folder = StudyFolder(claimed(path))
 
     def untouched(reason: str | None) -> Usage:
@@ -111,7 +116,8 @@ def clean_study(path: Location, kinds: Collection[str], named: bool) -> Usage:
 
 
 def _clean_locked(folder: StudyFolder, kinds: Collection[str]) -> Usage:
-    needs, reasons = needs_of(folder), []
+    needs = needs_of(folder)
+    reasons = []
     removes_runs = "unused" in kinds or "earlier" in kinds
     if needs.unfinished and removes_runs and (folder.path / "runs").exists():
         reasons.append(
@@ -144,9 +150,18 @@ def _parts(kinds: Collection[str]) -> list[str]:
 
 
 def _usage(inventory: Inventory, kinds: Collection[str], skipped: str | None) -> Usage:
-    shares = [
-        Share(name, len(files), sum(x.size for x in files), kind, kind in LOSSES, kind in kinds)
-        for name, (_, kind) in PARTS.items()
-        if (files := inventory.parts.get(name))
-    ]
+    shares = []
+    for name, part in PARTS.items():
+        files = inventory.parts.get(name)
+        if not files:
+            continue
+        share = Share(
+            part=name,
+            files=len(files),
+            bytes=sum(file.size for file in files),
+            kind=part.kind,
+            permanent=part.kind in LOSSES,
+            removed=part.kind in kinds,
+        )
+        shares.append(share)
     return Usage(str(inventory.path), shares, skipped)

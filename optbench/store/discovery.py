@@ -27,22 +27,27 @@ def find_studies(paths: Sequence[str]) -> dict[Location, bool]:
     """Each study, and whether it was named itself. A path may also be a folder of studies."""
     found: dict[Location, tuple[Location, bool]] = {}
     for path in map(locate, paths):
+        folder = path
         if path.name in SHARED_FILES:
             folder = path.parent
-        else:
-            folder = path
         if is_study(folder):
             found[folder.resolve()] = folder, True
-        elif below := studies_below(folder):
-            found |= {x.resolve(): (x, False) for x in below if x.resolve() not in found}
-        else:
-            raise InputError("no study here", _near(folder), str(path))
+            continue
+        studies = studies_below(folder)
+        if not studies:
+            raise InputError("no study here", _hint_for(folder), str(path))
+        for study in studies:
+            found.setdefault(study.resolve(), (study, False))
     return dict(found.values())
 
 
-def _near(folder: Location) -> str:
-    if folder.name and is_study(usual := Path(RESULTS, folder.name)):
+def _hint_for(folder: Location) -> str:
+    """What the user may have meant by a folder that holds no study."""
+    usual = Path(RESULTS, folder.name)
+    if folder.name and is_study(usual):
         return f"did you mean `{usual}`?"
-    if folder.name != RESULTS and (others := studies_below(folder.parent)):
-        return suggest(folder, map(str, others))
+    if folder.name != RESULTS:
+        neighbours = studies_below(folder.parent)
+        if neighbours:
+            return suggest(folder, map(str, neighbours))
     return "name a folder that `optbench run` wrote, or start one with `optbench run sophia_lm`"

@@ -42,18 +42,24 @@ class Inventory:
         # A record promises its run's weights, so an interruption must not leave it alone.
         for file in sorted(files, key=lambda file: file.name.endswith("/params.npz")):
             remove(self.path / file.name)
-        if isinstance(self.path, Path):
-            folders = {x for file in files for x in Path(file.name).parents}
-            for folder in sorted(folders, key=lambda x: -len(x.parts)):
+        if not isinstance(self.path, Path):
+            return
+        folders: set[Path] = set()
+        for file in files:
+            folders.update(Path(file.name).parents)
+        for folder in sorted(folders, key=lambda folder: len(folder.parts), reverse=True):
+            if len(folder.parts) > keep_folders:
                 with contextlib.suppress(OSError):  # it holds something else
-                    if len(folder.parts) > keep_folders:
-                        (self.path / folder).rmdir()
+                    (self.path / folder).rmdir()
 
 
 def sort_files(path: Location, files: Iterable[File], part_of: Callable[[File], str]) -> Inventory:
     parts: dict[str, list[File]] = {}
     for file in files:
-        parts.setdefault(part_of(file) if file.regular else "other", []).append(file)
+        part = "other"
+        if file.regular:
+            part = part_of(file)
+        parts.setdefault(part, []).append(file)
     return Inventory(path, parts)
 
 
@@ -67,8 +73,9 @@ def files_at(folder: Path, name: str) -> Iterator[File]:
     """One entry of a folder, or all that is below it."""
     waiting = [name]
     while waiting:
+        name = waiting.pop()
         try:
-            status = os.lstat(folder / (name := waiting.pop()))
+            status = os.lstat(folder / name)
         except OSError:  # a writer has just moved it
             continue
         if stat.S_ISDIR(status.st_mode):

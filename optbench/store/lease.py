@@ -56,13 +56,20 @@ class _Lease:
 
     def acquire(self, waiting: Callable[[float], None]) -> None:
         # Looks are counted, not seconds, so that an outage that stops both sides costs no lease.
-        seen, looks, told = None, 0, False
+        last_version = None
+        unchanged_looks = 0
+        told = False
         while True:
             version, holder, length = self._look()
             if holder == self._holder:  # even if the answer to our write was lost
                 return
-            seen, looks = version, looks + 1 if version == seen else 0
-            if (holder is None or looks >= _LOOKS) and self._write(version, self._holder):
+            if version == last_version:
+                unchanged_looks += 1
+            else:
+                unchanged_looks = 0
+            last_version = version
+            is_free = holder is None or unchanged_looks >= _LOOKS
+            if is_free and self._write(version, self._holder):
                 return
             if holder is not None and not told:
                 waiting(length)
@@ -79,12 +86,14 @@ class _Lease:
             )
 
     def _pass_to(self, holder: str | None) -> None:
+        """Write this holder into the lock, if it is still ours."""
         with contextlib.suppress(OptbenchError):  # the study's own requests report it
             version, present, _ = self._look()
             if present == self._holder:
                 self._write(version, holder)
 
     def keep(self, until: threading.Event) -> None:
+        """Renew the lease until the event is set, and then free the lock."""
         while not until.wait(self.seconds / _RENEWALS):
             self._pass_to(self._holder)
         self._pass_to(None)
@@ -93,7 +102,8 @@ class _Lease:
 @contextlib.contextmanager
 def leased(claim: Claim, waiting: Callable[[float], None]) -> Iterator[None]:
     """Hold the lock. If another has it, `waiting` is told the length of their lease."""
-    lease, done = _Lease(claim), threading.Event()
+    lease = _Lease(claim)
+    done = threading.Event()
     lease.acquire(waiting)
     keeper = threading.Thread(target=lease.keep, args=(done,), name="optbench-lease", daemon=True)
     keeper.start()

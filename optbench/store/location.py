@@ -22,21 +22,22 @@ def named(path: str | Location) -> Location:
     """The place that a path or a URL names. Nothing is asked of a server."""
     if isinstance(path, BucketPath):
         return path
-    if not is_url(path) or str(path).startswith("file://"):
-        return Path(path.removeprefix("file://") if isinstance(path, str) else path)
+    if str(path).startswith("file://") or not is_url(path):
+        return Path(str(path).removeprefix("file://"))
     url = parse_url(str(path))
     return BucketPath(url, Bucket(url.scheme, url.key.partition("/")[0]))
 
 
 def locate(path: str | Location) -> Location:
     """As `named`, but a bucket that cannot be used raises `InputError`."""
-    if isinstance(location := named(path), BucketPath):
+    location = named(path)
+    if isinstance(location, BucketPath):
         location.reach()
     return location
 
 
 def side_by_side(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Many small requests, each of which mostly waits for the server."""
+    """The answer for each item, from small requests that wait for the server together."""
     pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "optbench-request")
     try:
         answers = list(pool.map(request, items))

@@ -27,25 +27,27 @@ class ForeignFileError(InputError):
 
 
 def refuse_foreign_files(folder: StudyFolder, hint: str) -> None:
-    """Call this before taking the lock, which is a file too."""
+    """Raise if a user's file is in the way. Call this before taking the lock, a file too."""
     paths = [*(folder.path / name for name in (*SHARED_FILES, LOCK)), *folder.notes]
     owners = side_by_side(_owner, paths)
     if "optbench" in owners:
         foreign = {"user"}
     else:
         foreign = {"user", "damaged"}
-    names = [
-        str(path).removeprefix(f"{folder.path}/")
-        for path, owner in zip(paths, owners, strict=True)
-        if owner in foreign
-    ]
+    names = []
+    for path, owner in zip(paths, owners, strict=True):
+        if owner in foreign:
+            names.append(str(path).removeprefix(f"{folder.path}/"))
     if names:
         message = f"optbench did not write {some(names)}, and has changed nothing here"
         raise ForeignFileError(message, hint, str(folder.path))
 
 
 def keep_edited_tables(folder: StudyFolder) -> None:
-    """They are about to be rebuilt from `runs/`. Tables without it are kept in `received/`."""
+    """Copy each edited table before it is rebuilt from `runs/`.
+
+    Tables that came without `runs/` are kept in `received/` instead.
+    """
     if not folder.index.exists():
         return
     study = unsealed(plain_bytes(folder.path / "study.json") or b"") or {}
@@ -64,7 +66,9 @@ def _owner(path: Location) -> _Owner:
     if data is None:
         return "nobody"
     if path.name == LOCK:
-        return "nobody" if _A_LOCK.fullmatch(data) else "user"  # it proves nothing of the others
+        if _A_LOCK.fullmatch(data):
+            return "nobody"  # it proves nothing of the other files
+        return "user"
     if not data:
         return "damaged"
     if path.name in _TABLES:

@@ -26,8 +26,10 @@ _PLUGIN_FILE = re.compile(r"(/.*\.py)(:\w+)")
 def _strings(settings: Any) -> Iterator[str]:
     if isinstance(settings, str):
         yield settings
-    elif isinstance(settings, dict | list):
-        for item in settings.values() if isinstance(settings, dict) else settings:
+    elif isinstance(settings, dict):
+        yield from _strings(list(settings.values()))
+    elif isinstance(settings, list):
+        for item in settings:
             yield from _strings(item)
 
 
@@ -49,9 +51,9 @@ def _file_and_function(text: str) -> tuple[str, str]:
 
 
 class Cleaner:
-    """For the study of one recipe. Paths become relative to the `roots`, where those are known.
+    """Takes secrets and absolute paths out of the study of one recipe.
 
-    What is clean already stays as it is.
+    Paths become relative to the `roots`, where those are known. What is clean stays as it is.
     """
 
     def __init__(self, recipe: dict[str, Any], roots: Iterable[Path] = ()) -> None:
@@ -139,15 +141,20 @@ class Cleaner:
 
 
 def _updated(stored: dict[str, Any], cleaned: dict[str, Any]) -> dict[str, Any]:
-    """A key that was not stored is not added."""
+    """The stored values, with the cleaned ones in their place. No key is added."""
     return {key: cleaned.get(key, value) for key, value in stored.items()}
 
 
 def shared_inputs(inputs: dict[str, str]) -> dict[str, str]:
     """A run's inputs, without the digests that could give a secret away."""
-    return {key: HIDDEN if _OTHER_FILE.match(key) else digest for key, digest in inputs.items()}
+    shared = dict(inputs)
+    for key in inputs:
+        if _OTHER_FILE.match(key):
+            shared[key] = HIDDEN
+    return shared
 
 
 def outline(settings: Any) -> Any:
     """Settings in a form that is the same before and after cleaning, to compare the two."""
-    return _with_strings(Cleaner(settings).settings(settings), lambda x: x.rpartition("/")[2])
+    cleaned = Cleaner(settings).settings(settings)
+    return _with_strings(cleaned, lambda text: text.rpartition("/")[2])

@@ -19,7 +19,8 @@ _WAITING = "Waiting for another command that is working on %s"
 
 
 def _read_costs(path: Location) -> dict[str, StepCost]:
-    return {key: StepCost.parse(x, path) for key, x in (atomic.read_sealed(path) or {}).items()}
+    stored = atomic.read_sealed(path) or {}
+    return {key: StepCost.parse(cost, path) for key, cost in stored.items()}
 
 
 def _write_costs(path: Location, costs: dict[str, StepCost]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from functools import partial
 from typing import NamedTuple
 
 from optbench.common.errors import InputError
@@ -33,7 +34,8 @@ class Needs(NamedTuple):
 def needs_of(folder: StudyFolder) -> Needs:
     refuse_newer_format(folder.path)
     try:
-        index, results = Index.read(folder.index), load_results(folder.path)
+        index = Index.read(folder.index)
+        results = load_results(folder.path)
     except (DamagedFileError, InputError):
         return Needs(set(), "its plan is missing or damaged")
     if index is None:
@@ -92,36 +94,38 @@ def _sources(study: StudyDescription) -> set[str]:
 
 
 def study_inventory(folder: StudyFolder, needs: Needs) -> Inventory:
-    def part_of(file: File) -> str:
-        name, parent = file.name, file.name.rpartition("/")[0]
-        if parent == "report":  # `compare` writes there without the lock
-            if file.is_abandoned:
-                return "leftovers"
-            return "report"
-        if file.is_temporary and re.fullmatch(f"|runs|{_RUN}|{_EARLIER}|{_RECEIVED}", parent):
-            return "leftovers"
-        if name in (*SHARED_FILES, LOCK) or re.fullmatch(_BOOKKEEPING, name):
-            return "results"
-        if re.fullmatch(f"{_EARLIER}/{_RUN_FILES}", name):
-            # After a `--rerun` that failed these are the only results, and a search may want one.
-            if needs.unfinished:
-                return "results"
-            return "earlier"
-        if re.fullmatch(_RECEIVED, parent):
-            return "received"
-        run = re.fullmatch(f"{_RUN}/{_RUN_FILES}", name)
-        if not run:
-            return "other"
-        if run["file"] == "checkpoint.npz":
-            # A command that was killed as the run ended had no time to remove it.
-            ended = is_settled(folder.run(run["id"]).record(quiet=True))
-            if ended:
-                return "leftovers"
-            return "checkpoints"
-        if not needs.unfinished and run["id"] not in needs.runs:
-            return "unused"
-        if run["file"] == "params.npz":
-            return "weights"
-        return "results"
+    return sort_files(folder.path, files_in(folder.path), partial(_part_of, folder, needs))
 
-    return sort_files(folder.path, files_in(folder.path), part_of)
+
+def _part_of(folder: StudyFolder, needs: Needs, file: File) -> str:
+    """The part of the study that a file belongs to, as a key of `cleaning.PARTS`."""
+    name = file.name
+    parent = name.rpartition("/")[0]
+    if parent == "report":  # `compare` writes there without the lock
+        if file.is_abandoned:
+            return "leftovers"
+        return "report"
+    if file.is_temporary and re.fullmatch(f"|runs|{_RUN}|{_EARLIER}|{_RECEIVED}", parent):
+        return "leftovers"
+    if name in (*SHARED_FILES, LOCK) or re.fullmatch(_BOOKKEEPING, name):
+        return "results"
+    if re.fullmatch(f"{_EARLIER}/{_RUN_FILES}", name):
+        # After a `--rerun` that failed these are the only results, and a search may want one.
+        if needs.unfinished:
+            return "results"
+        return "earlier"
+    if re.fullmatch(_RECEIVED, parent):
+        return "received"
+    run = re.fullmatch(f"{_RUN}/{_RUN_FILES}", name)
+    if not run:
+        return "other"
+    if run["file"] == "checkpoint.npz":
+        # A command that was killed as the run ended had no time to remove it.
+        if is_settled(folder.run(run["id"]).record(quiet=True)):
+            return "leftovers"
+        return "checkpoints"
+    if not needs.unfinished and run["id"] not in needs.runs:
+        return "unused"
+    if run["file"] == "params.npz":
+        return "weights"
+    return "results"

@@ -57,6 +57,7 @@ METRIC_COLUMNS = {
 
 
 def _typed(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
+    """The frame with these columns and types first. Any other column holds real numbers."""
     extra = dict.fromkeys(frame.columns.difference(list(columns), sort=False), "float64")
     types = {**columns, **extra}
     return frame.reindex(columns=list(types)).astype(types)
@@ -68,7 +69,9 @@ def build_tables(
     costs: Mapping[str, StepCost],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row per planned run and a row per evaluation."""
-    runs, evaluations, owners = [], [], []
+    runs = []
+    evaluations = []
+    owners = []  # for each evaluation, the position of its run
     for position, planned in enumerate(plan):
         record = record_of(planned.run_id) or Record(status="unfinished", steps=0, metrics=[])
         row = record.dump(exclude={"job", "metrics"}) | planned.dump()

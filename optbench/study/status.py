@@ -12,6 +12,7 @@ from optbench.store.activity import Activity, presence
 from optbench.store.atomic import is_file
 from optbench.store.description import OptimizerDescription, StudyDescription
 from optbench.store.location import Location
+from optbench.store.records import ENDED
 from optbench.store.results import load_results
 from optbench.store.study_folder import StudyFolder
 from optbench.study.search.adaptive import most_for_one_setting
@@ -19,7 +20,6 @@ from optbench.study.search.adaptive import most_for_one_setting
 State = Literal["running", "complete", "incomplete", "interrupted", "killed"]
 _Key = tuple[str, str]  # a workload's name and a label
 _Run = Any  # a row of runs.parquet
-_SETTLED = ("finished", "diverged")
 
 
 @dataclass(frozen=True)
@@ -101,34 +101,51 @@ class Status:
 
 
 def status_of(path: Location) -> Status:
+    """The state of the study in a folder, with the progress of each optimizer."""
     folder = StudyFolder(path)
     before = presence(folder)
-    planned = is_file(folder.index) or is_file(path / "study.json")
     results = None
-    if planned:
+    if is_file(folder.index) or is_file(path / "study.json"):
         results = load_results(path)
     # A command may begin or end while the records are read, and neither is an interruption.
     if before.working:
         working, activity = before
     else:
         working, activity = presence(folder)
-    state: State = "running" if working else "interrupted"
-    if activity and not (working or activity.stopped):
+
+    state: State = "interrupted"
+    if working:
+        state = "running"
+    elif activity and not activity.stopped:
         state = "killed"
     if results is None:
         return Status(str(path), state, _writer(activity))
-    study, runs = results.description, list(results.runs.itertuples())
-    live = {}
+
+    study = results.description
+    runs: list[_Run] = list(results.runs.itertuples())
+    steps = {}  # of the runs that are in training
     if activity and working:
-        live = activity.steps
-    steps = {x.run_id: live[x.run_id] for x in runs if x.run_id in live and not _is_done(x)}
+        for run in runs:
+            if run.run_id in activity.steps and run.status not in ENDED:
+                steps[run.run_id] = activity.steps[run.run_id]
     rows = _rows(study, runs, steps)
     if study.complete and not working:
-        state, activity = "incomplete" if any(row.left for row in rows) else "complete", None
-    failures = _by_error([x for x in runs if x.status == "failed" and x.run_id not in steps])
-    refusals = _by_error([x for x in runs if x.status == "diverged" and isinstance(x.error, str)])
-    begun = _begun(folder, runs, steps)
-    return Status(str(path), state, _writer(activity), rows, begun, failures, refusals)
+        activity = None
+        state = "complete"
+        if any(row.left for row in rows):
+            state = "incomplete"
+
+    failed = [run for run in runs if run.status == "failed" and run.run_id not in steps]
+    refused = [run for run in runs if run.status == "diverged" and isinstance(run.error, str)]
+    return Status(
+        path=str(path),
+        state=state,
+        writer=_writer(activity),
+        rows=rows,
+        runs=_begun(folder, runs, steps),
+        failures=_by_error(failed),
+        refusals=_by_error(refused),
+    )
 
 
 def _by_error(runs: list[_Run]) -> list[Failure]:
@@ -142,86 +159,120 @@ def _writer(activity: Activity | None) -> Writer | None:
         return None
     # With `--rerun`, it would set aside what the interrupted command has trained.
     arguments = [word for word in activity.arguments if word != "--rerun"]
-    silent = round(max(time.time() - activity.written, 0), 1)
     resume = None
     if arguments:
         resume = ["optbench", *arguments]
-    process = activity.host, activity.pid, activity.is_local
-    return Writer(*process, silent, activity.folder, resume, activity.crash)
-
-
-def _is_done(run: _Run) -> bool:
-    return run.status in _SETTLED
+    return Writer(
+        host=activity.host,
+        pid=activity.pid,
+        local=activity.is_local,
+        silent_seconds=round(max(time.time() - activity.written, 0), 1),
+        folder=activity.folder,
+        resume=resume,
+        crash=activity.crash,
+    )
 
 
 def _begun(folder: StudyFolder, runs: list[_Run], steps: dict[str, int]) -> list[BegunRun]:
-    def waits(run: _Run) -> bool:
-        return run.status == "unfinished" and run.steps and folder.run(run.run_id).has_checkpoint()
-
-    begun = {run.run_id: run for run in reversed(runs) if run.run_id in steps or waits(run)}
-    return [
-        BegunRun(
-            *(run.run_id, run.workload, run.optimizer, run.phase),
-            trial=int(run.trial) if run.phase == "tune" else None,
+    """The runs that are in training or have a checkpoint. One that two rows share comes once."""
+    begun = {}
+    for run in runs:
+        running = run.run_id in steps
+        stopped = run.status == "unfinished" and run.steps > 0
+        if run.run_id in begun:
+            continue
+        if not running and not (stopped and folder.run(run.run_id).has_checkpoint()):
+            continue
+        trial = None
+        if run.phase == "tune":
+            trial = int(run.trial)
+        begun[run.run_id] = BegunRun(
+            run_id=run.run_id,
+            workload=run.workload,
+            optimizer=run.optimizer,
+            phase=run.phase,
+            trial=trial,
             seed=int(run.seed),
             step=steps.get(run.run_id, int(run.steps)),
             planned_steps=int(run.planned_steps),
-            running=run.run_id in steps,
+            running=running,
         )
-        for run in reversed(begun.values())
-    ]
+    return list(begun.values())
 
 
 def _rows(study: StudyDescription, runs: list[_Run], steps: dict[str, int]) -> list[Row]:
-    """The recipe names every optimizer. The plan lacks those that wait, or that were left out."""
-    recipe, planned = study.recipe, defaultdict(list)
+    """A row for each optimizer that the recipe names, even if the plan does not have it yet."""
+    planned = defaultdict(list)
     for run in runs:
         planned[run.workload, run.optimizer].append(run)
-    described = {(n, x): e for n, w in study.workloads.items() for x, e in w.optimizers.items()}
-    workloads = recipe.get("workloads", {study.name: recipe})
-    stated = {(n, x): e for n, w in workloads.items() for x, e in w.get("optimizers", {}).items()}
-    tune, rows = recipe.get("tune", {}), []
+    described = {}
+    for name, workload in study.workloads.items():
+        for label, optimizer in workload.optimizers.items():
+            described[name, label] = optimizer
+    stated = {}
+    for name, section in study.recipe.get("workloads", {study.name: study.recipe}).items():
+        for label, settings in section.get("optimizers", {}).items():
+            stated[name, label] = settings
+
+    tune = study.recipe.get("tune", {})
+    rows = []
     for key in dict.fromkeys([*stated, *described]):
-        own, entry = planned[key], described.get(key)
         searched_at = (tune.get("workload") or key[0], key[1])
-        if entry:
-            trials, exact = _most_trials(entry, own)
+        if key in described:
+            trials, exact = _most_trials(described[key], planned[key])
+            seeds = len(described[key].seeds)
         else:
             trials = 0
             if searched_at == key:
                 trials = _most_unplanned(stated[key], tune)
-            exact = not trials
-        seeds = len(entry.seeds if entry else recipe["seeds"])
+            exact = trials == 0
+            seeds = len(study.recipe["seeds"])
         search = described.get(searched_at)
         if search and _has_no_winner(search, planned[searched_at]):
             seeds = 0
-        done = Counter(run.phase for run in own if _is_done(run))
-        statuses = Counter("running" if run.run_id in steps else run.status for run in own)
-        rows.append(
-            Row(
-                *(*key, done["tune"], trials, done["final"], seeds),
-                *(statuses["running"], statuses["diverged"], statuses["failed"]),
-                left=max(trials + seeds - done.total(), 0),
-                exact=exact,
-            )
-        )
+        rows.append(_row(key, planned[key], steps, trials, seeds, exact))
     return rows
 
 
+def _row(
+    key: _Key, runs: list[_Run], steps: dict[str, int], trials: int, seeds: int, exact: bool
+) -> Row:
+    done = Counter(run.phase for run in runs if run.status in ENDED)
+    idle = Counter(run.status for run in runs if run.run_id not in steps)
+    return Row(
+        workload=key[0],
+        optimizer=key[1],
+        trials_done=done["tune"],
+        trials=trials,
+        seeds_done=done["final"],
+        seeds=seeds,
+        running=len(runs) - idle.total(),
+        diverged=idle["diverged"],
+        failed=idle["failed"],
+        left=max(trials + seeds - done.total(), 0),
+        exact=exact,
+    )
+
+
 def _most_trials(entry: OptimizerDescription, runs: list[_Run]) -> tuple[int, bool]:
-    """The trials of all its searches, and whether that is more than a bound."""
+    """The most trials that all its searches can have, and whether that number is exact."""
     known = Counter(run.repeat for run in runs if run.phase == "tune")
     starts = entry.start_trials or START_TRIALS
     if not entry.cap or not entry.space or entry.tuned_on or entry.converged is not None:
         return known.total(), True
     if runs_in_full(entry.space.values(), starts):
         return known.total(), True
-    if len(entry.space) > 1:
-        cap = entry.cap
-    else:
-        cap = min(entry.cap, most_for_one_setting(starts))
+    cap = entry.cap
+    if len(entry.space) == 1:
+        cap = min(cap, most_for_one_setting(starts))
     over = {run.repeat for run in runs if run.phase == "final"}
-    return sum(known[x] if x in over else cap for x in range(entry.repeats)), False
+    most = 0
+    for repeat in range(entry.repeats):
+        if repeat in over:
+            most += known[repeat]
+        else:
+            most += cap
+    return most, False
 
 
 def _most_unplanned(settings: dict[str, Any], tune: dict[str, Any]) -> int:

@@ -235,7 +235,8 @@ class _Search:
         )
         noise = max(advice.noise, LEAST_NOISE * min(abs(least), gain), _SOLVED * gain)
         next_round = [self._point(position) for position in advice.next]
-        return _Advice(history.trials[near[advice.best]], advice.left / noise, next_round)
+        deviations_left = float(advice.left / noise)
+        return _Advice(history.trials[near[advice.best]], deviations_left, next_round)
 
 
 def _first_range(axis: Axis, base: Point) -> tuple[float, float]:
