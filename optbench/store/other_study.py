@@ -140,7 +140,7 @@ class OtherStudy:
     @cached_property
     def _facts(self) -> dict[str, dict[str, Any]]:
         """The part of each run's record that study.json holds."""
-        facts = {}
+        facts: dict[str, dict[str, Any]] = {}
         for group in self._study.run_groups:
             facts |= dict.fromkeys(group.runs, group.dump(include=set(RunFacts.model_fields)))
         for run_id, row in self._rows.items():
