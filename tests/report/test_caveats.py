@@ -80,7 +80,7 @@ def test_so_do_a_doubt_about_the_data_and_an_optimizers_exception(cli, tmp_path)
     assert "data" in row["warnings"].split() and row["summary"].startswith("sgd ends at")
 
 
-def test_a_report_goes_when_its_results_change(cli, drawn, tmp_path):
+def test_a_report_goes_when_its_results_change(cli, drawn, unpainted, tmp_path):
     recipe, report = write_recipe(tmp_path), tmp_path / "results/study/report"
     (tmp_path / "t.csv").write_text("workload,metric,goal,target\nstudy,val_loss,min,9\n")
     (tmp_path / "bad.py").write_text("def loss(outputs, targets): raise RuntimeError('typo')")

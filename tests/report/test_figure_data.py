@@ -8,17 +8,8 @@ import pandas as pd
 import pytest
 from analysis import made_up
 from analysis.studies import NOISE, OptimizerInfo, bowl, optbench, sound, study
+from report.shared import SCRIPT
 from scipy import stats
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("study")
-    trials = [*bowl(floor=2.1)[:7], ({"learning_rate": 0.09}, np.nan)]
-    shaky = OptimizerInfo([*(2.1 - NOISE), np.nan], trials, run={"step_seconds": 0.03})
-    study(sound(shaky=shaky), folder)
-    assert optbench("compare", folder, "--display-name", "muon=Muon")[0] == 0
-    return folder
 
 
 def data(folder, name):
@@ -55,7 +46,7 @@ def test_differences(folder):
     muon, adamw = (last.get_group(label).to_numpy(float) for label in ("muon", "adamw"))
     table = data(folder, "differences").set_index("optimizer")
     expected = (muon - adamw).mean(), *stats.ttest_rel(muon, adamw).confidence_interval()
-    assert list(table.index) == ["muon", "shaky"]
+    assert list(table.index) == ["muon", SCRIPT]
     assert list(table.loc["muon"]) == [*map(pytest.approx, expected), "better"]
 
 
@@ -78,9 +69,7 @@ def test_tuning_and_the_expected_best(folder):
         assert best.expected_best[n] == pytest.approx(expected)
 
 
-def test_the_figures_across_workloads(cli, drawn, tmp_path, monkeypatch):
-    monkeypatch.setattr("optbench.report.canvas.Canvas._encoded", lambda *_, **__: b"")  # for speed
-    monkeypatch.setattr("optbench.report.files._embedded", lambda *_: ("", 1, 1))
+def test_the_figures_across_workloads(cli, drawn, unpainted, tmp_path):
     random = np.random.default_rng(0)
     ladder = made_up.ladder({"new": [1.3, 1.1]}, random, 3, 1e-5, (10**7, 10**8), (5, 10, 20, 40))
     sweeps = made_up.sweeps({"adamw": 1, "new": 0}, widths=(32, 512))
@@ -117,7 +106,7 @@ def test_the_figures_across_workloads(cli, drawn, tmp_path, monkeypatch):
     )
 
 
-def test_a_log_beside_its_report_is_kept_and_stays_the_only_log(cli, drawn, tmp_path):
+def test_a_log_beside_its_report_is_kept_and_stays_the_only_log(cli, drawn, unpainted, tmp_path):
     log = "optimizer,seed,step,val_loss\na,0,1,3\na,0,2,2\n"
     (tmp_path / "curves.csv").write_text(log)
     first = cli("compare", tmp_path, "--out", tmp_path, "--format", "json").out
@@ -127,7 +116,7 @@ def test_a_log_beside_its_report_is_kept_and_stays_the_only_log(cli, drawn, tmp_
 
 
 @pytest.mark.parametrize("baseline", ["adamw", "muon"])
-def test_a_pytorch_class_is_drawn_on_the_built_in_clock(tmp_path, baseline):
+def test_a_pytorch_class_is_drawn_on_the_built_in_clock(tmp_path, unpainted, baseline):
     muon = OptimizerInfo(1.8 + NOISE, run={"step_seconds": 0.02}, described={"type": "muon"})
     costs = {"step_seconds": 0.06, "bridge_step_seconds": 0.04}
     theirs = OptimizerInfo(1.9 + NOISE, run=costs, described={"type": "torch.optim:Adamax"})
@@ -139,7 +128,7 @@ def test_a_pytorch_class_is_drawn_on_the_built_in_clock(tmp_path, baseline):
     assert "60 (PyTorch)" in text
 
 
-def test_a_setting_that_a_short_search_never_varied_has_no_panel(tmp_path):
+def test_a_setting_that_a_short_search_never_varied_has_no_panel(tmp_path, unpainted):
     trials = [(settings | {"b1": 0.9}, loss) for settings, loss in bowl()]
     space = {"learning_rate": {"auto": [1e-3]}, "b1": {"auto": [0.9]}}
     short = OptimizerInfo(2 + NOISE, trials, space, described={"method": "adaptive"})

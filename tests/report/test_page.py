@@ -8,6 +8,7 @@ import pytest
 from analysis import made_up
 from analysis.studies import NOISE, OptimizerInfo, bowl, optbench, sound, study
 from matplotlib.colors import to_rgb
+from report.shared import RENAMED, SCRIPT
 from support import start
 
 from optbench.analysis.comparison import compare
@@ -18,23 +19,12 @@ from optbench.report.methods import methods
 from optbench.report.presentation import PLAIN
 from optbench.report.style import Style, drawing
 
-SCRIPT = r"<script>alert(1)</script> $\bad{$"
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("study")
-    rival = OptimizerInfo([*(2.1 - NOISE), np.nan], bowl(), exceptions=["uses its own schedule"])
-    study(sound(**{SCRIPT: rival}), folder)
-    assert optbench("compare", folder)[0] == 0
-    return folder
-
 
 def test_the_page_is_self_contained_and_in_order(folder):
     page = (folder / "report/index.html").read_text("utf-8")
     assert "<script" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-    parts = ["muon is better", "<table", ">Warnings", "uses its own schedule", "<img", ">Methods"]
+    parts = ["Muon is better", "<table", ">Warnings", "uses its own schedule", "<img", ">Methods"]
     places = [page.index(part) for part in parts]
     assert places == sorted(places)
 
@@ -56,6 +46,16 @@ def test_every_figure_shows_the_optimizers_and_has_a_vector_copy(folder, name):
     assert SCRIPT in shown and "absent" not in shown and ("muon" in shown or name == "diagnostics")
     pdf = (folder / f"report/{name}.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf and b"/Subtype /Image" not in pdf
+
+
+def test_a_figure_is_the_same_bytes_each_time_and_has_any_letter_of_a_label(caplog):
+    (finding,) = compare(study(sound(**{"β₂": OptimizerInfo(2.1 - NOISE)}))).findings
+    pdfs = []
+    for _ in range(2):
+        with drawing(PLAIN, finding.run_set.optimizers) as style:
+            pdfs.append(next(summaries.differences(finding, style).pages()).pdf)
+    assert pdfs[0] == pdfs[1] and b"LastResort" not in pdfs[0]
+    assert not [record for record in caplog.records if record.name.startswith("matplotlib")]
 
 
 def test_the_figures_plot_the_tables_numbers():
@@ -88,11 +88,13 @@ def test_an_unchanged_report_loads_nothing_heavy(folder):
         "atexit.register(lambda: print({'matplotlib', 'scipy.stats', 'jax'} & set(sys.modules)));"
         "main(sys.argv[1:])"
     )
-    done = subprocess.run([sys.executable, "-c", code, "compare", folder], capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, "compare", folder, *RENAMED], capture_output=True
+    )
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, b"set()")
 
 
-def test_a_report_follows_its_results_and_mends_itself(tmp_path):
+def test_a_report_follows_its_results_and_mends_itself(tmp_path, unpainted):
     write_report(compare(study({"a": OptimizerInfo([2.0]), "b": OptimizerInfo([1.0])})), tmp_path)
     assert (tmp_path / "differences.png").exists()
     (tmp_path / "notes.txt").write_text("mine")
@@ -104,7 +106,7 @@ def test_a_report_follows_its_results_and_mends_itself(tmp_path):
     assert "No final run has finished" in write_report(alone, tmp_path).read_text("utf-8")
 
 
-def test_workload_names_cannot_choose_where_files_go(tmp_path):
+def test_workload_names_cannot_choose_where_files_go(tmp_path, unpainted):
     logs = "workload,optimizer,step,val_loss\n../../x,a,1,2\n../../X,a,1,2\n"
     (tmp_path / "logs.csv").write_text(logs)
     assert optbench("compare", tmp_path / "logs.csv")[0] == 0
@@ -166,7 +168,7 @@ def test_a_large_page_opens_with_an_overview_and_folds_its_workloads(
 
 
 def test_the_report_is_written_though_the_reader_of_the_tables_has_gone(tmp_path):
-    study(sound(), tmp_path)
+    study({"a": OptimizerInfo(["failed"])}, tmp_path)
     process = start(tmp_path, "compare", tmp_path)
     process.stdout.close()
     assert "Traceback" not in process.stderr.read() and process.wait() == 1
