@@ -74,24 +74,27 @@ def command(
     given = Located(Position("check", Path.cwd()))
     for override in overrides or ():
         given = apply_override(given, override)
-    # Longer steps stand further above the rounding of the weights.
-    stated = {"learning_rate": 1e-2 if against else 1e-3, **plain(given), "type": _placed(kind)}
+    rate = 1e-3
+    if against:
+        rate = 1e-2  # longer steps stand further above the rounding of the weights
+    stated = {"learning_rate": rate, **plain(given), "type": _with_absolute_path(kind)}
     settings = validate(OptimizerSettings, stated, given)
     if against and (mup or recipe):
         raise InputError("--against and --mup are two checks", "run one at a time")
+    subject = kind
     if against:
-        outcomes = check_against(settings, _placed(against))
+        subject = f"{kind} against {against}"
+        outcomes = check_against(settings, _with_absolute_path(against))
+    elif mup or recipe:
+        outcomes = check_coordinates(settings, recipe)
     else:
-        if mup or recipe:
-            outcomes = check_coordinates(settings, recipe)
-        else:
-            outcomes = check_optimizer(settings)
-    with running(f"{kind} against {against}" if against else kind):
+        outcomes = check_optimizer(settings)
+    with running(subject):
         printed = print_outcomes(outcomes)
     end_with(printed)
 
 
-def _placed(kind: str) -> str:
+def _with_absolute_path(kind: str) -> str:
     file, _, name = kind.rpartition(":")
     if file.endswith(".py"):
         return f"{os.path.abspath(file)}:{name}"
@@ -99,10 +102,11 @@ def _placed(kind: str) -> str:
 
 
 def print_outcomes(outcomes: Iterable["Outcome"]) -> list["Outcome"]:
-    """Print each as it comes."""
+    """Print each as it comes, and return them all."""
     from rich.text import Text
 
-    screen, printed = console(), []
+    screen = console()
+    printed = []
     for outcome in outcomes:
         mark, style = _MARKS[outcome.passed]
         text = f"{outcome.name}: {outcome.detail}"
@@ -114,6 +118,7 @@ def print_outcomes(outcomes: Iterable["Outcome"]) -> list["Outcome"]:
 
 
 def end_with(outcomes: list["Outcome"]) -> None:
+    """Exit with status 1 if any check failed."""
     failed = sum(outcome.passed is False for outcome in outcomes)
     if failed:
         say(f"{count(failed, 'check')} failed")

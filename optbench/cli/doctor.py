@@ -55,14 +55,19 @@ def _examine_machine() -> None:
     from optbench.backends.jax.check.machine import check_machine
 
     outcomes = print_outcomes(check_machine())
-    facts = described() | {x.name: x.detail for x in outcomes[:2] + outcomes[-1:]}
-    facts |= {f"FAILED {x.name}": x.detail for x in outcomes if x.passed is False}
+    facts = described()
+    for outcome in [*outcomes[:2], outcomes[-1]]:  # the devices, the driver and the throughput
+        facts[outcome.name] = outcome.detail
+    for outcome in outcomes:
+        if outcome.passed is False:
+            facts.pop(outcome.name, None)
+            facts[f"FAILED {outcome.name}"] = outcome.detail
     for title, state in (("passed", True), ("skipped", None)):
-        facts[title] = ", ".join(x.name for x in outcomes if x.passed is state) or "none"
+        names = [outcome.name for outcome in outcomes if outcome.passed is state]
+        facts[title] = ", ".join(names) or "none"
     print("\nFor a bug report:\n\n```text")
     for name, fact in facts.items():
-        if f"FAILED {name}" not in facts:
-            print(f"{name}: {fact}")
+        print(f"{name}: {fact}")
     print("```", flush=True)
     end_with(outcomes)
 

@@ -22,21 +22,23 @@ def command(
 
     from optbench.backends.jax.catalogue import catalogue
 
-    sections, screen = catalogue(), console()
-    if section is not None and section not in sections:
-        raise InputError(f"there is no section `{section}`", suggest(section, sections))
-    for title in [section] if section else sections:
+    sections = catalogue()
+    if section is not None:
+        if section not in sections:
+            raise InputError(f"there is no section `{section}`", suggest(section, sections))
+        sections = {section: sections[section]}
+    screen = console()
+    for title, entries in sections.items():
         screen.print(title.capitalize(), style="bold underline")
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", max_width=30)
-        for entry in sections[title]:
-            lines = (
-                entry.summary,
-                entry.arguments,
-                entry.standard and f"standard search: {entry.standard}",
-                entry.ranges and f"starting from {entry.ranges}",
-            )
-            table.add_row(Text(entry.name), Text("\n".join(filter(None, lines))))
+        for entry in entries:
+            lines = [line for line in (entry.summary, entry.arguments) if line]
+            if entry.standard:
+                lines.append(f"standard search: {entry.standard}")
+            if entry.ranges:
+                lines.append(f"starting from {entry.ranges}")
+            table.add_row(Text(entry.name), Text("\n".join(lines)))
         screen.print(table)
         if title == "optimizers":
             screen.print(

@@ -38,7 +38,8 @@ def check_folder(plan: Plan, folder: StudyFolder) -> Origin:
     refuse_newer_format(folder.path)
     hint = "give the recipe another `name`, choose another `--results`, or move what is in the way"
     refuse_foreign_files(folder, hint)
-    own, stored = _origin_of(plan, folder), _stored_origin(folder)
+    own = _origin_of(plan, folder)
+    stored = _stored_origin(folder)
     if stored is None:  # it is new, a colleague's three files, or from an earlier release
         if not _may_be_an_edit(plan, folder):
             raise _refusal(
@@ -51,20 +52,19 @@ def check_folder(plan: Plan, folder: StudyFolder) -> Origin:
     if other is not None and other.resolve() == first_of_its_name(plan.recipe):
         return own  # a link has taken the place of the file or of its folder
     if other is not None:
-        if stored.plan != own.plan:
-            if stored.bundled:
-                owner = f"the bundled recipe {stored.file}"
-            else:
-                owner = str(other)
-            raise _refusal(plan, folder, owner)
-        return stored  # a copy may continue it, but only until one of the two is edited
+        if stored.plan == own.plan:
+            return stored  # a copy may continue it, but only until one of the two is edited
+        if stored.bundled:
+            raise _refusal(plan, folder, f"the bundled recipe {stored.file}")
+        raise _refusal(plan, folder, str(other))
     if stored.plan != own.plan and not _may_be_an_edit(plan, folder):
         raise _refusal(plan, folder, f"another recipe, which was {stored.file}", _IF_EDITED)
     return own
 
 
 def _refusal(plan: Plan, folder: StudyFolder, owner: str, more: str = "") -> InputError:
-    name, number = plan.recipe.name, 2
+    name = plan.recipe.name
+    number = 2
     while (folder.path.parent / f"{name}_{number}").exists():
         number += 1
     renaming = shlex.quote(f"name={name}_{number}")
@@ -88,7 +88,10 @@ def _stored_origin(folder: StudyFolder) -> Origin | None:
 def _origin_of(plan: Plan, folder: StudyFolder) -> Origin:
     recipe = plan.recipe
     runs = [(spec.workload, spec.label, spec.run_id) for spec in plan.first_runs()]
-    questions = [(w.metric, w.goal, w.baseline) for w in recipe.workloads.values()]
+    questions = [
+        (workload.metric, workload.goal, workload.baseline)
+        for workload in recipe.workloads.values()
+    ]
     digest = content_id(runs, questions, recipe.seeds, recipe.tune.model_dump())
     file = first_of_its_name(recipe)
     if file.is_relative_to(bundled_folder()):
@@ -99,6 +102,7 @@ def _origin_of(plan: Plan, folder: StudyFolder) -> Origin:
 
 
 def _existing_file(origin: Origin, folder: StudyFolder) -> Path | None:
+    """The recipe's file that the origin names, if this machine still has it."""
     if origin.host not in ("", socket.gethostname()):
         return None
     if origin.bundled:
@@ -123,7 +127,8 @@ def first_of_its_name(recipe: Recipe) -> Path:
         stated = own_name is not None or recipe.name != file.stem
         if not stated or parent is None:
             break
-        if (_name_and_parent(parent)[0] or parent.stem) != recipe.name:
+        parents_name, _ = _name_and_parent(parent)
+        if (parents_name or parent.stem) != recipe.name:
             break
         file = parent
     return file
@@ -150,11 +155,11 @@ def _may_be_an_edit(plan: Plan, folder: StudyFolder) -> bool:
     study = _stored_study(folder)
     if study is None or not study.workloads:
         return True
-    return any(
-        _is_alike(workload, plan.tasks[name].family, stored)
-        for name, workload in plan.recipe.workloads.items()
-        for stored in study.workloads.values()
-    )
+    for name, workload in plan.recipe.workloads.items():
+        for stored in study.workloads.values():
+            if _is_alike(workload, plan.tasks[name].family, stored):
+                return True
+    return False
 
 
 def _is_alike(workload: Workload, family: str, stored: WorkloadDescription) -> bool:

@@ -35,29 +35,43 @@ def _yaml(value: Any) -> str:
 
 
 def _entry(name: str, function: Callable[..., Any], hidden: Collection[str]) -> Entry:
-    named = parameters(function).items()
-    arguments = ", ".join(f"{key}: {_yaml(p.default)}" for key, p in named if key not in hidden)
+    """A built-in's entry, without the `hidden` arguments, which optbench fills in."""
+    summary = (function.__doc__ or "").partition("\n")[0]
+    arguments = []
+    for key, parameter in parameters(function).items():
+        if key not in hidden:
+            arguments.append(f"{key}: {_yaml(parameter.default)}")
     declared = sensitive_settings(function)
-    ranges = [(key, *ends) for key, ends in declared.items() if ends]
-    search = ", ".join(f"{key}: {{log_uniform: [{a:g}, {b:g}]}}" for key, a, b in ranges)
+    ranges = []
+    for key, ends in declared.items():
+        if ends:
+            low, high = ends
+            ranges.append(f"{key}: {{log_uniform: [{low:g}, {high:g}]}}")
     standard = ""
     if declared:
         standard = ", ".join(standard_search(function))
-    return Entry(name, (function.__doc__ or "").partition("\n")[0], arguments, standard, search)
+    return Entry(name, summary, ", ".join(arguments), standard, ", ".join(ranges))
+
+
+def _schedules() -> Entry:
+    """One entry for all the shapes, which take the same arguments."""
+    fields = dict(Schedule.model_fields)
+    shapes = get_args(fields.pop("type").annotation)
+    arguments = [f"{key}: {_yaml(field.default)}" for key, field in fields.items()]
+    return Entry(", ".join(shapes), "", ", ".join(arguments))
 
 
 def catalogue() -> dict[str, list[Entry]]:
-    shapes = ", ".join(get_args(Schedule.model_fields["type"].annotation))
-    fields = [(k, field.default) for k, field in Schedule.model_fields.items() if k != "type"]
+    """The entries of each section of `optbench list`."""
     filled_in = (*FLAX_FIELDS, "num_classes", "mup_base")
+    recipes = []
+    for name, path in bundled_recipes().items():
+        recipes.append(Entry(name, read_file(path).get("description", "")))
     return {
         "optimizers": [_entry(name, function, SUPPLIED) for name, function in OPTIMIZERS.items()],
-        "schedules": [Entry(shapes, "", ", ".join(f"{k}: {_yaml(v)}" for k, v in fields))],
-        "models": [_entry(n, model, filled_in) for n, model in MODELS.items()],
+        "schedules": [_schedules()],
+        "models": [_entry(name, model, filled_in) for name, model in MODELS.items()],
         "losses": [_entry(name, loss, ("outputs", "targets")) for name, loss in LOSSES.items()],
         "data": [_entry(name, source, ("context",)) for name, source in SOURCES.items()],
-        "recipes": [
-            Entry(name, read_file(path).get("description", ""))
-            for name, path in bundled_recipes().items()
-        ],
+        "recipes": recipes,
     }

@@ -12,7 +12,7 @@ from optbench.backends.jax.backend import JaxBackend
 from optbench.common.errors import InputError, suggest
 from optbench.recipe import plugins
 from optbench.recipe.load import load_recipe
-from optbench.recipe.resolved import Recipe
+from optbench.recipe.resolved import Recipe, Workload
 
 
 def predict(
@@ -27,30 +27,44 @@ def predict(
 
     It takes the recipe, not the results, because it runs the plug-ins' code.
     """
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    names = list(recipe.workloads)
-    if workload is None and len(names) > 1:
-        hint = f"pass `workload=`, one of {', '.join(names)}"
-        raise InputError("the recipe has several workloads", hint)
-    if workload is not None and workload not in names:
-        raise InputError(f"the recipe has no workload `{workload}`", suggest(workload, names))
+    if not isinstance(recipe, Recipe):
+        recipe = load_recipe(recipe)
+    chosen = _workload(recipe, workload)
     plugins.forget()
     backend = JaxBackend()
-    task = backend.compiler.task(backend.task(recipe.workloads[workload or names[0]]))
+    task = backend.compiler.task(backend.task(chosen))
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, task.shapes):
         raise InputError("these weights are not this model's", "pass the recipe that trained them")
-    if task.has_stats and batch_stats is None:
-        hint = 'pass `batch_stats=load_params(..., collection="batch_stats")`'
-        raise InputError("the model has batch statistics", hint)
+    variables = {"params": params}
+    if task.has_stats:
+        if batch_stats is None:
+            hint = 'pass `batch_stats=load_params(..., collection="batch_stats")`'
+            raise InputError("the model has batch statistics", hint)
+        variables["batch_stats"] = batch_stats
     example, _ = task.dataset.train.take(np.zeros(1, np.int64))
+    return np.asarray(jax.jit(task.predict)(variables, _batch(inputs, example)))
+
+
+def _workload(recipe: Recipe, name: str | None) -> Workload:
+    """The workload of this name, or the recipe's only one."""
+    names = list(recipe.workloads)
+    if name is None:
+        if len(names) > 1:
+            hint = f"pass `workload=`, one of {', '.join(names)}"
+            raise InputError("the recipe has several workloads", hint)
+        name = names[0]
+    if name not in names:
+        raise InputError(f"the recipe has no workload `{name}`", suggest(name, names))
+    return recipe.workloads[name]
+
+
+def _batch(inputs: Any, example: Any) -> Any:
+    """The inputs as one array or as a dictionary of them, whichever the data's `example` is."""
     if not isinstance(example, dict):
-        batch: Any = _like("inputs", inputs, example)
-    elif isinstance(inputs, Mapping) and inputs.keys() == example.keys():
-        batch = {key: _like(f"inputs `{key}`", inputs[key], x) for key, x in example.items()}
-    else:
+        return _like("inputs", inputs, example)
+    if not isinstance(inputs, Mapping) or inputs.keys() != example.keys():
         raise InputError("the inputs are not the data's", f"pass a dictionary of {list(example)}")
-    variables = {"params": params, **({"batch_stats": batch_stats} if task.has_stats else {})}
-    return np.asarray(jax.jit(task.predict)(variables, batch))
+    return {key: _like(f"inputs `{key}`", inputs[key], example[key]) for key in example}
 
 
 def _like(name: str, inputs: Any, example: np.ndarray) -> np.ndarray:

@@ -22,7 +22,8 @@ from optbench.recipe.schema import OptimizerSettings, Schedule
 # Of a step's length. Adam's bias correction alone differs by 1e-4 between float32 and float64.
 _TOLERANCE = 1e-3
 # Ten times float32's rounding. A gap that so small a change of gradient also makes proves nothing.
-_JITTER, _MARGIN = 1e-6, 5
+_JITTER = 1e-6
+_MARGIN = 5
 _BLIND = 0.05  # the share of a step beyond which a gap could hide a real fault
 _CONDITIONS: dict[str, dict[str, Any]] = {
     "at a constant rate": {},
@@ -34,112 +35,141 @@ Pair = Sequence[OptimizerSettings]
 
 
 def check_against(settings: OptimizerSettings, other: str) -> Iterator[Outcome]:
-    """An argument in `settings` goes to whichever of the two takes it."""
+    """Compare with the optimizer of type `other`, under each condition that is not stated."""
     configure_jax(cpu_devices=1)
     plugins.forget()
     with repairing_cache():
-        pair, stated = _shared_out(settings, other), settings.model_fields_set
+        pair = [
+            _settings_for(settings, settings.type, other),
+            _settings_for(settings, other, settings.type),
+        ]
+        for one in pair:
+            Subject(one)  # so that a bad setting is an error, and not a failed check
         for name, changes in _CONDITIONS.items():
-            if not stated & changes.keys():
-                changed = [x.model_copy(update=changes) for x in pair]
-                yield attempt(name, functools.partial(_compare, changed, bool(changes)))
+            if settings.model_fields_set & changes.keys():
+                continue
+            changed = [one.model_copy(update=changes) for one in pair]
+            yield attempt(name, functools.partial(_compare, changed, optional=bool(changes)))
+
+
+def _settings_for(given: OptimizerSettings, kind: str, other: str) -> OptimizerSettings:
+    """The settings for one of the two, without the arguments that only the other takes."""
+    settings = given.model_dump(exclude=set(given.arguments), exclude_unset=True)
+    for key, value in given.arguments.items():
+        # One that neither names goes to both, and is refused unless `**kwargs` has a use for it.
+        if _takes(kind, key) or not _takes(other, key):
+            settings[key] = value
+    return OptimizerSettings.model_validate(settings | {"type": kind})
 
 
 def _takes(kind: str, key: str) -> bool:
     function = optimizer_function(kind)
+    if key in parameters(function):
+        return True
     signature = getattr(function, "torch_class", None)
-    in_keywords = signature and signature.open and signature.reads(key)
-    return key in parameters(function) or bool(in_keywords)
+    return bool(signature and signature.open and signature.reads(key))
 
 
-def _shared_out(settings: OptimizerSettings, other: str) -> Pair:
-    kinds, given = (settings.type, other), settings.arguments
-    named = [{key for key in given if _takes(kind, key)} for kind in kinds]
-    runners = settings.model_dump(exclude=set(given), exclude_unset=True)
-    # One that neither names goes to both, and is refused there unless `**kwargs` has a use for it.
-    own = [
-        {k: v for k, v in given.items() if k in a or k not in b} for a, b in (named, named[::-1])
-    ]
-    pairs = zip(kinds, own, strict=True)
-    pair = [OptimizerSettings.model_validate(runners | x | {"type": kind}) for kind, x in pairs]
-    for one in pair:
-        Subject(one)  # so that a bad setting is an error, and not a failed check
-    return pair
-
-
-def _name(settings: OptimizerSettings) -> str:
-    return Path(settings.type).name
-
-
-def _lengths(first: list[Tree], second: list[Tree] | None = None) -> np.ndarray:
-    """Steps × tensors: the length of each step of the first, or of its gap to the second's."""
+def _step_lengths(run: list[Tree], minus: list[Tree] | None = None) -> np.ndarray:
+    """Steps × tensors: the length of each of a run's steps, or of its gap to another run's."""
 
     def steps(weights: list[Tree], path: str) -> np.ndarray:
-        rows = np.array([x[path].ravel() for x in (START, *weights)], np.float64)
+        rows = np.array([tree[path].ravel() for tree in (START, *weights)], np.float64)
         return np.diff(rows, axis=0)
 
-    gaps = (steps(first, path) - (steps(second, path) if second else 0) for path in ROLES)
-    return np.stack([np.linalg.norm(gap, axis=1) for gap in gaps], axis=1)
+    columns = []
+    for path in ROLES:
+        moves = steps(run, path)
+        if minus:
+            moves -= steps(minus, path)
+        columns.append(np.linalg.norm(moves, axis=1))
+    return np.stack(columns, axis=1)
+
+
+def _rounding_noise(subjects: list[Subject], runs: list[list[Tree]]) -> np.ndarray:
+    """Steps × tensors: the gap that rounding could have made by then, with a margin."""
+    gaps = []
+    for subject, run in zip(subjects, runs, strict=True):
+        # Both ways, so that one of them flips any sign that rounding might.
+        for jitter in (_JITTER, -_JITTER):
+            gaps.append(_step_lengths(run, minus=subject.weights(gradients(jitter))))
+    largest = np.nan_to_num(np.max(gaps, axis=0))
+    noise: np.ndarray = _MARGIN * np.maximum.accumulate(largest, axis=0)
+    return noise
 
 
 def _compare(pair: Pair, optional: bool) -> Finding:
+    """Whether the two take the same steps. An `optional` condition may not apply to them."""
     try:
         subjects = [Subject(settings) for settings in pair]
     except InputError as error:
         if optional:
             return None, error.message
         raise
-    coupled = [bool(x.bridge and x.bridge.decay_is_l2) for x in subjects]
-    if optional and coupled[0] != coupled[1]:
-        name = _name(pair[coupled.index(True)])
+    names = [Path(settings.type).name for settings in pair]
+    decay_is_l2 = [bool(one.bridge and one.bridge.decay_is_l2) for one in subjects]
+    if optional and decay_is_l2[0] != decay_is_l2[1]:
+        name = names[decay_is_l2.index(True)]
         return None, f"{name} adds its decay to the gradient, which for the other is `l2`"
-    ours, theirs = runs = [subject.weights(gradients()) for subject in subjects]
-    sizes, gaps = np.maximum(*map(_lengths, runs)), _lengths(ours, theirs)
-    # Both ways, so that one of them flips any sign that rounding might.
-    controls = [
-        _lengths(run, subject.weights(gradients(jitter)))
-        for subject, run in zip(subjects, runs, strict=True)
-        for jitter in (_JITTER, -_JITTER)
-    ]
-    noise = _MARGIN * np.maximum.accumulate(np.nan_to_num(np.max(controls, axis=0)), axis=0)
-    last_bits = 4 * np.finfo(np.float32).eps * np.array([np.linalg.norm(x) for x in START.values()])
-    parted = ~(gaps <= np.maximum(_TOLERANCE * sizes, np.maximum(noise, last_bits)))
+
+    runs = [subject.weights(gradients()) for subject in subjects]
+    lengths = np.array([_step_lengths(run) for run in runs])
+    sizes = lengths.max(axis=0)
+    gaps = _step_lengths(runs[0], minus=runs[1])
+    noise = _rounding_noise(subjects, runs)
+    weight_norms = np.array([np.linalg.norm(tensor) for tensor in START.values()])
+    last_bits = 4 * np.finfo(np.float32).eps * weight_norms
+    allowed = np.maximum(_TOLERANCE * sizes, np.maximum(noise, last_bits))
+    parted = ~(gaps <= allowed)  # a NaN parts too
     if parted.any():
-        return False, _parting(pair, parted, gaps, runs)
+        return False, _describe_parting(names, parted, gaps, lengths)
+
     blind = noise > np.maximum(_BLIND * sizes, _MARGIN * last_bits)
-    seen = ~blind & (_TOLERANCE * sizes > last_bits)
-    share = (gaps[seen] / sizes[seen]).max(initial=0)
-    largest = "to rounding"
-    if share:
-        largest = f"to {share:.0e} of a step"
-    hidden = [path for path, lost in zip(ROLES, blind.any(0), strict=True) if lost]
+    visible = ~blind & (_TOLERANCE * sizes > last_bits)
+    largest_share = (gaps[visible] / sizes[visible]).max(initial=0)
+    return _describe_agreement(largest_share, blind)
+
+
+def _describe_agreement(largest_share: float, blind: np.ndarray) -> Finding:
+    """`blind` marks the steps and tensors at which rounding could hide a real fault."""
+    closeness = "to rounding"
+    if largest_share:
+        closeness = f"to {largest_share:.0e} of a step"
+    hidden = [path for path, is_blind in zip(ROLES, blind.any(0), strict=True) if is_blind]
     if not hidden:
-        return True, f"{STEPS} steps agree on all {len(ROLES)} tensors, {largest}"
-    first = int(blind.any(1).argmax()) + 1
-    doubt = f"from step {first}, rounding alone moves {listing(hidden)} too much to compare"
+        return True, f"{STEPS} steps agree on all {len(ROLES)} tensors, {closeness}"
+    first_step = int(blind.any(1).argmax()) + 1
+    warning = f"from step {first_step}, rounding alone moves {listing(hidden)} too much to compare"
     if len(hidden) < len(ROLES):
-        return (True, f"they agree {largest}, but {doubt}")
-    return (None, doubt)
+        return True, f"they agree {closeness}, but {warning}"
+    return None, warning
 
 
-def _parting(pair: Pair, parted: np.ndarray, gaps: np.ndarray, runs: list[list[Tree]]) -> str:
-    step, names = int(parted.any(1).argmax()), [_name(settings) for settings in pair]
-    lengths, paths = np.array([_lengths(run)[step] for run in runs]), list(ROLES)
+def _describe_parting(
+    names: list[str], parted: np.ndarray, gaps: np.ndarray, lengths: np.ndarray
+) -> str:
+    """The first step at which they part, and its worst tensor. `lengths` has both runs' steps."""
+    step = int(parted.any(1).argmax())
+    paths = list(ROLES)
     with np.errstate(invalid="ignore"):
-        shares = gaps[step] / lengths.max(0)
+        shares = gaps[step] / lengths[:, step].max(0)
     worst = int(np.where(parted[step], np.nan_to_num(shares, nan=np.inf), -1).argmax())
-    moves = " and ".join(
-        f"{x:.3g} for {name}" for x, name in zip(lengths[:, worst], names, strict=True)
-    )
+    first_length, second_length = lengths[:, step, worst]
+    moves = f"{first_length:.3g} for {names[0]} and {second_length:.3g} for {names[1]}"
     if shares[worst] < 0.995:
         apart = f"{100 * shares[worst]:.2g}% apart"
     else:
         apart = "wholly apart"
     # A tensor whose steps are lost in rounding neither parts nor agrees.
-    same = [path for path, share in zip(paths, shares, strict=True) if share <= _TOLERANCE]
-    others = "all others part too" if parted[step].all() else "no other is seen to agree"
-    if same:
-        others = f"{listing(same)} still agree{'s' * (len(same) == 1)}"
+    agreeing = [path for path, share in zip(paths, shares, strict=True) if share <= _TOLERANCE]
+    if len(agreeing) == 1:
+        others = f"{agreeing[0]} still agrees"
+    elif agreeing:
+        others = f"{listing(agreeing)} still agree"
+    elif parted[step].all():
+        others = "all others part too"
+    else:
+        others = "no other is seen to agree"
     return (
         f"they part at step {step + 1}, in {paths[worst]} ({ROLES[paths[worst]]}), where the "
         f"steps are {apart}: their lengths are {moves}; {others}"

@@ -29,7 +29,10 @@ from optbench.recipe.yaml_reader import parse
 from optbench.store.spec import RunSpec, TaskSpec
 
 LIMIT = 0.2
-_STEPS, _SEEDS, _EXAMPLES = 3, 5, 16
+_STEPS = 3
+_SEEDS = 5
+_EXAMPLES = 16
+_SHOWN = 4  # layers
 _USUAL = """
 data: digits
 model: mlp
@@ -51,40 +54,56 @@ def check_coordinates(settings: OptimizerSettings, recipe: str | None) -> Iterat
     with repairing_cache():
         scaled, unscaled = slopes(settings, loaded)
     passed = all(abs(slope) <= LIMIT for slope in scaled.values())
-    remedy = f"; these should be within ±{LIMIT}, so this rule does not suit the optimizer or model"
-    remedy += ", unless the widths are too narrow to show it (try 256 and more)" * bool(recipe)
-    found = f"the slopes of each layer's change against the width are {_steepest(scaled)}"
-    detail = f"{found}{remedy * (not passed)}. Without μP they are {_steepest(unscaled)}"
+    detail = f"the slopes of each layer's change against the width are {_steepest(scaled)}"
+    if not passed:
+        detail += (
+            f"; these should be within ±{LIMIT}, so this rule does not suit the optimizer or model"
+        )
+        if recipe:
+            detail += ", unless the widths are too narrow to show it (try 256 and more)"
+    detail += f". Without μP they are {_steepest(unscaled)}"
     yield Outcome("coordinates under μP", passed, detail)
 
 
 def _steepest(slopes: dict[str, float]) -> str:
-    shown = sorted(slopes, key=lambda name: -abs(np.nan_to_num(slopes[name], nan=np.inf)))[:4]
-    others = f", and {len(slopes) - len(shown)} flatter ones" * (len(shown) < len(slopes))
-    listed = ", ".join(f"{name} {slopes[name]:+.2f}" for name in slopes if name in shown)
-    return listed + others
+    """The steepest few slopes as text, in the order of the layers."""
+    by_steepness = sorted(slopes, key=lambda name: -abs(np.nan_to_num(slopes[name], nan=np.inf)))
+    shown = by_steepness[:_SHOWN]
+    text = ", ".join(f"{name} {slope:+.2f}" for name, slope in slopes.items() if name in shown)
+    if len(slopes) > _SHOWN:
+        text += f", and {len(slopes) - _SHOWN} flatter ones"
+    return text
 
 
 def slopes(settings: OptimizerSettings, recipe: Recipe) -> list[dict[str, float]]:
-    """Of the logarithm of each layer's change on that of the width, with μP and without."""
+    """The slope of each layer's change against the width, on log scales: with μP and without."""
     plugins.forget()
     backend = JaxBackend()
-    compiler, first = backend.compiler, None
+    by_width = _tasks_by_width(recipe, backend)
+    with_mup = list(by_width.values())
+    without_mup = [_shortened(task, {}) for task in with_mup]
+    found = []
+    for tasks in (with_mup, without_mup):
+        changes = [_changes(settings, task, backend.compiler) for task in tasks]
+        found.append(_fitted(list(by_width), changes))
+    return found
+
+
+def _tasks_by_width(recipe: Recipe, backend: JaxBackend) -> dict[float, TaskSpec]:
+    """A short task at each width of the recipe's first model that has μP."""
+    workloads = [workload for workload in recipe.workloads.values() if workload.mup_base]
     tasks: dict[float, TaskSpec] = {}
-    for workload in (workload for workload in recipe.workloads.values() if workload.mup_base):
-        first = first or workload
-        if (workload.mup_base, workload.model.type) == (first.mup_base, first.model.type):
-            spec = _shortened(backend.task(workload), workload.mup_base)
-            with located(workload):
-                tasks.setdefault(_width(compiler.task(spec)), spec)
+    for workload in workloads:
+        first = workloads[0]
+        if workload.mup_base != first.mup_base or workload.model.type != first.model.type:
+            continue
+        spec = _shortened(backend.task(workload), workload.mup_base)
+        with located(workload):
+            tasks.setdefault(_width(backend.compiler.task(spec)), spec)
     if len(tasks) < 2:
         hint = "give it `parametrization: {type: mup, ...}`, and `vary` the model's width"
         raise InputError("the recipe needs two or more widths under μP", hint, "--recipe")
-    found = []
-    for specs in (list(tasks.values()), [_shortened(spec, {}) for spec in tasks.values()]):
-        changes = [_changes(settings, spec, compiler) for spec in specs]
-        found.append(_fitted(list(tasks), changes))
-    return found
+    return tasks
 
 
 def _shortened(spec: TaskSpec, mup_base: dict[str, Any]) -> TaskSpec:
@@ -94,31 +113,38 @@ def _shortened(spec: TaskSpec, mup_base: dict[str, Any]) -> TaskSpec:
 
 
 def _width(task: Task) -> float:
-    fans = map(growth, jax.tree.leaves(task.shapes), jax.tree.leaves(task.roles))
-    return float(np.median([x for pair in fans for x in pair if x != 1] or [1]))
+    """How many times wider than the base the model is: the median over the axes that grow."""
+    ratios = []
+    for shape, role in zip(jax.tree.leaves(task.shapes), jax.tree.leaves(task.roles), strict=True):
+        ratios += [ratio for ratio in growth(shape, role) if ratio != 1]
+    return float(np.median(ratios or [1]))
 
 
 def _fitted(widths: Sequence[float], changes: list[dict[str, float]]) -> dict[str, float]:
-    """A layer that moves at no width, such as a frozen one, has no slope."""
-    sizes = {name: [own[name] for own in changes] for name in changes[0]}
-    x = np.log(widths) - np.log(widths).mean()
-    with np.errstate(all="ignore"):
-        return {
-            k: float(x @ np.log(y) / (x @ x)) for k, y in sizes.items() if any(y) or k == "outputs"
-        }
+    """Each layer's least-squares slope. One that never moves, such as a frozen one, has none."""
+    centred = np.log(widths) - np.log(widths).mean()
+    slopes = {}
+    for name in changes[0]:
+        sizes = [at_width[name] for at_width in changes]
+        if any(sizes) or name == "outputs":
+            with np.errstate(all="ignore"):
+                slopes[name] = float(centred @ np.log(sizes) / (centred @ centred))
+    return slopes
 
 
 def _changes(settings: OptimizerSettings, spec: TaskSpec, compiler: Compiler) -> dict[str, float]:
     """The mean absolute change of each layer's outputs."""
-    task, placement = compiler.task(spec), Placement(jax.local_devices()[:1])
+    task = compiler.task(spec)
+    placement = Placement(jax.local_devices()[:1])
     inputs, _ = task.dataset.val.take(np.arange(min(_EXAMPLES, len(task.dataset.val))))
 
     @jax.jit
     def change(before: Variables, after: Variables) -> dict[str, jax.Array]:
         # Running statistics move whatever the optimizer does, and would hide its step.
         before = {**after, "params": before["params"]}
-        ends = (_layer_outputs(task, variables, inputs) for variables in (before, after))
-        return jax.tree.map(lambda a, b: abs(a - b).mean(), *ends)  # type: ignore[no-any-return]
+        old = _layer_outputs(task, before, inputs)
+        new = _layer_outputs(task, after, inputs)
+        return {name: abs(old[name] - new[name]).mean() for name in old}
 
     found = []
     for seed in range(_SEEDS):
@@ -126,15 +152,17 @@ def _changes(settings: OptimizerSettings, spec: TaskSpec, compiler: Compiler) ->
         stack = start_stack([run], compiler.step(run, placement))
         before = jax.tree.map(np.array, stack.readout()[0])
         found.append(change(before, stack.advance_to(_STEPS).readout()[0]))
-    return {name: float(np.mean([own[name] for own in found])) for name in found[0]}
+    return {name: float(np.mean([of_seed[name] for of_seed in found])) for name in found[0]}
 
 
 def _layer_outputs(task: Task, variables: Variables, inputs: Any) -> dict[str, jax.Array]:
     """Only linen shows its layers, and not those inside a transform such as `nn.scan`."""
-    seen, trace = {}, jax.extend.core.get_opaque_trace_state()
+    seen = {}
+    trace = jax.extend.core.get_opaque_trace_state()
 
     def keep(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        result, module = call(*args, **kwargs), context.module
+        result = call(*args, **kwargs)
+        module = context.module
         weighted = isinstance(module, nn.Dense | nn.DenseGeneral | nn.Conv | nn.Embed)
         outermost = trace == jax.extend.core.get_opaque_trace_state()
         if weighted and outermost and context.method_name == "__call__":

@@ -1,6 +1,6 @@
 """Finding the hyperparameters that an optimizer takes and then ignores."""
 
-import inspect
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, get_args, get_origin
@@ -36,53 +36,66 @@ def _alternatives(value: Any, annotation: Any) -> Iterator[Any]:
 def effects(rig: Rig) -> dict[str, bool | None]:
     """Whether each hyperparameter changes anything; None if no other value could be tried."""
     function = optimizer_function(rig.settings.type)
-    named, bridged = parameters(function), is_pytorch(function)
-    values = {name: p.default for name, p in named.items() if name not in SUPPLIED}
+    named = parameters(function)
+    values = {name: given.default for name, given in named.items() if name not in SUPPLIED}
     values |= {"learning_rate": rig.settings.learning_rate, "weight_decay": 0.1}
     values |= rig.settings.arguments
-    # With a momentum of zero, `nesterov` would seem idle.
-    base = {
-        name: 0.1 if value == 0 and isinstance(value, float) else value
-        for name, value in values.items()
-    }
-    base = {k: v for k, v in base.items() if isinstance(v, int | float | str)}
+    for name, value in values.items():
+        if isinstance(value, float) and value == 0:
+            values[name] = 0.1  # with a momentum of zero, `nesterov` would seem idle
+    base = {name: value for name, value in values.items() if isinstance(value, int | float | str)}
 
-    def weights(changes: dict[str, Any]) -> bytes:
-        params = rig.start(changes).advance_to(_STEPS).state.params
-        return b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(params))
-
-    def program(changes: dict[str, Any]) -> str:
-        # Comparing programs is much quicker than compiling one for each value of a switch.
-        chains = rig.chains(changes)
-        rehearse = jax.jit(lambda key, params: chains.rehearse(key, {}, params, []))
-        return str(rehearse.lower(seed_key(0), chains.task.shapes).as_text())
-
-    references: dict[Callable[..., Any], Any] = {weights: weights(base), program: program(base)}
-    verdicts: dict[str, bool | None] = {}
-    for name, value in ({**values, **base}).items():
+    weights = functools.partial(_weights, rig)
+    program = functools.partial(_program, rig)
+    base_weights = weights(base)
+    base_program = program(base)
+    found: dict[str, bool | None] = {}
+    for name, value in values.items():
+        annotation = None
         if name in named:
             annotation = named[name].annotation
-        else:
-            annotation = inspect.Parameter.empty
-        if isinstance(value, float) and math.isfinite(value):
-            observe = weights
-        else:
-            observe = program
-        if bridged and observe is program:  # such as `foreach`, which rightly changes nothing
-            verdicts[name] = None
-            continue
-        start, reference = base, references[observe]
+        others = _alternatives(value, annotation)
         if name == "learning_rate":
             # The runner's decay uses the rate, and would hide an optimizer that does not.
-            start = {**base, "weight_decay": 0.0}
-            reference = observe(start)
-        verdict = None
-        for other in _alternatives(value, annotation):
-            try:
-                verdict = observe({**start, name: other}) != reference
-            except Exception:  # a value that the optimizer refuses says nothing
-                continue
-            if verdict:
-                break
-        verdicts[name] = verdict
-    return verdicts
+            no_decay = {**base, "weight_decay": 0.0}
+            found[name] = _has_effect(weights, no_decay, weights(no_decay), name, others)
+        elif isinstance(value, float) and math.isfinite(value):
+            found[name] = _has_effect(weights, base, base_weights, name, others)
+        elif is_pytorch(function):
+            found[name] = None  # such as `foreach`, which rightly changes nothing
+        else:
+            found[name] = _has_effect(program, base, base_program, name, others)
+    return found
+
+
+def _has_effect(
+    observe: Callable[[dict[str, Any]], object],
+    settings: dict[str, Any],
+    reference: object,
+    name: str,
+    others: Iterator[Any],
+) -> bool | None:
+    """Whether another value of a setting changes what is observed. None if all are refused."""
+    verdict = None
+    for other in others:
+        try:
+            observed = observe({**settings, name: other})
+        except Exception:  # a value that the optimizer refuses says nothing
+            continue
+        if observed != reference:
+            return True
+        verdict = False
+    return verdict
+
+
+def _weights(rig: Rig, changes: dict[str, Any]) -> bytes:
+    """The weights after a short run with these settings."""
+    params = rig.start(changes).advance_to(_STEPS).state.params
+    return b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(params))
+
+
+def _program(rig: Rig, changes: dict[str, Any]) -> str:
+    """The text of an update's program, which is much quicker to compare than to compile."""
+    chains = rig.chains(changes)
+    rehearse = jax.jit(lambda key, params: chains.rehearse(key, {}, params, []))
+    return str(rehearse.lower(seed_key(0), chains.task.shapes).as_text())

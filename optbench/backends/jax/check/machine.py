@@ -37,7 +37,8 @@ _CNN = {
 _GPT = {"data": "prose", "model": {"type": "gpt", "layers": 1, "heads": 1}, "batch_size": 16}
 # Adam would hide a gradient of the wrong size.
 _SGD = OptimizerSettings.model_validate({"type": "sgd", "learning_rate": 0.05, "momentum": 0.9})
-_STEPS, _STACK = 8, 4
+_STEPS = 8
+_STACK = 4
 # Of the distance that the weights move. Each is several times what rounding gives on a CPU.
 _TOLERANCES = {"float32": 0.005, "bfloat16": 0.1, "float16": 0.03}
 
@@ -79,16 +80,24 @@ def _moved(rig: Rig, placement: Placement) -> np.ndarray:
     """How the last run's weights change over a few steps. Its neighbours have other seeds."""
     specs = [rig.spec(rig.settings, seed) for seed in reversed(range(placement.width))]
     # An accelerator multiplies float32 with fewer digits unless it is told otherwise.
-    exact = specs[0].task.train.precision == "float32"
-    with jax.default_matmul_precision("highest" if exact else "default"):
+    matmul_precision = "default"
+    if specs[0].task.train.precision == "float32":
+        matmul_precision = "highest"
+    with jax.default_matmul_precision(matmul_precision):
         stack = Stack(specs, rig.compiler.step(specs[0], placement))
-        before, after = stack.checkpoints()[-1], stack.advance_to(_STEPS).checkpoints()[-1]
-    return np.concatenate([(after[x] - before[x]).ravel() for x in after if x.startswith("params")])
+        before = stack.checkpoints()[-1]
+        after = stack.advance_to(_STEPS).checkpoints()[-1]
+    names = [name for name in after if name.startswith("params")]
+    return np.concatenate([(after[name] - before[name]).ravel() for name in names])
 
 
 class _Machine:
+    """Each public method is one check."""
+
     def __init__(self, devices: list[Any]) -> None:
-        self._all, self._memory, self._datasets = devices, device_memory(devices), Datasets()
+        self._all = devices
+        self._memory = device_memory(devices)
+        self._datasets = Datasets()
         # With a memory, even a CPU keeps the data, which tests the batches that are made there.
         self._traits = Traits(self._memory or total_memory())
         self.one = Placement(devices[:1], self._traits)
@@ -111,15 +120,16 @@ class _Machine:
         return True, f"{len(self._all)} × {name}{memory} ({runtime})"
 
     def _compare(self, rigs: dict[str, Rig], placement: Placement, precision: str) -> Finding:
+        """Whether a few steps on this placement move the weights as the CPU's float32 does."""
         errors = {}
         for name, rig in rigs.items():
-            found, expected = _moved(rig, placement), self._expected(name)
+            found = _moved(rig, placement)
+            expected = self._expected(name)
             errors[name] = np.linalg.norm(found - expected) / np.linalg.norm(expected)
         limit = _TOLERANCES[precision]
         figures = " and ".join(f"{error:.1g} for a {name}" for name, error in errors.items())
-        return all(error <= limit for error in errors.values()), (
-            f"{_STEPS} steps differ from the CPU's float32 by {figures} (limit {limit:g})"
-        )
+        detail = f"{_STEPS} steps differ from the CPU's float32 by {figures} (limit {limit:g})"
+        return all(error <= limit for error in errors.values()), detail
 
     def agrees(self, placement: Placement) -> Finding:
         return self._compare(self._rigs, placement, "float32")
@@ -132,12 +142,10 @@ class _Machine:
         return passed, f"on {count} devices, {detail}"
 
     def agrees_in(self, precision: str) -> Finding:
-        # A scale that is low enough never to skip a step.
-        scaling = {}
+        workload = {**_GPT, "precision": precision}
         if precision == "float16":
-            scaling = {"loss_scale": 1024}
-        rig = self._rig({**_GPT, "precision": precision, **scaling})
-        return self._compare({"GPT": rig}, self.one, precision)
+            workload["loss_scale"] = 1024  # low enough never to skip a step
+        return self._compare({"GPT": self._rig(workload)}, self.one, precision)
 
     def fuses(self) -> Finding:
         reason = fused_attention.why_not(self.one)
@@ -150,43 +158,56 @@ class _Machine:
             return False, f"{detail}; set OPTBENCH_FUSED_ATTENTION=0"
         sophia = OptimizerSettings(type="sophia_h", learning_rate=1e-3)
         moved = _moved(self._rig({**_GPT, "precision": "bfloat16"}, sophia), self.stacked)
-        finite = bool(np.isfinite(moved).all())
-        return finite, f"{detail}, and a stack of Sophia-H runs {'trains' if finite else 'fails'}"
+        if np.isfinite(moved).all():
+            return True, f"{detail}, and a stack of Sophia-H runs trains"
+        return False, f"{detail}, and a stack of Sophia-H runs fails"
 
     def resumes(self) -> Finding:
         placement = Placement(self._all[:1], self._traits._replace(deterministic=True))
-        first, resumed, unbroken = (self._rigs["GPT"].start(placement=placement) for _ in range(3))
-        resumed.restore({resumed.runs[0]: stored_checkpoint(first.advance_to(3))})
+        rig = self._rigs["GPT"]
+        checkpoint = stored_checkpoint(rig.start(placement=placement).advance_to(3))
+        resumed = rig.start(placement=placement)
+        resumed.restore({resumed.runs[0]: checkpoint})
         restored = resumed.runs[0].step == 3
-        ours, theirs = (x.advance_to(_STEPS).checkpoints()[0] for x in (resumed, unbroken))
-        same = restored and all(ours[x].tobytes() == theirs[x].tobytes() for x in theirs)
-        verb = "equals" if same else "differs from"
-        return same, f"under --deterministic, a resumed run {verb} an unbroken one"
+        found = resumed.advance_to(_STEPS).checkpoints()[0]
+        expected = rig.start(placement=placement).advance_to(_STEPS).checkpoints()[0]
+        if restored and all(found[name].tobytes() == expected[name].tobytes() for name in expected):
+            return True, "under --deterministic, a resumed run equals an unbroken one"
+        return False, "under --deterministic, a resumed run differs from an unbroken one"
 
     def throughput(self) -> Finding:
-        on_cpu, rig = self.one.platform == "cpu", self._rig(_GPT)
-        if on_cpu:
-            side, dtype = (1024, "float32")
+        if self.one.platform == "cpu":
+            side = 1024
+            dtype = "float32"
         else:
-            side, dtype = (8192, "bfloat16")
-        matrix = jnp.full((side, side), 1 / side, dtype, device=self._all[0])
-
-        def product_seconds() -> float:
-            began = time.perf_counter()
-            (matrix @ matrix).block_until_ready()
-            return time.perf_counter() - began
-
-        def tokens_per_second(placement: Placement) -> float:
-            spec = rig.spec(rig.settings)
-            stack = Stack([spec] * placement.width, rig.compiler.step(spec, placement))
-            before = stack.advance_to(1).runs[0].seconds
-            seconds = stack.advance_to(spec.task.steps).runs[0].seconds - before
-            tokens = stack.compiled.task.predictions_per_batch
-            return placement.width * (stack.runs[0].step - 1) * tokens / seconds
-
-        rate = 2 * side**3 / statistics.median(product_seconds() for _ in range(9))
+            side = 8192
+            dtype = "bfloat16"
+        flops = _product_flops(self._all[0], side, dtype)
+        rig = self._rig(_GPT)
+        alone = _tokens_per_second(rig, self.one)
+        stacked = _tokens_per_second(rig, self.stacked)
         return True, (
-            f"{rate / 1e9:,.0f} GFLOP/s in {dtype}; a tiny GPT takes "
-            f"{tokens_per_second(self.one):,.0f} tokens a second alone, and "
-            f"{tokens_per_second(self.stacked):,.0f} in a stack of {_STACK}"
+            f"{flops / 1e9:,.0f} GFLOP/s in {dtype}; a tiny GPT takes {alone:,.0f} tokens a second "
+            f"alone, and {stacked:,.0f} in a stack of {_STACK}"
         )
+
+
+def _product_flops(device: Any, side: int, dtype: str) -> float:
+    """The operations per second of a product of square matrices, as the median of nine."""
+    matrix = jnp.full((side, side), 1 / side, dtype, device=device)
+    seconds = []
+    for _ in range(9):
+        began = time.perf_counter()
+        (matrix @ matrix).block_until_ready()
+        seconds.append(time.perf_counter() - began)
+    return 2 * side**3 / statistics.median(seconds)
+
+
+def _tokens_per_second(rig: Rig, placement: Placement) -> float:
+    """Of all the runs that the placement trains together, after a first step that compiles."""
+    spec = rig.spec(rig.settings)
+    stack = Stack([spec] * placement.width, rig.compiler.step(spec, placement))
+    first_seconds = stack.advance_to(1).runs[0].seconds
+    run = stack.advance_to(spec.task.steps).runs[0]
+    tokens = placement.width * (run.step - 1) * stack.compiled.task.predictions_per_batch
+    return tokens / (run.seconds - first_seconds)

@@ -24,9 +24,11 @@ from optbench.backends.jax.training.timing import adamw_like, step_seconds
 from optbench.common.errors import InputError, describe_crash
 from optbench.recipe import plugins
 from optbench.recipe.schema import OptimizerSettings
+from optbench.store.spec import RunSpec
 
 _RATES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 _STEPS = 60
+_FLAT_STEPS = 12
 
 
 def check_optimizer(settings: OptimizerSettings, cost: bool = True) -> Iterator[Outcome]:
@@ -52,12 +54,12 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
             detail += "; `learning_rate` is a schedule: pass it to optax.scale_by_learning_rate"
         yield Outcome("builds and updates", False, detail)
         return
-    slow = "; it branches on a hyperparameter, so each trial will compile anew"
-    bridge = chains.bridge
-    if bridge:
-        yield Outcome("runs on JAX's gradients", True, "; ".join(bridge.description))
+    if chains.bridge:
+        yield Outcome("runs on JAX's gradients", True, "; ".join(chains.bridge.description))
     else:
-        detail = "structure, shapes and dtypes" + ("" if chains.traced else slow)
+        detail = "structure, shapes and dtypes"
+        if not chains.traced:
+            detail += "; it branches on a hyperparameter, so each trial will compile anew"
         yield Outcome(name, True, detail)
     checks: dict[str, Callable[[Rig], Finding]] = {
         "descends": _descends,
@@ -65,8 +67,9 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
         "survives a checkpoint": _survives_a_checkpoint,
         "every setting has an effect": _every_setting_matters,
         "replicas stay equal": _replicas_stay_equal,
-        **({"cost": _cost} if cost else {}),
     }
+    if cost:
+        checks["cost"] = _cost
     for name, check in checks.items():
         yield attempt(name, functools.partial(check, rig))
 
@@ -74,7 +77,8 @@ def _outcomes(rig: Rig, cost: bool) -> Iterator[Outcome]:
 def _descends(rig: Rig) -> tuple[bool, str]:
     start = rig.loss(0)
     losses = {rate: rig.loss(_STEPS, learning_rate=rate) for rate in _RATES}
-    rate = min(losses, key=lambda rate: losses[rate] if math.isfinite(losses[rate]) else math.inf)
+    finite_rates = [rate for rate in _RATES if math.isfinite(losses[rate])]
+    rate = min(finite_rates, key=lambda rate: losses[rate], default=_RATES[0])
     change = f"{start:.2f} to {losses[rate]:.2f} in {_STEPS} steps at rate {rate:g}"
     if losses[rate] < 0.8 * start:
         # The other checks go on at a rate that works, and is not on the edge of divergence.
@@ -90,16 +94,22 @@ def _descends(rig: Rig) -> tuple[bool, str]:
 
 
 def _finite_on_zero_gradients(rig: Rig) -> tuple[bool, str]:
-    finite, moved = (_flat_through_pytorch if rig.bridged else _flat_in_jax)(rig)
-    if finite:
-        hidden = moved > 0 and not (rig.settings.weight_decay or rig.settings.l2)
-        note = "; but the weights moved, so a library's default decay may be on: pass it 0"
-        return True, "12 steps on a flat loss" + (note if hidden else "")
-    return False, "NaN or infinity on a flat loss: add an epsilon wherever you divide by a norm"
+    if rig.bridged:
+        finite, distance = _flat_through_pytorch(rig)
+    else:
+        finite, distance = _flat_in_jax(rig)
+    if not finite:
+        return False, "NaN or infinity on a flat loss: add an epsilon wherever you divide by a norm"
+    detail = f"{_FLAT_STEPS} steps on a flat loss"
+    if distance > 0 and not (rig.settings.weight_decay or rig.settings.l2):
+        detail += "; but the weights moved, so a library's default decay may be on: pass it 0"
+    return True, detail
 
 
 def _flat_through_pytorch(rig: Rig) -> tuple[Any, Any]:
-    end = Subject(rig.settings, curvature=0).weights([optax.tree.zeros_like(START)] * 12)[-1]
+    """Whether the weights stay finite on a flat loss, and how far they move."""
+    slopes = [optax.tree.zeros_like(START)] * _FLAT_STEPS
+    end = Subject(rig.settings, curvature=0).weights(slopes)[-1]
     return all_finite(end), optax.tree.norm(optax.tree.sub(end, START))
 
 
@@ -111,14 +121,16 @@ def _flat_in_jax(rig: Rig) -> tuple[Any, Any]:
         return 0 * optax.tree.sum(params)
 
     def train(params: Any) -> tuple[jax.Array, jax.Array]:
-        chain, zeros = chains.chain(seed_key(0), {}), optax.tree.zeros_like(params)
+        chain = chains.chain(seed_key(0), {})
+        zeros = optax.tree.zeros_like(params)
         extras = stand_in_extras(flat, params, zeros)
 
         def step(_: int, carry: Any) -> Any:
-            updates, state = chain.update(zeros, carry[1], carry[0], **extras)
-            return optax.apply_updates(carry[0], updates), state
+            current, state = carry
+            updates, state = chain.update(zeros, state, current, **extras)
+            return optax.apply_updates(current, updates), state
 
-        after = jax.lax.fori_loop(0, 12, step, (params, chain.init(params)))
+        after = jax.lax.fori_loop(0, _FLAT_STEPS, step, (params, chain.init(params)))
         return all_finite(after), optax.tree.norm(optax.tree.sub(after[0], params))
 
     return jax.jit(train)(rig.start().state.params)  # type: ignore[no-any-return]
@@ -129,9 +141,13 @@ def _survives_a_checkpoint(rig: Rig) -> tuple[bool, str]:
     # A rig of its own traces the optimizer again, as a new process would.
     resumed = Rig(rig.settings, datasets=rig.datasets).start()
     fits = resumed.restore({resumed.runs[0]: arrays})
-    stacks = [x.advance_to(23) for x in (resumed, rig.start())]
-    # PyTorch's state may share its memory in another way, and yet be the same.
-    ends = [(x.weights() if rig.bridged else x.checkpoints())[0].values() for x in stacks]
+    ends = []
+    for stack in (resumed, rig.start()):
+        stack.advance_to(23)
+        if rig.bridged:  # PyTorch's state may share its memory in another way, and yet be the same
+            ends.append(stack.weights()[0].values())
+        else:
+            ends.append(stack.checkpoints()[0].values())
     if fits and all(map(_same, *ends)):
         return True, "a resumed run equals an unbroken one"
     return False, (
@@ -145,14 +161,15 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _every_setting_matters(rig: Rig) -> tuple[bool, str]:
-    found = effects(rig).items()
-    tried, idle, untried = ([k for k, v in found if v is x] for x in (True, False, None))
+    found = effects(rig)
+    effective = ", ".join(name for name in found if found[name] is True)
+    idle = ", ".join(name for name in found if found[name] is False)
+    untried = ", ".join(name for name in found if found[name] is None)
     if idle:
-        return (
-            False,
-            f"changing {', '.join(idle)} changes nothing: use it in the update, or remove it",
-        )
-    return True, ", ".join(tried) + (f"; not tried: {', '.join(untried)}" if untried else "")
+        return False, f"changing {idle} changes nothing: use it in the update, or remove it"
+    if untried:
+        return True, f"{effective}; not tried: {untried}"
+    return True, effective
 
 
 def _replicas_stay_equal(rig: Rig) -> tuple[bool | None, str]:
@@ -166,13 +183,21 @@ def _replicas_stay_equal(rig: Rig) -> tuple[bool | None, str]:
 
 
 def _cost(rig: Rig) -> tuple[bool, str]:
-    big = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
-    specs = [big.spec(big.settings), adamw_like(big.spec(big.settings), big.compiler)]
-    ours, theirs = step_seconds(specs, big.compiler, big.placement, Control()).seconds
-    runs = (start_stack([x], big.compiler.step(x, big.placement)) for x in specs)
-    sizes = [run.advance_to(2).state_bytes / 1e3 for run in runs]  # PyTorch's is made in a step
-    name = "torch.optim.AdamW" if rig.bridged else "AdamW"
+    gpt = Rig(rig.settings.model_copy(update={"learning_rate": 1e-4}), LANGUAGE_MODEL)
+    spec = gpt.spec(gpt.settings)
+    adamw = adamw_like(spec, gpt.compiler)
+    timing = step_seconds([spec, adamw], gpt.compiler, gpt.placement, Control())
+    seconds, adamw_seconds = timing.seconds
+    name = "AdamW"
+    if rig.bridged:
+        name = "torch.optim.AdamW"
     return True, (
-        f"on a small GPT, {1e3 * ours:.1f} ms a step against {name}'s {1e3 * theirs:.1f} "
-        f"({ours / theirs:.2f}×), and {sizes[0]:,.0f} kB of state against {sizes[1]:,.0f}"
+        f"on a small GPT, {1e3 * seconds:.1f} ms a step against {name}'s {1e3 * adamw_seconds:.1f} "
+        f"({seconds / adamw_seconds:.2f}×), and {_state_kilobytes(gpt, spec):,.0f} kB of state "
+        f"against {_state_kilobytes(gpt, adamw):,.0f}"
     )
+
+
+def _state_kilobytes(rig: Rig, spec: RunSpec) -> float:
+    stack = start_stack([spec], rig.compiler.step(spec, rig.placement))
+    return stack.advance_to(2).state_bytes / 1e3  # PyTorch makes its state in a step

@@ -24,16 +24,21 @@ _STEPS = 100
 
 
 class Rig:
+    """`workload` gives the `data`, the `model`, and any settings of `train`."""
+
     def __init__(
         self,
         settings: OptimizerSettings,
         workload: dict[str, Any] = CLASSIFIER,
         datasets: Datasets | None = None,
     ) -> None:
-        self.settings, self.datasets = settings, datasets or Datasets()
-        self.compiler, self.placement = Compiler(self.datasets), Placement(jax.local_devices()[:1])
-        data, model = (Component.model_validate(workload[key]) for key in ("data", "model"))
-        train = {key: value for key, value in workload.items() if key not in ("data", "model")}
+        self.settings = settings
+        self.datasets = datasets or Datasets()
+        self.compiler = Compiler(self.datasets)
+        self.placement = Placement(jax.local_devices()[:1])
+        train = dict(workload)
+        data = Component.model_validate(train.pop("data"))
+        model = Component.model_validate(train.pop("model"))
         self._task = TaskSpec(
             id="check",
             data=data,
@@ -61,13 +66,15 @@ class Rig:
     def start(
         self, changes: dict[str, Any] | None = None, placement: Placement | None = None
     ) -> Stack:
+        """A run before its first step, with these changes to the optimizer's settings."""
         spec = self.spec(self._changed(changes))
         return start_stack([spec], self.compiler.step(spec, placement or self.placement))
 
     def loss(self, steps: int, **changes: Any) -> float:
         """The validation loss after some steps."""
         stack = self.start(changes).advance_to(steps)
-        return stack.compiled.shared.evaluator.validate(stack.readout()[0])[0]["val_loss"]
+        variables = stack.readout()[0]
+        return stack.compiled.shared.evaluator.validate(variables)[0]["val_loss"]
 
 
 def stored_checkpoint(stack: Stack) -> Arrays:
