@@ -88,10 +88,9 @@ def _stored_origin(folder: StudyFolder) -> Origin | None:
 def _origin_of(plan: Plan, folder: StudyFolder) -> Origin:
     recipe = plan.recipe
     runs = [(spec.workload, spec.label, spec.run_id) for spec in plan.first_runs()]
-    questions = [
-        (workload.metric, workload.goal, workload.baseline)
-        for workload in recipe.workloads.values()
-    ]
+    questions = []
+    for workload in recipe.workloads.values():
+        questions.append((workload.metric, workload.goal, workload.baseline))
     digest = content_id(runs, questions, recipe.seeds, recipe.tune.model_dump())
     file = first_of_its_name(recipe)
     if file.is_relative_to(bundled_folder()):
