@@ -158,8 +158,11 @@ def test_the_cache_loses_only_its_own_entries(cli, tmp_path, cache, monkeypatch)
 def test_what_real_commands_cache_is_recognised(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OPTBENCH_CACHE", str(REAL_CACHE))
     cli("run", write_recipe(tmp_path))
+    # A copy, because the tests' workers share their compiled programs through a link.
+    copy = shutil.copytree(REAL_CACHE, tmp_path / "copy")
+    monkeypatch.setenv("OPTBENCH_CACHE", str(copy))
     found = {x["part"]: x for x in cli("clean", "--format", "json").json["cache"]["parts"]}
-    assert found["compiled"]["files"] == len(names(REAL_CACHE / "compiled")) and found["decoded"]
+    assert found["compiled"]["files"] == len(names(copy / "compiled")) and found["decoded"]
     assert cli("clean", "results", "--format", "json").json["cache"] is None
 
 
