@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from optbench.analysis.across import Across, columns
-from optbench.analysis.audit import audit, with_tuning_doubts
+from optbench.analysis.audit import audit, with_search_warnings
 from optbench.analysis.evidence.copies import with_copies_counted_once
 from optbench.analysis.extremes import with_blow_ups_diverged, with_undefined_diverged
 from optbench.analysis.finding import Finding
@@ -130,7 +130,7 @@ def _compare(
     with collecting_warnings() as warnings:
         asked, folder = for_comparison(sources, targets, request)
     findings = [_examine(run_set, question, warnings) for run_set, question in asked]
-    findings = with_speedups([with_tuning_doubts(finding, findings) for finding in findings])
+    findings = with_speedups([with_search_warnings(finding, findings) for finding in findings])
     return Comparison(findings, folder), warnings
 
 

@@ -1,12 +1,14 @@
 """A recipe's `expect` block, held against a comparison of its results."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from optbench.analysis.comparison import compare
 from optbench.analysis.rows import Row
 from optbench.common.errors import InputError, suggest
 from optbench.recipe.resolved import Recipe
 from optbench.recipe.schema import Expectation
+from optbench.store.records import ENDED
 from optbench.store.results import Results
 
 # Divergence is what these count, so it does not void them.
@@ -37,10 +39,12 @@ def check_expectations(recipe: Recipe) -> None:
         raise InputError("the recipe has no `expect` block", hint, recipe.source.where())
     for index, cell in enumerate(recipe.expect):
         name = _workload(recipe, cell)
-        workload = recipe.workloads.get(name)
+        optimizers = []
+        if name in recipe.workloads:
+            optimizers = list(recipe.workloads[name].optimizers)
         choices = (
             ("workload", name, list(recipe.workloads)),
-            ("optimizer", cell.optimizer, list(workload.optimizers) if workload else []),
+            ("optimizer", cell.optimizer, optimizers),
             ("statistic", cell.statistic, [field.name for field in fields(Row)]),
         )
         for key, value, valid in choices:
@@ -51,53 +55,84 @@ def check_expectations(recipe: Recipe) -> None:
 
 
 def _workload(recipe: Recipe, cell: Expectation) -> str:
-    return cell.workload or (next(iter(recipe.workloads)) if len(recipe.workloads) == 1 else "")
+    """The name of the workload that an expectation is about, or "" if that is unclear."""
+    if cell.workload:
+        return cell.workload
+    if len(recipe.workloads) == 1:
+        return next(iter(recipe.workloads))
+    return ""
 
 
 def cells(recipe: Recipe, results: Results | None) -> list[Cell]:
     """A cell per expectation. Without results, each is marked as not run."""
-    rows: dict[str | None, dict[tuple[str, str], dict]] = {}
+    rows_by_metric = {}
     found = []
     for cell in recipe.expect:
         workload = recipe.workloads[_workload(recipe, cell)]
-        if cell.metric == workload.metric:
-            metric = None
-        else:
-            metric = cell.metric
+        other_metric = None
+        if cell.metric != workload.metric:
+            other_metric = cell.metric
+
         ours = None
+        ok = None
         if results is not None:
-            if metric not in rows:
-                compared = compare(results, metric=metric).to_dict()["workloads"]
-                rows[metric] = {(w["name"], r["optimizer"]): r for w in compared for r in w["rows"]}
-            row = rows[metric].get((workload.name, cell.optimizer), {})
-            runs = results.runs[results.runs.phase == "final"]
-            runs = runs[(runs.workload == workload.name) & (runs.optimizer == cell.optimizer)]
-            # A mean over the seeds that survived is not the figure that was published.
-            allowed = ["finished", *(["diverged"] if cell.statistic in _COUNTS else [])]
-            value = row.get(cell.statistic)
-            whole = runs.status.isin(allowed).all() and (
-                "diverged" in allowed or not row.get("diverged")
-            )
-            if isinstance(value, int | float) and whole:
-                per_epoch = results.study["workloads"][workload.name]["steps_per_epoch"]
-                ours = value * {None: 1, "percent": 100, "epochs": 1 / per_epoch}[cell.unit]
-        # The last term only forgives binary fractions: 100 × 0.55 is not 55.
-        close = ours is not None and abs(ours - cell.value) <= cell.tolerance + 1e-12 * abs(ours)
+            if other_metric not in rows_by_metric:
+                rows_by_metric[other_metric] = _compared_rows(results, other_metric)
+            row = rows_by_metric[other_metric].get((workload.name, cell.optimizer), {})
+            ours = _our_value(results, workload.name, cell, row)
+            # The last term only forgives binary fractions: 100 × 0.55 is not 55.
+            ok = ours is not None and abs(ours - cell.value) <= cell.tolerance + 1e-12 * abs(ours)
+
         found.append(
             Cell(
                 recipe=recipe.name,
                 workload=workload.name,
                 optimizer=cell.optimizer,
-                metric=metric or workload.metric,
+                metric=other_metric or workload.metric,
                 statistic=cell.statistic,
                 unit=cell.unit,
                 published=cell.value,
                 ours=ours,
                 tolerance=cell.tolerance,
-                ok=None if results is None else close,
+                ok=ok,
                 claim=cell.claim,
                 source=cell.source,
                 note=cell.note,
             )
         )
     return found
+
+
+def _compared_rows(results: Results, metric: str | None) -> dict[tuple[str, str], dict[str, Any]]:
+    """The rows of `compare`'s JSON, by workload and optimizer."""
+    rows = {}
+    for workload in compare(results, metric=metric).to_dict()["workloads"]:
+        for row in workload["rows"]:
+            rows[workload["name"], row["optimizer"]] = row
+    return rows
+
+
+def _our_value(
+    results: Results, workload: str, cell: Expectation, row: dict[str, Any]
+) -> float | None:
+    """The row's statistic in the published unit, or None if some seeds are not in it."""
+    value = row.get(cell.statistic)
+    if not isinstance(value, int | float):
+        return None
+
+    runs = results.runs
+    is_own = (runs.workload == workload) & (runs.optimizer == cell.optimizer)
+    statuses = runs.status[is_own & (runs.phase == "final")]
+    # A mean over the seeds that survived is not the figure that was published.
+    if cell.statistic in _COUNTS:
+        is_whole = statuses.isin(ENDED).all()
+    else:
+        is_whole = (statuses == "finished").all() and not row.get("diverged")
+    if not is_whole:
+        return None
+
+    if cell.unit == "percent":
+        return value * 100
+    if cell.unit == "epochs":
+        return value * (1 / results.study["workloads"][workload]["steps_per_epoch"])
+    return value

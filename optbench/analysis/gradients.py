@@ -21,10 +21,13 @@ def ratios(rows: Iterable[Row], baseline: Row | None) -> dict[str, float]:
 
 
 def uncounted(rows: Iterable[Row], baseline: Row | None) -> list[str]:
-    """The same for runs that made passes of their own, but were stored without a count."""
+    """The clause on optimizers that made passes of their own, but were stored without a count."""
     if baseline is None or not baseline.gradient_evaluations:
         return []
-    labels = [x.optimizer for x in rows if x.steps and not x.outside and not x.gradient_evaluations]
+    labels = []
+    for row in rows:
+        if row.steps and not row.outside and not row.gradient_evaluations:
+            labels.append(row.optimizer)
     if not labels:
         return []
     return [f"{listing(labels)} took further gradients, which were not counted"]
@@ -41,7 +44,9 @@ def clauses(found: dict[str, float], baseline: str) -> list[str]:
     figures = [times(ratio) for ratio in found.values()]
     if len(set(figures)) == 1:
         figures = figures[:1]
-    verb = "evaluate" if len(found) > 1 else "evaluates"
+    verb = "evaluates"
+    if len(found) > 1:
+        verb = "evaluate"
     return [
         f"{listing(list(found))} {verb} {listing(figures)} times as many gradients per step as "
         f"{baseline}"

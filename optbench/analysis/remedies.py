@@ -11,22 +11,24 @@ from optbench.store.description import OptimizerDescription
 
 
 def adaptive_tuning(run_set: RunSet) -> str:
+    """What lets every search go beyond its range."""
     return _options(_turning_adaptive(run_set))
 
 
 def _turning_adaptive(run_set: RunSet) -> list[str]:
-    """The adaptive search begins with as many of Halton's points as `start_trials` says.
+    """The overrides that switch a study to the adaptive search, and keep its trials.
 
+    That search begins with as many of Halton's points as `start_trials` says.
     These settings hold for the whole study, so they must suit the searches of every workload.
     """
-    entrants: list[OptimizerDescription] = list(run_set.optimizers.values())
+    optimizers: list[OptimizerDescription] = list(run_set.optimizers.values())
     for study in run_set.studies:
         for workload in study.workloads.values():
-            entrants += workload.optimizers.values()
+            optimizers += workload.optimizers.values()
     sampled = 0
-    for entrant in entrants:
-        if entrant.space and not runs_in_full(entrant.space.values(), 0):
-            sampled = max(sampled, entrant.trials or 0)
+    for optimizer in optimizers:
+        if optimizer.space and not runs_in_full(optimizer.space.values(), 0):
+            sampled = max(sampled, optimizer.trials or 0)
     more = max(sampled - START_TRIALS, 0)
     overrides = ["tune.method=adaptive", f"tune.trials={ADAPTIVE_CAP + more}"]
     if more:
@@ -48,6 +50,7 @@ def beyond(run_set: RunSet, label: str, edge: Edge) -> str:
 
 
 def standard_copy(run_set: RunSet, label: str) -> str:
+    """What adds a copy of an optimizer that has the whole standard search."""
     copy = f"={{like: {quoted(label)}, learning_rate: null}}"
     return _options(_setting(run_set, label, f"{label}_standard", copy))
 
@@ -56,7 +59,7 @@ def tuning_for(run_set: RunSet, label: str) -> str:
     """What gives an optimizer with one setting a search of its learning rate."""
     overrides = _setting(run_set, label, label, ".learning_rate=auto")
     # `auto` alone would clash with a stated `halton`, or take its few trials for a cap.
-    if not any(entrant.adaptive for entrant in run_set.optimizers.values()):
+    if not any(optimizer.adaptive for optimizer in run_set.optimizers.values()):
         overrides += _turning_adaptive(run_set)
     return _options(overrides)
 
@@ -75,8 +78,9 @@ def _setting(run_set: RunSet, label: str, changed: str, change: str) -> list[str
         names = [name for name, entry in workloads.items() if label in entry["optimizers"]]
     overrides = []
     for name in names:
+        workload = name_in_key(name, workloads)
         optimizer = name_in_key(changed, workloads[name]["optimizers"])
-        overrides.append(f"workloads.{name_in_key(name, workloads)}.optimizers.{optimizer}{change}")
+        overrides.append(f"workloads.{workload}.optimizers.{optimizer}{change}")
     return overrides
 
 
@@ -94,10 +98,11 @@ def _options(overrides: list[str]) -> str:
     return f"`{set_options(overrides)}`"
 
 
-def is_sampled(entrant: OptimizerInfo) -> bool:
+def is_sampled(optimizer: OptimizerInfo) -> bool:
     """Whether its trials are drawn from its space, so that another space would be other trials."""
-    return any("grid" not in axis for axis in entrant.space.values())
+    return any("grid" not in axis for axis in optimizer.space.values())
 
 
 def larger_cap(cap: int) -> str:
+    """What lets a search go on that stopped at its cap."""
     return f"`--set tune.trials={max(2 * cap, ADAPTIVE_CAP)}`"

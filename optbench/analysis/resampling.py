@@ -16,12 +16,18 @@ RESAMPLES = 2000
 
 
 def resampled_means(sample: pd.Series) -> Array:
-    """Samples with the same seeds get the same draws, and so stay paired."""
-    n, values = len(sample), sample.to_numpy(float)
+    """Draws of a sample's mean. Samples with the same seeds get the same draws, and stay paired."""
+    values = sample.to_numpy(float)
+    n = len(values)
     if n < 2:
         return np.full(RESAMPLES, values[0])
-    seeds = [zlib.crc32(x.encode()) if isinstance(x, str) else int(x) % 2**32 for x in sample.index]
-    random = np.random.default_rng([len(str(sample.index.name)), *seeds])
+    entropy = [len(str(sample.index.name))]
+    for seed in sample.index:
+        if isinstance(seed, str):
+            entropy.append(zlib.crc32(seed.encode()))
+        else:
+            entropy.append(int(seed) % 2**32)
+    random = np.random.default_rng(entropy)
     means = values[random.integers(n, size=(RESAMPLES, n))].mean(-1)
     # A plain bootstrap of a few seeds is too narrow: stretch it to the width of a t interval.
     stretch = math.sqrt(n / (n - 1)) * stdtrit(n - 1, 1 - ALPHA / 2) / ndtri(1 - ALPHA / 2)
@@ -38,4 +44,10 @@ def interval(draws: Array, alpha: float = ALPHA) -> Interval | None:
     high = np.quantile(np.where(unfit, np.inf, draws), 1 - alpha / 2, -1, method="higher").max()
     if np.isclose(low, high, rtol=1e-6):
         return None
-    return (float(low) if 0 < low < np.inf else None, float(high) if high < np.inf else None)
+    low_end = None
+    if 0 < low < np.inf:
+        low_end = float(low)
+    high_end = None
+    if high < np.inf:
+        high_end = float(high)
+    return low_end, high_end

@@ -1,6 +1,7 @@
 """One optimizer's line of the table: its result and its costs."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,16 +9,28 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis import statistics
+from optbench.analysis.resampling import Array
 from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.analysis.tables import numbers, once_per_run_set
 from optbench.analysis.time_to_target import times_to_target
 from optbench.common.metrics import finite
 from optbench.store.records import ENDED
 
+# A row has the median of each of these columns, or None if its runs lack the column.
 _COSTS = (
-    *("step_seconds", "train_seconds", "examples_per_second", "tokens_per_second"),
-    *("bridge_step_seconds", "shipped_cost_ratio", "timing_error"),
+    "steps",
+    "step_seconds",
+    "train_seconds",
+    "examples_per_second",
+    "tokens_per_second",
+    "bridge_step_seconds",
+    "shipped_cost_ratio",
+    "timing_error",
 )
 _COUNTS = ("peak_memory_bytes", "gradient_evaluations", "state_bytes", "parameters")
+
+# An optimizer's independent results, each under the seeds of which it is the mean.
+Units = dict[frozenset[Any], float]
 
 
 @dataclass(frozen=True)
@@ -91,8 +104,14 @@ class Row:
         return "worse"
 
     def withholding(self, why: str) -> "Row":
-        unsure = replace(self, verdict="inconclusive", verdict_at_settings="inconclusive")
-        return replace(unsure, withheld=why, seeds_needed=None)
+        """The same row without its verdicts, and with the reason."""
+        return replace(
+            self,
+            verdict="inconclusive",
+            verdict_at_settings="inconclusive",
+            withheld=why,
+            seeds_needed=None,
+        )
 
     def seconds_for(self, steps: int | None) -> float | None:
         """The time that some steps take. A PyTorch class's would count the exchange with JAX."""
@@ -109,110 +128,167 @@ class Row:
         return self.delta is not None and abs(self.delta) <= (self.resolution or 0)
 
     @property
-    def within_luck(self) -> bool:
+    def within_search_noise(self) -> bool:
         """Whether no number of seeds could give it a verdict."""
-        luck = (self.search_luck or 0) * (1 + 1e-9)
-        return self.delta is not None and abs(self.delta) <= luck
+        search_noise = (self.search_luck or 0) * (1 + 1e-9)
+        return self.delta is not None and abs(self.delta) <= search_noise
 
     @property
     def always_diverged(self) -> bool:
         """Whether divergence left no result, in the final runs or in every trial before them."""
-        untried = (self.trials or 0) * self.repeats - self.diverged_trials
-        return self.mean is None and bool(self.diverged or (self.diverged_trials and untried <= 0))
+        if self.mean is not None:
+            return False
+        if self.diverged:
+            return True
+        planned_trials = (self.trials or 0) * self.repeats
+        return self.diverged_trials > 0 and self.diverged_trials >= planned_trials
 
 
+@once_per_run_set
 def final_values(run_set: RunSet, metric: str) -> dict[str, pd.DataFrame]:
     """Each optimizer's finished final runs, with the metric in a `value` column."""
     finals = run_set.finals[["optimizer", "seed", "repeat"]]
-    finals = finals.assign(value=run_set.last(metric).reindex(finals.index)).dropna(subset="value")
-    finals = finals.sort_values("seed")
-    return {label: finals[finals.optimizer == label] for label in run_set.optimizers}
+    finals = finals.assign(value=run_set.last(metric).reindex(finals.index))
+    finals = finals[finals.value.notna()].sort_values("seed")
+    labels = finals.optimizer.to_numpy()
+    return {label: finals[labels == label] for label in run_set.optimizers}
+
+
+@once_per_run_set
+def run_counts(run_set: RunSet) -> Counter[tuple[str, str, str]]:
+    """How many runs there are of each optimizer, phase and status."""
+    runs = run_set.runs
+    return Counter(
+        zip(runs.optimizer.tolist(), runs.phase.tolist(), runs.status.tolist(), strict=True)
+    )
 
 
 def unit_of(run_set: RunSet, *labels: str) -> str:
-    """`search` where a verdict on these optimizers must cover the luck of repeated searches."""
-    entrants = [run_set.optimizers[label] for label in labels if label in run_set.optimizers]
-    repeated = any(entrant.trials and entrant.repeats > 1 for entrant in entrants)
-    if repeated:
-        return "search"
+    """What a test of these optimizers counts: `search` if one's was repeated, or else `seed`."""
+    for label in labels:
+        optimizer = run_set.optimizers.get(label)
+        if optimizer and optimizer.trials and optimizer.repeats > 1:
+            return "search"
     return "seed"
 
 
+def unit_column(run_set: RunSet, label: str) -> str:
+    """The column of `runs` that tells an optimizer's independent results apart."""
+    if unit_of(run_set, label) == "search":
+        return "repeat"
+    return "seed"
+
+
+def units(finals: pd.DataFrame, unit: str) -> Units:
+    """The independent results among one optimizer's `final_values`."""
+    if unit == "search" and finals.repeat.nunique() > 1:
+        return {frozenset(own.seed): own.value.mean() for _, own in finals.groupby("repeat")}
+    pairs = zip(finals.seed, finals.value, strict=True)
+    return {frozenset([seed]): value for seed, value in pairs}
+
+
 def gap(
-    rival: pd.DataFrame,
-    baseline: pd.DataFrame,
-    unit: str,
-    resolution: float = 0.0,
-    paired: bool = True,
+    rival: Units, baseline: Units, resolution: float = 0.0, paired: bool = True
 ) -> statistics.Difference:
-    """Test two sets of `final_values`, in pairs if they may be and share their seeds."""
-    a, b = units(rival, unit), units(baseline, unit)
-    paired &= a.keys() == b.keys()
-    ordered = [a[key] for key in (b if paired else a)]
-    return statistics.difference(ordered, list(b.values()), paired, resolution)
-
-
-def units(finals: pd.DataFrame, unit: str) -> dict[frozenset[Any], float]:
-    searches = unit == "search" and finals.repeat.nunique() > 1
-    if not searches:
-        pairs = zip(finals.seed, finals.value, strict=True)
-        return {frozenset([seed]): value for seed, value in pairs}
-    return {frozenset(group.seed): group.value.mean() for _, group in finals.groupby("repeat")}
+    """Test two optimizers' results, in pairs if that is allowed and they share their seeds."""
+    paired = paired and rival.keys() == baseline.keys()
+    rival_values = list(rival.values())
+    if paired:
+        rival_values = [rival[seeds] for seeds in baseline]
+    return statistics.difference(rival_values, list(baseline.values()), paired, resolution)
 
 
 def build_rows(run_set: RunSet, question: Question) -> tuple[list[Row], float | None]:
     """Every optimizer's row before its verdict, and the target that they were timed to."""
-    values = final_values(run_set, question.metric)
-    baseline = values.get(question.baseline, pd.DataFrame())
+    finals = final_values(run_set, question.metric)
+    baseline = finals.get(question.baseline, pd.DataFrame())
     target = question.target
     if target is None and len(baseline) and not question.goal_assumed:
         target = question.sign * float((question.sign * baseline.value).max())
-    rows = {label: _summary(run_set, label, finals) for label, finals in values.items()}
+    times = {}
     if target is not None:
-        for label, fields in times_to_target(run_set, question, target).items():
-            rows[label] = replace(rows[label], **fields)
-    return list(rows.values()), target
+        times = times_to_target(run_set, question, target)
+
+    counts = _count_fields(run_set)
+    costs = _cost_fields(run_set)
+    settings = _selected_settings(run_set)
+    rows = []
+    for label, optimizer in run_set.optimizers.items():
+        mean, sd = statistics.mean_and_sd(finals[label].value)
+        hyperparameters = settings[label]
+        if not optimizer.trials:
+            hyperparameters = hyperparameters[:1]
+        row = Row(
+            optimizer=label,
+            mean=mean,
+            sd=sd,
+            trials=optimizer.trials,
+            repeats=optimizer.repeats,
+            hyperparameters=hyperparameters,
+            exceptions=list(optimizer.exceptions),
+            outside=optimizer.log is not None,
+            converged=optimizer.converged,
+            not_searched=optimizer.not_searched,
+            parameter_shares=dict(optimizer.shares) or None,
+            **counts[label],
+            **costs[label],
+            **times.get(label, {}),
+        )
+        rows.append(row)
+    return rows, target
 
 
-def _summary(run_set: RunSet, label: str, values: pd.DataFrame) -> Row:
-    entrant, runs = run_set.optimizers[label], run_set.runs
-    own = runs[runs.optimizer == label]
-    planned = own[own.phase == "final"]
-    ended = planned[planned.status.isin(ENDED)]
-    finished = ended[ended.status == "finished"]
-    costs: dict[str, Any] = {name: _median(finished, name) for name in ("steps", *_COSTS)}
-    for name in _COUNTS:
-        median = _median(finished, name)
-        if median is None:
-            costs[name] = None
-        else:
-            costs[name] = round(median)
-    winners = ended.sort_values("repeat").drop_duplicates("repeat").hyperparameters.dropna()
-    settings = [json.loads(text) for text in winners]
-    skipped = ended.get("skipped_steps", pd.Series(dtype=float)).dropna()
-    return Row(
-        label,
-        len(ended),
-        int((ended.status == "diverged").sum()),
-        *statistics.mean_and_sd(values.value),
-        unfinished=int((planned.status == "unfinished").sum()),
-        failed=int((planned.status == "failed").sum()),
-        diverged_trials=int(((own.phase != "final") & (own.status == "diverged")).sum()),
-        trials=entrant.trials,
-        repeats=entrant.repeats,
-        skipped_steps=float(skipped.mean()) if len(skipped) else None,
-        hyperparameters=settings if entrant.trials else settings[:1],
-        exceptions=list(entrant.exceptions),
-        outside=entrant.log is not None,
-        converged=entrant.converged,
-        not_searched=entrant.not_searched,
-        parameter_shares=dict(entrant.shares) or None,
-        **costs,
-    )
+def _count_fields(run_set: RunSet) -> dict[str, dict[str, Any]]:
+    """The fields of each optimizer's row that count its runs."""
+    names = ("seeds", "diverged", "unfinished", "failed", "diverged_trials")
+    fields = {label: dict.fromkeys(names, 0) for label in run_set.optimizers}
+    for (label, phase, status), number in run_counts(run_set).items():
+        if phase != "final":
+            if status == "diverged":
+                fields[label]["diverged_trials"] += number
+            continue
+        if status in ENDED:
+            fields[label]["seeds"] += number
+        if status in ("diverged", "unfinished", "failed"):
+            fields[label][status] += number
+    return fields
 
 
-def _median(runs: pd.DataFrame, column: str) -> float | None:
-    values = runs.get(column, pd.Series(dtype=float)).dropna().astype(float)
-    if len(values):
-        return finite(np.median(values))
-    return None
+def _cost_fields(run_set: RunSet) -> dict[str, dict[str, Any]]:
+    """The fields of each optimizer's row that say what its final runs cost."""
+    finals = run_set.finals
+    labels = finals.optimizer.to_numpy()
+    is_finished = finals.status.to_numpy() == "finished"
+    columns = {name: numbers(finals, name) for name in (*_COSTS, *_COUNTS, "skipped_steps")}
+    fields = {}
+    for label in run_set.optimizers:
+        is_own = labels == label
+        costs = {name: _median(columns[name][is_own & is_finished]) for name in (*_COSTS, *_COUNTS)}
+        for name in _COUNTS:
+            median = costs[name]
+            if median is not None:
+                costs[name] = round(median)
+        skipped = columns["skipped_steps"][is_own]
+        skipped = skipped[~np.isnan(skipped)]
+        if len(skipped):
+            costs["skipped_steps"] = float(skipped.mean())
+        fields[label] = costs
+    return fields
+
+
+def _median(values: Array) -> float | None:
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return None
+    return finite(np.median(known))
+
+
+def _selected_settings(run_set: RunSet) -> dict[str, list[dict[str, Any]]]:
+    """The settings of each optimizer's final runs, once for each of its searches."""
+    winners = run_set.finals[["optimizer", "repeat", "hyperparameters"]]
+    winners = winners.sort_values("repeat", kind="stable").drop_duplicates(["optimizer", "repeat"])
+    settings: dict[str, list[dict[str, Any]]] = {label: [] for label in run_set.optimizers}
+    for label, text in zip(winners.optimizer, winners.hyperparameters, strict=True):
+        if not pd.isna(text):
+            settings[label].append(json.loads(text))
+    return settings

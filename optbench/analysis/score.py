@@ -22,6 +22,11 @@ from optbench.store.records import ENDED
 
 SLOWEST_RATIO = 4
 RATIOS = np.linspace(1, SLOWEST_RATIO, 100)
+# What a value in one of these columns says about a run's seconds.
+_UNLIKE_SECONDS = {
+    "bridge_step_seconds": "include PyTorch's overhead, which is not the method's cost",
+    "shipped_cost_ratio": "are scaled by shipped ratios, and were not timed here",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,22 +42,16 @@ class Scores:
     warnings: tuple[ResultWarning, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        def cells(row: pd.Series) -> dict[Any, float | None]:
-            return {name: finite(x) for name, x in row.items()}
-
-        return {
-            "scores": [
-                {
-                    "optimizer": label,
-                    "score": float(self.scores[label]),
-                    "times": cells(self.times.loc[label]),
-                    "ratios": cells(self.ratios.loc[label]),
-                }
-                for label in self.scores.index
-            ],
-            "clock": self.clock,
-            "warnings": [{"code": x.code, "message": x.message} for x in self.warnings],
-        }
+        """What `--format json` prints. A miss is None."""
+        entries = []
+        for label, points in self.scores.items():
+            times = {name: finite(time) for name, time in self.times.loc[label].items()}
+            ratios = {name: finite(ratio) for name, ratio in self.ratios.loc[label].items()}
+            entries.append(
+                {"optimizer": label, "score": float(points), "times": times, "ratios": ratios}
+            )
+        warnings = [{"code": warning.code, "message": warning.message} for warning in self.warnings]
+        return {"scores": entries, "clock": self.clock, "warnings": warnings}
 
 
 def score(
@@ -64,7 +63,8 @@ def score(
     """Score every optimizer on the workloads that the targets file lists."""
     request = Request(rename=dict(rename or {}), pattern=pattern)
     with collecting_warnings() as warnings:
-        scores = _score(*for_score(sources, targets, request))
+        asked, listed = for_score(sources, targets, request)
+        scores = _score(asked, listed)
     return replace(scores, warnings=tuple(warnings))
 
 
@@ -80,8 +80,11 @@ def _score(asked: Mapping[str, tuple[RunSet, Question]], listed: Mapping[str, Ta
             "the logs have no `train_seconds`, so these scores count steps, which AlgoPerf's do "
             "not; if they have a column of seconds, add `--rename THEIRS=train_seconds`",
         )
-    medians = {name: _median_times(*pair, clock) for name, pair in asked.items()}
-    labels = dict.fromkeys(label for run_set, _ in asked.values() for label in run_set.optimizers)
+    medians = {}
+    labels: dict[str, None] = {}
+    for name, (run_set, question) in asked.items():
+        medians[name] = _median_times(run_set, question, clock)
+        labels |= dict.fromkeys(run_set.optimizers)
     times = pd.DataFrame(medians, index=list(labels), columns=list(listed), dtype=float)
     return score_times(times.fillna(np.inf), listed, clock)
 
@@ -97,50 +100,55 @@ def score_times(times: pd.DataFrame, targets: Mapping[str, Target], clock: str) 
         valid[base] = valid[base].mask(np.isinf(valid[variant]), np.inf)
     valid = valid.drop(columns=list(bases))
     # A target that is met before training starts makes the fastest time 0, and its ratio 1.
-    ratios = (valid / valid.min()).mask(valid == valid.min(), 1.0).mask(np.isinf(valid), np.inf)
+    fastest = valid.min()
+    ratios = (valid / fastest).mask(valid == fastest, 1.0)
+    ratios = ratios.mask(np.isinf(valid), np.inf)
     profile = pd.DataFrame({tau: (ratios <= tau).mean(axis=1) for tau in RATIOS})
     scores = pd.Series(np.trapezoid(profile, RATIOS) / (SLOWEST_RATIO - 1), times.index)
     order = scores.sort_index().sort_values(ascending=False, kind="stable").index
-    tables = times.loc[order], ratios.loc[order], profile.loc[order]
-    return Scores(scores[order], *tables, clock, tuple(times.index))
+    return Scores(
+        scores=scores[order],
+        times=times.loc[order],
+        ratios=ratios.loc[order],
+        profile=profile.loc[order],
+        clock=clock,
+        labels=tuple(times.index),
+    )
 
 
-def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
-    runs = run_set.runs[run_set.runs.phase != "tune"]
+def _warn_about_runs(run_set: RunSet) -> None:
     open_runs = int((~run_set.runs.status.isin(ENDED)).sum())
     if open_runs:
-        message = (
-            f"{run_set.name} has {count(open_runs, 'run')} that did not end, counted as misses"
-        )
-        warn("unfinished", message)
-    for warning in (
-        *run_set.warnings,
-        *stale(run_set),
-        *not_repeated(run_set),
-        *unlike_inputs(run_set),
-    ):
+        how_many = count(open_runs, "run")
+        warn("unfinished", f"{run_set.name} has {how_many} that did not end, counted as misses")
+    warnings = [*run_set.warnings, *stale(run_set), *not_repeated(run_set), *unlike_inputs(run_set)]
+    for warning in warnings:
         warn(warning.code, f"{run_set.name}: {warning.message}")
-    if (
-        not runs.status.isin(ENDED).any()
-        or question.target is None
-        or question.metric not in run_set.curves
-    ):
-        return pd.Series(dtype=float)
+
+
+def _warn_about_seconds(run_set: RunSet, runs: pd.DataFrame) -> None:
     if "device" in runs and trained_here(run_set, runs).device.nunique() > 1:
         message = f"{run_set.name} ran on unlike hardware, so its seconds do not compare"
         warn("mixed_conditions", message)
-    bridged = runs.optimizer[runs.reindex(columns=["bridge_step_seconds"]).notna().any(axis=1)]
-    if len(bridged):
-        message = f"the seconds of {listing(list(bridged.unique()))} include PyTorch's overhead"
-        warn("mixed_conditions", f"{run_set.name}: {message}, which is not the method's cost")
-    scaled = runs.optimizer[runs.reindex(columns=["shipped_cost_ratio"]).notna().any(axis=1)]
-    if len(scaled):
-        message = f"the seconds of {listing(list(scaled.unique()))} are scaled by shipped ratios"
-        warn("mixed_conditions", f"{run_set.name}: {message}, and were not timed here")
+    for column, remark in _UNLIKE_SECONDS.items():
+        if column in runs and runs[column].notna().any():
+            labels = listing(list(runs.optimizer[runs[column].notna()].unique()))
+            warn("mixed_conditions", f"{run_set.name}: the seconds of {labels} {remark}")
+
+
+def _median_times(run_set: RunSet, question: Question, clock: str) -> pd.Series:
+    """Each optimizer's median time to the target over its seeds, where a miss is infinite."""
+    _warn_about_runs(run_set)
+    runs = run_set.runs[run_set.runs.phase != "tune"]
+    has_results = runs.status.isin(ENDED).any() and question.metric in run_set.curves
+    if not has_results or question.target is None:
+        return pd.Series(dtype=float)
+    _warn_about_seconds(run_set, runs)
     hits = first_hits(runs, run_set.curves, question.metric, question.goal, question.target)
-    if hits[clock].isna().any():
+    untimed = hits.optimizer[hits[clock].isna()]
+    if len(untimed):
         raise InputError(
-            f"`{hits.optimizer[hits[clock].isna()].iloc[0]}` meets the target of {run_set.name} "
+            f"`{untimed.iloc[0]}` meets the target of {run_set.name} "
             "at an evaluation with no `train_seconds`",
             "fill in the column of a log, or let `optbench run` finish a study",
             run_set.origin,

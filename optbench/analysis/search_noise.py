@@ -7,8 +7,9 @@ from optbench.analysis.extremes import BLOW_UP, is_loss
 from optbench.analysis.finding import Finding
 from optbench.analysis.rows import Row, unit_of
 from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.analysis.tables import once_per_run_set
+from optbench.analysis.tuning import ended_trials
 from optbench.common.metrics import sign_of
-from optbench.store.records import ENDED
 from optbench.study.search.adaptive import LEAST_NOISE
 
 _REPEATS = 5  # the searches that a remedy asks for
@@ -54,13 +55,12 @@ def search_noise(run_set: RunSet, question: Question, behind: Row, ahead: Row) -
     return max(estimates)
 
 
+@once_per_run_set
 def _top_trials(run_set: RunSet, question: Question, label: str) -> pd.Series | None:
     """The metric in the best few trials, or None unless the optimizer had exactly one search."""
     if unit_of(run_set, label) == "search":
         return None
-    runs = run_set.runs
-    is_trial = (runs.optimizer == label) & (runs.phase == "tune") & runs.status.isin(ENDED)
-    trials = runs.index[is_trial]
+    trials = ended_trials(run_set)[label]
     # A search on another workload had its noise too, though its trials say nothing of this one.
     if trials.empty and not run_set.optimizers[label].tuned_on:
         return None

@@ -5,8 +5,9 @@ budget D is ((L − c)/a)^(−1/b) / D times as fast.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,10 @@ from optbench.analysis.evidence.flaw import sentence
 from optbench.analysis.finding import Finding, Speedup
 from optbench.analysis.line_search import least_misfit
 from optbench.analysis.resampling import Array, Interval, interval, resampled_means
-from optbench.analysis.rows import Row, final_values, unit_of
+from optbench.analysis.rows import Row, final_values, unit_column
+from optbench.analysis.run_sets.run_set import Question, RunSet
+from optbench.analysis.tables import once_per_run_set
+from optbench.common.grouping import grouped
 from optbench.common.metrics import finite
 from optbench.common.phrases import listing
 from optbench.common.warnings import ResultWarning
@@ -44,171 +48,269 @@ class Law:
 @np.errstate(over="ignore", invalid="ignore")
 def fit_law(budgets: ArrayLike, losses: ArrayLike) -> Law:
     """Least squares over the last axis of `losses`: linear in a and c, so only b is searched."""
-    d, y = np.asarray(budgets, float), np.asarray(losses, float)
+    d = np.asarray(budgets, float)
+    y = np.asarray(losses, float)
     centred = (y - y.mean(-1, keepdims=True))[..., None, :]
 
     def slope_and_misfit(log_b: Array) -> tuple[Array, Array]:
         x = (d / d.min()) ** -np.exp(log_b)[..., None]
         x -= x.mean(-1, keepdims=True)
         slope = (x * centred).sum(-1) / (x * x).sum(-1)
-        return slope, ((centred - slope[..., None] * x) ** 2).sum(-1)
+        residuals = centred - slope[..., None] * x
+        return slope, (residuals**2).sum(-1)
 
     _, log_b, _ = least_misfit(lambda x: slope_and_misfit(x)[1], _LOG_EXPONENTS, y.shape[:-1])
+    slope, _ = slope_and_misfit(log_b[..., None])
     b = np.exp(log_b)
-    a = slope_and_misfit(log_b[..., None])[0][..., 0] * d.min() ** b
-    return Law(a, b, y.mean(-1) - a * (d ** -b[..., None]).mean(-1))
+    a = slope[..., 0] * d.min() ** b
+    c = y.mean(-1) - a * (d ** -b[..., None]).mean(-1)
+    return Law(a, b, c)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """The baseline's law over the budgets of one problem."""
+
+    steps: list[int]  # the budgets, shortest first
+    law: Law
+    resampled: Law
+    repeated: bool  # whether every budget had several seeds
+    summary: dict[str, Any]  # for the JSON
 
 
 def with_speedups(findings: Sequence[Finding]) -> list[Finding]:
     """Fill in the speed-ups of workloads that differ only in length and have the same baseline."""
-    families: list[list[Finding]] = []
-    for finding in findings:
-        known = finding.run_set.design or finding.run_set.parameters
-        if not known or not finding.baseline or not _sound(finding, finding.baseline):
-            continue
-        if finding.gate.has_order and not finding.gate.lost_seeds(finding.question.baseline):
-            family = next((family for family in families if _related(family[0], finding)), None)
-            if family is None:
-                families.append([finding])
-            else:
-                family.append(finding)
     filled: dict[Finding, Finding] = {}
-    for family in (part for related in families for part in _by_baseline(related)):
-        if len(set(map(_steps, family))) >= FEWEST_BUDGETS:
-            filled |= zip(family, _speedups(family), strict=True)
+    for related in _related_groups(findings):
+        for family in _by_baseline(related):
+            lengths = {_steps(finding) for finding in family}
+            if len(lengths) >= FEWEST_BUDGETS:
+                filled.update(zip(family, _with_law(family), strict=True))
     return [filled.get(finding, finding) for finding in findings]
 
 
-def _by_baseline(family: list[Finding]) -> list[list[Finding]]:
-    """Baselines that differ at one length are rival settings, and each has a law of its own."""
-    ids = [x.run_set.optimizers[x.question.baseline].id for x in family]
-    if len(set(zip(ids, map(_steps, family), strict=True))) == len(set(map(_steps, family))):
-        return [family]
-    return [[x for x, own in zip(family, ids, strict=True) if own == i] for i in dict.fromkeys(ids)]
+def _related_groups(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """The workloads whose baseline can be fitted, in groups that are budgets of one problem."""
+    groups: list[list[Finding]] = []
+    for finding in findings:
+        is_described = finding.run_set.design or finding.run_set.parameters
+        if not is_described or not finding.baseline or not _is_whole(finding, finding.baseline):
+            continue
+        if not finding.gate.has_order or finding.gate.lost_seeds(finding.question.baseline):
+            continue
+        for group in groups:
+            if _are_related(group[0], finding):
+                group.append(finding)
+                break
+        else:
+            groups.append([finding])
+    return groups
+
+
+def _are_related(one: Finding, other: Finding) -> bool:
+    """Whether two workloads differ only in their length and their target."""
+    if replace(one.question, target=None) != replace(other.question, target=None):
+        return False
+    ours = one.run_set
+    theirs = other.run_set
+    if not ours.design or not theirs.design:
+        both_are_logs = not ours.design and not theirs.design
+        same_model = ours.parameters == theirs.parameters
+        return both_are_logs and same_model and ours.batch_size == theirs.batch_size
+    if ours.design.family != theirs.design.family:
+        return False
+    our_baseline = ours.optimizers[one.question.baseline]
+    their_baseline = theirs.optimizers[one.question.baseline]
+    if our_baseline.id == their_baseline.id:
+        return True
+    # Within a study a label may have its own range per budget; across studies it must not differ.
+    return ours.studies[0] is theirs.studies[0] and our_baseline.type == their_baseline.type
+
+
+def _by_baseline(related: list[Finding]) -> list[list[Finding]]:
+    """Split a group if its baselines differ at one length: each then has a law of its own."""
+
+    def baseline_id(finding: Finding) -> str:
+        return finding.run_set.optimizers[finding.question.baseline].id
+
+    for same_length in grouped(related, _steps):
+        if len({baseline_id(finding) for finding in same_length}) > 1:
+            return grouped(related, baseline_id)
+    return [related]
 
 
 def _steps(finding: Finding, label: str | None = None) -> int:
     return finding.budget(label) or 0
 
 
-def _sound(finding: Finding, row: Row) -> bool:
+def _is_whole(finding: Finding, row: Row) -> bool:
     """Whether the row is known to be a finished schedule of its budget."""
     run_set = finding.run_set
-    known = bool(run_set.optimizers[row.optimizer].id or not run_set.design)
-    cut_short = run_set.stopped_early[run_set.finals.index]
-    whole = not cut_short[run_set.finals.optimizer == row.optimizer].any()
     steps = _steps(finding, row.optimizer)
+    if row.mean is None or steps <= 0:
+        return False
+    if run_set.design and not run_set.optimizers[row.optimizer].id:
+        return False
     # A log that stops before the baseline's may be a run that was cut off.
-    whole &= steps > 0 and bool(run_set.design or steps == _steps(finding))
-    return known and whole and row.mean is not None
-
-
-def _related(a: Finding, b: Finding) -> bool:
-    if replace(a.question, target=None) != replace(b.question, target=None):
+    if not run_set.design and steps != _steps(finding):
         return False
-    if not (a.run_set.design and b.run_set.design):
-        logs = [(x.design, x.parameters, x.batch_size) for x in (a.run_set, b.run_set)]
-        return logs[0] == logs[1]
-    if a.run_set.design.family != b.run_set.design.family:
-        return False
-    # Within a study a label may have its own range per budget; across studies it must not differ.
-    one, other = (finding.run_set.optimizers[a.question.baseline] for finding in (a, b))
-    same_study = a.run_set.studies[0] is b.run_set.studies[0]
-    return one.id == other.id or (same_study and one.type == other.type)
+    if not run_set.stopped_early.any():
+        return True
+    own_runs = run_set.finals.index[run_set.finals.optimizer == row.optimizer]
+    return not run_set.stopped_early[own_runs].any()
 
 
-def _losses(finding: Finding, label: str) -> pd.Series:
+@once_per_run_set
+def _losses(run_set: RunSet, question: Question, label: str) -> pd.Series:
     """The final losses by seed, or by search where searches were repeated."""
-    finals = final_values(finding.run_set, finding.question.metric)[label]
-    unit = "repeat" if unit_of(finding.run_set, label) == "search" else "seed"
-    return (finding.question.sign * finals.groupby(unit).value.mean()).rename_axis(unit)
+    finals = final_values(run_set, question.metric)[label]
+    return question.sign * finals.value.groupby(finals[unit_column(run_set, label)]).mean()
 
 
-def _speedups(family: list[Finding]) -> Iterator[Finding]:
-    """Each budget with the baseline's law, its rows' speed-ups, and doubts about the fit."""
-    baseline, sign = family[0].question.baseline, family[0].question.sign
-    fitted = sorted({_steps(finding): finding for finding in reversed(family)}.items())
-    steps = [length for length, _ in fitted]
-    samples = [_losses(finding, baseline) for _, finding in fitted]
+def _with_law(family: list[Finding]) -> list[Finding]:
+    """Each budget with the baseline's law and its speed-ups, or with why there are none."""
+    question = family[0].question
+    fitted = [same_length[0] for same_length in grouped(family, _steps)]
+    fitted.sort(key=_steps)
+    steps = [_steps(finding) for finding in fitted]
+    samples = [_losses(finding.run_set, finding.question, question.baseline) for finding in fitted]
     means = np.array([sample.mean() for sample in samples])
-    law, obstacle = fit_law(steps, means), None
-    own = law.budget_for(means) / steps
+    law = fit_law(steps, means)
+
     if len(fitted) < len(family) and not family[0].run_set.design:
         names = listing([finding.run_set.name for finding in family])
         message = (
             f"There is no speed-up, because {names} have the same parameters and batch size, and "
             "some have the same length too, so they are not one problem. Compare each apart."
         )
-        obstacle = ResultWarning("left_out", baseline, message)
-    elif (np.diff(means) >= 0).any() or not (np.abs(np.log(own)) <= math.log(_WORST_MISFIT)).all():
+        return _with_warning(family, ResultWarning("left_out", question.baseline, message))
+
+    misfits = np.abs(np.log(law.budget_for(means) / steps))
+    if (np.diff(means) >= 0).any() or not (misfits <= math.log(_WORST_MISFIT)).all():
         message = (
-            f"There is no speed-up, because no power law fits {baseline}'s final results, which "
-            "should gain less with each doubling of the budget. Add seeds, tune it more, or spread "
-            "the budgets wider."
+            f"There is no speed-up, because no power law fits {question.baseline}'s final results, "
+            "which should gain less with each doubling of the budget. Add seeds, tune it more, or "
+            "spread the budgets wider."
         )
-        obstacle = ResultWarning("poor_fit", baseline, message)
-    if obstacle:
-        yield from (
-            replace(x, warnings=x.warnings + [obstacle] * (len(x.rows) > 1)) for x in family
-        )
-        return
-    resampled = fit_law(steps, np.stack([resampled_means(sample) for sample in samples], axis=-1))
-    fit = {"a": sign * float(law.a), "b": float(law.b), "c": sign * float(law.c), "steps": steps}
-    fit["noise_floor"] = _noise_floor(law, steps, samples)
+        return _with_warning(family, ResultWarning("poor_fit", question.baseline, message))
+
+    draws = np.stack([resampled_means(sample) for sample in samples], axis=-1)
+    fit = _Fit(
+        steps=steps,
+        law=law,
+        resampled=fit_law(steps, draws),
+        repeated=all(len(sample) > 1 for sample in samples),
+        summary={
+            "a": question.sign * float(law.a),
+            "b": float(law.b),
+            "c": question.sign * float(law.c),
+            "steps": steps,
+            "noise_floor": _noise_floor(law, steps, samples),
+        },
+    )
+    return [_with_fit(finding, fit) for finding in family]
+
+
+def _with_warning(family: list[Finding], warning: ResultWarning) -> list[Finding]:
+    """The same findings, with the warning on those that have a rival."""
+    warned = []
     for finding in family:
-        speedups, rows = {}, {row.optimizer: row for row in finding.rows}
-        withheld = dict(finding.withheld)
-        # The law misplaces the baseline itself a little, which is no gain of the rival's.
-        placed = resampled.budget_for(resampled_means(_losses(finding, baseline)))
-        for label in [x for x, row in rows.items() if x != baseline and _sound(finding, row)]:
-            losses, used = _losses(finding, label), _steps(finding, label)
-            needed = float(law.budget_for(losses.mean()))
-            flaw = finding.gate.flaw_of_speedup(label, needed / used)
-            if flaw:
-                if rows[label].verdict == "inconclusive" and label not in withheld:
-                    withheld[label] = flaw
-                    rows[label] = rows[label].withholding(sentence(label, flaw))
-                continue
-            matched = resampled.budget_for(resampled_means(losses))
-            with np.errstate(all="ignore"):
-                draws = np.stack([matched, matched / placed * _steps(finding)]) / used
-            repeated = min(len(sample) for sample in (losses, *samples)) > 1
-            beyond = not steps[0] <= needed <= steps[-1]
-            speedups[label] = Speedup(needed / used, draws, repeated, beyond)
-            rows[label] = _with_speedup(rows[label], finding, speedups[label])
-        doubts = [
-            ResultWarning(
-                "extrapolated",
-                label,
-                f"{baseline} would match {label} outside the fitted budgets "
-                f"({steps[0]:,} to {steps[-1]:,} steps), so that speed-up is an extrapolation. "
-                f"Add a {'shorter' if speedup.value < 1 else 'longer'} budget.",
-            )
-            for label, speedup in speedups.items()
-            if speedup.extrapolated
-        ]
-        warnings = finding.warnings + doubts
-        finding = replace(finding, rows=[*rows.values()], withheld=withheld)
-        yield replace(finding, law=fit, speedups=speedups, warnings=warnings)
+        if len(finding.rows) > 1:
+            finding = replace(finding, warnings=[*finding.warnings, warning])
+        warned.append(finding)
+    return warned
 
 
 def _noise_floor(law: Law, steps: list[int], samples: list[pd.Series]) -> Interval | None:
-    """The speed-ups of the baseline's own runs. A law passes through three of them exactly.
+    """The range of speed-ups of the baseline's own runs. A law passes through three exactly.
 
     The outer tenths are left out, since the full range would widen with every added seed.
     """
-    own = np.concatenate([law.budget_for(x) / n for x, n in zip(samples, steps, strict=True)])
-    low, high = np.quantile(own, 0.1, method="lower"), np.quantile(own, 0.9, method="higher")
-    if len(own) > FEWEST_BUDGETS:
-        return (finite(low), finite(high))
-    return None
+    speedups: list[float] = []
+    for losses, budget in zip(samples, steps, strict=True):
+        speedups.extend(law.budget_for(losses) / budget)
+    if len(speedups) <= FEWEST_BUDGETS:
+        return None
+    low = np.quantile(speedups, 0.1, method="lower")
+    high = np.quantile(speedups, 0.9, method="higher")
+    return finite(low), finite(high)
+
+
+def _with_fit(finding: Finding, fit: _Fit) -> Finding:
+    """One budget's finding, with the speed-up of each rival that may have one."""
+    baseline = finding.question.baseline
+    baseline_losses = _losses(finding.run_set, finding.question, baseline)
+    baseline_draws = fit.resampled.budget_for(resampled_means(baseline_losses))
+    rows = {row.optimizer: row for row in finding.rows}
+    withheld = dict(finding.withheld)
+    warnings = list(finding.warnings)
+    speedups = {}
+    for row in finding.rows:
+        label = row.optimizer
+        if label == baseline or not _is_whole(finding, row):
+            continue
+        speedup = _speedup(finding, label, fit, baseline_draws)
+        flaw = finding.gate.flaw_of_speedup(label, speedup.value)
+        if flaw:
+            if row.verdict == "inconclusive" and label not in withheld:
+                withheld[label] = flaw
+                rows[label] = row.withholding(sentence(label, flaw))
+            continue
+        speedups[label] = speedup
+        rows[label] = _with_speedup(row, finding, speedup)
+        if speedup.extrapolated:
+            warnings.append(_extrapolation_warning(baseline, label, speedup, fit.steps))
+    return replace(
+        finding,
+        rows=list(rows.values()),
+        withheld=withheld,
+        law=fit.summary,
+        speedups=speedups,
+        warnings=warnings,
+    )
+
+
+def _speedup(finding: Finding, label: str, fit: _Fit, baseline_draws: Array) -> Speedup:
+    """A rival's speed-up. `baseline_draws` are the budgets that the law gives the baseline here."""
+    losses = _losses(finding.run_set, finding.question, label)
+    steps_used = _steps(finding, label)
+    steps_needed = float(fit.law.budget_for(losses.mean()))
+    draws = fit.resampled.budget_for(resampled_means(losses))
+    with np.errstate(all="ignore"):
+        # The law misplaces the baseline itself a little, which is no gain of the rival's.
+        corrected_draws = draws / baseline_draws * _steps(finding)
+        both = np.stack([draws, corrected_draws]) / steps_used
+    return Speedup(
+        value=steps_needed / steps_used,
+        draws=both,
+        repeated=fit.repeated and len(losses) > 1,
+        extrapolated=not fit.steps[0] <= steps_needed <= fit.steps[-1],
+    )
+
+
+def _extrapolation_warning(
+    baseline: str, label: str, speedup: Speedup, steps: list[int]
+) -> ResultWarning:
+    length = "longer"
+    if speedup.value < 1:
+        length = "shorter"
+    message = (
+        f"{baseline} would match {label} outside the fitted budgets ({steps[0]:,} to "
+        f"{steps[-1]:,} steps), so that speed-up is an extrapolation. Add a {length} budget."
+    )
+    return ResultWarning("extrapolated", label, message)
 
 
 def _with_speedup(row: Row, finding: Finding, speedup: Speedup) -> Row:
     row = replace(row, speedup_extrapolated=speedup.extrapolated)
     if not math.isfinite(speedup.value):
         return row
-    in_seconds, bounds = None, interval(speedup.draws) if speedup.repeated else None
-    if row.step_seconds and (unit := finding.baseline_step_seconds(row)):
-        in_seconds = speedup.value * unit / row.step_seconds
+    bounds = None
+    if speedup.repeated:
+        bounds = interval(speedup.draws)
+    in_seconds = None
+    if row.step_seconds:
+        baseline_seconds = finding.baseline_step_seconds(row)
+        if baseline_seconds:
+            in_seconds = speedup.value * baseline_seconds / row.step_seconds
     return replace(row, speedup=speedup.value, speedup_ci=bounds, speedup_in_seconds=in_seconds)

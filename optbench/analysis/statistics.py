@@ -29,6 +29,15 @@ class Difference:
     error: float = 0.0  # the standard error of `delta`
     freedom: float = 0.0
 
+    @property
+    def test(self) -> str | None:
+        """The name of the test that gave `p`."""
+        if self.p is None:
+            return None
+        if self.paired:
+            return "paired"
+        return "welch"
+
     def p_beyond(self, margin: float = 0.0) -> float:
         """The p value when an uncertainty of `margin` is added to the interval in quadrature."""
         if self.p is None:
@@ -48,16 +57,22 @@ def difference(
 
     Values that were rounded to a `resolution` are taken to vary at least as that makes them.
     """
-    a, b = np.asarray(rival, float), np.asarray(baseline, float)
+    a = np.asarray(rival, float)
+    b = np.asarray(baseline, float)
     # In units of the largest value, so that squaring a huge but finite loss cannot overflow.
     unit = float(max(np.abs(a).max(), np.abs(b).max())) or 1.0
     delta = float(a.mean() - b.mean())
     if min(len(a), len(b)) < 2:
         return Difference(delta, paired)
-    a, b = a / unit, b / unit
-    variances = np.array([(a - b).var(ddof=1)] if paired else [a.var(ddof=1), b.var(ddof=1)])
-    variances = np.maximum(variances, (resolution / unit) ** 2 / (6 if paired else 12))
-    counts = np.array([len(a)] if paired else [len(a), len(b)])
+    a = a / unit
+    b = b / unit
+    rounding_variance = (resolution / unit) ** 2 / 12  # of one value
+    if paired:
+        variances = np.maximum([(a - b).var(ddof=1)], 2 * rounding_variance)
+        counts = np.array([len(a)])
+    else:
+        variances = np.maximum([a.var(ddof=1), b.var(ddof=1)], rounding_variance)
+        counts = np.array([len(a), len(b)])
     spread = math.sqrt(variances.sum())
     if spread <= _ROUNDING:
         return Difference(delta, paired)
@@ -72,8 +87,10 @@ def difference(
 def mean_and_sd(values: ArrayLike) -> tuple[float | None, float | None]:
     """The mean and the standard deviation (divisor n − 1), or None where there are too few."""
     array = np.asarray(values, float)
-    if len(array) < 2:
-        return (float(array[0]) if len(array) else None), None
+    if len(array) == 0:
+        return None, None
+    if len(array) == 1:
+        return float(array[0]), None
     if array.min() == array.max():
         return float(array[0]), 0.0
     unit = float(np.abs(array).max())
@@ -82,7 +99,8 @@ def mean_and_sd(values: ArrayLike) -> tuple[float | None, float | None]:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's step-down correction, in the order given."""
-    adjusted, floor = [0.0] * len(p_values), 0.0
+    adjusted = [0.0] * len(p_values)
+    floor = 0.0
     for rank, index in enumerate(np.argsort(p_values, kind="stable")):
         floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
         adjusted[index] = floor

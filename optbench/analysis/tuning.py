@@ -11,6 +11,7 @@ import pandas as pd
 
 from optbench.analysis.run_sets.run_set import RunSet
 from optbench.analysis.statistics import expected_best
+from optbench.analysis.tables import numbers, once_per_run_set
 from optbench.common.metrics import sign_of
 from optbench.store.records import ENDED
 
@@ -45,30 +46,76 @@ class Search:
         losses = self.losses.to_numpy()
         if self.adaptive or not np.isfinite(losses).any():  # it needs independent trials
             return []
-        ordered = np.sort(np.minimum(losses, losses[np.isfinite(losses)].max()))[::-1]
+        worst_finite = losses[np.isfinite(losses)].max()
+        ordered = np.sort(np.minimum(losses, worst_finite))[::-1]
         return [self.sign * expected_best(ordered, n) for n in range(1, len(ordered) + 1)]
+
+
+@once_per_run_set
+def ended_trials(run_set: RunSet) -> dict[str, pd.Index]:
+    """The labels in `runs` of each optimizer's tuning trials that finished or diverged."""
+    runs = run_set.runs
+    is_trial = (runs.phase == "tune") & runs.status.isin(ENDED)
+    trials = runs.index[is_trial]
+    labels = runs.optimizer[is_trial].to_numpy()
+    return {label: trials[labels == label] for label in run_set.optimizers}
 
 
 def searches_of(run_set: RunSet) -> dict[str, Search]:
     """The search of every optimizer whose space is known."""
-    runs, (metric, goal) = run_set.runs, run_set.selection
-    trials = runs[(runs.phase == "tune") & runs.status.isin(ENDED)]
-    values, sign = run_set.last(metric), sign_of(goal)
+    metric, goal = run_set.selection
     searches = {}
-    for label, entrant in run_set.optimizers.items():
-        own = trials[trials.optimizer == label]
-        if len(own) and entrant.space:
-            settings = pd.DataFrame([json.loads(text) for text in own.hyperparameters], own.index)
-            space = {key: axis for key, axis in entrant.space.items() if key in settings}
-            order = own[["repeat", "trial"]].astype(float)
-            finals = runs.loc[(runs.optimizer == label) & (runs.phase == "final"), list(order)]
-            chosen = pd.MultiIndex.from_frame(finals.astype(float))
-            order["selected"] = pd.MultiIndex.from_frame(order).isin(chosen)
-            tried = settings[list(space)], values[own.index]
-            searches[label] = Search(
-                label, space, *tried, sign, entrant.averaging_factors, entrant.adaptive, order
-            )
+    for label, optimizer in run_set.optimizers.items():
+        if not optimizer.space:
+            continue
+        trials = ended_trials(run_set)[label]
+        if trials.empty:
+            continue
+        texts = run_set.runs.hyperparameters[trials]
+        settings = pd.DataFrame([json.loads(text) for text in texts], trials)
+        space = {key: axis for key, axis in optimizer.space.items() if key in settings}
+        searches[label] = Search(
+            optimizer=label,
+            space=space,
+            settings=settings[list(space)],
+            values=run_set.last(metric)[trials],
+            sign=sign_of(goal),
+            averaging_factors=optimizer.averaging_factors,
+            adaptive=optimizer.adaptive,
+            order=_order(run_set.runs, label, trials),
+        )
     return searches
+
+
+def _order(runs: pd.DataFrame, label: str, trials: pd.Index) -> pd.DataFrame:
+    """Each trial's `repeat` and `trial` number, and whether it was `selected`."""
+    places = np.stack([numbers(runs, "repeat"), numbers(runs, "trial")], axis=-1)
+    is_final = ((runs.optimizer == label) & (runs.phase == "final")).to_numpy(bool)
+    tried = places[runs.index.get_indexer(trials)]
+    # A final run has the numbers of the trial that gave its settings.
+    matches = np.isclose(tried[:, None], places[is_final], rtol=0, equal_nan=True).all(axis=-1)
+    columns = {"repeat": tried[:, 0], "trial": tried[:, 1], "selected": matches.any(axis=1)}
+    return pd.DataFrame(columns, trials)
+
+
+@once_per_run_set
+def idle_searches(run_set: RunSet) -> set[str]:
+    """The optimizers of a study whose trials all ended at one loss, as if they were one setting.
+
+    Accuracies can tie by chance, while losses cannot. So a study that logs no loss has none.
+    """
+    if not run_set.design:
+        return set()
+    logged = [column for column in ("val_loss", *run_set.losses) if run_set.measures(column)]
+    if not logged:
+        return set()
+    losses = run_set.last(logged[0])
+    idle = set()
+    for label, trials in ended_trials(run_set).items():
+        own = losses[trials].to_numpy()
+        if len(own) and (own == own[0]).all():
+            idle.add(label)
+    return idle
 
 
 def is_numeric(values: pd.Series) -> bool:

@@ -1,4 +1,4 @@
-"""Each rival's verdict: at the settings that were selected, and with the luck of the search."""
+"""Each rival's verdict: at the settings that were selected, and with the search's noise."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,57 +10,65 @@ from optbench.analysis import extremes, statistics
 from optbench.analysis.evidence.flaw import sentence
 from optbench.analysis.evidence.gate import is_worth_saying
 from optbench.analysis.finding import Finding
-from optbench.analysis.rows import Row, final_values, gap, unit_of, units
+from optbench.analysis.rows import Row, Units, final_values, gap, unit_of, units
 from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.analysis.search_noise import search_noise
 from optbench.analysis.statistics import ALPHA, Difference
 
 
 def judged(finding: Finding) -> Finding:
-    """With the verdicts that the tests give and the evidence can carry."""
-    rows, chances = _tested(finding.rows, finding.run_set, finding.question)
-    passed, withheld = [], {}
-    for row in rows:
+    """The finding with the verdicts that the tests give and the evidence can carry."""
+    tested_rows, chances = _tested(finding)
+    rows = []
+    withheld = {}
+    for row in tested_rows:
+        label = row.optimizer
         verdict = row.leaning(finding.question.sign)
         flaw = None
         if verdict:
-            flaw = finding.gate.flaw(row.optimizer, verdict)
-        if flaw and row.optimizer in chances:
-            chances[row.optimizer] = 1.0
+            flaw = finding.gate.flaw(label, verdict)
+        if flaw and label in chances:
+            chances[label] = 1.0
         if flaw and is_worth_saying(flaw, row):
-            withheld[row.optimizer] = flaw
-            row = row.withholding(sentence(row.optimizer, flaw))
-        passed.append(row)
-    return replace(finding, rows=passed, chances=chances, withheld=withheld)
+            withheld[label] = flaw
+            row = row.withholding(sentence(label, flaw))
+        rows.append(row)
+    return replace(finding, rows=rows, chances=chances, withheld=withheld)
 
 
-def _tested(
-    rows: list[Row], run_set: RunSet, question: Question
-) -> tuple[list[Row], dict[str, float]]:
-    values, by_label = final_values(run_set, question.metric), {row.optimizer: row for row in rows}
-    baseline = by_label.get(question.baseline)
+def _tested(finding: Finding) -> tuple[list[Row], dict[str, float]]:
+    """The rows with the verdicts of the tests alone, and each tested rival's uncorrected p."""
+    baseline = finding.baseline
     if baseline is None:
-        return rows, {}
-    by_label[question.baseline] = _with_verdicts(baseline, "baseline")
-    pairs, chances, solved = [], {}, extremes.solved(run_set, question)
-    for row in [row for row in rows if row is not baseline and baseline.mean is not None]:
+        return finding.rows, {}
+    rows = {row.optimizer: row for row in finding.rows}
+    rows[baseline.optimizer] = replace(baseline, verdict="baseline", verdict_at_settings="baseline")
+    if baseline.mean is None:
+        return list(rows.values()), {}
+
+    pairs = []
+    chances = {}
+    for row in finding.rows:
+        if row is baseline:
+            continue
         if row.mean is not None:
-            pairs.append(_Pair(run_set, question, row, baseline, values, solved))
+            pairs.append(_Pair(finding.run_set, finding.question, row, baseline))
         elif row.diverged > 1:
-            by_label[row.optimizer] = _with_verdicts(row, "worse")
+            rows[row.optimizer] = replace(row, verdict="worse", verdict_at_settings="worse")
             chances[row.optimizer] = 0.0
-    tested = [pair for pair in pairs if pair.found.p is not None]
-    at_settings = statistics.holm([pair.found.p or 0.0 for pair in tested])
-    with_luck = statistics.holm([pair.p_with_luck for pair in tested])
-    adjusted = dict(zip(tested, zip(at_settings, with_luck, strict=True), strict=True))
+
+    tested = [pair for pair in pairs if pair.difference.p is not None]
+    at_settings = statistics.holm([pair.difference.p or 0.0 for pair in tested])
+    with_noise = statistics.holm([pair.p_with_search_noise for pair in tested])
+    adjusted = {}
+    for index, pair in enumerate(tested):
+        adjusted[pair] = at_settings[index], with_noise[index]
+
     for pair in pairs:
-        by_label[pair.row.optimizer] = pair.judged(adjusted.get(pair), len(tested), len(pairs))
-    chances |= {pair.row.optimizer: pair.chance for pair in pairs if pair.chance is not None}
-    return list(by_label.values()), chances
-
-
-def _with_verdicts(row: Row, verdict: str) -> Row:
-    return replace(row, verdict=verdict, verdict_at_settings=verdict)
+        rows[pair.row.optimizer] = pair.judged(adjusted.get(pair), len(tested), len(pairs))
+        if pair.chance is not None:
+            chances[pair.row.optimizer] = pair.chance
+    return list(rows.values()), chances
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,36 +79,40 @@ class _Pair:
     question: Question
     row: Row
     baseline: Row
-    values: dict[str, pd.DataFrame]
-    solved: float
 
-    @property
-    def _finals(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        return self.values[self.row.optimizer], self.values[self.baseline.optimizer]
+    def _finals(self, row: Row) -> pd.DataFrame:
+        return final_values(self.run_set, self.question.metric)[row.optimizer]
 
     @cached_property
     def _unit(self) -> str:
         return unit_of(self.run_set, self.row.optimizer, self.baseline.optimizer)
 
+    @cached_property
+    def _units(self) -> tuple[Units, Units]:
+        """The independent results of the rival, and those of the baseline."""
+        rival = units(self._finals(self.row), self._unit)
+        baseline = units(self._finals(self.baseline), self._unit)
+        return rival, baseline
+
+    @property
+    def _fewest_units(self) -> int:
+        rival, baseline = self._units
+        return min(len(rival), len(baseline))
+
     def _test(self, resolution: float = 0.0, paired: bool = True) -> Difference:
-        found = gap(*self._finals, self._unit, resolution, paired)
-        # The seeds of one surviving search say nothing about the luck of searches.
-        lone = any(
-            unit_of(self.run_set, label) == "search" and self.values[label].repeat.nunique() < 2
-            for label in (self.row.optimizer, self.baseline.optimizer)
-        )
-        if lone:
-            return Difference(found.delta, found.paired)
-        return found
+        rival, baseline = self._units
+        difference = gap(rival, baseline, resolution, paired)
+        # The seeds of one surviving search say nothing about the noise of searches.
+        for row in (self.row, self.baseline):
+            was_repeated = unit_of(self.run_set, row.optimizer) == "search"
+            if was_repeated and self._finals(row).repeat.nunique() < 2:
+                return Difference(difference.delta, difference.paired)
+        return difference
 
     @cached_property
-    def found(self) -> Difference:
+    def difference(self) -> Difference:
+        """The plain test, whose interval and p are reported."""
         return self._test()
-
-    @cached_property
-    def _resolution(self) -> float:
-        values = np.concatenate([finals.value for finals in self._finals])
-        return max(extremes.resolution(values, self.question.metric), self.solved)
 
     @cached_property
     def _rounded(self) -> Difference:
@@ -111,84 +123,111 @@ class _Pair:
     def _unpaired(self) -> Difference:
         return self._test(self._resolution, paired=False)
 
+    @cached_property
+    def _resolution(self) -> float:
+        """The largest gap that rounding could make."""
+        values = np.concatenate([self._finals(self.row).value, self._finals(self.baseline).value])
+        rounding = extremes.resolution(values, self.question.metric)
+        return max(rounding, extremes.solved(self.run_set, self.question))
+
     @property
-    def _behind(self) -> bool:
-        return self.question.sign * self.found.delta > 0
+    def _is_within_rounding(self) -> bool:
+        return abs(self.difference.delta) <= self._resolution
+
+    @property
+    def _loser_and_winner(self) -> tuple[Row, Row]:
+        if self.question.sign * self.difference.delta > 0:
+            return self.row, self.baseline
+        return self.baseline, self.row
 
     @cached_property
-    def _luck(self) -> float | None:
-        if self._behind:
-            rows = (self.row, self.baseline)
-        else:
-            rows = (self.baseline, self.row)
-        return search_noise(self.run_set, self.question, *rows)
+    def _search_noise(self) -> float | None:
+        loser, winner = self._loser_and_winner
+        return search_noise(self.run_set, self.question, behind=loser, ahead=winner)
 
     @property
-    def p_with_luck(self) -> float:
+    def p_with_search_noise(self) -> float:
         """Pairing removes the seeds' noise and leaves the search's, so Welch's test must agree."""
-        if self._luck is None:
-            return self.found.p or 0.0
-        return max(self._rounded.p_beyond(self._luck), self._unpaired.p_beyond())
+        if self._search_noise is None:
+            return self.difference.p or 0.0
+        return max(self._rounded.p_beyond(self._search_noise), self._unpaired.p_beyond())
 
-    @property
-    def _far_apart(self) -> bool:
-        (rival, baseline), loser = self._finals, self.row if self._behind else self.baseline
-        if self._behind:
-            worse, better = (rival, baseline)
-        else:
-            worse, better = (baseline, rival)
-        enough = self.question.goal == "min" and loser.seeds > 1
-        enough &= abs(self.found.delta) > self._resolution
-        return enough and extremes.far_above(worse.value, better.value)
+    @cached_property
+    def _is_far_apart(self) -> bool:
+        """Whether one side's losses are so many times the other's that no test is needed."""
+        loser, winner = self._loser_and_winner
+        if self.question.goal != "min" or loser.seeds < 2 or self._is_within_rounding:
+            return False
+        return extremes.far_above(self._finals(loser).value, self._finals(winner).value)
 
     @cached_property
     def chance(self) -> float | None:
         """The least level at which `judged` would give a verdict, were this the only rival."""
-        if min(len(units(finals, self._unit)) for finals in self._finals) < 2:
+        if self._fewest_units < 2:
             return None
-        if self._far_apart:
+        if self._is_far_apart:
             return 0.0
-        if abs(self.found.delta) <= self._resolution:
+        if self._is_within_rounding:
             return 1.0
-        if self.found.p is None:
-            return max(self._unpaired.p_beyond(), self.p_with_luck)
-        return max(self.found.p, self._rounded.p_beyond(), self.p_with_luck)
+        if self.difference.p is None:
+            return max(self._unpaired.p_beyond(), self.p_with_search_noise)
+        return max(self.difference.p, self._rounded.p_beyond(), self.p_with_search_noise)
 
     def judged(self, adjusted: tuple[float, float] | None, tested: int, rivals: int) -> Row:
-        """`adjusted` holds Holm's p at the settings and with the luck, if there is a test."""
-        found, luck = self.found, self._luck
+        """The rival's row with its verdicts.
+
+        `adjusted` holds Holm's p at the settings and with the search's noise, if there is a test.
+        """
+        difference = self.difference
         if adjusted:
-            p_adjusted, with_luck = adjusted
-            clear = max(p_adjusted, self._rounded.p_beyond()) < ALPHA
+            p_adjusted, p_with_noise = adjusted
+            is_clear = max(p_adjusted, self._rounded.p_beyond()) < ALPHA
         else:  # Without variance between pairs, the gap must stand out from that between seeds.
-            p_adjusted, with_luck = None, self.p_with_luck * rivals
-            clear = self._unpaired.p_beyond() * rivals < ALPHA
-        clear &= abs(found.delta) > self._resolution
-        word = "worse" if self._behind else "better"
-        settled = self._far_apart or (clear and (luck is None or with_luck < ALPHA))
+            p_adjusted = None
+            p_with_noise = self.p_with_search_noise * rivals
+            is_clear = self._unpaired.p_beyond() * rivals < ALPHA
+        is_clear = is_clear and not self._is_within_rounding
+        is_beyond_noise = self._search_noise is None or p_with_noise < ALPHA
+
+        loser, _ = self._loser_and_winner
+        leaning = "better"
+        if loser is self.row:
+            leaning = "worse"
+        verdict = "inconclusive"
+        verdict_at_settings = "inconclusive"
+        seeds_needed = None
+        if self._is_far_apart or is_clear:
+            verdict_at_settings = leaning
+        if self._is_far_apart or (is_clear and is_beyond_noise):
+            verdict = leaning
+        else:
+            seeds_needed = self._seeds_needed(tested)
+
         return replace(
             self.row,
-            delta=found.delta,
-            delta_ci=found.interval,
-            p=found.p,
+            delta=difference.delta,
+            delta_ci=difference.interval,
+            p=difference.p,
             p_adjusted=p_adjusted,
-            verdict=word if settled else "inconclusive",
-            verdict_at_settings=word if settled or clear else "inconclusive",
-            test=None if found.p is None else "paired" if found.paired else "welch",
+            verdict=verdict,
+            verdict_at_settings=verdict_at_settings,
+            test=difference.test,
             unit=self._unit,
-            seeds_needed=None if settled else self._seeds_needed(tested),
-            search_luck=luck,
+            seeds_needed=seeds_needed,
+            search_luck=self._search_noise,
             resolution=self._resolution,
         )
 
     def _seeds_needed(self, comparisons: int) -> int | None:
-        delta, spread = self.found.delta, self.found.spread
-        if not spread or self.row.diverged or abs(delta) <= self._resolution:
+        """The seeds with which both tests would probably give a verdict, if any would do."""
+        delta = self.difference.delta
+        spread = self.difference.spread
+        if not spread or self.row.diverged or self._is_within_rounding:
             return None
-        gaps = [(statistics.beyond(delta, self._luck or 0), spread)]
-        if self._luck is not None:
-            gaps.append((delta, self._unpaired.spread or spread))
-        have = min(len(units(finals, self._unit)) for finals in self._finals)
-        return statistics.seeds_needed(
-            *min(gaps, key=lambda g: abs(g[0]) / g[1]), comparisons, have
-        )
+        gap_to_show = statistics.beyond(delta, self._search_noise or 0)
+        if self._search_noise is not None:
+            unpaired_spread = self._unpaired.spread or spread
+            if abs(delta) / unpaired_spread < gap_to_show / spread:  # Welch's test is the harder
+                gap_to_show = delta
+                spread = unpaired_spread
+        return statistics.seeds_needed(gap_to_show, spread, comparisons, self._fewest_units)

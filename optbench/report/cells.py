@@ -39,7 +39,7 @@ def _seeds_needed(row: Row) -> str:
         return NOTHING
     if row.diverged or row.withheld or row.within_rounding:
         return NOTHING
-    if row.within_luck:
+    if row.within_search_noise:
         return "more searches"
     if row.seeds_needed:
         needed = f"{row.seeds_needed:,}"

@@ -59,30 +59,35 @@ def _curve(outcome):
     return "finished", [*(outcome + 2 * np.linspace(1, 0, 11) ** 4)]
 
 
-def _runs_of(entrant):
-    ranked = [trial for trial in entrant.trials if isinstance(trial[1], float) and trial[1] > 0]
+def _runs_of(optimizer):
+    ranked = [trial for trial in optimizer.trials if isinstance(trial[1], float) and trial[1] > 0]
     winner = min(ranked, key=lambda trial: trial[1]) if ranked else ({"learning_rate": 0.01}, 0)
-    chosen = {"trial": entrant.trials.index(winner)} if ranked else {}
-    for trial, (settings, outcome) in enumerate(entrant.trials):
+    chosen = {"trial": optimizer.trials.index(winner)} if ranked else {}
+    for trial, (settings, outcome) in enumerate(optimizer.trials):
         yield {"phase": "tune", "trial": trial, "seed": 999, "repeat": 0}, settings, outcome
-    for index, outcome in enumerate(entrant.finals):
-        seed = entrant.seeds[index] if entrant.seeds else index
-        keys = {"phase": "final", "seed": seed, "repeat": index % entrant.repeats, **chosen}
+    for index, outcome in enumerate(optimizer.finals):
+        seed = optimizer.seeds[index] if optimizer.seeds else index
+        keys = {"phase": "final", "seed": seed, "repeat": index % optimizer.repeats, **chosen}
         yield keys, winner[0], outcome
 
 
-def study(entrants, folder=None, name="demo", budgets=None, **entry):
-    """A study of one workload, or of one for each `budgets` entry of name: (steps, entrants)."""
+def study(optimizers, folder=None, name="demo", budgets=None, **entry):
+    """A study of one workload, or of one for each `budgets` entry of name: (steps, optimizers)."""
     runs, metrics, workloads = [], [], {}
-    for workload, (steps, members) in (budgets or {name: (100, entrants)}).items():
-        for label, entrant in members.items():
-            for keys, settings, outcome in _runs_of(entrant):
+    for workload, (steps, members) in (budgets or {name: (100, optimizers)}).items():
+        for label, optimizer in members.items():
+            for keys, settings, outcome in _runs_of(optimizer):
                 status, losses = _curve(outcome)
                 text = json.dumps({**settings, "weight_decay": 0.1})
-                identity = f"{steps}/{entrant.id or label}/{text}/{keys['seed']}"
+                identity = f"{steps}/{optimizer.id or label}/{text}/{keys['seed']}"
                 keys |= {"run_id": identity, "workload": workload, "optimizer": label}
                 every = steps // (len(losses) - 1 if status == "finished" else 10)
-                costs = {"step_seconds": 0.01, "device": "cpu", "state_bytes": 8000, **entrant.run}
+                costs = {
+                    "step_seconds": 0.01,
+                    "device": "cpu",
+                    "state_bytes": 8000,
+                    **optimizer.run,
+                }
                 done = every * max(len(losses) - 1, 0)
                 runs.append(
                     {**keys, **costs, "status": status, "hyperparameters": text}
@@ -93,7 +98,7 @@ def study(entrants, folder=None, name="demo", budgets=None, **entry):
                     clock = {"step": step, "examples": 16 * step}
                     clock["train_seconds"] = step * costs["step_seconds"]
                     logged = {"grad_norm": loss / 2, "learning_rate": 0.01 / (1 + index)}
-                    logged = logged | entrant.logged if index else {}
+                    logged = logged | optimizer.logged if index else {}
                     if keys["phase"] == "final" and step == steps:
                         logged["test_loss"] = loss + 0.5
                     metrics.append({**keys, **clock, **logged, "val_loss": loss})
@@ -112,15 +117,15 @@ def study(entrants, folder=None, name="demo", budgets=None, **entry):
             "settings": {"model": {"type": "gpt", "width": 64}, "loss": {"type": "cross_entropy"}},
             "optimizers": {
                 label: {
-                    "id": entrant.id or label,
+                    "id": optimizer.id or label,
                     "type": "adamw",
-                    "space": entrant.space if entrant.trials else {},
-                    "trials": len(entrant.trials),
-                    "repeats": entrant.repeats,
-                    "exceptions": entrant.exceptions,
-                    **entrant.described,
+                    "space": optimizer.space if optimizer.trials else {},
+                    "trials": len(optimizer.trials),
+                    "repeats": optimizer.repeats,
+                    "exceptions": optimizer.exceptions,
+                    **optimizer.described,
                 }
-                for label, entrant in members.items()
+                for label, optimizer in members.items()
             },
             **entry,
         }

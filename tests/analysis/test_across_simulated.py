@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 TIMES = int(os.environ.get("OPTBENCH_TEST_SIMULATIONS", 1))
 QUESTION = Question("val_loss", "min", "adamw", None)
-ENTRANT = OptimizerInfo(id="", type="", trials=None, log="log.csv")
+OPTIMIZER = OptimizerInfo(id="", type="", trials=None, log="log.csv")
 
 
 def findings(log, verdicts=False):
@@ -29,7 +29,7 @@ def findings(log, verdicts=False):
     found = []
     for name, runs in log.assign(sparse=False).groupby("workload", sort=False):
         values = runs.groupby("optimizer", sort=False).val_loss.agg(list).to_dict()
-        run_set = RunSet(name, dict.fromkeys(values, ENTRANT), runs, runs, "log.csv")
+        run_set = RunSet(name, dict.fromkeys(values, OPTIMIZER), runs, runs, "log.csv")
         rows = [Row(x, len(v), 0, np.mean(v), np.std(v, ddof=1)) for x, v in values.items()]
         finding = Finding(run_set, QUESTION, 2.0, rows, {})
         found.append(judged(finding) if verdicts else finding)

@@ -70,13 +70,13 @@ def as_log(states, path):
 def as_study(states, _):
     budgets = {}
     for (name, label, seed), state in states.items():
-        entrants = budgets.setdefault(name, (100, {}))[1]
+        optimizers = budgets.setdefault(name, (100, {}))[1]
         planned = OptimizerInfo([], seeds=[], described={"seeds": list(range(SEEDS))})
-        entrant = entrants.setdefault(label, planned)
+        optimizer = optimizers.setdefault(label, planned)
         if state:
             status, curve = state
-            entrant.finals.append(list(curve) if status == "finished" else status)
-            entrant.seeds.append(seed)
+            optimizer.finals.append(list(curve) if status == "finished" else status)
+            optimizer.seeds.append(seed)
     return study(None, budgets=budgets)
 
 

@@ -29,9 +29,15 @@ class Across:
     @classmethod
     def of(cls, findings: Sequence[Finding]) -> "Across":
         entries = {name: part.entries(findings) for name, part in _PARTS.items()}
-        found = [x for x in entries if entries[x] and (len(findings) > 1 or x == "ranking")]
-        sections = [_PARTS[name].section(entries[name], findings) for name in found]
-        return cls(entries, [section for section in sections if section])
+        sections = []
+        for name, part in _PARTS.items():
+            is_shown = len(findings) > 1 or name == "ranking"
+            if not entries[name] or not is_shown:
+                continue
+            section = part.section(entries[name], findings)
+            if section:
+                sections.append(section)
+        return cls(entries, sections)
 
     @property
     def summary(self) -> str:
@@ -39,23 +45,36 @@ class Across:
 
     @property
     def warnings(self) -> list[ResultWarning]:
-        return [warning for section in self.sections for warning in section.warnings]
+        warnings: list[ResultWarning] = []
+        for section in self.sections:
+            warnings += section.warnings
+        return warnings
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            **{name: list(map(asdict, own)) for name, own in self.entries.items()},
-            "summary": self.summary,
-            "warnings": [warning.to_json() for warning in self.warnings],
-        }
+        """The JSON output's `across`."""
+        across: dict[str, Any] = {}
+        for name, entries in self.entries.items():
+            across[name] = [asdict(entry) for entry in entries]
+        across["summary"] = self.summary
+        across["warnings"] = [warning.to_json() for warning in self.warnings]
+        return across
 
 
 def columns(across: dict[str, Any], workload: str, optimizer: str) -> dict[str, Any]:
     """What the JSON's `across` says of one row of a flat table. The keys are always the same."""
-    found: dict[str, Any] = {}
-    for name in [name for name, part in _PARTS.items() if part is not budgets]:
-        own = (x for x in across[name] if x["optimizer"] == optimizer)
-        entry: dict[str, Any] = next((x for x in own if workload in x["workloads"]), {})
-        keys = [field.name for field in fields(_PARTS[name].Entry)]
-        found |= {f"{name}_{key}": entry.get(key) for key in keys if key not in _NOT_COLUMNS}
-    warnings = " ".join(f"[{x['code']}] {x['message']}" for x in across["warnings"])
-    return found | {"across_summary": across["summary"], "across_warnings": warnings}
+    cells = {}
+    for name, part in _PARTS.items():
+        if part is budgets:  # its entries are not about an optimizer
+            continue
+        own_entry = {}
+        for entry in across[name]:
+            if entry["optimizer"] == optimizer and workload in entry["workloads"]:
+                own_entry = entry
+                break
+        for field in fields(part.Entry):
+            if field.name not in _NOT_COLUMNS:
+                cells[f"{name}_{field.name}"] = own_entry.get(field.name)
+    warnings = [f"[{warning['code']}] {warning['message']}" for warning in across["warnings"]]
+    cells["across_summary"] = across["summary"]
+    cells["across_warnings"] = " ".join(warnings)
+    return cells

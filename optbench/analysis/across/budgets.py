@@ -19,30 +19,33 @@ class Entry:
 
 def families(findings: Sequence[Finding]) -> list[list[Finding]]:
     """The workloads that share a fitted law, each from its shortest to its longest."""
-    groups = grouped((x for x in findings if x.law), lambda finding: id(finding.law))
+    fitted = [finding for finding in findings if finding.law]
+    groups = grouped(fitted, lambda finding: id(finding.law))
     return [sorted(group, key=lambda finding: finding.budget() or 0) for group in groups]
 
 
 def entries(findings: Sequence[Finding]) -> list[Entry]:
-    return [
-        Entry([x.run_set.name for x in own], own[0].run_set.parameters, own[0].run_set.batch_size)
-        for own in families(findings)
-    ]
+    """An entry for each problem that has a fitted law."""
+    found = []
+    for family in families(findings):
+        names = [finding.run_set.name for finding in family]
+        shortest = family[0].run_set
+        found.append(Entry(names, shortest.parameters, shortest.batch_size))
+    return found
 
 
 def section(found: list[Entry], findings: Sequence[Finding]) -> Section | None:
-    """A study knows its budgets. Those of logs are an inference, which the reader must see."""
+    """The budgets of logs, which are an inference that the reader must see. A study's are known."""
     logs = {finding.run_set.name for finding in findings if not finding.run_set.design}
     found = [entry for entry in found if entry.workloads[0] in logs]
     if not found:
         return None
-    cells = [
-        [
-            ", ".join(x.workloads),
-            *(f"{n:,}" if n else NOTHING for n in (x.parameters, x.batch_size)),
-        ]
-        for x in found
-    ]
+    cells = []
+    for entry in found:
+        row = [", ".join(entry.workloads)]
+        for number in (entry.parameters, entry.batch_size):
+            row.append(f"{number:,}" if number else NOTHING)
+        cells.append(row)
     return Section(
         "budgets",
         "Budgets",

@@ -8,23 +8,32 @@ from dataclasses import replace
 from typing import Any
 
 from optbench.analysis.finding import Finding
+from optbench.analysis.rows import Row
 from optbench.common.grouping import grouped
 
 Facts = dict[tuple[str, str], Any]
 
 
 def all_but(finding: Finding, *train: str, size: bool = False) -> Hashable:
-    """What is known of a workload, less some keys of `train`, and perhaps the model's size."""
-    run_set, question = finding.run_set, replace(finding.question, target=None, baseline="")
+    """A key that workloads share if they differ only in these keys of `train`.
+
+    With `size`, they may also differ in the size of their model.
+    """
+    run_set = finding.run_set
+    question = replace(finding.question, target=None, baseline="")
     if not run_set.design:
-        if "batch_size" in train:
-            batch_size = None
-        else:
+        batch_size = None
+        if "batch_size" not in train:
             batch_size = run_set.batch_size
-        return question, batch_size, None if size else run_set.parameters
+        parameters = None
+        if not size:
+            parameters = run_set.parameters
+        return question, batch_size, parameters
+
+    ignored = (*train, "eval_every")
     settings = dict(run_set.design.settings)
     settings["train"] = {
-        k: v for k, v in run_set.training.items() if k not in (*train, "eval_every")
+        key: value for key, value in run_set.training.items() if key not in ignored
     }
     if size:
         settings["model"] = settings.get("model", {}).get("type")
@@ -34,59 +43,78 @@ def all_but(finding: Finding, *train: str, size: bool = False) -> Hashable:
 
 def ladders(findings: Iterable[Finding], *train: str) -> list[list[Finding]]:
     """Workloads that differ in the model's size and these keys of `train`, the smallest first."""
-    sized = sorted((x for x in findings if x.run_set.parameters), key=_size)
-    groups = grouped(sized, lambda finding: all_but(finding, *train, size=True))
-    parts = [part for group in groups for part in _parted(group, _facts)]
-    # Two ladders of logs, such as those with and without μP, may differ in their names alone.
-    parts = [part for group in parts for part in _parted(group, _words)]
-    return [part for part in parts if 1 < len(part) == len(set(map(_size, part)))]
+    sized = [finding for finding in findings if finding.run_set.parameters]
+    sized.sort(key=_size)
+    found = []
+    for group in grouped(sized, lambda finding: all_but(finding, *train, size=True)):
+        for same_settings in _split(group, _settings):
+            # Two ladders of logs, such as those with and without μP, may differ in names alone.
+            for ladder in _split(same_settings, _words_of_name):
+                sizes = {_size(finding) for finding in ladder}
+                if len(sizes) == len(ladder) > 1:
+                    found.append(ladder)
+    return found
 
 
 def _size(finding: Finding) -> int:
     return finding.run_set.parameters or 0
 
 
-def _parted(group: list[Finding], facts_of: Callable[[Finding], Facts]) -> list[list[Finding]]:
-    """A batch or a range may grow with the model. What differs at one size parts two ladders.
+def _split(group: list[Finding], facts_of: Callable[[Finding], Facts]) -> list[list[Finding]]:
+    """Split workloads by the facts that tell one ladder from another.
 
-    So does a setting of the model that is no count, unless the size is set by it.
+    A batch or a range may grow with the model, so only a fact that differs at one size counts. So
+    does a setting of the model that is no count, unless the size is set by it.
     """
     facts = {finding: facts_of(finding) for finding in group}
-    keys = list(dict.fromkeys(key for own in facts.values() for key in own))
-    twins = [(a, b) for a, b in itertools.combinations(group, 2) if _size(a) == _size(b)]
-    apart = [k for k in keys if any(facts[a].get(k) != facts[b].get(k) for a, b in twins)]
-    kinds = [
-        key
-        for key in keys
-        if key[0] == "model" and any(type(x.get(key)) in (bool, str, float) for x in facts.values())
-    ]
+    differing = set()
+    for one, other in itertools.combinations(group, 2):
+        if _size(one) != _size(other):
+            continue
+        for key in facts[one].keys() | facts[other].keys():
+            if facts[one].get(key) != facts[other].get(key):
+                differing.add(key)
+    model_kinds = set()
+    for own in facts.values():
+        for (section, name), value in own.items():
+            if section == "model" and type(value) in (bool, str, float):
+                model_kinds.add((section, name))
 
-    def by(keys: list[tuple[str, str]]) -> list[list[Finding]]:
+    def split_by(keys: set[tuple[str, str]]) -> list[list[Finding]]:
         return grouped(group, lambda finding: repr([facts[finding].get(key) for key in keys]))
 
-    finer = by(apart + kinds)
+    finer = split_by(differing | model_kinds)
     if len(finer) < len(group):
         return finer
-    return by(apart)
+    return split_by(differing)
 
 
-def _words(finding: Finding) -> Facts:
+def _words_of_name(finding: Finding) -> Facts:
     words = re.split(r"[-_/ ]", finding.run_set.name)
     return {("name", str(place)): word for place, word in enumerate(words)}
 
 
-def _facts(finding: Finding) -> Facts:
+def _settings(finding: Finding) -> Facts:
+    """The batch size, the model's settings and the optimizers' ids, as far as they are known."""
     run_set = finding.run_set
+    facts: Facts = {("train", "batch_size"): run_set.batch_size}
     if run_set.design:
-        model = run_set.design.settings.get("model", {})
-    else:
-        model = {}
-    return {
-        ("train", "batch_size"): run_set.batch_size,
-        **{("model", key): value for key, value in model.items()},
-        **{("optimizer", label): x.id for label, x in run_set.optimizers.items() if x.id},
-    }
+        for key, value in run_set.design.settings.get("model", {}).items():
+            facts["model", key] = value
+    for label, optimizer in run_set.optimizers.items():
+        if optimizer.id:
+            facts["optimizer", label] = optimizer.id
+    return facts
+
+
+def rows_of(findings: Iterable[Finding]) -> list[Row]:
+    """The rows of every workload, one after the other."""
+    rows = []
+    for finding in findings:
+        rows += finding.rows
+    return rows
 
 
 def labels_of(findings: Iterable[Finding]) -> list[str]:
-    return list(dict.fromkeys(row.optimizer for finding in findings for row in finding.rows))
+    """Every optimizer of these workloads, in the order of first appearance."""
+    return list(dict.fromkeys(row.optimizer for row in rows_of(findings)))

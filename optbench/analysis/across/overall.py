@@ -1,7 +1,7 @@
 """One verdict for each optimizer, corrected for the number of workloads and of rivals."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +20,8 @@ from optbench.common.phrases import count, listing
 from optbench.common.warnings import ResultWarning
 
 _MOST_NAMED = 3
+# One optimizer's row on each workload that has it.
+_Rows = dict[Finding, Row]
 
 
 @dataclass(frozen=True)
@@ -39,79 +41,167 @@ class Entry:
 
 def comparable(findings: Sequence[Finding]) -> list[Finding]:
     """The workloads that have a rival, and the baseline that most of those have."""
-    rivalled = [finding for finding in findings if finding.baseline and len(finding.rows) > 1]
-    baselines = Counter(finding.question.baseline for finding in rivalled).most_common(1)
-    return [finding for finding in rivalled if finding.question.baseline == baselines[0][0]]
+    with_rivals = [finding for finding in findings if finding.baseline and len(finding.rows) > 1]
+    if not with_rivals:
+        return []
+    baselines = Counter(finding.question.baseline for finding in with_rivals)
+    commonest, _ = baselines.most_common(1)[0]
+    return [finding for finding in with_rivals if finding.question.baseline == commonest]
 
 
 def ranks(finding: Finding) -> pd.Series:
-    """1 is the best. One that lost seeds comes after those that did not."""
-    sign, gate, places = finding.question.sign, finding.gate, {}
-    for row in finding.rows if gate.has_order else ():
+    """The optimizers' ranks on one workload. 1 is the best, and ties share their mean rank.
+
+    An optimizer that lost seeds comes after those that did not.
+    """
+    if not finding.gate.has_order:
+        return pd.Series(dtype=float)
+    sort_keys = {}
+    for row in finding.rows:
         if row.mean is not None:
-            places[row.optimizer] = bool(gate.lost_seeds(row.optimizer)), sign * row.mean
+            lost_seeds = bool(finding.gate.lost_seeds(row.optimizer))
+            sort_keys[row.optimizer] = lost_seeds, finding.question.sign * row.mean
         elif row.always_diverged:
-            places[row.optimizer] = True, math.inf
-    order = sorted(set(places.values()))
-    return pd.Series({label: order.index(x) for label, x in places.items()}, dtype=float).rank()
+            sort_keys[row.optimizer] = True, math.inf
+    order = sorted(sort_keys.values())
+    places = {}
+    for label, key in sort_keys.items():
+        places[label] = order.index(key) + (order.count(key) + 1) / 2
+    return pd.Series(places, dtype=float)
 
 
-def _ranked(findings: Sequence[Finding]) -> pd.DataFrame:
+def _rank_table(findings: Sequence[Finding]) -> pd.DataFrame:
     """A row for each workload that has every optimizer, as ranks among fewer would not compare."""
-    return pd.DataFrame([ranks(x) for x in findings], columns=labels_of(findings)).dropna()
+    rows = [ranks(finding).to_dict() for finding in findings]
+    return pd.DataFrame(rows, columns=labels_of(findings), dtype=float).dropna()
 
 
 def in_order(found: list[Entry]) -> list[Entry]:
     """By mean rank. One that lacks workloads comes last, as its rank may be that of its best."""
     most = max((len(entry.workloads) for entry in found), default=0)
-    return sorted(found, key=lambda x: (len(x.workloads) < most, x.mean_rank or math.inf))
+
+    def place(entry: Entry) -> tuple[bool, float]:
+        return len(entry.workloads) < most, entry.mean_rank or math.inf
+
+    return sorted(found, key=place)
 
 
 def entries(everything: Sequence[Finding]) -> list[Entry]:
-    findings, reasons = comparable(everything), withheld(everything)
-    mean_ranks = _ranked(findings).mean().dropna()
-    found, claims = {}, {}
+    """Each optimizer's counts, mean rank and verdict over the workloads that can be compared."""
+    findings = comparable(everything)
+    if not findings:
+        return []
+    baseline = findings[0].question.baseline
+    mean_ranks = _rank_table(findings).mean().dropna().to_dict()
+    found = {}
+    claims = {}
     for label in labels_of(findings):
-        pairs = [(x, row) for x in findings for row in x.rows if row.optimizer == label]
-        names = [finding.run_set.name for finding, _ in pairs]
-        found[label] = Entry(label, names, mean_rank=mean_ranks.to_dict().get(label))
-        if label != findings[0].question.baseline:
-            found[label], claims[label] = _tally(found[label], pairs)
-    tested = {label: claim for label, claim in claims.items() if claim}
-    adjusted = statistics.holm([p for _, p in tested.values()])
-    for (label, (claim, _)), p in zip(tested.items(), adjusted, strict=True):
+        rows = _rows_of(findings, label)
+        names = [finding.run_set.name for finding in rows]
+        found[label] = Entry(label, names, mean_rank=mean_ranks.get(label))
+        if label == baseline:
+            continue
+        found[label], claim = _tally(found[label], rows)
+        if claim:
+            claims[label] = claim
+
+    adjusted = statistics.holm([p for _, p in claims.values()])
+    for label, p_adjusted in zip(claims, adjusted, strict=True):
         verdict = "inconclusive"
-        if p < ALPHA:
-            verdict = claim
-        found[label] = replace(found[label], p_adjusted=p, verdict=verdict)
-    for label, reason in reasons.items():
+        if p_adjusted < ALPHA:
+            verdict, _ = claims[label]
+        found[label] = replace(found[label], p_adjusted=p_adjusted, verdict=verdict)
+
+    for label, reason in withheld(everything).items():
         why = flaw.sentence(label, reason)
         found[label] = replace(found[label], verdict="inconclusive", withheld=why)
     return list(found.values())
 
 
+def _rows_of(findings: Sequence[Finding], label: str) -> _Rows:
+    rows = {}
+    for finding in findings:
+        row = finding.row(label)
+        if row:
+            rows[finding] = row
+    return rows
+
+
+def _tally(entry: Entry, rows: _Rows) -> tuple[Entry, tuple[str, float] | None]:
+    """The entry with its counts, and if it was tested, the verdict that they suggest and its p."""
+    verdicts = [row.verdict for row in rows.values()]
+    wins = verdicts.count("better")
+    losses = verdicts.count("worse")
+    leanings = []
+    for finding, row in rows.items():
+        if finding.gate.has_order:
+            leanings.append(row.leaning(finding.question.sign))
+    ahead = leanings.count("better")
+    behind = leanings.count("worse")
+    entry = replace(entry, wins=wins, losses=losses, ahead=ahead, verdict="inconclusive")
+
+    p_better = _chance(rows, "better")
+    p_worse = _chance(rows, "worse")
+    if p_better is None or p_worse is None:
+        return entry, None
+    if _is_mixed(rows):
+        return entry, ("mixed", min(p_better, p_worse))
+    if wins and ahead > behind:
+        return entry, ("better", p_better)
+    if losses and behind > ahead:
+        return entry, ("worse", p_worse)
+    return entry, ("inconclusive", min(p_better, p_worse))
+
+
+def _chance(rows: _Rows, verdict: str) -> float | None:
+    """The p of the claim that some workload's gap on one side is real, if any was tested."""
+    chances = []
+    for finding, row in rows.items():
+        if row.optimizer not in finding.chances:
+            continue
+        if row.leaning(finding.question.sign) == verdict:
+            chances.append(finding.chances[row.optimizer])
+        else:
+            chances.append(1.0)
+    if not chances:
+        return None
+    return statistics.simes(chances)
+
+
+def _is_mixed(rows: _Rows) -> bool:
+    """Whether it has both a win and a loss that hold after the correction for the workloads."""
+    verdicts = {row.verdict for row in rows.values()}
+    for verdict in ("better", "worse"):
+        chance = _chance(rows, verdict)
+        if verdict not in verdicts or chance is None or chance >= ALPHA:
+            return False
+    return True
+
+
 def withheld(everything: Sequence[Finding]) -> dict[str, flaw.Flaw]:
     """Why the verdict to which each rival's workloads point cannot be given."""
-    findings, found = comparable(everything), {}
+    findings = comparable(everything)
     gates = _gates(everything, findings)
+    reasons = {}
     for label in labels_of(findings):
         baseline = findings[0].question.baseline
-        pairs = [(x, row) for x in findings for row in x.rows if row.optimizer == label]
         if label == baseline:
-            verdict = None
-        else:
-            verdict = _leaning(pairs)
-        reason = None
-        if verdict:
-            reason = flaw_across(gates, label, baseline, verdict)
+            continue
+        verdict = _leaning(_rows_of(findings, label))
+        if not verdict:
+            continue
+        reason = flaw_across(gates, label, baseline, verdict)
         if reason:
-            found[label] = reason
-    return found
+            reasons[label] = reason
+    return reasons
 
 
 def _gates(everything: Sequence[Finding], compared: Sequence[Finding]) -> list[Gate]:
-    """A recipe may train the baseline alone at further lengths, to fit a speed-up."""
-    families = {x.run_set.design.family for x in compared if x.run_set.design}
+    """The gates of the workloads that an overall verdict must answer for.
+
+    A recipe may train the baseline alone at further lengths, to fit a speed-up. Those are left out.
+    """
+    families = {finding.run_set.design.family for finding in compared if finding.run_set.design}
     gates = []
     for finding in everything:
         design = finding.run_set.design
@@ -120,96 +210,18 @@ def _gates(everything: Sequence[Finding], compared: Sequence[Finding]) -> list[G
     return gates
 
 
-def _leaning(pairs: list[tuple[Finding, Row]]) -> str | None:
+def _leaning(rows: _Rows) -> str | None:
     """The side that most workloads take, if one of them gave or withheld that verdict."""
-    leanings = [row.leaning(finding.question.sign) for finding, row in pairs]
-    verdicts = {row.verdict for _, row in pairs}
-    if {"better", "worse"} <= verdicts and _is_mixed(pairs):
+    if _is_mixed(rows):
         return None
-    for verdict, other in (("better", "worse"), ("worse", "better")):
-        rows = [row for (_, row), own in zip(pairs, leanings, strict=True) if own == verdict]
-        claimed = any(row.verdict == verdict or row.withheld for row in rows)
-        if claimed and len(rows) >= leanings.count(other):
+    by_side = defaultdict(list)
+    for finding, row in rows.items():
+        by_side[row.leaning(finding.question.sign)].append(row)
+    for verdict, opposite in (("better", "worse"), ("worse", "better")):
+        is_claimed = any(row.verdict == verdict or row.withheld for row in by_side[verdict])
+        if is_claimed and len(by_side[verdict]) >= len(by_side[opposite]):
             return verdict
     return None
-
-
-def _chance(pairs: list[tuple[Finding, Row]], verdict: str) -> float | None:
-    """The p of the claim that some workload's gap on one side is real, if any was tested."""
-    chances = []
-    for finding, row in pairs:
-        if row.optimizer in finding.chances:
-            on_that_side = row.leaning(finding.question.sign) == verdict
-            chances.append(finding.chances[row.optimizer] if on_that_side else 1.0)
-    if not chances:
-        return None
-    return statistics.simes(chances)
-
-
-def _is_mixed(pairs: list[tuple[Finding, Row]]) -> bool:
-    chances = [_chance(pairs, verdict) for verdict in ("better", "worse")]
-    return all(chance is not None and chance < ALPHA for chance in chances)
-
-
-def _tally(
-    entry: Entry, pairs: list[tuple[Finding, Row]]
-) -> tuple[Entry, tuple[str, float] | None]:
-    """Its counts, and if it was tested, the verdict that they suggest with its p."""
-    wins, losses = (sum(row.verdict == word for _, row in pairs) for word in ("better", "worse"))
-    leanings = [row.leaning(x.question.sign) for x, row in pairs if x.gate.has_order]
-    ahead, behind = leanings.count("better"), leanings.count("worse")
-    entry = replace(entry, wins=wins, losses=losses, ahead=ahead, verdict="inconclusive")
-    better, worse = _chance(pairs, "better"), _chance(pairs, "worse")
-    if better is None or worse is None:
-        return entry, None
-    if wins and losses and _is_mixed(pairs):
-        return entry, ("mixed", min(better, worse))
-    if wins and ahead > behind:
-        return entry, ("better", better)
-    if losses and behind > ahead:
-        return entry, ("worse", worse)
-    return entry, ("inconclusive", min(better, worse))
-
-
-def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None:
-    findings = comparable(everything)
-    reasons, gates = withheld(everything), _gates(everything, findings)
-    several = any(len(entry.workloads) > 1 for entry in found if entry.verdict != "baseline")
-    if not several and not any(reason.code == "missing" for reason in reasons.values()):
-        return None
-    header = ["optimizer", "wins", "losses", "ahead on", "mean rank", "p (corrected)", "verdict"]
-    cells = [
-        [
-            entry.optimizer,
-            *(NOTHING if n is None else str(n) for n in (entry.wins, entry.losses)),
-            NOTHING if entry.ahead is None else f"{entry.ahead} of {len(entry.workloads)}",
-            f"{entry.mean_rank:.2f}" if entry.mean_rank else NOTHING,
-            wording.p_value(entry.p_adjusted),
-            entry.verdict,
-        ]
-        for entry in in_order(found)
-    ]
-    ranked = len(_ranked(findings))
-    note = (
-        "Wins and losses are the workloads' own verdicts. The overall one is corrected for the "
-        "number of workloads and of rivals."
-    )
-    if 0 < ranked < len(findings):
-        note += f" Ranks are over the {count(ranked, 'workload')} with every optimizer."
-    table = wording.without_empty_columns(header, cells)
-    unsure = (x for x in found if x.verdict == "inconclusive" and not x.withheld)
-    split = [x.optimizer for x in unsure if x.p_adjusted is not None and x.p_adjusted < ALPHA]
-    if split:
-        note += (
-            f" A small p is not enough for {listing(split)}, since a verdict also needs a win or a "
-            "loss, and most workloads to point the same way."
-        )
-    warnings = _warnings(findings, everything)
-    number = len(findings)
-    if any(reason.code == "missing" for reason in reasons.values()):
-        number = max(len(concerning(gates, x, findings[0].question.baseline)) for x in reasons)
-    headline = _headline(found, findings, reasons, number)
-    return Section("overall", "Overall", headline, [table], note, warnings)
 
 
 def extra_gradients(findings: Sequence[Finding]) -> dict[str, float]:
@@ -221,61 +233,137 @@ def extra_gradients(findings: Sequence[Finding]) -> dict[str, float]:
     return most
 
 
-def _headline(
-    found: list[Entry], findings: list[Finding], reasons: dict[str, flaw.Flaw], number: int
+def section(found: list[Entry], everything: Sequence[Finding]) -> Section | None:
+    """The overall verdicts in words, if some rival has, or should have, several workloads."""
+    findings = comparable(everything)
+    reasons = withheld(everything)
+    has_several = any(len(entry.workloads) > 1 for entry in found if entry.verdict != "baseline")
+    lacks_workloads = any(reason.code == "missing" for reason in reasons.values())
+    if not has_several and not lacks_workloads:
+        return None
+
+    workloads = len(findings)
+    if lacks_workloads:
+        gates = _gates(everything, findings)
+        baseline = findings[0].question.baseline
+        workloads = max(len(concerning(gates, label, baseline)) for label in reasons)
+    headline = _verdicts(found, findings, reasons, workloads) + _changes_of_order(found, findings)
+
+    header = ["optimizer", "wins", "losses", "ahead on", "mean rank", "p (corrected)", "verdict"]
+    table = wording.without_empty_columns(header, [_cells(entry) for entry in in_order(found)])
+    warnings = _warnings(findings, everything)
+    return Section("overall", "Overall", headline, [table], _note(found, findings), warnings)
+
+
+def _cells(entry: Entry) -> list[str]:
+    counts = [NOTHING, NOTHING, NOTHING]
+    if entry.ahead is not None:  # the baseline has none
+        counts = [str(entry.wins), str(entry.losses), f"{entry.ahead} of {len(entry.workloads)}"]
+    mean_rank = NOTHING
+    if entry.mean_rank:
+        mean_rank = f"{entry.mean_rank:.2f}"
+    return [entry.optimizer, *counts, mean_rank, wording.p_value(entry.p_adjusted), entry.verdict]
+
+
+def _note(found: list[Entry], findings: list[Finding]) -> str:
+    sentences = [
+        "Wins and losses are the workloads' own verdicts. The overall one is corrected for the "
+        "number of workloads and of rivals."
+    ]
+    ranked = len(_rank_table(findings))
+    if 0 < ranked < len(findings):
+        sentences.append(f"Ranks are over the {count(ranked, 'workload')} with every optimizer.")
+    undecided = []
+    for entry in found:
+        has_small_p = entry.p_adjusted is not None and entry.p_adjusted < ALPHA
+        if has_small_p and entry.verdict == "inconclusive" and not entry.withheld:
+            undecided.append(entry.optimizer)
+    if undecided:
+        sentences.append(
+            f"A small p is not enough for {listing(undecided)}, since a verdict also needs a win "
+            "or a loss, and most workloads to point the same way."
+        )
+    return " ".join(sentences)
+
+
+def _verdicts(
+    found: list[Entry], findings: list[Finding], reasons: dict[str, flaw.Flaw], workloads: int
 ) -> str:
-    outcomes: dict[str, list[str]] = {x: [] for x in ("better", "worse", "mixed", "inconclusive")}
-    for entry in (entry for entry in found if entry.verdict != "baseline"):
-        if entry.withheld:
+    """The sentence that gives every rival's overall verdict, or why it has none."""
+    order = ("better", "worse", "mixed", "inconclusive", "untested")
+    outcomes: dict[str, list[str]] = {outcome: [] for outcome in order}
+    for entry in found:
+        if entry.verdict == "baseline" or entry.withheld:
             continue
         if entry.p_adjusted is None:
-            outcome = "untested"
+            outcomes["untested"].append(entry.optimizer)
         else:
-            outcome = entry.verdict
-        outcomes.setdefault(outcome, []).append(entry.optimizer)
+            outcomes[entry.verdict].append(entry.optimizer)
     baseline = findings[0].question.baseline
     extra = gradients.clauses(extra_gradients(findings), baseline)
     verdicts = wording.joined(wording.clauses(outcomes), *flaw.clauses(reasons), *extra)
-    text = f"Over {count(number, 'workload')}, against {baseline}: {verdicts}."
+    return f"Over {count(workloads, 'workload')}, against {baseline}: {verdicts}."
 
-    def where(label: str, verdict: str) -> str:
-        rows = ((x.run_set.name, row) for x in findings for row in x.rows)
-        names = [name for name, row in rows if (row.optimizer, row.verdict) == (label, verdict)]
-        if len(names) <= _MOST_NAMED:
-            return listing(names)
-        return count(len(names), "workload")
 
-    flips = [
-        f"{label} is better on {where(label, 'better')} and worse on {where(label, 'worse')}"
-        for label in (entry.optimizer for entry in found if entry.wins and entry.losses)
-    ]
+def _changes_of_order(found: list[Entry], findings: list[Finding]) -> str:
+    """What follows the verdicts if the workloads do not agree on the order."""
+    flips = []
+    for entry in found:
+        if entry.wins and entry.losses:
+            rows = _rows_of(findings, entry.optimizer)
+            won = _where(rows, "better")
+            lost = _where(rows, "worse")
+            flips.append(f"{entry.optimizer} is better on {won} and worse on {lost}")
     if flips:
-        depends = "depends" if outcomes["mixed"] else "may depend"
-        return f"{text} The order {depends} on the workload: {'; '.join(flips)}."
-    leaders = Counter(str(own.idxmin()) for x in findings if len(own := ranks(x)))
-    shares = listing([f"{label} on {number}" for label, number in leaders.most_common()])
-    return text + f" The best mean varies with the workload: {shares}." * (len(leaders) > 1)
+        depends = "may depend"
+        if any(entry.verdict == "mixed" for entry in found):
+            depends = "depends"
+        return f" The order {depends} on the workload: {'; '.join(flips)}."
+
+    leaders: Counter[str] = Counter()
+    for finding in findings:
+        places = ranks(finding)
+        if len(places):
+            leaders[str(places.idxmin())] += 1
+    if len(leaders) < 2:
+        return ""
+    shares = [f"{label} on {number}" for label, number in leaders.most_common()]
+    return f" The best mean varies with the workload: {listing(shares)}."
+
+
+def _where(rows: _Rows, verdict: str) -> str:
+    """The workloads that gave a verdict: their names, or their number if they are many."""
+    names = [finding.run_set.name for finding, row in rows.items() if row.verdict == verdict]
+    if len(names) <= _MOST_NAMED:
+        return listing(names)
+    return count(len(names), "workload")
 
 
 def _warnings(findings: list[Finding], everything: Sequence[Finding]) -> list[ResultWarning]:
     warnings = []
     baseline = findings[0].question.baseline
-    apart = [x.run_set for x in everything if len(x.rows) > 1 and x not in findings]
-    if apart:
+    left_out = []
+    for finding in everything:
+        if len(finding.rows) > 1 and finding not in findings:
+            left_out.append(finding.run_set)
+    if left_out:
         remedy = "Name one for all with `compare`'s `--baseline`."
-        if any(baseline not in run_set.optimizers for run_set in apart):
+        if any(baseline not in run_set.optimizers for run_set in left_out):
             remedy = f"Train {baseline} there too."
-        message = (
-            f"The overall verdict leaves out {listing([x.name for x in apart])}, where the "
-            f"baseline is not {baseline}. {remedy}"
-        )
-        warnings.append(ResultWarning("left_out", None, message))
+        names = listing([run_set.name for run_set in left_out])
+        message = f"The overall verdict leaves out {names}, where the baseline is not {baseline}."
+        warnings.append(ResultWarning("left_out", None, f"{message} {remedy}"))
+
     for label in labels_of(findings):
-        entrants = (finding.run_set.optimizers.get(label) for finding in findings)
-        if len(types := sorted({x.type.rpartition("/")[2] for x in entrants if x and x.type})) > 1:
+        types = set()
+        for finding in findings:
+            optimizer = finding.run_set.optimizers.get(label)
+            if optimizer and optimizer.type:
+                types.add(optimizer.type.rpartition("/")[2])  # without a plug-in's folder
+        if len(types) > 1:
             message = (
-                f"{label} stands for {listing(types)} on different workloads, and the overall "
-                "verdict takes them as one. If they are not, give each its own label."
+                f"{label} stands for {listing(sorted(types))} on different workloads, and the "
+                "overall verdict takes them as one. If they are not, give each its own label."
             )
             warnings.append(ResultWarning("mixed_conditions", label, message))
     return warnings

@@ -7,6 +7,7 @@ from optbench.analysis.audit import conditions, curves, runs, searches
 from optbench.analysis.finding import Finding
 from optbench.common.warnings import ResultWarning
 
+# Each takes a finding and yields its warnings. A new warning is a new function in this list.
 _CHECKS = (
     runs.diverged,
     runs.unfinished,
@@ -47,29 +48,37 @@ _GRAVITY = {
 
 def audit(finding: Finding) -> list[ResultWarning]:
     """Every warning that applies, the gravest first."""
-    found = [
-        *(warning for check in _CHECKS for warning in check(finding)),
-        *finding.run_set.warnings,
-    ]
-    return _by_gravity(found)
+    warnings: list[ResultWarning] = []
+    for check in _CHECKS:
+        warnings += check(finding)
+    warnings += finding.run_set.warnings
+    return _by_gravity(warnings)
 
 
 def _by_gravity(warnings: list[ResultWarning]) -> list[ResultWarning]:
     return sorted(warnings, key=lambda warning: _GRAVITY.get(warning.code, len(_GRAVITY)))
 
 
-def with_tuning_doubts(finding: Finding, findings: Sequence[Finding]) -> Finding:
-    """Under `tune.workload`, what is wrong with a search is wrong wherever its winner is used."""
+def with_search_warnings(finding: Finding, findings: Sequence[Finding]) -> Finding:
+    """The finding with the warnings about its searches, if those ran on another workload.
+
+    Under `tune.workload`, what is wrong with a search is wrong wherever its winner is used.
+    """
     run_set = finding.run_set
-    name = None
-    if run_set.design:
-        name = (run_set.studies[0].recipe.get("tune") or {}).get("workload")
-    for tuned in (x for x in findings if name in (x.run_set.name, *x.run_set.aliases)):
-        if tuned is not finding and any(x is run_set.studies[0] for x in tuned.run_set.studies):
-            carried = [
-                replace(x, message=f"On {name}, where the search ran: {x.message}")
-                for x in tuned.warnings
-                if x.code in _OF_SEARCHES or x.optimizer not in (None, *run_set.optimizers)
-            ]
-            return replace(finding, warnings=_by_gravity(finding.warnings + carried), tuned=tuned)
+    if not run_set.design:
+        return finding
+    study = run_set.studies[0]
+    name = (study.recipe.get("tune") or {}).get("workload")
+    for tuned in findings:
+        has_that_name = name in (tuned.run_set.name, *tuned.run_set.aliases)
+        is_of_study = any(other is study for other in tuned.run_set.studies)
+        if tuned is finding or not has_that_name or not is_of_study:
+            continue
+        warnings = list(finding.warnings)
+        for warning in tuned.warnings:
+            is_absent_here = warning.optimizer not in (None, *run_set.optimizers)
+            if warning.code in _OF_SEARCHES or is_absent_here:
+                message = f"On {name}, where the search ran: {warning.message}"
+                warnings.append(replace(warning, message=message))
+        return replace(finding, warnings=_by_gravity(warnings), tuned=tuned)
     return finding

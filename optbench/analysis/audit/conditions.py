@@ -16,54 +16,65 @@ _RERUN = "To train them together, add `--rerun` to the study's command."
 
 
 def check(finding: Finding) -> Iterator[ResultWarning]:
-    finders = stale, not_repeated, _unlike_machines, _unlike_products, _unlike_versions
-    for find in (*finders, unlike_inputs):
-        yield from find(finding.run_set)
+    run_set = finding.run_set
+    yield from stale(run_set)
+    yield from not_repeated(run_set)
+    yield from _unlike_machines(run_set)
+    yield from _unlike_products(run_set)
+    yield from _unlike_versions(run_set)
+    yield from unlike_inputs(run_set)
 
 
 def stale(run_set: RunSet) -> Iterator[ResultWarning]:
-    labels = defaultdict(list)
-    for label, entrant in run_set.optimizers.items():
-        for doubt in entrant.stale:
-            labels[doubt].append(label)
-    for doubt, own in labels.items():
-        everyone = 1 < len(own) == len(run_set.optimizers)
-        for whose in [None] if everyone else own:
-            yield ResultWarning(
-                "stale",
-                whose,
-                f"A stored run of {whose or 'each optimizer'} {doubt}. The recipe may give other "
-                "numbers now. To see, add `--rerun` to the study's command.",
-            )
+    """Stored runs that the recipe may no longer give."""
+    labels_by_reason = defaultdict(list)
+    for label, optimizer in run_set.optimizers.items():
+        for reason in optimizer.stale:
+            labels_by_reason[reason].append(label)
+    advice = "The recipe may give other numbers now. To see, add `--rerun` to the study's command."
+    for reason, labels in labels_by_reason.items():
+        if 1 < len(labels) == len(run_set.optimizers):
+            yield ResultWarning("stale", None, f"A stored run of each optimizer {reason}. {advice}")
+            continue
+        for label in labels:
+            yield ResultWarning("stale", label, f"A stored run of {label} {reason}. {advice}")
 
 
 def not_repeated(run_set: RunSet) -> Iterator[ResultWarning]:
-    entrants = run_set.optimizers
-    if any(x.shipped_seeds for x in entrants.values()) and not run_set.retrained:
+    """Shipped baselines that were not checked on this machine, or that failed the check."""
+    if _shipped_labels(run_set) and not run_set.retrained:
         message = "No shipped run has been trained again, to show that the baselines hold here."
         yield ResultWarning("unchecked_baselines", None, f"{message} Repeat the study's command.")
-    for label, check in run_set.retrained.items():
-        if not check.agrees:
-            early, final = check.early_loss_share, check.final_deviations
-            gaps = []
-            if early:
-                gaps = [f"{early:.1%} in its early training loss"]
-            gaps += [f"{final:.1f} seed deviations in its result"] if final else []
-            how = "diverged"
-            if gaps:
-                how = f"differed by {listing(gaps)}"
-            yield ResultWarning(
-                "baselines_differ",
-                label,
-                f"A shipped run of {label} was trained again and {how}, which is more than "
-                "rounding explains. The baselines may not hold on this machine or with these "
-                "libraries. To tune them here, add `--rerun` to the study's command.",
-            )
+    for label, retraining in run_set.retrained.items():
+        if retraining.agrees:
+            continue
+        gaps = []
+        if retraining.early_loss_share:
+            gaps.append(f"{retraining.early_loss_share:.1%} in its early training loss")
+        if retraining.final_deviations:
+            gaps.append(f"{retraining.final_deviations:.1f} seed deviations in its result")
+        how = "diverged"
+        if gaps:
+            how = f"differed by {listing(gaps)}"
+        yield ResultWarning(
+            "baselines_differ",
+            label,
+            f"A shipped run of {label} was trained again and {how}, which is more than "
+            "rounding explains. The baselines may not hold on this machine or with these "
+            "libraries. To tune them here, add `--rerun` to the study's command.",
+        )
+
+
+def _shipped_labels(run_set: RunSet) -> list[str]:
+    return [label for label, optimizer in run_set.optimizers.items() if optimizer.shipped_seeds]
 
 
 def trained_here(run_set: RunSet, runs: pd.DataFrame) -> pd.DataFrame:
-    """Shipped runs are from another machine by design, and have a check of their own."""
-    return runs[~runs.optimizer.isin([x for x, e in run_set.optimizers.items() if e.shipped_seeds])]
+    """The runs that were not shipped. Those are from another machine, and have their own check."""
+    shipped = _shipped_labels(run_set)
+    if not shipped:
+        return runs
+    return runs[~runs.optimizer.isin(shipped)]
 
 
 def _unlike_machines(run_set: RunSet) -> Iterator[ResultWarning]:
@@ -72,18 +83,18 @@ def _unlike_machines(run_set: RunSet) -> Iterator[ResultWarning]:
         ("device", "hardware", "Their seconds cannot be compared."),
         ("devices", "numbers of devices", "Their seconds may not be comparable."),
     ):
-        found = []
-        if column in finals:
-            found = sorted(map(str, finals[column].dropna().unique()))
+        if column not in finals:
+            continue
+        found = sorted(map(str, finals[column].dropna().unique()))
         if len(found) > 1:
-            what = f"The final runs used different {what}: {'; '.join(found)}."
-            yield ResultWarning("mixed_conditions", None, f"{what} {effect} {_RERUN}")
+            message = f"The final runs used different {what}: {'; '.join(found)}."
+            yield ResultWarning("mixed_conditions", None, f"{message} {effect} {_RERUN}")
 
 
 def _unlike_products(run_set: RunSet) -> Iterator[ResultWarning]:
     """Shipped runs may be from other hardware, but not from other arithmetic."""
     finals = run_set.finals
-    if "device" not in finals or not any(x.shipped_seeds for x in run_set.optimizers.values()):
+    if "device" not in finals or not _shipped_labels(run_set):
         return
     known = finals.dropna(subset="device")
     rounded = known.device.map(lambda names: rounds_products(names.split(" then "))).astype(bool)
@@ -99,8 +110,10 @@ def _unlike_products(run_set: RunSet) -> Iterator[ResultWarning]:
 
 def _unlike_versions(run_set: RunSet) -> Iterator[ResultWarning]:
     """A library that only some optimizers import is no difference between them."""
-    runs, numbers = trained_here(run_set, run_set.runs), defaultdict(set)
-    for line in runs.versions.dropna().unique() if "versions" in runs else ():
+    if "versions" not in run_set.runs:
+        return
+    numbers = defaultdict(set)
+    for line in trained_here(run_set, run_set.runs).versions.dropna().unique():
         for version in line.split(", "):
             library, _, number = version.partition(" ")
             numbers[library].add(number)

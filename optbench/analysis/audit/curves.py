@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from optbench.analysis.finding import Finding
-from optbench.analysis.rows import final_values, gap
+from optbench.analysis.rows import final_values, gap, units
 from optbench.analysis.statistics import ALPHA
 from optbench.common.phrases import count
 from optbench.common.warnings import ResultWarning
@@ -18,69 +17,81 @@ MOST_SKIPPED = 0.1
 
 
 def ranking_flip(finding: Finding) -> Iterator[ResultWarning]:
-    run_set, question = finding.run_set, finding.question
-    rivals = [row for row in finding.rows if row.delta and (row.p or 0) < ALPHA]
-    rivals = [row for row in rivals if not row.within_rounding and not row.withheld]
+    """Rivals that were clearly on the other side of the baseline in the second half of training."""
+    run_set = finding.run_set
+    question = finding.question
+    rivals = []
+    for row in finding.rows:
+        has_clear_gap = row.delta and (row.p or 0) < ALPHA and not row.within_rounding
+        if has_clear_gap and not row.withheld:
+            rivals.append(row)
     if not rivals or not finding.baseline or not run_set.has_curve(question.metric):
         return
     if run_set.selects_best or run_set.seconds:  # its results are not at one last step
         return
-    finals = final_values(run_set, question.metric)
-    curves = run_set.final_curves
-    curves = curves[np.isfinite(curves[question.metric])].drop_duplicates(["run", "step"])
+
     end = finding.baseline.steps or 0
-    curves = curves[(curves.step >= end / 2) & (curves.step < end)]
+    curves = run_set.final_curves[list(dict.fromkeys(["run", "step", question.metric]))]
+    is_late = (curves.step >= end / 2) & (curves.step < end)
+    curves = curves[is_late & np.isfinite(curves[question.metric])].drop_duplicates(["run", "step"])
+    late_values = curves.pivot(index="run", columns="step", values=question.metric)
 
-    def late(label: str) -> pd.DataFrame:
-        own = curves[curves.run.isin(finals[label].index)]
-        table = own.pivot(index="run", columns="step", values=question.metric)
-        return table.reindex(finals[label].index).dropna(axis=1)
-
-    baseline = late(question.baseline)
+    finals = final_values(run_set, question.metric)
+    baseline_finals = finals[question.baseline]
+    baseline = late_values.reindex(baseline_finals.index).dropna(axis=1)
+    baseline_means = baseline.mean()
     for row in rivals:
-        rival = late(row.optimizer)
-        leads = (rival.mean() - baseline.mean()).dropna() * -np.sign(row.delta or 0)
+        rival_finals = finals[row.optimizer]
+        rival = late_values.reindex(rival_finals.index).dropna(axis=1)
+        opposite_gaps = (rival.mean() - baseline_means).dropna() * -np.sign(row.delta or 0)
         # One look, at the widest opposite gap; without seeds to test it, only at the halfway point.
-        leads = leads if row.p is not None else leads[:1]
-        if leads.empty or leads.max() <= 0:
+        if row.p is None:
+            opposite_gaps = opposite_gaps[:1]
+        if opposite_gaps.empty or opposite_gaps.max() <= 0:
             continue
-        step = leads.idxmax()
-        then = gap(
-            finals[row.optimizer].assign(value=rival[step]),
-            finals[question.baseline].assign(value=baseline[step]),
-            row.unit,
+        step = opposite_gaps.idxmax()
+        rival_then = units(rival_finals.assign(value=rival[step]), row.unit)
+        baseline_then = units(baseline_finals.assign(value=baseline[step]), row.unit)
+        difference = gap(rival_then, baseline_then)
+        if (difference.p or 0) >= ALPHA:
+            continue
+        then, now = "behind", "ahead"
+        if question.sign * difference.delta < 0:
+            then, now = "ahead of", "behind"
+        yield ResultWarning(
+            "ranking_flip",
+            row.optimizer,
+            f"{row.optimizer} was {then} {question.baseline} at step {step:,.10g} and ends {now}, "
+            "so the order may depend on the budget. Give each budget of interest its own finished "
+            "schedule, as `workloads`.",
         )
-        if (then.p or 0) < ALPHA:
-            ahead = question.sign * then.delta < 0
-            yield ResultWarning(
-                "ranking_flip",
-                row.optimizer,
-                f"{row.optimizer} was {'ahead of' if ahead else 'behind'} {question.baseline} at "
-                f"step {step:,.10g} and ends {'behind' if ahead else 'ahead'}, so the order may "
-                "depend on the budget. Give each budget of interest its own finished schedule, "
-                "as `workloads`.",
-            )
 
 
 def selected_on_split(finding: Finding) -> Iterator[ResultWarning]:
-    run_set, metric = finding.run_set, finding.question.metric
-    if run_set.selects_best and metric.startswith("val_") and len(run_set.finals):
-        twin = metric.replace("val_", "test_", 1)
-        remedy = f"Judge them on the test split with `compare`'s `--metric {shlex.quote(twin)}`."
-        yield ResultWarning(
-            "selected_on_split",
-            None,
-            f"Each run's weights were selected on the validation split, which flatters its {metric}"
-            ", and most for the optimizer whose curve is noisiest. "
-            + (
-                remedy if run_set.measures(twin) else "Give the data a test split to judge them on."
-            ),
-        )
+    """Results on the same split that picked each run's weights."""
+    run_set = finding.run_set
+    metric = finding.question.metric
+    if not run_set.selects_best or not metric.startswith("val_") or run_set.finals.empty:
+        return
+    test_metric = metric.replace("val_", "test_", 1)
+    remedy = "Give the data a test split to judge them on."
+    if run_set.measures(test_metric):
+        option = f"--metric {shlex.quote(test_metric)}"
+        remedy = f"Judge them on the test split with `compare`'s `{option}`."
+    yield ResultWarning(
+        "selected_on_split",
+        None,
+        f"Each run's weights were selected on the validation split, which flatters its {metric}, "
+        f"and most for the optimizer whose curve is noisiest. {remedy}",
+    )
 
 
 def untrained(finding: Finding) -> Iterator[ResultWarning]:
+    """Runs whose best weights are those that they started from."""
     run_set = finding.run_set
-    for label, own in run_set.finals.groupby("optimizer") if run_set.selects_best else ():
+    if not run_set.selects_best:
+        return
+    for label, own in run_set.finals.groupby("optimizer"):
         seeds = int((own.selected_step == 0).sum())
         if seeds:
             yield ResultWarning(

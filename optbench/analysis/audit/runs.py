@@ -3,92 +3,126 @@
 import shlex
 from collections.abc import Iterator
 
+import pandas as pd
+
 from optbench.analysis import gradients, remedies
 from optbench.analysis.evidence.budgets import UNEQUAL_TIME
 from optbench.analysis.finding import Finding
+from optbench.analysis.rows import Row, run_counts
 from optbench.analysis.wording import short
 from optbench.common.phrases import count, listing
 from optbench.common.warnings import ResultWarning
+from optbench.store.records import ENDED
 
 FEWEST_SEEDS = 3
 _MANY_GRADIENTS = 1.5  # times the baseline's
+_LOWER_RATE = "Lower its learning rate, or add a warm-up or clipping."
 
 
 def diverged(finding: Finding) -> Iterator[ResultWarning]:
-    remedy = "Lower its learning rate, or add a warm-up or clipping."
-    for row in sorted(finding.rows, key=lambda row: row is not finding.baseline):
-        label, search = row.optimizer, finding.searches.get(row.optimizer)
+    """Optimizers that diverged on some seeds, or in every tuning trial. The baseline is first."""
+    baseline = finding.baseline
+    for row in sorted(finding.rows, key=lambda row: row is not baseline):
+        label = row.optimizer
+        search = finding.searches.get(label)
         if row.diverged:
-            effect = "Its mean leaves them out, so it cannot be called better."
-            if row.mean is None:
-                effect = "It has no result."
-            elif row.verdict == "baseline":
-                effect = "It is the baseline, so every difference is from its surviving seeds."
-            what = f"{label} diverged on {row.diverged} of {count(row.seeds, 'seed')}."
-            what += _blow_ups(finding, label)
-            runs = finding.run_set.runs
-            lost = int(((runs.optimizer == label) & runs.get("undefined", False)).sum())
-            if lost:
-                metric = finding.question.metric
-                what += f" That counts {lost} with a finite loss and no finite {metric}."
-                effect += " See that the metric is finite on every example."
-            yield ResultWarning("diverged", label, f"{what} {effect} {remedy}")
+            yield ResultWarning("diverged", label, _diverged_seeds(finding, row))
         elif search and not row.seeds and search.values.isna().all():
-            what = (
-                f"{label} diverged in all {count(len(search.values), 'tuning trial')} that ended."
-            )
-            if remedies.is_sampled(entrant := finding.run_set.optimizers[label]):
-                option = remedies.adaptive_tuning(finding.run_set)
-                wider = f"Search beyond its range with {option}."
-                what += " Test it with `optbench check`." if entrant.adaptive else f" {wider}"
+            optimizer = finding.run_set.optimizers[label]
+            if not remedies.is_sampled(optimizer):
+                remedy = _LOWER_RATE
+            elif optimizer.adaptive:
+                remedy = "Test it with `optbench check`."
             else:
-                what += f" {remedy}"
-            yield ResultWarning("diverged", label, what)
+                remedy = (
+                    f"Search beyond its range with {remedies.adaptive_tuning(finding.run_set)}."
+                )
+            trials = count(len(search.values), "tuning trial")
+            message = f"{label} diverged in all {trials} that ended. {remedy}"
+            yield ResultWarning("diverged", label, message)
 
 
-def _blow_ups(finding: Finding, label: str) -> str:
+def _diverged_seeds(finding: Finding, row: Row) -> str:
+    """The message about an optimizer some of whose final runs diverged."""
     runs = finding.run_set.runs
-    blown = runs[(runs.optimizer == label) & (runs.get("blew_up", 0) > 0)]
-    if blown.empty:
-        return ""
-    ends = " to ".join(dict.fromkeys(map(short, (blown.blew_up.min(), blown.blew_up.max()))))
-    which = f"seed{'s' * (len(blown) > 1)} {listing([str(seed) for seed in blown.seed])}"
+    own = runs[runs.optimizer == row.optimizer]
+    sentences = [f"{row.optimizer} diverged on {row.diverged} of {count(row.seeds, 'seed')}."]
+    if "blew_up" in own and (own.blew_up > 0).any():
+        sentences.append(_blow_ups(own[own.blew_up > 0]))
+    undefined = 0
+    if "undefined" in own:
+        undefined = int(own.undefined.sum())
+    if undefined:
+        metric = finding.question.metric
+        sentences.append(f"That counts {undefined} with a finite loss and no finite {metric}.")
+
+    if row.mean is None:
+        sentences.append("It has no result.")
+    elif row.verdict == "baseline":
+        sentences.append("It is the baseline, so every difference is from its surviving seeds.")
+    else:
+        sentences.append("Its mean leaves them out, so it cannot be called better.")
+
+    if undefined:
+        sentences.append("See that the metric is finite on every example.")
+    sentences.append(_LOWER_RATE)
+    return " ".join(sentences)
+
+
+def _blow_ups(blown: pd.DataFrame) -> str:
+    """The sentence on runs that count as diverged although their loss is finite."""
+    noun = "seed"
+    if len(blown) > 1:
+        noun = "seeds"
+    seeds = listing([str(seed) for seed in blown.seed])
     losses = " or ".join(blown.blew_up_in.unique())
-    return f" That counts {which}, which blew up to a finite {losses} of {ends}."
+    ends = dict.fromkeys([short(blown.blew_up.min()), short(blown.blew_up.max())])
+    return f"That counts {noun} {seeds}, which blew up to a finite {losses} of {' to '.join(ends)}."
 
 
 def unfinished(finding: Finding) -> Iterator[ResultWarning]:
-    runs = finding.run_set.runs
-    explained = {
-        warning.optimizer for warning in finding.run_set.warnings if warning.code == "unfinished"
-    }
-    for label in finding.run_set.optimizers:
-        own, is_log = runs[runs.optimizer == label], finding.run_set.optimizers[label].log
-        waiting, failed = own[own.status == "unfinished"], own[own.status == "failed"]
-        if len(waiting) and label not in explained:
-            phases = [
-                f"{(waiting.phase == phase).sum()} of {count((own.phase == phase).sum(), noun)}"
-                for phase, noun in (("tune", "tuning trial"), ("final", "final run"))
-                if (waiting.phase == phase).any()
-            ]
-            remedy = "Let the study finish, or repeat its command to resume it."
-            yield ResultWarning(
-                "unfinished",
-                label,
-                f"{label} has not finished {listing(phases)}, and only ended runs are compared. "
-                + ("Train them to the end." if is_log else remedy),
-            )
+    """Optimizers with runs that have not ended yet, or that crashed."""
+    run_set = finding.run_set
+    with_open_runs = {label for label, _, status in run_counts(run_set) if status not in ENDED}
+    explained = {warning.optimizer for warning in run_set.warnings if warning.code == "unfinished"}
+    for label, optimizer in run_set.optimizers.items():
+        if label not in with_open_runs:
+            continue
+        own = run_set.runs[run_set.runs.optimizer == label]
+        is_log = bool(optimizer.log)
+        if (own.status == "unfinished").any() and label not in explained:
+            yield _not_ended(label, own, is_log)
+        failed = own[own.status == "failed"]
         if len(failed):
-            errors = failed.get("error", failed.status).dropna().astype(str).str.strip()
-            cause = ""
-            if errors.any():
-                cause = f" ({errors.iloc[0].splitlines()[-1][:200]})"
-            again = "train them" if is_log else "repeat the study's command"
-            yield ResultWarning(
-                "failed",
-                label,
-                f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix it, and {again}.",
-            )
+            yield _crashed(label, failed, is_log)
+
+
+def _not_ended(label: str, runs: pd.DataFrame, is_log: bool) -> ResultWarning:
+    phases = []
+    for phase, noun in (("tune", "tuning trial"), ("final", "final run")):
+        statuses = runs.status[runs.phase == phase]
+        waiting = (statuses == "unfinished").sum()
+        if waiting:
+            phases.append(f"{waiting} of {count(len(statuses), noun)}")
+    remedy = "Let the study finish, or repeat its command to resume it."
+    if is_log:
+        remedy = "Train them to the end."
+    message = f"{label} has not finished {listing(phases)}, and only ended runs are compared."
+    return ResultWarning("unfinished", label, f"{message} {remedy}")
+
+
+def _crashed(label: str, failed: pd.DataFrame, is_log: bool) -> ResultWarning:
+    errors = failed.get("error", failed.status).dropna().astype(str).str.strip()
+    errors = errors[errors != ""]
+    cause = ""
+    if len(errors):
+        last_line = errors.iloc[0].splitlines()[-1]
+        cause = f" ({last_line[:200]})"
+    again = "repeat the study's command"
+    if is_log:
+        again = "train them"
+    message = f"{label} crashed in {count(len(failed), 'run')}{cause}. Fix it, and {again}."
+    return ResultWarning("failed", label, message)
 
 
 def no_baseline(finding: Finding) -> Iterator[ResultWarning]:
@@ -134,15 +168,17 @@ def unlike_lengths(finding: Finding) -> Iterator[ResultWarning]:
 
 
 def unequal_time(finding: Finding) -> Iterator[ResultWarning]:
-    """The costs are measured again after training, which checks those that set the lengths."""
-    entrants = finding.run_set.optimizers
-    took = {
-        row.optimizer: seconds
-        for row in finding.rows
-        if (seconds := row.seconds_for(entrants[row.optimizer].steps))
-    }
-    if took and max(took.values()) > UNEQUAL_TIME * min(took.values()):
-        most, least = (pick(took, key=took.__getitem__) for pick in (max, min))
+    """Runs that were meant to take equal time, but do not by the timing after training."""
+    took = {}
+    for row in finding.rows:
+        seconds = row.seconds_for(finding.run_set.optimizers[row.optimizer].steps)
+        if seconds:
+            took[row.optimizer] = seconds
+    if not took:
+        return
+    most = max(took, key=lambda label: took[label])
+    least = min(took, key=lambda label: took[label])
+    if took[most] > UNEQUAL_TIME * took[least]:
         yield ResultWarning(
             "unequal_time",
             most,
@@ -168,20 +204,23 @@ def extra_gradients(finding: Finding) -> Iterator[ResultWarning]:
 
 
 def few_seeds(finding: Finding) -> Iterator[ResultWarning]:
+    """Optimizers with too few seeds, in one warning if all have the same number and remedy."""
     rows = [row for row in finding.rows if row.seeds]
     # Seeds that are planned but have not ended have their own warning and remedy.
-    few = [row for row in rows if row.planned_seeds < FEWEST_SEEDS]
-    advice = {row.optimizer: finding.run_set.optimizers[row.optimizer].more_seeds for row in few}
-    together = len(few) == len(rows) and len({(r.seeds, advice[r.optimizer]) for r in few}) == 1
-    for row in few[:1] if together else few:
-        remedy = advice[row.optimizer]
-        effect = "no interval and no verdict" if row.seeds == 1 else "a very wide interval"
-        if together and len(rows) > 1:
-            who = "Each optimizer"
-        else:
-            who = row.optimizer
-        yield ResultWarning(
-            "few_seeds",
-            None if who != row.optimizer else row.optimizer,
-            f"{who} has only {count(row.seeds, 'seed')}, which gives {effect}. {remedy}",
-        )
+    messages = {}
+    for row in rows:
+        if row.planned_seeds >= FEWEST_SEEDS:
+            continue
+        effect = "a very wide interval"
+        if row.seeds == 1:
+            effect = "no interval and no verdict"
+        remedy = finding.run_set.optimizers[row.optimizer].more_seeds
+        seeds = count(row.seeds, "seed")
+        messages[row.optimizer] = f"has only {seeds}, which gives {effect}. {remedy}"
+
+    distinct = set(messages.values())
+    if len(messages) == len(rows) > 1 and len(distinct) == 1:
+        yield ResultWarning("few_seeds", None, f"Each optimizer {distinct.pop()}")
+        return
+    for label, message in messages.items():
+        yield ResultWarning("few_seeds", label, f"{label} {message}")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from optbench.analysis import remedies, search_noise
 from optbench.analysis.finding import Finding
+from optbench.analysis.tuning import idle_searches
 from optbench.common.phrases import count, listing
 from optbench.common.warnings import ResultWarning
 
@@ -11,33 +12,41 @@ _MOMENTA = {"b1", "beta", "beta1", "betas.0", "momentum"}
 
 
 def unequal_tuning(finding: Finding) -> Iterator[ResultWarning]:
-    entrants = finding.run_set.optimizers
-    trials = {label: e.trials or 0 for label, e in entrants.items() if e.effort_known}
-    # Adaptive searches are equal if they have one cap and one rule, wherever that stops them.
-    efforts = {
-        (entrants[label].cap,) if entrants[label].adaptive and number else number
-        for label, number in trials.items()
-    }
-    if len(efforts) > 1:
-        fewest = min(trials, key=lambda label: (trials[label], label != finding.question.baseline))
-        budgets = ", ".join(f"{label} {number}" for label, number in trials.items())
-        remedy = "Give each a search space and the same number of trials."
-        if any(entrants[label].adaptive for label in trials):
-            remedy = "Run all from one recipe, and give `learning_rate: auto` to any that is fixed."
-        yield ResultWarning(
-            "unequal_tuning",
-            fewest,
-            f"The optimizers had different numbers of tuning trials ({budgets}), which favours "
-            f"those with more. {remedy}",
-        )
+    """Optimizers that had different numbers of trials."""
+    optimizers = finding.run_set.optimizers
+    trials = {}
+    efforts: set[tuple[str, int | None]] = set()
+    for label, optimizer in optimizers.items():
+        if not optimizer.effort_known:
+            continue
+        trials[label] = optimizer.trials or 0
+        # Adaptive searches are equal if they have one cap and one rule, wherever that stops them.
+        if optimizer.adaptive and optimizer.trials:
+            efforts.add(("cap", optimizer.cap))
+        else:
+            efforts.add(("trials", trials[label]))
+    if len(efforts) < 2:
+        return
+    fewest = min(trials, key=lambda label: (trials[label], label != finding.question.baseline))
+    budgets = ", ".join(f"{label} {number}" for label, number in trials.items())
+    remedy = "Give each a search space and the same number of trials."
+    if any(optimizers[label].adaptive for label in trials):
+        remedy = "Run all from one recipe, and give `learning_rate: auto` to any that is fixed."
+    yield ResultWarning(
+        "unequal_tuning",
+        fewest,
+        f"The optimizers had different numbers of tuning trials ({budgets}), which favours "
+        f"those with more. {remedy}",
+    )
 
 
 def unequal_sweeps(finding: Finding) -> Iterator[ResultWarning]:
     """A sweep may also be a row for each setting, with no trials."""
     if any(row.trials for row in finding.rows) or not finding.baseline:
         return
-    settings, baseline = finding.gate.settings, finding.question.baseline
-    most = max(settings, key=settings.__getitem__)
+    settings = finding.gate.settings
+    baseline = finding.question.baseline
+    most = max(settings, key=lambda label: settings[label])
     if settings[most] > settings[baseline]:
         yield ResultWarning(
             "unequal_tuning",
@@ -48,18 +57,17 @@ def unequal_sweeps(finding: Finding) -> Iterator[ResultWarning]:
 
 
 def idle_search(finding: Finding) -> Iterator[ResultWarning]:
-    if not finding.searches:
-        return
-    # Accuracies can tie by chance; losses cannot.
-    losses = finding.run_set.last("val_loss")
+    """Searches whose settings made no difference to the loss."""
     for label, search in finding.searches.items():
-        found = losses[search.values.index]
-        varied = [key for key, tried in search.settings.items() if tried.map(str).nunique() > 1]
-        if varied and found.notna().all() and found.nunique() == 1:
+        if label not in idle_searches(finding.run_set):
+            continue
+        unvaried = search.unvaried
+        varied = [key for key in search.space if key not in unvaried]
+        if varied:
             yield ResultWarning(
                 "idle_search",
                 label,
-                f"All {len(found)} trials of {label} ended at the same loss, so "
+                f"All {len(search.values)} trials of {label} ended at the same loss, so "
                 f"{listing(varied)} had no effect and it was not tuned. Test it "
                 "with `optbench check`, or search other settings.",
             )
@@ -80,73 +88,95 @@ def edge_optimum(finding: Finding) -> Iterator[ResultWarning]:
 
 
 def narrower_search(finding: Finding) -> Iterator[ResultWarning]:
-    entrants = finding.run_set.optimizers
-    full = [x for x, e in entrants.items() if e.adaptive and len(e.space) > 1 and not e.at_default]
-    narrow = {label: e.at_default for label, e in entrants.items() if e.space and e.at_default}
-    narrow = {x: keys for x, keys in narrow.items() if f"{x}_standard" not in entrants}
-    if full and narrow:
-        first = min(narrow, key=lambda label: label != finding.question.baseline)
-        left = "; ".join(f"{label}'s {listing(keys)}" for label, keys in narrow.items())
-        yield ResultWarning(
-            "narrower_search",
-            first,
-            f"{listing(full)} had the whole standard search, while others kept defaults that it "
-            f"would tune ({left}). Add a fully tuned {first} with "
-            f"{remedies.standard_copy(finding.run_set, first)}.",
-        )
+    """Optimizers that kept defaults which the standard search tuned for others."""
+    optimizers = finding.run_set.optimizers
+    fully_tuned = []
+    defaults_kept = {}
+    for label, optimizer in optimizers.items():
+        if optimizer.adaptive and len(optimizer.space) > 1 and not optimizer.at_default:
+            fully_tuned.append(label)
+        has_standard_copy = f"{label}_standard" in optimizers
+        if optimizer.space and optimizer.at_default and not has_standard_copy:
+            defaults_kept[label] = optimizer.at_default
+    if not fully_tuned or not defaults_kept:
+        return
+    first = finding.question.baseline
+    if first not in defaults_kept:
+        first = next(iter(defaults_kept))
+    kept = "; ".join(f"{label}'s {listing(keys)}" for label, keys in defaults_kept.items())
+    yield ResultWarning(
+        "narrower_search",
+        first,
+        f"{listing(fully_tuned)} had the whole standard search, while others kept defaults that it "
+        f"would tune ({kept}). Add a fully tuned {first} with "
+        f"{remedies.standard_copy(finding.run_set, first)}.",
+    )
 
 
 def untuned_momentum(finding: Finding) -> Iterator[ResultWarning]:
-    """The standard search knows the momentum of a built-in, and a plug-in's only if declared."""
-    entrants = finding.run_set.optimizers
-    tuned = [label for label, e in entrants.items() if e.adaptive and _MOMENTA & e.space.keys()]
+    """Plug-ins that kept their default momentum, which the search knows of only if declared."""
+    optimizers = finding.run_set.optimizers
+    with_tuned_momentum = set()
+    for label, optimizer in optimizers.items():
+        if optimizer.adaptive and _MOMENTA & optimizer.space.keys():
+            with_tuned_momentum.add(label)
+    if not with_tuned_momentum:
+        return
     for row in finding.rows:
-        entrant, stated = entrants[row.optimizer], {k for x in row.hyperparameters for k in x}
-        standard = (
-            ":" in entrant.type and "weight_decay" in entrant.space and not entrant.at_default
-        )
-        left = sorted(_MOMENTA.intersection(entrant.not_searched or ()) - stated)
-        if tuned and standard and left and row.optimizer not in tuned:
+        optimizer = optimizers[row.optimizer]
+        is_plugin = ":" in optimizer.type
+        had_standard_search = "weight_decay" in optimizer.space and not optimizer.at_default
+        if not is_plugin or not had_standard_search or row.optimizer in with_tuned_momentum:
+            continue
+        at_default = _MOMENTA.intersection(optimizer.not_searched or ())
+        for stated in row.hyperparameters:
+            at_default -= stated.keys()
+        if at_default:
+            momentum = min(at_default)
             yield ResultWarning(
                 "narrower_search",
                 row.optimizer,
-                f"{row.optimizer} kept its default {left[0]}, while others had their momentum "
-                f'tuned. Declare it with `@optbench.sensitive("{left[0]}")`, or give it '
-                f"`{left[0]}: auto`.",
+                f"{row.optimizer} kept its default {momentum}, while others had their momentum "
+                f'tuned. Declare it with `@optbench.sensitive("{momentum}")`, or give it '
+                f"`{momentum}: auto`.",
             )
 
 
 def not_converged(finding: Finding) -> Iterator[ResultWarning]:
+    """Adaptive searches that stopped while they were still improving."""
     for row in finding.rows:
-        entrant = finding.run_set.optimizers[row.optimizer]
-        if row.converged is False and row.seeds and entrant.cap:
-            search = finding.searches.get(row.optimizer)
-            capped = (row.trials or 0) >= entrant.cap
-            remedy = f"Let it go on with {remedies.larger_cap(entrant.cap)}."
-            yield ResultWarning(
-                "not_converged",
-                row.optimizer,
-                f"{row.optimizer}'s search had not converged after "
-                f"{count(row.trials or 0, 'trial')}, so it may be under-tuned. "
-                + (
-                    f"It never varied {listing(search.unvaried)}. "
-                    if search and search.unvaried
-                    else ""
-                )
-                + (remedy if capped else "Look at its trials in the report's tuning figure."),
-            )
+        label = row.optimizer
+        cap = finding.run_set.optimizers[label].cap
+        if row.converged is not False or not row.seeds or not cap:
+            continue
+        trials = row.trials or 0
+        sentences = [
+            f"{label}'s search had not converged after {count(trials, 'trial')}, so it may be "
+            "under-tuned."
+        ]
+        search = finding.searches.get(label)
+        if search and search.unvaried:
+            sentences.append(f"It never varied {listing(search.unvaried)}.")
+        if trials >= cap:
+            sentences.append(f"Let it go on with {remedies.larger_cap(cap)}.")
+        else:
+            sentences.append("Look at its trials in the report's tuning figure.")
+        yield ResultWarning("not_converged", label, " ".join(sentences))
 
 
 def tuning_noise(finding: Finding) -> Iterator[ResultWarning]:
+    """Gaps that are so small that no number of seeds would settle them."""
     for row in finding.rows:
+        if not row.delta or not row.within_search_noise or row.verdict != "inconclusive":
+            continue
         # Searches that converged and end close together have simply found no difference.
-        alike = row.converged and finding.baseline and finding.baseline.converged
-        alike = alike and row.verdict_at_settings == "inconclusive"
-        if row.delta and row.within_luck and row.verdict == "inconclusive" and not alike:
-            yield ResultWarning(
-                "tuning_noise",
-                row.optimizer,
-                f"The gap between {row.optimizer} and {finding.question.baseline} "
-                f"({abs(row.delta):.2g}) is one that another search could close. "
-                f"To allow for that, add {search_noise.cheapest_remedy(finding, [row])}.",
-            )
+        both_converged = row.converged and finding.baseline and finding.baseline.converged
+        if both_converged and row.verdict_at_settings == "inconclusive":
+            continue
+        yield ResultWarning(
+            "tuning_noise",
+            row.optimizer,
+            f"The gap between {row.optimizer} and {finding.question.baseline} "
+            f"({abs(row.delta):.2g}) is one that another search could close. "
+            f"To allow for that, add {search_noise.cheapest_remedy(finding, [row])}.",
+        )

@@ -10,6 +10,7 @@ _SAME_LENGTH = "train both for the same length"
 
 
 def unlike_units(claim: Claim) -> Flaw | None:
+    """One side counts epochs and the other steps, so their lengths cannot be compared."""
     for side, other in ((claim.winner, claim.loser), (claim.loser, claim.winner)):
         if claim.lead is None or not side.finals[0].in_epochs or other.finals[0].in_epochs:
             continue
@@ -20,9 +21,11 @@ def unlike_units(claim: Claim) -> Flaw | None:
 
 
 def trained_longer(claim: Claim) -> Flaw | None:
+    """The winner had more steps: materially more, or enough to explain half of its lead."""
     if claim.lead is None or claim.has_equal_time:
         return None
-    ours, theirs = claim.winner.length, _allowed(claim, claim.loser)
+    ours = claim.winner.length
+    theirs = _allowed(claim, claim.loser)
     if ours <= theirs or (ours <= theirs + 1 and _may_count_from_zero(claim)):
         return None
     if ours <= MATERIAL * theirs and _gain_after(claim, theirs) < claim.lead / 2:
@@ -32,7 +35,8 @@ def trained_longer(claim: Claim) -> Flaw | None:
 
 def _may_count_from_zero(claim: Claim) -> bool:
     """Lightning and most hand-written loops give the first update the number 0."""
-    ours, theirs = claim.winner.finals[0], claim.loser.finals[0]
+    ours = claim.winner.finals[0]
+    theirs = claim.loser.finals[0]
     if claim.run_set.design or ours.end <= MATERIAL * theirs.end:
         return True
     return theirs.start < theirs.end and ours.start == theirs.start + 1
@@ -43,12 +47,13 @@ def _allowed(claim: Claim, side: Side) -> float:
     run_set = claim.run_set
     if any(final.had_patience for final in side.finals):
         return float("inf")
-    if not side.entrant.log and "patience" in run_set.training:
+    if not side.optimizer.log and "patience" in run_set.training:
         return run_set.planned_steps(side.row.optimizer) or side.length
     return side.length
 
 
 def _gain_after(claim: Claim, step: float) -> float:
+    """How much the winner's mean improved between a step and its end."""
     winner = claim.winner
     gain = claim.mean_at(winner, step) - claim.mean_at(winner, winner.length)
     return claim.question.sign * gain
@@ -56,7 +61,8 @@ def _gain_after(claim: Claim, step: float) -> float:
 
 def ended_before_overfitting(claim: Claim) -> Flaw | None:
     """A win with fewer steps counts, unless the loser was as good then and got worse later."""
-    winner, loser = claim.winner, claim.loser
+    winner = claim.winner
+    loser = claim.loser
     if claim.lead is None or claim.has_equal_time or claim.run_set.selects_best:
         return None
     if _allowed(claim, winner) + 1 >= loser.length:
@@ -69,7 +75,8 @@ def ended_before_overfitting(claim: Claim) -> Flaw | None:
 
 
 def _lengths(claim: Claim) -> str:
-    winner, loser = claim.winner, claim.loser
+    winner = claim.winner
+    loser = claim.loser
     return (
         f"{winner.name} trained for {round(winner.length):,} {claim.run_set.step_unit}s and "
         f"{loser.name} for {round(loser.length):,}"
@@ -78,7 +85,8 @@ def _lengths(claim: Claim) -> str:
 
 def had_more_time(claim: Claim) -> Flaw | None:
     """The recipe asked for equal time, but a second timing shows that the winner got more."""
-    ours, theirs = (x.row.seconds_for(x.entrant.steps) for x in (claim.winner, claim.loser))
+    ours = claim.winner.row.seconds_for(claim.winner.optimizer.steps)
+    theirs = claim.loser.row.seconds_for(claim.loser.optimizer.steps)
     if claim.lead is None or not ours or not theirs or ours <= UNEQUAL_TIME * theirs:
         return None
     if _gain_after(claim, claim.winner.length * theirs / ours) < claim.lead:

@@ -20,7 +20,8 @@ class Claim:
     @property
     def lead(self) -> float | None:
         """How far the winner's mean is ahead, if both sides have one."""
-        ours, theirs = self.winner.row.mean, self.loser.row.mean
+        ours = self.winner.row.mean
+        theirs = self.loser.row.mean
         if ours is None or theirs is None:
             return None
         return self.question.sign * (theirs - ours)
@@ -28,15 +29,16 @@ class Claim:
     @property
     def has_equal_time(self) -> bool:
         """Whether both had a budget of seconds: by the recipe, or as their own clocks show."""
-        logged = [bool(side.entrant.log) for side in (self.winner, self.loser)]
+        logged = [bool(side.optimizer.log) for side in (self.winner, self.loser)]
         if not any(logged):
             return bool(self.run_set.seconds)
-        seconds = [final.seconds for side in (self.winner, self.loser) for final in side.finals]
+        seconds = [final.seconds for final in self.winner.finals + self.loser.finals]
         return all(logged) and bool(np.max(seconds) < _SAME_SECONDS * np.min(seconds))
 
     def mean_at(self, side: Side, step: float) -> float:
         """A side's mean at a step, on straight lines between its evaluations."""
-        metric, curves = self.question.metric, self.run_set.final_curves
+        metric = self.question.metric
+        curves = self.run_set.final_curves
         curves = curves[curves.run.isin([final.run for final in side.finals])]
         curves = curves[np.isfinite(curves[metric])]
         values = [np.interp(step, curve.step, curve[metric]) for _, curve in curves.groupby("run")]

@@ -21,7 +21,8 @@ class Flaw:
 
 def clause(labels: Sequence[str], flaw: Flaw, lacks: str = "verdict") -> str:
     """Why these optimizers have no verdict, and what would give them one."""
-    verb, reason = "has", flaw.reason
+    verb = "has"
+    reason = flaw.reason
     if len(labels) > 1:
         verb = "have"
         if reason.startswith("it "):

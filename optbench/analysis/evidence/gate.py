@@ -51,7 +51,8 @@ class Gate:
         return sides_of(self.run_set, self.question, self.rows)
 
     def _claim(self, label: str, verdict: str) -> Claim:
-        rival, baseline = self._sides[label], self._sides[self.question.baseline]
+        rival = self._sides[label]
+        baseline = self._sides[self.question.baseline]
         if verdict == "better":
             return Claim(self.run_set, self.question, rival, baseline)
         return Claim(self.run_set, self.question, baseline, rival)
@@ -74,7 +75,10 @@ class Gate:
 
     def flaw_of_speedup(self, label: str, speedup: float) -> Flaw | None:
         """A speed-up is a figure, so lost seeds void it either way, while one run may have it."""
-        flaw = self.lost_seeds(label) or self.flaw(label, "better" if speedup > 1 else "worse")
+        verdict = "worse"
+        if speedup > 1:
+            verdict = "better"
+        flaw = self.lost_seeds(label) or self.flaw(label, verdict)
         if flaw and flaw.code == "one_run":
             return None
         return flaw
@@ -105,7 +109,11 @@ class Gate:
             return []
         if not any(meaning.mixed_units(self._claim(label, "better")) for label in self._sides):
             return []
-        return [x for x, side in self._sides.items() if any(y.value > 1 for y in side.finals)]
+        labels = []
+        for label, side in self._sides.items():
+            if any(final.value > 1 for final in side.finals):
+                labels.append(label)
+        return labels
 
     @property
     def has_order(self) -> bool:
@@ -118,7 +126,7 @@ class Gate:
         return {label: side.tuning.settings for label, side in self._sides.items()}
 
     def has_result(self, label: str) -> bool:
-        """Divergence is a result too."""
+        """Whether an optimizer has a result here. Divergence is a result too."""
         side = self._sides.get(label)
         return side is not None and (side.row.mean is not None or side.row.always_diverged)
 
@@ -130,7 +138,11 @@ def is_worth_saying(flaw: Flaw, row: Row) -> bool:
 
 def concerning(gates: Sequence[Gate], label: str, baseline: str) -> list[Gate]:
     """The workloads that a rival's overall verdict is about: its own, and the baseline's."""
-    return [x for x in gates if x.question.baseline == baseline or label in x.run_set.optimizers]
+    concerned = []
+    for gate in gates:
+        if gate.question.baseline == baseline or label in gate.run_set.optimizers:
+            concerned.append(gate)
+    return concerned
 
 
 def flaw_across(gates: Sequence[Gate], label: str, baseline: str, verdict: str) -> Flaw | None:

@@ -15,17 +15,21 @@ def assumed_goal(claim: Claim) -> Flaw | None:
 
 
 def mixed_units(claim: Claim) -> Flaw | None:
+    """Some logs seem to give a share in per cent, and others as a fraction."""
     metric = claim.question.metric
     sides = claim.winner, claim.loser
-    if not may_be_per_cent(metric) or not any(side.entrant.log for side in sides):
+    if not may_be_per_cent(metric) or not any(side.optimizer.log for side in sides):
         return None
-    finals = [final for side in sides for final in side.finals]
-    highest = 1 if claim.question.goal == "max" else 2  # a word error rate may start above 1
+    finals = claim.winner.finals + claim.loser.finals
+    highest = 1
+    if claim.question.goal != "max":
+        highest = 2  # a word error rate may start above 1
     fractions = [final.value for final in finals if final.value <= 1 and final.peak <= highest]
     per_cents = [final.value for final in finals if 1 < final.value <= 100]
     if not fractions or not per_cents:
         return None
-    fraction, per_cent = statistics.median(fractions), statistics.median(per_cents)
+    fraction = statistics.median(fractions)
+    per_cent = statistics.median(per_cents)
     if claim.question.goal == "min":
         mixed = per_cent > 10 * fraction  # error rates of 0.8 % and 1.2 % are in one unit
     else:
@@ -43,8 +47,8 @@ def mixed_units(claim: Claim) -> Flaw | None:
 def unverified(claim: Claim) -> Flaw | None:
     """It is unknown what code gave one side's numbers, so they could be off either way."""
     for side in (claim.winner, claim.loser):
-        if side.entrant.unverified:
-            reason = f"{side.name} has a stored run that {side.entrant.unverified[0]}"
+        if side.optimizer.unverified:
+            reason = f"{side.name} has a stored run that {side.optimizer.unverified[0]}"
             remedy = "make the plug-in work as it did, and repeat the study's command"
             return Flaw("stale", reason, remedy)
     return None
@@ -52,7 +56,7 @@ def unverified(claim: Claim) -> Flaw | None:
 
 def baselines_differ(claim: Claim) -> Flaw | None:
     """Shipped runs compare with each other, but not with runs of a machine that they differ on."""
-    shipped = [bool(side.entrant.shipped_seeds) for side in (claim.winner, claim.loser)]
+    shipped = [bool(side.optimizer.shipped_seeds) for side in (claim.winner, claim.loser)]
     if all(shipped) or not any(shipped):
         return None
     if all(check.agrees for check in claim.run_set.retrained.values()):

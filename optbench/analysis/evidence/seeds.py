@@ -12,13 +12,16 @@ _OWN_SEEDS = "let the seed change the weights and the batches"
 
 
 def named(seeds: Sequence[int | str]) -> str:
-    noun = "seeds" if len(seeds) > 1 else "seed"
+    noun = "seed"
+    if len(seeds) > 1:
+        noun = "seeds"
     # A run that names no seed has its own name as one, with a number after it.
     return f"{noun} {some([str(seed).partition('#')[0] for seed in seeds], 5)}"
 
 
 def diverged(claim: Claim) -> Flaw | None:
-    side, row = claim.winner, claim.winner.row
+    side = claim.winner
+    row = side.row
     remedy = "lower the learning rate, or add a warm-up or clipping"
     if row.diverged:
         reason = f"{side.name} diverged on {row.diverged} of {count(row.planned_seeds, 'seed')}"
@@ -29,7 +32,8 @@ def diverged(claim: Claim) -> Flaw | None:
 
 
 def crashed(claim: Claim) -> Flaw | None:
-    side, row = claim.winner, claim.winner.row
+    side = claim.winner
+    row = side.row
     if not row.failed:
         return None
     reason = f"{side.name} crashed on {row.failed} of {count(row.planned_seeds, 'seed')}"
@@ -37,7 +41,8 @@ def crashed(claim: Claim) -> Flaw | None:
 
 
 def unfinished(claim: Claim) -> Flaw | None:
-    side, row = claim.winner, claim.winner.row
+    side = claim.winner
+    row = side.row
     lacking = row.planned_seeds - len(side.finals) + _cut_short(claim)
     if not lacking:
         return None
@@ -47,24 +52,27 @@ def unfinished(claim: Claim) -> Flaw | None:
 
 def _cut_short(claim: Claim) -> int:
     """The winner's logs that end here and there, while all the loser's go on to one end."""
-    winner, loser = claim.winner, claim.loser
-    if not winner.entrant.log or any(final.had_patience for final in winner.finals):
+    winner = claim.winner
+    loser = claim.loser
+    if not winner.optimizer.log or any(final.had_patience for final in winner.finals):
         return 0
-    ours, theirs = ({final.end for final in side.finals} for side in (winner, loser))
+    ours = {final.end for final in winner.finals}
+    theirs = {final.end for final in loser.finals}
     if len(ours) < 2 or len(theirs) != 1 or len(loser.finals) < 2 or claim.has_equal_time:
         return 0
     return sum(_NEARLY * final.end < min(theirs) - 1 for final in winner.finals)
 
 
 def vanished(claim: Claim) -> Flaw | None:
+    """The winner has no run at all for a seed that it should have."""
     side = claim.winner
     if not side.seeds:
         return None
-    present = side.seeds | set(side.entrant.copied_seeds)
-    if side.entrant.log:
+    present = side.seeds | set(side.optimizer.copied_seeds)
+    if side.optimizer.log:
         missing = _gaps(present, claim.loser.seeds)
     else:
-        missing = [str(seed) for seed in side.entrant.seeds if seed not in present]
+        missing = [str(seed) for seed in side.optimizer.seeds if seed not in present]
     if not missing:
         return None
     reason = f"{side.name} has no run with {named(missing)}"
@@ -73,24 +81,25 @@ def vanished(claim: Claim) -> Flaw | None:
 
 def _gaps(own: frozenset[int | str], other: frozenset[int | str]) -> list[str]:
     """The other side's seeds that this one skips. Having fewer seeds, or others, is no gap."""
-    ours, theirs = (sorted(map(str, seeds), key=natural) for seeds in (own, other))
+    ours = sorted(map(str, own), key=natural)
+    theirs = sorted(map(str, other), key=natural)
     if set(ours) <= set(theirs):
         return [seed for seed in theirs[: theirs.index(ours[-1])] if seed not in ours]
     if not all(seed.isdecimal() for seed in ours) or set(ours).isdisjoint(theirs):
         return []
-    first, last = int(ours[0]), int(ours[-1])
+    first = int(ours[0])
+    last = int(ours[-1])
     if last - first >= 2 * len(ours):  # they were not counted up, as with 0, 42 and 1337
         return []
-    return [str(x) for x in range(first, last) if str(x) in theirs and str(x) not in ours]
+    between = map(str, range(first, last))
+    return [seed for seed in between if seed in theirs and seed not in ours]
 
 
 def overwritten(claim: Claim) -> Flaw | None:
     """A copy may stand where a bad run was, unless the same slip struck both sides."""
     side = claim.winner
-    if (
-        not side.entrant.copied_seeds
-        or side.entrant.copied_seeds == claim.loser.entrant.copied_seeds
-    ):
+    copied = side.optimizer.copied_seeds
+    if not copied or copied == claim.loser.optimizer.copied_seeds:
         return None
     if len(side.finals) == 1:
         return Flaw("one_run", _copies(side), _OWN_SEEDS)
@@ -98,19 +107,20 @@ def overwritten(claim: Claim) -> Flaw | None:
 
 
 def one_run(claim: Claim) -> Flaw | None:
+    """All the seeds of one side are copies of a single run."""
     for side in (claim.winner, claim.loser):
-        if side.entrant.copied_seeds and len(side.finals) == 1:
+        if side.optimizer.copied_seeds and len(side.finals) == 1:
             return Flaw("one_run", _copies(side), _OWN_SEEDS)
     return None
 
 
 def _copies(side: Side) -> str:
-    seeds = len(side.finals) + len(side.entrant.copied_seeds)
+    seeds = len(side.finals) + len(side.optimizer.copied_seeds)
     runs = count(len(side.finals), "distinct run")
     return f"{side.name} has only {runs} under {seeds} seeds, and the rest are copies"
 
 
 def _train_again(side: Side) -> str:
-    if side.entrant.log:
+    if side.optimizer.log:
         return "train those seeds to the end"
     return "repeat the study's command"

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from optbench.analysis.rows import Row
+from optbench.analysis.rows import Row, run_counts
 from optbench.analysis.run_sets.run_set import OptimizerInfo, Question, RunSet
-from optbench.store.records import ENDED
+from optbench.analysis.tables import numbers, once_per_run_set
+from optbench.analysis.tuning import idle_searches
 
 _RATES_OF_A_SWEEP = 3  # in a recipe, where two labels are a comparison that the user has chosen
 
@@ -38,7 +39,7 @@ class Tuning(NamedTuple):
 @dataclass(frozen=True)
 class Side:
     row: Row
-    entrant: OptimizerInfo
+    optimizer: OptimizerInfo
     is_baseline: bool
     seeds: frozenset[int | str]  # of all its final runs, however they ended
     finals: list[Final]
@@ -57,18 +58,16 @@ class Side:
 
 
 def sides_of(run_set: RunSet, question: Question, rows: list[Row]) -> dict[str, Side]:
-    seeds: dict[str, set[int | str]] = {row.optimizer: set() for row in rows}
-    runs = run_set.runs
-    for label, phase, seed in zip(runs.optimizer, runs.phase, runs.seed, strict=True):
-        if phase == "final":
-            seeds[label].add(seed)
-    finals, tunings = _finals(run_set, question.metric), _tunings(run_set, rows, question.baseline)
+    """What the gate knows about the optimizer of each row."""
+    seeds = _final_seeds(run_set)
+    finals = _finals(run_set, question.metric)
+    tunings = _tunings(run_set, rows, question.baseline)
     sides = {}
     for row in rows:
         label = row.optimizer
         sides[label] = Side(
             row=row,
-            entrant=run_set.optimizers[label],
+            optimizer=run_set.optimizers[label],
             is_baseline=label == question.baseline,
             seeds=frozenset(seeds[label]),
             finals=finals.get(label, []),
@@ -77,40 +76,61 @@ def sides_of(run_set: RunSet, question: Question, rows: list[Row]) -> dict[str, 
     return sides
 
 
+@once_per_run_set
+def _final_seeds(run_set: RunSet) -> dict[str, set[int | str]]:
+    """The seeds of each optimizer's final runs, however they ended."""
+    runs = run_set.runs
+    seeds: dict[str, set[int | str]] = {label: set() for label in run_set.optimizers}
+    for label, phase, seed in zip(runs.optimizer, runs.phase, runs.seed, strict=True):
+        if phase == "final":
+            seeds[label].add(seed)
+    return seeds
+
+
+@once_per_run_set
 def _finals(run_set: RunSet, metric: str) -> dict[str, list[Final]]:
+    """Each optimizer's final runs that have a value of the metric."""
+    runs = run_set.finals
     peaks, starts, ends = run_set.extents(metric)
     values = run_set.last(metric).to_dict()
+    labels = runs.optimizer.tolist()
+    seeds = runs.seed.tolist()
+    seconds = numbers(runs, "train_seconds")
+    in_epochs = _flags(runs, "in_epochs")
+    had_patience = _flags(runs, "ended_by_patience")
     finals: dict[str, list[Final]] = {}
-    for run in run_set.finals.itertuples():
-        if np.isnan(values[run.Index]):
+    for place, run in enumerate(runs.index):
+        if np.isnan(values[run]):
             continue
-        seconds = getattr(run, "train_seconds", np.nan)
         final = Final(
-            run=run.Index,
-            seed=run.seed,
-            value=values[run.Index],
-            peak=peaks[run.Index],
-            start=starts[run.Index],
-            end=ends[run.Index],
-            seconds=np.nan if pd.isna(seconds) else float(seconds),
-            in_epochs=_is_true(getattr(run, "in_epochs", None)),
-            had_patience=_is_true(getattr(run, "ended_by_patience", None)),
+            run=run,
+            seed=seeds[place],
+            value=values[run],
+            peak=peaks[run],
+            start=starts[run],
+            end=ends[run],
+            seconds=float(seconds[place]),
+            in_epochs=in_epochs[place],
+            had_patience=had_patience[place],
         )
-        finals.setdefault(run.optimizer, []).append(final)
+        finals.setdefault(labels[place], []).append(final)
     return finals
 
 
-def _is_true(cell: object) -> bool:
-    return isinstance(cell, bool | np.bool_) and bool(cell)
+def _flags(runs: pd.DataFrame, column: str) -> list[bool]:
+    """Whether each run has `True` in a column, which may have empty cells or be absent."""
+    if column not in runs:
+        return [False] * len(runs)
+    return [isinstance(cell, bool | np.bool_) and bool(cell) for cell in runs[column]]
 
 
 def _tunings(run_set: RunSet, rows: list[Row], baseline: str) -> dict[str, Tuning]:
-    runs = run_set.runs
-    states = Counter(zip(runs.optimizer, runs.phase, runs.status, strict=True))
+    """How much tuning each optimizer had."""
+    states = run_counts(run_set)
     picked = {label for label, phase, _ in states if phase == "search"}
     sweeps = {row.optimizer: _sweep(row, run_set.optimizers[row.optimizer]) for row in rows}
     sizes = Counter(sweeps.values())
-    idle = _idle_searches(run_set)
+    idle = idle_searches(run_set)
     tunings = {}
     for label, sweep in sweeps.items():
         if label in idle:
@@ -120,30 +140,23 @@ def _tunings(run_set: RunSet, rows: list[Row], baseline: str) -> dict[str, Tunin
         labels = sizes[sweep]
         if labels < _RATES_OF_A_SWEEP and not run_set.optimizers[label].log and label != baseline:
             labels = 1
+        best_of = 1
+        if label in picked:
+            best_of = trials
         tunings[label] = Tuning(
             settings=max(trials, labels),
             failed_trials=states[label, "tune", "failed"],
-            best_of=trials if label in picked else 1,
+            best_of=best_of,
         )
     return tunings
 
 
-def _sweep(row: Row, entrant: OptimizerInfo) -> object:
+def _sweep(row: Row, optimizer: OptimizerInfo) -> object:
     """What the labels of one sweep share. In a study, they differ in their fixed rate alone."""
-    if entrant.log:
-        return entrant.variant_of or row.optimizer
-    if entrant.trials or not row.hyperparameters:
+    if optimizer.log:
+        return optimizer.variant_of or row.optimizer
+    if optimizer.trials or not row.hyperparameters:
         return row.optimizer
-    others = {key: x for key, x in row.hyperparameters[0].items() if key != "learning_rate"}
-    return entrant.type, json.dumps(others, sort_keys=True)
-
-
-def _idle_searches(run_set: RunSet) -> set[str]:
-    """The optimizers whose trials all ended at one loss, so that they were one setting."""
-    if not run_set.design:
-        return set()
-    runs = run_set.runs
-    trials = runs[(runs.phase == "tune") & runs.status.isin(ENDED)]
-    losses = run_set.last("val_loss")[trials.index].groupby(trials.optimizer)
-    idle = (losses.nunique() == 1) & (losses.count() == losses.size())
-    return set(idle.index[idle])
+    others = dict(row.hyperparameters[0])
+    others.pop("learning_rate", None)
+    return optimizer.type, json.dumps(others, sort_keys=True)

@@ -8,17 +8,19 @@ from optbench.analysis.evidence.flaw import Flaw
 from optbench.common.phrases import count
 
 # The best of n normal draws lies about 1.25·ln(n) of its own standard deviations above their mean.
-_LUCK_PER_LOG_TRIAL = 1.25
+_GAIN_PER_LOG_TRIAL = 1.25
 
 
 def best_of_trials(claim: Claim) -> Flaw | None:
     """Picking on the reported value flatters both sides, and most the one with more trials."""
-    winner, loser = claim.winner, claim.loser
+    winner = claim.winner
+    loser = claim.loser
     trials = winner.tuning.best_of
     if winner.is_baseline or trials < 2:
         return None
-    luck = _LUCK_PER_LOG_TRIAL * math.log(trials) * (winner.row.sd or 0)
-    if trials <= loser.tuning.settings and not 0 < (claim.lead or 0) <= luck:
+    gain_from_picking = _GAIN_PER_LOG_TRIAL * math.log(trials) * (winner.row.sd or 0)
+    explains_lead = 0 < (claim.lead or 0) <= gain_from_picking
+    if trials <= loser.tuning.settings and not explains_lead:
         return None
     reason = (
         f"it has the best of {trials} trials as each seed's result, picked on the reported value"
@@ -29,15 +31,16 @@ def best_of_trials(claim: Claim) -> Flaw | None:
 
 def untuned_baseline(claim: Claim) -> Flaw | None:
     """A user who fixes a rival's settings has chosen them, so this never withholds `worse`."""
-    winner, baseline = claim.winner, claim.loser
-    if winner.is_baseline or not baseline.entrant.effort_known:
+    winner = claim.winner
+    baseline = claim.loser
+    if winner.is_baseline or not baseline.optimizer.effort_known:
         return None
     if winner.tuning.settings < 2 or baseline.tuning.settings > 1:
         return None
     reason = f"the baseline had one setting against {winner.tuning.settings}"
-    if baseline.entrant.log:
+    if baseline.optimizer.log:
         remedy = "try as many settings of the baseline"
-    elif baseline.entrant.space:
+    elif baseline.optimizer.space:
         remedy = "search settings of the baseline that change its result"
     else:
         option = remedies.tuning_for(claim.run_set, baseline.row.optimizer)
@@ -48,7 +51,7 @@ def untuned_baseline(claim: Claim) -> Flaw | None:
 def broken_search(claim: Claim) -> Flaw | None:
     """The loser's best settings may be among the trials that crashed."""
     failed = claim.loser.tuning.failed_trials
-    if not failed or claim.loser.entrant.log:
+    if not failed or claim.loser.optimizer.log:
         return None
     reason = f"{claim.loser.name} crashed in {count(failed, 'tuning trial')}"
     return Flaw("broken_search", reason, "fix the cause, and repeat the study's command")
