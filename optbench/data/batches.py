@@ -32,20 +32,22 @@ class Batches:
         self._batch_size = batch_size
         self._order = order
         self._seed = seed
-        self._latest: tuple[int, Permutation] | None = None
+        self._permutations: dict[int, Permutation] = {}  # by epoch, and only the latest
 
     def steps(self, start: int, count: int) -> Batch:
         """Inputs and targets, `[count, batch_size, ...]`, of `count` updates from `start` on."""
-        data, train = self._dataset, self._dataset.train
-        if isinstance(train, TokenSplit):
-            take = train.take_at
+        data = self._dataset
+        places = self.places(start, count)
+        if isinstance(data.train, TokenSplit):
+            x, y = data.train.take_at(places)
         else:
-            take = train.take
-        x, y = take(self.places(start, count))
+            x, y = data.train.take(places)
         if data.crop or data.flip or data.autoaugment:
             draws = self.augmentation(start, count).ravel()
             images = augment(x.reshape(-1, *x.shape[2:]), draws, data.crop, data.flip)
-            x = (autoaugment(images, draws) if data.autoaugment else images).reshape(x.shape)
+            if data.autoaugment:
+                images = autoaugment(images, draws)
+            x = images.reshape(x.shape)
         return x, y
 
     def places(self, start: int, count: int) -> np.ndarray:
@@ -75,6 +77,7 @@ class Batches:
         return (self._draws(Stream.SAMPLING, start, count) % limit).astype(np.int64)
 
     def _epoch_indices(self, start: int, count: int) -> np.ndarray:
+        """The examples of those updates, in an order that visits each once an epoch."""
         steps_per_epoch = len(self._dataset.train) // self._batch_size
         epochs, slots = np.divmod(np.arange(start, start + count, dtype=np.int64), steps_per_epoch)
         indices = slots[:, None] * self._batch_size + np.arange(self._batch_size)
@@ -87,6 +90,6 @@ class Batches:
         return indices
 
     def _permutation(self, epoch: int) -> Permutation:
-        if self._latest is None or self._latest[0] != epoch:
-            self._latest = epoch, Permutation(len(self._dataset.train), self._seed, epoch)
-        return self._latest[1]
+        if epoch not in self._permutations:
+            self._permutations = {epoch: Permutation(len(self._dataset.train), self._seed, epoch)}
+        return self._permutations[epoch]

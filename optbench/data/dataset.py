@@ -52,12 +52,13 @@ class ArraySplit:
         return [self.x]
 
     def take(self, indices: np.ndarray) -> Batch:
-        x, y = self.x, self.y[indices]
-        if isinstance(x, dict):
-            inputs = {key: x[key][indices] for key in x}
+        if isinstance(self.x, dict):
+            inputs = {key: array[indices] for key, array in self.x.items()}
         else:
-            inputs = x[indices]
-        return inputs, y if self.weights is None else Weighted(y, self.weights[indices])
+            inputs = self.x[indices]
+        if self.weights is None:
+            return inputs, self.y[indices]
+        return inputs, Weighted(self.y[indices], self.weights[indices])
 
 
 @dataclass(frozen=True, eq=False)

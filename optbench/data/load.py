@@ -26,18 +26,19 @@ class Datasets:
         if key not in self._loaded:
             with collecting_warnings() as warnings, reworded(with_urls):
                 self._loaded[key] = _load(data, model)
-            self.warnings[self._loaded[key].fingerprint] = [x.message for x in warnings]
+            messages = [warning.message for warning in warnings]
+            self.warnings[self._loaded[key].fingerprint] = messages
         return self._loaded[key]
 
 
 def _load(data: Component, model: Component) -> Dataset:
-    source, arguments = lookup(data.type, SOURCES, "data"), data.arguments
-    if "context" in parameters(source):
-        context = model.arguments.get("context")
-    else:
-        context = None
-    if context is not None and arguments.setdefault("context", context) != context:
-        raise InputError("`data.context` and `model.context` differ", "give only the model's")
+    source = lookup(data.type, SOURCES, "data")
+    arguments = data.arguments
+    context = model.arguments.get("context")
+    if "context" in parameters(source) and context is not None:
+        if arguments.get("context", context) != context:
+            raise InputError("`data.context` and `model.context` differ", "give only the model's")
+        arguments["context"] = context
     with plugins.loading_data(data.type):
         loaded = source(**bind(source, arguments))
     if not plugin_sources.is_plugin(data.type):

@@ -21,7 +21,8 @@ def total_memory() -> int:
 
 
 def check_fits(needed_bytes: float, remedy: str, origin: str) -> None:
-    if needed_bytes > (total := total_memory()):
+    total = total_memory()
+    if needed_bytes > total:
         raise InputError(
             f"does not fit in memory: it needs about {needed_bytes / 1e9:,.1f} GB, and this "
             f"machine has {total / 1e9:,.1f} GB",

@@ -51,7 +51,8 @@ class Permutation:
 
     def _encipher(self, values: np.ndarray) -> np.ndarray:
         half = ((self._size - 1).bit_length() + 1) // 2
-        left, right = values >> half, values & (2**half - 1)
+        left = values >> half
+        right = values & (2**half - 1)
         for key in self._keys:
             # The multipliers are those of SplitMix64's output function.
             mixed = (right + key) * 0xBF58476D1CE4E5B9

@@ -4,7 +4,6 @@ import contextlib
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 from optbench.common.errors import InputError
@@ -25,12 +24,15 @@ _MOST_KEPT = 16
 def load_with(recipe: str, additions: Sequence[str], overrides: Sequence[str]) -> Recipe:
     """The recipe with each `TYPE` or `LABEL=TYPE` added. The overrides apply to those too."""
     path = find_recipe(recipe)
-    document, recorded = extended(path), []
+    document = extended(path)
+    recorded = []  # the overrides that would make the same recipe
     if additions and _counts_halton_trials(document, path.stem):
-        count, recorded = document["tune"]["trials"], ["tune.trials=null"]
+        count = document["tune"]["trials"]
+        recorded.append("tune.trials=null")
         if is_number(count) and count > START_TRIALS and "start_trials" not in document["tune"]:
             recorded.append(f"tune.start_trials={min(count, _MOST_KEPT)}")
-        document = reduce(overridden, recorded, document)
+        for override in recorded:
+            document = overridden(document, override)
     for addition in additions:
         position = Position(f"--with {addition}", Path.cwd())
         label, kind = _parse(addition, position)
@@ -53,11 +55,13 @@ def _counts_halton_trials(document: Located, name: str) -> bool:
         return False
     with contextlib.suppress(InputError):  # it may be complete only with the additions
         alone = resolve(document, name)
-        return alone.tune.method != "adaptive" and not any(e.auto_arguments for e in alone.entries)
+        says_auto = any(entry.auto_arguments for entry in alone.entries)
+        return alone.tune.method != "adaptive" and not says_auto
     return str(tune.get("method")).lower() != "adaptive"
 
 
 def _parse(addition: str, position: Position) -> tuple[str, str]:
+    """The label and the type of one `--with`."""
     label, equals, kind = (part.strip() for part in addition.partition("="))
     if not equals:
         kind = label
@@ -76,7 +80,12 @@ def _parse(addition: str, position: Position) -> tuple[str, str]:
 
 
 def _labels(document: Located) -> set[str]:
-    workloads = document.get("workloads")
-    sections = [document, *(workloads.values() if isinstance(workloads, dict) else ())]
-    found = [section.get("optimizers") for section in sections if isinstance(section, dict)]
-    return {label for optimizers in found if isinstance(optimizers, dict) for label in optimizers}
+    """The labels of the optimizers of the whole recipe, and of every workload."""
+    sections = [document]
+    if isinstance(document.get("workloads"), dict):
+        sections += document["workloads"].values()
+    labels: set[str] = set()
+    for section in sections:
+        if isinstance(section, dict) and isinstance(section.get("optimizers"), dict):
+            labels.update(section["optimizers"])
+    return labels

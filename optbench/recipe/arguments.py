@@ -77,13 +77,18 @@ def _adapter(annotation: Any) -> TypeAdapter[Any] | None:
         return None
 
 
+def _takes_flag(annotation: Any) -> bool:
+    return annotation is Any or bool in (annotation, *typing.get_args(annotation))
+
+
 def _converted(key: str, value: Any, parameter: inspect.Parameter) -> Any:
-    annotation, default = parameter.annotation, parameter.default
+    """The value as the type that the parameter is annotated with, or that its default has."""
+    annotation = parameter.annotation
+    default = parameter.default
     if isinstance(annotation, str):
         annotation = {"int": int, "float": float, "bool": bool}.get(annotation, _EMPTY)
-    if annotation is _EMPTY:
-        adapter = None
-    else:
+    adapter = None
+    if annotation is not _EMPTY:
         adapter = _adapter(annotation)
     if adapter is None:
         if type(default) is float and isinstance(value, str):
@@ -92,11 +97,11 @@ def _converted(key: str, value: Any, parameter: inspect.Parameter) -> Any:
             return float(value)
         return value
     try:
-        if isinstance(value, bool):
-            # Lax validation would read `false` as 0.0, where "off" is meant.
-            takes_flag = bool in (annotation, *typing.get_args(annotation)) or annotation is Any
-            if not takes_flag:
-                return adapter.validate_python("true" if value else None)
+        # Lax validation would read `false` as 0.0, where "off" is meant, and `true` as 1.0.
+        if value is False and not _takes_flag(annotation):
+            return adapter.validate_python(None)
+        if value is True and not _takes_flag(annotation):
+            return adapter.validate_python("true")
         return adapter.validate_python(value)
     except ValidationError as failure:
         if value is None and default is not _EMPTY:

@@ -47,7 +47,13 @@ def quoted(text: str) -> str:
     A backtick would end the option in a message, and what cannot be printed cannot be copied.
     """
     written = json.dumps(text, ensure_ascii=False).replace("`", "\\u0060")
-    return "".join(x if x.isprintable() else json.dumps(x)[1:-1] for x in written)
+    characters = []
+    for character in written:
+        if character.isprintable():
+            characters.append(character)
+        else:
+            characters.append(json.dumps(character)[1:-1])
+    return "".join(characters)
 
 
 def name_in_key(name: str, neighbours: Iterable[str] = ()) -> str:
@@ -72,4 +78,6 @@ def scoped(hint: str | None, name: str, workload: Located) -> str | None:
             override = shlex.quote(f"workloads.{name_in_key(name)}.{override}")
         return f"`--set {override}`"
 
-    return hint and re.sub(r"`--set ([\w.]+=\w+)`", for_workload, hint)
+    if not hint:
+        return hint
+    return re.sub(r"`--set ([\w.]+=\w+)`", for_workload, hint)

@@ -46,7 +46,8 @@ class Located(dict[str, Any]):
         position = self.position
         for key in path:
             if isinstance(node, Located) and key in node:
-                node, position = node[str(key)], node.at(str(key))
+                position = node.at(str(key))
+                node = node[str(key)]
             elif isinstance(node, list) and str(key).isdecimal() and int(key) < len(node):
                 node = node[int(key)]
             else:

@@ -12,6 +12,9 @@ from optbench.recipe.schema import RUN_LENGTHS, switched_on
 from optbench.recipe.spaces import is_space
 from optbench.recipe.urls import refuse_credentials
 
+# The sections for which a bare name is short for `{type: name}`.
+_TYPED = ("data", "model", "loss", "schedule", "parametrization")
+
 
 def merge(base: Any, over: Any, path: tuple[Key, ...] = (), held: Position | None = None) -> Any:
     """`over` laid on `base`, which was written at `held`. Neither is changed."""
@@ -20,23 +23,28 @@ def merge(base: Any, over: Any, path: tuple[Key, ...] = (), held: Position | Non
             base = typed(base, held or over.position, "path")
         elif path[-1] in _TYPED or path[-2:-1] == ("metrics",):
             base = typed(base, held or over.position)
-    if not (isinstance(base, Located) and isinstance(over, Located)) or _replaces(base, over, path):
+    if not isinstance(base, Located) or not isinstance(over, Located):
         return over
-    new_length = path[-1:] == ("train",) and any(over.get(key) is not None for key in RUN_LENGTHS)
-    result = base.clone(without=RUN_LENGTHS if new_length else ())
+    if _replaces(base, over, path):
+        return over
+
+    # A run's length in one unit replaces its length in any other.
+    if path[-1:] == ("train",) and any(over.get(key) is not None for key in RUN_LENGTHS):
+        result = base.clone(without=RUN_LENGTHS)
+    else:
+        result = base.clone()
     # A null inside a workload has yet to delete from the top level.
-    deferred = len(path) >= 2 and path[0] == "workloads"
+    keeps_nulls = len(path) >= 2 and path[0] == "workloads"
     for key, value in over.items():
-        if value is None and key in result and not deferred:
+        if value is None and key in result and not keeps_nulls:
             del result[key]
+            continue
+        merged = merge(result.get(key), value, (*path, key), result.at(key))
+        if isinstance(merged, Located) and merged is not value:
+            result.put(key, merged, result.at(key))  # it was added to, so it keeps its position
         else:
-            merged = merge(result.get(key), value, (*path, key), result.at(key))
-            extended = isinstance(merged, Located) and merged is not value
-            result.put(key, merged, (result if extended else over).at(key))
+            result.put(key, merged, over.at(key))
     return result
-
-
-_TYPED = ("data", "model", "loss", "schedule", "parametrization")
 
 
 def typed(name: str, position: Position, key: str = "type") -> Located:
@@ -47,12 +55,17 @@ def typed(name: str, position: Position, key: str = "type") -> Located:
 
 
 def _replaces(base: Located, over: Located, path: tuple[Key, ...]) -> bool:
+    """Whether `over` takes the place of `base` whole, and is not merged with it key by key."""
     if is_space(base) or is_space(over) or path[-1:] == ("clip",):
         return True
+    old_type = base.get("type")
     is_optimizer = path[-2:-1] == ("optimizers",)
-    old = base.get("type", path[-1] if is_optimizer and "like" not in base else None)
-    new = over.get("type")
-    return old is not None and new is not None and str(old).lower() != str(new).lower()
+    if is_optimizer and "type" not in base and "like" not in base:
+        old_type = path[-1]  # its label
+    new_type = over.get("type")
+    if old_type is None or new_type is None:
+        return False
+    return str(old_type).lower() != str(new_type).lower()
 
 
 def apply_override(settings: Located, override: str) -> Located:
@@ -88,11 +101,12 @@ def patch(
         if not parts[0].isdecimal() or int(parts[0]) >= len(node):
             message = f"`{dotted(path)}` is a list of {len(node)}"
             raise InputError(message, "index it from 0, or set it whole", position.text)
-        index, items = int(parts[0]), list(node)
+        index = int(parts[0])
+        items = list(node)
         change = patch(items[index], parts[1:], value, position, (*path, index))
         items[index] = merge(items[index], change, (*path, index))
         return [item for item in items if item is not None]
-    known = {}
+    known: dict[str, Any] = {}
     if isinstance(node, Located):
         known = node
     key, rest = first_key(parts, known)

@@ -35,17 +35,22 @@ class OptimizerEntry:
     @property
     def auto_keys(self) -> list[str]:
         """The runner's numeric keys that say `auto`."""
-        return [
-            dotted(path)
-            for path, value in leaves(self.settings)
-            if is_auto(value) and path[0] in OptimizerSettings.model_fields and path[-1] in _NUMERIC
-        ]
+        keys = []
+        for path, value in leaves(self.settings):
+            if not is_auto(value):
+                continue
+            if path[0] in OptimizerSettings.model_fields and path[-1] in _NUMERIC:
+                keys.append(dotted(path))
+        return keys
 
     @property
     def auto_arguments(self) -> list[str]:
         """The arguments that say `auto`. Only their function can tell a search from text."""
-        own = {k: v for k, v in self.settings.items() if k not in OptimizerSettings.model_fields}
-        return sorted(dotted(path) for path, value in leaves(own) if is_auto(value))
+        keys = []
+        for path, value in leaves(self.settings):
+            if is_auto(value) and path[0] not in OptimizerSettings.model_fields:
+                keys.append(dotted(path))
+        return sorted(keys)
 
     def at(self, point: Mapping[str, Any]) -> OptimizerSettings:
         return OptimizerSettings.model_validate(substitute(self.settings, point))
@@ -71,7 +76,8 @@ def resolve_likes(optimizers: Located) -> Located:
         if not isinstance(own, Located):
             hint = f"write `{label}: {{learning_rate: 0.001}}`"
             raise InputError(f"`optimizers.{label}` should be a mapping", hint, position.text)
-        parent, result = own.get("like"), own.clone(without=["like"])
+        parent = own.get("like")
+        result = own.clone(without=["like"])
         if parent is not None:
             where = own.at("like").text
             if not isinstance(parent, str) or parent not in optimizers:
@@ -85,7 +91,9 @@ def resolve_likes(optimizers: Located) -> Located:
                 logger.warning(
                     "%s: %s has another `type` than %s, so `like` passes nothing on, not even "
                     "the decay; write its settings out in full",
-                    *(where, label, parent),
+                    where,
+                    label,
+                    parent,
                 )
             result = merged
         if result.get("type") is None:
@@ -111,40 +119,62 @@ def read_entry(
         settings["clip"] = "none"
     if "with" in settings:
         settings["with"] = switched_on(settings["with"])
-    shared = schedule.model_dump(exclude_defaults=True) | (
-        {"warmup": "auto"} if auto_warmup else {}
-    )
-    own = settings.get("schedule", {} if auto_warmup else None)
-    if isinstance(own, dict) and not {"type", *KINDS} & set(own):
-        settings["schedule"] = shared | own
-    space = {}
+    _inherit_schedule(settings, schedule, auto_warmup)
+    entry = OptimizerEntry(settings, _spaces(settings, source, path))
+
+    # What a search will fill in gets a valid stand-in, so that the rest can be checked now.
+    stand_ins: dict[str, Any] = dict.fromkeys(entry.auto_keys, 1)
+    if "with.average" in stand_ins:
+        stand_ins["with.average"] = True
+    complete = substitute({"learning_rate": 1, **settings}, stand_ins)
+    for point in entry.extremes():
+        checked = validate(OptimizerSettings, substitute(complete, point), source, path)
+    if not is_plugin(checked.type):
+        _refuse_unknown_group_keys(checked.groups, source, path)
+    return OptimizerEntry({**settings, "type": checked.type}, entry.space)
+
+
+def _inherit_schedule(settings: dict[str, Any], schedule: Schedule, auto_warmup: bool) -> None:
+    """An optimizer's `schedule` that has no `type` only changes keys of the workload's."""
+    inherited = schedule.model_dump(exclude_defaults=True)
+    if auto_warmup:
+        inherited["warmup"] = "auto"
+        settings.setdefault("schedule", {})
+    own = settings.get("schedule")
+    if isinstance(own, dict) and "type" not in own and not is_space(own):
+        settings["schedule"] = inherited | own
+
+
+def _spaces(settings: dict[str, Any], source: Located, path: tuple[Key, ...]) -> dict[str, Space]:
+    """The search spaces among an optimizer's settings, by dotted key."""
+    spaces = {}
     for inner, value in leaves(settings):
-        if is_space(value):
-            try:
-                if inner in ((), ("type",)):
-                    raise ValueError("cannot be searched", "give each type its own label")
-                space[dotted(inner)] = Space.parse(inner[-1], value)
-            except ValueError as error:
-                message = f"`{dotted(path + inner)}` {error.args[0]}"
-                raise InputError(message, error.args[1], source.where(*path, *inner)) from None
+        if not is_space(value):
+            continue
+        try:
+            if inner in ((), ("type",)):
+                raise ValueError("cannot be searched", "give each type its own label")
+            spaces[dotted(inner)] = Space.parse(inner[-1], value)
+        except ValueError as error:
+            problem, hint = error.args
+            message = f"`{dotted(path + inner)}` {problem}"
+            raise InputError(message, hint, source.where(*path, *inner)) from None
+
     for key, value in settings.items():
         numeric = key in ("learning_rate", "weight_decay", "l2", "layer_decay")
         if numeric and isinstance(value, dict) and not is_space(value):
             message = f"`{dotted((*path, key))}` is neither a number nor a search space"
-            raise InputError(
-                message, suggest(next(iter(value), ""), KINDS), source.where(*path, key)
-            )
-    entry = OptimizerEntry(settings, space)
-    stand_ins = substitute({"learning_rate": 1, **settings}, dict.fromkeys(entry.auto_keys, 1))
-    stand_ins = substitute(stand_ins, dict.fromkeys({"with.average"} & {*entry.auto_keys}, True))
-    for point in entry.extremes():
-        typed = validate(OptimizerSettings, substitute(stand_ins, point), source, path)
-    for number, group in enumerate(() if is_plugin(typed.type) else typed.groups):
+            first_key = next(iter(value), "")
+            raise InputError(message, suggest(first_key, KINDS), source.where(*path, key))
+    return spaces
+
+
+def _refuse_unknown_group_keys(groups: list[Group], source: Located, path: tuple[Key, ...]) -> None:
+    for number, group in enumerate(groups):
         for key in group.model_extra or {}:
             place = (*path, "groups", number, key)
             hint = suggest_key(key, Group.model_fields)
             raise InputError(f"unknown key `{dotted(place)}`", hint, source.where(*place))
-    return OptimizerEntry({**settings, "type": typed.type}, space)
 
 
 def _refuse_misspelt_rate(settings: dict[str, Any], source: Located, path: tuple[Key, ...]) -> None:

@@ -14,10 +14,12 @@ def overridden(document: Located, override: str) -> Located:
     parts, value, position = read_override(override)
     if value is None:
         _refuse_missing(document, parts, position)
-    return merge(document, patch(_as_inherited(document, parts), parts, value, position))
+    change = patch(_as_inherited(document, parts), parts, value, position)
+    return merge(document, change)
 
 
 def _refuse_missing(document: Located, parts: list[str], position: Position) -> None:
+    """Refuse to delete an optimizer or a workload that the recipe does not have."""
     section, *below = parts
     if section not in ("optimizers", "workloads") or not below:
         return
@@ -36,6 +38,7 @@ def _refuse_missing(document: Located, parts: list[str], position: Position) -> 
 
 
 def _mapping(node: Located, key: str) -> Located:
+    """The mapping under a key, or an empty one if there is something else or nothing."""
     value = node.get(key)
     if isinstance(value, Located):
         return value
@@ -47,10 +50,11 @@ def _as_inherited(document: Located, parts: list[str]) -> Located:
 
     A key is read against that, since the names and lists that it goes through may be inherited.
     """
-    shared = document.clone(without=["workloads", "vary"])
     if parts[0] != "workloads" or len(parts) == 1:
         return _with_likes(document, parts)
-    entries, varied = _mapping(document, "workloads"), _varied(document)
+    shared = document.clone(without=["workloads", "vary"])
+    entries = _mapping(document, "workloads")
+    varied = _varied(document)
     name, rest = first_key(parts[1:], [*entries, *varied])
     source = shared
     if name in varied:
@@ -78,11 +82,13 @@ def _varied(document: Located) -> dict[str, tuple[str, Combination]]:
 
 
 def _with_likes(section: Located, parts: list[str]) -> Located:
+    """The section, with all that the key's optimizer takes from others by `like` written out."""
     if len(parts) < 2 or parts[0] != "optimizers":
         return section
     optimizers = _mapping(section, "optimizers").clone()
     label, _ = first_key(parts[1:], optimizers)
-    settings, seen = _mapping(optimizers, label), [label]
+    settings = _mapping(optimizers, label)
+    seen = [label]
     parent = settings.get("like")
     while isinstance(parent, str) and parent not in seen:
         seen.append(parent)
@@ -99,7 +105,8 @@ def refuse_without_effect(document: Located, overrides: Sequence[str]) -> None:
     """An override that `vary` or every workload would silently undo is a mistake."""
     if not overrides:
         return
-    entries, varied = _mapping(document, "workloads"), _varied(document)
+    entries = _mapping(document, "workloads")
+    varied = _varied(document)
     names = [name for name in entries if name not in varied]
     read = {override: read_override(override) for override in overrides}
     of_workloads = [dotted(parts) for parts, _, _ in read.values() if parts[0] == "workloads"]
@@ -111,6 +118,8 @@ def refuse_without_effect(document: Located, overrides: Sequence[str]) -> None:
             continue
         wanted = settings_of(key, value)
         if names and all(wanted <= settings_of("", entries[name]) for name in names):
-            own = [f"workloads.{keys.name_in_key(x, entries)}.{override.strip()}" for x in names]
+            own = []
+            for name in names:
+                own.append(f"workloads.{keys.name_in_key(name, entries)}.{override.strip()}")
             message = f"every workload sets {min(wanted)} itself, so this would have no effect"
             raise InputError(message, f"write `{keys.set_options(own)}`", position.text)

@@ -18,7 +18,8 @@ def absolute(mapping: Located, key: str, path: str) -> str:
     """A path, taken from the file that names it; or a bucket's URL."""
     if "\0" in path:
         raise InputError(f"`{key}` is not a path", "retype it", mapping.where(key))
-    if is_url(path := path.removeprefix("file://")):
+    path = path.removeprefix("file://")
+    if is_url(path):
         return str(parse_url(path, mapping.where(key)))
     return os.path.abspath(mapping.at(key).folder / os.path.expanduser(path))
 
@@ -37,7 +38,8 @@ def anchored(component: Located, keys: Iterable[str] = ()) -> Located:
 
 def _path_or_name(mapping: Located, key: str) -> str:
     """An absolute path, unless it can only be a name on Hugging Face's hub."""
-    if is_url(text := mapping[key]):
+    text = mapping[key]
+    if is_url(text):
         return absolute(mapping, key, text)
     # `results/tpyo` is a slip, and no name, where there is a folder `results`.
     local = os.path.exists(absolute(mapping, key, text.partition("/")[0]))
@@ -51,8 +53,12 @@ def _anchored_data(data: Located) -> Located:
     if is_plugin(str(data.get("type"))):  # its other keys are its own
         return result
     for key in (*_PATH_KEYS, "test"):
-        if isinstance(paths := data.get(key), list):
-            result[key] = [absolute(data, key, x) if isinstance(x, str) else x for x in paths]
+        paths = data.get(key)
+        if isinstance(paths, list):
+            result[key] = list(paths)
+            for index, path in enumerate(paths):
+                if isinstance(path, str):
+                    result[key][index] = absolute(data, key, path)
         elif isinstance(paths, str):
             result[key] = absolute(data, key, paths)
     if isinstance(data.get("tokenizer"), str):
@@ -71,7 +77,7 @@ def _spelt_out(mapping: Located, key: str, short_for: str = "type") -> Located |
 
 
 def with_absolute_paths(workload: Located) -> Located:
-    """But for those of its optimizers, which must first take from each other."""
+    """The workload with its paths absolute. Its optimizers' wait until `like` has been applied."""
     result = workload.clone()
     for key, anchor in (("data", _anchored_data), ("model", anchored), ("loss", anchored)):
         component = _spelt_out(workload, key)
@@ -79,9 +85,12 @@ def with_absolute_paths(workload: Located) -> Located:
             result[key] = anchor(component)
     start = _spelt_out(workload, "init_from", "path")
     if start and isinstance(start.get("path"), str):
-        start["path"], result["init_from"] = _path_or_name(start, "path"), start
-    if isinstance(metrics := workload.get("metrics"), Located):
-        result["metrics"] = metrics.clone(without=[x for x in metrics if metrics[x] is None])
+        start["path"] = _path_or_name(start, "path")
+        result["init_from"] = start
+    metrics = workload.get("metrics")
+    if isinstance(metrics, Located):
+        deleted = [name for name in metrics if metrics[name] is None]
+        result["metrics"] = metrics.clone(without=deleted)
         for name in metrics:
             component = _spelt_out(metrics, name)
             if component:

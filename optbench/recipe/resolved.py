@@ -44,32 +44,38 @@ class Workload:
         """The validation column that picks a search's winner and a best step, and its goal."""
         split, _, quantity = self.metric.partition("_")
         if split in ("val", "test"):
-            return (f"val_{quantity}", self.goal)
-        return ("val_loss", "min")
+            return f"val_{quantity}", self.goal
+        return "val_loss", "min"
 
     def to_dict(self) -> dict[str, Any]:
-        metrics = {name: x.model_dump(exclude_none=True) for name, x in self.metrics.items()}
-        start = self.init_from and self.init_from.model_dump(exclude_defaults=True)
-        mup = {"type": "mup", "base": self.mup_base}
-        usual = None
-        if self.train.select == "last":
-            usual = {"select"}
-        return {
+        """The workload as plain values, without the optional sections that it does not use."""
+        stated: dict[str, Any] = {
             "data": self.data.model_dump(),
             "model": self.model.model_dump(),
             "loss": self.loss.model_dump(),
-            **({"roles": self.roles} if self.roles else {}),
-            **({"init_from": start} if start else {}),
-            **({"parametrization": mup} if self.mup_base else {}),
-            **({"metrics": metrics} if metrics else {}),
-            "train": self.train.model_dump(exclude_none=True, exclude=usual),
-            "optimizers": {label: entry.settings for label, entry in self.optimizers.items()},
-            "baseline": self.baseline,
-            "metric": self.metric,
-            "goal": self.goal,
-            **({} if self.target is None else {"target": self.target}),
-            **({"warm_start": self.warm_start} if self.warm_start else {}),
         }
+        if self.roles:
+            stated["roles"] = self.roles
+        if self.init_from:
+            stated["init_from"] = self.init_from.model_dump(exclude_defaults=True)
+        if self.mup_base:
+            stated["parametrization"] = {"type": "mup", "base": self.mup_base}
+        if self.metrics:
+            stated["metrics"] = {
+                name: metric.model_dump(exclude_none=True) for name, metric in self.metrics.items()
+            }
+        stated["train"] = self.train.model_dump(exclude_none=True)
+        if self.train.select == "last":
+            del stated["train"]["select"]
+        stated["optimizers"] = {label: entry.settings for label, entry in self.optimizers.items()}
+        stated["baseline"] = self.baseline
+        stated["metric"] = self.metric
+        stated["goal"] = self.goal
+        if self.target is not None:
+            stated["target"] = self.target
+        if self.warm_start:
+            stated["warm_start"] = self.warm_start
+        return stated
 
 
 @dataclass(frozen=True)
@@ -89,24 +95,31 @@ class Recipe:
 
     @property
     def entries(self) -> list[OptimizerEntry]:
-        return [entry for w in self.workloads.values() for entry in w.optimizers.values()]
+        """Every optimizer of every workload."""
+        entries: list[OptimizerEntry] = []
+        for workload in self.workloads.values():
+            entries += workload.optimizers.values()
+        return entries
 
     def to_dict(self) -> dict[str, Any]:
         """The recipe as plain values that load back to the same runs."""
+        stated: dict[str, Any] = {"name": self.name}
+        if self.description:
+            stated["description"] = self.description
         workloads = {name: workload.to_dict() for name, workload in self.workloads.items()}
-        expect = [cell.model_dump(exclude_defaults=True) for cell in self.expect]
-        return {
-            "name": self.name,
-            **({"description": self.description} if self.description else {}),
-            **(
-                workloads[self.name] if list(workloads) == [self.name] else {"workloads": workloads}
-            ),
-            "tune": self._stated_tuning(),
-            "seeds": self.seeds,
-            **({"reuse": self.reuse} if self.reuse else {}),
-            **({"tuned_baselines": self.tuned_baselines} if self.tuned_baselines else {}),
-            **({"expect": expect} if expect else {}),
-        }
+        if list(workloads) == [self.name]:
+            stated |= workloads[self.name]
+        else:
+            stated["workloads"] = workloads
+        stated["tune"] = self._stated_tuning()
+        stated["seeds"] = self.seeds
+        if self.reuse:
+            stated["reuse"] = self.reuse
+        if self.tuned_baselines:
+            stated["tuned_baselines"] = self.tuned_baselines
+        if self.expect:
+            stated["expect"] = [cell.model_dump(exclude_defaults=True) for cell in self.expect]
+        return stated
 
     def _stated_tuning(self) -> dict[str, Any]:
         """The tuning, less the defaults that depend on a method which is not yet certain."""

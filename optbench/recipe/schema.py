@@ -31,12 +31,25 @@ def _no_flag(value: Any) -> Any:
 
 
 def _duration(value: Any) -> int | str:
-    if isinstance(value, str) and (found := re.fullmatch(r"(\d+\.?\d*) ?%", value.strip())):
-        if float(found[1]) <= 100:
-            return f"{float(found[1]):g}%"
+    if isinstance(value, str):
+        percentage = re.fullmatch(r"(\d+\.?\d*) ?%", value.strip())
+        if percentage and float(percentage[1]) <= 100:
+            return f"{float(percentage[1]):g}%"
     elif type(value) in (int, float) and 0 <= value < 2**31 and value == int(value):
         return int(value)
     raise ValueError("should be a whole number of steps, or a percentage such as 10%")
+
+
+def _lower_case(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.lower()
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [value]
+    return value
 
 
 Real = Annotated[float, BeforeValidator(_no_flag)]
@@ -45,8 +58,8 @@ Count = Annotated[Whole, Field(ge=1, lt=2**31)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Duration = Annotated[Any, PlainValidator(_duration)]
-_ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
-_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_ANY_CASE = BeforeValidator(_lower_case)
+_ONE_OR_MORE = BeforeValidator(_as_list)
 RoleName = Annotated[
     Literal["linear", "conv", "head", "embedding", "norm", "bias", "other"], _ANY_CASE
 ]
@@ -70,7 +83,11 @@ class Settings(BaseModel):
             value = {"type": value}
         if not isinstance(value, dict):
             return value
-        result = {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+        # A null means the default for our own keys, and is passed on as a plug-in's argument.
+        result = {}
+        for key, item in value.items():
+            if item is not None or key not in cls.model_fields:
+                result[key] = item
         if isinstance(result.get("type"), str) and ":" not in result["type"]:
             result["type"] = result["type"].lower().replace("-", "_")
         return result
@@ -159,7 +176,8 @@ class Train(Settings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if sum(getattr(self, key) is not None for key in RUN_LENGTHS) != 1:
-            raise ValueError(f"needs exactly one of {listing([f'`{x}`' for x in RUN_LENGTHS])}")
+            names = [f"`{key}`" for key in RUN_LENGTHS]
+            raise ValueError(f"needs exactly one of {listing(names)}")
         if self.batch_size % self.accumulate:
             raise ValueError(
                 f"has a `batch_size` of {self.batch_size}, which `accumulate: {self.accumulate}` "
@@ -175,8 +193,9 @@ class Train(Settings):
     @property
     def scaling(self) -> LossScale | None:
         """The loss scaling in force: dynamic unless stated, where gradients are float16."""
-        needed = self.precision in ("float16", "pure_float16")
-        return self.loss_scale or (LossScale() if needed else None)
+        if self.loss_scale is None and self.precision in ("float16", "pure_float16"):
+            return LossScale()
+        return self.loss_scale
 
 
 class Group(Settings):
@@ -208,10 +227,15 @@ class Modifiers(Settings):
     @model_validator(mode="before")
     @classmethod
     def _usual(cls, value: Any) -> Any:
-        if not isinstance(value := switched_on(value), dict):
+        value = switched_on(value)
+        if not isinstance(value, dict):
             return value
-        flags = [key for key in USUAL_MODIFIERS if isinstance(value.get(key), bool)]
-        return value | {key: USUAL_MODIFIERS[key] if value[key] else None for key in flags}
+        for key, usual in USUAL_MODIFIERS.items():
+            if value.get(key) is True:
+                value[key] = usual
+            elif value.get(key) is False:
+                value[key] = None
+        return value
 
     @property
     def take_decay(self) -> bool:
@@ -229,10 +253,15 @@ def switched_on(modifiers: Any) -> Any:
         items = modifiers
     else:
         items = [modifiers]
-    if not all(isinstance(item, str | dict) for item in items):
-        return modifiers
-    parts = [{item: True} if isinstance(item, str) else item for item in items]
-    return {re.sub("[- ]", "_", str(k).lower()): v for part in parts for k, v in part.items()}
+    switched = {}
+    for item in items:
+        if isinstance(item, str):
+            item = {item: True}
+        if not isinstance(item, dict):
+            return modifiers  # which validation will refuse
+        for name, value in item.items():
+            switched[re.sub("[- ]", "_", str(name).lower())] = value
+    return switched
 
 
 # The key is a reserved word, so that no plug-in can have an argument of that name.
@@ -272,11 +301,10 @@ class Tune(Settings):
 
     def adaptive(self) -> "Tune":
         """These settings under the adaptive method, whose `trials` has another default."""
-        if "trials" in self.model_fields_set:
-            cap = {}
-        else:
-            cap = {"trials": ADAPTIVE_CAP}
-        return self.model_copy(update={"method": "adaptive", **cap})
+        changes: dict[str, Any] = {"method": "adaptive"}
+        if "trials" not in self.model_fields_set:
+            changes["trials"] = ADAPTIVE_CAP
+        return self.model_copy(update=changes)
 
 
 class Expectation(Settings):

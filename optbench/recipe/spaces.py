@@ -38,7 +38,7 @@ class Space:
 
     @staticmethod
     def parse(key: Key, value: Mapping[str, Any]) -> "Space":
-        """Raises ValueError(what, remedy)."""
+        """The space that a recipe writes under `key`. A bad one raises ValueError(what, remedy)."""
         kind = next(kind for kind in KINDS if kind in value)
         extra = sorted(set(value) - {kind, "integer"})
         if extra:
@@ -59,7 +59,8 @@ class Space:
         whole = all(end == int(end) for end in values)
         if value.get("integer") and not whole:
             raise ValueError("is to be whole, but its ends are not", "round them")
-        return Space(kind, tuple(values), bool(value.get("integer", whole and key in _COUNTS)))
+        integer = value.get("integer", whole and key in _COUNTS)
+        return Space(kind, tuple(values), bool(integer))
 
     def at(self, fraction: float) -> Any:
         """The value at a fraction, in [0, 1), of the way through the space."""
@@ -81,7 +82,10 @@ class Space:
         return float(min(max(round(value, digits), low), high))
 
     def to_dict(self) -> dict[str, Any]:
-        return {self.kind: list(self.values), **({"integer": True} if self.integer else {})}
+        stated: dict[str, Any] = {self.kind: list(self.values)}
+        if self.integer:
+            stated["integer"] = True
+        return stated
 
 
 def runs_in_full(spaces: Iterable[Mapping[str, Any]], start_trials: int) -> bool:
@@ -92,8 +96,11 @@ def runs_in_full(spaces: Iterable[Mapping[str, Any]], start_trials: int) -> bool
 
 def leaves(settings: Any, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:
     """Every value and search space in nested settings, with its path."""
-    if isinstance(settings, dict | Settings) and not is_space(settings):
-        for key, value in settings.items() if isinstance(settings, dict) else settings:
+    if isinstance(settings, Settings):
+        for key, value in settings:
+            yield from leaves(value, (*path, key))
+    elif isinstance(settings, dict) and not is_space(settings):
+        for key, value in settings.items():
             yield from leaves(value, (*path, key))
     elif isinstance(settings, list):
         for index, value in enumerate(settings):
@@ -120,4 +127,8 @@ def tunable_floats(settings: Any) -> dict[str, float]:
 
     A zero stays a constant: it switches something off, and its work and memory with it.
     """
-    return {dotted(path): v for path, v in leaves(settings) if isinstance(v, float) and v != 0}
+    floats = {}
+    for path, value in leaves(settings):
+        if isinstance(value, float) and value != 0:
+            floats[dotted(path)] = value
+    return floats

@@ -6,16 +6,21 @@ from pathlib import Path
 
 from optbench.common.errors import InputError, StorageError
 
-OPTIMIZER, RECIPE = "my_optimizer.py", "my_recipe.yaml"
+OPTIMIZER = "my_optimizer.py"
+RECIPE = "my_recipe.yaml"
 
 
 def write_starter(folder: Path, torch: bool) -> dict[Path, bool]:
     """Each file, and whether it was written. One that exists is left as it is."""
     # As `.py` files they would be modules of this package, which may not import JAX or PyTorch.
-    templates = {OPTIMIZER: "torch.py.txt" if torch else "optax.py.txt", RECIPE: "recipe.yaml"}
+    templates = {OPTIMIZER: "optax.py.txt", RECIPE: "recipe.yaml"}
+    if torch:
+        templates[OPTIMIZER] = "torch.py.txt"
+    written = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        written = {folder / name: _create(folder / name, x) for name, x in templates.items()}
+        for name, template in templates.items():
+            written[folder / name] = _create(folder / name, template)
     except (FileExistsError, NotADirectoryError):
         raise InputError("is not a folder", "name a folder, new or old", str(folder)) from None
     except OSError as error:
@@ -31,6 +36,7 @@ def write_starter(folder: Path, torch: bool) -> dict[Path, bool]:
 
 
 def _create(path: Path, template: str) -> bool:
+    """Write a template to a new file. False if the file exists."""
     content = (files("optbench.recipe") / "templates" / template).read_bytes()
     try:
         file = path.open("xb")

@@ -31,7 +31,17 @@ def suggest_key(key: Key, valid: typing.Iterable[str]) -> str:
     if key == "betas" and "b1" in names:
         return "write `b1` and `b2`"
     synonym = SYNONYMS.get(str(key).lower())
-    return suggest(synonym if synonym in names else key, names)
+    if synonym in names:
+        return suggest(synonym, names)
+    return suggest(key, names)
+
+
+def refuse_unknown(mapping: Located, valid: list[str], prefix: str) -> None:
+    """Refuse the first key that is not valid. `prefix` is the mapping's own dotted key."""
+    for key in mapping:
+        if key not in valid:
+            hint = suggest_key(key, valid)
+            raise InputError(f"unknown key `{prefix}{key}`", hint, mapping.where(key))
 
 
 def validate(model: type[Model], value: Any, source: Located, path: tuple[Key, ...] = ()) -> Model:
@@ -42,7 +52,9 @@ def validate(model: type[Model], value: Any, source: Located, path: tuple[Key, .
         # A misspelt key also shows as a missing one; the misspelling is the cause.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     location = (*path, *error["loc"])
-    key, where, found = dotted(location), source.where(*location), error["input"]
+    key = dotted(location)
+    where = source.where(*location)
+    found = error["input"]
     if error["type"] == "extra_forbidden":
         hint = suggest_key(location[-1], _keys_at(model, error["loc"][:-1]))
         raise InputError(f"unknown key `{key}`", hint, where)
@@ -64,17 +76,21 @@ def validate(model: type[Model], value: Any, source: Located, path: tuple[Key, .
         hint = COMMA_HINT
     elif isinstance(found, list) and "number" in problem:
         hint = "to try several values, write {grid: [...]}"
-    if isinstance(found, dict):
-        shown = ""
-    else:
-        shown = f" (found `{str(found)[:60]}`)"
-    raise InputError(f"`{key}` {problem}{shown}", hint, where)
+    if not isinstance(found, dict):
+        problem += f" (found `{str(found)[:60]}`)"
+    raise InputError(f"`{key}` {problem}", hint, where)
 
 
 def _keys_at(annotation: Any, path: tuple[Key, ...]) -> list[str]:
+    """The valid keys of the section that lies at `path` within a type."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         names = [key for key in path if isinstance(key, str)]
         if not names:
             return list(annotation.model_fields)
         return _keys_at(annotation.model_fields[names[0]].annotation, tuple(names[1:]))
-    return [key for inner in typing.get_args(annotation) for key in _keys_at(inner, path)]
+    if typing.get_origin(annotation) is dict:
+        path = path[1:]  # its keys are the user's own names, as under `metrics`
+    keys = []
+    for inner in typing.get_args(annotation):  # of a list, a union and so on
+        keys += _keys_at(inner, path)
+    return keys

@@ -26,14 +26,22 @@ class _Axis(NamedTuple):
 
     @property
     def settings(self) -> set[str]:
-        return {name for value in self.values for name in settings_of(self.key, value)}
+        settings = set()
+        for value in self.values:
+            settings |= settings_of(self.key, value)
+        return settings
 
 
 def settings_of(key: str, value: Any = None) -> set[str]:
     """What giving a key this value sets. All units of a run's length are one setting."""
     if isinstance(value, dict) and value:
-        return {name for k, v in value.items() for name in settings_of(f"{key}.{k}".lstrip("."), v)}
-    return {"the run's length" if key.removeprefix("train.") in RUN_LENGTHS else f"`{key}`"}
+        settings = set()
+        for inner_key, inner_value in value.items():
+            settings |= settings_of(f"{key}.{inner_key}".lstrip("."), inner_value)
+        return settings
+    if key.removeprefix("train.") in RUN_LENGTHS:
+        return {"the run's length"}
+    return {f"`{key}`"}
 
 
 class Combination(NamedTuple):
@@ -42,9 +50,10 @@ class Combination(NamedTuple):
     earlier: list[str]  # those that its searches start from, the nearest first
 
     def applied(self, source: Located, prefix: str) -> Located:
-        """`prefix` comes before the name of every combination that is made from `source`."""
+        """`source` with these changes. `prefix` begins the names of the workloads made from it."""
         # A whole section goes first, or it would undo a change to one of its keys.
-        for axis, value in sorted(self.changes, key=lambda x: len(x[0].key.removesuffix(".type"))):
+        ordered = sorted(self.changes, key=lambda change: len(change[0].key.removesuffix(".type")))
+        for axis, value in ordered:
             source = merge(source, patch(source, axis.key.split("."), value, axis.position))
         if "warm_start" not in source:
             source.put("warm_start", [prefix + name for name in self.earlier], source.position)
@@ -52,7 +61,7 @@ class Combination(NamedTuple):
 
 
 def combinations(document: Located) -> list[Combination]:
-    """In the order of the lists, with the last key changing fastest. None without `vary`."""
+    """What `vary` makes, in the order of its lists, with the last key changing fastest."""
     stated = document.get("vary")
     if not stated:
         return []
@@ -70,26 +79,27 @@ def combinations(document: Located) -> list[Combination]:
         if both:
             message = f"`vary` has {min(both)} twice"
             raise InputError(message, "remove one", second.position.text)
-    ends = Counter(_end(axis.key) for axis in axes)
-    words = [_words(axis, ends[_end(axis.key)] > 1) for axis in axes]
+    short_keys = Counter(_short_key(axis.key) for axis in axes)
+    words = [_words(axis, in_full=short_keys[_short_key(axis.key)] > 1) for axis in axes]
 
     def name(place: tuple[int, ...]) -> str:
         return "-".join(own[index] for own, index in zip(words, place, strict=True))
 
-    return [
-        Combination(
-            name(place),
-            [(axis, axis.values[index]) for axis, index in zip(axes, place, strict=True)],
-            list(map(name, _earlier(place))),
-        )
-        for place in itertools.product(*(range(len(axis.values)) for axis in axes))
-    ]
+    made = []
+    # A place is the index of a value on each axis.
+    for place in itertools.product(*(range(len(axis.values)) for axis in axes)):
+        changes = [(axis, axis.values[index]) for axis, index in zip(axes, place, strict=True)]
+        earlier = [name(other) for other in _earlier(place)]
+        made.append(Combination(name(place), changes, earlier))
+    return made
 
 
 def refuse_overruled(document: Located, key: str, value: Any, where: str) -> None:
-    """A change that `vary` would silently undo is a mistake."""
+    """Refuse a change that `vary` would silently undo."""
     stated = document.get("vary")
-    for axis in _axes(stated, "") if isinstance(stated, Located) else ():
+    if not isinstance(stated, Located):
+        return
+    for axis in _axes(stated, ""):
         both = axis.settings & settings_of(key, value)
         if both:
             hint = f"change the list `vary.{axis.key}`, or delete it with `null`"
@@ -97,15 +107,28 @@ def refuse_overruled(document: Located, key: str, value: Any, where: str) -> Non
 
 
 def _earlier(place: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """A neighbour, and then the first along each key, whose winner shows what tuning gained."""
-    moved = [axis for axis in reversed(range(len(place))) if place[axis]]
-    steps = [(axis, place[axis] - 1) for axis in moved[:1]] + [(axis, 0) for axis in moved]
-    return list(dict.fromkeys((*place[:axis], index, *place[axis + 1 :]) for axis, index in steps))
+    """The places whose winners a search at this one starts from.
+
+    They are a neighbour, and then the first along each axis, whose winner shows what tuning gained.
+    """
+
+    def moved_to(axis: int, index: int) -> tuple[int, ...]:
+        return (*place[:axis], index, *place[axis + 1 :])
+
+    advanced = [axis for axis in reversed(range(len(place))) if place[axis] > 0]
+    if not advanced:
+        return []
+    earlier = [moved_to(advanced[0], place[advanced[0]] - 1)]
+    for axis in advanced:
+        if moved_to(axis, 0) not in earlier:
+            earlier.append(moved_to(axis, 0))
+    return earlier
 
 
 def _axes(mapping: Located, prefix: str) -> Iterator[_Axis]:
     for name, values in mapping.items():
-        key, position = prefix + name, mapping.at(name)
+        key = prefix + name
+        position = mapping.at(name)
         section = key.partition(".")[0]
         if section not in WorkloadSection.model_fields:
             hint = suggest_key(section, WorkloadSection.model_fields)
@@ -118,8 +141,8 @@ def _axes(mapping: Located, prefix: str) -> Iterator[_Axis]:
             raise InputError(f"`vary.{key}` needs a list of values", _EXAMPLE, position.text)
 
 
-def _end(key: str) -> str:
-    """Its last word, with any indices after it."""
+def _short_key(key: str) -> str:
+    """A dotted key's last word, with any indices after it."""
     return re.split(r"\.(?!\d)", key)[-1].replace(".", "_")
 
 
@@ -132,7 +155,7 @@ def _words(axis: _Axis, in_full: bool) -> list[str]:
     if in_full:
         key = axis.key.replace(".", "_")
     else:
-        key = _end(axis.key)
+        key = _short_key(axis.key)
     words = [_word(key, value) for value in axis.values]
     if len(set(words)) < len(words) or _holds_secret(axis):
         return [f"{key}_{number}" for number in range(1, len(words) + 1)]
@@ -149,18 +172,32 @@ def _holds_secret(axis: _Axis) -> bool:
 
 
 def _word(key: str, value: Any) -> str:
-    """Of a mapping, only the first key counts, so that names stay short."""
+    """How one value reads in a workload's name, as in `width_32` or `cosine`."""
     if isinstance(value, dict) and value:
+        # Only the first key counts, so that names stay short.
         first = next(iter(value))
-        return _word(key if first == "type" else first, value[first])
-    parts = [f"{x:.12g}" if isinstance(x, float) else str(x) for _, x in leaves(value)]
-    # A name is typed in `--set` and in YAML, where most punctuation means something.
-    text = "x".join(part.rpartition("/")[2] for part in parts)
-    if isinstance(value, bool):
-        text = text.lower()
-    else:
-        text = text.replace("%", "pct")
-    if value in (None, [], {}):
-        text = "none"
+        if first == "type":
+            return _word(key, value[first])
+        return _word(first, value[first])
+
+    text = _value_text(value)
     speaks_for_itself = isinstance(value, str) and text[:1].isalpha() and text != "none"
-    return re.sub(r"[^\w.+-]+", "_", text if speaks_for_itself else f"{key}_{text}")
+    if not speaks_for_itself:
+        text = f"{key}_{text}"
+    # A name is typed in `--set` and in YAML, where most punctuation means something.
+    return re.sub(r"[^\w.+-]+", "_", text)
+
+
+def _value_text(value: Any) -> str:
+    """A value in short: a list as `8x16`, a path by its file's name, and `10%` as `10pct`."""
+    if value in (None, [], {}):
+        return "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    parts = []
+    for _, leaf in leaves(value):
+        if isinstance(leaf, float):
+            parts.append(f"{leaf:.12g}")
+        else:
+            parts.append(str(leaf).rpartition("/")[2])
+    return "x".join(parts).replace("%", "pct")

@@ -133,12 +133,15 @@ class _Converter:
         result = Located(self._at(node))
         merged = []
         for key_node, value_node in node.value:
-            key, position = key_node.value, self._at(key_node)
+            key = key_node.value
+            position = self._at(key_node)
             if not isinstance(key, str):
                 raise InputError("a key must be a word", "check the brackets", position.text)
             value = self.convert(value_node, key, depth + 1)
-            if key == "<<":
-                merged += value if isinstance(value, list) else [value]
+            if key == "<<" and isinstance(value, list):
+                merged += value
+            elif key == "<<":
+                merged.append(value)
             elif key in result:
                 message = f"`{key}` appears twice, first at {result.at(key).text}"
                 raise InputError(message, "rename or remove one of them", position.text)

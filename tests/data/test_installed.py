@@ -39,10 +39,22 @@ def test_the_registry_imports_nothing_slow():
     assert not slow & set(result.stdout.split())
 
 
-def test_mnist5k_is_mlxtends_images_each_in_one_split():
+@pytest.fixture(scope="module")
+def parsed_mnist():
     from mlxtend.data import mnist_data
 
-    data, (images, labels) = mnist5k(), mnist_data()
+    return mnist_data()
+
+
+@pytest.fixture
+def mlxtends(parsed_mnist, monkeypatch):
+    """Its images and labels, which take seconds to parse, and so are parsed only once."""
+    monkeypatch.setattr("mlxtend.data.mnist_data", lambda: parsed_mnist)
+    return parsed_mnist
+
+
+def test_mnist5k_is_mlxtends_images_each_in_one_split(mlxtends):
+    data, (images, labels) = mnist5k(), mlxtends
     assert (len(data.train), len(data.val), data.test) == (4000, 1000, None)
     ours = [(x.tobytes(), y) for s in (data.train, data.val) for x, y in zip(s.x, s.y, strict=True)]
     theirs = [(x.tobytes(), y) for x, y in zip(images.astype(np.uint8), labels, strict=True)]
@@ -50,7 +62,7 @@ def test_mnist5k_is_mlxtends_images_each_in_one_split():
     assert np.bincount(data.val.y).min() > 75
 
 
-def test_mnist5k_halves_its_images_and_can_be_its_own_target():
+def test_mnist5k_halves_its_images_and_can_be_its_own_target(mlxtends):
     whole, small = mnist5k().val.x.astype(int), mnist5k(size=14, target="image")
     corners = [whole[:, row::2, column::2] for row in (0, 1) for column in (0, 1)]
     np.testing.assert_array_equal(small.val.x, sum(corners) // 4)

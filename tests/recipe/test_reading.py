@@ -135,6 +135,13 @@ def test_a_long_chain_of_extends_is_refused(tmp_path):
         load_recipe(tmp_path / "0.yaml")
 
 
+def test_a_metric_that_is_no_mapping_is_named(tmp_path):
+    (tmp_path / "r.yaml").write_text(CLEAN)
+    with pytest.raises(InputError, match=r"`metrics\.mine` should be a mapping") as caught:
+        load_recipe(tmp_path / "r.yaml", ["metrics={mine: [1, 2]}"])
+    assert caught.value.hint == "its keys are type, goal"
+
+
 JUNK = st.sampled_from(
     [
         *":-[]{},&*!%'\"#|>?\t\n\0é",

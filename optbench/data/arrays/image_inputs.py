@@ -1,4 +1,4 @@
-"""What images need beyond other arrays: a channel axis, statistics and a valid augmentation."""
+"""What images need beyond other arrays: a check of their axes and crop, and statistics."""
 
 import numpy as np
 
@@ -11,9 +11,9 @@ _CHUNK = 256
 def check_images(x: np.ndarray, crop: int, origin: str) -> None:
     """Refuse inputs that are not `[N, H, W, C]` images, and crops that could leave nothing."""
     if x.ndim != 4:
+        key = "crop" if crop else "flip"
         raise InputError(
-            f"`{'crop' if crop else 'flip'}` needs images, but `x_train` is {x.dtype} of "
-            f"shape {x.shape}",
+            f"`{key}` needs images, but `x_train` is {x.dtype} of shape {x.shape}",
             "give inputs the shape [examples, height, width, channels], or remove the key",
             origin,
         )

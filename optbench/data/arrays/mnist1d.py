@@ -41,7 +41,9 @@ def _generate() -> Arrays:
     labels = np.repeat(np.arange(len(templates)), _PER_CLASS)
     signals = np.array([_distort(templates[label], random) for label in labels])
     order = random.permutation(len(labels))
-    x, y = ((signals - signals.mean()) / signals.std())[order], labels[order]
+    standardised = (signals - signals.mean()) / signals.std()
+    x = standardised[order]
+    y = labels[order]
     return {"x_train": x[:_TRAIN], "y_train": y[:_TRAIN], "x_val": x[_TRAIN:], "y_val": y[_TRAIN:]}
 
 

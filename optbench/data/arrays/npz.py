@@ -24,10 +24,15 @@ def read_npz(path: Path, wanted: Callable[[str], bool], remedy: str) -> dict[str
         file.seek(0)
         try:
             with np.load(file, allow_pickle=False) as archive:
-                members = [x for x in archive.zip.namelist() if wanted(x.removesuffix(".npy"))]
-                declared = sum(_declared_bytes(archive.zip, member) for member in members)
+                declared = 0
+                for member in archive.zip.namelist():
+                    if wanted(member.removesuffix(".npy")):
+                        declared += _declared_bytes(archive.zip, member)
                 limits.ARRAY_BYTES.check(declared, str(path))
-                return {key: archive[key] if wanted(key) else None for key in archive.files}
+                arrays = dict.fromkeys(archive.files)
+                for key in filter(wanted, archive.files):
+                    arrays[key] = archive[key]
+                return arrays
         except (InputError, MemoryError):
             raise
         # Damage surfaces as the errors of zipfile, zlib, tokenize, ast and NumPy alike.

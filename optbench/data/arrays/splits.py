@@ -17,6 +17,7 @@ from optbench.data.arrays.weights import weighted_targets
 from optbench.data.dataset import ArraySplit, Dataset, fingerprint
 
 KEYS = ("x_train", "y_train", "x_val", "y_val", "x_test", "y_test")
+_INPUT_KEYS = ("x_train", "x_val", "x_test")
 WEIGHTS = ("weights_train", "weights_val", "weights_test")
 _LAYOUT = "give x_train, y_train, x_val and y_val, and optionally x_test and y_test"
 
@@ -27,17 +28,18 @@ Flat = dict[str, np.ndarray]
 def arrays(*, path: Path, crop: int = 0, flip: bool = False) -> Dataset:
     """An .npz file with x_train, y_train, x_val, y_val and optionally x_test, y_test."""
     remedy = "write it with np.savez(path, x_train=..., y_train=..., x_val=..., y_val=...)"
-    found = read_npz(path, lambda x: x in (*KEYS, *WEIGHTS) or _entry_of(x) in KEYS[::2], remedy)
-    dictionaries = {*KEYS[::2]} - found.keys()
-    for key in [key for key in found if _entry_of(key) in dictionaries]:
-        found.setdefault(_entry_of(key), {})[key.partition("/")[2]] = found.pop(key)
+    found = read_npz(path, _is_read, remedy)
+    # Entries such as `x_train/mask` make a dictionary, unless the file has `x_train` itself.
+    dictionaries = set(_INPUT_KEYS) - found.keys()
+    for key in list(found):
+        dictionary, slash, entry = key.partition("/")
+        if slash and dictionary in dictionaries:
+            found.setdefault(dictionary, {})[entry] = found.pop(key)
     return from_arrays(found, str(path), crop=crop, flip=flip)
 
 
-def _entry_of(key: str) -> str:
-    if "/" in key:
-        return key.partition("/")[0]
-    return ""
+def _is_read(key: str) -> bool:
+    return key in KEYS or key in WEIGHTS or key.partition("/")[0] in _INPUT_KEYS
 
 
 def from_arrays(
@@ -55,18 +57,41 @@ def from_arrays(
     """
     splits = _split_names(arrays, origin)
     with limits.within_memory(origin, limits.FEWER_EXAMPLES):
-        given = {key: as_array(key, x, origin) for key, x in _flat(arrays, splits, origin).items()}
-        # A broadcast array takes no memory until it is converted.
-        size = sum(x.size * (1 if is_images(key, x) else 4) for key, x in given.items())
-        limits.ARRAY_BYTES.check(size, origin)
-        weights = {x: given.pop(f"weights_{x}") for x in splits if f"weights_{x}" in given}
-        if weights:
-            targets = {split: given[f"y_{split}"] for split in splits}
-            targets, weights = weighted_targets(targets, weights, origin)
-            given |= {f"y_{split}": targets.pop(split) for split in splits}
+        given = {}
+        for key, value in _flat(arrays, splits, origin).items():
+            given[key] = as_array(key, value, origin)
+        _check_size(given, origin)
+        weights = _take_weights(given, splits, origin)
+        # Each is let go once it has been converted, to save memory.
         data = {key: converted(key, given.pop(key), origin) for key in list(given)}
         _check_agreement(data, splits, origin)
         return _dataset(data, weights, splits, origin, crop, flip, num_classes)
+
+
+def _check_size(given: Flat, origin: str) -> None:
+    """Judge by what the arrays will take, since a broadcast one takes nothing until converted."""
+    size = 0
+    for key, array in given.items():
+        if is_images(key, array):
+            size += array.size
+        else:
+            size += 4 * array.size
+    limits.ARRAY_BYTES.check(size, origin)
+
+
+def _take_weights(given: Flat, splits: list[str], origin: str) -> Flat:
+    """Move the weights out of `given`, and fill in the targets that they mask. By split."""
+    weights = {}
+    for split in splits:
+        if f"weights_{split}" in given:
+            weights[split] = given.pop(f"weights_{split}")
+    if not weights:
+        return {}
+    targets = {split: given[f"y_{split}"] for split in splits}
+    targets, weights = weighted_targets(targets, weights, origin)
+    for split in splits:
+        given[f"y_{split}"] = targets[split]
+    return weights
 
 
 def _dataset(
@@ -78,12 +103,9 @@ def _dataset(
     flip: bool,
     num_classes: int | None,
 ) -> Dataset:
-    x = data.get("x_train")
-    if x is not None and x.dtype == np.uint8 and x.ndim == 3:
-        data |= {f"x_{split}": data[f"x_{split}"][..., None] for split in splits}
-    if _is_column(data["y_train"]):
-        data |= {f"y_{split}": data[f"y_{split}"][:, 0] for split in splits}
-    x, y = data.get("x_train"), data["y_train"]
+    _settle_axes(data, splits)
+    x = data.get("x_train")  # None if the inputs are a dictionary
+    y = data["y_train"]
     if x is not None:
         _check_one_array(x, y, crop, flip, origin)
     elif crop or flip:
@@ -91,22 +113,27 @@ def _dataset(
         raise InputError("`x_train` is a dictionary, which cannot be augmented", hint, origin)
 
     labels = {f"y_{split}": data[f"y_{split}"] for split in splits}
-    integers = {key: x for key, x in data.items() if key[0] == "x" and _may_be_tokens(x)}
+    token_inputs = [array for key, array in data.items() if key[0] == "x" and _may_be_tokens(array)]
+    has_labels = y.dtype == np.int32
     tokens_per_example = None
-    if y.dtype == np.int32 and y.ndim == 2 and y.shape in [x.shape for x in integers.values()]:
-        # A language model embeds its inputs in the vocabulary that it predicts.
-        num_classes = count_tokens(labels if x is None else data, origin)
+    if has_labels and y.ndim == 2 and any(array.shape == y.shape for array in token_inputs):
         tokens_per_example = y.shape[1]
-    elif y.dtype == np.int32 and num_classes is None:
+        if x is None:
+            num_classes = count_tokens(labels, origin)
+        else:
+            # A language model embeds its inputs in the vocabulary that it predicts.
+            num_classes = count_tokens(data, origin)
+    elif has_labels and num_classes is None:
         num_classes = count_classes(labels, origin)
 
+    mean = std = None
     if x is not None and x.dtype == np.uint8:
         mean, std = channel_statistics(x)
-    else:
-        mean, std = (None, None)
-    made = {s: ArraySplit(_inputs(data, s), data[f"y_{s}"], weights.get(s)) for s in splits}
+    made = {}
+    for split in splits:
+        made[split] = ArraySplit(_inputs(data, split), data[f"y_{split}"], weights.get(split))
     _warn_of_copies(made, origin)
-    names = []
+    names = []  # which matter only where they are a dictionary's keys
     if x is None:
         names = list(data)
     return Dataset(
@@ -122,8 +149,20 @@ def _dataset(
         std=std,
         crop=crop,
         flip=flip,
-        input_tokens=max((int(x.max()) + 1 for x in integers.values()), default=0),
+        input_tokens=max((int(array.max()) + 1 for array in token_inputs), default=0),
     )
+
+
+def _settle_axes(data: Flat, splits: list[str]) -> None:
+    """Give grey images a channel axis, and take the needless axis from a column of labels."""
+    x = data.get("x_train")
+    if x is not None and x.dtype == np.uint8 and x.ndim == 3:
+        for split in splits:
+            data[f"x_{split}"] = data[f"x_{split}"][..., None]
+    y = data["y_train"]
+    if y.dtype == np.int32 and y.shape[1:] == (1,):
+        for split in splits:
+            data[f"y_{split}"] = data[f"y_{split}"][:, 0]
 
 
 def _check_one_array(x: np.ndarray, y: np.ndarray, crop: int, flip: bool, origin: str) -> None:
@@ -165,45 +204,64 @@ def _split_names(arrays: Mapping[str, Any], origin: str) -> list[str]:
 
 
 def _flat(arrays: Mapping[str, Any], splits: list[str], origin: str) -> dict[str, Any]:
-    flat, entries = dict[str, Any](), {}
+    """The values that are read, with each entry of a dictionary under a key of its own."""
+    flat = {}
     for split in splits:
-        x = arrays[f"x_{split}"]
-        if isinstance(x, Mapping):
-            entries[split] = sorted(map(str, x))
+        _check_entries(arrays, split, origin)
+        inputs = arrays[f"x_{split}"]
+        if isinstance(inputs, Mapping):
+            for name in sorted(inputs, key=str):
+                flat[f"x_{split}/{name}"] = inputs[name]
         else:
-            entries[split] = None
-        if entries[split] != entries["train"] or entries[split] == []:
-            held = [f"`x_{s}` has {entries[s] or 'no entries'}" for s in {"train": 0, split: 0}]
-            hint = "give every split a dictionary with the same keys, or one array"
-            raise InputError(", but ".join(held), hint, origin)
-        if isinstance(x, Mapping):
-            flat |= {f"x_{split}/{name}": x[name] for name in sorted(x, key=str)}
-        else:
-            flat[f"x_{split}"] = x
+            flat[f"x_{split}"] = inputs
         flat[f"y_{split}"] = arrays[f"y_{split}"]
-    return flat | {k: arrays[k] for k in WEIGHTS[: len(splits)] if arrays.get(k) is not None}
+    for key in WEIGHTS[: len(splits)]:
+        if arrays.get(key) is not None:
+            flat[key] = arrays[key]
+    return flat
+
+
+def _check_entries(arrays: Mapping[str, Any], split: str, origin: str) -> None:
+    """Refuse inputs that are an empty dictionary, or have other keys than the training split's."""
+    entries: dict[str, list[str] | None] = {}
+    for key in ("x_train", f"x_{split}"):
+        entries[key] = None
+        if isinstance(arrays[key], Mapping):
+            entries[key] = sorted(map(str, arrays[key]))
+    own = entries[f"x_{split}"]
+    if own != entries["x_train"] or own == []:
+        held = [f"`{key}` has {names or 'no entries'}" for key, names in entries.items()]
+        hint = "give every split a dictionary with the same keys, or one array"
+        raise InputError(", but ".join(held), hint, origin)
 
 
 def _inputs(data: Flat, split: str) -> np.ndarray | Flat:
-    entries = {k.partition("/")[2]: x for k, x in data.items() if _entry_of(k) == f"x_{split}"}
-    return entries or data[f"x_{split}"]
+    """A split's one array of inputs, or its dictionary of them."""
+    if f"x_{split}" in data:
+        return data[f"x_{split}"]
+    prefix = f"x_{split}/"
+    return {key.removeprefix(prefix): data[key] for key in data if key.startswith(prefix)}
 
 
 def _check_agreement(data: Flat, splits: list[str], origin: str) -> None:
+    """Refuse an array whose length is not its split's, or whose rows are unlike training's."""
     for split in splits:
         y = data[f"y_{split}"]
-        for key in (key for key in data if key[1:].startswith(f"_{split}")):
-            array, model = data[key], key.replace(split, "train", 1)
+        for key, array in data.items():
+            if not key.startswith((f"x_{split}", f"y_{split}")):
+                continue
             if len(array) != len(y):
                 raise InputError(
                     f"`{key}` has {len(array):,} examples but `y_{split}` has {len(y):,}",
                     "give both the same length along the first axis",
                     origin,
                 )
-            if (array.dtype, array.shape[1:]) != (data[model].dtype, data[model].shape[1:]):
+            train_key = key.replace(split, "train", 1)
+            train = data[train_key]
+            if array.dtype != train.dtype or array.shape[1:] != train.shape[1:]:
                 raise InputError(
                     f"`{key}` is {array.dtype} of shape {array.shape}, but "
-                    f"`{model}` is {data[model].dtype} of shape {data[model].shape}",
+                    f"`{train_key}` is {train.dtype} of shape {train.shape}",
                     "prepare every split in the same way",
                     origin,
                 )
@@ -218,10 +276,6 @@ def _positions(x: np.ndarray) -> tuple[int, ...]:
 
 def _may_be_tokens(x: np.ndarray) -> bool:
     return x.dtype == np.int32 or (x.dtype == np.uint8 and x.ndim <= 2)
-
-
-def _is_column(y: np.ndarray) -> bool:
-    return y.dtype == np.int32 and y.shape[1:] == (1,)
 
 
 def _warn_of_copies(splits: dict[str, ArraySplit], origin: str) -> None:

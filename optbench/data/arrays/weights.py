@@ -16,12 +16,15 @@ def weighted_targets(
     """
     checked = {split: _checked(split, given[split], targets[split], origin) for split in given}
     rank = max(weights.ndim for weights in checked.values())
-    filled, weights = {}, {}
+    filled = {}
+    weights = {}
     for split, y in targets.items():
         own = checked.get(split, np.ones(len(y), np.float32))
         own = np.broadcast_to(_with_rank(own, min(rank, y.ndim)), y.shape[:rank])
         # A real target, and not 0, since a loss that is NaN there would spoil the gradient.
-        filled[split] = np.where(_with_rank(own > 0, y.ndim), y, y[own > 0][:1])
+        counts = own > 0
+        first_real_target = y[counts][:1]
+        filled[split] = np.where(_with_rank(counts, y.ndim), y, first_real_target)
         weights[split] = np.ascontiguousarray(own)
     return filled, weights
 
@@ -31,7 +34,9 @@ def _with_rank(array: np.ndarray, rank: int) -> np.ndarray:
 
 
 def _checked(split: str, weights: np.ndarray, y: np.ndarray, origin: str) -> np.ndarray:
-    key, shape = f"weights_{split}", weights.shape
+    """One split's weights as float32, without trailing axes of length 1."""
+    key = f"weights_{split}"
+    shape = weights.shape
     while weights.ndim > 1 and weights.shape[-1] == 1:
         weights = weights[..., 0]
     if weights.shape != y.shape[: weights.ndim]:
@@ -43,7 +48,8 @@ def _checked(split: str, weights: np.ndarray, y: np.ndarray, origin: str) -> np.
         )
     with np.errstate(over="ignore"):
         weights = weights.astype(np.float32)
-    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+    bad = ~np.isfinite(weights) | (weights < 0)
+    if bad.any():
         raise InputError(
             f"`{key}` has a negative, NaN or infinite weight, first in row {bad.nonzero()[0][0]}",
             "use 0 to mask a target, and positive numbers for the others",

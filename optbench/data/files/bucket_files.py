@@ -18,13 +18,14 @@ def local_copies(pattern: BucketPath) -> list[Path]:
     """The objects that a URL or a pattern names, sorted as local files are."""
     objects = _matches(pattern)
     # An object that has been replaced has another version, so no old copy can pass for it.
-    copies = {
-        source: cache_folder("buckets").joinpath(
-            fingerprint(str(source), *status)[:16], *source.url
-        )
-        for source, status in objects.items()
-    }
-    missing = [x for x, copy in copies.items() if not _is_whole(copy, objects[x])]
+    copies = {}
+    missing = []
+    for source, status in objects.items():
+        version = fingerprint(str(source), *status)[:16]
+        copy = cache_folder("buckets").joinpath(version, *source.url)
+        copies[source] = copy
+        if not os.path.isfile(copy) or os.path.getsize(copy) != status.size:
+            missing.append(source)
     if missing:
         total = size(sum(objects[source].size for source in missing))
         logger.info("Downloading %s (%s, %s), once", pattern, count(len(missing), "file"), total)
@@ -43,11 +44,8 @@ def with_urls(text: str) -> str:
     return re.sub(rf"{re.escape(str(cache_folder('buckets')))}/\w{{16}}/(\w+)/", r"\1://", text)
 
 
-def _is_whole(copy: Path, status: Status) -> bool:
-    return os.path.isfile(copy) and os.path.getsize(copy) == status.size
-
-
 def _matches(pattern: BucketPath) -> dict[BucketPath, Status]:
+    """The objects that a URL or a pattern names, in order, with their sizes and versions."""
     status = pattern.status()
     if status:
         return {pattern: status}
@@ -63,7 +61,7 @@ def _matches(pattern: BucketPath) -> dict[BucketPath, Status]:
     found = {path for path in root.glob(below) if not _is_hidden(path, root, below)}
     ordered = sorted(found, key=lambda path: PurePosixPath(path.url.key).parts)
     statuses = zip(ordered, side_by_side(BucketPath.status, ordered), strict=True)
-    files = {x: known for x, known in statuses if known}
+    files = {path: known for path, known in statuses if known}
     if files:
         return files
     raise InputError("no file matches this pattern", "`**/` looks in every subfolder", str(pattern))
@@ -71,6 +69,9 @@ def _matches(pattern: BucketPath) -> dict[BucketPath, Status]:
 
 def _is_hidden(path: BucketPath, root: BucketPath, pattern: str) -> bool:
     """As in a folder, `*` does not match what a Mac or an editor has left behind."""
-    dotted = [part for part in pattern.split("/") if part.startswith(".")]
-    parts = path.url.key.removeprefix(f"{root.url.key}/").split("/")
-    return any(x.startswith(".") and not any(fnmatchcase(x, y) for y in dotted) for x in parts)
+    hidden_patterns = [part for part in pattern.split("/") if part.startswith(".")]
+    for part in path.url.key.removeprefix(f"{root.url.key}/").split("/"):
+        is_asked_for = any(fnmatchcase(part, hidden) for hidden in hidden_patterns)
+        if part.startswith(".") and not is_asked_for:
+            return True
+    return False

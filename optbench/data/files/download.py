@@ -83,11 +83,17 @@ def _unavailable(download: Download, reason: str) -> InputError:
     searched = "in the cache"
     if folder:
         searched = f"in OPTBENCH_DATA ({folder}) or in the cache"
-    retry = "unset OPTBENCH_OFFLINE" if offline() else "try again with a network connection"
-    others = " or ".join(f"`--set data.type={name}`" for name in download.offline_types)
-    return MissingDataError(
-        f"`{download.name}` is not {searched}, and {reason}",
-        f"{retry}; or get {download.url} elsewhere and set OPTBENCH_DATA to a folder that holds "
-        + download.local
-        + (others and f"; or use installed data, with {others}"),
-    )
+    if offline():
+        retry = "unset OPTBENCH_OFFLINE"
+    else:
+        retry = "try again with a network connection"
+    remedies = [
+        retry,
+        f"get {download.url} elsewhere and set OPTBENCH_DATA to a folder that holds "
+        f"{download.local}",
+    ]
+    if download.offline_types:
+        options = [f"`--set data.type={name}`" for name in download.offline_types]
+        remedies.append(f"use installed data, with {' or '.join(options)}")
+    message = f"`{download.name}` is not {searched}, and {reason}"
+    return MissingDataError(message, "; or ".join(remedies))

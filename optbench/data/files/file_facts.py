@@ -26,6 +26,8 @@ def file_facts(paths: Sequence[Path], question: str, scan: Callable[[], Arrays])
 
 def _wait_for_the_next_tick(status: os.stat_result) -> None:
     """A second write within one tick of the file system's clock would leave the same times."""
-    tick = 0.02 if status.st_ctime_ns % 10**9 else 2
-    if 0 <= (age := time.time() - status.st_ctime) < tick:
+    has_whole_seconds = status.st_ctime_ns % 10**9 == 0
+    tick = 2 if has_whole_seconds else 0.02
+    age = time.time() - status.st_ctime
+    if 0 <= age < tick:
         time.sleep(tick - age)

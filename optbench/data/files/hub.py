@@ -10,6 +10,7 @@ from optbench.recipe.urls import is_url
 
 
 def from_extra(module: str) -> ModuleType:
+    """Import a module of the `hf` extra, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
@@ -24,19 +25,27 @@ def model_file(model: str, name: str) -> Path | None:
     if Path(model).is_absolute():
         if not Path(model).is_dir():
             raise InputError("no such folder", "a path is relative to the recipe's folder", model)
-        if (path := Path(model, name)).is_file():
+        path = Path(model, name)
+        if path.is_file():
             return path
         return None
+    return _hub_file(model, name)
+
+
+def _hub_file(model: str, name: str) -> Path | None:
+    """A file from Hugging Face's cache or hub, or None if the model has no such file."""
     hub = from_extra("huggingface_hub")
     try:
         return Path(hub.hf_hub_download(model, name, local_files_only=offline()))
     except hub.errors.LocalEntryNotFoundError:
         # A model that is in the cache need not have every file that may be asked of it.
-        if name != "config.json" and isinstance(
-            hub.try_to_load_from_cache(model, "config.json"), str
-        ):
-            return None
-        reason = "OPTBENCH_OFFLINE forbids downloading it" if offline() else "the hub is away"
+        if name != "config.json":
+            cached_config = hub.try_to_load_from_cache(model, "config.json")
+            if isinstance(cached_config, str):
+                return None
+        reason = "the hub is away"
+        if offline():
+            reason = "OPTBENCH_OFFLINE forbids downloading it"
         raise MissingDataError(
             f"`{model}` is neither a path nor in Hugging Face's cache, and {reason}",
             f"run `hf download {model}` where there is a network, or name a folder that holds it",

@@ -21,27 +21,31 @@ def find_files(paths: Paths, key: str) -> list[Path]:
         listed = [paths]
     if not listed:
         raise InputError(f"`{key}` is an empty list", "name at least one file")
-    files: dict[str, Path] = {}
-    for file in (file for path in listed for file in _matches(Path(path))):
-        # Part of a text that is read twice could be both trained on and held out.
-        real = os.path.realpath(file)
-        if real in files:
-            if files[real] == file:
-                also = ""
-            else:
-                also = f", also as {files[real]}"
-            raise InputError(f"is named twice by `{key}`{also}", "name each file once", str(file))
-        files[real] = file
+    files: dict[str, Path] = {}  # by real path
+    for path in listed:
+        for file in _matches(Path(path)):
+            # Part of a text that is read twice could be both trained on and held out.
+            real = os.path.realpath(file)
+            if real in files:
+                message = f"is named twice by `{key}`"
+                if files[real] != file:
+                    message += f", also as {files[real]}"
+                raise InputError(message, "name each file once", str(file))
+            files[real] = file
     return list(files.values())
 
 
 def name_of(files: Sequence[Path]) -> str:
     """What messages call some files that are read as one."""
-    return str(files[0]) + (f" and {count(len(files) - 1, 'more file')}" if files[1:] else "")
+    if len(files) == 1:
+        return str(files[0])
+    return f"{files[0]} and {count(len(files) - 1, 'more file')}"
 
 
 def _matches(path: Path) -> list[Path]:
-    if isinstance(location := locate(path), BucketPath):
+    """The local files that one path, URL or pattern names."""
+    location = locate(path)
+    if isinstance(location, BucketPath):
         return local_copies(location)
     if os.path.isdir(path):
         hint = f"name a file, or a pattern such as {path.name}/*"
@@ -54,8 +58,9 @@ def _matches(path: Path) -> list[Path]:
     if glob.escape(pattern) == pattern:
         return [path]
     found = {root / name for name in glob.iglob(pattern, root_dir=root, recursive=True)}
+    files = [file for file in found if not os.path.isdir(file)]
     # By parts, since paths compare without case on Windows.
-    files = sorted((file for file in found if not os.path.isdir(file)), key=lambda x: x.parts)
+    files.sort(key=lambda file: file.parts)
     if not files:
         hint = "a pattern is relative to the recipe's folder, and `**/` looks in every subfolder"
         raise InputError("no file matches this pattern", hint, str(path))

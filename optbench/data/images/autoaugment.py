@@ -48,7 +48,9 @@ def autoaugment(images_NxHxWx3: np.ndarray, draws_N: np.ndarray) -> np.ndarray:
             draw, roll = divmod(draw, 10)
             draw, backwards = divmod(draw, 2)
             if roll < chance:
-                picture = operate(picture, name, (-level if backwards else level) / 9)
+                if backwards:
+                    level = -level
+                picture = operate(picture, name, level / 9)
         image[...] = np.asarray(picture)
     return images_NxHxWx3
 

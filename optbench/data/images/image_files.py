@@ -16,12 +16,16 @@ def decode_image(file: bytes, channels: int | None, origin: str) -> np.ndarray:
     picture: Image.Image = Image.open(io.BytesIO(file))
     transparent = "transparency" in picture.info
     if channels is None:
-        mode = picture.mode
-        channels = {"P": 3 + transparent, "CMYK": 3}.get(mode, len(picture.getbands()))
+        if picture.mode == "P" and transparent:
+            channels = 4
+        elif picture.mode in ("P", "CMYK"):
+            channels = 3
+        else:
+            channels = len(picture.getbands())
     # Pillow would clip wide values, and misses a transparent colour at some depths of PNG.
     depth = None
     if picture.format == "PNG":
-        depth = file[24]
+        depth = file[24]  # bits a sample, from the header
     clipped = picture.mode[0] in "IF" and depth != 16
     missed = transparent and channels in (2, 4) and picture.mode != "P" and depth in (2, 4, 16)
     if clipped or missed:

@@ -34,7 +34,8 @@ def mnist5k(
         targets = images.astype(np.float32) / 255
     arrays = {}
     for name, rows in {"train": slice(-_HELD_OUT), "val": slice(-_HELD_OUT, None)}.items():
-        arrays[f"x_{name}"], arrays[f"y_{name}"] = images[rows], targets[rows]
+        arrays[f"x_{name}"] = images[rows]
+        arrays[f"y_{name}"] = targets[rows]
     return from_arrays(arrays, "mnist5k", crop=crop)
 
 
