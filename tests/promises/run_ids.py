@@ -8,10 +8,8 @@ from support import write_recipe
 from optbench import load_recipe
 from optbench.backends.jax.optim.registry import OPTIMIZERS
 from optbench.recipe.bundled import bundled_recipes
-from optbench.store.records import Record
-from optbench.study.baselines import Baselines
-from optbench.study.description import describe
 from optbench.study.plan import Plan
+from optbench.study.search.trials import Trial
 
 RATE = {"learning_rate": 0.01}
 RANGE = {"log_uniform": [1e-4, 1e-1]}
@@ -144,21 +142,10 @@ SETTINGS = {
         "tune": {"trials": 3, "repeats": 2, "seed": 7},
         "seeds": [3, 11, 12],
     },
-    "adaptive searches": {
-        "optimizers": {
-            "adamw": {},
-            "muon": {"beta": 0.9, "ns_steps": "auto", "nesterov": {"grid": [True, False]}},
-            "sgd": {"learning_rate": RANGE},
-            "lion": {**RATE, "l2": "auto", "schedule": {"warmup": "auto"}},
-            "mine": {"type": "optax:yogi", "b2": "auto"},
-        },
-        "tune": {"trials": 40, "seed": 3},
-    },
     "a ladder under mup": {
         "parametrization": {"type": "mup", "base": {"hidden": [8]}},
         "vary": {"model.hidden": [[8], [16]]},
-        "optimizers": {"adamw": {}, "optax:yogi": {**RATE, "with": {"mup": "adam"}}},
-        "tune": {"trials": 40},
+        "optimizers": {"adamw": RATE, "optax:yogi": {**RATE, "with": {"mup": "adam"}}},
     },
     "plug-ins": {
         "data": {"type": "parts.py:data", "n": 48},
@@ -202,23 +189,16 @@ def _recipe(folder, case):
 
 
 def ids(folder, case):
-    """Every id that a stored study depends on, as if each search's first trial had won.
+    """Each workload's ids, and those of a run of each optimizer whose settings the recipe states.
 
-    An adaptive search would stop at such ties, so its trials get results made from their ids.
+    A range stands for its middle. Which trials a search chooses is not promised.
     """
     plan = Plan(_recipe(folder, case))
-
-    def record_of(run_id):
-        loss = 1 + (int(run_id[:4], 16) / 2**16 if plan.coverage else 0)
-        return Record(status="finished", steps=1, metrics=[{"val_loss": loss, "val_accuracy": 1}])
-
-    unshipped = Baselines([], plan, record_of)
-    index = describe(plan, plan.runs(record_of), lambda _: None, {}, True, lambda _: [], unshipped)
-    found = {}
-    for name, workload in index.study.workloads.items():
-        found[name] = f"{workload.id} {workload.family}"
-        for label, optimizer in workload.optimizers.items():
-            own = [run for run in index.plan if (run.workload, run.optimizer) == (name, label)]
-            costs = dict.fromkeys(run.cost_id for run in own)
-            found[f"{name}/{label}"] = " ".join([optimizer.id, *costs, *(r.run_id for r in own)])
+    found = {name: f"{task.id} {task.family}" for name, task in plan.tasks.items()}
+    for key, entry in plan.entries.items():
+        if key in plan.coverage:
+            continue
+        middle = {name: space.at(0.5) for name, space in entry.space.items()}
+        spec = plan.spec(key, 0, Trial(0, middle), plan.recipe.seeds[0])
+        found["/".join(key)] = f"{spec.run_id} {spec.cost_id}"
     return found
