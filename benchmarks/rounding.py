@@ -13,10 +13,10 @@ import pandas as pd
 from optbench import load_recipe
 from optbench.backends.control import Control
 from optbench.backends.options import Options
-from optbench.launchers.registry import make_executor
 from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
 from optbench.study.baselines import Baselines, open_baselines
+from optbench.study.dispatch import dispatching
 from optbench.study.plan import Plan
 
 
@@ -33,8 +33,8 @@ def main() -> None:
     for factor in (1, 1.25):
         with tempfile.TemporaryDirectory() as scratch:
             folder = StudyFolder(Path(scratch))
-            with make_executor(Options(), plan.backend.compiler, folder, Control()) as executor:
-                trained = executor.train([_faster(spec, factor) for spec in specs], len(specs))
+            with dispatching(plan.backend, Options(), folder, Control()) as dispatcher:
+                trained = dispatcher.train([_faster(spec, factor) for spec in specs], len(specs))
                 again = {spec.run_id: record for spec, record in trained}
         baselines = Baselines([study], plan, records.get)
         baselines.judge(again)

@@ -1,10 +1,12 @@
 """What a study asks of a backend. A backend says what a run is, and a launcher where it goes."""
 
 import abc
+import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from optbench.backends.jobs import Job, RemainingRuns, StackSizes, Worker, single_jobs
 from optbench.backends.options import Options
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe, Workload
@@ -147,3 +149,40 @@ class Backend(abc.ABC):
     ) -> dict[str, Any]:
         """Facts such as how it treats each of the `tensors`, given runs that can stand for it."""
         return {}
+
+    def estimate_seconds(self, remaining: Sequence[RemainingRuns]) -> float | None:
+        """How long these runs would take on this machine, if that can be told."""
+        return None
+
+    # Running.
+
+    @abc.abstractmethod
+    def worker(self, options: Options) -> contextlib.AbstractContextManager[Worker]:
+        """Start the devices of this process, and yield what carries out jobs on them."""
+
+    def jobs(
+        self, specs: Sequence[RunSpec], phase_size: int, places: int, sizes_of: StackSizes
+    ) -> list[Job]:
+        """The jobs that these runs make where one may hold several. `places` are free for them."""
+        return single_jobs(specs, phase_size)
+
+    def prepared(self, options: Options) -> contextlib.AbstractContextManager[object]:
+        """Set up the library for a worker in this process, before a plug-in can start it."""
+        return contextlib.nullcontext()
+
+    # Running in other processes, each of which makes a backend of its own.
+
+    def leave_accelerators(self) -> dict[str, str]:
+        """The variables that keep this process from taking the devices of workers beside it."""
+        return {}
+
+    def worker_environment(self, on_accelerators: bool) -> dict[str, str]:
+        """The variables with which a worker's process must start."""
+        return {}
+
+    def process_settings(self) -> dict[str, Any]:
+        """The settings of this process that change a run's numbers."""
+        return {}
+
+    def take_on(self, settings: Mapping[str, Any]) -> None:  # noqa: B027
+        """Adopt the `process_settings` of the process that planned the runs."""

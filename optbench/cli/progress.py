@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -28,6 +28,24 @@ _HEARTBEAT_SECONDS = 30
 _MAX_BARS = 8
 
 
+@dataclass
+class _Count:
+    """The runs of a phase."""
+
+    done: int
+    total: int
+
+
+@dataclass
+class _Run:
+    """A run that has not ended."""
+
+    spec: RunSpec
+    phase: str
+    step: int = 0  # until it is first heard from
+    loss: float | None = None
+
+
 def _clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")
@@ -39,33 +57,51 @@ def _loss(value: float | None) -> str:
     return f"{value or 0:.3g}"
 
 
+def _outcome(record: Record) -> str:
+    if record.status == "finished":
+        outcome = f"val_loss {_loss(record.result('val_loss'))}"
+        if record.selected_step is not None:
+            outcome += f" at step {record.selected_step:,}"
+        return outcome
+    if record.error:
+        return "failed"
+    return f"diverged at step {record.steps}"
+
+
 class Lines(Progress):
     """A line for each run that ends, and one now and then from a long run."""
 
     def __init__(self, several_workloads: bool) -> None:
-        self._several = several_workloads
+        self._several_workloads = several_workloads
         self._lock = threading.RLock()
-        self._title, self._done, self._total = "", 0, 0
-        self._runs: dict[str, RunSpec] = {}
-        self._active: dict[str, tuple[int, float | None]] = {}
+        self._counts: dict[str, _Count] = {}  # by phase
+        self._runs: dict[str, _Run] = {}
         self._searches: dict[tuple[str, str], SearchState] = {}
-        self._steps_left = self._steps_done = 0
-        self._began = self._spoke = time.monotonic()
+        self._later_steps = 0  # of the runs that have not been announced
+        self._steps_done = 0
+        self._began = time.monotonic()
+        self._spoke = time.monotonic()
 
     def batch(
         self, phase: str, pending: Sequence[RunSpec], stored: int, more: int, later: int
     ) -> None:
         with self._lock:
-            next_round, self._title = self._title == _PHASES[phase], _PHASES[phase]
-            self._done, self._total = stored, stored + len(pending) + more
-            self._runs, self._active, self._searches = {r.run_id: r for r in pending}, {}, {}
-            self._steps_left = later + sum(run.task.steps for run in pending)
-        if not next_round:
-            kept = ""
-            if stored:
-                kept = f", {stored} stored already"
-            runs = f"{'up to ' * bool(more)}{count(len(pending) + more, 'run')}"
-            say(self._title + (f": {runs}{kept}" if pending else ""))
+            is_new = phase not in self._counts
+            self._counts[phase] = _Count(stored, stored + len(pending) + more)
+            self._later_steps = later
+            for spec in pending:
+                self._runs.setdefault(spec.run_id, _Run(spec, phase))
+        if not is_new:
+            return
+        if not pending:
+            say(_PHASES[phase])
+            return
+        runs = count(len(pending) + more, "run")
+        if more and phase == "tune":  # a search may converge before its cap
+            runs = f"up to {runs}"
+        if stored:
+            runs += f", {stored} stored already"
+        say(f"{_PHASES[phase]}: {runs}")
 
     def searching(self, searches: Sequence[SearchState]) -> None:
         with self._lock:
@@ -73,98 +109,111 @@ class Lines(Progress):
 
     def advanced(self, run_id: str, step: int, loss: float | None) -> None:
         with self._lock:
-            if run_id not in self._runs:
+            run = self._runs.get(run_id)
+            if run is None:
                 return
             if not self._steps_done:
                 self._began = time.monotonic()
             # A resumed run's earlier steps were not made now, and must not count as speed.
-            before = self._active.get(run_id, (step - 1, None))[0]
+            before = run.step or step - 1
             self._steps_done += max(step - before, 0)
-            self._steps_left -= step - self._active.get(run_id, (0, None))[0]
-            self._active[run_id] = step, loss
-        self._heartbeat(run_id, step, loss)
-
-    def _heartbeat(self, run_id: str, step: int, loss: float | None) -> None:
-        if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS and (run := self._runs.get(run_id)):
-            if loss is None:
-                shown = ""
-            else:
-                shown = f", loss {_loss(loss)}"
-            self._line(run, f"step {step:,} of {run.task.steps:,}{shown}")
+            run.step = step
+            run.loss = loss
+        if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS:
+            news = f"step {step:,} of {run.spec.task.steps:,}"
+            if loss is not None:
+                news += f", loss {_loss(loss)}"
+            self._line(run, news)
 
     def finished(self, run: RunSpec, record: Record) -> None:
         with self._lock:
-            self._steps_left -= run.task.steps - self._active.pop(run.run_id, (0, None))[0]
-            self._runs.pop(run.run_id, None)
-            self._done += 1
-            search = self._searches.get((run.workload, run.label))
-            if search:
-                self._searches[run.workload, run.label] = search.with_trial(record)
-        if record.status == "finished":
-            if record.selected_step is None:
-                best = ""
-            else:
-                best = f" at step {record.selected_step:,}"
-            self._line(run, f"val_loss {_loss(record.result('val_loss'))}{best}")
-        else:
-            self._line(run, "failed" if record.error else f"diverged at step {record.steps}")
+            ended = self._runs.pop(run.run_id)
+            self._counts[ended.phase].done += 1
+            key = run.workload, run.label
+            if ended.phase == "tune" and key in self._searches:
+                self._searches[key] = self._searches[key].with_trial(record)
+        self._line(ended, _outcome(record))
 
     def _name(self, run: RunSpec) -> str:
+        label = self._label(run.workload, run.label)
         if run.phase == "final":
-            which = f"seed {run.seed}"
-        else:
-            which = f"trial {run.trial}"
-        return f"{self._label(run.workload, run.label)} {which}"
+            return f"{label} seed {run.seed}"
+        return f"{label} trial {run.trial}"
 
     def _label(self, workload: str, label: str) -> str:
-        return printable(f"{workload}: {label}" if self._several else label)
+        if self._several_workloads:
+            return printable(f"{workload}: {label}")
+        return printable(label)
 
     def _time_left(self) -> str:
+        """Such as `about 1:20 left`, or nothing while that cannot be told."""
         elapsed = time.monotonic() - self._began
-        if elapsed < 3 or not self._steps_done or self._steps_left <= 0:
+        if elapsed < 3 or not self._steps_done:
             return ""
-        return f"about {_clock(elapsed * self._steps_left / self._steps_done)} left"
+        with self._lock:
+            steps_left = sum(run.spec.task.steps - run.step for run in self._runs.values())
+        steps_left += self._later_steps
+        if steps_left <= 0:
+            return ""
+        return f"about {_clock(elapsed * steps_left / self._steps_done)} left"
 
-    def _line(self, run: RunSpec, news: str) -> None:
-        self._spoke, left = time.monotonic(), self._time_left()
-        say(f"[{self._done}/{self._total}] {self._name(run)}: {news}" + (left and f" ({left})"))
+    def _line(self, run: _Run, news: str) -> None:
+        self._spoke = time.monotonic()
+        runs = self._counts[run.phase]
+        line = f"[{runs.done}/{runs.total}] {self._name(run.spec)}: {news}"
+        time_left = self._time_left()
+        if time_left:
+            line += f" ({time_left})"
+        say(line)
 
 
 class Bars(Lines):
     """The same facts, redrawn in place."""
 
-    def _line(self, run: RunSpec, news: str) -> None:
+    def _line(self, run: _Run, news: str) -> None:
         pass
 
-    def __rich__(self) -> Any:
+    def __rich__(self) -> Table:
         table = Table.grid(padding=(0, 1))
         table.add_column(min_width=20, max_width=32, no_wrap=True)
         with self._lock:
-            if self._total:
-                note = "compiling"
-                if self._active or self._steps_done:
-                    note = self._time_left()
-                bar = ProgressBar(self._total, self._done, width=18)
-                table.add_row(self._title, bar, f"{self._done}/{self._total} runs", note)
-            # Where they do not all fit, the searches that are under way come first.
-            searches = list(self._searches.values())
-            shown = sorted(searches, key=lambda search: search.ended >= search.most)[:_MAX_BARS]
-            for search in (search for search in searches if search in shown):
-                table.add_row(
-                    Text(f"  {self._label(search.workload, search.label)}"),
-                    ProgressBar(search.most, search.ended, width=18),
-                    f"{search.ended}/{search.most} trials",
-                    "" if search.best is None else f"best {search.selection[0]} {search.best:.4f}",
-                )
-            for run_id, (step, loss) in list(self._active.items())[:_MAX_BARS]:
-                run = self._runs[run_id]
-                table.add_row(
-                    Text(f"  {self._name(run)}"),
-                    ProgressBar(run.task.steps, step, width=18),
-                    f"step {step:,}",
-                    "" if loss is None else f"loss {_loss(loss)}",
-                )
+            self._add_phases(table)
+            self._add_searches(table)
+            self._add_runs(table)
         return table
+
+    def _add_phases(self, table: Table) -> None:
+        note = "compiling"
+        if self._steps_done:
+            note = self._time_left()
+        for phase, runs in self._counts.items():
+            if runs.done < runs.total:
+                bar = ProgressBar(runs.total, runs.done, width=18)
+                table.add_row(_PHASES[phase], bar, f"{runs.done}/{runs.total} runs", note)
+                note = ""  # it is about the whole study
+
+    def _add_searches(self, table: Table) -> None:
+        # Where they do not all fit, the searches that are under way come first.
+        searches = list(self._searches.values())
+        shown = sorted(searches, key=lambda search: search.ended >= search.most)[:_MAX_BARS]
+        for search in searches:
+            if search not in shown:
+                continue
+            best = ""
+            if search.best is not None:
+                best = f"best {search.selection[0]} {search.best:.4f}"
+            name = Text(f"  {self._label(search.workload, search.label)}")
+            bar = ProgressBar(search.most, search.ended, width=18)
+            table.add_row(name, bar, f"{search.ended}/{search.most} trials", best)
+
+    def _add_runs(self, table: Table) -> None:
+        under_way = [run for run in self._runs.values() if run.step]
+        for run in under_way[:_MAX_BARS]:
+            loss = ""
+            if run.loss is not None:
+                loss = f"loss {_loss(run.loss)}"
+            bar = ProgressBar(run.spec.task.steps, run.step, width=18)
+            table.add_row(Text(f"  {self._name(run.spec)}"), bar, f"step {run.step:,}", loss)
 
 
 @contextlib.contextmanager

@@ -168,17 +168,15 @@ def command(
     if stored is None or stored.path is None:
         return
     from optbench.analysis.comparison import compare
-    from optbench.store.report_folder import discard_report
 
-    report = stored.path / "report"
-    page = None
+    last_line = f"Results: {stored.path}"
     if len(stored.metrics):
-        page = present(compare(stored), format, report)
-    else:
-        discard_report(report)  # the first release left one behind
+        page = present(compare(stored), format, stored.path / "report")
+        if page:
+            last_line += f" (open {page})"
     failed = report_failures(stored, only or ())
-    say(f"Results: {stored.path} (open {page})" if page else f"Results: {stored.path}")
-    raise typer.Exit(1 if failed else 0)
+    say(last_line)
+    raise typer.Exit(int(failed))
 
 
 def train(

@@ -1,127 +1,103 @@
-"""Executing runs in this process: a thread per lane, all drawing on one queue."""
+"""Running jobs in this process, each in a thread."""
 
-import collections
+import contextlib
+import itertools
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
 
-from optbench.backends.control import StoppedError
-from optbench.backends.jax.devices.startup import Devices
-from optbench.backends.jax.stacking import Job
-from optbench.backends.jax.training import loop, memory, timing
-from optbench.backends.running import trying
-from optbench.common.errors import OptbenchError, TooLargeError
-from optbench.launchers.executor import Executor
+from optbench.backends.control import Control
+from optbench.backends.jobs import Job, Resources, Worker
+from optbench.launchers.interface import Event, Handle, JobEnded, Launcher, RunEnded, lost_jobs
 from optbench.recipe.schema import Train
 from optbench.store.records import Record
 from optbench.store.spec import RunSpec
+from optbench.store.study_folder import StudyFolder
 
 _POLL_SECONDS = 0.1
-_COMPILING_LANES = 4
-_DONE = object()
+_CHECKS_AT_ONCE = 4  # they only compile, and need no device of their own
 
 
-@dataclass
-class LocalExecutor(Executor):
-    _devices: Devices
+class LocalLauncher(Launcher):
+    """The study's thread only waits, so it answers a signal even while a job is compiling."""
 
-    def __str__(self) -> str:
-        return str(self._devices)
+    name = "local"
 
-    def check(self, train: Train, runs: int) -> None:
-        self._devices.placement(train, runs)
+    def __init__(self, worker: Worker, folder: StudyFolder, control: Control) -> None:
+        self._worker = worker
+        self._folder = folder
+        self._control = control
+        self._known: set[Handle] = set()
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._lock = threading.Lock()  # for the two below
+        self._waiting: dict[Handle, Job] = {}
+        self._lanes: dict[int, int] = {}  # each busy lane, with the slots that its job allows
 
-    @property
-    def on_accelerators(self) -> bool:
-        return self._devices.traits.memory is not None
+    def resources(self, phase_size: int) -> Resources:
+        return self._worker.resources(phase_size)
 
-    def check_memory(self, specs: Sequence[RunSpec], runs: int) -> None:
+    def check_batches(self, train: Train, phase_size: int) -> None:
+        self._worker.check_batches(train, phase_size)
+
+    def submit(self, job: Job) -> Handle:
+        handle = self.new_handle(job)
+        self._known.add(handle)
+        with self._lock:
+            self._waiting[handle] = job
+            self._fill_lanes()
+        return handle
+
+    def poll(self, handles: Collection[Handle]) -> list[Event]:
+        events = lost_jobs(handles, self._known)
+        with contextlib.suppress(queue.Empty):
+            if not events:
+                events.append(self._events.get(timeout=_POLL_SECONDS))
+            while True:
+                events.append(self._events.get_nowait())
+        return events
+
+    def cancel(self, handles: Collection[Handle]) -> None:
+        if self._known.isdisjoint(handles):
+            return
+        # A thread cannot be ended from outside, so all the runs are asked to stop.
+        self._control.stopping = True
+        self._control.wait_until_saved()
+
+    def _fill_lanes(self) -> None:
+        """Begin the waiting jobs for which there is room. The caller holds the lock."""
+        while self._waiting and not self._control.stopping:
+            handle, job = next(iter(self._waiting.items()))
+            slots = self._slots(job)
+            if len(self._lanes) >= min([slots, *self._lanes.values()]):
+                return
+            lane = next(number for number in itertools.count() if number not in self._lanes)
+            del self._waiting[handle]
+            thread = threading.Thread(
+                target=self._run, args=(handle, job, lane), name="optbench-lane", daemon=True
+            )
+            try:
+                thread.start()
+                self._lanes[lane] = slots
+            except RuntimeError as error:  # the system allows no more threads
+                self._events.put(JobEnded(handle, error=error))
+
+    def _slots(self, job: Job) -> int:
+        """How many jobs may be running, this one included."""
+        if job.kind in ("fit", "size"):
+            return _CHECKS_AT_ONCE
+        return self.resources(job.phase_size).slots
+
+    def _run(self, handle: Handle, job: Job, lane: int) -> None:
+        def on_end(spec: RunSpec, record: Record) -> None:
+            self._events.put(RunEnded(handle, spec.run_id, record))
+
         try:
-            super().check_memory(specs, runs)
-        except TooLargeError:
-            if not self._devices.split_instead(runs):
-                raise
-            super().check_memory(specs, runs)
-
-    def _survey(self, specs: Sequence[RunSpec], runs: int) -> list[int | OptbenchError]:
-        asked = self._devices.options.stack
-
-        def work(spec: RunSpec, lane: int) -> Iterator[tuple[str, int | OptbenchError]]:
-            placement = self._devices.placement(spec.task.train, runs)
-            with trying(spec):
-                found = memory.survey(self.compiler, spec, placement, asked)
-            yield spec.run_id, found
-
-        found = dict(self._spread(work, specs, _COMPILING_LANES))
-        return [found[spec.run_id] for spec in specs]
-
-    def train(self, specs: Sequence[RunSpec], runs: int) -> Iterator[tuple[RunSpec, Record]]:
-        def work(job: Job, lane: int) -> loop.Ended:
-            placement = self._devices.placement(job.specs[0].task.train, runs, lane)
-            return loop.train(*job, self.compiler, placement, self._folder, self._control)
-
-        devices = self._devices
-        asked = 1
-        if devices.stacks(runs):
-            asked = devices.options.stack
-        jobs = self._jobs(specs, runs, asked, len(devices.all))
-        return self._spread(work, jobs, devices.lanes(runs))
-
-    def time(self, specs: Sequence[RunSpec], runs: int) -> timing.Timing:
-        if self.on_accelerators:
-            self.check_memory(specs, runs)  # stored runs too may need all the devices
-        placement = self._devices.placement(specs[0].task.train, runs)
-
-        def work(specs: Sequence[RunSpec], lane: int) -> Iterator[timing.Timing]:
-            yield timing.step_seconds(specs, self.compiler, placement, self._control)
-
-        (found,) = self._spread(work, [specs], 1)
-        return found
-
-    def _spread(
-        self, work: Callable[[Any, int], Iterable[Any]], items: Sequence[Any], lanes: int
-    ) -> Iterator[Any]:
-        """All that the work yields, as it comes.
-
-        The main thread only waits, so it answers a signal even while a lane is compiling.
-        """
-        waiting, control = collections.deque(items), self._control
-        results: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-        def drain(lane: int) -> None:
-            while not control.stopping:
-                try:
-                    item = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    for result in work(item, lane):
-                        results.put((result,))
-                    results.put(_DONE)
-                except BaseException as error:
-                    results.put(error)
-                    return
-
-        for lane in range(min(lanes, len(items))):
-            threading.Thread(target=drain, args=(lane,), name="optbench-lane", daemon=True).start()
-        left = len(items)
-        try:
-            while left:
-                try:
-                    result = results.get(timeout=_POLL_SECONDS)
-                except queue.Empty:
-                    if control.stopping:
-                        raise StoppedError from None
-                    continue
-                if isinstance(result, BaseException):
-                    raise result
-                if result is _DONE:
-                    left -= 1
-                else:
-                    yield from result
-        finally:
-            if left:
-                control.stopping = True
-                control.wait_until_saved()
+            answer = self._worker.run(job, lane, self._folder, self._control, on_end)
+            ending = JobEnded(handle, answer)
+        except BaseException as error:
+            ending = JobEnded(handle, error=error)
+        with self._lock:
+            del self._lanes[lane]
+            self._events.put(ending)
+            if job.kind != "train" or ending.error is None:  # such an error ends the study
+                self._fill_lanes()

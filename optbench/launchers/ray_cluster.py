@@ -1,10 +1,12 @@
 """Connecting to a Ray cluster, or starting one on this machine that talks to no other."""
 
 import contextlib
+import functools
 import logging
 import os
 import signal
 import site
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -12,50 +14,33 @@ from pathlib import Path
 from typing import Any
 
 from optbench.common.environment import cache_folder
-from optbench.common.errors import InputError, OptbenchError
+from optbench.common.errors import InputError, OptbenchError, logger
+
+Variables = Mapping[str, str | None]  # None for one that is not set
+Machine = dict[str, float]  # its resources
 
 _CREDENTIALS = (".aws", ".config/gcloud", ".config/fsspec")
-
-
-class Board:
-    """An actor through which workers report progress and learn that the study is stopping."""
-
-    def __init__(self) -> None:
-        self._news: list[tuple[str, Any]] = []
-        self._stopping = False
-
-    def post(self, kind: str, item: Any) -> bool:
-        self._news.append((kind, item))
-        return self._stopping
-
-    def collect(self, stopping: bool) -> list[tuple[str, Any]]:
-        news, self._news, self._stopping = self._news, [], stopping
-        return news
+# Unless it is 0, Ray finds this machine's address by routing toward a public one.
+_CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 @contextlib.contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+def environment(variables: Variables) -> Iterator[dict[str, str | None]]:
+    """Set these variables meanwhile, and yield the values that they had."""
+    before = {name: os.environ.get(name) for name in variables}
+    _set_variables(variables)
     try:
-        yield
+        yield before
     finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        _set_variables(before)
 
 
-@contextlib.contextmanager
-def _sigterm_kept() -> Iterator[None]:
-    """Ray puts a handler in place that exits at once."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
+def _set_variables(variables: Variables) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def private_settings(home: Path) -> dict[str, str]:
@@ -63,62 +48,89 @@ def private_settings(home: Path) -> dict[str, str]:
     # Without this file Ray probes the clouds' metadata addresses, statistics on or off.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     for name in _CREDENTIALS:  # a bucket's client looks for them in the home folder
-        if os.path.isdir(real := os.path.expanduser(f"~/{name}")):
+        real = os.path.expanduser(f"~/{name}")
+        if os.path.isdir(real):
             (home / name).parent.mkdir(exist_ok=True)
             (home / name).symlink_to(real)
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    hugging_face = os.environ.get("HF_HOME") or f"{caches}/huggingface"
     return {
         "HOME": str(home),
         # What the workers would otherwise look for in the real home folder.
         "OPTBENCH_CACHE": str(cache_folder("").absolute()),
+        "HF_HOME": os.path.expanduser(hugging_face),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-        # Otherwise Ray finds this machine's address by routing toward a public one.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        _CLUSTER_SWITCH: "0",
     }
 
 
-def machines() -> tuple[list[dict[str, float]], list[dict[str, float]]]:
-    """The resources of the machines that are up, and of the kinds that the autoscaler may add."""
+def machines_up() -> list[Machine]:
     import ray
 
-    planned = []
-    # Ray has no public way to ask. Without it, `--ray-resource` says what to wait for.
-    with contextlib.suppress(AttributeError):
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def machines_planned() -> list[Machine]:
+    """The kinds of machine that the autoscaler may add, or none if Ray will not say."""
+    import ray
+
+    try:
+        # Ray has no public way to ask. Without it, `--ray-resource` says what to wait for.
         config: Any = ray._private.state.state.get_cluster_config()
-        planned = [dict(group.resources) for group in config.node_group_configs if group.max_count]
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]], planned
+        return [dict(group.resources) for group in config.node_group_configs if group.max_count]
+    except Exception:
+        logger.debug("Ray did not name the autoscaler's machines", exc_info=True)
+        return []
 
 
 @contextlib.contextmanager
-def connect(address: str | None) -> Iterator[None]:
+def connect(address: str | None, users_own: Variables) -> Iterator[None]:
+    """Be connected meanwhile. With no address, start a cluster on this machine.
+
+    `users_own` are the variables that were changed for the driver alone, as they were before.
+    """
     address = address or os.environ.get("RAY_ADDRESS")
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as held:
+        may_start = bool(address) or _can_stay_on_loopback()
         if not address:
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            stack.enter_context(_environment(private_settings(home)))
+            home = Path(held.enter_context(tempfile.TemporaryDirectory()))
+            held.enter_context(environment(private_settings(home)))
         try:
             import ray
         except ImportError:
             hint = "install optbench's `ray` extra: pip install '.[ray]'"
             raise InputError("--executor ray needs Ray", hint) from None
         if not ray.is_initialized():
-            if not address and ray._private.ray_constants.ENABLE_RAY_CLUSTER:
+            if not may_start:
                 hint = "call `ray.init` yourself first, or do not import Ray before `run`"
                 raise InputError("Ray was imported too early to be kept on loopback", hint)
-            local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-            try:
-                with _sigterm_kept():
-                    ray.init(
-                        address or "local",
-                        logging_level=logging.ERROR,
-                        log_to_driver=False,
-                        **({} if address else local),  # type: ignore[arg-type]
-                    )
-            except (ConnectionError, ValueError, RuntimeError) as error:
-                hint = "check the address, and that Ray and Python match the cluster's versions"
-                raise OptbenchError(f"cannot reach Ray: {error}", hint) from None
-            stack.callback(ray.shutdown)
-        # The driver only traces shapes, and must leave the GPUs' memory to the workers.
-        stack.enter_context(_environment({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}))
+            with environment(users_own):  # the workers of a new cluster inherit them
+                _initialise(address)
+            held.callback(ray.shutdown)
         yield
+
+
+@functools.cache
+def _can_stay_on_loopback() -> bool:
+    """Ray reads its switch only when it is imported, so the first answer holds for good."""
+    return "ray" not in sys.modules or os.environ.get(_CLUSTER_SWITCH) == "0"
+
+
+def _initialise(address: str | None) -> None:
+    import ray
+
+    settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if not address:
+        settings |= {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address or "local", **settings)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        hint = "check the address, and that Ray and Python match the cluster's versions"
+        raise OptbenchError(f"cannot reach Ray: {error}", hint) from None
+    finally:
+        # Ray puts a handler in place that exits at once.
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

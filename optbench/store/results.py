@@ -67,6 +67,11 @@ def _holds(path: Location, content: dict[str, Any]) -> bool:
     return False
 
 
+def publish_plan(folder: StudyFolder, index: Index) -> None:
+    """Store the plan alone, from which a reader of an unfinished study finds its runs."""
+    Cleaner(index.study.recipe, index.roots).index(index).write(folder.index)
+
+
 def publish(folder: StudyFolder, index: Index) -> Results:
     """Store the plan, and bring the tables up to date with its runs' records."""
     cleaner = Cleaner(index.study.recipe, index.roots)

@@ -1,6 +1,5 @@
 """What a recipe would do, found without storing anything."""
 
-import contextlib
 import resource
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +8,6 @@ from typing import Any
 from optbench.backends.control import Control
 from optbench.backends.options import Options
 from optbench.common.errors import OptbenchError, describe_crash, logger
-from optbench.launchers.registry import make_executor
 from optbench.recipe.resolved import Recipe, Workload
 from optbench.store.location import Location
 from optbench.store.other_study import OtherStudy
@@ -17,6 +15,7 @@ from optbench.store.records import is_settled
 from optbench.store.study_folder import StudyFolder
 from optbench.study import estimate, time_budgets
 from optbench.study.baselines import match_precision, open_baselines, shipped_ids
+from optbench.study.dispatch import dispatching
 from optbench.study.origin import check_folder
 from optbench.study.plan import Key, Plan
 from optbench.study.preflight import check_settings
@@ -70,9 +69,8 @@ def preview(
 
 def _measure_budgets(plan: Plan, folder: StudyFolder, others: Sequence[OtherStudy]) -> None:
     """Under `train.seconds`, give the runs their lengths, and time the steps if that needs it."""
-    with contextlib.ExitStack() as held:
-        making = make_executor(Options(), plan.backend.compiler, folder, Control())
-        step_costs = time_budgets.settled(plan, folder, others, lambda: held.enter_context(making))
+    with dispatching(plan.backend, Options(), folder, Control()) as dispatcher:
+        step_costs = time_budgets.settled(plan, folder, others, lambda: dispatcher)
         if step_costs:
             plan.set_step_costs(step_costs)
             check_settings(plan)  # a schedule may not fit its real length
@@ -140,7 +138,7 @@ def _estimate(plan: Plan, runs: dict[Key, int]) -> float | None:
         logger.info("The time is not estimated, as `ulimit -v` leaves the compiler too little room")
         return None
     try:
-        return estimate.seconds_left(plan, plan.backend.compiler, runs)
+        return estimate.seconds_left(plan, runs)
     except (Exception, SystemExit) as error:
         logger.warning("the time was not estimated, as a step failed: %s", describe_crash(error))
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from optbench.common.metrics import Goal
+from optbench.common.metrics import Goal, sign_of
 from optbench.store.records import Record
 from optbench.store.spec import RunSpec
 
@@ -19,12 +19,12 @@ class SearchState(NamedTuple):
     best: float | None = None
 
     def with_trial(self, record: Record | None) -> "SearchState":
+        """The state once this trial is counted, if it has ended."""
         if record is None or record.status == "unfinished":
             return self
         metric, goal = self.selection
-        value = record.result(metric)
-        values = [x for x in (self.best, value) if x is not None]
-        best = (min if goal == "min" else max)(values, default=None)
+        results = [value for value in (self.best, record.result(metric)) if value is not None]
+        best = min(results, key=lambda value: sign_of(goal) * value, default=None)
         return self._replace(ended=self.ended + 1, best=best)
 
 
@@ -34,9 +34,10 @@ class Progress:
     def batch(
         self, phase: str, pending: Sequence[RunSpec], stored: int, more: int, later: int
     ) -> None:
-        """Runs begin. Their phase has `stored` runs done and at most `more` to come after these.
+        """More runs begin. `pending` are all those of their phase that have not ended.
 
-        `later` counts the steps of all the runs to come, in any phase.
+        The phase has `stored` runs done, and at most `more` to come after these. `later` counts
+        the steps of all the runs to come, in any phase. Trials and final runs may overlap.
         """
 
     def searching(self, searches: Sequence[SearchState]) -> None:

@@ -4,9 +4,9 @@ A bad trial is never tried again, so an exception alone does not make one. It mu
 a passing fault, it must come again, and the optimizer must work at another value just then.
 """
 
+import dataclasses
 import time
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from optbench.backends.control import StoppedError
 from optbench.backends.faults import SuspectedRefusal
@@ -15,83 +15,124 @@ from optbench.common.grouping import grouped
 from optbench.store.records import Record, is_settled
 from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
-from optbench.study.plan import Plan, RecordOf
+from optbench.study.dispatch import Dispatcher, Ended
+from optbench.study.plan import Key, Plan, RecordOf
+from optbench.study.schedule import Schedule
 
-if TYPE_CHECKING:
-    from optbench.launchers.executor import Executor
+
+@dataclasses.dataclass
+class _SecondAttempt:
+    """One optimizer's suspect trials while they are tried again."""
+
+    witness: RunSpec  # a trial of the same optimizer that finished
+    size: int
+    began: float = dataclasses.field(default_factory=time.monotonic)
+    seconds: float = 0.0
+    ended: list[Ended] = dataclasses.field(default_factory=list)
 
 
 class Refusals:
     """The trials that raised an exception in this command, until it is known what that means."""
 
-    def __init__(self, plan: Plan, folder: StudyFolder, record_of: RecordOf) -> None:
-        self._plan, self._folder, self._record = plan, folder, record_of
-        self._suspects: dict[str, RunSpec] = {}
+    def __init__(
+        self,
+        plan: Plan,
+        folder: StudyFolder,
+        record_of: RecordOf,
+        schedule: Schedule,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self._plan = plan
+        self._folder = folder
+        self._record = record_of
+        self._schedule = schedule
+        self._dispatcher = dispatcher
+        self._suspects: dict[str, RunSpec] = {}  # until they are tried again
+        self._attempts: list[_SecondAttempt] = []
+        self.repeated: dict[str, _SecondAttempt] = {}  # by run id
         self._shown: set[tuple[str, str | None]] = set()
 
     def note(self, spec: RunSpec, record: Record) -> None:
         """Hear of a run that has ended, and show its error if that is new."""
+        attempt = self.repeated.get(spec.run_id)
+        if attempt:
+            attempt.ended.append((spec, record))
+            attempt.seconds = time.monotonic() - attempt.began
+            return
         if record.status != "failed":
             return
-        suspect = spec.phase == "tune" and isinstance(record, SuspectedRefusal)
-        if suspect:
+        is_suspect = spec.phase == "tune" and isinstance(record, SuspectedRefusal)
+        if is_suspect:
             self._suspects[spec.run_id] = spec
+            self._schedule.undecided.add(spec.run_id)
         if (spec.label, record.error) in self._shown:
             return
         self._shown.add((spec.label, record.error))
-        if suspect:
+        if is_suspect:
             logger.warning("a trial of %s failed: %s", spec.label, record.error)
         else:
             logger.error("%s failed: %s", spec.label, record.error)
 
-    def settle(self, executor: "Executor") -> Iterator[tuple[RunSpec, Record]]:
-        """Try the suspects again where that can decide, and yield each with its stored record."""
-        for suspects in grouped(self._suspects.values(), lambda x: (x.workload, x.label)):
-            witness = self._witness(suspects[0])
-            if witness is None:  # a later round may bring one
+    def try_again(self) -> None:
+        """Start the suspects again, for each optimizer whose other trials are in."""
+        busy = {_key(spec) for spec in self._schedule.trials_in_training()}
+        for suspects in grouped(self._suspects.values(), _key):
+            if _key(suspects[0]) in busy:
                 continue
-            for spec in suspects:
-                del self._suspects[spec.run_id]
-            yield from self._try_again(suspects, witness, executor)
+            run_ids = [spec.run_id for spec in suspects]
+            witness = self._witness(_key(suspects[0]))
+            if witness is None:  # the search goes on, and a later round may bring one
+                self._schedule.undecided.difference_update(run_ids)
+                continue
+            attempt = _SecondAttempt(witness, len(suspects))
+            self._attempts.append(attempt)
+            for run_id in run_ids:
+                del self._suspects[run_id]
+                self.repeated[run_id] = attempt
+            self._schedule.undecided.update(run_ids)
+            self._schedule.begin(suspects)
+            self._dispatcher.start(suspects, self._plan.sizes["tune"])
 
-    def _witness(self, suspect: RunSpec) -> RunSpec | None:
-        """A trial of the same optimizer that finished. One that diverged may have come less far."""
+    def decide(self) -> Iterator[Ended]:
+        """Yield each trial whose second attempt is over, with the record that is now stored."""
+        over = [attempt for attempt in self._attempts if len(attempt.ended) == attempt.size]
+        for attempt in over:
+            self._attempts.remove(attempt)
+            failed_again = any(isinstance(record, SuspectedRefusal) for _, record in attempt.ended)
+            confirmed = failed_again and self._works_now(attempt.witness)
+            facts = self._record(attempt.witness.run_id)
+            for spec, record in attempt.ended:
+                if confirmed and facts and isinstance(record, SuspectedRefusal):
+                    record = _bad_trial(record.error, facts, attempt.seconds / attempt.size)
+                    self._folder.run(spec.run_id).finish(record, None)
+                elif is_settled(record):
+                    logger.info("%s trial %s worked at the second attempt", spec.label, spec.trial)
+                self._schedule.undecided.discard(spec.run_id)
+                yield spec, record
+
+    def _witness(self, key: Key) -> RunSpec | None:
+        """A trial of this optimizer that finished. One that diverged may have come less far."""
         for spec in self._plan.runs(self._record):
-            if (spec.workload, spec.label, spec.phase) != (suspect.workload, suspect.label, "tune"):
+            if _key(spec) != key or spec.phase != "tune":
                 continue
             record = self._record(spec.run_id)
             if record and record.status == "finished":
                 return spec
         return None
 
-    def _try_again(
-        self, suspects: Sequence[RunSpec], witness: RunSpec, executor: "Executor"
-    ) -> Iterator[tuple[RunSpec, Record]]:
-        began, runs = time.monotonic(), self._plan.sizes["tune"]
-        ended = list(executor.train(suspects, runs))
-        seconds = (time.monotonic() - began) / len(suspects)
-        again = any(isinstance(record, SuspectedRefusal) for _, record in ended)
-        confirmed = again and _works_now(witness, executor, runs)
-        facts = self._record(witness.run_id)
-        for spec, record in ended:
-            if confirmed and facts and isinstance(record, SuspectedRefusal):
-                record = _bad_trial(record.error, facts, seconds)
-                self._folder.run(spec.run_id).finish(record, None)
-            elif is_settled(record):
-                logger.info("%s trial %s worked at the second attempt", spec.label, spec.trial)
-            yield spec, record
+    def _works_now(self, witness: RunSpec) -> bool:
+        try:
+            self._dispatcher.try_out(witness, self._plan.sizes["tune"])
+        except (StoppedError, StorageError):
+            raise
+        except (Exception, SystemExit):
+            logger.debug("a trial that had worked fails now", exc_info=True)
+            return False
+        return True
 
 
-def _works_now(spec: RunSpec, executor: "Executor", runs: int) -> bool:
-    """Timing builds the optimizer and takes some steps, where the runs do, and stores nothing."""
-    try:
-        executor.time([spec], runs)
-    except (StoppedError, StorageError):
-        raise
-    except (Exception, SystemExit):
-        logger.debug("a trial that had worked fails now", exc_info=True)
-        return False
-    return True
+def _key(spec: RunSpec) -> Key:
+    return spec.workload, spec.label
 
 
 def _bad_trial(error: str | None, witness: Record, seconds: float) -> Record:

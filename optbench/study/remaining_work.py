@@ -1,9 +1,10 @@
-"""How much of a study is done and left as a batch of runs begins, for whoever is watching."""
+"""How much of a study is done and left as more runs begin, for whoever is watching."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from optbench.store.spec import RunSpec
-from optbench.study.plan import Plan, RecordOf
+from optbench.study.plan import Key, Plan, RecordOf
 from optbench.study.progress import Progress, SearchState
 
 
@@ -11,30 +12,62 @@ def announce(
     progress: Progress,
     plan: Plan,
     record_of: RecordOf,
-    specs: Sequence[RunSpec],
     wanted: Sequence[RunSpec],
-    later: Sequence[RunSpec],
+    pending: Sequence[RunSpec],
 ) -> None:
-    """`specs` are the batch, `wanted` all known runs of its phase, and `later` those after it."""
-    phase = specs[0].phase
-    searches, more, known = {}, {}, plan.searches(record_of)
-    for key in dict.fromkeys((s.workload, s.label) for s in wanted if phase == "tune"):
-        standings = known[key]
-        most = sum(standing.most for standing in standings)
-        searches[key] = SearchState(*key, plan.recipe.workloads[key[0]].selection, most)
-        more[key] = most - sum(len(standing.trials) for standing in standings)
-    pending = {spec.run_id for spec in specs}
-    for spec in (spec for spec in wanted if searches and spec.run_id not in pending):
+    """`wanted` are all the known runs, and `pending` those that have begun and not ended."""
+    pending_ids = {spec.run_id for spec in pending}
+    to_come = {"tune": Counter[Key](), "final": Counter[Key]()}
+    stored: dict[str, set[str]] = {"tune": set(), "final": set()}
+    known_finals = Counter[Key]()
+    for spec in wanted:
         key = spec.workload, spec.label
-        searches[key] = searches[key].with_trial(record_of(spec.run_id))
-    # The later trials and final runs of open searches are not known yet, but their length is.
-    lengths = {(s.workload, s.label): s.task.steps for s in specs if phase == "tune"}
-    for key, standings in known.items() if lengths else ():
-        waits = not any(x.trials for x in standings) and plan.searched_at(key) in lengths
-        if key[1] in plan.labels and (waits or any(not x.trials for x in standings)):
-            more[key], lengths[key] = sum(x.most for x in standings), plan.task(key).steps
-    steps = sum((more[key] + len(plan.recipe.seeds)) * n for key, n in lengths.items())
-    steps += sum(s.task.steps for s in later if (s.workload, s.label) not in lengths)
-    stored = len({spec.run_id for spec in wanted}) - len(specs)
-    progress.batch(phase, specs, stored, sum(more.values()), steps)
-    progress.searching(list(searches.values()))
+        if spec.phase == "final":
+            known_finals[key] += 1
+        if spec.run_id in pending_ids:
+            continue
+        if spec.phase == "final" and record_of(spec.run_id) is None:
+            to_come["final"][key] += 1
+        else:
+            stored[spec.phase].add(spec.run_id)
+
+    # The later trials and final runs of open searches are not known yet, but their number is.
+    searches = plan.searches(record_of)
+    most = {key: sum(search.most for search in own) for key, own in searches.items()}
+    waiting = {(spec.workload, spec.label) for spec in wanted if spec.run_id in pending_ids}
+    for key, own in searches.items():
+        if key[1] not in plan.labels:
+            continue
+        to_come["tune"][key] = most[key] - sum(len(search.trials) for search in own)
+        if to_come["tune"][key]:
+            waiting.add(key)
+    for key in searches:
+        if key[1] in plan.labels and plan.searched_at(key) in waiting and not known_finals[key]:
+            to_come["final"][key] = len(plan.recipe.seeds)
+
+    later_runs = to_come["tune"] + to_come["final"]
+    later_steps = sum(number * plan.task(key).steps for key, number in later_runs.items())
+    for phase, more in to_come.items():
+        specs = [spec for spec in pending if spec.phase == phase]
+        if specs:
+            progress.batch(phase, specs, len(stored[phase]), more.total(), later_steps)
+    states = []
+    if any(spec.phase == "tune" for spec in pending):
+        states = _search_states(plan, record_of, wanted, most)
+    progress.searching(states)
+
+
+def _search_states(
+    plan: Plan, record_of: RecordOf, wanted: Sequence[RunSpec], most: dict[Key, int]
+) -> list[SearchState]:
+    """Each optimizer's tuning, with the trials that have ended."""
+    states: dict[Key, SearchState] = {}
+    for spec in wanted:
+        if spec.phase != "tune":
+            continue
+        key = spec.workload, spec.label
+        if key not in states:
+            selection = plan.recipe.workloads[spec.workload].selection
+            states[key] = SearchState(spec.workload, spec.label, selection, most[key])
+        states[key] = states[key].with_trial(record_of(spec.run_id))
+    return list(states.values())

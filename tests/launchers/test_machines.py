@@ -20,11 +20,13 @@ from support import (
     write_recipe,
 )
 
+from optbench.backends.jax.backend import JaxBackend
 from optbench.backends.jax.devices import hosts
 from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.options import Options
 from optbench.common.errors import OptbenchError
 from optbench.launchers.ray_cluster import private_settings
+from optbench.launchers.shipping import local_type
 from optbench.recipe import plugin_sources, plugins
 
 HERE = Path(__file__).parent
@@ -204,22 +206,19 @@ def make(learning_rate):
 
 @needs_ray
 def test_nothing_is_awaited_from_a_ray_that_cannot_grow():
-    from optbench.launchers.ray_executor import _resource
+    from optbench.launchers.ray_launcher import choose_unit
 
     with pytest.raises(OptbenchError, match="no GPU on this machine"):
-        _resource(Options(executor="ray", ray_resource="gpu"), [{"CPU": 2}], [])
+        choose_unit(Options(executor="ray", ray_resource="gpu"), [{"CPU": 2}])
 
 
-@needs_ray
 def test_a_worker_does_not_train_on_its_cpu_in_the_place_of_a_gpu(monkeypatch):
-    from optbench.launchers.ray_worker import _workshop
-
     monkeypatch.setattr(
         "optbench.backends.jax.devices.startup._start", lambda options: jax.devices("cpu")
     )
     monkeypatch.delenv("JAX_PLATFORMS")
     with pytest.raises(OptbenchError, match="a GPU that its JAX cannot use"):
-        _workshop("a command", Options(executor="ray", ray_resource="gpu"))
+        JaxBackend().worker(Options(executor="ray", ray_resource="gpu")).__enter__()
 
 
 @pytest.mark.parametrize(
@@ -258,13 +257,10 @@ def test_the_deterministic_flag_reaches_a_gpus_compiler(cli, tmp_path, monkeypat
     assert seen and all(options == {"xla_gpu_deterministic_ops": True} for options in seen)
 
 
-@needs_ray
 def test_a_worker_without_the_plugin_gets_the_shipped_copy(tmp_path):
-    from optbench.launchers.ray_worker import _local_type
-
     (tmp_path / "shipped_part.py").write_text("VALUE = 7")
     (tmp_path / "mine.py").write_text("import shipped_part\ndef make(): return shipped_part.VALUE")
     kind = f"{tmp_path}/mine.py:make"
     files = plugin_sources.sources(kind)
     (tmp_path / "shipped_part.py").write_text("VALUE = 'another version'")
-    assert plugins.load(_local_type(kind, files))() == 7
+    assert plugins.load(local_type(kind, files))() == 7

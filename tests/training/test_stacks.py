@@ -183,7 +183,7 @@ def test_only_runs_of_one_program_are_stacked(tmp_path):
         "mine": {"type": "mine.py:make", "b1": 0.8, **grid},
     }
     plan = Plan(load_recipe(write_recipe(tmp_path, optimizers=optimizers)))
-    jobs = stacked_jobs(plan.runs(), plan.backend.compiler, 1, lambda kinds: [8] * len(kinds))
+    jobs = stacked_jobs(plan.runs(), 9, 1, lambda kinds: [8] * len(kinds), plan.backend.compiler)
     assert [(len(job.specs), job.width) for job in jobs] == [(3, 4)] * 2 + [(1, 1)] * 3
     assert all(len({x.point.get("update_interval") for x in job.specs}) == 1 for job in jobs)
 

@@ -1,13 +1,15 @@
 """The JAX backend. Each method imports JAX only when it needs it, which takes a second."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from optbench.backends.interface import Backend, OptimizerArguments, Staleness
-from optbench.backends.jax import identity
+from optbench.backends.jax import identity, remote
 from optbench.backends.jax.devices import numerics
 from optbench.backends.jax.staleness import JaxStaleness, installed_versions
+from optbench.backends.jobs import Job, RemainingRuns, StackSizes, Worker
 from optbench.backends.options import Options
 from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
@@ -126,3 +128,42 @@ class JaxBackend(Backend):
         from optbench.backends.jax.tensors import tensor_rows
 
         return {"tensors": tensor_rows(chains, entry)}
+
+    def estimate_seconds(self, remaining: Sequence[RemainingRuns]) -> float | None:
+        compiler = self._ready_compiler()
+        from optbench.backends.jax.estimate import seconds_for
+
+        return seconds_for(remaining, compiler)
+
+    # Running.
+
+    def worker(self, options: Options) -> contextlib.AbstractContextManager[Worker]:
+        from optbench.backends.jax.worker import started_worker
+
+        return started_worker(options, self.compiler)
+
+    def jobs(
+        self, specs: Sequence[RunSpec], phase_size: int, places: int, sizes_of: StackSizes
+    ) -> list[Job]:
+        from optbench.backends.jax.stacking import stacked_jobs
+
+        return stacked_jobs(specs, phase_size, places, sizes_of, self._ready_compiler())
+
+    def prepared(self, options: Options) -> contextlib.AbstractContextManager[object]:
+        from optbench.backends.jax.devices.compile_cache import repairing_cache
+        from optbench.backends.jax.devices.startup import configure_for
+
+        configure_for(options)
+        return repairing_cache()
+
+    def leave_accelerators(self) -> dict[str, str]:
+        return remote.leave_accelerators()
+
+    def worker_environment(self, on_accelerators: bool) -> dict[str, str]:
+        return remote.worker_environment(on_accelerators)
+
+    def process_settings(self) -> dict[str, Any]:
+        return numerics.unusual_settings()
+
+    def take_on(self, settings: Mapping[str, Any]) -> None:
+        numerics.apply(settings)

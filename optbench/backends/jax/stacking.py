@@ -1,23 +1,39 @@
 """Which runs are trained together, in one compiled program."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
 
 from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jobs import Job, StackSizes, single_jobs
 from optbench.backends.running import trying
 from optbench.common.grouping import grouped
 from optbench.store.spec import RunSpec
 
 
-class Job(NamedTuple):
-    """`width` is the number of rows in the program, which may be more than the runs."""
+def stacked_jobs(
+    specs: Sequence[RunSpec], phase_size: int, places: int, sizes_of: StackSizes, compiler: Compiler
+) -> list[Job]:
+    """The runs in stacks, in about their order, with enough stacks to fill the places."""
+    kinds = grouped(specs, lambda spec: _program(spec, compiler))
+    jobs = single_jobs([kind[0] for kind in kinds if len(kind) == 1], phase_size)
+    stackable = [kind for kind in kinds if len(kind) > 1]
+    sizes = sizes_of([kind[0] for kind in stackable])
+    # No device is left idle so that a stack can be full.
+    fair_share = math.ceil(len(specs) / places)
+    for kind, most in zip(stackable, sizes, strict=True):
+        count = math.ceil(len(kind) / min(most, fair_share))
+        for start in range(count):
+            stack = kind[start::count]
+            # Each width compiles anew, and the rounds of a search come in many sizes.
+            power_of_two = 1 << (len(stack) - 1).bit_length()
+            width = min(most, power_of_two)
+            jobs.append(Job(kind="train", specs=stack, phase_size=phase_size, width=width))
+    order = {spec.run_id: place for place, spec in enumerate(specs)}
+    return sorted(jobs, key=lambda job: order[job.specs[0].run_id])
 
-    specs: list[RunSpec]
-    width: int = 1
 
-
-def _program(spec: RunSpec, compiler: Compiler) -> Any:
+def _program(spec: RunSpec, compiler: Compiler) -> Hashable:
+    """A key that is equal for the runs that can share a compiled program."""
     try:
         with trying(spec):
             chains = compiler.chains(spec)
@@ -28,23 +44,3 @@ def _program(spec: RunSpec, compiler: Compiler) -> Any:
     if chains.traced:
         return chains
     return (chains, repr(spec.optimizer))
-
-
-def stacked_jobs(
-    specs: Sequence[RunSpec],
-    compiler: Compiler,
-    devices: int,
-    sizes_of: Callable[[list[RunSpec]], list[int]],
-) -> list[Job]:
-    """The runs in stacks, in about their order. `sizes_of` gives the most that each kind allows."""
-    kinds = grouped(specs, lambda spec: _program(spec, compiler))
-    jobs = [Job(kind) for kind in kinds if len(kind) == 1]
-    several = [kind for kind in kinds if len(kind) > 1]
-    for kind, most in zip(several, sizes_of([kind[0] for kind in several]), strict=True):
-        # No device is left idle so that a stack can be full.
-        count = math.ceil(len(kind) / min(most, math.ceil(len(specs) / devices)))
-        for stack in (kind[start::count] for start in range(count)):
-            # Each width compiles anew, and the rounds of a search come in many sizes.
-            jobs.append(Job(stack, min(most, 1 << (len(stack) - 1).bit_length())))
-    places = {spec.run_id: place for place, spec in enumerate(specs)}
-    return sorted(jobs, key=lambda job: places[job.specs[0].run_id])

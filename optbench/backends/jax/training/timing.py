@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,22 +11,49 @@ from optbench.backends.jax.training import memory
 from optbench.backends.jax.training.compiled import CompiledStep
 from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.start import start_stack
+from optbench.backends.jobs import Timing
 from optbench.backends.running import trying
 from optbench.common.errors import logger
 from optbench.recipe.schema import OptimizerSettings
 from optbench.store.spec import RunSpec
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 15
+_FEWEST_ROUNDS = 5
+_FEWEST_ROUNDS_ALONE = 3  # a lone optimizer is compared with nothing, and is not worth the wait
+_MOST_ROUNDS = 15
 _SECONDS_PER_ROUND = 0.1
-_GOOD_ERROR, _BAD_ERROR = 0.02, 0.07
+_GOOD_ERROR = 0.02
+_BAD_ERROR = 0.07
 # A plug-in may refresh something without declaring a period; ten is the usual one.
 _USUAL_PERIOD = 10
 
 
-class Timing(NamedTuple):
-    seconds: list[float]  # of a step of each run
-    hardware: str
-    error: float | None  # the relative standard error, if the machine was too busy for a small one
+def with_yardsticks(
+    specs: Sequence[RunSpec],
+    compiler: Compiler,
+    placement: Placement,
+    control: Control,
+    charged: bool = False,
+) -> Timing:
+    """Each run's cost, with that of PyTorch's AdamW beside each PyTorch class.
+
+    Most of such a class's step may be the exchange with JAX, which is not the method's cost. With
+    `charged`, it gets the built-in AdamW's seconds, times its own relative to PyTorch's AdamW.
+    """
+    with placement.together():
+        bridges = [compiler.chains(spec).bridge for spec in specs]
+    fused = {place: bridge.fused for place, bridge in enumerate(bridges) if bridge}
+    adamws = {is_fused: adamw_like(specs[place], compiler) for place, is_fused in fused.items()}
+    subjects = [*specs, *adamws.values()]
+    if charged and fused:
+        subjects.append(adamw_like(specs[0], compiler, built_in=True))
+    timing = step_seconds(subjects, compiler, placement, control)
+    seconds = timing.seconds[: len(specs)]
+    adamw_seconds = dict(zip(adamws, timing.seconds[len(specs) :], strict=False))
+    yardsticks = {place: adamw_seconds[is_fused] for place, is_fused in fused.items()}
+    if charged:
+        for place, yardstick in yardsticks.items():
+            seconds[place] = seconds[place] * timing.seconds[-1] / yardstick
+    return timing._replace(seconds=seconds, yardsticks=yardsticks)
 
 
 def adamw_like(spec: RunSpec, compiler: Compiler, built_in: bool = False) -> RunSpec:
@@ -35,81 +61,99 @@ def adamw_like(spec: RunSpec, compiler: Compiler, built_in: bool = False) -> Run
 
     A class that loops over its tensors in Python is held against an AdamW that does so too.
     """
-    if built_in:
-        bridge = None
-    else:
-        bridge = compiler.chains(spec).bridge
-    plain = {}
-    if bridge and not bridge.fused:
-        plain = {"fused": None}
-    kind = {"type": "torch.optim:AdamW" if bridge else "adamw", **plain}
-    settings = OptimizerSettings.model_validate(kind | {"learning_rate": 1e-6, "weight_decay": 0.1})
-    return spec.model_copy(update={"optimizer": settings, "identity": None})
-
-
-def _seconds_per_step(spec: RunSpec, compiled: CompiledStep, steps: int) -> float:
-    # The first step is left off the clock: some optimizers set themselves up in it.
-    alone = start_stack([spec], compiled).advance_to(1)
-    (run,), before = alone.runs, alone.runs[0].seconds
-    alone.advance_to(1 + steps)
-    taken = run.step - 1
-    if taken:
-        return (run.seconds - before) / taken
-    return math.nan
-
-
-def _whole_cycles(compiled: CompiledStep, wanted: float) -> int:
-    period = compiled.chains.sample.optimizer.period
-    period *= math.ceil(_USUAL_PERIOD / period)
-    longest = max(compiled.task.spec.steps - 1, 1)
-    return min(max(round(wanted / period), 1) * period, longest // period * period or longest)
-
-
-def _estimate(samples: list[list[float]]) -> tuple[list[float], float]:
-    """Each subject's typical cost, and the largest relative standard error among them.
-
-    A machine's speed drifts by more than optimizers differ, so each reading is taken relative
-    to the others of its round. A run that diverges at once has no readings, and gets NaN.
-    """
-    logs = np.log(samples)
-    timed = np.isfinite(logs).all(1)
-    if not timed.any():
-        return [math.nan] * len(samples), 0.0
-    pace = logs[timed].mean(0)
-    low, middle, high = np.quantile(logs - pace, [0.25, 0.5, 0.75], axis=1)
-    # For normal noise, a median's standard error is 0.93 of the interquartile range over √n.
-    error = 0.93 * (high - low)[timed].max() / math.sqrt(len(pace))
-    return np.exp(middle + np.median(pace)).tolist(), float(error)
+    settings: dict[str, object] = {"type": "adamw", "learning_rate": 1e-6, "weight_decay": 0.1}
+    bridge = compiler.chains(spec).bridge
+    if bridge and not built_in:
+        settings["type"] = "torch.optim:AdamW"
+        if not bridge.fused:
+            settings["fused"] = None
+    optimizer = OptimizerSettings.model_validate(settings)
+    return spec.model_copy(update={"optimizer": optimizer, "identity": None})
 
 
 def step_seconds(
     specs: Sequence[RunSpec], compiler: Compiler, placement: Placement, control: Control
 ) -> Timing:
     """Each run's cost, from rounds in which all take turns until the ratios are known."""
-    subjects = []
+    stopwatches = []
     for spec in specs:
         with trying(spec):
-            subjects.append(memory.fit(compiler, spec, placement).compiled)
-    lengths = [_whole_cycles(compiled, 0) for compiled in subjects]
-    samples: list[list[float]] = [[] for _ in subjects]
-    for done in range(1, _MOST_ROUNDS + 1):
-        for index, compiled in enumerate(subjects):
-            steps, _, stop = placement.agree(lengths[index], False, control.stopping)
+            stopwatches.append(Stopwatch(spec, memory.fit(compiler, spec, placement).compiled))
+    fewest_rounds = _FEWEST_ROUNDS
+    if len(specs) == 1:
+        fewest_rounds = _FEWEST_ROUNDS_ALONE
+    readings: list[list[float]] = [[] for _ in specs]
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        for stopwatch, own in zip(stopwatches, readings, strict=True):
+            stopwatch.steps, _, stop = placement.agree(stopwatch.steps, False, control.stopping)
             if stop:
                 raise StoppedError
-            with trying(specs[index]):
-                seconds = _seconds_per_step(specs[index], compiled, steps)
-            samples[index].append(seconds)
-            if math.isfinite(seconds):
-                lengths[index] = _whole_cycles(compiled, _SECONDS_PER_ROUND / seconds)
-        costs, error = _estimate(samples)
-        # A lone optimizer is compared with nothing, and is not worth the wait.
-        enough = done >= (_FEWEST_ROUNDS if len(subjects) > 1 else 3) and error <= _GOOD_ERROR
-        if placement.agree(0, enough, False)[1]:
+            own.append(stopwatch.read())
+        costs, error = _typical_costs(readings)
+        enough = rounds >= fewest_rounds and error <= _GOOD_ERROR
+        _, enough, _ = placement.agree(0, enough, False)
+        if enough:
             break
-    if error > _BAD_ERROR:
-        logger.warning(
-            "the machine was too busy to time steps well; to measure them again, delete the "
-            "study's runs/costs.json and repeat the command"
-        )
-    return Timing(costs, placement.hardware, error if error > _BAD_ERROR else None)
+    if error <= _BAD_ERROR:
+        return Timing(costs, placement.hardware)
+    logger.warning(
+        "the machine was too busy to time steps well; to measure them again, delete the "
+        "study's runs/costs.json and repeat the command"
+    )
+    return Timing(costs, placement.hardware, error)
+
+
+class Stopwatch:
+    """Times one run's steps. Each reading sets the number of steps for the next."""
+
+    def __init__(self, spec: RunSpec, compiled: CompiledStep) -> None:
+        self._spec = spec
+        self._compiled = compiled
+        self.steps = self._whole_cycles(0)
+
+    def read(self) -> float:
+        """The seconds of a step, or NaN if the run diverges at once."""
+        with trying(self._spec):
+            seconds = _seconds_per_step(self._spec, self._compiled, self.steps)
+        if math.isfinite(seconds):
+            self.steps = self._whole_cycles(_SECONDS_PER_ROUND / seconds)
+        return seconds
+
+    def _whole_cycles(self, wanted: float) -> int:
+        """About so many steps, in whole periods of the optimizer if the run is long enough."""
+        period = self._compiled.chains.sample.optimizer.period
+        period *= math.ceil(_USUAL_PERIOD / period)
+        longest = max(self._compiled.task.spec.steps - 1, 1)
+        if longest < period:
+            return longest
+        cycles = max(round(wanted / period), 1)
+        return min(cycles, longest // period) * period
+
+
+def _seconds_per_step(spec: RunSpec, compiled: CompiledStep, steps: int) -> float:
+    # The first step is left off the clock: some optimizers set themselves up in it.
+    alone = start_stack([spec], compiled).advance_to(1)
+    (run,) = alone.runs
+    before = run.seconds
+    alone.advance_to(1 + steps)
+    taken = run.step - 1
+    if not taken:
+        return math.nan
+    return (run.seconds - before) / taken
+
+
+def _typical_costs(readings: list[list[float]]) -> tuple[list[float], float]:
+    """Each run's typical cost, and the largest relative standard error among them.
+
+    A machine's speed drifts by more than optimizers differ, so each reading is taken relative
+    to the others of its round. A run that diverges at once has no readings, and gets NaN.
+    """
+    logs = np.log(readings)
+    timed = np.isfinite(logs).all(1)
+    if not timed.any():
+        return [math.nan] * len(readings), 0.0
+    round_means = logs[timed].mean(0)
+    low, middle, high = np.quantile(logs - round_means, [0.25, 0.5, 0.75], axis=1)
+    # For normal noise, a median's standard error is 0.93 of the interquartile range over √n.
+    error = 0.93 * (high - low)[timed].max() / math.sqrt(len(round_means))
+    return np.exp(middle + np.median(round_means)).tolist(), float(error)
