@@ -32,13 +32,15 @@ def amsgrad(
         return AmsgradState(jnp.zeros((), jnp.int32), zeros, zeros, zeros)
 
     def update(grads: Tree, state: AmsgradState, params: Tree = None) -> tuple[Tree, AmsgradState]:
-        t, rate = state.updates + 1, learning_rate(state.updates)
+        t = state.updates + 1
+        rate = learning_rate(state.updates)
         mu = optax.tree.update_moment(grads, state.mu, b1, 1)
         nu = optax.tree.update_moment(grads, state.nu, b2, 2)
         nu_max = jax.tree.map(jnp.maximum, state.nu_max, nu)
-        updates = jax.tree.map(
-            lambda m, v: -rate * m / (1 - b1**t) / (jnp.sqrt(v / (1 - b2**t)) + eps), mu, nu_max
-        )
-        return updates, AmsgradState(t, mu, nu, nu_max)
+
+        def change(m: jax.Array, v: jax.Array) -> jax.Array:
+            return -rate * m / (1 - b1**t) / (jnp.sqrt(v / (1 - b2**t)) + eps)
+
+        return jax.tree.map(change, mu, nu_max), AmsgradState(t, mu, nu, nu_max)
 
     return optax.GradientTransformation(init, update)

@@ -18,10 +18,10 @@ Result = TypeVar("Result")
 
 
 class Manner(NamedTuple):
-    """What it needs that most do not."""
+    """What an optimizer's function needs that most do not."""
 
     number: bool = False  # as its rate, in place of a schedule
-    typed_key: bool = False
+    typed_key: bool = False  # in place of a raw one
     two_weights: bool = False  # fast and slow ones, as optax's Lookahead has
 
 
@@ -34,20 +34,23 @@ def find_manner(function: Callable[..., Any], attempt: Callable[[Manner], Result
     """Call `attempt` with each manner, from the plainest, until it raises nothing."""
     # Lookahead warns of plain weights, which it gets only while this search lasts.
     logging.getLogger("absl").addFilter(_not_of_fast_weights)
+    takes_key = "key" in parameters(function)
     failures: list[Exception] = []
-    options = (False, True), (False, True)[: 1 + ("key" in parameters(function))], (False, True)
-    for two_weights, typed_key, number in itertools.product(*options):
+    for two_weights, typed_key, number in itertools.product((False, True), repeat=3):
+        if typed_key and not takes_key:
+            continue
         try:
             return attempt(Manner(number, typed_key, two_weights))
         except OptbenchError:
             raise
         except Exception as error:
             failures.append(error)
-    with_schedule, with_number, *_ = failures
+    with_schedule, with_number = failures[:2]
     # A complaint about the schedule would hide a fault that remains with a number.
-    needs_both = "not callable" in str(with_number) or isinstance(with_number, AttributeError)
-    hides = LearningRate.__name__ in str(with_schedule) and not needs_both
-    raise with_number if hides else with_schedule
+    needs_schedule = "not callable" in str(with_number) or isinstance(with_number, AttributeError)
+    if LearningRate.__name__ in str(with_schedule) and not needs_schedule:
+        raise with_number
+    raise with_schedule
 
 
 def _not_of_fast_weights(record: logging.LogRecord) -> bool:
@@ -57,9 +60,13 @@ def _not_of_fast_weights(record: logging.LogRecord) -> bool:
 def build(
     function: Callable[..., Any], manner: Manner, schedule: LearningRate, given: dict[str, Any]
 ) -> Optimizer:
+    """Call an optimizer's function with the schedule, or its peak, as `learning_rate`."""
     if manner.typed_key:
         given = given | {"key": jax.random.wrap_key_data(given["key"])}
-    built = function(learning_rate=schedule.peak if manner.number else schedule, **given)
+    if manner.number:
+        built = function(learning_rate=schedule.peak, **given)
+    else:
+        built = function(learning_rate=schedule, **given)
     if isinstance(built, Optimizer):
         optimizer = built
     else:
@@ -103,8 +110,8 @@ def with_extras(update: Callable[..., Any], usual: tuple[Any, ...], extras: dict
         try:
             return update(*usual, **extras)
         except TypeError as error:
-            _, _, named = str(error).lower().partition("unexpected keyword")
-            named = named.partition("did you mean")[0]
+            _, _, complaint = str(error).lower().partition("unexpected keyword")
+            named, _, _ = complaint.partition("did you mean")
             kept = {name: value for name, value in extras.items() if f"'{name}'" not in named}
             if len(kept) == len(extras):
                 raise

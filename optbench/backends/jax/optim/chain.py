@@ -1,6 +1,15 @@
-"""The one update chain: clip, add L2, the optimizer's step, decoupled decay, per-tensor scale."""
+"""The one update chain, which turns a gradient into the change of the parameters.
 
-import contextlib
+`Chain.update` has three stages, and the first and the last are the same for every optimizer:
+
+1. `prepared` clips the gradient, and adds the L2 penalty's gradient.
+2. The optimizer takes its step. The recipe's `learning_rate` is the peak of the schedule that
+   `make_schedule` builds. The optimizer's function is given that schedule as `learning_rate`, and
+   multiplies its direction by minus the current rate.
+3. `finished` adds the decoupled weight decay, unless the optimizer has done so, multiplies by each
+   tensor's rate scale, and applies the recipe's `with`.
+"""
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,11 +22,13 @@ from optbench.backends.jax.optim import modifiers, mup, optax_functions, optax_s
 from optbench.backends.jax.optim.calling import Manner, build, with_extras
 from optbench.backends.jax.optim.decay import MASKS, any_set, divide_decay
 from optbench.backends.jax.optim.freezing import Frozen
-from optbench.backends.jax.optim.groups import coefficients, tensor_paths
+from optbench.backends.jax.optim.groups import coefficients, first_and_more, named_arrays
 from optbench.backends.jax.optim.interface import (
+    Optimizer,
     OwnRates,
     Tree,
     add_decay,
+    decay_factors,
     is_pytorch,
     is_zero,
     known_equal,
@@ -32,17 +43,25 @@ from optbench.recipe.validation import suggest_key
 
 # What an optimizer's function receives from the runner, if it names it.
 SUPPLIED = (
-    *("learning_rate", "weight_decay", "decay_rates", "rate_scales", *MASKS),
-    *("roles", "key", "total_steps"),
+    "learning_rate",
+    "weight_decay",
+    "decay_rates",
+    "rate_scales",
+    *MASKS,
+    "roles",
+    "key",
+    "total_steps",
 )
+# Those that are trees with a value for each tensor.
+_SUPPLIED_TREES = ("decay_rates", "rate_scales", "roles", *MASKS)
 RUNNER_KEYS = tuple(OptimizerSettings.model_fields)
 
 
 class ChainState(NamedTuple):
     updates: jax.Array  # applied so far; a step skipped for overflow is not one
-    inner: Any
+    inner: Any  # the optimizer's own state
     radii: Tree = None  # of the hyperball
-    average: Any = None
+    average: Any = None  # of the weights, under `with: {average: ...}`
 
 
 def resolve(
@@ -52,17 +71,41 @@ def resolve(
     if "learning_rate" not in parameters(function) and not takes_any_keyword(function):
         hint = "write `def make(learning_rate, ...)`, and pass that schedule on to optax"
         raise SettingError("an optimizer's function must take `learning_rate`", hint, "type")
-    for number, group in enumerate(() if is_pytorch(function) else settings.groups):
-        for key in group.model_extra or {}:
-            hint = suggest_key(key, Group.model_fields)
-            raise SettingError(f"unknown key `{key}` in a group", hint, f"groups.{number}.{key}")
+    if not is_pytorch(function):  # a PyTorch class may read keys of its own from a group
+        _refuse_unknown_keys(settings.groups)
     shared = {"schedule": settings.schedule or train.schedule, "clip": settings.clip or train.clip}
     arguments = bind(function, settings.arguments, SUPPLIED, (*RUNNER_KEYS, "like"))
     return settings.model_copy(update=shared | arguments)
 
 
+def _refuse_unknown_keys(groups: list[Group]) -> None:
+    for number, group in enumerate(groups):
+        for key in group.model_extra or {}:
+            hint = suggest_key(key, Group.model_fields)
+            raise SettingError(f"unknown key `{key}` in a group", hint, f"groups.{number}.{key}")
+
+
+def _unknown_matrices(shapes: Tree, roles: Tree) -> list[str]:
+    """The paths of the matrices that have no role."""
+    role_of = named_arrays(roles)
+    unknown = []
+    for path, tensor in named_arrays(shapes).items():
+        if role_of[path] == "other" and rank(tensor, role_of[path]) > 1:
+            unknown.append(path)
+    return unknown
+
+
 class Chain:
-    """An optimizer with the runner's part around it. Its resolved settings may be traced."""
+    """An optimizer with the runner's part around it. Its resolved settings may be traced.
+
+    Attributes:
+        optimizer: What the optimizer's function returned.
+        learning_rate: The schedule that is really applied, from the number of updates to the rate.
+        coefficients: Each tensor's weight decay, L2 coefficient and rate scale.
+        frozen: The tensors that are hidden from the optimizer.
+        routes: The name of the rule that trains each tensor, if the optimizer says.
+        exceptions: Sentences on how it departs from the shared rules.
+    """
 
     def __init__(
         self,
@@ -76,100 +119,267 @@ class Chain:
         manner: Manner | None = None,
     ) -> None:
         assert settings.schedule is not None and settings.clip is not None
-        self._clip = settings.clip
+        named = parameters(function)
         self._schedule = make_schedule(settings.schedule, settings.learning_rate, total_steps)
-        self._roles, self._modifiers, self._manner = roles, settings.modifiers, manner or Manner()
-        # The built-ins are known to bear it.
+        self._clip = settings.clip
+        self._modifiers = settings.modifiers
+        self._roles = roles
+        self._manner = manner or Manner()
+        # A rate of zero breaks some plug-ins. The built-ins are known to bear it.
         self._mends_zero_rate = self._schedule.starts_at_zero and is_plugin(settings.type)
+        self._scales_itself = "rate_scales" in named
+        self.takes_roles = "roles" in named
+        self.per_layer = is_per_layer(function)
         self.coefficients = coefficients(settings, shapes, roles)
         self.frozen = Frozen(settings.groups, roles)
-        named = parameters(function)
-        offered, self._decay, self.exceptions = divide_decay(
-            function, settings, self.coefficients.weight_decay, shapes, mup.applies(roles)
-        )
-        self._gradient_scales = mup.gradient_scales(settings, shapes, roles)
-        offered |= {"rate_scales": self.coefficients.learning_rate_scale, "roles": roles}
-        offered |= {"key": key, "total_steps": total_steps}
-        self._decays, self._scales_itself = any_set(self._decay), "rate_scales" in named
-        given = {name: value for name, value in offered.items() if name in named}
-        self.takes_roles, self.per_layer = "roles" in named, is_per_layer(function)
-        stacked = self.per_layer and any(map(stacked_axes, jax.tree.leaves(roles)))
-        if self.frozen:
-            seen = jax.eval_shape(self.frozen.shrunk, shapes)
-        else:
-            seen = shapes
-        stacks = None
-        if stacked:
-            stacks = Stacks(seen, roles)
-        trees = given.keys() & {"decay_rates", "rate_scales", "roles", *MASKS}
-        given |= {name: stacks.repeated(given[name]) for name in trees} if stacks else {}
-        self._completes_decay = "weight_decay" in named and self._decays
-        self.optimizer = build(function, self._manner, self._schedule, given | settings.arguments)
-        if stacks:
-            self.optimizer = stacks.around(self.optimizer)
-        self.routes = routes_of(self.optimizer, seen)
-        if self.takes_roles:
-            self._name_unknown_matrices(shapes, roles)
-        self.learning_rate = self.optimizer.learning_rate or self._schedule
-        if self.optimizer.learning_rate and self._schedule.shape != "constant":
-            self.exceptions.append("sets its own rate over time, in place of the shared decay")
 
-    def _name_unknown_matrices(self, shapes: Tree, roles: Tree) -> None:
-        tensors = zip(tensor_paths(shapes), *map(jax.tree.leaves, (shapes, roles)), strict=True)
-        unknown = [path for path, x, role in tensors if role == "other" and rank(x, role) > 1]
-        if unknown:
-            more = f" and {len(unknown) - 1} more" * (len(unknown) > 1)
-            self.exceptions.append(
-                f"treats tensors by their role, and the recipe's `roles` states none for "
-                f"{unknown[0]}{more}"
-            )
+        decay = self.coefficients.weight_decay
+        division = divide_decay(function, settings, decay, shapes, by_tensor=mup.applies(roles))
+        self._decay = division.left
+        self._decays = any_set(division.left)
+        self._completes_decay = "weight_decay" in named and self._decays
+        self.exceptions = division.exceptions
+        self._gradient_scales = mup.gradient_scales(settings, shapes, roles)
+
+        offered = division.offered | {
+            "rate_scales": self.coefficients.learning_rate_scale,
+            "roles": roles,
+            "key": key,
+            "total_steps": total_steps,
+        }
+        supplied = {name: value for name, value in offered.items() if name in named}
+        visible_shapes = shapes
+        if self.frozen:
+            visible_shapes = jax.eval_shape(self.frozen.shrunk, shapes)
+        self.optimizer = self._build(function, supplied, settings.arguments, visible_shapes)
+        self.routes = routes_of(self.optimizer, visible_shapes)
+        self.learning_rate = self.optimizer.learning_rate or self._schedule
+        self.exceptions += self._declared_departures(shapes)
+
+    def _build(
+        self,
+        function: Callable[..., Any],
+        supplied: dict[str, Any],
+        arguments: dict[str, Any],
+        shapes: Tree,
+    ) -> Optimizer:
+        """Call the optimizer's function with the schedule, what it names, and the recipe's keys."""
+        has_stacked_layers = any(stacked_axes(role) for role in jax.tree.leaves(self._roles))
+        if not (self.per_layer and has_stacked_layers):
+            return build(function, self._manner, self._schedule, supplied | arguments)
+        stacks = Stacks(shapes, self._roles)
+        by_layer = dict(supplied)
+        for name in supplied.keys() & _SUPPLIED_TREES:
+            by_layer[name] = stacks.repeated(supplied[name])
+        return stacks.around(build(function, self._manner, self._schedule, by_layer | arguments))
 
     def init(self, params: Tree) -> ChainState:
+        """The state before the first update. Settings that cannot work together are refused."""
         inner = self.optimizer.transformation.init(self.frozen.shrunk(params))
         self._refuse_misuse(inner)
-        ball, factor = self._modifiers.hyperball, self._modifiers.average
-        return ChainState(
-            jnp.zeros((), jnp.int32),
-            inner,
-            None if ball is None else modifiers.radii(params, self._roles),
-            None if factor is None else optax.ema(factor).init(self.frozen.shrunk(params)),
-        )
+        state = ChainState(updates=jnp.zeros((), jnp.int32), inner=inner)
+        if self._modifiers.hyperball is not None:
+            state = state._replace(radii=modifiers.radii(params, self._roles))
+        if self._modifiers.average is not None:
+            average = optax.ema(self._modifiers.average).init(self.frozen.shrunk(params))
+            state = state._replace(average=average)
+        return state
+
+    def update(
+        self, grads: Tree, state: ChainState, params: Tree, **extras: Any
+    ) -> tuple[Tree, ChainState]:
+        """The change to add to the parameters, and the next state."""
+        grads = self.prepared(grads, params)
+        extras = self.frozen.extras(self._completed(extras, params, state.inner), params)
+        visible_params = self.frozen.shrunk(params)
+        updates, inner = self._optimizer_step(grads, state, visible_params, extras)
+        updates = self.frozen.unmoved(updates, params)
+        if optax_states.waits(state.inner):
+            # Such a wrapper takes several steps for an update. The decay must fall on only the
+            # last of them, and on the true weights.
+            params = self.frozen.restored(optax_states.settled(state.inner, visible_params), params)
+            params = optax.tree.scale(optax_states.has_updated(inner), params)
+        updates, state = self.finished(updates, grads, state, params)
+        return updates, state._replace(inner=inner)
+
+    def prepared(self, grads: Tree, params: Tree) -> Tree:
+        """Stage 1: the gradient that the optimizer sees."""
+        grads = self._clipped(grads)
+        grads = add_decay(grads, params, self.coefficients.l2)
+        if self._gradient_scales is not None:  # under μP
+            grads = jax.tree.map(jnp.multiply, grads, self._gradient_scales)
+        return grads
+
+    def _clipped(self, grads: Tree) -> Tree:
+        max_norm = self._clip.global_norm
+        if max_norm is not None:
+            factor = max_norm / jnp.maximum(optax.tree.norm(grads), max_norm)
+            return jax.tree.map(lambda grad: grad * factor, grads)
+        max_value = self._clip.value
+        if max_value is not None:
+            return jax.tree.map(lambda grad: jnp.clip(grad, -max_value, max_value), grads)
+        return grads
+
+    def _optimizer_step(
+        self, grads: Tree, state: ChainState, visible_params: Tree, extras: dict[str, Any]
+    ) -> tuple[Tree, Any]:
+        """Stage 2: the optimizer's step, with the learning rate in it, and its next state."""
+        update = self.optimizer.transformation.update
+        usual = (self.frozen.shrunk(grads), state.inner, visible_params)
+        waits = optax_states.waits(state.inner)
+        if waits:
+            # The wrapper counts its own updates, and would get only part of the way through.
+            with self._schedule.pinned(state.updates):
+                updates, inner = with_extras(update, usual, extras)
+        else:
+            updates, inner = with_extras(update, usual, extras)
+        if self._runner_applies_schedule(state.inner):
+            if self._manner.two_weights or waits:
+                message = "it takes no schedule, and its wrapper keeps the runner from applying one"
+                raise SettingError(message, "give it `schedule: {type: constant, warmup: 0}`")
+            share_of_peak = self._schedule.with_peak(1.0)(state.updates)
+            updates = optax.tree.scale(share_of_peak, updates)
+        if self._mends_zero_rate:
+            is_first = state.updates == 0
+            updates, inner = optax_states.after_zero_rate(is_first, updates, state.inner, inner)
+        return updates, inner
+
+    def _runner_applies_schedule(self, inner: Any) -> bool:
+        """Whether the optimizer was given only the peak rate, and has no schedule of its own."""
+        has_own_schedule = self.optimizer.learning_rate or optax_states.is_schedule_free(inner)
+        return self._manner.number and not self._schedule.is_flat and not has_own_schedule
+
+    def _completed(self, extras: dict[str, Any], params: Tree, inner: Any) -> dict[str, Any]:
+        """An update's extra arguments, with losses and gradients that match `prepared`."""
+        loss = extras.get("obj_fn")
+        if not loss:
+            return extras
+
+        def grad_fn(at: Tree, _: Any = 0) -> Tree:
+            return self.prepared(jax.grad(loss)(at), at)
+
+        completed = extras | {"grad_fn": grad_fn}
+        if optax_states.searches_line(inner):
+            completed["value"] = extras["value"] + self.penalty(params)
+            completed["grad"] = add_decay(extras["grad"], params, self.coefficients.l2)
+            completed["value_fn"] = lambda at: loss(at) + self.penalty(at)
+        return completed
+
+    def penalty(self, params: Tree) -> Any:
+        """The term of the loss whose gradient `l2` adds."""
+        total = 0
+        rates = jax.tree.leaves(self.coefficients.l2)
+        for rate, tensor in zip(rates, jax.tree.leaves(params), strict=True):
+            if not is_zero(rate):
+                total = total + rate * jnp.sum(tensor**2) / 2
+        return total
+
+    def finished(
+        self, updates: Tree, grads: Tree, state: ChainState, params: Tree
+    ) -> tuple[Tree, ChainState]:
+        """Stage 3: the final updates and the next state, given the state from before the step."""
+        scales = self.coefficients.learning_rate_scale
+        if self._modifiers.cautious:
+            updates = modifiers.cautious(updates, grads, self._roles)
+        if self._decays:
+            updates = self._with_decay(updates, state, params)
+        if not self._scales_itself:
+            updates = jax.tree.map(lambda update, scale: update * scale, updates, scales)
+        if self._modifiers.hyperball is not None:
+            rate = self._schedule.with_peak(self._modifiers.hyperball)(state.updates)
+            rates = jax.tree.map(lambda scale: rate * scale, scales)
+            updates = modifiers.on_hyperball(updates, params, state.radii, rates, self._roles)
+        updates = self.frozen.unmoved(updates, params)  # whatever a modifier made of their zeros
+        if self._modifiers.average is not None:
+            moved = self.frozen.shrunk(optax.apply_updates(params, updates))
+            _, average = optax.ema(self._modifiers.average).update(moved, state.average)
+            state = state._replace(average=average)
+        return updates, state._replace(updates=state.updates + 1)
+
+    def _with_decay(self, updates: Tree, state: ChainState, params: Tree) -> Tree:
+        """`updates - rate * weight_decay * params`, with each tensor's current rate."""
+        if isinstance(self.optimizer, OwnRates):
+            rates = self.optimizer.rates(state.inner)
+        else:
+            rate = self.learning_rate(state.updates)
+            rates = jax.tree.map(lambda _: rate, self._roles)
+        factors = decay_factors(self._decay, rates)
+        if self._modifiers.cautious_decay:
+            params = modifiers.shrinking(updates, params)
+        return add_decay(updates, params, factors)
+
+    def eval_params(self, state: ChainState, params: Tree) -> Tree:
+        """The weights to evaluate: `params` itself unless the optimizer keeps an average."""
+        visible = self.frozen.shrunk(params)
+        if self._modifiers.average is not None:
+            weights = modifiers.average(state.average, self._modifiers.average, visible)
+        elif self.optimizer.eval_params:
+            weights = self.optimizer.eval_params(state.inner, visible)
+        else:
+            weights = optax_states.eval_params(state.inner, visible)
+        if weights is visible:
+            return params
+        return self.frozen.restored(weights, params)
+
+    def diagnostics(self, state: ChainState) -> dict[str, jax.Array]:
+        """The scalars that the optimizer wants logged, by name."""
+        if self.optimizer.diagnostics:
+            return dict(self.optimizer.diagnostics(state.inner))
+        return {}
 
     def _refuse_misuse(self, inner: Any) -> None:
-        scales = jax.tree.leaves(self.coefficients.learning_rate_scale)
-        scales = [x for x in scales if not self._scales_itself and not known_equal(x, 1.0)]
-        if (self._decays or scales) and optax_states.is_schedule_free(inner):
+        """Refuse what the runner's part would corrupt, which only the optimizer's state shows."""
+        outer_scales = []
+        if not self._scales_itself:
+            scales = jax.tree.leaves(self.coefficients.learning_rate_scale)
+            outer_scales = [scale for scale in scales if not known_equal(scale, 1.0)]
+        schedule_free = optax_states.is_schedule_free(inner)
+        if schedule_free and (self._decays or outer_scales):
             raise SettingError(
                 "decay or rate scales applied from outside would corrupt a schedule-free average",
                 "use a built-in `schedule_free_` type, or take `decay_rates` and `rate_scales`",
             )
         modified = self._modifiers.change_step or self._modifiers.average is not None
-        if modified and (self.optimizer.eval_params or optax_states.is_schedule_free(inner)):
+        if modified and (self.optimizer.eval_params or schedule_free):
             message = "this optimizer keeps an average of its own, which `with` would corrupt"
             raise SettingError(message, "remove `with`", "with")
-        whole = "use `train.accumulate` for MultiSteps, and `opaque_mode=True` for SAM"
         if (modified or self._modifiers.take_decay) and optax_states.waits(inner):
-            raise SettingError("`with` needs an update at every step", whole, "with")
-        if any_set(scales) and optax_states.excursions(inner):
+            hint = "use `train.accumulate` for MultiSteps, and `opaque_mode=True` for SAM"
+            raise SettingError("`with` needs an update at every step", hint, "with")
+        if any_set(outer_scales) and optax_states.excursions(inner):
             message = "rate scales applied from outside would keep SAM from undoing its climb"
             raise SettingError(message, "pass `opaque_mode=True` to it, or take `rate_scales`")
         if optax_states.needs_each_example(inner):
             raise SettingError(optax_functions.EACH_EXAMPLE, optax_functions.NOISE_ALONE, "type")
 
+    def _declared_departures(self, shapes: Tree) -> list[str]:
+        """The exceptions to the shared rules that the optimizer's function shows."""
+        found = []
+        if self.takes_roles:
+            unknown = _unknown_matrices(shapes, self._roles)
+            if unknown:
+                found.append(
+                    "treats tensors by their role, and the recipe's `roles` states none for "
+                    + first_and_more(unknown)
+                )
+        if self.optimizer.learning_rate and self._schedule.shape != "constant":
+            found.append("sets its own rate over time, in place of the shared decay")
+        return found
+
     def departures(self, state: ChainState) -> list[str]:
         """The exceptions to the shared rules that only its state shows."""
-        scheduled = self._manner.number and not self._schedule.is_flat
-        shaped = self._shaped(state.inner)
-        found = {
-            "takes no schedule, so its steps are multiplied by the schedule's shape": shaped,
-            "sets its own rate over time, in place of the schedule": scheduled and not shaped,
-            "searches for each step's length, from a first guess that the rate sets": (
-                optax_states.searches_line(state.inner)
-            ),
-            "takes several steps for each update": bool(optax_states.waits(state.inner)),
-            "is scored at its slow weights": self._manner.two_weights,
-        }
-        return [text for text, holds in found.items() if holds]
+        found = []
+        if self._runner_applies_schedule(state.inner):
+            found.append("takes no schedule, so its steps are multiplied by the schedule's shape")
+        elif self._manner.number and not self._schedule.is_flat:
+            found.append("sets its own rate over time, in place of the schedule")
+        if optax_states.searches_line(state.inner):
+            found.append("searches for each step's length, from a first guess that the rate sets")
+        if optax_states.waits(state.inner):
+            found.append("takes several steps for each update")
+        if self._manner.two_weights:
+            found.append("is scored at its slow weights")
+        return found
 
     def was_called_wrongly(self, state: ChainState, diverged_at_once: bool) -> bool:
         """Whether the first release trained it in another way, through a fault of its own."""
@@ -184,128 +394,3 @@ class Chain:
                 optax_states.excursions(inner),
             ]
         )
-
-    def _shaped(self, inner: Any) -> bool:
-        """Whether the runner applies the schedule, since the optimizer has only its peak."""
-        own = self.optimizer.learning_rate or optax_states.is_schedule_free(inner)
-        return self._manner.number and not self._schedule.is_flat and not own
-
-    def update(
-        self, grads: Tree, state: ChainState, params: Tree, **extras: Any
-    ) -> tuple[Tree, ChainState]:
-        """The change to add to the parameters, and the next state."""
-        grads, before = self.prepared(grads, params), state.inner
-        extras = self.frozen.extras(self._completed(extras, params, before), params)
-        seen = self.frozen.shrunk(params)
-        # Such a wrapper counts its own updates, and would get only part of the way through.
-        waits = optax_states.waits(before)
-        with self._schedule.pinned(state.updates) if waits else contextlib.nullcontext():
-            update = self.optimizer.transformation.update
-            updates, inner = with_extras(update, (self.frozen.shrunk(grads), before, seen), extras)
-        if self._shaped(before):
-            if self._manner.two_weights or waits:
-                message = "it takes no schedule, and its wrapper keeps the runner from applying one"
-                raise SettingError(message, "give it `schedule: {type: constant, warmup: 0}`")
-            updates = optax.tree.scale(self._schedule.with_peak(1.0)(state.updates), updates)
-        if self._mends_zero_rate:
-            first = state.updates == 0
-            updates, inner = optax_states.after_zero_rate(first, updates, before, inner)
-        updates = self.frozen.unmoved(updates, params)
-        if waits:  # so that the decay falls once on each update, and on the true weights
-            params = self.frozen.restored(optax_states.settled(before, seen), params)
-            params = optax.tree.scale(optax_states.has_updated(inner), params)
-        updates, state = self.finished(updates, grads, state, params)
-        return updates, state._replace(inner=inner)
-
-    def _completed(self, extras: dict[str, Any], params: Tree, inner: Any) -> dict[str, Any]:
-        """With the losses and gradients that must match the gradient which it is given."""
-        loss = extras.get("obj_fn")
-        if not loss:
-            return extras
-        extras = extras | {"grad_fn": lambda at, _=0: self.prepared(jax.grad(loss)(at), at)}
-        if not optax_states.searches_line(inner):
-            return extras
-        return extras | {
-            "value": extras["value"] + self.penalty(params),
-            "grad": add_decay(extras["grad"], params, self.coefficients.l2),
-            "value_fn": lambda at: loss(at) + self.penalty(at),
-        }
-
-    def penalty(self, params: Tree) -> Any:
-        """The term of the loss whose gradient `l2` adds."""
-        pairs = zip(*map(jax.tree.leaves, (self.coefficients.l2, params)), strict=True)
-        return sum(rate * jnp.sum(x**2) / 2 for rate, x in pairs if not is_zero(rate))
-
-    def prepared(self, grads: Tree, params: Tree) -> Tree:
-        """The gradient that the optimizer sees."""
-        grads = add_decay(self._clipped(grads), params, self.coefficients.l2)
-        scales = self._gradient_scales
-        if scales is None:
-            return grads
-        return jax.tree.map(jnp.multiply, grads, scales)
-
-    def finished(
-        self, updates: Tree, grads: Tree, state: ChainState, params: Tree
-    ) -> tuple[Tree, ChainState]:
-        """The runner's part after the optimizer's step. `state` is the one from before it."""
-        scales, chosen, roles = self.coefficients.learning_rate_scale, self._modifiers, self._roles
-        if chosen.cautious:
-            updates = modifiers.cautious(updates, grads, roles)
-        if self._decays:
-            shrink = jax.tree.map(
-                lambda x, rate: 0.0 if is_zero(x) else -rate * x, self._decay, self._rates(state)
-            )
-            if chosen.cautious_decay:
-                decayed = modifiers.shrinking(updates, params)
-            else:
-                decayed = params
-            updates = add_decay(updates, decayed, shrink)
-        if not self._scales_itself:
-            updates = jax.tree.map(lambda u, scale: u * scale, updates, scales)
-        if chosen.hyperball is not None:
-            rate = self._schedule.with_peak(chosen.hyperball)(state.updates)
-            rates = jax.tree.map(lambda scale: rate * scale, scales)
-            updates = modifiers.on_hyperball(updates, params, state.radii, rates, roles)
-        updates = self.frozen.unmoved(updates, params)  # whatever a modifier made of their zeros
-        if chosen.average is not None:
-            moved = self.frozen.shrunk(optax.apply_updates(params, updates))
-            state = state._replace(
-                average=optax.ema(chosen.average).update(moved, state.average)[1]
-            )
-        return updates, state._replace(updates=state.updates + 1)
-
-    def _rates(self, state: ChainState) -> Tree:
-        if isinstance(self.optimizer, OwnRates):
-            return self.optimizer.rates(state.inner)
-        rate = self.learning_rate(state.updates)
-        return jax.tree.map(lambda _: rate, self._roles)
-
-    def _clipped(self, grads: Tree) -> Tree:
-        limit = self._clip.global_norm
-        if limit is not None:
-            factor = limit / jnp.maximum(optax.tree.norm(grads), limit)
-            return jax.tree.map(lambda g: g * factor, grads)
-        limit = self._clip.value
-        if limit is not None:
-            return jax.tree.map(lambda g: jnp.clip(g, -limit, limit), grads)
-        return grads
-
-    def eval_params(self, state: ChainState, params: Tree) -> Tree:
-        """The weights to evaluate: `params` itself unless the optimizer keeps an average."""
-        weights = self._averaged(state, seen := self.frozen.shrunk(params))
-        if weights is seen:
-            return params
-        return self.frozen.restored(weights, params)
-
-    def _averaged(self, state: ChainState, params: Tree) -> Tree:
-        if self._modifiers.average is not None:
-            return modifiers.average(state.average, self._modifiers.average, params)
-        if self.optimizer.eval_params:
-            return self.optimizer.eval_params(state.inner, params)
-        return optax_states.eval_params(state.inner, params)
-
-    def diagnostics(self, state: ChainState) -> dict[str, jax.Array]:
-        report = self.optimizer.diagnostics
-        if report:
-            return dict(report(state.inner))
-        return {}

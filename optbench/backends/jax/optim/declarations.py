@@ -39,6 +39,7 @@ def sensitive(*names: str, **ranges: tuple[float, float]) -> Callable[[Function]
 
 
 def sensitive_settings(function: Callable[..., Any]) -> dict[str, tuple[float, float] | None]:
+    """What `sensitive` declared of a function: each name, with its range if it has one."""
     inherited = {}
     if isinstance(function, partial):
         inherited = sensitive_settings(function.func)
@@ -46,7 +47,9 @@ def sensitive_settings(function: Callable[..., Any]) -> dict[str, tuple[float, f
 
 
 def standard_search(function: Callable[..., Any]) -> list[str]:
-    return list(dict.fromkeys(["learning_rate", "weight_decay", *sensitive_settings(function)]))
+    """The names of the settings that the standard search tunes."""
+    names = ["learning_rate", "weight_decay", *sensitive_settings(function)]
+    return list(dict.fromkeys(names))
 
 
 def averaging_factors(function: Callable[..., Any]) -> list[str]:

@@ -15,10 +15,13 @@ _EXACT = jax.lax.Precision.HIGHEST
 
 def identities(tensor: jax.Array, max_size: int, fill: float = 1.0) -> Factors:
     """A multiple of the identity for each axis that is to be preconditioned."""
-    return tuple(
-        fill * jnp.eye(size, dtype=tensor.dtype) if tensor.ndim > 1 and size <= max_size else None
-        for size in tensor.shape
-    )
+    factors: list[jax.Array | None] = []
+    for size in tensor.shape:
+        if tensor.ndim > 1 and size <= max_size:
+            factors.append(fill * jnp.eye(size, dtype=tensor.dtype))
+        else:
+            factors.append(None)
+    return tuple(factors)
 
 
 def routes(name: str, max_size: int) -> Callable[[Tree], Tree]:
@@ -34,13 +37,13 @@ def routes(name: str, max_size: int) -> Callable[[Tree], Tree]:
 
 def accumulate(factors: Factors, grad: jax.Array, decay: float) -> Factors:
     """Move each factor toward the gradient's product with itself over all other axes."""
-
-    def moved(axis: int, factor: jax.Array) -> jax.Array:
-        others = [other for other in range(grad.ndim) if other != axis]
-        product = jnp.tensordot(grad, grad, (others, others), precision=_EXACT)
-        return decay * factor + (1 - decay) * product
-
-    return tuple(None if f is None else moved(axis, f) for axis, f in enumerate(factors))
+    moved = list(factors)
+    for axis, factor in enumerate(factors):
+        if factor is not None:
+            others = [other for other in range(grad.ndim) if other != axis]
+            gram = jnp.tensordot(grad, grad, (others, others), precision=_EXACT)
+            moved[axis] = decay * factor + (1 - decay) * gram
+    return tuple(moved)
 
 
 def transform(tensor: jax.Array, matrices: Factors, inverse: bool = False) -> jax.Array:

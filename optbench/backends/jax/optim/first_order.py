@@ -82,13 +82,16 @@ def adafactor(
     eps: Positive = 1e-30,
 ) -> Transformation:
     """Adafactor: a second moment factored into rows and columns."""
+    momentum_or_none = None
+    if not is_zero(momentum):
+        momentum_or_none = momentum
     return optax.adafactor(
         learning_rate,
         min_dim_size_to_factor,
         decay_rate,
         multiply_by_parameter_scale=multiply_by_parameter_scale,
         clipping_threshold=clipping_threshold,
-        momentum=None if is_zero(momentum) else momentum,
+        momentum=momentum_or_none,
         eps=eps,
     )
 

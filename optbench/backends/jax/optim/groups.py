@@ -31,71 +31,95 @@ def tensor_paths(tree: Tree) -> list[str]:
 
 
 def named_arrays(tree: Tree) -> dict[str, Any]:
+    """The tree's leaves by their paths."""
     return dict(zip(tensor_paths(tree), jax.tree.leaves(tree), strict=True))
+
+
+def first_and_more(names: list[str]) -> str:
+    """For a message: the first tensor's name, and how many more there are."""
+    if len(names) == 1:
+        return names[0]
+    return f"{names[0]} and {len(names) - 1} more"
 
 
 def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coefficients:
     """Apply an optimizer's `weight_decay`, `l2`, `groups`, `layer_decay` and μP to a model."""
-    paths, kinds = tensor_paths(shapes), jax.tree.leaves(roles)
-    groups = first_matches(settings.groups, paths, kinds)
-    depths = _depth_scales(settings.layer_decay, paths, kinds)
-    if settings.modifiers.hyperball is None:
-        on_ball = ()
-    else:
-        on_ball = HIDDEN
-    if on_ball and not {*kinds} & {*on_ball}:
+    paths = tensor_paths(shapes)
+    tensors, structure = jax.tree.flatten(shapes)
+    tensor_roles = jax.tree.leaves(roles)
+    groups = first_matches(settings.groups, paths, tensor_roles)
+    depth_scales = _depth_scales(settings.layer_decay, paths, tensor_roles)
+    has_hyperball = settings.modifiers.hyperball is not None
+    if has_hyperball and not any(role in HIDDEN for role in tensor_roles):
         hint = 'state the roles of bare parameters, as in `roles: {"*/w": linear}`'
         raise SettingError("the hyperball finds no `linear` or `conv` matrix", hint, "with")
-    rows = []
-    for leaf, role, group, depth, mup in zip(
-        jax.tree.leaves(shapes),
-        kinds,
-        groups,
-        depths,
-        factors(settings, shapes, roles),
-        strict=True,
-    ):
-        exempt = role in ("norm", "bias") or (role == "other" and rank(leaf, role) <= 1)
-        own = {key: value for key, value in dict(group or {}).items() if value is not None}
-        decay = own.get("weight_decay", 0.0 if exempt else settings.weight_decay)
-        if role in on_ball:
+    mup_factors = factors(settings, shapes, roles)
+
+    decays, l2s, scales = [], [], []
+    for index, role in enumerate(tensor_roles):
+        group = groups[index]
+        decay, l2, scale = _stated(settings, group, _is_exempt(tensors[index], role))
+        if has_hyperball and role in HIDDEN:
             decay = 0.0
-        l2 = own.get("l2", 0.0 if exempt else settings.l2)
-        scale = own.get("learning_rate_scale", 1.0) * depth
-        if mup:  # a step decays by the same share at every width
-            decay, l2, scale = decay / mup.rate, l2 * mup.l2, scale * mup.rate
-        rows.append((0.0, 0.0, 0.0) if own.get("frozen") else (decay, l2, scale))
-    structure = jax.tree.structure(shapes)
+        scale = scale * depth_scales[index]
+        mup = mup_factors[index]
+        if mup:
+            decay = decay / mup.rate  # so that a step decays by the same share at every width
+            l2 = l2 * mup.l2
+            scale = scale * mup.rate
+        if group and group.frozen:
+            decay = l2 = scale = 0.0
+        decays.append(decay)
+        l2s.append(l2)
+        scales.append(scale)
     return Coefficients(
-        *(jax.tree.unflatten(structure, column) for column in zip(*rows, strict=True))
+        weight_decay=jax.tree.unflatten(structure, decays),
+        l2=jax.tree.unflatten(structure, l2s),
+        learning_rate_scale=jax.tree.unflatten(structure, scales),
     )
 
 
+def _is_exempt(tensor: Any, role: str) -> bool:
+    """Whether decay and L2 leave this tensor alone, unless its group states them."""
+    return role in ("norm", "bias") or (role == "other" and rank(tensor, role) <= 1)
+
+
+def _stated(settings: OptimizerSettings, group: Group | None, exempt: bool) -> tuple[Any, Any, Any]:
+    """A tensor's decay, L2 coefficient and rate scale: its group's, or else the optimizer's."""
+    decay, l2 = settings.weight_decay, settings.l2
+    if exempt:
+        decay = l2 = 0.0
+    own = {key: value for key, value in dict(group or {}).items() if value is not None}
+    return own.get("weight_decay", decay), own.get("l2", l2), own.get("learning_rate_scale", 1.0)
+
+
 def matches(pattern: str, path: str, role: str) -> bool:
+    """Whether a pattern is this tensor's role, or a glob that fits its path."""
     return pattern == role or fnmatchcase(path, pattern)
 
 
 def first_matches(groups: list[Group], paths: list[str], roles: list[str]) -> list[Group | None]:
+    """Each tensor's group: the first that matches it. A group that gets no tensor is refused."""
     chosen: list[Group | None] = [None] * len(paths)
     for number, group in enumerate(groups):
-        key, claimed = f"groups.{number}.match", False
-        found = [
-            index
-            for index, (path, role) in enumerate(zip(paths, roles, strict=True))
-            if any(matches(pattern, path, role) for pattern in group.match)
-        ]
-        if not found:
+        key = f"groups.{number}.match"
+        patterns = ", ".join(group.match)
+        matching = []
+        for index, (path, role) in enumerate(zip(paths, roles, strict=True)):
+            if any(matches(pattern, path, role) for pattern in group.match):
+                matching.append(index)
+        if not matching:
             hint = (
                 f"this model's roles are {', '.join(sorted(set(roles)))}, and its paths look like "
                 f"{paths[0]}; `optbench run --dry-run` lists them"
             )
-            raise SettingError(f"the group `{', '.join(group.match)}` matches nothing", hint, key)
-        for index in found:
-            if not chosen[index]:
-                chosen[index], claimed = group, True
-        if not claimed and group.match != ["*"]:
-            message = f"earlier groups take all that `{', '.join(group.match)}` matches"
+            raise SettingError(f"the group `{patterns}` matches nothing", hint, key)
+        unclaimed = [index for index in matching if not chosen[index]]
+        if not unclaimed and group.match != ["*"]:
+            message = f"earlier groups take all that `{patterns}` matches"
             raise SettingError(message, "the first match wins, so move this group up", key)
+        for index in unclaimed:
+            chosen[index] = group
     return chosen
 
 
@@ -103,15 +127,21 @@ def _depth_scales(rate: Any, paths: list[str], roles: list[str]) -> list[Any]:
     """ERNIE-M's rule: r^(L - l) for layer l of L, r^(L + 1) for embeddings, 1 for the rest."""
     if rate is None:
         return [1.0] * len(paths)
-    numbers = [int(found[1]) if (found := _LAYER.search(path)) else None for path in paths]
-    layers = sorted({number for number in numbers if number is not None})
+    layer_of = {}
+    for path in paths:
+        found = _LAYER.search(path)
+        if found:
+            layer_of[path] = int(found[1])
+    layers = sorted(set(layer_of.values()))
     if not layers:
         hint = "name the model's layers block_0, block_1 and so on, or use `groups`"
         raise SettingError("`layer_decay` finds no numbered layers", hint, "layer_decay")
-    powers = {number: len(layers) - index for index, number in enumerate(layers)}
-    return [
-        rate ** powers[number]
-        if number is not None
-        else (rate ** (len(layers) + 1) if role == "embedding" else 1.0)
-        for number, role in zip(numbers, roles, strict=True)
-    ]
+    scales = []
+    for path, role in zip(paths, roles, strict=True):
+        if path in layer_of:
+            scales.append(rate ** (len(layers) - layers.index(layer_of[path])))
+        elif role == "embedding":
+            scales.append(rate ** (len(layers) + 1))
+        else:
+            scales.append(1.0)
+    return scales

@@ -44,6 +44,7 @@ class OwnRates(Optimizer):
 
 
 def routes_of(optimizer: Optimizer, shapes: Tree) -> Tree | None:
+    """The name of the rule that trains each of these tensors, if the optimizer says."""
     if callable(optimizer.routes):
         return optimizer.routes(shapes)
     return optimizer.routes
@@ -66,6 +67,21 @@ def known_equal(a: Any, b: Any) -> bool:
 
 def add_decay(tree: Tree, params: Tree, rates: Tree) -> Tree:
     """`tree + rates * params`, tensor by tensor."""
-    return jax.tree.map(
-        lambda x, p, rate: x if is_zero(rate) else x + rate * p, tree, params, rates
-    )
+
+    def added(tensor: jax.Array, param: jax.Array, rate: Any) -> jax.Array:
+        if is_zero(rate):
+            return tensor
+        return tensor + rate * param
+
+    return jax.tree.map(added, tree, params, rates)
+
+
+def decay_factors(decay_rates: Tree, learning_rates: Tree) -> Tree:
+    """`-learning_rate * decay` for each tensor, for `add_decay`. A zero stays an untraced zero."""
+
+    def factor(decay: Any, learning_rate: Any) -> Any:
+        if is_zero(decay):
+            return 0.0
+        return -learning_rate * decay
+
+    return jax.tree.map(factor, decay_rates, learning_rates)

@@ -32,12 +32,14 @@ class KronState(NamedTuple):
 
 
 def _rows(tensor: jax.Array, axis: int) -> jax.Array:
+    """The tensor as a matrix with a row for each index of this axis."""
     return jnp.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
 
 
 def _along_axes(
     apply: Callable[[jax.Array, jax.Array], jax.Array], factors: Factors, tensor: jax.Array
 ) -> jax.Array:
+    """The tensor after `apply(factor, rows)` along each of its axes in turn."""
     for axis, q in enumerate(factors):
         shape = jnp.moveaxis(tensor, axis, 0).shape
         tensor = jnp.moveaxis(apply(q, _rows(tensor, axis)).reshape(shape), 0, axis)
@@ -149,8 +151,13 @@ def kron(
 
     def first_factors(tensor: jax.Array) -> Factors:
         share = precond_init_scale ** (1 / tensor.ndim)
-        diagonals = (jnp.full(size, share, tensor.dtype) for size in tensor.shape)
-        return tuple(jnp.diag(q) if is_triangular(tensor, len(q)) else q for q in diagonals)
+        factors = []
+        for size in tensor.shape:
+            factor = jnp.full(size, share, tensor.dtype)
+            if is_triangular(tensor, size):
+                factor = jnp.diag(factor)
+            factors.append(factor)
+        return tuple(factors)
 
     def init(params: Tree) -> KronState:
         factors = jax.tree.map(lambda p: first_factors(jnp.atleast_1d(p)), params)
@@ -165,11 +172,14 @@ def kron(
             probes = normal_like(jax.random.fold_in(key, count), momenta)
             return jax.tree.map(
                 lambda m, v, q: _refit(m, v, q, precond_learning_rate, damping),
-                *(momenta, probes, state.factors),
+                momenta,
+                probes,
+                state.factors,
             )
 
         factors = jax.lax.cond(count % precondition_frequency == 0, refitted, lambda: state.factors)
-        steps, rate = jax.tree.map(_whitened, momenta, factors), learning_rate(state.updates)
+        steps = jax.tree.map(_whitened, momenta, factors)
+        rate = learning_rate(state.updates)
         updates = jax.tree.map(lambda step, g: -rate * step.reshape(g.shape), steps, grads)
         return updates, KronState(count, mu, factors)
 

@@ -50,8 +50,13 @@ def mars(
         adam_peak = adam_learning_rate
     schedules = {"mars": learning_rate, "adamw": learning_rate.with_peak(adam_peak)}
 
+    def route(tensor: jax.Array) -> str:
+        if optimize_1d or tensor.ndim > 1:
+            return "mars"
+        return "adamw"
+
     def routes(tensors: Tree) -> Tree:
-        return jax.tree.map(lambda x: "mars" if optimize_1d or x.ndim > 1 else "adamw", tensors)
+        return jax.tree.map(route, tensors)
 
     adams = optax.partition(
         {

@@ -46,8 +46,14 @@ def shrinking(updates: Tree, params: Tree) -> Tree:
 
 
 def radii(params: Tree, roles: Tree) -> Tree:
-    """The norm at which the hyperball holds each hidden matrix."""
-    return jax.tree.map(lambda p, role: _norm(p, role) if role in HIDDEN else None, params, roles)
+    """The norm at which the hyperball holds each hidden matrix, and None for other tensors."""
+
+    def radius(tensor: jax.Array, role: str) -> jax.Array | None:
+        if role in HIDDEN:
+            return _norm(tensor, role)
+        return None
+
+    return jax.tree.map(radius, params, roles)
 
 
 def on_hyperball(updates: Tree, params: Tree, radii: Tree, rates: Tree, roles: Tree) -> Tree:

@@ -18,9 +18,22 @@ from optbench.recipe.schema import MupRule, OptimizerSettings
 
 _FAMILIES: dict[MupRule, tuple[str, ...]] = {
     "adam": (
-        *("adam", "adamw", "nadamw", "amsgrad", "rmsprop", "adagrad", "lion", "ademamix", "mars"),
-        *("shampoo", "schedule_free_adamw", "optax:adam", "optax:adamw", "optax:lion"),
-        *("torch.optim:Adam", "torch.optim:AdamW"),
+        "adam",
+        "adamw",
+        "nadamw",
+        "amsgrad",
+        "rmsprop",
+        "adagrad",
+        "lion",
+        "ademamix",
+        "mars",
+        "shampoo",
+        "schedule_free_adamw",
+        "optax:adam",
+        "optax:adamw",
+        "optax:lion",
+        "torch.optim:Adam",
+        "torch.optim:AdamW",
     ),
     "sgd": ("sgd", "optax:sgd", "torch.optim:SGD"),
     "muon": ("muon", "normuon", "scion"),
@@ -42,22 +55,25 @@ class Factors(NamedTuple):
 
 
 def _both_fans(tensor: Any, role: Role) -> tuple[Fans, Fans]:
-    """In this model and in its base."""
-    own, base = (
-        tuple(size for axis, size in enumerate(shape) if axis not in stacked_axes(role))
-        for shape in (tensor.shape, role.base or tensor.shape)
-    )
-    cut = 0
+    """A tensor's fans in this model, and in its base."""
+    own = _in_one_layer(tensor.shape, role)
+    base = _in_one_layer(role.base or tensor.shape, role)
+    input_axes = 0
     if role in (*HIDDEN, "head") and len(own) > 1:
-        if role != "head":
-            rows = inputs_of(own, role)
+        if role == "head":
+            inputs = math.prod(own[:-1])
         else:
-            rows = math.prod(own[:-1])
-        cut = max(cut for cut in range(1, len(own)) if math.prod(own[:cut]) == rows)
+            inputs = inputs_of(own, role)
+        input_axes = max(count for count in range(1, len(own)) if math.prod(own[:count]) == inputs)
     elif role == "head":
-        cut = len(own)
-    fans = [Fans(math.prod(shape[:cut]), math.prod(shape[cut:])) for shape in (own, base)]
-    return fans[0], fans[1]
+        input_axes = len(own)
+    own_fans = Fans(math.prod(own[:input_axes]), math.prod(own[input_axes:]))
+    base_fans = Fans(math.prod(base[:input_axes]), math.prod(base[input_axes:]))
+    return own_fans, base_fans
+
+
+def _in_one_layer(shape: tuple[int, ...], role: Role) -> tuple[int, ...]:
+    return tuple(size for axis, size in enumerate(shape) if axis not in stacked_axes(role))
 
 
 def growth(tensor: Any, role: Role) -> Fans:
@@ -67,10 +83,12 @@ def growth(tensor: Any, role: Role) -> Fans:
 
 
 def applies(roles: Tree) -> bool:
-    return any(isinstance(x, Role) and x.base is not None for x in jax.tree.leaves(roles))
+    """Whether the model with these roles is trained under μP."""
+    return any(isinstance(role, Role) and role.base is not None for role in jax.tree.leaves(roles))
 
 
 def rule_of(settings: OptimizerSettings) -> MupRule:
+    """The family whose rule this optimizer follows. One without a known rule is refused."""
     if settings.modifiers.hyperball is not None:
         message = "μP has no rule for the hyperball, whose steps follow each matrix's norm"
         raise SettingError(message, "remove `hyperball`, or `parametrization`", "with")
@@ -86,6 +104,7 @@ def rule_of(settings: OptimizerSettings) -> MupRule:
 
 
 def _rate(rule: MupRule, tensor: Any, role: Role) -> float:
+    """The factor on a tensor's learning rate, which is 1 at the base model's width."""
     inputs, outputs = growth(tensor, role)
     if rule == "sgd":
         return outputs / inputs
@@ -100,15 +119,16 @@ def _rate(rule: MupRule, tensor: Any, role: Role) -> float:
 
 
 def factors(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> list[Factors | None]:
-    """For each tensor, or None without μP. `l2` keeps its size beside the gradient."""
-    tensors = list(zip(jax.tree.leaves(shapes), jax.tree.leaves(roles), strict=True))
+    """Each tensor's factors, or None without μP. `l2` keeps its size beside the gradient."""
+    tensors = jax.tree.leaves(shapes)
     if not applies(roles):
         return [None] * len(tensors)
-    rule, fans = rule_of(settings), [growth(*tensor) for tensor in tensors]
-    return [
-        Factors(_rate(rule, *tensor), inputs / outputs)
-        for tensor, (inputs, outputs) in zip(tensors, fans, strict=True)
-    ]
+    rule = rule_of(settings)
+    found: list[Factors | None] = []
+    for tensor, role in zip(tensors, jax.tree.leaves(roles), strict=True):
+        inputs, outputs = growth(tensor, role)
+        found.append(Factors(rate=_rate(rule, tensor, role), l2=inputs / outputs))
+    return found
 
 
 def gradient_scales(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Tree | None:

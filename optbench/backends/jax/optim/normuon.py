@@ -24,7 +24,9 @@ def _scale_by_neuron(roles: Tree, b2: float, average_over: str) -> optax.Gradien
     def mean_square(step: jax.Array, role: str) -> jax.Array:
         matrix = as_matrix(step, role)
         inputs, outputs = matrix.shape
-        axis = 1 if average_over == "shorter" and outputs < inputs else 0
+        axis = 0
+        if average_over == "shorter" and outputs < inputs:
+            axis = 1
         return jnp.mean(matrix**2, axis, keepdims=True)
 
     def evened(step: jax.Array, nu: jax.Array, role: str) -> jax.Array:

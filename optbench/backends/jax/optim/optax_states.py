@@ -16,7 +16,10 @@ def parts(state: Any, kinds: Any) -> list[Any]:
     """All the states of these kinds within one, the outer ones first."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     outer = [node for node in nodes if isinstance(node, kinds)]
-    return outer + [inner for node in outer for inner in parts(list(node), kinds)]
+    found = list(outer)
+    for node in outer:
+        found += parts(list(node), kinds)
+    return found
 
 
 def is_schedule_free(state: Any) -> bool:
@@ -32,7 +35,7 @@ def needs_each_example(state: Any) -> bool:
 
 
 def excursions(state: Any) -> list[SAMState]:
-    """Of a SAM that climbs in steps of the runner's, and returns in a later one."""
+    """The states of each SAM that climbs in steps of the runner's, and returns in a later one."""
     return [part for part in parts(state, SAMState) if part.cache is not None]
 
 
@@ -43,21 +46,26 @@ def waits(state: Any) -> list[jax.Array]:
 
 
 def has_updated(state: Any) -> jax.Array:
+    """Whether the step that led to this state completed an update in every wrapper."""
     return jnp.all(jnp.array(waits(state)) == 0)
 
 
 def settled(state: Any, params: Tree) -> Tree:
     """The weights, without the step that SAM has taken uphill."""
-    for part in excursions(state):
-        return optax.tree.where(part.steps_since_sync == 0, params, part.cache)
-    return params
+    climbing = excursions(state)
+    if not climbing:
+        return params
+    sam = climbing[0]
+    return optax.tree.where(sam.steps_since_sync == 0, params, sam.cache)
 
 
 def eval_params(state: Any, params: Tree) -> Tree:
+    """The weights to evaluate: `params` itself, unless SAM or a schedule-free wrapper keeps any."""
     params = settled(state, params)
-    for part in parts(state, ScheduleFreeState):
-        return optax.contrib.schedule_free_eval_params(part, params)
-    return params
+    averaging = parts(state, ScheduleFreeState)
+    if not averaging:
+        return params
+    return optax.contrib.schedule_free_eval_params(averaging[0], params)
 
 
 def after_zero_rate(zero: jax.Array, updates: Tree, before: Any, after: Any) -> tuple[Tree, Any]:

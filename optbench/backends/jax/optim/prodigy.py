@@ -7,7 +7,13 @@ import jax.numpy as jnp
 import optax
 
 from optbench.backends.jax.optim.declarations import Beta, Positive, sensitive
-from optbench.backends.jax.optim.interface import Optimizer, OwnRates, Tree, add_decay, is_zero
+from optbench.backends.jax.optim.interface import (
+    Optimizer,
+    OwnRates,
+    Tree,
+    add_decay,
+    decay_factors,
+)
 
 
 @sensitive("b1", learning_rate=(0.1, 10))
@@ -42,7 +48,7 @@ def prodigy(
     def update(grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         updates, new = inner.update(grads, state, params)
         rate = step_size(state)
-        shrink = jax.tree.map(lambda x: 0.0 if is_zero(x) else -rate * x, decay_rates)
+        shrink = decay_factors(decay_rates, jax.tree.map(lambda _: rate, decay_rates))
         # optax divides 0 by 0 while the gradients or the rate have all been zero, as on the
         # first step of a warm-up. Nothing has moved then, so the estimate stands.
         idle = optax.tree.norm(new.grad_sum, ord=1) == 0

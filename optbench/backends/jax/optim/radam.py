@@ -22,8 +22,10 @@ def radam(
     adam = optax.scale_by_adam(b1, b2)
 
     def update(grads: Tree, state: Any, params: Tree = None) -> tuple[Tree, Any]:
-        rate, state = learning_rate(state.count), adam.update(grads, state)[1]
-        t, x = state.count, -jnp.log(b2)
+        rate = learning_rate(state.count)
+        _, state = adam.update(grads, state)
+        t = state.count
+        x = -jnp.log(b2)
         limit = 1 + 2 / jnp.expm1(x)
         size = limit - 2 * t / jnp.expm1(t * x)
         damping = (size - 4) * (size - 2) * limit / ((limit - 4) * (limit - 2) * size)

@@ -18,31 +18,33 @@ _WSD_DECAY = "20%"
 class LearningRate:
     """An optax schedule: call it with the number of updates made so far."""
 
-    peak: Any
+    peak: Any  # the recipe's `learning_rate`
     shape: str = "constant"
     warmup_steps: int = 0
     decay_start: int = 0
     decay_steps: int = 1
-    end: Any = 0.0
+    end: Any = 0.0  # the last rate, as a share of the peak
     _pinned: list[Any] = field(default_factory=list, repr=False)  # shared with its copies
 
     def __call__(self, count: Any) -> jax.Array:
-        count = jnp.asarray(self._pinned[-1] if self._pinned else count, float)
+        if self._pinned:
+            count = self._pinned[-1]
+        count = jnp.asarray(count, float)
         warmup = max(self.warmup_steps, 1)
         if self.shape == "noam":
             return self.peak * jnp.minimum((count + 1) / warmup, jnp.sqrt(warmup / (count + 1)))
         if self.shape == "warmup_only":
             return self.peak * jnp.minimum((count + 1) / warmup, 1)
-        done = jnp.clip((count - self.decay_start) / max(self.decay_steps, 1), 0, 1)
+        decay_done = jnp.clip((count - self.decay_start) / max(self.decay_steps, 1), 0, 1)
         if self.shape == "cosine":
-            left = (1 + jnp.cos(jnp.pi * done)) / 2
+            decay_left = (1 + jnp.cos(jnp.pi * decay_done)) / 2
         else:
-            left = 1 - done
+            decay_left = 1 - decay_done
         if self.shape == "constant":
-            after = 1.0
+            after_warmup = 1.0
         else:
-            after = self.end + (1 - self.end) * left
-        return self.peak * jnp.where(count < self.warmup_steps, count / warmup, after)
+            after_warmup = self.end + (1 - self.end) * decay_left
+        return self.peak * jnp.where(count < self.warmup_steps, count / warmup, after_warmup)
 
     @property
     def is_flat(self) -> bool:
@@ -72,21 +74,25 @@ class LearningRate:
 
 def make_schedule(settings: Schedule, peak: Any, total_steps: int) -> LearningRate:
     """The schedule that a recipe's `schedule` mapping describes."""
-    shape, warmup = settings.type, in_steps(settings.warmup, total_steps)
+    shape = settings.type
+    warmup = in_steps(settings.warmup, total_steps)
     if warmup > total_steps:
         raise SettingError(
             f"the warm-up of {warmup} steps is longer than the run of {total_steps}",
             "shorten `schedule.warmup`, or give it as a percentage such as 10%",
             "schedule",
         )
-    rest, stated = total_steps - warmup, settings.decay_steps
-    if shape == "wsd":
-        length = min(in_steps(_WSD_DECAY if stated is None else stated, total_steps), rest)
-        return LearningRate(peak, shape, warmup, total_steps - length, length, settings.end)
-    if stated is None:
-        length = rest
+    if settings.decay_steps is not None:
+        decay_steps = in_steps(settings.decay_steps, total_steps)
+    elif shape == "wsd":
+        decay_steps = in_steps(_WSD_DECAY, total_steps)
     else:
-        length = in_steps(stated, total_steps)
-    if shape == "linear_from_zero":
-        return LearningRate(peak, shape, warmup, 0, warmup + length, settings.end)
-    return LearningRate(peak, shape, warmup, warmup, length, settings.end)
+        decay_steps = total_steps - warmup
+    decay_start = warmup
+    if shape == "wsd":  # it decays at the end of the run
+        decay_steps = min(decay_steps, total_steps - warmup)
+        decay_start = total_steps - decay_steps
+    elif shape == "linear_from_zero":  # its line begins at step 0, under the warm-up
+        decay_steps += warmup
+        decay_start = 0
+    return LearningRate(peak, shape, warmup, decay_start, decay_steps, settings.end)

@@ -34,6 +34,8 @@ def scion(
     float32, where the authors use bfloat16.
     """
     hidden = Rule("scion", orthogonal_momentum(roles, beta, False, ns_steps), learning_rate)
-    sign = optax.chain(optax.trace(beta if sign_beta is None else sign_beta), optax.scale_by_sign())
+    if sign_beta is None:
+        sign_beta = beta
+    sign = optax.chain(optax.trace(sign_beta), optax.scale_by_sign())
     rest = Rule("signum", sign, learning_rate.with_peak(sign_rate_ratio * learning_rate.peak))
     return hidden_and_rest(hidden, rest, roles, decay_rates)

@@ -26,15 +26,16 @@ class ShampooState(NamedTuple):
 
 
 def _inverse_roots(factors: Factors, damping: float) -> Factors:
+    """Each of a tensor's k factors to the power -1/(2k), up to a scale."""
     order = 2 * sum(factor is not None for factor in factors)
-
-    def root(factor: jax.Array) -> jax.Array:
-        values, vectors = jnp.linalg.eigh(factor)
-        # Grafting discards the scale, so work relative to the largest eigenvalue.
-        relative = jnp.maximum(values, 0) / jnp.maximum(values[-1], 1e-30)
-        return product(vectors * (relative + damping) ** (-1 / order), vectors.T)
-
-    return tuple(None if factor is None else root(factor) for factor in factors)
+    roots = list(factors)
+    for axis, factor in enumerate(factors):
+        if factor is not None:
+            values, vectors = jnp.linalg.eigh(factor)
+            # Grafting discards the scale, so work relative to the largest eigenvalue.
+            relative = jnp.maximum(values, 0) / jnp.maximum(values[-1], 1e-30)
+            roots[axis] = product(vectors * (relative + damping) ** (-1 / order), vectors.T)
+    return tuple(roots)
 
 
 @per_layer

@@ -28,7 +28,9 @@ class SoapState(NamedTuple):
 
 
 def _eigenbasis(factor: jax.Array) -> jax.Array:
-    return jnp.linalg.eigh(factor + 1e-30 * jnp.eye(len(factor), dtype=factor.dtype))[1][:, ::-1]
+    """The eigenvectors as columns, from the largest eigenvalue down."""
+    _, vectors = jnp.linalg.eigh(factor + 1e-30 * jnp.eye(len(factor), dtype=factor.dtype))
+    return vectors[:, ::-1]
 
 
 def _power_iteration(nu: jax.Array, factors: Factors, bases: Factors) -> tuple[jax.Array, Factors]:
@@ -73,7 +75,8 @@ def soap(
         return SoapState(jnp.zeros((), jnp.int32), zeros, zeros, factors, bases)
 
     def update(grads: Tree, state: SoapState, params: Tree) -> tuple[Tree, SoapState]:
-        started, n = state.calls > 0, jnp.maximum(state.calls, 1)
+        started = state.calls > 0
+        n = jnp.maximum(state.calls, 1)
         rate = jnp.where(started, learning_rate(state.calls), 0)
         seen = jax.tree.map(lambda g: jnp.where(started, g, 0), grads)
         mu = optax.tree.update_moment(seen, state.mu, b1, 1)
@@ -87,14 +90,20 @@ def soap(
         updates = jax.tree.map(change, params, mu, nu, state.bases, decay_rates)
         factors = jax.tree.map(lambda g, f: accumulate(f, g, factor_decay), grads, state.factors)
 
-        def refresh() -> tuple[Tree, Tree]:
-            pairs = jax.tree.map(_power_iteration, nu, factors, state.bases)
-            return tuple(jax.tree.map(lambda _, pair, i=i: pair[i], nu, pairs) for i in (0, 1))
+        def first_bases() -> tuple[Tree, Tree]:
+            return nu, jax.tree.map(_eigenbasis, factors)
 
-        nu, bases = jax.lax.switch(
-            jnp.where(started, jnp.where(n % precondition_frequency == 0, 1, 2), 0),
-            [lambda: (nu, jax.tree.map(_eigenbasis, factors)), refresh, lambda: (nu, state.bases)],
-        )
+        def refreshed_bases() -> tuple[Tree, Tree]:
+            pairs = jax.tree.map(_power_iteration, nu, factors, state.bases)
+            sorted_nu = jax.tree.map(lambda _, pair: pair[0], nu, pairs)
+            return sorted_nu, jax.tree.map(lambda _, pair: pair[1], nu, pairs)
+
+        def same_bases() -> tuple[Tree, Tree]:
+            return nu, state.bases
+
+        due = n % precondition_frequency == 0
+        branch = jnp.where(started, jnp.where(due, 1, 2), 0)
+        nu, bases = jax.lax.switch(branch, [first_bases, refreshed_bases, same_bases])
         return updates, SoapState(state.calls + 1, mu, nu, factors, bases)
 
     transformation = optax.GradientTransformation(init, update)  # type: ignore[arg-type]

@@ -49,7 +49,8 @@ def rademacher_like(key: jax.Array, tree: Tree) -> Tree:
     leaves, structure = jax.tree.flatten(tree)
     words = [math.ceil(leaf.size / 32) for leaf in leaves]
     bits = jax.random.bits(key, (sum(words), 1), jnp.uint32)
-    signs, start = [], 0
+    signs = []
+    start = 0
     for leaf, count in zip(leaves, words, strict=True):
         own = (bits[start : start + count] >> jnp.arange(32, dtype=jnp.uint32)) & 1
         signs.append(own.ravel()[: leaf.size].reshape(leaf.shape).astype(leaf.dtype) * 2 - 1)
@@ -96,12 +97,17 @@ def sophia_h(
     """
 
     def init(params: Tree) -> SophiaState:
-        return _init(params, None if is_zero(b1) else optax.tree.zeros_like(params, mu_dtype))
+        mu = None
+        if not is_zero(b1):
+            mu = optax.tree.zeros_like(params, mu_dtype)
+        return _init(params, mu)
 
     def update(
         grads: Tree, state: SophiaState, params: Tree, *, obj_fn: Any, device_mean: Any = None
     ) -> tuple[Tree, SophiaState]:
-        count, mu, smoothed = state.updates, None, grads
+        count = state.updates
+        mu = None
+        smoothed = grads
         if not is_zero(b1):
             mu = jax.tree.map(lambda m, g: b1 * m.astype(g.dtype) + (1 - b1) * g, state.mu, grads)
             smoothed = optax.tree.bias_correction(mu, b1, count + 1)
@@ -112,11 +118,11 @@ def sophia_h(
             now = jax.random.fold_in(key, count)
             if not probe_per_device or device_mean is None:
                 return hutchinson(obj_fn, params, now, num_probes)
-            return device_mean(
-                lambda own_obj_fn, device: hutchinson(
-                    own_obj_fn, params, jax.random.fold_in(now, device), num_probes
-                )
-            )
+
+            def on_one_device(own_obj_fn: Any, device: Any) -> Tree:
+                return hutchinson(own_obj_fn, params, jax.random.fold_in(now, device), num_probes)
+
+            return device_mean(on_one_device)
 
         hessian = _refreshed(count % update_interval == 0, state.hessian, estimate, b2)
         return updates, SophiaState(count + 1, optax.tree.cast(mu, mu_dtype), hessian, share)
@@ -158,9 +164,8 @@ def sophia_g(
             return jax.tree.map(jnp.square, sampled_grad_fn(params, jax.random.fold_in(key, count)))
 
         # The start of this update is the end of the last one: new parameters, and a new batch.
-        hessian = _refreshed(
-            (count > 0) & (count % update_interval == 0), state.hessian, estimate, b2
-        )
+        due = (count > 0) & (count % update_interval == 0)
+        hessian = _refreshed(due, state.hessian, estimate, b2)
         mu = optax.tree.update_moment(grads, state.mu, b1, 1)
         ratios = jax.tree.map(lambda m, h: m / (rho * num_predictions * h + 1e-15), mu, hessian)
         updates, share = _clipped_step(ratios, 1.0, learning_rate(count))

@@ -26,23 +26,29 @@ def is_per_layer(function: Callable[..., Any]) -> bool:
 
 
 def layers_of(tensor: jax.Array, axes: tuple[int, ...]) -> list[jax.Array]:
-    """Those that are stacked along these axes, or else the tensor alone."""
-    x = jnp.moveaxis(tensor, axes, range(len(axes)))
-    if axes:
-        return list(x.reshape(-1, *x.shape[len(axes) :]))
-    return [x]
+    """The layers that are stacked along these axes, or else the tensor alone."""
+    stack_first = jnp.moveaxis(tensor, axes, range(len(axes)))
+    if not axes:
+        return [stack_first]
+    layer_shape = stack_first.shape[len(axes) :]
+    return list(stack_first.reshape(-1, *layer_shape))
 
 
 class Stacks:
+    """Between the model's trees and split ones, in which a stack is a list of its layers."""
+
     def __init__(self, shapes: Tree, roles: Tree) -> None:
         self._shapes, self._roles = shapes, roles
 
     def _map(self, change: Callable[..., Any], tree: Tree) -> Tree:
-        def apply(role: str, tensor: Any, x: Any) -> Any:
+        """The tree with `change(value, stacked axes, their sizes)` in the place of each stack."""
+
+        def apply(role: str, tensor: Any, value: Any) -> Any:
             axes = stacked_axes(role)
-            if axes:
-                return change(x, axes, tuple(tensor.shape[axis] for axis in axes))
-            return x
+            if not axes:
+                return value
+            sizes = tuple(tensor.shape[axis] for axis in axes)
+            return change(value, axes, sizes)
 
         return jax.tree.map(apply, self._roles, self._shapes, tree)
 
@@ -72,10 +78,12 @@ class Stacks:
             return inner.init(self._split(params))
 
         outer = optax.GradientTransformation(init, update)  # type: ignore[arg-type]
-        words = routes_of(optimizer, jax.eval_shape(self._split, self._shapes))
-        if isinstance(split := optimizer, OwnRates):
-            optimizer = replace(split, rates=lambda state: self._first(split.rates(state)))
-        return replace(optimizer, transformation=outer, routes=self._first(words))
+        routes = routes_of(optimizer, jax.eval_shape(self._split, self._shapes))
+        if isinstance(optimizer, OwnRates):
+            rates_by_layer = optimizer.rates
+            optimizer = replace(optimizer, rates=lambda state: self._first(rates_by_layer(state)))
+        return replace(optimizer, transformation=outer, routes=self._first(routes))
 
     def _first(self, tree: Tree) -> Tree:
+        """A split tree of settings, with each stack's first layer standing for them all."""
         return self._map(lambda layers, *_: layers[0], tree)

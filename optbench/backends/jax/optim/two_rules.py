@@ -23,12 +23,24 @@ class TwoRulesState(NamedTuple):
 
 def hidden_only(roles: Tree) -> Tree:
     """The roles, shaped like the trees that the hidden matrices' rule is given."""
-    return jax.tree.map(lambda role: role if role in HIDDEN else optax.MaskedNode(), roles)
+
+    def masked(role: str) -> Any:
+        if role in HIDDEN:
+            return role
+        return optax.MaskedNode()
+
+    return jax.tree.map(masked, roles)
 
 
 def hidden_and_rest(hidden: Rule, rest: Rule, roles: Tree, decay_rates: Tree) -> OwnRates:
     """`hidden` on `linear` and `conv` weights and `rest` elsewhere. Each decays at its own rate."""
-    routes = jax.tree.map(lambda role: (hidden if role in HIDDEN else rest).name, roles)
+
+    def route(role: str) -> str:
+        if role in HIDDEN:
+            return hidden.name
+        return rest.name
+
+    routes = jax.tree.map(route, roles)
     both = optax.partition({rule.name: rule.direction for rule in (hidden, rest)}, routes)
 
     def rates(state: TwoRulesState) -> Tree:

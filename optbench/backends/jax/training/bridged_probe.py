@@ -12,7 +12,7 @@ import torch
 from optbench.backends.jax.optim.pytorch import generators
 from optbench.backends.jax.optim.pytorch.bridge import Bridge
 from optbench.backends.jax.optim.pytorch.building import Setup, Treatment
-from optbench.backends.jax.optim.pytorch.probe import STEPS, Rehearsal
+from optbench.backends.jax.optim.pytorch.probe import STEPS, ClassProbe
 from optbench.backends.jax.optim.pytorch.stepper import Problem, Stepper
 from optbench.backends.jax.training.fingerprints import Numbers, Probe, Program
 from optbench.recipe.schema import OptimizerSettings
@@ -30,13 +30,16 @@ class BridgedProbe(Probe):
         self, bridge: Bridge, settings: OptimizerSettings, numbers: Numbers, steps: int
     ) -> None:
         super().__init__(numbers)
-        self._bridge, self._settings, self._steps = bridge, settings, min(steps, _MOST_STEPS)
+        self._bridge = bridge
+        self._settings = settings
+        self._steps = min(steps, _MOST_STEPS)
 
     def _setup_at(self, numbers: Numbers) -> Setup:
         return self._bridge.setup(substitute(self._settings, numbers))
 
     def _find_program(self, numbers: Numbers) -> Program:
-        setup, digest = self._setup_at(numbers), hashlib.sha256()
+        setup = self._setup_at(numbers)
+        digest = hashlib.sha256()
 
         def note(weights: torch.Tensor) -> None:
             digest.update(weights.nan_to_num().numpy().tobytes())
@@ -57,7 +60,10 @@ class BridgedProbe(Probe):
         return [float(x) for x in (*lengths[:-1], (path[-1] - path[0]).norm(), 2 + cosine)]
 
     def _first_path(self, setup: Setup, scale: float) -> tuple[int, list[torch.Tensor]]:
-        """A class may fail on some weights, as a factorisation may. So others are drawn then."""
+        """The first draw of the problem on which the class works, and the weights on its way.
+
+        A class may fail on some weights, as a factorisation may.
+        """
         for draw in itertools.count():
             path: list[torch.Tensor] = []
             try:
@@ -78,12 +84,12 @@ class BridgedProbe(Probe):
     ) -> None:
         """Note the weights at the start and after each step, and then those for evaluation."""
         with warnings.catch_warnings(action="ignore"), generators.borrowed():
-            trial = Rehearsal(setup)
-            used = trial.spread([0.1 * scale] * len(trial.setup.tensors))
+            probe = ClassProbe(setup)
+            used = probe.spread([0.1 * scale] * len(probe.setup.tensors))
             # NumPy promises never to change this generator's stream.
             drawn = np.random.RandomState(draw).standard_normal((STEPS + 1, len(used)))
             start, *minima = used * torch.from_numpy(drawn).float()
-            stepper = Stepper(trial.setup, self._bridge.form, start, 0)
+            stepper = Stepper(probe.setup, self._bridge.form, start, 0)
             weights = stepper.weights()
             note(weights)
             for number in range(steps):
@@ -98,14 +104,14 @@ def _quadratic(minimum: torch.Tensor, weights: torch.Tensor) -> Problem:
         gap = at - minimum
         return float(gap @ gap) / 2, gap
 
-    return Problem(*evaluate(weights), evaluate, lambda _, x: x.clone(), lambda x: x.clone(), 1)
+    loss, grads = evaluate(weights)
+    return Problem(loss, grads, evaluate, lambda _, direction: direction.clone(), torch.clone, 1)
 
 
 def _tiny(setup: Setup) -> list[Treatment]:
     """One tensor of each role and rank, cut short."""
-    kinds = {(x.piece.role, len(x.piece.shape), bool(x.scale)): x for x in setup.tensors}
-    tensors = []
-    for tensor in kinds.values():
-        shape = tuple(min(size, _LONGEST_AXIS) for size in tensor.piece.shape)
-        tensors.append(tensor._replace(piece=tensor.piece._replace(shape=shape)))
-    return tensors
+    one_of_each = {}
+    for tensor in setup.tensors:
+        kind = tensor.piece.role, len(tensor.piece.shape), bool(tensor.scale)
+        one_of_each[kind] = tensor.cut_to(_LONGEST_AXIS)
+    return list(one_of_each.values())

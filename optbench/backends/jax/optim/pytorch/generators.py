@@ -16,39 +16,42 @@ _borrowers: list[list[Callable[[], None]]] = []  # each has the states from befo
 
 
 def _restorers() -> list[Callable[[], None]]:
+    """Functions that put each generator back in its present state."""
     states: list[tuple[Any, Any]] = [
         (torch.set_rng_state, torch.get_rng_state()),
         (np.random.set_state, np.random.get_state()),
         (random.setstate, random.getstate()),
-        *([(torch.cuda.set_rng_state, torch.cuda.get_rng_state())] if _on_gpu() else []),
     ]
+    if torch.cuda.is_initialized():
+        states.append((torch.cuda.set_rng_state, torch.cuda.get_rng_state()))
     return [functools.partial(restore, state) for restore, state in states]
-
-
-def _on_gpu() -> bool:
-    return bool(torch.cuda.is_initialized())
 
 
 @contextlib.contextmanager
 def borrowed() -> Iterator[None]:
     """The generators are left as they were found. This costs too much for every step."""
     with _TURN:
-        _borrowers.append(_borrowers[0] if _borrowers else _restorers())
+        if _borrowers:
+            _borrowers.append(_borrowers[0])
+        else:
+            _borrowers.append(_restorers())
     try:
         yield
     finally:
         with _TURN:
-            first = _borrowers.pop()
-            for restore in () if _borrowers else first:
-                restore()
+            restorers = _borrowers.pop()
+            if not _borrowers:  # the last to leave
+                for restore in restorers:
+                    restore()
 
 
 @contextlib.contextmanager
 def seeded(seed: int, number: int, device: torch.device) -> Iterator[None]:
     """Meanwhile, draws depend on the run's seed and the update's number alone."""
-    seed, on_gpu = (seed * 0x9E3779B1 + number * 0x85EBCA6B) % 2**32, device.type == "cuda"
-    with _TURN, torch.cuda.device(device) if on_gpu else contextlib.nullcontext():
-        if on_gpu:
+    seed = (seed * 0x9E3779B1 + number * 0x85EBCA6B) % 2**32
+    with _TURN, contextlib.ExitStack() as meanwhile:
+        if device.type == "cuda":
+            meanwhile.enter_context(torch.cuda.device(device))
             torch.cuda.manual_seed(seed)
         torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes 200 times as long
         np.random.seed(seed)

@@ -38,6 +38,7 @@ class Piece(NamedTuple):
 
 
 def _as_in_pytorch(tensor: jax.Array, role: str, path: str) -> jax.Array:
+    """One layer's tensor in PyTorch's layout, which has the outputs first."""
     if role == "bias":  # Flax's attention splits it by heads
         return tensor.reshape(-1)
     if tensor.ndim < 2 or not (role in ("linear", "head", "conv") or path.endswith("kernel")):
@@ -53,16 +54,18 @@ class Layout:
     def __init__(self, shapes: Tree, roles: Tree, vectors_last: bool = False) -> None:
         self._shapes, self._roles = shapes, jax.tree.leaves(roles)
         self._paths = tensor_paths(shapes)
-        pieces = [
-            Piece(self._name(leaf, layer), tensor.shape, str(self._roles[leaf]), leaf)
-            for leaf, layers in enumerate(jax.eval_shape(self._layers, shapes))
-            for layer, tensor in enumerate(layers)
-        ]
-        late = [vectors_last and len(piece.shape) < 2 for piece in pieces]
-        self._order = sorted(range(len(pieces)), key=late.__getitem__)
+        pieces = []
+        for leaf, layers in enumerate(jax.eval_shape(self._layers, shapes)):
+            role = str(self._roles[leaf])
+            for layer, tensor in enumerate(layers):
+                pieces.append(Piece(self._name(leaf, layer), tensor.shape, role, leaf))
+        self._order = list(range(len(pieces)))
+        if vectors_last:
+            self._order.sort(key=lambda place: len(pieces[place].shape) < 2)
         self.pieces = [pieces[place] for place in self._order]
 
     def _name(self, leaf: int, layer: int) -> str:
+        """The name that PyTorch would give this tensor, such as `blocks.0.query.weight`."""
         *owner, name = self._paths[leaf].replace(".", "_").split("/")
         number = []
         if stacked_axes(self._roles[leaf]):
@@ -79,10 +82,13 @@ class Layout:
         return found
 
     def flat(self, tree: Tree) -> jax.Array:
+        """A tree shaped like the parameters, as one vector."""
         layers = jax.tree.leaves(self._layers(tree))
-        tensors = zip((layers[place] for place in self._order), self.pieces, strict=True)
-        return jnp.concatenate([jnp.pad(x.ravel(), (0, piece.padding)) for x, piece in tensors])
+        padded = []
+        for place, piece in zip(self._order, self.pieces, strict=True):
+            padded.append(jnp.pad(layers[place].ravel(), (0, piece.padding)))
+        return jnp.concatenate(padded)
 
     def tree(self, flat: jax.Array) -> Any:
-        # `flat` only moves elements, so its transpose moves them back.
+        """The inverse of `flat`. That only moves elements, so its transpose moves them back."""
         return jax.linear_transpose(self.flat, self._shapes)(flat)[0]

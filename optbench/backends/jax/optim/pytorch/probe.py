@@ -26,13 +26,11 @@ _HOOKS = "it needs hooks in PyTorch's backward pass, and here JAX computes the g
 
 
 def _shrunk(tensors: Sequence[Treatment]) -> list[Treatment]:
-    """A large model's tensors with their long axes cut, so that this stays quick."""
-    longest = max((size for x in tensors for size in x.piece.shape), default=1)
-    while longest > 8 and sum(x.piece.size for x in tensors) > _MOST_PARAMETERS:
-        longest = 1 << (longest - 1).bit_length() - 1
-        shapes = (tuple(min(size, longest) for size in x.piece.shape) for x in tensors)
-        pairs = zip(tensors, shapes, strict=True)
-        tensors = [x._replace(piece=x.piece._replace(shape=shape)) for x, shape in pairs]
+    """A large model's tensors with their long axes cut, so that the probe stays quick."""
+    longest = max((size for tensor in tensors for size in tensor.piece.shape), default=1)
+    while longest > 8 and sum(tensor.piece.size for tensor in tensors) > _MOST_PARAMETERS:
+        longest = 2 ** ((longest - 1).bit_length() - 1)  # the next power of two below it
+        tensors = [tensor.cut_to(longest) for tensor in tensors]
     return list(tensors)
 
 
@@ -49,10 +47,11 @@ class _HookWatch(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class Rehearsal:
-    """It uses the class's own default rate, since a trial's may be one that diverges.
+class ClassProbe:
+    """Short runs of a class on a quadratic loss whose minimum moves.
 
-    `start` and `end` are the weights before and after a steady run in the chosen `form`.
+    They use the class's own default rate, since a trial's may be one that diverges. `start` and
+    `end` are the weights before and after a run at a steady rate, in the chosen `form`.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -61,19 +60,25 @@ class Rehearsal:
         if isinstance(default, float) and default > 0:
             rate = default
         self.setup = replace(setup, tensors=_shrunk(setup.tensors), rate=rate)
-        generator, pieces = torch.Generator().manual_seed(0), [x.piece for x in self.setup.tensors]
-        self._sizes = [size for piece in pieces for size in (piece.size, piece.padding)]
-        self._used = self.spread([1.0] * len(pieces))
-        noise = 0.1 * torch.randn(STEPS + 2, len(self._used), generator=generator) * self._used
-        self.start, self._targets = noise[0], noise[1] + 0.5 * noise[2:]
+        self._sizes = []  # of each tensor, and then of its padding
+        for tensor in self.setup.tensors:
+            self._sizes += [tensor.piece.size, tensor.piece.padding]
+        used = self.spread([1.0] * len(self.setup.tensors))
+        generator = torch.Generator().manual_seed(0)
+        noise = 0.1 * torch.randn(STEPS + 2, len(used), generator=generator) * used
+        self.start = noise[0]
+        self._targets = noise[1] + 0.5 * noise[2:]
         self.form = Form()
 
     def spread(self, values: Sequence[float]) -> torch.Tensor:
-        """A vector with each tensor's value in all its places."""
-        padded = torch.tensor([x for value in values for x in (float(value), 0.0)])
-        return padded.repeat_interleave(torch.tensor(self._sizes))
+        """A vector with each tensor's value in all its places, and zeros in the padding."""
+        padded = []
+        for value in values:
+            padded += [float(value), 0.0]
+        return torch.tensor(padded).repeat_interleave(torch.tensor(self._sizes))
 
     def parts(self, vector: torch.Tensor) -> Sequence[torch.Tensor]:
+        """Each tensor's part of a vector, without the padding."""
         return vector.split_with_sizes(self._sizes)[::2]
 
     def alike(self, a: torch.Tensor, b: torch.Tensor) -> list[Treatment]:
@@ -89,7 +94,15 @@ class Rehearsal:
             gap = at - self._targets[number]
             return slope * float(gap @ gap) / 2, slope * gap + l2 * at
 
-        return Problem(*evaluate(weights), evaluate, lambda _, v: slope * v, lambda x: x.clone(), 1)
+        loss, grads = evaluate(weights)
+        return Problem(
+            loss,
+            grads,
+            evaluate,
+            hessian_product=lambda _, direction: slope * direction,
+            sampled_grads=torch.clone,
+            predictions=1,
+        )
 
     def advance(
         self,
@@ -99,6 +112,7 @@ class Rehearsal:
         slope: float = 0.1,
         l2: Any = 0,
     ) -> torch.Tensor:
+        """The weights after a step at each of these shares of the rate, when `done` are behind."""
         for number, share in enumerate(shares, done):
             stepper.step(number + 1, share, self._problem(number, stepper.weights(), slope, l2))
         return stepper.weights()
@@ -120,23 +134,23 @@ class Rehearsal:
             return torch.full_like(self.start, math.nan)
 
     def _candidates(self) -> list[Form]:
+        """The ways in which the class might be called, from the plainest."""
         signature = self.setup.signature
-        module = signature.first in MODULES
-        if module and any(
-            word.startswith("register_") and "hook" in word for word in signature.words
-        ):
-            raise SettingError(_HOOKS, HINT, "type")
-        if module and {"Linear", "Conv2d"} & signature.words:
-            message = "it looks for PyTorch's layers in the model, which is a JAX model here"
-            raise SettingError(message, HINT, "type")
-        ways: Any = ["module"] if module else ["groups", *["list", "names"] * (not signature.wraps)]
-        kinds: Any = ["all", *["hidden", "matrices"] * (not signature.routes_itself)]
+        ways: Any = ["groups"]
+        if signature.first in MODULES:
+            _refuse_if_it_needs_layers(signature.words)
+            ways = ["module"]
+        elif not signature.wraps:
+            ways += ["list", "names"]
+        subsets: Any = ["all"]
+        if not signature.routes_itself:
+            subsets += ["hidden", "matrices"]
+        closures = [False]
+        if "closure" in signature.step:
+            closures.append(True)
+        combinations = itertools.product(subsets, ways, (False, True), closures)
         return [
-            Form(takes, handed, closure, graph)
-            for takes, handed, graph, closure in itertools.product(
-                kinds, ways, *[(False, True)] * 2
-            )
-            if not closure or "closure" in signature.step
+            Form(takes, handed, closure, graph) for takes, handed, graph, closure in combinations
         ]
 
     def find_form(self) -> Form:
@@ -170,23 +184,26 @@ class Rehearsal:
 
     def ignores_use_muon(self) -> bool:
         """Whether the key changes nothing, where both kinds of tensor have one rate."""
-        second = {self.setup.signature.second_rate: self.setup.rate}
-        level, form = replace(self.setup, arguments=second), self.find_form()
-        without = [x._replace(keys={"use_muon": False}) for x in level.tensors]
+        level = replace(self.setup, arguments={self.setup.signature.second_rate: self.setup.rate})
+        form = self.find_form()
+        without = [tensor._replace(keys={"use_muon": False}) for tensor in level.tensors]
         return same(self._run(form, level), self._run(form, replace(level, tensors=without)))
 
     @cached_property
     def own(self) -> torch.Tensor:
+        """A mask of the weights that the class's own rule trains."""
         return self.spread(by_own_rule(self.setup, self.form)) > 0
 
     def take_what_matters(self) -> None:
-        """A class may run without a closure or a Hessian, and silently be another method."""
+        """Add a closure or Hessian products to the form, if they change the result.
+
+        A class may run without them, and silently be another method.
+        """
         for option in ("closure", "graph"):
             richer = replace(self.form, **{option: True})  # type: ignore[arg-type]
             if richer == self.form:
-                end = self.end
-            else:
-                end = self.tried(richer)
+                continue
+            end = self.tried(richer)
             if not end.isfinite().all() or same(end, self.end):
                 continue
             if option != "closure" or not self._closure_only_overwrites(richer):
@@ -202,7 +219,17 @@ class Rehearsal:
             return False
 
 
+def _refuse_if_it_needs_layers(words: set[str]) -> None:
+    """A class that takes a module gets one that holds the tensors, and has no layers."""
+    if any(word.startswith("register_") and "hook" in word for word in words):
+        raise SettingError(_HOOKS, HINT, "type")
+    if {"Linear", "Conv2d"} & words:
+        message = "it looks for PyTorch's layers in the model, which is a JAX model here"
+        raise SettingError(message, HINT, "type")
+
+
 def same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two vectors are equal to the last bit. A NaN counts as zero."""
     return torch.equal(a.nan_to_num(), b.nan_to_num())
 
 
@@ -214,7 +241,6 @@ def _reason(failures: list[Exception]) -> str:
     if any("dense gradients" in text for text in texts):
         return "it needs sparse gradients, and these are dense"
     asks = ("closure", "grad_fn", "does not require grad")
-    text = next(
-        (text for text in texts if not any(word in text.lower() for word in asks)), texts[0]
-    )
-    return f"it fails on this model's tensors, however they are handed to it: {text}"
+    real_faults = [text for text in texts if not any(word in text.lower() for word in asks)]
+    fault = (real_faults or texts)[0]
+    return f"it fails on this model's tensors, however they are handed to it: {fault}"

@@ -17,25 +17,31 @@ MODULES = ("model", "module", "net")
 # Moonlight's Muon is handed its two kinds of tensor apart.
 TWO_LISTS = ("muon_params", "adamw_params")
 _OWN_SECOND_RATES = ("adamw_lr", "adam_lr")
-SECOND_RATE, USUAL_SECOND_RATE = "adam_learning_rate", 3e-4
+# The key for the rate of the Adam that trains what the class's own rule leaves, and its default.
+SECOND_RATE = "adam_learning_rate"
+USUAL_SECOND_RATE = 3e-4
 
 
 class Signature:
-    """`named` are its constructor's arguments, with those that `**kwargs` passes to a parent."""
+    """What can be read from a class's code.
+
+    Attributes:
+        named: Its constructor's arguments, with those that `**kwargs` passes to a parent.
+        first: The name of the first of them.
+        open: Whether the constructor takes any keyword.
+        wraps, rate, second_rate, decay: The names under which it takes a base optimizer, its
+            learning rate, the rate of its Adam, and its weight decay.
+        step: The arguments of its `step`.
+        has_modes: Whether it has `train()` and `eval()`, as the schedule-free classes do.
+    """
 
     def __init__(self, kind: type) -> None:
         self.kind = kind
         self._lineage = [x for x in kind.__mro__ if x not in torch.optim.Optimizer.__mro__]
         self.named: dict[str, inspect.Parameter] = {}
-        self.first, self._open_inits = "", []
-        for number, init in enumerate(vars(x)["__init__"] for x in self._with("__init__")):
-            own = list(parameters(init).values())[1:]
-            self.first = self.first or (own[0].name if own else "")
-            kept = [x for x in own if not number or x.default is not x.empty]
-            self.named = {x.name: x for x in kept} | self.named
-            if not takes_any_keyword(init):
-                break
-            self._open_inits.append(init)
+        self.first = ""
+        self._open_inits: list[Any] = []
+        self._read_constructors()
         self.open = bool(self._open_inits)
         self.wraps = self._first_of("base_optimizer", "optimizer")
         self.rate = self._first_of("lr", "learning_rate") or self._from_keywords("lr")
@@ -48,8 +54,22 @@ class Signature:
         # Whether it seems to train hidden matrices by one rule, and the rest by Adam.
         self.routes_itself = self.takes_two_lists or ("use_muon" in self.words and not self.wraps)
 
-    def _with(self, name: str) -> list[type]:
-        return [ancestor for ancestor in self._lineage if name in vars(ancestor)]
+    def _constructors(self) -> list[Any]:
+        """The class's `__init__`, and then those of its ancestors."""
+        return [vars(kind)["__init__"] for kind in self._lineage if "__init__" in vars(kind)]
+
+    def _read_constructors(self) -> None:
+        """Collect the arguments of each constructor, as far as `**kwargs` can reach."""
+        for number, init in enumerate(self._constructors()):
+            own = list(parameters(init).values())[1:]
+            if own and not self.first:
+                self.first = own[0].name
+            if number > 0:  # a child gives its parent the arguments that are required
+                own = [argument for argument in own if argument.default is not argument.empty]
+            self.named = {argument.name: argument for argument in own} | self.named
+            if not takes_any_keyword(init):
+                break
+            self._open_inits.append(init)
 
     def _first_of(self, *names: str) -> str | None:
         return next((name for name in names if name in self.named), None)
@@ -61,11 +81,15 @@ class Signature:
             return name
         return None
 
+    def requires(self, name: str) -> bool:
+        """Whether the constructor has this argument, without a default."""
+        return name in self.named and self.named[name].default is inspect.Parameter.empty
+
     def default(self, name: str | None) -> Any:
-        given = self.named.get(name or "")
-        if given is None or given.default is given.empty:
+        """An argument's default, or None if it has none."""
+        if name not in self.named or self.requires(name):
             return None
-        return given.default
+        return self.named[name].default
 
     @property
     def decays(self) -> bool:
@@ -80,23 +104,31 @@ class Signature:
     @cached_property
     def words(self) -> set[str]:
         """The strings and names in its methods, which include each key that it looks up."""
-        members = (member for ancestor in self._lineage for member in vars(ancestor).values())
-        return {word for member in members for word in _words(member)}
+        words: set[str] = set()
+        for ancestor in self._lineage:
+            for member in vars(ancestor).values():
+                words.update(_words(member))
+        return words
 
     def reads(self, key: str) -> bool:
         """Whether `key` can have an effect, though `**kwargs` and a group accept anything."""
         if key in self.named or key in self.words:
             return True
-        scopes = (getattr(x.__init__, "__globals__", {}) for x in self._with("__init__"))  # type: ignore[misc]
-        helpers = (x for scope in scopes for x in scope.values() if inspect.isfunction(x))
-        return any(key in _words(helper) for helper in helpers)
+        for init in self._constructors():
+            for helper in getattr(init, "__globals__", {}).values():
+                if inspect.isfunction(helper) and key in _words(helper):
+                    return True
+        return False
 
 
 def _words(item: Any) -> Iterator[str]:
+    """The strings and names in a function's code, or in one of its constants."""
     if isinstance(item, str):
         yield item
-    elif isinstance(item, CodeType | tuple | frozenset):
-        for part in (*item.co_consts, *item.co_names) if isinstance(item, CodeType) else item:
+    elif isinstance(item, CodeType):
+        yield from _words((*item.co_consts, *item.co_names))
+    elif isinstance(item, tuple | frozenset):
+        for part in item:
             yield from _words(part)
-    elif callable(item) and hasattr(function := inspect.unwrap(item), "__code__"):
-        yield from _words(function.__code__)
+    elif callable(item):
+        yield from _words(getattr(inspect.unwrap(item), "__code__", None))

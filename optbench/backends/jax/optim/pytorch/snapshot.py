@@ -27,7 +27,8 @@ import torch
 
 from optbench.store.arrays import Arrays
 
-PREFIX, _ABSENT = "torch/", object()
+PREFIX = "torch/"  # of its arrays' names in a checkpoint
+_ABSENT = object()
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _SEQUENCES = (list, collections.deque, set, frozenset, tuple, torch.Size)
 _PLAIN: dict[str, Any] = {kind.__name__: kind for kind in (*_MAPPINGS, *_SEQUENCES, int, float)}
@@ -35,8 +36,14 @@ _PLAIN: dict[str, Any] = {kind.__name__: kind for kind in (*_MAPPINGS, *_SEQUENC
 
 # These hold nothing of an optimizer's state.
 _SERVICES = (
-    *(type, types.ModuleType, logging.Logger, io.IOBase, weakref.ref, functools.partial),
-    *(type(threading.Lock()), type(threading.RLock())),
+    type,
+    types.ModuleType,
+    logging.Logger,
+    io.IOBase,
+    weakref.ref,
+    functools.partial,
+    type(threading.Lock()),
+    type(threading.RLock()),
 )
 # These hold more than their attributes.
 _OPAQUE = (*_PLAIN.values(), enum.Enum, torch.Tensor, np.ndarray)
@@ -59,12 +66,19 @@ class _Classes:
 
     @functools.cached_property
     def by_name(self) -> dict[str, type]:
-        modules = [x for name, x in list(sys.modules.items()) if self.is_own(name)]
+        """The classes that reading may make instances of, by their full names."""
+        scopes = [vars(module) for name, module in list(sys.modules.items()) if self.is_own(name)]
         # A plug-in that was imported again has a newer module than its class, under one name.
-        scopes = [*map(vars, modules), getattr(self._lineage[0].__init__, "__globals__", {})]  # type: ignore[misc]
-        found = [x for scope in scopes for x in list(scope.values()) if isinstance(x, type)]
-        own = [x for x in found if x.__module__.partition(".")[0] not in sys.stdlib_module_names]
-        return {_name(kind): kind for kind in (*own, types.SimpleNamespace)}
+        scopes.append(getattr(self._lineage[0].__init__, "__globals__", {}))  # type: ignore[misc]
+        classes = {}
+        for scope in scopes:
+            for kind in list(scope.values()):
+                if not isinstance(kind, type):
+                    continue
+                if kind.__module__.partition(".")[0] not in sys.stdlib_module_names:
+                    classes[_name(kind)] = kind
+        classes[_name(types.SimpleNamespace)] = types.SimpleNamespace
+        return classes
 
 
 def _name(kind: type) -> str:
@@ -77,7 +91,7 @@ def _is_stateless(x: Any) -> bool:
 
 
 def _mark(x: Any) -> str:
-    """Of a thing that is not stored. A new optimizer's must have the same, or it has changed."""
+    """A text for a thing that is not stored. A new optimizer's must be the same, or it changed."""
     if _is_stateless(x):
         return f"{type(x).__name__} {getattr(x, '__qualname__', '')}"
     return repr(x)
@@ -95,7 +109,8 @@ class _Writer:
         self._seen = {id(x): (number, x) for number, x in enumerate(params)}
         self._addresses = {id(x): number for number, x in enumerate(params)}
         weights = [[self._tensor(x), self.node(vars(x))] for x in params]
-        self.weights, self.tensors = self.tensors, []
+        self.weights = self.tensors
+        self.tensors = []
         self.root = [weights, self.node(state)]
 
     def node(self, x: Any) -> Any:
@@ -124,6 +139,7 @@ class _Writer:
         return [self._storages[storage.data_ptr()], x.is_cpu, str(x.dtype), view, x.requires_grad]
 
     def _contents(self, x: Any) -> list[Any]:
+        """An object's tag, and then the arguments of the reader's method for that tag."""
         kind = type(x)
         if kind in (torch.Tensor, torch.nn.Parameter) and x.layout is torch.strided:
             return ["tensor", *self._tensor(x)]
@@ -179,7 +195,9 @@ class _Reader:
     """`old` is whatever the new optimizer has in a node's place. It is filled where it can be."""
 
     def __init__(self, arrays: Arrays, params: Sequence[torch.Tensor], optimizer: Any) -> None:
-        self._arrays, self._device, self._classes = arrays, params[0].device, _Classes(optimizer)
+        self._arrays = arrays
+        self._device = params[0].device
+        self._classes = _Classes(optimizer)
         self._made: dict[int, Any] = dict(enumerate(params))
         self._storages: dict[int, Any] = {}
         self._filled: set[int] = set()
@@ -197,6 +215,7 @@ class _Reader:
         return self._made[number]
 
     def _reusable(self, old: Any, kind: Any) -> bool:
+        """Whether `old` is of this class, and not yet filled. If so, it is now taken."""
         if isinstance(kind, str):
             fits = _name(type(old)) == kind
         else:
@@ -232,8 +251,11 @@ class _Reader:
         if not self._reusable(old, _PLAIN[name]):
             if factory and factory not in _PLAIN:
                 raise UnstorableError("a defaultdict with a function of its own")
-            old = _PLAIN[name](*([_PLAIN[factory]] if factory else []))
-        self._made[number], before = old, dict(old)
+            old = _PLAIN[name]()
+            if factory:
+                old.default_factory = _PLAIN[factory]
+        self._made[number] = old
+        before = dict(old)
         old.clear()
         for key, value in items:
             key = self.node(key)
@@ -246,13 +268,15 @@ class _Reader:
         if type(old) is kind:
             before = dict(enumerate(old))
         values = (self.node(item, before.get(place, _ABSENT)) for place, item in enumerate(items))
+        if kind is collections.deque:
+            return kind(values, maxlen)
         if kind is not list:
-            if kind is collections.deque:
-                return kind(values, maxlen)
             return kind(values)
-        self._made[number] = filled = old if self._reusable(old, list) else []
-        filled[:] = list(values)
-        return filled
+        if not self._reusable(old, list):
+            old = []
+        self._made[number] = old  # before its items are read, since they may contain it
+        old[:] = list(values)
+        return old
 
     def _read_dtype(self, number: int, old: Any, name: str) -> Any:
         return vars(torch)[name.removeprefix("torch.")]
@@ -275,7 +299,10 @@ class _Reader:
         return generator
 
     def _read_member(self, number: int, old: Any, name: str, member: str) -> Any:
-        return (type(old) if _name(type(old)) == name else self._class(name))[member]
+        enumeration: Any = type(old)
+        if _name(enumeration) != name:
+            enumeration = self._class(name)
+        return enumeration[member]
 
     def _read_record(self, number: int, old: Any, name: str, items: list[Any]) -> Any:
         return tuple.__new__(self._class(name), map(self.node, items))
@@ -304,11 +331,15 @@ class _Reader:
 
 
 def save(params: Sequence[torch.Tensor], state: list[Any]) -> Arrays:
-    """`state` begins with a list of the optimizers."""
+    """A checkpoint of the parameters and of `state`, which begins with a list of the optimizers."""
     written = _Writer(params, state)
-    blocks = (x if isinstance(x, np.ndarray) else x.cpu().numpy().copy() for x in written.blocks)
-    arrays = {f"{PREFIX}{number}": block for number, block in enumerate(blocks)}
-    return arrays | {f"{PREFIX}json": np.frombuffer(json.dumps(written.root).encode(), np.uint8)}
+    arrays = {}
+    for number, block in enumerate(written.blocks):
+        if not isinstance(block, np.ndarray):
+            block = block.cpu().numpy().copy()
+        arrays[f"{PREFIX}{number}"] = block
+    arrays[f"{PREFIX}json"] = np.frombuffer(json.dumps(written.root).encode(), np.uint8)
+    return arrays
 
 
 def restore(arrays: Arrays, params: Sequence[torch.Tensor], state: list[Any]) -> Any:

@@ -1,7 +1,6 @@
 """A PyTorch optimizer and its weights, stepped on gradients that come as one vector."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -58,20 +57,23 @@ class _GradientWatch(torch.overrides.TorchFunctionMode):
 
 
 class Stepper:
-    """`passes` counts the gradients that it has asked for, beyond one a step."""
+    """One run's optimizer. `passes` counts the gradients that it asked for, beyond one a step."""
 
-    closure_keeps_grads = False  # at unchanged weights; only a rehearsal asks for that
+    closure_keeps_grads = False  # at unchanged weights; only the probe asks for that
 
     def __init__(self, setup: Setup, form: Form, weights: torch.Tensor, seed: int) -> None:
         # PyTorch's own threads would fight XLA's, at 20 times the cost, and change the rounding.
         torch.set_num_threads(1)
-        self._signature, self._form, self._seed = setup.signature, form, seed
+        self._signature = setup.signature
+        self._form = form
+        self._seed = seed
         pieces = [tensor.piece for tensor in setup.tensors]
-        starts = itertools.accumulate((x.size + x.padding for x in pieces), initial=0)
-        self._places = [
-            (x.shape, torch.empty(x.shape, device="meta").stride(), start)
-            for x, start in zip(pieces, starts, strict=False)
-        ]
+        self._places = []  # each tensor's shape, strides and start in the vector
+        start = 0
+        for piece in pieces:
+            strides = torch.empty(piece.shape, device="meta").stride()
+            self._places.append((piece.shape, strides, start))
+            start += piece.size + piece.padding
         self._paddings = [weights.new_zeros(piece.padding) for piece in pieces]
         self._flat = weights.clone()
         self.params = [
@@ -79,7 +81,9 @@ class Stepper:
             for x, tensor in zip(self.split(self._flat), setup.tensors, strict=True)
         ]
         self._addresses = [x.data_ptr() for x in self.params]
-        self.passes, self._share, self._has_stepped = 0, 1.0, False
+        self.passes = 0
+        self._share = 1.0  # of the peak rates, as the groups have it now
+        self._has_stepped = False
         with generators.borrowed(), generators.seeded(seed, 0, weights.device):
             self.optimizers = build(setup, form, self.params)
             if self._signature.has_modes:
@@ -88,17 +92,24 @@ class Stepper:
 
     @property
     def _scheduled(self) -> list[dict[str, Any]]:
-        return [g for x in self.optimizers[self._form.holds_rate :] for g in x.param_groups]
+        """The parameter groups whose `lr` follows the schedule."""
+        optimizers = self.optimizers
+        if self._form.holds_rate:
+            optimizers = optimizers[1:]
+        return [group for optimizer in optimizers for group in optimizer.param_groups]
 
     def split(self, flat: torch.Tensor) -> list[torch.Tensor]:
+        """A view of each tensor in the vector."""
         if flat.storage_offset():
             flat = flat.clone()
         return [flat.as_strided(*place) for place in self._places]
 
     @torch.no_grad()
     def _joined(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        pairs = zip(tensors, self._paddings, strict=True)
-        return torch.cat([part for x, padding in pairs for part in (x.reshape(-1), padding)])
+        parts = []
+        for tensor, padding in zip(tensors, self._paddings, strict=True):
+            parts += [tensor.reshape(-1), padding]
+        return torch.cat(parts)
 
     def weights(self) -> torch.Tensor:
         """A copy. The parameters are views of one vector, until a class replaces their `data`."""
@@ -113,6 +124,7 @@ class Stepper:
             param.copy_(values)
 
     def evaluation_weights(self) -> torch.Tensor:
+        """The weights to score, which are those after `eval()` if the class has that."""
         training = self.weights()
         if not (self._signature.has_modes and self._has_stepped):  # it may have no average yet
             return training
@@ -143,13 +155,16 @@ class Stepper:
         self.passes += 1
 
     def _closure(self, problem: Problem, held: contextlib.ExitStack) -> Callable[..., torch.Tensor]:
-        """`held` lasts until the end of the step."""
-        start, first = self.weights(), problem.grads.clone()
-        watch, watching = _GradientWatch(self._count_pass), False
+        """The closure for one step, which sets `grad`. `held` lasts until the end of that step."""
+        start = self.weights()
+        first = problem.grads.clone()
+        watch = _GradientWatch(self._count_pass)
+        watching = False
 
         def closure(*_: Any, **__: Any) -> torch.Tensor:
             nonlocal watching
-            now, watch.unread = self.weights(), False
+            now = self.weights()
+            watch.unread = False
             # Most classes begin by calling it, for the gradient that is known already.
             if torch.equal(now, start):
                 if self.closure_keeps_grads:
