@@ -20,7 +20,7 @@ IMAGES = np.zeros((2, 32, 32, 3), "f")
 
 
 def traced(module, inputs):
-    return trace_roles(lambda: module.init_with_output(KEY, inputs))[:3]
+    return trace_roles(lambda: module.init_with_output(KEY, inputs))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 from optim.chains import make_chain
-from support import as_first_release, last_losses, table, write_files, write_recipe
+from support import last_losses, table, write_files, write_recipe
 
 from optbench.backends.jax.optim.calling import find_manner, with_extras
 from optbench.backends.jax.optim.functions import optimizer_function
@@ -311,18 +311,3 @@ def test_the_awkward_ones_train_through_the_command(cli, tmp_path):
     first = table(tmp_path).groupby("optimizer").val_loss.first()
     assert (last_losses(tmp_path) < first).all() and len(first) == len(chosen)
     assert "rprop takes no schedule" in outcome.out and "fast" not in outcome.err
-
-
-@pytest.mark.slow
-def test_runs_that_the_first_release_called_wrongly_are_trained_again(cli, tmp_path):
-    write_files(tmp_path, {"wrapped.py": PLUG_INS})
-    wrong = optimizers(["wrapped.py:accumulating", "wrapped.py:searching"])
-    right = optimizers(["wrapped.py:mechanic", "optax.contrib:muon"])
-    right["muon"]["weight_decay"] = 0.1  # this model decays only matrices
-    train = {"schedule": SCHEDULES["warm-up"]}
-    recipe = write_recipe(tmp_path, optimizers=wrong | right, train=train)
-    assert cli("run", recipe).trained == 4
-    as_first_release(tmp_path / "results/study")
-    again = cli("run", recipe)
-    assert again.trained == 2 and "optbench's way of calling the optimizer" in again.err
-    assert cli("run", recipe).trained == 0

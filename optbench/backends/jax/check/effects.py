@@ -97,5 +97,5 @@ def _weights(rig: Rig, changes: dict[str, Any]) -> bytes:
 def _program(rig: Rig, changes: dict[str, Any]) -> str:
     """The text of an update's program, which is much quicker to compare than to compile."""
     chains = rig.chains(changes)
-    rehearse = jax.jit(lambda key, params: chains.rehearse(key, {}, params, []))
-    return str(rehearse.lower(seed_key(0), chains.task.shapes).as_text())
+    update = jax.jit(lambda key, params: chains.probe_update(key, {}, params, []))
+    return str(update.lower(seed_key(0), chains.task.shapes).as_text())

@@ -35,6 +35,8 @@ def why_not(placement: Placement) -> str | None:
 
 
 def fusing(placement: Placement) -> Callable[[Attention], bool] | None:
+    """A function that says whether cuDNN computes an attention here; None if it never does."""
+
     @functools.cache
     def fuses(attention: Attention) -> bool:
         own = next(x for x in placement.devices if x.process_index == jax.process_index())
@@ -61,7 +63,8 @@ def disagreement(device: Any, attention: Attention) -> float:
         found = jax.jit(jax.grad(loss, has_aux=True))(jax.device_put(qkv, device))
         return [np.asarray(x, np.float32) for x in found]
 
-    fused, plain = measure(qkv, Kernels(lambda _: True)), measure(qkv.astype("f"), Kernels())
+    fused = measure(qkv, Kernels(lambda _: True))
+    plain = measure(qkv.astype(np.float32), Kernels())
     errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(fused, plain, strict=True)]
     return float(np.max(errors))
 

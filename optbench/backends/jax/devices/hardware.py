@@ -23,8 +23,12 @@ def cpu_cores() -> int:
 def cpu_facts() -> dict[str, str]:
     """The first processor's entries in /proc/cpuinfo, where there is one."""
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as file:
-        pairs = [line.partition(":") for line in file.read(16384).partition("\n\n")[0].splitlines()]
-        return {key.strip(): value.strip() for key, _, value in pairs}
+        first_processor, _, _ = file.read(16384).partition("\n\n")
+        facts = {}
+        for line in first_processor.splitlines():
+            key, _, value = line.partition(":")
+            facts[key.strip()] = value.strip()
+        return facts
     return {}
 
 
@@ -40,7 +44,8 @@ def stated_memory() -> int | None:
     if not stated:
         return None
     with contextlib.suppress(ValueError):
-        if 1 <= (size := float(stated.lower().removesuffix("gb")) * 1e9) < math.inf:
+        size = float(stated.lower().removesuffix("gb")) * 1e9
+        if 1 <= size < math.inf:
             return int(size)
     message = f"OPTBENCH_DEVICE_MEMORY cannot be `{stated}`"
     raise InputError(message, "give the gigabytes of one device, such as 16")

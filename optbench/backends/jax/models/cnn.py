@@ -16,16 +16,24 @@ from optbench.backends.jax.models.fields import Rate, Size, check_depth, with_ch
 def halve(x: jax.Array) -> jax.Array:
     """Max pooling by 2. On a CPU its gradient costs a fraction of `nn.max_pool`'s."""
     batch, *sides, channels = x.shape
-    windows = [min(side, 2) for side in sides]
-    x = x[:, *(slice(side - side % n) for side, n in zip(sides, windows, strict=True))]
-    shape = [size for side, n in zip(sides, windows, strict=True) for size in (side // n, n)]
-    return _window_max(x.reshape(batch, *shape, channels))
+    kept = []
+    windowed_shape = []
+    for side in sides:
+        window = min(side, 2)
+        kept.append(slice(side - side % window))
+        windowed_shape += [side // window, window]
+    return _window_max(x[:, *kept].reshape(batch, *windowed_shape, channels))
 
 
 def _corners(x: jax.Array) -> list[jax.Array]:
     """Each place of the windows, which are axes 2, 4 and so on."""
-    places = np.ndindex(x.shape[2:-1:2])
-    return [x[:, *(index for at in place for index in (slice(None), at))] for place in places]
+    corners = []
+    for place in np.ndindex(x.shape[2:-1:2]):
+        index: list[Any] = []
+        for position in place:
+            index += [slice(None), position]
+        corners.append(x[:, *index])
+    return corners
 
 
 @jax.custom_jvp
@@ -36,12 +44,16 @@ def _window_max(x: jax.Array) -> jax.Array:
 @_window_max.defjvp
 def _follow_the_winner(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """The first of equals takes the whole gradient, which spares `max`'s count of the ties."""
-    (x,), (tangent,) = primals, tangents
-    best, axes = _window_max(x), tuple(range(2, x.ndim - 1, 2))
+    (x,) = primals
+    (tangent,) = tangents
+    best = _window_max(x)
+    axes = tuple(range(2, x.ndim - 1, 2))
     winner = jnp.zeros(best.shape, jnp.int32)
     for place, corner in reversed(list(enumerate(_corners(x)))):
         winner = jnp.where(corner == best, place, winner)
-    shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    shape = [1] * x.ndim
+    for axis in axes:
+        shape[axis] = x.shape[axis]
     won = jnp.expand_dims(winner, axes) == np.arange(math.prod(shape)).reshape(shape)
     return best, jnp.where(won, tangent, 0).sum(axes)
 
@@ -61,7 +73,8 @@ class CNN(nn.Module):
         check_depth("channels", len(self.channels))
         check_depth("hidden", len(self.hidden))
         x = with_channels(images)
-        window, bias = (self.kernel,) * (x.ndim - 2), not self.batch_norm
+        window = (self.kernel,) * (x.ndim - 2)
+        bias = not self.batch_norm
         for index, channels in enumerate(self.channels):
             x = nn.Conv(channels, window, use_bias=bias, name=f"conv_{index}")(x)
             if self.batch_norm:

@@ -47,7 +47,8 @@ class GPT(nn.Module):
     def __call__(self, tokens_BxL: jax.Array, train: bool = False) -> jax.Array:
         check_depth("layers", self.layers)
         check_tokens("gpt", tokens_BxL)
-        length, gpt2 = tokens_BxL.shape[1], self.style != "fairscale"
+        length = tokens_BxL.shape[1]
+        gpt2 = self.style != "fairscale"
         if self.bias is None:
             bias = not gpt2
         else:
@@ -58,8 +59,16 @@ class GPT(nn.Module):
             tied = self.tie_embeddings
         base = {"width": self.width, "heads": self.heads, **(self.mup_base or {})}
         temperature = mup_temperature(self.width / self.heads, base["width"] / base["heads"])
-        normal, glorot = nn.initializers.normal, nn.initializers.glorot_uniform()
-        outer: Any = normal(0.02) if gpt2 else _uniform
+        outer: Any  # the initialiser of the embeddings and the head
+        activation: Activation
+        if gpt2:
+            outer = kernel_init = nn.initializers.normal(0.02)
+            output_init = nn.initializers.normal(0.02 / math.sqrt(2 * self.layers))
+            activation = self.activation or "gelu"
+        else:
+            outer = _uniform
+            kernel_init = output_init = nn.initializers.glorot_uniform()
+            activation = self.activation or "relu"
 
         embed = nn.Embed(self.num_classes, self.width, embedding_init=outer, name="tokens")
         x_BxLxD = embed(tokens_BxL)
@@ -71,18 +80,21 @@ class GPT(nn.Module):
             x_BxLxD = x_BxLxD * math.sqrt(base["width"]) + waves
         x_NxD = nn.Dropout(self.dropout, deterministic=not train)(x_BxLxD.reshape(-1, self.width))
         for layer in range(self.layers):
+            layer_temperature = temperature
+            if self.style == "sophia":
+                layer_temperature = temperature * (layer + 1)
             x_NxD = recomputed(Block, static=(2, 3))(
                 heads=self.heads,
                 mlp_width=self.mlp_width or 4 * self.width,
                 causal=True,
                 post_norm=not gpt2,
                 bias=bias,
-                activation=self.activation or ("gelu" if gpt2 else "relu"),
+                activation=activation,
                 dropout=self.dropout,
-                kernel_init=outer if gpt2 else glorot,
-                output_init=normal(0.02 / math.sqrt(2 * self.layers)) if gpt2 else glorot,
+                kernel_init=kernel_init,
+                output_init=output_init,
                 fused_attention=self.fused_attention,
-                temperature=temperature * (layer + 1 if self.style == "sophia" else 1),
+                temperature=layer_temperature,
                 name=f"block_{layer}",
             )(x_NxD, length, train)
         if gpt2:

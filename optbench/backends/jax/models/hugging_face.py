@@ -11,21 +11,38 @@ from optbench.data.files.hub import model_file
 from optbench.store.arrays import Arrays
 
 _GELUS = {
-    **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), "gelu"),
-    **{"gelu": "gelu_exact", "relu": "relu"},
+    "gelu_new": "gelu",
+    "gelu_pytorch_tanh": "gelu",
+    "gelu_fast": "gelu",
+    "gelu": "gelu_exact",
+    "relu": "relu",
 }
 _LAYERS = {
     "gpt": {
-        **{"wte": "tokens", "wpe": "positions", "ln_f": "final_norm", "lm_head": "head"},
-        **{"ln_1": "attention_norm", "attn.c_attn": "qkv", "attn.c_proj": "attention_out"},
-        **{"ln_2": "mlp_norm", "mlp.c_fc": "mlp_in", "mlp.c_proj": "mlp_out"},
+        "wte": "tokens",
+        "wpe": "positions",
+        "ln_f": "final_norm",
+        "lm_head": "head",
+        "ln_1": "attention_norm",
+        "attn.c_attn": "qkv",
+        "attn.c_proj": "attention_out",
+        "ln_2": "mlp_norm",
+        "mlp.c_fc": "mlp_in",
+        "mlp.c_proj": "mlp_out",
     },
     "llama": {
-        **{"embed_tokens": "tokens", "norm": "final_norm", "lm_head": "head"},
-        **{"input_layernorm": "attention_norm", "post_attention_layernorm": "mlp_norm"},
-        **{"self_attn.q_proj": "query", "self_attn.k_proj": "key", "self_attn.v_proj": "value"},
-        **{"self_attn.o_proj": "attention_out", "mlp.gate_proj": "mlp_gate"},
-        **{"mlp.up_proj": "mlp_in", "mlp.down_proj": "mlp_out"},
+        "embed_tokens": "tokens",
+        "norm": "final_norm",
+        "lm_head": "head",
+        "input_layernorm": "attention_norm",
+        "post_attention_layernorm": "mlp_norm",
+        "self_attn.q_proj": "query",
+        "self_attn.k_proj": "key",
+        "self_attn.v_proj": "value",
+        "self_attn.o_proj": "attention_out",
+        "mlp.gate_proj": "mlp_gate",
+        "mlp.up_proj": "mlp_in",
+        "mlp.down_proj": "mlp_out",
     },
 }
 _NAME = re.compile(r"(?:transformer\.|model\.)?(?:(?:h|layers)\.(\d+)\.)?(.+)\.(weight|bias)")
@@ -79,6 +96,9 @@ def _gpt(config: dict[str, Any]) -> dict[str, Any]:
     activation = config.get("activation_function", "gelu_new")
     if activation not in _GELUS:
         raise _unsupported(f"the activation `{activation}`")
+    style = "gpt2"
+    if config.get("scale_attn_by_inverse_layer_idx"):
+        style = "sophia"
     return {
         "type": "gpt",
         "layers": config["n_layer"],
@@ -88,21 +108,27 @@ def _gpt(config: dict[str, Any]) -> dict[str, Any]:
         "mlp_width": config.get("n_inner") or 4 * config["n_embd"],
         "activation": _GELUS[activation],
         "bias": True,
-        "style": "sophia" if config.get("scale_attn_by_inverse_layer_idx") else "gpt2",
+        "style": style,
     }
 
 
 def _llama(config: dict[str, Any]) -> dict[str, Any]:
     _require(config, hidden_act="silu", attention_bias=False, mlp_bias=False)
-    kind, heads = config["model_type"], config["num_attention_heads"]
+    kind = config["model_type"]
+    heads = config["num_attention_heads"]
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     _require(config | rope, partial_rotary_factor=1)
     scaling = rope.get("rope_type") or rope.get("type") or "default"
     if scaling not in ("default", "llama3"):
         raise _unsupported(f"the rotary scaling `{scaling}`")
-    keys = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
+    rope_scaling = None
+    if scaling == "llama3":
+        keys = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
+        rope_scaling = [rope[key] for key in keys]
     # Within its window, sliding attention is ordinary attention.
-    slides = kind == "mistral" or config.get("use_sliding_window")
+    context = None
+    if kind == "mistral" or config.get("use_sliding_window"):
+        context = config.get("sliding_window", 4096)
     return {
         "type": "llama",
         "layers": config["num_hidden_layers"],
@@ -110,18 +136,19 @@ def _llama(config: dict[str, Any]) -> dict[str, Any]:
         "heads": heads,
         "kv_heads": config.get("num_key_value_heads") or heads,
         "head_size": config.get("head_dim") or config["hidden_size"] // heads,
-        "context": config.get("sliding_window", 4096) if slides else None,
+        "context": context,
         "mlp_width": config["intermediate_size"],
         "norm_eps": config.get("rms_norm_eps", 1e-6),
         "rope_base": rope.get("rope_theta") or config.get("rope_theta", 10_000),
-        "rope_scaling": [rope[key] for key in keys] if scaling == "llama3" else None,
+        "rope_scaling": rope_scaling,
         "qkv_bias": kind == "qwen2",
     }
 
 
 def renamed(tensors: Arrays, model: dict[str, Any]) -> Arrays:
-    """In our names and layout. An unknown tensor keeps its name, and so is listed as surplus."""
-    layers, result = _LAYERS[model["type"]], {}
+    """The tensors in our names and layout. An unknown one keeps its name, to be called surplus."""
+    layers = _LAYERS[model["type"]]
+    result = {}
     for name, array in tensors.items():
         if _BUFFER.search(name):
             continue
@@ -129,15 +156,23 @@ def renamed(tensors: Arrays, model: dict[str, Any]) -> Arrays:
         if not found or found[2] not in layers:
             result[name] = array
             continue
-        block, layer, leaf = found[1], layers[found[2]], found[3]
+        block, their_layer, leaf = found.groups()
+        layer = layers[their_layer]
         if leaf == "weight" and layer in ("tokens", "positions"):
             leaf = "embedding"
         elif leaf == "weight" and layer.endswith("norm"):
             leaf = "scale"
-        elif leaf == "weight":  # GPT-2's blocks are the only ones to store their inputs first
-            leaf, array = "kernel", array if block and model["type"] == "gpt" else array.T
-        result[f"block_{block}/" * bool(block) + f"{layer}/{leaf}"] = array
-    head, tokens = result.get("head/kernel"), result.get("tokens/embedding", ())
+        elif leaf == "weight":
+            leaf = "kernel"
+            inputs_first = block and model["type"] == "gpt"  # only GPT-2's blocks store them so
+            if not inputs_first:
+                array = array.T
+        path = f"{layer}/{leaf}"
+        if block:
+            path = f"block_{block}/{path}"
+        result[path] = array
+    head = result.get("head/kernel")
+    tokens = result.get("tokens/embedding", ())
     if model["tie_embeddings"] and head is not None and np.array_equal(head.T, tokens):
         del result["head/kernel"]
     return result

@@ -56,7 +56,8 @@ class LlamaBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x_NxD: jax.Array, length: int) -> jax.Array:
-        width, size = x_NxD.shape[-1], 2 * len(self.frequencies)
+        width = x_NxD.shape[-1]
+        size = 2 * len(self.frequencies)
 
         def dense(name: str, features: int, scale: float = _SCALE, bias: bool = False) -> Any:
             return nn.Dense(features, bias, kernel_init=nn.initializers.normal(scale), name=name)
@@ -103,7 +104,8 @@ class Llama(nn.Module):
         if self.heads % (self.kv_heads or self.heads):
             message = f"{self.heads} heads cannot share {self.kv_heads} key heads equally"
             raise SettingError(message, "make `kv_heads` a divisor of `heads`", "kv_heads")
-        if (size := self.head_size or self.width // self.heads) % 2:
+        size = self.head_size or self.width // self.heads
+        if size % 2:
             message = f"a head of size {size} cannot be rotated in pairs"
             raise SettingError(message, "make `width` / `heads` an even number", "heads")
         return size
@@ -116,7 +118,9 @@ class Llama(nn.Module):
         base = self.clone(parent=None, **(self.mup_base or {}))
         temperature = mup_temperature(self._head_size(), base._head_size())
         # Rounding to 256 is the custom, but would give all small models the same layer.
-        multiple = 256 if self.width >= 512 else 8
+        multiple = 8
+        if self.width >= 512:
+            multiple = 256
         mlp_width = self.mlp_width or math.ceil(8 * self.width // 3 / multiple) * multiple
         normal = nn.initializers.normal(_SCALE)
 

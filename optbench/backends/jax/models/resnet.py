@@ -12,7 +12,8 @@ from optbench.backends.jax.models.kernels import recomputed
 def _conv_norm(
     x: jax.Array, channels: int, size: int, stride: int, train: bool, name: str
 ) -> jax.Array:
-    window, init = (size,) * (x.ndim - 2), nn.initializers.he_normal()
+    window = (size,) * (x.ndim - 2)
+    init = nn.initializers.he_normal()
     conv = nn.Conv(channels, window, stride, size // 2, use_bias=False, kernel_init=init, name=name)
     return nn.BatchNorm(not train, momentum=0.9, name=f"{name}_norm")(conv(x))
 
@@ -42,9 +43,13 @@ class ResNet(nn.Module):
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         check_depth("blocks", sum(self.blocks))
         x = nn.relu(_conv_norm(with_channels(images), self.width, 3, 1, train, "stem"))
-        places = [(stage, n) for stage, count in enumerate(self.blocks) for n in range(count)]
         block = recomputed(BasicBlock, static=(2,))
-        for index, (stage, n) in enumerate(places):
-            stride = 2 if stage > 0 and n == 0 else 1
-            x = block(self.width * 2**stage, stride, name=f"block_{index}")(x, train)
+        index = 0
+        for stage, count in enumerate(self.blocks):
+            for place in range(count):
+                stride = 1
+                if stage > 0 and place == 0:
+                    stride = 2
+                x = block(self.width * 2**stage, stride, name=f"block_{index}")(x, train)
+                index += 1
         return nn.Dense(self.num_classes, name="head")(x.mean(range(1, x.ndim - 1)))

@@ -54,23 +54,21 @@ def rank(tensor: Any, role: str) -> int:
 
 
 class Traced(NamedTuple):
-    """A model's shapes and roles. The first release knew only `plain_roles`."""
+    """The shapes of a model's outputs and variables, and each parameter's role."""
 
     outputs: Any
     variables: Any
     roles: Any
-    plain_roles: Any
 
 
 def trace_roles(init: Callable[[], tuple[Any, Any]]) -> Traced:
     """Trace `init`, which returns outputs and variables."""
     layers = _Layers(init, thorough=False)
-    plain = jax.tree.map(str, layers.roles())
     if layers.missed_some:
         # A jitted block is traced once for all its uses, so the later ones would go unseen.
         with jax.disable_jit():
             layers = _Layers(init, thorough=True)
-    return Traced(layers.outputs, layers.variables, layers.roles(), plain)
+    return Traced(layers.outputs, layers.variables, layers.roles())
 
 
 def _kind_of(module: nn.Module) -> str:
@@ -104,8 +102,10 @@ class _Layers:
         with nn.intercept_methods(self._watch):
             # A new function, since JAX would not trace the same one twice.
             self.outputs, self.variables = jax.eval_shape(lambda: init())
-        if self._last and is_head(self._kinds[self._last[0]], self._last[1], self.outputs):
-            self._kinds[self._last[0]] = "head"
+        if self._last:
+            path, shape = self._last
+            if is_head(self._kinds[path], shape, self.outputs):
+                self._kinds[path] = "head"
 
     def _watch(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         module = context.module
@@ -121,7 +121,8 @@ class _Layers:
         return result
 
     def _called(self, path: Path, kind: str, shapes: Shapes, result: Any) -> None:
-        self._kinds[path], self._shapes[path] = kind, shapes
+        self._kinds[path] = kind
+        self._shapes[path] = shapes
         limits.MODEL_MODULES.check(len(self._kinds), None, so_far=True)
         if kind not in ("norm", "other"):
             self._last = path, getattr(result, "shape", ())
@@ -162,13 +163,16 @@ def added_axes(outer: tuple[int, ...], inner: tuple[int, ...]) -> tuple[int, ...
 
 def with_stated(roles: Any, shapes: Any, stated: Mapping[str, str]) -> Any:
     """The roles with a recipe's `roles` applied, of which the first that matches wins."""
-    used, paths = set(), []
+    used = set()
+    paths = []
 
     def role(keys: Any, found: str, tensor: Any) -> str:
-        paths.append(path := jax.tree_util.keystr(keys, simple=True, separator="/"))
-        pattern = next((pattern for pattern in stated if fnmatchcase(path, pattern)), None)
-        if pattern is None:
+        path = jax.tree_util.keystr(keys, simple=True, separator="/")
+        paths.append(path)
+        matching = [pattern for pattern in stated if fnmatchcase(path, pattern)]
+        if not matching:
             return found
+        pattern = matching[0]
         used.add(pattern)
         if stated[pattern] in ("linear", "conv") and rank(tensor, found) < 2:
             message = f"`{pattern}` calls {path} {stated[pattern]}, but it is not a matrix"
@@ -176,8 +180,9 @@ def with_stated(roles: Any, shapes: Any, stated: Mapping[str, str]) -> Any:
         return Role.of(stated[pattern], stacked_axes(found))
 
     result = jax.tree.map_with_path(role, roles, shapes)
-    for pattern in (pattern for pattern in stated if pattern not in used):
-        examples = list(dict.fromkeys(re.sub(r"_\d+/", "_*/", path) for path in paths))[:6]
-        hint = f"the first match wins, and this model has {', '.join(examples)}"
-        raise SettingError(f"`{pattern}` gives no tensor its role", hint, pattern)
+    unused = [pattern for pattern in stated if pattern not in used]
+    if unused:
+        globs = dict.fromkeys(re.sub(r"_\d+/", "_*/", path) for path in paths)
+        hint = f"the first match wins, and this model has {', '.join(list(globs)[:6])}"
+        raise SettingError(f"`{unused[0]}` gives no tensor its role", hint, unused[0])
     return result

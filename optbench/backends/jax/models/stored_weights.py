@@ -48,6 +48,7 @@ def plain_name(name: str) -> str:
 
 
 def read_weights(source: InitFrom) -> StoredWeights:
+    """The weights of a study's run, a Hugging Face model or a file."""
     path = locate(source.path)
     on_the_hub = isinstance(path, Path) and not path.is_absolute()
     is_study = not on_the_hub and (path / "study.json").is_file()
@@ -62,9 +63,12 @@ def read_weights(source: InitFrom) -> StoredWeights:
         settings = _trained_with(results, name)
     elif on_the_hub or (path / "config.json").is_file():
         return _read_model(source.path)
+    elif (path / "params.npz").is_file():
+        tensors = _read_file(path / "params.npz")
     else:
-        tensors = _read_file(path / "params.npz" if (path / "params.npz").is_file() else path)
-    if len(named := {plain_name(name): x for name, x in tensors.items()}) < len(tensors):
+        tensors = _read_file(path)
+    named = {plain_name(name): tensor for name, tensor in tensors.items()}
+    if len(named) < len(tensors):
         raise InputError("has two names for one tensor", "keep one of each", source.path)
     return StoredWeights(named, trained_with=settings)
 
@@ -82,9 +86,13 @@ def _trained_with(results: Results, workload: str) -> dict[str, Any]:
 
 def _read_model(model: str) -> StoredWeights:
     config = hugging_face.read_json(model, "config.json")
-    settings, tensors = hugging_face.architecture(config), Arrays()
+    settings = hugging_face.architecture(config)
     index = hugging_face.read_json(model, "model.safetensors.index.json", required=False)
-    for name in sorted({*index["weight_map"].values()} if index else {"model.safetensors"}):
+    files = ["model.safetensors"]
+    if index:
+        files = sorted(set(index["weight_map"].values()))
+    tensors: Arrays = {}
+    for name in files:
         path = model_file(model, name)
         if not path:
             hint = "pickled weights are never read: save the model again with `save_pretrained`"

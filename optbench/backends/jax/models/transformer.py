@@ -32,7 +32,8 @@ def _softmax(x: jax.Array) -> jax.Array:
 
 @_softmax.defjvp
 def _softmax_derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    y, (tangent,) = _softmax(*primals), tangents
+    (tangent,) = tangents
+    y = _softmax(*primals)
     return y, y * (tangent - (y * tangent).sum(-1, keepdims=True))
 
 
@@ -46,8 +47,11 @@ def attend(
     if fused or cudnn:
         q, k, v = (qkv_BxLx3xHxK[:, :, part] for part in range(3))
         scale = 1 / (math.sqrt(size) * temperature)
+        implementation: Literal["xla", "cudnn"] = "xla"
+        if cudnn:
+            implementation = "cudnn"
         mixed = jax.nn.dot_product_attention(
-            q, k, v, scale=scale, is_causal=causal, implementation="cudnn" if cudnn else "xla"
+            q, k, v, scale=scale, is_causal=causal, implementation=implementation
         )
         return mixed.reshape(-1, heads * size)
     # A CPU runs products with three axes much faster than those with four.

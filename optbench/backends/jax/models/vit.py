@@ -64,20 +64,26 @@ class ViT(nn.Module):
         cifar = self.style == "vit_cifar"
         base = {"width": self.width, "heads": self.heads, **(self.mup_base or {})}
         temperature = mup_temperature(self.width / self.heads, base["width"] / base["heads"])
+        kernel_init = nn.initializers.glorot_uniform()
+        bias_init = None
+        activation = "gelu"
         if cifar:
             kernel_init = _TORCH_KERNEL
-        else:
-            kernel_init = nn.initializers.glorot_uniform()
+            bias_init = _torch_bias
+            activation = "gelu_exact"
+            temperature *= math.sqrt(base["heads"])
 
         def dense(kind: type[nn.Dense], name: str, features: int, x: jax.Array) -> jax.Array:
-            torch: Any = {"kernel_init": _TORCH_KERNEL, "bias_init": _torch_bias(x.shape[-1])}
-            return kind(features, name=name, **(torch if cifar else {}))(x)
+            inits: dict[str, Any] = {}
+            if cifar:
+                inits = {"kernel_init": _TORCH_KERNEL, "bias_init": _torch_bias(x.shape[-1])}
+            return kind(features, name=name, **inits)(x)
 
         def table(name: str, rows: int) -> jax.Array:
-            torch: Any = {"embedding_init": nn.initializers.normal(1.0)}
-            return nn.Embed(rows, self.width, name=name, **(torch if cifar else {}))(
-                jnp.arange(rows)
-            )
+            inits: dict[str, Any] = {}
+            if cifar:
+                inits = {"embedding_init": nn.initializers.normal(1.0)}
+            return nn.Embed(rows, self.width, name=name, **inits)(jnp.arange(rows))
 
         x_BxLxP = _patches(with_channels(images), self.patch)
         batch, _, values = x_BxLxP.shape
@@ -95,13 +101,13 @@ class ViT(nn.Module):
                 causal=False,
                 post_norm=False,
                 bias=True,
-                activation="gelu_exact" if cifar else "gelu",
+                activation=activation,
                 dropout=self.dropout,
                 kernel_init=kernel_init,
                 output_init=kernel_init,
-                temperature=temperature * (math.sqrt(base["heads"]) if cifar else 1),
+                temperature=temperature,
                 activate_output=cifar,
-                bias_init=_torch_bias if cifar else None,
+                bias_init=bias_init,
                 name=f"block_{layer}",
             )(x_NxD, length, train)
         x_BxLxD = nn.LayerNorm(1e-5, name="final_norm")(x_NxD).reshape(batch, length, -1)

@@ -137,7 +137,6 @@ class Chain:
         division = divide_decay(function, settings, decay, shapes, by_tensor=mup.applies(roles))
         self._decay = division.left
         self._decays = any_set(division.left)
-        self._completes_decay = "weight_decay" in named and self._decays
         self.exceptions = division.exceptions
         self._gradient_scales = mup.gradient_scales(settings, shapes, roles)
 
@@ -380,17 +379,3 @@ class Chain:
         if self._manner.two_weights:
             found.append("is scored at its slow weights")
         return found
-
-    def was_called_wrongly(self, state: ChainState, diverged_at_once: bool) -> bool:
-        """Whether the first release trained it in another way, through a fault of its own."""
-        inner, penalised = state.inner, any_set(self.coefficients.l2)
-        stalled = bool(optax_states.parts(inner, optax.ScaleByLBFGSState))
-        return any(
-            [
-                self._completes_decay,
-                self._mends_zero_rate and (diverged_at_once or stalled),
-                penalised and optax_states.searches_line(inner),
-                optax_states.waits(inner) and (self._decays or not self._schedule.is_flat),
-                optax_states.excursions(inner),
-            ]
-        )

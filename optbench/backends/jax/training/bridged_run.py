@@ -22,7 +22,8 @@ class Crossing:
     """Carries vectors between the libraries: on the run's first device, if PyTorch can use it."""
 
     def __init__(self, placement: Placement) -> None:
-        self._placement, platform = placement, placement.platform
+        self._placement = placement
+        platform = placement.platform
         self._shares_gpu = platform == "gpu" and torch.cuda.is_available()
         self.direct = platform == "cpu" or self._shares_gpu
         self._takes_numpy = platform == "cpu" and placement.axis is None
@@ -55,7 +56,8 @@ class BridgedRun(Stack):
 
     def __init__(self, specs: Sequence[RunSpec], compiled: CompiledStep) -> None:
         super().__init__(specs, compiled)
-        (self._spec,), self._crossing = specs, Crossing(self.placement)
+        (self._spec,) = specs
+        self._crossing = Crossing(self.placement)
         self._stepper = self._new_stepper()
 
     def _new_stepper(self) -> Stepper:
@@ -64,23 +66,27 @@ class BridgedRun(Stack):
         return self.compiled.bridge.start(settings, weights, self._spec.seed)
 
     def prepare(self) -> None:
-        compiled, given = self.compiled, self.compiled.outline(self._spec)
-        vector, bridge = given[0].params, compiled.bridge
-        compiled.steps.prepare(*given)
-        if bridge.finishes and not compiled.loops:
-            compiled.finish.prepare(*given[:2], vector, vector)
-        if bridge.form.graph:
-            compiled.hessian_product.prepare(vector, *given)
-        if bridge.signature.samples_labels:
-            compiled.sampled_grads.prepare(*given)
+        compiled = self.compiled
+        outlines = compiled.outline(self._spec)
+        state, args = outlines[:2]
+        compiled.steps.prepare(*outlines)
+        if compiled.bridge.finishes and not compiled.loops:
+            compiled.finish.prepare(state, args, state.params, state.params)
+        if compiled.bridge.form.graph:
+            compiled.hessian_product.prepare(state.params, *outlines)
+        if compiled.bridge.signature.samples_labels:
+            compiled.sampled_grads.prepare(*outlines)
 
     def _report(self, report: Any) -> tuple[float, float, int, int, int]:
+        """A step's loss, its share of the peak rate, its number, `applied` and `diverged`."""
         values = np.asarray(self.placement.first(report))
         return *values[:2].view(np.float32).tolist(), *values[2:].tolist()
 
     def _problem(self, state: TrainState, given: Any, loss: float, grads: Any) -> Problem:
+        """This step's batch as PyTorch sees it, with functions that call back into JAX."""
         compiled = self.compiled
-        to_jax, to_torch = self._crossing.to_jax, self._crossing.to_torch
+        to_jax = self._crossing.to_jax
+        to_torch = self._crossing.to_torch
 
         def at(weights: torch.Tensor) -> tuple[Any, ...]:
             return state._replace(params=to_jax(weights)), *given
@@ -102,19 +108,20 @@ class BridgedRun(Stack):
         return Problem(loss, to_torch(grads), evaluate, hessian_product, sampled_grads, predictions)
 
     def _given(self, loaded: Any, count: int, every: int, ticket: int = 0) -> tuple[Any, ...]:
+        """The arguments of the compiled step, after the state."""
         order = np.array([self.runs[0].step, every, count, ticket], np.int32)
         return self._args, loaded, self.placement.put(order), self._resident
 
     def _stepped(self, loaded: Any, count: int, every: int) -> TrainState:
         with generators.borrowed():
             if self.compiled.loops:
-                steps = self._in_one_call
-            else:
-                steps = self._in_turns
-            return steps(loaded, count, every)
+                return self._in_one_call(loaded, count, every)
+            return self._in_turns(loaded, count, every)
 
     def _in_one_call(self, loaded: Any, count: int, every: int) -> TrainState:
-        stepper, finishes = self._stepper, self.compiled.bridge.finishes
+        """Take the steps in one compiled loop, which calls back for each of PyTorch's updates."""
+        stepper = self._stepper
+        finishes = self.compiled.bridge.finishes
         failures: list[BaseException] = []
 
         def update(weights: np.ndarray, grads: np.ndarray, report: np.ndarray) -> np.ndarray:
@@ -144,7 +151,10 @@ class BridgedRun(Stack):
         return state
 
     def _in_turns(self, loaded: Any, count: int, every: int) -> TrainState:
-        compiled, state, stepper = self.compiled, self.state, self._stepper
+        """Take the steps with a compiled call for each gradient, and PyTorch's update between."""
+        compiled = self.compiled
+        stepper = self._stepper
+        state = self.state
         given = self._given(loaded, count, every)
         for _ in range(count):
             after, grads, report = compiled.steps(state, *given)
@@ -171,7 +181,8 @@ class BridgedRun(Stack):
         return [arrays | self._stepper.save()]
 
     def restore(self, stored: dict[Run, Arrays]) -> list[Run]:
-        ((run, arrays),), stepper = stored.items(), self._new_stepper()
+        ((run, arrays),) = stored.items()
+        stepper = self._new_stepper()
         try:
             stepper.restore(arrays)
         except snapshot.UnstorableError:
@@ -187,10 +198,16 @@ class BridgedRun(Stack):
 
     @property
     def exceptions(self) -> list[str]:
-        far = "takes its step on the host, since PyTorch cannot use this device, which costs time"
-        return super().exceptions + [far] * (not self._crossing.direct)
+        found = super().exceptions
+        if not self._crossing.direct:
+            found.append(
+                "takes its step on the host, since PyTorch cannot use this device, which costs time"
+            )
+        return found
 
     @property
     def state_bytes(self) -> int:
-        averaged = self.state.opt_state.average is not None
-        return self._stepper.state_bytes + (super().state_bytes if averaged else 0)
+        size = self._stepper.state_bytes
+        if self.state.opt_state.average is not None:
+            size += super().state_bytes
+        return size

@@ -65,7 +65,8 @@ class BridgedStep(CompiledStep):
     def __init__(self, shared: CompiledTask, chains: ChainFactory, recompute: Recompute) -> None:
         super().__init__(shared, chains, recompute)
         assert chains.bridge
-        self.bridge, self._layout = chains.bridge, chains.bridge.layout
+        self.bridge = chains.bridge
+        self._layout = chains.bridge.layout
         alone_on_cpu = self.placement.platform == "cpu" and self.placement.axis is None
         could_loop = alone_on_cpu and not self.bridge.makes_passes
         self.loops = could_loop and _can_call_back(self.placement.devices[0])
@@ -112,7 +113,8 @@ class BridgedStep(CompiledStep):
             if not self.bridge.finishes:
                 return after._replace(params=weights)
             finished = self._finish(state, args, weights, grads)
-            applied, unmoved = after.tally.failed_in_a_row == 0, (weights, after.opt_state)
+            applied = after.tally.failed_in_a_row == 0
+            unmoved = (weights, after.opt_state)
             weights, opt_state = optax.tree.where(applied, finished, unmoved)
             return after._replace(params=weights, opt_state=opt_state)
 
@@ -146,7 +148,8 @@ class BridgedStep(CompiledStep):
         is to be made and the run has diverged. One array is fetched far faster than five.
         """
         objective, params = self._objective(state, args, loaded, order, resident)
-        chain, count = self.chains.chain(*args), state.opt_state.updates
+        chain = self.chains.chain(*args)
+        count = state.opt_state.updates
         loss, grads, stats = objective.value_and_grad(params)
         state = step.with_sums_from(state, order[_EVERY])._replace(params=None)
         moved = None, stats, state.opt_state._replace(updates=count + 1)

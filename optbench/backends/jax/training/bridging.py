@@ -9,7 +9,9 @@ from optbench.recipe.schema import OptimizerSettings
 
 
 def bridge_on(task: Task, function: Any, settings: OptimizerSettings) -> Bridge:
-    signature, hint = function.torch_class, "set `train.precision` to bfloat16 or float32"
+    """The bridge from a PyTorch class's function to this task. One that cannot work is refused."""
+    signature = function.torch_class
+    hint = "set `train.precision` to bfloat16 or float32"
     if task.train.precision == "pure_float16":
         message = "`pure_float16` halves an optimizer's state, and a PyTorch class keeps its own"
         raise SettingError(message, hint, "type")

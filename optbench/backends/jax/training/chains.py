@@ -1,6 +1,5 @@
 """An optimizer on a task: which of its settings are arguments, and what it asks of the runner."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from optbench.backends.jax.models.roles import stacked_axes
 from optbench.backends.jax.optim.calling import Manner, find_manner
 from optbench.backends.jax.optim.chain import Chain, resolve
 from optbench.backends.jax.optim.declarations import averaging_factors
@@ -23,7 +21,6 @@ from optbench.backends.jax.training.probes import optimizer_probe
 from optbench.backends.jax.training.task import Task
 from optbench.common.errors import OptbenchError
 from optbench.recipe import plugins
-from optbench.recipe.arguments import SettingError
 from optbench.recipe.plugin_sources import is_installed
 from optbench.recipe.schema import OptimizerSettings
 from optbench.recipe.spaces import substitute, tunable_floats
@@ -32,7 +29,9 @@ if TYPE_CHECKING:
     from optbench.backends.jax.optim.pytorch.bridge import Bridge
 
 # The seed's separate random streams.
-INIT_STREAM, DROPOUT_STREAM, OPTIMIZER_STREAM = range(3)
+INIT_STREAM = 0
+DROPOUT_STREAM = 1
+OPTIMIZER_STREAM = 2
 
 
 class StateChangeError(OptbenchError):
@@ -45,19 +44,26 @@ def seed_key(seed: int) -> np.ndarray:
 
 
 def structure(task: Task, optimizer: OptimizerSettings, identity: str | None) -> str:
-    """Equal for all the trials that one factory, and so one compiled step, can serve."""
+    """A key that is equal for all the trials that one factory, and one compiled step, can serve."""
     function = optimizer_function(optimizer.type, identity)
     settings = resolve(function, optimizer, task.train)
-    numbers = dict.fromkeys(tunable_floats(settings), "traced")
-    found = [task.spec.id, substitute(settings, {**numbers, "type": identity or settings.type})]
+    placeholders = dict.fromkeys(tunable_floats(settings), "traced")
+    without_numbers = substitute(settings, placeholders | {"type": identity or settings.type})
+    key = [task.spec.id, without_numbers]
     if is_pytorch(function):  # a class may be refused once these numbers set tensors apart
-        decays, _, scales = map(jax.tree.leaves, coefficients(settings, task.shapes, task.roles))
-        found += [len(set(decays) - {0}) > 1, [scale == 1 for scale in scales]]
-    return repr(found)
+        found = coefficients(settings, task.shapes, task.roles)
+        decays = set(jax.tree.leaves(found.weight_decay)) - {0}
+        unscaled = [scale == 1 for scale in jax.tree.leaves(found.learning_rate_scale)]
+        key += [len(decays) > 1, unscaled]
+    return repr(key)
 
 
 class ChainFactory:
-    """Making one traces an update on a stand-in loss, which shows most errors at no cost.
+    """Builds the `Chain` for each trial of one optimizer on one task.
+
+    `numbers` takes a trial's learning rate and other real-valued settings out of its recipe. They
+    are arguments of the compiled step, in which `chain` puts them back. Making a factory traces an
+    update on a stand-in loss, which shows most errors at no cost.
 
     Attributes:
         traced: Whether the numbers can be arguments of the compiled step.
@@ -68,6 +74,9 @@ class ChainFactory:
         inputs: What the plug-ins of the task and of the optimizer read.
         bridge: For a PyTorch class, which takes its step between the two ends of the chain.
     """
+
+    traced: bool
+    sample: Chain
 
     def __init__(
         self, task: Task, optimizer: OptimizerSettings, identity: str | None = None
@@ -83,7 +92,8 @@ class ChainFactory:
 
                 self.bridge = bridge_on(task, self._function, self._settings)
                 self._function = self.bridge.function
-            self._examine(optimizer)
+            find_manner(self._function, functools.partial(self._try_manner, optimizer))
+            self._make_sample()
             self.inputs = task.inputs | read()
         if self.bridge:
             self.inputs |= self.bridge.inputs
@@ -97,62 +107,24 @@ class ChainFactory:
         if not files:
             return self.task.probes
         numbers = tunable_floats(self._settings)
+        probe: Probe
         if self.bridge:
             from optbench.backends.jax.training.bridged_probe import BridgedProbe
 
             # A long run takes a second, which is spent only on a user's own code.
-            is_own = not all(is_installed(source.path) for source in files.values())
-            steps = 0
-            if is_own:
-                steps = self.task.spec.steps
-            probe: Probe = BridgedProbe(self.bridge, self._settings, numbers, steps)
+            steps = self.task.spec.steps
+            if all(is_installed(source.path) for source in files.values()):
+                steps = 0
+            probe = BridgedProbe(self.bridge, self._settings, numbers, steps)
+        elif self.traced:
+            probe = optimizer_probe(self.chain, stand_in_extras, self.task.shapes, numbers)
         else:
-            arguments = {}
-            if self.traced:
-                arguments = numbers
-            probe = optimizer_probe(self.chain, stand_in_extras, self.task.shapes, arguments)
+            probe = optimizer_probe(self.chain, stand_in_extras, self.task.shapes, {})
         return self.task.probes | {"the optimizer": probe}
 
     def resolved(self, optimizer: OptimizerSettings) -> OptimizerSettings:
+        """A trial's settings, checked, and with the workload's defaults filled in."""
         return resolve(self._function, optimizer, self.task.train)
-
-    def _try(self, optimizer: OptimizerSettings, manner: Manner) -> None:
-        self._manner, self.traced = manner, True
-        try:
-            self.calls, self.averages = self._probe(self.numbers(optimizer))
-        # A function that branches on a number can fail in any way; constants then decide.
-        except Exception:
-            self.traced = False
-        if not self.traced:  # outside the handler, so that its error is not chained to that one
-            self.calls, self.averages = self._probe({})
-
-    def _examine(self, optimizer: OptimizerSettings) -> None:
-        find_manner(self._function, functools.partial(self._try, optimizer))
-        chains: list[Chain] = []
-
-        def start(key: Any, params: Any) -> Any:
-            chains.append(self.chain(key, {}))
-            return chains[0].init(params)
-
-        self._state = jax.eval_shape(start, seed_key(0), self.task.shapes)
-        self.sample: Chain = chains[0]
-        self.sample.exceptions += self.sample.departures(self._state)
-        self.parts = parts_of(self.sample, self._state, self.task.shapes)
-
-    def was_called_wrongly(self, diverged_at_once: bool) -> bool:
-        return self.sample.was_called_wrongly(self._state, diverged_at_once)
-
-    def misled_by_plain_roles(self) -> bool:
-        """Whether the first release, which missed some roles, trained this in another way."""
-        task, roles = self.task, jax.tree.leaves(self.task.roles)
-        if self.sample.per_layer and any(map(stacked_axes, roles)):
-            return True
-        if self.sample.takes_roles and roles != jax.tree.leaves(task.plain_roles):
-            return True
-        with contextlib.suppress(SettingError):
-            plain = coefficients(self._settings, task.shapes, task.plain_roles)
-            return plain != self.sample.coefficients
-        return True
 
     def numbers(self, optimizer: OptimizerSettings) -> dict[str, Any]:
         """What a trial of this structure passes to the compiled step, by dotted key."""
@@ -173,10 +145,11 @@ class ChainFactory:
             manner=self._manner,
         )
 
-    def rehearse(self, key: Any, numbers: dict[str, Any], params: Any, calls: list[str]) -> Any:
-        """All that the runner asks of the optimizer, once, on a stand-in loss.
+    def probe_update(self, key: Any, numbers: dict[str, Any], params: Any, calls: list[str]) -> Any:
+        """Do all that the runner asks of the optimizer, once, on a stand-in loss.
 
         Returns its state before and after, the parameters, any average of them, and diagnostics.
+        `calls` receives the names of the extra arguments that the update called.
         """
 
         def obj_fn(params: Any) -> jax.Array:
@@ -199,24 +172,46 @@ class ChainFactory:
         before = chain.init(params)
         updates, after = chain.update(params, before, params, **extras)
         params = optax.apply_updates(params, updates)
-        weights = chain.eval_params(after, params)
-        if weights is params:
+        average = chain.eval_params(after, params)
+        if average is params:
             average = None
-        else:
-            average = weights
         return before.inner, after.inner, params, average, chain.diagnostics(after)
 
-    def _probe(self, numbers: dict[str, Any]) -> tuple[frozenset[str], bool]:
+    def _try_manner(self, optimizer: OptimizerSettings, manner: Manner) -> None:
+        """Trace an update in this manner, with the numbers as arguments if the function allows."""
+        self._manner = manner
+        self.traced = True
+        try:
+            self._trace_update(self.numbers(optimizer))
+        # A function that branches on a number can fail in any way; constants then decide.
+        except Exception:
+            self.traced = False
+        if not self.traced:  # outside the handler, so that its error is not chained to that one
+            self._trace_update({})
+
+    def _trace_update(self, numbers: dict[str, Any]) -> None:
+        """Check the shapes of one update, and note its `calls` and whether it `averages`."""
         calls: list[str] = []
-        rehearse = functools.partial(self.rehearse, calls=calls)
-        before, after, _, average, diagnostics = jax.eval_shape(
-            rehearse, seed_key(0), numbers, self.task.shapes
-        )
+        update = functools.partial(self.probe_update, calls=calls)
+        shapes = jax.eval_shape(update, seed_key(0), numbers, self.task.shapes)
+        before, after, _, average, diagnostics = shapes
         _require_same(before, after)
         for name, value in diagnostics.items():
             if value.shape:
                 raise TypeError(f"the diagnostic `{name}` must be a scalar, not {value.shape}")
-        return frozenset(calls), average is not None
+        self.calls = frozenset(calls)
+        self.averages = average is not None
+
+    def _make_sample(self) -> None:
+        """Build `sample` under a trace, so that no device is needed, and read its first state."""
+
+        def first_state(key: Any, params: Any) -> Any:
+            self.sample = self.chain(key, {})
+            return self.sample.init(params)
+
+        state = jax.eval_shape(first_state, seed_key(0), self.task.shapes)
+        self.sample.exceptions += self.sample.departures(state)
+        self.parts = parts_of(self.sample, state, self.task.shapes)
 
 
 def stand_in_extras(obj_fn: Callable[[Any], jax.Array], params: Any, grads: Any) -> dict[str, Any]:

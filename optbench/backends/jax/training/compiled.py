@@ -52,7 +52,8 @@ class CompiledTask:
     def __init__(self, task: Task, placement: Placement) -> None:
         if task.spec.full_float32:
             placement = placement.in_full_float32()
-        self.task, self.placement = task, placement
+        self.task = task
+        self.placement = placement
         self.fuses = None
         if task.spec.model.arguments.get("fused_attention") is not False:
             self.fuses = fusing(placement)
@@ -96,8 +97,11 @@ class CompiledStep:
     """`start` makes a state, `steps` consumes one to make the next, and `readout` reads one."""
 
     def __init__(self, shared: CompiledTask, chains: ChainFactory, recompute: Recompute) -> None:
-        self.shared, self.task, self.placement = shared, shared.task, shared.placement
-        self.chains, self.recompute = chains, recompute
+        self.shared = shared
+        self.task = shared.task
+        self.placement = shared.placement
+        self.chains = chains
+        self.recompute = recompute
         counter = None
         if chains.calls and not chains.sample.optimizer.gradient_evaluations:
             counter = gradient_counter()
@@ -118,7 +122,9 @@ class CompiledStep:
 
     def outline(self, spec: RunSpec) -> tuple[TrainState, Any, Any, Any, Any]:
         """The arguments of `steps` for a run alone, as shapes on the devices."""
-        placement, feeder, args = self.placement, self.shared.feeder, self.args(spec)
+        placement = self.placement
+        feeder = self.shared.feeder
+        args = self.args(spec)
         return (
             placement.outline(jax.eval_shape(self._initial_state, self.task.variables, args)),
             placement.outline(args),

@@ -33,8 +33,9 @@ class Compiler:
         return self._once(spec.id, lambda: Task(spec, self._datasets.get(spec.data, spec.model)))
 
     def chains(self, spec: RunSpec) -> ChainFactory:
-        given = self.task(spec.task), spec.optimizer, spec.identity
-        return self._once(structure(*given), lambda: ChainFactory(*given))
+        """The factory that is shared by all the trials of this run's structure."""
+        key = structure(self.task(spec.task), spec.optimizer, spec.identity)
+        return self._once(key, lambda: self.new_chains(spec))
 
     def own_chains(self, spec: RunSpec) -> ChainFactory:
         """The factory that a run trains with: a new one, if its numbers must be constants."""
@@ -49,12 +50,13 @@ class Compiler:
     def step(
         self, spec: RunSpec, placement: Placement, recompute: Recompute = Recompute.NEVER
     ) -> CompiledStep:
-        task, chains = self.task(spec.task), self.own_chains(spec)
+        """A run's step on this placement, which is compiled when it is first used."""
+        task = self.task(spec.task)
+        chains = self.own_chains(spec)
         shared = self._once((task, placement.key), lambda: CompiledTask(task, placement))
+        kind = CompiledStep
         if chains.bridge:
             kind = BridgedStep
-        else:
-            kind = CompiledStep
         if not chains.traced:  # compiled for this trial's numbers alone, and so not kept
             return kind(shared, chains, recompute)
         key = chains, placement.key, recompute
@@ -62,7 +64,8 @@ class Compiler:
 
     def once_for(self, spec: RunSpec, placement: Placement, work: Callable[[], Value]) -> Value:
         """The result of work that compiles a step, for all the runs that share that step."""
-        if not (chains := self.chains(spec)).traced:
+        chains = self.chains(spec)
+        if not chains.traced:
             return work()
         # A lock for each, so that different steps compile side by side.
         lock, found = self._once((chains, placement.key), lambda: (threading.Lock(), list[Value]()))

@@ -29,7 +29,8 @@ class Feeder:
     resident: Any = ()
 
     def __init__(self, task: Task, placement: Placement) -> None:
-        self._task, self._placement = task, placement
+        self._task = task
+        self._placement = placement
         one = self._load(self.batches(0), 0, 1)
         fitting = _MAX_BYTES_PER_CALL // sum(array.nbytes for array in jax.tree.leaves(one))
         self.steps_per_call = int(np.clip(fitting, 1, _MAX_STEPS_PER_CALL))
@@ -54,8 +55,11 @@ class Feeder:
             return full
 
         # A search's trials share their seed, and so their batches.
-        loaded = {x: jax.tree.map(padded, self._load(*x, count)) for x in set(starts)}
-        return self._placement.put_batches(self._placement.join([loaded[x] for x in starts]))
+        loaded = {}
+        for batches, step in set(starts):
+            loaded[batches, step] = jax.tree.map(padded, self._load(batches, step, count))
+        rows = [loaded[start] for start in starts]
+        return self._placement.put_batches(self._placement.join(rows))
 
     def _load(self, batches: Batches, start: int, count: int) -> tuple[Any, ...]:
         return batches.steps(start, count)
@@ -69,7 +73,8 @@ class ResidentTokens(Feeder):
     """Sends where each window begins."""
 
     def __init__(self, task: Task, placement: Placement, split: TokenSplit) -> None:
-        self.resident, self._context = (np.asarray(split.tokens),), split.context
+        self.resident = (np.asarray(split.tokens),)
+        self._context = split.context
         super().__init__(task, placement)
 
     def _load(self, batches: Batches, start: int, count: int) -> tuple[np.ndarray, ...]:
@@ -91,8 +96,10 @@ class ResidentRows(Feeder):
             targets = split.y
         else:
             targets = Weighted(split.y, split.weights)
-        self.resident, self._inputs = (flat, targets), split.x
-        self._crop, self._flip = task.dataset.crop, task.dataset.flip
+        self.resident = (flat, targets)
+        self._inputs = split.x
+        self._crop = task.dataset.crop
+        self._flip = task.dataset.flip
         super().__init__(task, placement)
 
     def _load(self, batches: Batches, start: int, count: int) -> tuple[np.ndarray, ...]:
@@ -106,7 +113,9 @@ class ResidentRows(Feeder):
         rows, *changes = loaded
         flat, targets = jax.tree.map(lambda x: x[rows], resident)
         inputs = jax.tree.map(lambda x, like: x.reshape(-1, *like.shape[1:]), flat, self._inputs)
-        return self._augmented(inputs, *changes) if changes else inputs, targets
+        if changes:
+            inputs = self._augmented(inputs, *changes)
+        return inputs, targets
 
     def _augmented(
         self, images_NxHxWxC: jax.Array, top_N: jax.Array, left_N: jax.Array, flipped_N: jax.Array
@@ -130,7 +139,10 @@ def _fits(dataset: Dataset, memory: int | None, *arrays: Any) -> bool:
 
 
 def make_feeder(task: Task, placement: Placement) -> Feeder:
-    dataset, split, memory = task.dataset, task.dataset.train, placement.traits.memory
+    """A feeder that keeps the training data on the device if it fits, or else the plain one."""
+    dataset = task.dataset
+    split = dataset.train
+    memory = placement.traits.memory
     if isinstance(split, TokenSplit) and _fits(dataset, memory, split.tokens):
         return ResidentTokens(task, placement, split)
     if isinstance(split, ArraySplit) and _fits(dataset, memory, split.x, split.y, split.weights):

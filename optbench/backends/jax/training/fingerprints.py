@@ -86,21 +86,27 @@ class Probe(abc.ABC):
             return self._fingerprint
 
     def _take_fingerprint(self) -> Fingerprint:
-        program = self._program(self._numbers)
+        exact, outline = self._program(self._numbers)
         # One that draws from NumPy's global generator is never the same twice.
         again = self._new_program(self._numbers)
-        if again != program:
-            program = Program("", program.outline if again.outline == program.outline else "")
+        if again != (exact, outline):
+            exact = ""
+        if again.outline != outline:
+            outline = ""
+        results = []
+        if exact:
+            results = self._results_at(self._numbers)
         return Fingerprint(
-            program=program.exact,
-            outline=program.outline,
+            program=exact,
+            outline=outline,
             software=_software(),
             machine=_machine(),
             numbers=self._numbers,
-            results=self._results_at(self._numbers) if program.exact else [],
+            results=results,
         )
 
     def compare(self, then: Fingerprint) -> Literal["same", "changed", "unknown"]:
+        """Whether the plug-in still computes what it did when that fingerprint was taken."""
         now = self._program(then.numbers)
         if not then.program:
             comparable = then.outline and then.software == _software()
@@ -130,7 +136,8 @@ class Probe(abc.ABC):
 @cache
 def _software() -> str:
     """All that has a part in a traced program, but for the plug-in and what it imports."""
-    digest, package = hashlib.sha256(), Path(__file__).parent.parent
+    digest = hashlib.sha256()
+    package = Path(__file__).parent.parent
     with watching(None):
         for folder in ("models", "optim", "training"):
             for path in sorted((package / folder).rglob("*.py")):

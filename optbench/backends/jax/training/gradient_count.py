@@ -79,8 +79,10 @@ def _jvp(primals: Any, tangents: Any, *, kind: str, copies: int) -> tuple[Any, A
 
 def _transpose(cotangents: Any, *leaves: Any, kind: str, copies: int) -> list[Any]:
     marked = _mark_nonzero(cotangents, _TRANSPOSE[kind], copies)
-    pairs = zip(marked, leaves, strict=True)
-    return [cotangent if ad.is_undefined_primal(leaf) else None for cotangent, leaf in pairs]
+    for place, leaf in enumerate(leaves):
+        if not ad.is_undefined_primal(leaf):
+            marked[place] = None
+    return marked
 
 
 def _batch(batch: Any, leaves: Any, axes: Any, *, kind: str, copies: int) -> tuple[Any, Any]:
@@ -102,6 +104,7 @@ def with_count(function: Callable[[], Any]) -> tuple[Any, jax.Array]:
 
 
 def _replay(program: Any, arguments: Sequence[Any]) -> Counted:
+    """Run a jaxpr without its marks, and return its results and its count of gradients."""
     jaxpr = getattr(program, "jaxpr", program)
     values = dict(zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True))
     values.update(zip(jaxpr.invars, arguments, strict=True))

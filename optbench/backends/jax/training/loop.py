@@ -57,10 +57,9 @@ def train(
         raise
     except (Exception, SystemExit) as error:
         crash = describe_crash(error)
+        kind: type[Record] = SuspectedRefusal
         if may_pass(error):
             kind = Record
-        else:
-            kind = SuspectedRefusal
     if width > 1:
         # The fault may be the stack's, or one run's, and must not fail the others.
         logger.warning(
@@ -69,7 +68,8 @@ def train(
         for spec in left.values():
             yield from train([spec], 1, compiler, placement, folder, control)
         return
-    record, own = kind.failure(crash), folder and folder.run(specs[0].run_id)
+    record = kind.failure(crash)
+    own = folder and folder.run(specs[0].run_id)
     with control.unsaved_work():
         if own and not control.stopping and not is_settled(own.record(quiet=True)):
             own.save_record(record)
@@ -88,20 +88,20 @@ class _Training:
         folder: StudyFolder | None,
     ) -> None:
         # A stacked run's record has the memory of a run alone, like its seconds.
-        self._alone, self._folder = memory.fit(compiler, specs[0], placement), folder
+        self._alone = memory.fit(compiler, specs[0], placement)
+        self._folder = folder
         compiled = self._alone.compiled
         if width > 1:
             compiled = compiler.step(specs[0], Stacked(placement, width), compiled.recompute)
-        self._stack = stack = start_stack(specs, compiled)
+        stack = start_stack(specs, compiled)
+        self._stack = stack
         fingerprints_of(stack)  # now, since what the plug-ins read may change during the run
         self._best = {run: Best(run.spec) for run in stack.runs}
         self._earlier = self._resume()
-        self._rows: dict[Run, list[Evaluation]] = {
-            run: list(self._earlier[run].metrics) if run in self._earlier else []
-            for run in stack.runs
-        }
-        for run, rows in self._rows.items():
-            for row in rows:
+        self._rows: dict[Run, list[Evaluation]] = {run: [] for run in stack.runs}
+        for run, record in self._earlier.items():
+            for row in record.metrics:
+                self._rows[run].append(row)
                 self._best[run].improves(row)
         began = time.monotonic()
         self._evaluate([run for run in stack.runs if run not in self._earlier])
@@ -109,21 +109,25 @@ class _Training:
         stack.prepare()
 
     def _resume(self) -> dict[Run, Record]:
-        stack, folder, placement = self._stack, self._folder, self._stack.placement
-        arrays, records = {}, {}
+        """Restore each run that has a checkpoint which still holds, and return their records."""
+        stack = self._stack
+        placement = stack.placement
+        states = {}
+        records = {}
         for run in stack.runs:
             with placement.together():  # a bucket may fail to give it
-                stored = folder and folder.run(run.spec.run_id).checkpoint()
-            found = placement.share(stored)
-            if found:
-                records[run] = found[1]
-                changed = has_changed(stack, found[1])
-                # The first host decides, since all must take the same steps.
-                if not placement.agree(0, changed, False)[1]:
-                    arrays[run], self._best[run].weights = parted(found[0])
+                stored = self._folder and self._folder.run(run.spec.run_id).checkpoint()
+            checkpoint = placement.share(stored)
+            if not checkpoint:
+                continue
+            arrays, records[run] = checkpoint
+            # The first host decides, since all must take the same steps.
+            _, changed, _ = placement.agree(0, has_changed(stack, records[run]), False)
+            if not changed:
+                states[run], self._best[run].weights = parted(arrays)
         restored = []
-        if arrays:
-            restored = stack.restore(arrays)
+        if states:
+            restored = stack.restore(states)
         for run in records.keys() - restored:
             logger.warning(
                 "run %s: its checkpoint no longer fits; it starts again", run.spec.run_id
@@ -133,19 +137,22 @@ class _Training:
         return {run: records[run] for run in restored}
 
     def _evaluate(self, runs: list[Run]) -> None:
-        (rows, variables), improved = evaluate(self._stack, runs), []
+        """Add a row for each of these runs, and keep the weights of those that need their best."""
+        rows, variables = evaluate(self._stack, runs)
+        improved = []
         for run, row in zip(runs, rows, strict=True):
             self._rows[run].append(row)
             if self._best[run].improves(row) and self._best[run].keeps_weights:
                 improved.append(run)
-        weights = []
-        if improved:
-            weights = self._stack.on_host(variables)
+        if not improved:
+            return
+        weights = self._stack.on_host(variables)
         for run in improved:
             self._best[run].weights = weights[run.row]
 
     def _record(self, run: Run, status: Status) -> Record:
-        rows, earlier = self._rows[run], self._earlier.get(run)
+        rows = self._rows[run]
+        earlier = self._earlier.get(run)
         selected = None
         if status == "finished":
             selected = self._best[run].selected_step
@@ -162,7 +169,8 @@ class _Training:
 
     def _test(self, runs: list[Run]) -> list[Arrays]:
         """Score the test split, in the rows of the weights that count, and return those."""
-        stack, best = self._stack, {run: self._best[run] for run in runs}
+        stack = self._stack
+        best = self._best
         if best[runs[0]].keeps_weights:
             variables = stack.on_devices({run: best[run].weights for run in runs})
         else:
@@ -175,33 +183,47 @@ class _Training:
 
     def _settle(self, control: Control, work: Work) -> Ended:
         """Store the runs that have reached their last step, run out of patience or diverged."""
-        waiting = [run for run in self._stack.runs if not run.ended]
-        diverged = [run for run in waiting if self._rows[run][-1]["val_loss"] is None]
-        over = [x for x in waiting if x.step == x.spec.task.steps or self._best[x].out_of_patience]
-        finished = [run for run in over if run not in diverged]
-        kept = [run for run in finished if run.spec.phase == "final"]
-        weights = []
-        if kept:
-            weights = self._test(kept)
-        for run in (*diverged, *finished):
-            record = self._record(run, "diverged" if run in diverged else "finished")
+        diverged, finished = [], []
+        for run in self._stack.runs:
+            if run.ended:
+                continue
+            if self._rows[run][-1]["val_loss"] is None:
+                diverged.append(run)
+            elif run.step == run.spec.task.steps or self._best[run].out_of_patience:
+                finished.append(run)
+        finals = [run for run in finished if run.spec.phase == "final"]
+        weights = {}
+        if finals:
+            by_row = self._test(finals)
+            weights = {run: by_row[run.row] for run in finals}
+        for run in diverged + finished:
+            status: Status = "finished"
+            if run in diverged:
+                status = "diverged"
+            record = self._record(run, status)
             if self._folder:
                 own = self._folder.run(run.spec.run_id)
                 with control.saving(work):
-                    own.finish(record, weights[run.row] if run in kept else None)
+                    own.finish(record, weights.get(run))
             run.ended = True
             yield run.spec, record
 
     def complete(self, control: Control, work: Work) -> Ended:
-        stack, task = self._stack, self._stack.compiled.task.spec
-        total, every = task.steps, task.train.eval_interval(task.steps)
-        saved_at, unsaved, pace = time.monotonic(), False, 1
-        work.heard, work.longest = time.monotonic(), self._first_evaluation_seconds
+        """Train, with evaluations and checkpoints on the way, and yield each run as it ends."""
+        stack = self._stack
+        task = stack.compiled.task.spec
+        total = task.steps
+        every = task.train.eval_interval(task.steps)
+        saved_at = time.monotonic()
+        unsaved = False
+        most_steps = 1  # in the next call
+        work.heard = time.monotonic()
+        work.longest = self._first_evaluation_seconds
         with control.unsaved_work():
             yield from self._settle(control, work)
             while going := stack.going(total):
                 due = time.monotonic() - saved_at >= control.checkpoint_seconds
-                pace, due, stop = stack.placement.agree(pace, due, control.stopping)
+                most_steps, due, stop = stack.placement.agree(most_steps, due, control.stopping)
                 if (due or stop) and unsaved:
                     with control.saving(work):
                         self._save(going)
@@ -209,14 +231,17 @@ class _Training:
                 if stop:
                     raise StoppedError
                 before = going[0].seconds
-                count, unsaved = stack.advance(total, every, pace), True
-                pace = max(int(_SECONDS_PER_CALL * count / (going[0].seconds - before)), 1)
-                self._evaluate(
-                    [x for x in going if x.tally.diverged or x.step == total or x.step % every == 0]
-                )
+                count = stack.advance(total, every, most_steps)
+                unsaved = True
+                seconds = going[0].seconds - before
+                most_steps = max(int(_SECONDS_PER_CALL * count / seconds), 1)
+                self._evaluate([run for run in going if _needs_evaluation(run, total, every)])
                 work.sign_of_life()
                 for run in going:
-                    control.advanced(
-                        run.spec.run_id, run.step, running_mean(run, run.tally.loss_sum)
-                    )
+                    loss = running_mean(run, run.tally.loss_sum)
+                    control.advanced(run.spec.run_id, run.step, loss)
                 yield from self._settle(control, work)
+
+
+def _needs_evaluation(run: Run, total: int, every: int) -> bool:
+    return bool(run.tally.diverged) or run.step == total or run.step % every == 0

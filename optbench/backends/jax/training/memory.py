@@ -20,7 +20,8 @@ _REFUSED = re.compile(r"(\d+\.?\d*) ?([MGT])i?B?\b")
 _UNITS = {"M": 2**20, "G": 2**30, "T": 2**40}
 # A step that moves this much should keep a device busy, so more runs beside it would gain little.
 _FILLING_BYTES = 2**30
-_SMALLEST_STACK, _LARGEST_STACK = 4, 64  # a smaller one would hardly repay its compiling
+_SMALLEST_STACK = 4  # a smaller one would hardly repay its compiling
+_LARGEST_STACK = 64
 
 
 class Fit(NamedTuple):
@@ -48,35 +49,50 @@ def available(placement: Placement) -> int:
 
 
 def _measure(compiler: Compiler, spec: RunSpec, placement: Placement, level: Recompute) -> Fit:
+    """Compile a run's programs with this much recomputing, and read their needs."""
     compiled = compiler.step(spec, placement, level)
-    evaluator, arguments = compiled.shared.evaluator, compiled.outline(spec)
-    state, data = bytes_on_a_device(arguments[0]), bytes_on_a_device(arguments[-1])
+    evaluator = compiled.shared.evaluator
+    outlines = compiled.outline(spec)
+    train_state, args, _, _, resident = outlines
+    state = bytes_on_a_device(train_state)
+    data = bytes_on_a_device(resident)
     programs = [
-        (compiled.steps, arguments),
-        (compiled.shared.init, [arguments[1].key, placement.outline(compiled.task.start)]),
+        (compiled.steps, outlines),
+        (compiled.shared.init, [args.key, placement.outline(compiled.task.start)]),
         (evaluator.score, evaluator.outline()),
     ]
+    threads = len(programs)
+    if jax.process_count() > 1:  # hosts must all compile in one order
+        threads = 1
     try:
-        # Side by side, except on several hosts, which must all compile in one order.
-        with ThreadPoolExecutor(len(programs) if jax.process_count() == 1 else 1) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             list(pool.map(lambda program: program[0].prepare(*program[1]), programs))
     except jax.errors.JaxRuntimeError as error:
         # A GPU's autotuning can run out of memory too, which says nothing of the program's size.
         if "RESOURCE_EXHAUSTED" not in str(error) or not re.search(r"(?i)\bhbm\b", str(error)):
             raise
-        found = _REFUSED.search(str(error))
-        return Fit(compiled, float(found[1]) * _UNITS[found[2]] if found else 0, state, data, True)
+        return Fit(compiled, _refused_bytes(str(error)), state, data, refused=True)
+    stepping = compiled.steps.peak_bytes or 0
     evaluating = state + data + (evaluator.score.peak_bytes or 0)
-    return Fit(compiled, max(compiled.steps.peak_bytes or 0, evaluating), state, data)
+    return Fit(compiled, max(stepping, evaluating), state, data)
+
+
+def _refused_bytes(refusal: str) -> float:
+    """The size that a TPU's compiler gives for a program that is too large, or else 0."""
+    found = _REFUSED.search(refusal)
+    if not found:
+        return 0
+    return float(found[1]) * _UNITS[found[2]]
 
 
 def _levels(compiler: Compiler, spec: RunSpec, placement: Placement) -> list[Recompute]:
-    """From the fastest to the smallest."""
+    """The levels of recomputing that are worth trying, from the fastest to the smallest."""
     # The CPU's compiler merges a recomputed block with its first computation, and saves nothing.
     if placement.platform == "cpu" or not compiler.task(spec.task).recomputes_blocks:
         return [Recompute.NEVER]
-    own_passes = compiler.chains(spec).calls & {"obj_fn", "device_mean"}
-    return [level for level in Recompute if own_passes or level is not Recompute.CURVATURE]
+    if compiler.chains(spec).calls & {"obj_fn", "device_mean"}:
+        return [Recompute.NEVER, Recompute.CURVATURE, Recompute.ALWAYS]
+    return [Recompute.NEVER, Recompute.ALWAYS]
 
 
 def fit(compiler: Compiler, spec: RunSpec, placement: Placement) -> Fit:
@@ -115,7 +131,8 @@ def survey(
     except (Exception, SystemExit):  # which is left to fail these runs, and no others
         logger.debug("a step could not be compiled before training", exc_info=True)
         return asked or 1
-    each, room = max(alone.peak - alone.data, 1), available(placement) - alone.data
+    each = max(alone.peak - alone.data, 1)
+    room = available(placement) - alone.data
     if compiler.chains(spec).bridge:
         return 1
     if len(placement.devices) > 1 or (asked is None and placement.platform == "cpu"):
@@ -124,27 +141,31 @@ def survey(
         return max(min(int(room // each), asked), 1)
     count = int(min(min(room / 2, _FILLING_BYTES) // each, _LARGEST_STACK))
     if count >= _SMALLEST_STACK:
-        return 1 << (count.bit_length() - 1)
+        return 2 ** (count.bit_length() - 1)  # rounded down to a power of two
     return 1
 
 
 def _remedy(compiler: Compiler, spec: RunSpec, found: Fit) -> str:
-    """Names an `accumulate` only once the compiler has confirmed it."""
-    placement, train = found.compiled.placement, spec.task.train
-    share, tried = train.batch_size // placement.replicas, train.accumulate
-    small = (n for n in range(1, math.isqrt(share) + 1) if share % n == 0)
-    for count in sorted({n for low in small for n in (low, share // low) if n > tried}):
+    """The hint for a run that is too large. It names only an `accumulate` that was seen to fit."""
+    placement = found.compiled.placement
+    train = spec.task.train
+    tried = train.accumulate
+    for count in _divisors(train.batch_size // placement.replicas):
+        if count <= tried:
+            continue
         # At best, all but the state and the data shrinks with the micro-batch.
         fixed = found.state + found.data
         hopeless = fixed + (found.peak - fixed) * tried / count > available(placement)
-        if placement.agree(0, hopeless, False)[1]:
+        _, hopeless, _ = placement.agree(0, hopeless, False)
+        if hopeless:
             continue
         changes = {
             "id": f"{spec.task.id} in {count}",
             "train": train.model_copy(update={"accumulate": count}),
         }
         split = spec.model_copy(update={"task": spec.task.model_copy(update=changes)})
-        found, tried = _measure(compiler, split, placement, found.compiled.recompute), count
+        found = _measure(compiler, split, placement, found.compiled.recompute)
+        tried = count
         if placement.on_every_host(found.fits):
             return (
                 f"add `--set train.accumulate={count}`, which splits each batch and needs "
@@ -154,3 +175,11 @@ def _remedy(compiler: Compiler, spec: RunSpec, found: Fit) -> str:
         "no `train.accumulate` is enough; split the model over more devices with --model-shards, "
         "or make it smaller"
     )
+
+
+def _divisors(number: int) -> list[int]:
+    found = set()
+    for small in range(1, math.isqrt(number) + 1):
+        if number % small == 0:
+            found.update((small, number // small))
+    return sorted(found)

@@ -18,9 +18,13 @@ COMPUTE_DTYPES = {
 
 def cast(tree: Tree, dtype: Any) -> Tree:
     """The tree with its floating-point arrays in another format."""
-    return jax.tree.map(
-        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
-    )
+
+    def converted(array: Any) -> Any:
+        if jnp.issubdtype(array.dtype, jnp.floating):
+            return array.astype(dtype)
+        return array
+
+    return jax.tree.map(converted, tree)
 
 
 def all_finite(tree: Tree) -> jax.Array:
@@ -42,7 +46,8 @@ def next_scale(settings: LossScale, state: ScaleState, finite: jax.Array) -> Sca
     """PyTorch's rule, with `patience` overflows in a row before the scale shrinks."""
     good = jnp.where(finite, state.good_steps + 1, 0)
     bad = jnp.where(finite, 0, state.bad_steps + 1)
-    grow, shrink = good >= settings.growth_interval, bad >= settings.patience
+    grow = good >= settings.growth_interval
+    shrink = bad >= settings.patience
     factor = jnp.where(grow, settings.growth_factor, jnp.where(shrink, settings.backoff_factor, 1))
     scale = (state.scale * factor).astype(jnp.float32)
     # From zero or infinity there would be no way back.

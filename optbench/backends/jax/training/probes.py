@@ -128,7 +128,8 @@ def optimizer_probe(
     """Some updates on a quadratic whose minimum moves."""
 
     def exercise(numbers: Any, drawn: Tree, _: Any) -> tuple[jax.Array, Any]:
-        (start, centre), chain = drawn, chain_at(_KEY, numbers)
+        start, centre = drawn
+        chain = chain_at(_KEY, numbers)
 
         def update(carry: tuple[Tree, Any], count: jax.Array) -> Any:
             params, state = carry
@@ -148,10 +149,9 @@ def optimizer_probe(
         distance = _norm(optax.tree.sub(weights, start))
         return jnp.append(norms.ravel(), distance), (weights, state, chain.diagnostics(state))
 
-    rate = {}
     if "learning_rate" in numbers:
-        rate = {"learning_rate": _RATE}
-    return TracedProbe([(exercise, None)], (shapes, shapes), numbers | rate)
+        numbers = numbers | {"learning_rate": _RATE}
+    return TracedProbe([(exercise, None)], (shapes, shapes), numbers)
 
 
 def model_probe(model: Model, split: Split, micro_batch: int) -> Probe:

@@ -36,30 +36,44 @@ def evaluate(stack: Stack, runs: Sequence[Run]) -> tuple[list[Evaluation], Varia
 
     A run has diverged if its `val_loss` is None.
     """
-    rows, weights = {run: _progress(run) for run in runs}, Variables()
+    rows = {run: _progress(run) for run in runs}
     sound = [run for run in runs if not run.tally.diverged]
-    if sound:
-        evaluator, (weights, diagnostics) = stack.compiled.shared.evaluator, stack.readout()
-        validation = evaluator.validate(weights)
-        for run in sound:
-            scores = validation[run.row]
-            if math.isfinite(scores["val_loss"]):
-                # A diagnostic may not take the place of a measurement.
-                taken = {*METRIC_COLUMNS, *scores, *(x.replace("val", "test", 1) for x in scores)}
-                told = {}
-                if run.step:
-                    told = diagnostics[run.row]
-                own = {f"optimizer_{k}" if k in taken else k: v for k, v in told.items()}
-                rows[run] |= {name: finite(value) for name, value in (scores | own).items()}
+    if not sound:
+        return list(rows.values()), {}
+    weights, diagnostics = stack.readout()
+    validation = stack.compiled.shared.evaluator.validate(weights)
+    for run in sound:
+        scores = validation[run.row]
+        if not math.isfinite(scores["val_loss"]):
+            continue
+        if run.step:
+            scores = scores | _renamed_if_taken(diagnostics[run.row], scores)
+        rows[run] |= {name: finite(value) for name, value in scores.items()}
     return list(rows.values()), weights
 
 
+def _renamed_if_taken(diagnostics: dict[str, Any], scores: dict[str, float]) -> dict[str, Any]:
+    """The diagnostics under names at which none takes the place of a measurement."""
+    test_names = [name.replace("val", "test", 1) for name in scores]
+    taken = {*METRIC_COLUMNS, *scores, *test_names}
+    renamed = {}
+    for name, value in diagnostics.items():
+        if name in taken:
+            name = f"optimizer_{name}"
+        renamed[name] = value
+    return renamed
+
+
 def _progress(run: Run) -> Evaluation:
+    """A run's row before it is scored."""
+    learning_rate = None
+    if run.step:
+        learning_rate = finite(run.tally.learning_rate)
     return {
         "step": run.step,
         "examples": run.step * run.spec.task.train.batch_size,
         "wall_seconds": run.seconds,
-        "learning_rate": finite(run.tally.learning_rate) if run.step else None,
+        "learning_rate": learning_rate,
         "grad_norm": running_mean(run, run.tally.grad_norm_sum),
         "train_loss": running_mean(run, run.tally.loss_sum),
         "val_loss": None,
@@ -88,7 +102,8 @@ def has_changed(stack: Stack, record: Record) -> bool:
     """Whether a checkpoint with this record was trained with other inputs or other code."""
     if record.inputs not in (None, inputs_of(stack)):
         return True
-    probes, stored = stack.compiled.chains.probes, record.fingerprints or {}
+    probes = stack.compiled.chains.probes
+    stored = record.fingerprints or {}
     return any(probes[name].compare(stored[name]) == "changed" for name in probes.keys() & stored)
 
 
@@ -101,12 +116,13 @@ def record_of(
     earlier: Record | None,
     selected_step: int | None,
 ) -> Record:
-    """`earlier` is a resumed run's record, whose hardware and libraries had a part in it too."""
-    chains, placement = stack.compiled.chains, stack.placement
+    """A run's record. If it was resumed, the hardware and libraries in `earlier` count too."""
+    chains = stack.compiled.chains
+    placement = stack.placement
+    hardware, versions = [], []
     if earlier:
-        hardware, versions = (earlier.device, earlier.versions)
-    else:
-        hardware, versions = ([], [])
+        hardware = earlier.device
+        versions = earlier.versions
     libraries = [Version(x.__name__, x.__version__) for x in (optbench, jax, optax, flax)]
     libraries += map(Version._make, chains.inputs.versions.items())
     job = run.spec.model_dump(include={"run_id", "task", "optimizer", "identity", "seed"})

@@ -25,7 +25,8 @@ def replay(
     placement = Placement(jax.local_devices()[:1])
     if len(record.metrics) < 2 or record.device != [placement.device_name] or record.devices != 1:
         return "unknown"
-    first, row = record.metrics[0]["val_loss"], record.metrics[1]
+    first = record.metrics[0]["val_loss"]
+    row = record.metrics[1]
     then = row["val_loss"]
     # Rounding can move an unstable run anywhere.
     if first is None or then is None or then > first or (row["wall_seconds"] or 0) > _MOST_SECONDS:
@@ -33,7 +34,8 @@ def replay(
     try:
         stack = start_stack([spec], compiler.step(spec, placement))
         stack.advance_to(int(row["step"] or 0))
-        now = evaluate(stack, stack.runs)[0][0]["val_loss"]
+        rows, _ = evaluate(stack, stack.runs)
+        now = rows[0]["val_loss"]
     except (Exception, SystemExit):
         logger.debug("a stored run could not be repeated", exc_info=True)
         return "unknown"

@@ -24,7 +24,9 @@ def scorer(settings: Component, noun: str, identity: str | None) -> Scorer:
     """A loss or a metric with its arguments, which refuses a result of the wrong shape."""
     function = lookup(settings.type, LOSSES, noun, identity)
     arguments = bind(function, settings.arguments, list(parameters(function))[:2])
-    unit = "loss" if noun == "loss" else "value"
+    unit = "value"
+    if noun == "loss":
+        unit = "loss"
 
     @functools.wraps(function)
     def checked(outputs: jax.Array, targets: jax.Array) -> jax.Array:
@@ -33,7 +35,8 @@ def scorer(settings: Component, noun: str, identity: str | None) -> Scorer:
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
             message = f"the {noun} needs the arrays' values, and it is compiled without them"
             raise InputError(message, "write it with jax.numpy, and without `if`") from None
-        if (shape := getattr(values, "shape", ()))[:1] != targets.shape[:1]:
+        shape = getattr(values, "shape", ())
+        if shape[:1] != targets.shape[:1]:
             message = f"the {noun} has shape {shape} for {len(targets)} examples"
             raise InputError(message, f"return a {unit} per example, and do not average over them")
         if values.size > max(outputs.size, targets.size):
@@ -58,6 +61,7 @@ def times_weights(values: jax.Array, weights: jax.Array) -> jax.Array:
 
 
 def per_example(values: jax.Array, targets: Any) -> jax.Array:
+    """The mean of each example's values, times any weights that the targets have."""
     if isinstance(targets, Weighted):
         return times_weights(values, targets.weights).mean(1)
     return values.reshape(len(values), -1).mean(1)

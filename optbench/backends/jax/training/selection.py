@@ -17,10 +17,12 @@ class Best:
         self._task = spec.task
         self.keeps_weights = spec.task.train.select == "best" and spec.phase == "final"
         self.weights: Arrays = {}
-        self._step, self._loss, self._since = 0, math.inf, -1
+        self._step = 0
+        self._loss = math.inf
+        self._since = -1  # the evaluations since the best, once there is one
 
     def improves(self, row: Evaluation) -> bool:
-        """Take note of the next evaluation."""
+        """Take note of the next evaluation, and return whether it is the best so far."""
         column, goal = self._task.selection
         value = row.get(column)
         if value is None:
@@ -28,7 +30,9 @@ class Best:
         else:
             loss = value * sign_of(goal)
         if loss < self._loss or self._since < 0:
-            self._step, self._loss, self._since = int(row["step"] or 0), loss, 0
+            self._step = int(row["step"] or 0)
+            self._loss = loss
+            self._since = 0
         else:
             self._since += 1
         return self._since == 0
@@ -48,6 +52,12 @@ class Best:
 
 
 def parted(checkpoint: Arrays) -> tuple[Arrays, Arrays]:
-    """The training state, and the best weights."""
-    best = {k.removeprefix(_PREFIX): x for k, x in checkpoint.items() if k.startswith(_PREFIX)}
-    return {k: x for k, x in checkpoint.items() if not k.startswith(_PREFIX)}, best
+    """The training state and the best weights, of which `Best.added_to` made a checkpoint."""
+    state = {}
+    best = {}
+    for name, array in checkpoint.items():
+        if name.startswith(_PREFIX):
+            best[name.removeprefix(_PREFIX)] = array
+        else:
+            state[name] = array
+    return state, best

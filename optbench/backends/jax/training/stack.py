@@ -43,7 +43,8 @@ class Stack:
     """
 
     def __init__(self, specs: Sequence[RunSpec], compiled: CompiledStep) -> None:
-        self.compiled, self.placement = compiled, compiled.placement
+        self.compiled = compiled
+        self.placement = compiled.placement
         self.runs = [Run(spec, row) for row, spec in enumerate(specs)]
         self._feeder = compiled.shared.feeder
         self._batches = functools.cache(self._feeder.batches)

@@ -17,6 +17,7 @@ from optbench.store.arrays import Arrays
 from optbench.store.spec import TaskSpec
 
 _MOST_LISTED = 12
+_POSITIONS = "positions/embedding"
 
 
 def starting_weights(spec: TaskSpec, network: Network, variables: Variables, roles: Tree) -> Arrays:
@@ -37,24 +38,26 @@ def starting_weights(spec: TaskSpec, network: Network, variables: Variables, rol
     new = _new(spec.init_from.new, paths, roles)
     wanted = {name: shapes[path] for name, path in paths.items() if name not in new}
     ignored = [plain_name(pattern) for pattern in spec.init_from.ignore]
-    tensors = {
-        name: tensor
-        for name, tensor in network.adopted(stored.tensors).items()
-        if name in wanted or not (name in new or any(fnmatchcase(name, x) for x in ignored))
-    }
-    if stored.model and (name := "positions/embedding") in wanted.keys() & tensors.keys():
-        tensors[name] = tensors[name][: len(wanted[name])]  # a shorter context needs the first
+    tensors = {}
+    for name, tensor in network.adopted(stored.tensors).items():
+        dropped = name in new or any(fnmatchcase(name, pattern) for pattern in ignored)
+        if name in wanted or not dropped:
+            tensors[name] = tensor
+    if stored.model and _POSITIONS in wanted and _POSITIONS in tensors:
+        # A shorter context needs only the first positions.
+        tensors[_POSITIONS] = tensors[_POSITIONS][: len(wanted[_POSITIONS])]
     _check_fit(tensors, wanted)
     return {paths[name]: _converted(name, tensors[name], like) for name, like in wanted.items()}
 
 
 def _new(patterns: list[str], names: Collection[str], roles: Tree) -> set[str]:
+    """The names of the tensors that `new` starts afresh."""
     role_of = {plain_name(path): role for path, role in named_arrays(roles).items()}
     # A new head takes its bias with it.
     heads = {name.rpartition("/")[0] for name, role in role_of.items() if role == "head"}
-    role_of |= {
-        x: "head" for x in role_of if role_of[x] == "bias" and x.rpartition("/")[0] in heads
-    }
+    for name, role in role_of.items():
+        if role == "bias" and name.rpartition("/")[0] in heads:
+            role_of[name] = "head"
     new: set[str] = set()
     for pattern in patterns:
         found = {x for x in names if matches(pattern, x, role_of.get(x, ""))}
@@ -68,30 +71,35 @@ def _new(patterns: list[str], names: Collection[str], roles: Tree) -> set[str]:
 
 
 def _listed(what: str, items: list[str]) -> str:
-    more = f", and {len(items) - _MOST_LISTED} more" * (len(items) > _MOST_LISTED)
-    return f"{count(len(items), 'tensor')} {what}: {', '.join(items[:_MOST_LISTED])}{more}"
+    text = f"{count(len(items), 'tensor')} {what}: {', '.join(items[:_MOST_LISTED])}"
+    if len(items) > _MOST_LISTED:
+        text += f", and {len(items) - _MOST_LISTED} more"
+    return text
 
 
 def _check_fit(tensors: Arrays, wanted: dict[str, Any]) -> None:
-    both = [name for name in wanted if name in tensors]
-    faults = {
-        "of another shape": [
-            f"{name} (stored {list(tensors[name].shape)}, needed {list(wanted[name].shape)})"
-            for name in both
-            if tensors[name].shape != wanted[name].shape
-        ],
-        "missing": [name for name in wanted if name not in tensors],
-        "surplus": sorted(name for name in tensors if name not in wanted),
-    }
-    found = [f"\n  {_listed(what, items)}" for what, items in faults.items() if items]
-    if found:
-        remedies = ["give `model` the settings that the weights were made with"]
-        if faults["of another shape"] or faults["missing"]:
-            remedies.append("start tensors afresh with `new`, as in `new: head`")
-        if faults["surplus"]:
-            remedies.append("drop stored ones with globs in `ignore`")
-        message = f"the weights do not fit the model{''.join(found)}"
-        raise SettingError(message, "; or ".join(remedies))
+    """Refuse stored tensors that are not exactly the wanted ones, and list the differences."""
+    misshapen, missing = [], []
+    for name, needed in wanted.items():
+        if name not in tensors:
+            missing.append(name)
+        elif tensors[name].shape != needed.shape:
+            shapes = f"stored {list(tensors[name].shape)}, needed {list(needed.shape)}"
+            misshapen.append(f"{name} ({shapes})")
+    surplus = sorted(tensors.keys() - wanted.keys())
+    if not (misshapen or missing or surplus):
+        return
+    message = "the weights do not fit the model"
+    faults = {"of another shape": misshapen, "missing": missing, "surplus": surplus}
+    for what, items in faults.items():
+        if items:
+            message += f"\n  {_listed(what, items)}"
+    remedies = ["give `model` the settings that the weights were made with"]
+    if misshapen or missing:
+        remedies.append("start tensors afresh with `new`, as in `new: head`")
+    if surplus:
+        remedies.append("drop stored ones with globs in `ignore`")
+    raise SettingError(message, "; or ".join(remedies))
 
 
 def _converted(name: str, tensor: np.ndarray, like: Any) -> np.ndarray:

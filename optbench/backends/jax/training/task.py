@@ -34,7 +34,7 @@ from optbench.common.errors import InputError, OptbenchError
 from optbench.common.metrics import METRICS
 from optbench.data.dataset import Dataset, Weighted, values_of
 from optbench.recipe import plugins
-from optbench.recipe.arguments import SettingError, lookup, parameters
+from optbench.recipe.arguments import SettingError, lookup
 from optbench.recipe.plugin_inputs import Inputs
 from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.schema import Component
@@ -54,14 +54,21 @@ def _section(name: str) -> Iterator[None]:
 class Task:
     """Building one traces the model and the loss, so their errors come before any training.
 
-    `inputs` is what their plug-ins read meanwhile, and `start` the tensors of `init_from`.
+    Attributes:
+        variables: The shapes of the model's parameters and statistics.
+        shapes: Those of its parameters alone.
+        roles: Each parameter's role, such as `linear` or `bias`.
+        inputs: What the plug-ins read while they were traced.
+        start: The tensors of `init_from`, by their paths.
     """
 
     def __init__(self, spec: TaskSpec, dataset: Dataset) -> None:
         if dataset.fingerprint != spec.fingerprint:
             message = "the data on this machine differs from the data that the study began with"
             raise OptbenchError(message, "give every machine the same files")
-        self.spec, self.dataset, self.train = spec, dataset, spec.train
+        self.spec = spec
+        self.dataset = dataset
+        self.train = spec.train
         self.dtype = COMPUTE_DTYPES[self.train.precision]
         self._inputs, targets = dataset.train.take(np.zeros(2, np.int64))
         self.predictions_per_example = values_of(targets)[0].size
@@ -69,34 +76,44 @@ class Task:
         self.inputs = Inputs()
         self._widened: Widened | None = None
         with self._tracing("model", spec.model):
-            self._network = self._build_network(values_of(targets), spec.model.arguments)
-            outputs, variables, roles, self.plain_roles = self._network.trace(self._example)
-            if not jax.tree.leaves(roles):
-                raise InputError("the model has no parameters", "give it a layer to train")
-            self.recomputes_blocks = self._network.recomputes_blocks
-            self.outputs_per_example = math.prod(outputs.shape[1:])
-            self.variables = variables  # as shapes
-            self.shapes, self.has_stats = variables["params"], "batch_stats" in variables
-            self.parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(self.shapes))
-            limits.MODEL_PARAMETERS.check(self.parameters, None)
-            if is_plugin(spec.model.type):
-                self._rehearse_training(variables)
+            found_roles = self._trace_model(values_of(targets))
         with _section("roles"):
-            self.roles = with_stated(roles, self.shapes, spec.roles)
+            self.roles = with_stated(found_roles, self.shapes, spec.roles)
         if spec.mup_base:
-            with self._tracing("model", spec.model, "parametrization.base"):
-                narrow = spec.model.arguments | spec.mup_base
-                self._base = self._build_network(values_of(targets), narrow)
-                base_shapes = self._base.trace(self._example).variables["params"]
-            with _section("parametrization"):
-                self._widened = Widened(self.shapes, self.roles, base_shapes, outputs.shape[-1])
+            self._widened = self._widen(values_of(targets), spec.mup_base)
             self.roles = self._widened.roles
         self.start = {}
         if spec.init_from:
             with _section("init_from"):
-                self.start = starting_weights(spec, self._network, variables, self.roles)
-        self._outputs = outputs
-        self._prepare_scoring(outputs, targets)
+                self.start = starting_weights(spec, self._network, self.variables, self.roles)
+        self._prepare_scoring(self._outputs, targets)
+
+    def _trace_model(self, targets: np.ndarray) -> Tree:
+        """Build the model and note its shapes. Returns the roles that its layers suggest."""
+        self._network = self._build_network(targets, self.spec.model.arguments)
+        traced = self._network.trace(self._example)
+        if not jax.tree.leaves(traced.roles):
+            raise InputError("the model has no parameters", "give it a layer to train")
+        self.recomputes_blocks = self._network.recomputes_blocks
+        self._outputs = traced.outputs
+        self.outputs_per_example = math.prod(traced.outputs.shape[1:])
+        self.variables = traced.variables
+        self.shapes = traced.variables["params"]
+        self.has_stats = "batch_stats" in traced.variables
+        self.parameters = sum(math.prod(tensor.shape) for tensor in jax.tree.leaves(self.shapes))
+        limits.MODEL_PARAMETERS.check(self.parameters, None)
+        if is_plugin(self.spec.model.type):
+            self._probe_training()
+        return traced.roles
+
+    def _widen(self, targets: np.ndarray, base_widths: dict[str, Any]) -> Widened:
+        """Build μP's base model, and return how this one differs from it."""
+        model = self.spec.model
+        with self._tracing("model", model, blamed="parametrization.base"):
+            self._base = self._build_network(targets, model.arguments | base_widths)
+            base_shapes = self._base.trace(self._example).variables["params"]
+        with _section("parametrization"):
+            return Widened(self.shapes, self.roles, base_shapes, self._outputs.shape[-1])
 
     @functools.cached_property
     def probes(self) -> dict[str, Probe]:
@@ -125,7 +142,9 @@ class Task:
             raise SettingError(message, "use `sophia_h`, which takes any loss", "type")
 
     def _prepare_scoring(self, outputs: Any, targets: Any) -> None:
-        spec, classes = self.spec, self.dataset.num_classes or 0
+        """Build the loss and the metrics, and trace them on outputs of this shape."""
+        spec = self.spec
+        classes = self.dataset.num_classes or 0
         labelled = classes > 0 and outputs.shape[:-1] == values_of(targets).shape
         # One output may be a logit or a probability, so no accuracy can be read from it.
         classifies = labelled and outputs.shape[-1] >= classes
@@ -143,22 +162,27 @@ class Task:
         if spec.perplexity and classifies:
             self.metrics["perplexity"] = PERPLEXITY
         for name, settings in spec.metrics.items():
-            with self._tracing(section := f"metrics.{name}", settings):
+            section = f"metrics.{name}"
+            with self._tracing(section, settings):
                 function = scorer(settings, "metric", spec.identities[section])
                 self.metrics[name] = own_metric(function)
                 jax.eval_shape(functools.partial(self._score, name), outputs, targets)
 
     @contextlib.contextmanager
     def _tracing(self, section: str, part: Component, blamed: str = "") -> Iterator[None]:
-        owner, identity = "metric" if "." in section else section, self.spec.identities.get(section)
+        """Meanwhile, note what this part's plug-in reads, and blame errors on its section."""
+        owner = section
+        if section.startswith("metrics."):
+            owner = "metric"
+        identity = self.spec.identities.get(section)
         watched = plugins.watched(owner, part.type, identity, part.arguments.values())
         with _section(blamed or section), watched as read:
             yield
             self.inputs |= read()
 
-    def _rehearse_training(self, variables: Variables) -> None:
-        """A model may read a file, or import a module, in training mode alone."""
-        stats = stats_of(variables)
+    def _probe_training(self) -> None:
+        """Trace training mode too, in which alone a model may read a file or import a module."""
+        stats = stats_of(self.variables)
         # It may also need a real batch or a device's axis. Training will show a true error.
         with contextlib.suppress(Exception):
             jax.eval_shape(self.forward, self.shapes, stats, self._inputs, np.zeros(2, np.uint32))
@@ -172,13 +196,12 @@ class Task:
         outputs = self.dataset.num_classes or math.prod(targets.shape[1:])
         # An embedding reads past its end in silence, so it must cover the inputs too.
         vocabulary = max(outputs, self.dataset.input_tokens)
-        stated, is_text = arguments.get("vocab_size"), self.dataset.tokens_per_example
+        stated = arguments.get("vocab_size")
+        is_text = self.dataset.tokens_per_example
         if is_text and isinstance(stated, int) and stated < outputs:
             message = f"`vocab_size` is {stated:,}, and the data has {outputs:,} different tokens"
             hint = "remove it, and it is filled in; or use the model's own tokenizer"
             raise SettingError(message, hint, "vocab_size")
-        filled_in = "vocab_size" in parameters(model).keys() - arguments.keys()
-        self.vocabulary_exceeds_outputs = filled_in and vocabulary > outputs
         offered = {
             "num_classes": outputs,
             "vocab_size": vocabulary,
@@ -188,12 +211,11 @@ class Task:
         return build_network(model, arguments, offered)
 
     def _prepared(self, inputs: Any, dtype: Any) -> Any:
+        """The inputs as the model gets them: standardised if the data asks, and in this format."""
         inputs = jax.tree.map(jnp.asarray, inputs)
         if self.dataset.mean is not None:
-            mean, std = (
-                np.array(moment, np.float32, ndmin=inputs.ndim)
-                for moment in (self.dataset.mean, self.dataset.std)
-            )
+            mean = np.array(self.dataset.mean, np.float32, ndmin=inputs.ndim)
+            std = np.array(self.dataset.std, np.float32, ndmin=inputs.ndim)
             inputs = (inputs.astype(jnp.float32) - mean) / std
         return cast(inputs, dtype)
 
@@ -201,6 +223,7 @@ class Task:
         return self._prepared(self._inputs, jnp.float32)
 
     def init(self, key: jax.Array) -> Variables:
+        """The first weights and statistics for this key, before any of `init_from`."""
         drawn = self._network.init(key, self._example())
         if not self._widened:
             return drawn
@@ -228,7 +251,9 @@ class Task:
         return self._scaled(outputs), moved
 
     def _losses(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
-        return self._loss(outputs if self._loss_widens else cast(outputs, jnp.float32), targets)
+        if not self._loss_widens:
+            outputs = cast(outputs, jnp.float32)
+        return self._loss(outputs, targets)
 
     def losses(self, outputs: jax.Array, targets: Any) -> jax.Array:
         """One loss per example, times any weights."""

@@ -1,6 +1,7 @@
 """A model under μP: how it differs from its base, and what that does to its start and outputs."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,41 +17,30 @@ class Widened:
     """`roles` also hold each tensor's shape in the base model, from which its rate follows."""
 
     def __init__(self, shapes: Tree, roles: Tree, base_shapes: Tree, outputs: int) -> None:
-        own, base, kinds = map(named_arrays, (shapes, base_shapes, roles))
-        unlike = [
-            x for x in own | base if x not in own.keys() & base or own[x].ndim != base[x].ndim
-        ]
-        unlike = unlike or [
-            path
-            for path, role in kinds.items()
-            if any(own[path].shape[axis] != base[path].shape[axis] for axis in stacked_axes(role))
-        ]
+        own = named_arrays(shapes)
+        base = named_arrays(base_shapes)
+        role_of = named_arrays(roles)
+        unlike = _first_unlike(own, base, role_of)
         if unlike:
-            message = f"the model and its base have different layers, such as {unlike[0]}"
-            raise SettingError(
-                message, "put only widths in `base`; μP does not cover depth", "base"
-            )
-        for path, role in kinds.items():
-            if (
-                role == "other"
-                and rank(own[path], role) > 1
-                and own[path].shape != base[path].shape
-            ):
+            message = f"the model and its base have different layers, such as {unlike}"
+            hint = "put only widths in `base`; μP does not cover depth"
+            raise SettingError(message, hint, "base")
+        for path, role in role_of.items():
+            grows = own[path].shape != base[path].shape
+            if grows and role == "other" and rank(own[path], role) > 1:
                 hint = f'state its role, as in `roles: {{"{path}": linear}}`'
                 raise SettingError(f"{path} grows with the width, and has no role", hint)
         self.roles = jax.tree.map(
-            lambda role, x: Role.of(role, stacked_axes(role), x.shape), roles, base_shapes
+            lambda role, small: Role.of(role, stacked_axes(role), small.shape), roles, base_shapes
         )
+        self._divisor = 1.0
+        if "head" in role_of.values():
+            return
         # Without a head, an embedding that has a row for each output is taken to be tied to them.
-        tied = [
-            own[path].size / base[path].size
-            for path, role in kinds.items()
-            if role == "embedding" and own[path].shape[0] == outputs
-        ]
-        if tied and "head" not in kinds.values():
-            self._divisor = tied[0]
-        else:
-            self._divisor = 1.0
+        for path, role in role_of.items():
+            if role == "embedding" and own[path].shape[0] == outputs:
+                self._divisor = own[path].size / base[path].size
+                break
 
     def started(self, drawn: Tree, base: Tree) -> Tree:
         """Each tensor at its size in the base model times μP's factor, whatever its initialiser."""
@@ -61,7 +51,8 @@ class Widened:
                 factor = 1 / inputs
             else:
                 factor = 1 / math.sqrt(inputs)
-            own, wanted = (jnp.mean(jnp.square(x.astype(jnp.float32))) for x in (tensor, small))
+            own = jnp.mean(jnp.square(tensor.astype(jnp.float32)))
+            wanted = jnp.mean(jnp.square(small.astype(jnp.float32)))
             ratio = jnp.sqrt(wanted / jnp.where(own > 0, own, 1))
             return (tensor * (factor * ratio)).astype(tensor.dtype)
 
@@ -70,3 +61,14 @@ class Widened:
     def scaled(self, outputs: jax.Array) -> jax.Array:
         """A tied matrix is trained as an embedding, so the outputs take the head's factor."""
         return outputs / self._divisor
+
+
+def _first_unlike(own: dict[str, Any], base: dict[str, Any], role_of: dict[str, str]) -> str | None:
+    """The path of a tensor in which a model and its base differ by more than width, if any."""
+    for path in own | base:
+        if path not in own or path not in base or own[path].ndim != base[path].ndim:
+            return path
+    for path, role in role_of.items():
+        if any(own[path].shape[axis] != base[path].shape[axis] for axis in stacked_axes(role)):
+            return path
+    return None

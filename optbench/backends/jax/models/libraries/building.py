@@ -35,9 +35,8 @@ def build_network(
         module = model(**bound)
     except Exception:
         made = None
-        with contextlib.suppress(Exception):  # `key=None` may be a default that cannot work
-            made = None
-            if maker.seed:
+        if maker.seed:  # `key=None` may be a default that cannot work
+            with contextlib.suppress(Exception):
                 made = maker.class_made()
         if _library_of(made) not in _SEEDS:
             raise
@@ -66,41 +65,51 @@ class _Maker:
         named = parameters(self._signature)
         sizes = {name: value for name, value in offered.items() if name in named and value}
         self.given = {**sizes, **arguments}
-        seeds = [name for name in _SEEDS.values() if name in named]
-        own = _SEEDS.get(self.library or "")
-        if own:
-            passes_on = takes_any_keyword(self._signature) and not seeds
-            if own in seeds or passes_on:
-                seeds = [own]
-        else:
-            seeds = [name for name in seeds if name not in arguments and not self.library]
-        if seeds:
-            self.seed = seeds[0]
-        else:
-            self.seed = None
-        self.needs_seed = any(x.default is x.empty for n, x in named.items() if n == self.seed)
+        self.seed = self._seed_argument(arguments)
+        seed = named.get(self.seed or "")
+        self.needs_seed = seed is not None and seed.default is seed.empty
+
+    def _seed_argument(self, arguments: Mapping[str, Any]) -> str | None:
+        """`rngs` or `key`, if the model takes one to draw its weights from."""
+        named = [name for name in _SEEDS.values() if name in parameters(self._signature)]
+        if self.library is None:  # a function, whose `key` may be a setting from the recipe
+            named = [name for name in named if name not in arguments]
+        elif self.library not in _SEEDS:
+            return None
+        elif _SEEDS[self.library] in named or (takes_any_keyword(self._signature) and not named):
+            return _SEEDS[self.library]
+        return next(iter(named), None)
 
     def _constructor(self) -> Callable[[jax.Array], Any]:
-        bound = bind(self._signature, self.given, [self.seed] if self.seed else [])
+        """A function from a random key to a new module."""
+        supplied = []
+        if self.seed:
+            supplied.append(self.seed)
+        make = functools.partial(self._model, **bind(self._signature, self.given, supplied))
 
         def construct(key: jax.Array) -> Any:
-            if self.seed != "rngs":
-                return self._model(**bound, **({"key": key} if self.seed else {}))
-            from optbench.backends.jax.models.libraries.nnx import constructed
+            if self.seed == "rngs":
+                from optbench.backends.jax.models.libraries.nnx import constructed
 
-            return constructed(functools.partial(self._model, **bound), key)
+                return constructed(make, key)
+            if self.seed == "key":
+                return make(key=key)
+            return make()
 
         return construct
 
     def class_made(self) -> Any:
-        """Found under a trace, so that no weights are made."""
-        construct, found = self._constructor(), []
+        """The class of what the model's function makes, found without making any weights."""
+        construct = self._constructor()
+        found = []
         with constructing():
             jax.eval_shape(lambda: found.append(_class_of(construct(jax.random.PRNGKey(0)))))
         return found[0]
 
     def holder(self, made: Any) -> Holder:
-        library, construct = _library_of(made), self._constructor()
+        """The network of an NNX or Equinox module of the class `made`. Any other is refused."""
+        library = _library_of(made)
+        construct = self._constructor()
         if library == _LINEN:
             bind(self._model, self.given)  # which says that its `key` or `rngs` is missing
         if library not in _SEEDS:
@@ -118,7 +127,7 @@ class _Maker:
 
 
 def _library_of(source: Any) -> str | None:
-    """None is imported for this, since a plug-in has imported the one that it uses."""
+    """The library whose `Module` this class extends. A plug-in has imported the one it uses."""
     for name in (_LINEN, _NNX, _EQUINOX, _PYTORCH):
         base = getattr(sys.modules.get(name), "Module", None)
         if base and isinstance(source, type) and issubclass(source, base):
@@ -127,10 +136,12 @@ def _library_of(source: Any) -> str | None:
 
 
 def _class_of(built: Any) -> type:
-    """Equinox's `make_with_state` gives a module and its state."""
-    pair = isinstance(built, tuple) and len(built) == 2 and _library_of(type(built[0])) == _EQUINOX
-    stateful = pair and isinstance(built[1], sys.modules[_EQUINOX].nn.State)
-    return type(built[0] if stateful else built)
+    """The class of a module, or of the one that Equinox's `make_with_state` pairs with a state."""
+    if isinstance(built, tuple) and len(built) == 2 and _library_of(type(built[0])) == _EQUINOX:
+        module, state = built
+        if isinstance(state, sys.modules[_EQUINOX].nn.State):
+            return type(module)
+    return type(built)
 
 
 def _not_a_model(made: Any) -> SettingError:

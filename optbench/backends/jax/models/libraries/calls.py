@@ -24,11 +24,15 @@ class Calls:
     def _note(self, place: Place, layer: Any, result: Any) -> None:
         self._called.add(place)
         for within, held in self._library.arrays(layer).items():
-            shapes = held.value.shape, self._inner.get((*place, *within), held.value.shape)
-            self._inner[(*place, *within)] = min(shapes, key=len)
+            array = (*place, *within)
+            shape = held.value.shape
+            self._inner[array] = min(shape, self._inner.get(array, shape), key=len)
         kind = self._library.kind(layer)
         if kind not in ("norm", "other"):
-            self._last = place, kind, (result.shape or (1,)) if hasattr(result, "shape") else ()
+            result_shape: tuple[int, ...] = ()
+            if hasattr(result, "shape"):
+                result_shape = result.shape or (1,)
+            self._last = place, kind, result_shape
 
     def stacked(self, place: Place, part: Part, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The axes along which an array holds several layers."""
@@ -43,11 +47,13 @@ class Calls:
         """Each parameter's role. `shapes` are in Flax's layout, with the outputs last."""
         names = {place: part.role for place, part in parts.items()}
         dense = [place for place, name in names.items() if name == "linear"]
-        if self._last and is_head(*self._last[1:], outputs):
-            names |= {place: "head" for place in dense if place[:-1] == self._last[0]}
-        else:
-            # A model may use a layer's weight without calling it. Among several, we cannot tell.
-            unseen = [place for place in dense if place[:-1] not in self._called]
-            fit = [place for place in unseen if is_head("linear", shapes[place], outputs)]
-            names |= dict.fromkeys(fit, "head" if len(fit) == 1 else "other")
-        return names
+        if self._last:
+            last_layer, kind, result_shape = self._last
+            if is_head(kind, result_shape, outputs):
+                return names | {place: "head" for place in dense if place[:-1] == last_layer}
+        # A model may use a layer's weight without calling it. Among several, we cannot tell.
+        unseen = [place for place in dense if place[:-1] not in self._called]
+        fitting = [place for place in unseen if is_head("linear", shapes[place], outputs)]
+        if len(fitting) == 1:
+            return names | {fitting[0]: "head"}
+        return names | dict.fromkeys(fitting, "other")

@@ -9,7 +9,14 @@ import jax.numpy as jnp
 
 from optbench.backends.jax.models.libraries.equinox_norm import Setting, adapt
 from optbench.backends.jax.models.libraries.keywords import Keywords
-from optbench.backends.jax.models.libraries.library import Arrays, Held, Part, Place, place_of
+from optbench.backends.jax.models.libraries.library import (
+    Arrays,
+    Held,
+    Part,
+    Place,
+    place_of,
+    without_arrays,
+)
 from optbench.common.errors import describe_crash
 from optbench.recipe.arguments import SettingError
 
@@ -47,9 +54,11 @@ def _leaves(module: Any) -> Iterator[tuple[Place, str | None, Any]]:
         if not _is_index(node):
             yield place, None, node
             continue
-        of_norm = isinstance(layers.get(place[:-1]), eqx.nn.BatchNorm)
+        collection = "state"
+        if isinstance(layers.get(place[:-1]), eqx.nn.BatchNorm):
+            collection = "batch_stats"
         for within, leaf in jax.tree.leaves_with_path(node.init):
-            yield (*place, *place_of(within)), "batch_stats" if of_norm else "state", leaf
+            yield (*place, *place_of(within)), collection, leaf
 
 
 def whole(built: Any) -> Any:
@@ -61,9 +70,10 @@ def whole(built: Any) -> Any:
     for _, layer in Equinox.layers(module):
         if getattr(layer, "ema_state_index", None) is not None:
             # Equinox leaves them empty until the first batch, so step 0's loss could overflow.
-            index, unset = layer.ema_state_index, layer.ema_first_time_index.init[..., None]
-            starts = zip((0, 1), index.init, strict=True)
-            object.__setattr__(index, "init", tuple(jnp.where(unset, *pair) for pair in starts))
+            unset = layer.ema_first_time_index.init[..., None]
+            mean, var = layer.ema_state_index.init
+            start = (jnp.where(unset, 0, mean), jnp.where(unset, 1, var))
+            object.__setattr__(layer.ema_state_index, "init", start)
     return module
 
 
@@ -74,9 +84,10 @@ class Equinox:
         self._state = self._name_of_state(module)
         self.keywords.require_only(("key", self._state or "state"))
         self._structure = jax.tree.structure(module)
-        self._leaves = {at: None if isinstance(x, jax.Array) else x for at, _, x in _leaves(module)}
+        self._leaves = without_arrays(_leaves(module))
 
     def _name_of_state(self, module: eqx.Module) -> str | None:
+        """The argument in which the module's call takes its state, if it takes one."""
         unfilled = self.keywords.unfilled(["key"])
         if not any(_is_index(layer) for _, layer in self.layers(module)):
             if "state" in unfilled:
@@ -186,4 +197,6 @@ class Equinox:
             outputs, state = jax.vmap(run, out_axes=(0, None), axis_name=_EXAMPLES)(inputs, keys)
         else:
             outputs, state = run(inputs, key)
-        return outputs, module if state is None else _holding(module, state)
+        if state is not None:
+            module = _holding(module, state)
+        return outputs, module

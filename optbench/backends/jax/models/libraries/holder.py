@@ -79,8 +79,10 @@ class Holder:
         return [place for place, name in self._collections.items() if name in collections]
 
     def trace(self, example: Callable[[], Any]) -> Traced:
-        outputs = self._rehearse(example)
-        calls, slots, stacks = self._watch(example), {}, {}
+        outputs = self._probe(example)
+        calls = self._watch(example)
+        slots = {}
+        stacks = {}
         for place, held in self._shapes.items():
             part = self._parts.get(place)
             if part:
@@ -91,10 +93,12 @@ class Holder:
             slots[place] = Slot.of(path, held, part or Part(), stacks[place])
         self._slots = Slots(slots)
         found = calls.roles(self._parts, {place: x.shape for place, x in slots.items()}, outputs)
-        leading = {x: Role.of(role, tuple(range(len(stacks[x])))) for x, role in found.items()}
-        roles = self._slots.nested(leading).get("params", {})
+        by_place = {}
+        for place, role in found.items():  # a slot has its stacked axes first
+            by_place[place] = Role.of(role, tuple(range(len(stacks[place]))))
+        roles = self._slots.nested(by_place).get("params", {})
         variables = self._trace(self._slots.variables)
-        return Traced(outputs, variables, roles, roles)
+        return Traced(outputs, variables, roles)
 
     def _trace(self, function: Callable[[Arrays], Any]) -> Any:
         """Its result's shapes. JAX is given a list, since it cannot sort the places."""
@@ -109,7 +113,7 @@ class Holder:
             raise SettingError(message, hint, "type")
         return shapes
 
-    def _rehearse(self, example: Callable[[], Any]) -> Any:
+    def _probe(self, example: Callable[[], Any]) -> Any:
         """The shape of the outputs. It notes which arrays training moves."""
 
         def both_modes(arrays: Arrays) -> Any:
@@ -135,7 +139,8 @@ class Holder:
 
     def _evaluate(self, arrays: Arrays, inputs: Any, watch: Callable[[Any], Any] = id) -> Any:
         def call(key: jax.Array | None) -> Any:
-            watch(module := self._library.module(arrays))
+            module = self._library.module(arrays)
+            watch(module)
             return self._library.call(module, inputs, key, False)[0]
 
         return self._library.keywords.evaluate(call)
@@ -146,7 +151,8 @@ class Holder:
         module = self._library.module(arrays)
         outputs, module = self._library.call(module, inputs, key, True, **batch_norm)
         held = self._library.arrays(module)
-        for place in (places := self._places("batch_stats", "state")):
+        places = self._places("batch_stats", "state")
+        for place in places:
             if place not in held or held[place].value.shape != arrays[place].shape:
                 message = f"a call changes the shape of {'/'.join(names_of(place))}"
                 raise SettingError(message, "give it its final shape in the constructor", "type")
@@ -160,7 +166,8 @@ class Holder:
         return self._slots.adopted(tensors)
 
     def predict(self, variables: Variables, inputs: Any) -> jax.Array:
-        if "state" not in variables and (state := self._places("state")):
+        state = self._places("state")
+        if state and "state" not in variables:
             # `optbench.predict` is given none. A mask or a table is the same in every run.
             varying = [place for place in state if place in self._varying]
             if varying:

@@ -1,7 +1,7 @@
 """What is needed of a library whose modules hold their own arrays, as NNX's and Equinox's do."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -79,6 +79,16 @@ def place_of(keys: tuple[Any, ...]) -> Place:
         else:
             steps.append(str(key))
     return tuple(steps)
+
+
+def without_arrays(leaves: Iterable[tuple[Place, Any, Any]]) -> Arrays:
+    """A module's leaves by place, with None for each array, which may belong to a trace."""
+    kept = {}
+    for place, _, leaf in leaves:
+        if isinstance(leaf, jax.Array):
+            leaf = None
+        kept[place] = leaf
+    return kept
 
 
 @functools.cache

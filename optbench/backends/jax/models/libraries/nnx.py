@@ -19,6 +19,7 @@ from optbench.backends.jax.models.libraries.library import (
     Place,
     place_of,
     tracer_class,
+    without_arrays,
 )
 from optbench.backends.jax.models.nnx_layers import kind_of
 from optbench.recipe.arguments import SettingError, takes_any_keyword
@@ -59,23 +60,29 @@ def _leaves(module: Any) -> tuple[Any, list[tuple[Place, Any, Any]]]:
     """The structure; and each leaf's place, its variable if it is in one, and the leaf."""
     graph, state = nnx.split(module)
     flat = list(nnx.to_flat_state(state))
-    values = [x.get_raw_value() if isinstance(x, nnx.Variable) else x for _, x in flat]
+    values = []
+    for _, held in flat:
+        if isinstance(held, nnx.Variable):
+            held = held.get_raw_value()
+        values.append(held)
     leaves, structure = jax.tree.flatten_with_path(values)
-    owned = ((flat[keys[0].idx], place_of(keys[1:]), leaf) for keys, leaf in leaves)
-    return (graph, structure), [((*at, *within), x, leaf) for (at, x), within, leaf in owned]
+    found = []
+    for keys, leaf in leaves:
+        place, variable = flat[keys[0].idx]
+        found.append(((*place, *place_of(keys[1:])), variable, leaf))
+    return (graph, structure), found
 
 
 def _collection(variable: Any, leaf: Any) -> str | None:
-    """None for a constant, and for random state, which each call gets afresh."""
-    numeric = jax.Array | np.ndarray | np.generic | int | float
-    if not isinstance(leaf, numeric if isinstance(variable, nnx.Variable) else jax.Array):
-        return None
-    if isinstance(variable, nnx.RngState):
+    """A leaf's collection. None for a constant, and for random state, which each call renews."""
+    is_number = isinstance(leaf, np.ndarray | np.generic | int | float)
+    varies = isinstance(leaf, jax.Array) or (is_number and isinstance(variable, nnx.Variable))
+    if not varies or isinstance(variable, nnx.RngState):
         return None
     real = jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
-    if real and isinstance(variable, nnx.Param | nnx.BatchStat):
-        if isinstance(variable, nnx.Param):
-            return "params"
+    if real and isinstance(variable, nnx.Param):
+        return "params"
+    if real and isinstance(variable, nnx.BatchStat):
         return "batch_stats"
     return "state"
 
@@ -102,12 +109,17 @@ class Nnx:
         (self._graph, self._structure), leaves = _leaves(module)
         self._random = {at: x.shape for at, v, x in leaves if isinstance(v, nnx.RngState)}
         self._counts = {at for at, v, _ in leaves if isinstance(v, nnx.RngCount)}
-        self._leaves = {at: None if isinstance(x, jax.Array) else x for at, _, x in leaves}
+        self._leaves = without_arrays(leaves)
 
     @staticmethod
     def arrays(module: Any) -> dict[Place, Held]:
-        found = ((at, _collection(variable, x), x) for at, variable, x in _leaves(module)[1])
-        return {at: Held(name, jnp.asarray(x)) for at, name, x in found if name}
+        _, leaves = _leaves(module)
+        found = {}
+        for place, variable, leaf in leaves:
+            collection = _collection(variable, leaf)
+            if collection:
+                found[place] = Held(collection, jnp.asarray(leaf))
+        return found
 
     @staticmethod
     def layers(module: Any) -> Iterator[tuple[Place, Any]]:
@@ -123,9 +135,11 @@ class Nnx:
         rank = None
         if isinstance(layer, nnx.Linear):
             rank = {"kernel": 2, "bias": 1}.get(name)
-        if kind in ("linear", "conv") and name not in ("kernel", "lora_a", "lora_b"):
-            return Part("bias" if name == "bias" else "other", rank)
-        return Part(kind, rank)
+        if kind not in ("linear", "conv") or name in ("kernel", "lora_a", "lora_b"):
+            return Part(kind, rank)
+        if name == "bias":
+            return Part("bias", rank)
+        return Part("other", rank)
 
     @staticmethod
     def is_switched_off(layer: Any) -> bool:
@@ -134,12 +148,12 @@ class Nnx:
         return isinstance(layer, nnx.BatchNorm) and bool(layer.use_running_average)
 
     def module(self, arrays: Arrays) -> Any:
-        random = {
-            at: jnp.zeros(shape, jnp.uint32)
-            if at in self._counts
-            else jnp.broadcast_to(jax.random.key(0), shape)
-            for at, shape in self._random.items()
-        }
+        random = {}
+        for place, shape in self._random.items():
+            if place in self._counts:
+                random[place] = jnp.zeros(shape, jnp.uint32)
+            else:
+                random[place] = jnp.broadcast_to(jax.random.key(0), shape)
         leaves = (self._leaves | random | arrays).values()
         return nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))
 
@@ -156,7 +170,11 @@ class Nnx:
     def call(
         self, module: Any, inputs: Any, key: jax.Array | None, train: bool, **batch_norm: Any
     ) -> tuple[Any, Any]:
-        (type(module).train if train else type(module).eval)(module)
+        # Through the class, since a module may have an attribute called `train`.
+        if train:
+            type(module).train(module)
+        else:
+            type(module).eval(module)
         if key is None:
             seed = jax.random.PRNGKey(0)
         else:
@@ -173,6 +191,11 @@ class Nnx:
                     # As in linen. Otherwise its float32 statistics widen all that follows it.
                     node.promote_dtype = _unpromoted
         rngs = _streams(fresh)
-        given = self.keywords.of(train, key=None if key is None else own, rngs=rngs)
-        given |= {"rngs": rngs} if self._sequential else {}
-        return module(inputs, **given | ({"train": train} if self._takes_train else {})), module
+        if key is not None:
+            key = own
+        given = self.keywords.of(train, key=key, rngs=rngs)
+        if self._sequential:
+            given["rngs"] = rngs
+        if self._takes_train:
+            given["train"] = train
+        return module(inputs, **given), module

@@ -21,7 +21,10 @@ def names_of(place: Place) -> tuple[str, ...]:
             name = "_".join(map(str, step))
         else:
             name = str(step).replace("/", "_")
-        names.append(f"{names.pop()}_{name}" if names and isinstance(step, int) else name)
+        if names and isinstance(step, int):
+            names[-1] += f"_{name}"
+        else:
+            names.append(name)
     return tuple(names)
 
 
@@ -38,7 +41,9 @@ class Slot(NamedTuple):
         """In Flax's layout, which the optimizers assume: the stack, the window, inputs, outputs."""
         own = [axis for axis in range(held.ndim) if axis not in stacked]
         flipped = part.outputs_first and part.role != "bias"
-        order = (*stacked, *([*own[2:], *own[1::-1]] if flipped else own))
+        if flipped:  # from outputs, inputs, window
+            own = own[2:] + own[1::-1]
+        order = (*stacked, *own)
         shape = tuple(held.shape[axis] for axis in order)
         if part.outputs_first and part.role == "bias":  # a convolution's is (outputs, 1, 1)
             shape = shape[: len(stacked) + 1]
@@ -91,7 +96,8 @@ class Slots:
     def adopted(self, tensors: dict[str, Any]) -> dict[str, Any]:
         result = dict(tensors)
         for place, slot in self._slots.items():
-            theirs, ours = "/".join(names_of(place)), "/".join(slot.path).removeprefix("params/")
+            theirs = "/".join(names_of(place))
+            ours = "/".join(slot.path).removeprefix("params/")
             if theirs not in tensors or tensors[theirs].shape != slot.held.shape:
                 continue
             if ours not in tensors or tensors[ours].shape != slot.shape:
