@@ -7,6 +7,8 @@ import pytest
 
 from optbench.backends.jax.check import installation
 from optbench.backends.jax.devices import compile_cache, cudnn, hardware
+from optbench.backends.jax.devices.startup import Devices
+from optbench.backends.options import Options
 
 
 @pytest.fixture
@@ -39,6 +41,14 @@ def test_one_build_is_no_clash(install, caplog, build):
     install(build)
     cudnn.warn_of_clash()
     assert installation.driver_and_plugin("gpu")[0] is True and not caplog.text
+
+
+def test_a_run_on_a_gpu_is_warned_once(install, caplog):
+    jax.devices()  # JAX looks for its plug-ins on the real path
+    install("cu12", "cu13")
+    Devices.start(Options(devices=2))
+    Devices.start(Options(devices=2))
+    assert caplog.text.count("pip uninstall torch nvidia-cudnn-cu12 nvidia-cudnn-cu13") == 1
 
 
 def test_a_machine_without_a_gpu_is_not_warned(install, monkeypatch, caplog):

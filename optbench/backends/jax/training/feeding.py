@@ -92,9 +92,8 @@ class ResidentRows(Feeder):
     def __init__(self, task: Task, placement: Placement, split: ArraySplit) -> None:
         # Flat, because a TPU pads an array's last axes, and would make 128 channels of 3.
         flat = jax.tree.map(lambda x: x.reshape(len(split), -1), split.x)
-        if split.weights is None:
-            targets = split.y
-        else:
+        targets: Any = split.y
+        if split.weights is not None:
             targets = Weighted(split.y, split.weights)
         self.resident = (flat, targets)
         self._inputs = split.x

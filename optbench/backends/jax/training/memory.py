@@ -178,7 +178,7 @@ def _remedy(compiler: Compiler, spec: RunSpec, found: Fit) -> str:
 
 
 def _divisors(number: int) -> list[int]:
-    found = set()
+    found: set[int] = set()
     for small in range(1, math.isqrt(number) + 1):
         if number % small == 0:
             found.update((small, number // small))
