@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from optbench.common.errors import InputError, OptbenchError
+from optbench.common.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from optbench.backends.jax.optim.declarations import sensitive
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from optbench.store.results import load_params, load_results
     from optbench.study.study import run
 
-__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "OptbenchError",

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import jaxlib
 
-import optbench
 from optbench.backends.jax.check.outcome import Finding
 from optbench.backends.jax.devices import cudnn
 from optbench.backends.jax.devices.hardware import gpu_file, has_tpu
+from optbench.common.version import __version__
 
 _LIBRARIES = re.compile(r"jax(lib)?$|flax$|optax$|numpy$|nvidia-(cudnn|nccl)-cu\d+$")
 _PLUGINS = re.compile(r"jax-(cuda|rocm)\d+-plugin$|libtpu$")
@@ -83,7 +83,7 @@ def described() -> dict[str, str]:
     """The facts that a bug report needs."""
     variables = (f"{name}={x}" for name, x in sorted(os.environ.items()) if _VARIABLES.match(name))
     return {
-        "optbench": f"{optbench.__version__} on Python {platform.python_version()}",
+        "optbench": f"{__version__} on Python {platform.python_version()}",
         "system": platform.platform(),
         "libraries": _shown(_installed(_LIBRARIES)),
         "environment": " ".join(variables) or "nothing set",

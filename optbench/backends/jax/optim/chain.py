@@ -257,7 +257,7 @@ class Chain:
         def grad_fn(at: Tree, _: Any = 0) -> Tree:
             return self.prepared(jax.grad(loss)(at), at)
 
-        completed = extras | {"grad_fn": grad_fn}
+        completed: dict[str, Any] = extras | {"grad_fn": grad_fn}
         if optax_states.searches_line(inner):
             completed["value"] = extras["value"] + self.penalty(params)
             completed["grad"] = add_decay(extras["grad"], params, self.coefficients.l2)

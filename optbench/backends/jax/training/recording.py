@@ -12,13 +12,13 @@ import flax
 import jax
 import optax
 
-import optbench
 from optbench.backends.jax.devices import numerics
 from optbench.backends.jax.training.memory import Fit
 from optbench.backends.jax.training.stack import Run, Stack
 from optbench.backends.jax.training.task import Variables
 from optbench.common.credentials import Secrets
 from optbench.common.metrics import finite
+from optbench.common.version import __version__
 from optbench.store.records import Evaluation, Fingerprint, Record, Status, Version
 from optbench.store.tables import METRIC_COLUMNS
 
@@ -123,8 +123,11 @@ def record_of(
     if earlier:
         hardware = earlier.device
         versions = earlier.versions
-    libraries = [Version(x.__name__, x.__version__) for x in (optbench, jax, optax, flax)]
-    libraries += map(Version._make, chains.inputs.versions.items())
+    libraries = [Version("optbench", __version__)]
+    for library in (jax, optax, flax):
+        libraries.append(Version(library.__name__, library.__version__))
+    for name, version in chains.inputs.versions.items():
+        libraries.append(Version(name, version))
     job = run.spec.model_dump(include={"run_id", "task", "optimizer", "identity", "seed"})
     return Record(
         status=status,
