@@ -1,1 +1,1 @@
-"""Studies and outside logs, turned into the one kind of run set that analysis reads."""
+"""From the log files of any tool to labelled runs and their curves. Start at `pipeline.py`."""

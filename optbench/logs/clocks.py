@@ -5,7 +5,7 @@ import pandas as pd
 
 from optbench.common.phrases import some
 from optbench.common.warnings import warn
-from optbench.logs.resumes import Array
+from optbench.logs.logged_run import Array
 
 
 def with_running_clocks(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What other tools' names for their columns mean."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 KEYS = ("workload", "optimizer", "seed", "trial")
@@ -20,6 +21,12 @@ _NOT_METRICS = {
     *("learning_rate", "lr", "grad_norm", "unclipped_share", "loss_scale", "skipped_steps"),
 }
 _HOUSEKEEPING = re.compile(r"(^|[/_])lr([/_]|$)|(runtime|_per_second|num_examples|n_parameters)$")
+
+
+def column_name(header: object) -> str:
+    """A header without its case and spacing: `Val Loss` is `val_loss`."""
+    name = unicodedata.normalize("NFKC", str(header)).replace("\ufeff", "").strip().strip('"')
+    return re.sub(r"[\s-]+", "_", name.lower())
 
 
 def words(name: str) -> list[str]:

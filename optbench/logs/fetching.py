@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from optbench.common.errors import reworded
-from optbench.logs.settings import settings_files
+from optbench.logs.settings_files import settings_files
 from optbench.store.atomic import write_bytes
 from optbench.store.location import BucketPath, Location, fetch
 

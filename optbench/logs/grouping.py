@@ -3,187 +3,130 @@
 import os
 import re
 import shlex
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from optbench.common.grouping import grouped
 from optbench.common.phrases import listing, some
 from optbench.common.warnings import warn
-from optbench.logs import names, problems
-from optbench.logs.delimited import column_name
-from optbench.logs.formats.interface import LoggedRun
-from optbench.logs.paths import Pattern
+from optbench.logs import names, run_settings, workloads
+from optbench.logs.log_file import ReadOptions
+from optbench.logs.logged_run import LabelledRun, LoggedRun
+from optbench.logs.pattern import Pattern
 
-_SUFFIX = r"([._](name|type|class|class_path|cls|_target_))?"
-_STATED = {
-    "optimizer": re.compile(rf"(.*\.)?(optimi[sz]er|optim|opt){_SUFFIX}"),
-    "seed": re.compile(r"(.*\.)?(seed|random_seed|manual_seed|seed_everything|rng_seed)"),
-}
-_TUNED = re.compile(
-    r"(.*[._/])?((b?lr[\df]?|learning_?rate)(_(base|max|peak|init|initial|start|min|end|final|scale"
-    r"|mult|decay))?|eta|step_?size|wd|weight_?decay|momentum|betas?\d?|b[12]|eps|epsilon|rho"
-    r"|nesterov|batch_size|warmup\w*|sched|schedule|scheduler|clip\w*|dropout)"
-)
-# These differ between the seeds of one experiment as a matter of course.
-_INCIDENTAL = re.compile(
-    r"seed|resum|ckpt|checkpoint|wandb|start_epoch|(local|global|node)_rank|(dir|path|file|name)$"
-    r"|(?<![a-z])(folder|out|output|log|logs|logging|logger|save|id|devices?|gpus?|port|url|host"
-    r"|workers?|date|time|timestamp|experiment|project|version|notes?|tags?)(?![a-z])"
-)
-# A resumed run may have its own checkpoint as its `model`.
-_RESUMED = re.compile(r"(last\.\w+|checkpoint-\d+/?)$")
 _LONG_ID = re.compile(r"\b([0-9a-f]{8})[0-9a-f-]{24,28}\b")
-_UNSET = ("", "none", "null", "~", "auto")
 
 
-@dataclass(eq=False)
-class Placed:
-    run: LoggedRun
-    name: str  # its path below the folder that holds them all
-    workload: str
-    label: str
-    seed: str | None  # None if nothing names it, so that it has no pair
-    trial: str
-    chosen: bool  # whether its label was stated outright, and so is left alone
+def as_stated(run: LoggedRun) -> LabelledRun:
+    """A run whose log states all of its keys, so that nothing is left to guess."""
+    keys = run.keys
+    return LabelledRun(
+        run,
+        name=keys["optimizer"],
+        workload=keys["workload"],
+        label=keys["optimizer"],
+        seed=keys["seed"],
+        trial=keys["trial"],
+        label_is_fixed=True,
+        phase=keys["phase"],
+        default_workload=run.place.name,
+        more_seeds="Log at least 5, with a `seed` column.",
+    )
 
 
-def placed(
-    runs: Sequence[LoggedRun], pattern: Pattern | None, rename: Mapping[str, str]
-) -> tuple[list[Placed], Path]:
+def label_runs(runs: Sequence[LoggedRun], options: ReadOptions) -> tuple[list[LabelledRun], Path]:
     """The runs with their labels, and the folder that holds them all."""
-    places = {run.place for run in runs}
-    root = Path(os.path.commonpath([x if len(places) > 1 else x.parent for x in places]))
-    below = [run.place.relative_to(root).as_posix() for run in runs]
-    below = [root.name if name == "." else name for name in below]
-    given = [run.keys | by_pattern(pattern, run) for run in runs]
+    root = _common_folder(runs)
+    paths = [_path_below(root, run) for run in runs]
+    given = [given_keys(run, options.pattern) for run in runs]
     for run in runs:
-        rename_settings(run, rename)
-    optimizers = [stated(run, "optimizer") for run in runs]
-    open_ = [not ({"optimizer", "workload"} & set(keys)) for keys in given]
-    paths = names.read_names(below, optimizers, split=all(open_))
-    found, unassigned = [], []
-    for run, name, keys, optimizer, path in zip(runs, below, given, optimizers, paths, strict=True):
-        seed = seed_number(keys.get("seed") or path.seed or stated(run, "seed"))
-        label = keys.get("optimizer") or optimizer or path.label
-        workload = keys.get("workload") or path.workload or ""
-        trial, chosen = keys.get("trial", ""), "optimizer" in keys
-        found.append(Placed(run, short_name(name), workload, label, seed, trial, chosen))
-        if "workload" not in keys:
-            unassigned.append(found[-1])
-    for group in grouped(unassigned, lambda x: x.workload):
-        _split_by_problem(group)
-    taken = list(dict.fromkeys(path.workload for path in paths if path.workload))
-    if taken:
-        message = (
-            f"Taking {some(taken)} in the runs' names to be workloads, which are compared apart"
+        run_settings.rename_settings(run, options.rename)
+    optimizers = [run_settings.optimizer_of(run) for run in runs]
+    any_given = any("optimizer" in keys or "workload" in keys for keys in given)
+    readings = names.read_names(paths, optimizers, find_workloads=not any_given)
+
+    labelled = []
+    without_workload = []
+    path_labels = {}
+    for number, run in enumerate(runs):
+        keys = given[number]
+        reading = readings[number]
+        item = LabelledRun(
+            run,
+            name=short_name(paths[number]),
+            workload=keys.get("workload") or reading.workload or "",
+            label=keys.get("optimizer") or optimizers[number] or reading.label,
+            seed=plain_seed(keys.get("seed") or reading.seed or run_settings.seed_of(run)),
+            trial=keys.get("trial", ""),
+            label_is_fixed="optimizer" in keys,
         )
-        warn("assumed", f"{message}; if they are not, add a `--pattern`")
-    _tell_variants_apart(found, dict(zip(found, (path.label for path in paths), strict=True)))
-    _label_the_nameless(found, root)
-    for group in grouped(found, lambda x: x.workload):
-        if (
-            0
-            < len(epochs := {x.label for x in group if x.run.in_epochs})
-            < len({x.label for x in group})
-        ):
-            message = f"{some(sorted(epochs))} counts epochs and the others count steps"
-            warn("mixed_conditions", f"{message}; if all have both, add `--rename epoch=step`")
-    _split_by_settings(found)
-    return found, root
+        labelled.append(item)
+        path_labels[item] = reading.label
+        if "workload" not in keys:
+            without_workload.append(item)
+
+    for group in grouped(without_workload, lambda item: item.workload):
+        _split_by_problem(group)
+    _warn_of_workloads_in_names(readings)
+    _tell_variants_apart(labelled, path_labels)
+    _label_the_nameless(labelled, root)
+    _warn_of_epochs_beside_steps(labelled)
+    _split_by_hyperparameters(labelled)
+    _warn_of_unlike_seeds(labelled)
+    return labelled, root
 
 
-def by_pattern(pattern: Pattern | None, run: LoggedRun) -> dict[str, str]:
-    if pattern:
-        return pattern.columns(run.place.as_posix(), run.file.absolute().as_posix())
-    return {}
+def _common_folder(runs: Sequence[LoggedRun]) -> Path:
+    places = {run.place for run in runs}
+    if len(places) == 1:
+        return places.pop().parent
+    return Path(os.path.commonpath(list(places)))
+
+
+def _path_below(root: Path, run: LoggedRun) -> str:
+    if run.place == root:
+        return root.name
+    return run.place.relative_to(root).as_posix()
+
+
+def given_keys(run: LoggedRun, pattern: Pattern | None) -> dict[str, str]:
+    """The keys that the run's log states, and those that `--pattern` takes from its path."""
+    if pattern is None:
+        return run.keys
+    return run.keys | pattern.columns(run.place.as_posix(), run.file.absolute().as_posix())
 
 
 def short_name(name: str) -> str:
+    """The name with each long id cut to eight characters."""
     return _LONG_ID.sub(r"\1", name)
 
 
-def rename_settings(run: LoggedRun, rename: Mapping[str, str]) -> None:
-    items = run.settings.items()
-    run.settings = {_setting(name, rename): x for name, x in items if not _RESUMED.search(x)}
-
-
-def _setting(name: str, rename: Mapping[str, str]) -> str:
-    # W&B's config.yaml keeps each setting under `value`.
-    theirs = column_name(name).removesuffix(".value")
-    return rename.get(theirs, theirs)
-
-
-def stated(run: LoggedRun, key: str) -> str | None:
-    """The outermost setting that names it."""
-    fitting = [x for x in run.settings if _STATED[key].fullmatch(x)]
-    for name in sorted(fitting, key=lambda x: (x != key, x.count("."))):
-        value = run.settings[name].strip()
-        if key == "optimizer":  # a class, as Hydra or `str` spells it
-            value = re.sub(r"^(<class ')?([A-Za-z_]\w*\.)+(?=[A-Z])|'>$|\s*\(\n(?s:.*)", "", value)
-        if value.lower() not in _UNSET and (key != "seed" or value.isdecimal()):
-            return value
-    return None
-
-
-def seed_number(seed: str | None) -> str | None:
+def plain_seed(seed: str | None) -> str | None:
+    """The seed without leading zeros."""
     if seed and seed.isdecimal():
         return seed.lstrip("0") or "0"
     return seed
 
 
-def _differing(runs: Sequence[LoggedRun], wanted: Callable[[str], object]) -> list[str]:
-    """Among the settings that are wanted, those for which the runs have several values."""
-    values = defaultdict(set)
-    for run in runs:
-        for name, value in run.settings.items():
-            values[name].add(_plain(value))
-    return [name for name, own in values.items() if len(own) > 1 and wanted(name)]
-
-
-def _plain(value: str) -> str:
-    """One spelling of a number, so that 1e-3 and 0.001 are one setting."""
-    try:
-        return f"{float(value):.12g}"
-    except ValueError:
-        return value
-
-
-def other_hyperparameters(run: LoggedRun, other: LoggedRun) -> list[str]:
-    return _differing([run, other], _TUNED.fullmatch)
-
-
-def other_problem(run: LoggedRun, other: LoggedRun) -> bool:
-    """Whether their settings name two models or two data sets."""
-    for name in _differing([run, other], problems.names_problem):
-        if len({problems.name_of(_place_of_data(x, name)) for x in (run, other)}) > 1:
-            return True
-    return False
-
-
-def _place_of_data(run: LoggedRun, setting: str) -> str:
-    return problems.tidy(run.settings.get(setting, ""))
-
-
-def _split_by_problem(group: list[Placed]) -> None:
+def _split_by_problem(group: list[LabelledRun]) -> None:
     """Runs of another model or data set belong to another workload."""
-    runs = [x.run for x in group]
-    parts = {x: [x.workload] for x in group}
-    for name in _differing(runs, problems.names_problem):
-        values = {x: x.run.settings.get(name, "") for x in group}
-        if problems.names_data(name):
-            values = _data_sets(group, name)
+    name_parts = {item: [item.workload] for item in group}
+    for setting in run_settings.differing([item.run for item in group], workloads.names_problem):
+        if workloads.names_data(setting):
+            values = _data_sets(group, setting)
+        else:
+            values = {item: item.run.settings.get(setting, "") for item in group}
         for item, value in values.items():
-            parts[item].append(value)
-    for item in group:
-        item.workload = "/".join(dict.fromkeys(filter(None, parts[item])))
+            name_parts[item].append(value)
+    for item, parts in name_parts.items():
+        distinct = dict.fromkeys(part for part in parts if part)
+        item.workload = "/".join(distinct)
 
 
-def _data_sets(group: list[Placed], setting: str) -> dict[Placed, str]:
+def _data_sets(group: list[LabelledRun], setting: str) -> dict[LabelledRun, str]:
     """A name for each run's data, or nothing if all have the same."""
-    places = {x: _place_of_data(x.run, setting) for x in group}
+    places = {item: workloads.tidy(item.run.settings.get(setting, "")) for item in group}
     distinct = list(dict.fromkeys(places.values()))
     if len(distinct) == 1:
         return {}
@@ -192,104 +135,128 @@ def _data_sets(group: list[Placed], setting: str) -> dict[Placed, str]:
         option = shlex.quote(f"{setting}=workload")
         warn("assumed", f"{message}; if not, add `--rename {option}`")
         return {}
-    problems.point_out(setting, [(item.label, place) for item, place in places.items()])
-    short = problems.short_names(distinct)
-    return {item: short[place] for item, place in places.items()}
+    workloads.warn_of_unlike_data(setting, [(item.label, place) for item, place in places.items()])
+    short_names = workloads.short_names(distinct)
+    return {item: short_names[place] for item, place in places.items()}
 
 
-def _are_copies(places: dict[Placed, str]) -> bool:
+def _are_copies(places: dict[LabelledRun, str]) -> bool:
     """Whether folders of one name change from seed to seed, as a cluster's scratch folders do.
 
     A folder that goes with the optimizer could explain its result, so it is not taken for a copy.
     """
-    if len({problems.name_of(place) for place in places.values()}) > 1:
+    if len({workloads.name_of(place) for place in places.values()}) > 1:
         return False
-    for own in grouped(places, lambda x: (x.label, _tuned(x))):
-        seeds = {x.seed for x in own}
-        if len({places[x] for x in own}) == 1 or len(seeds) < len(
-            {(x.seed, places[x]) for x in own}
-        ):
+    for group in grouped(places, lambda item: (item.label, run_settings.hyperparameters(item.run))):
+        has_one_folder = len({places[item] for item in group}) == 1
+        seeds = {item.seed for item in group}
+        seeds_with_folders = {(item.seed, places[item]) for item in group}
+        if has_one_folder or len(seeds) < len(seeds_with_folders):
             return False
     return True
 
 
-def _tuned(item: Placed) -> Hashable:
-    settings = item.run.settings
-    return frozenset((name, _plain(settings[name])) for name in settings if _TUNED.fullmatch(name))
+def _warn_of_workloads_in_names(readings: list[names.Name]) -> None:
+    taken = list(dict.fromkeys(reading.workload for reading in readings if reading.workload))
+    if taken:
+        warn(
+            "assumed",
+            f"Taking {some(taken)} in the runs' names to be workloads, which are compared apart; "
+            "if they are not, add a `--pattern`",
+        )
 
 
-def _tell_variants_apart(found: list[Placed], by_path: dict[Placed, str]) -> None:
-    """Runs with the same settings may have run other code. Then only their names say so."""
-    labelled = {by_path[own[0]]: {x.label for x in own} for own in grouped(found, by_path.get)}
-    for group in grouped(found, lambda x: (x.workload, x.label, _tuned(x))):
-        start = min(x.run.span[0] for x in group)
-        fresh = [x for x in group if x.run.span[0] == start]  # the others were resumed
-        labels, seeds = Counter(by_path[x] for x in fresh), {x.seed for x in fresh} - {None}
-        varied = _swept_settings(fresh)
-        if varied and len(labels) != len(grouped(fresh, partial(_values, settings=varied))):
-            for item in (x for x in group if not x.chosen):
-                item.label = with_settings(item.label, item.run, varied)
-            continue
-        alike = len(set(map(names.optimizers_in, labels))) == 1
-        if len(labels) > 1 and not (alike and len(labels) == len(seeds) == len(fresh)):
-            for item in (x for x in group if not x.chosen and by_path[x]):
-                path = by_path[item]
-                if len(labelled[path]) == 1:
+def _tell_variants_apart(labelled: list[LabelledRun], path_labels: dict[LabelledRun, str]) -> None:
+    """Split runs with one label and the same hyperparameters, where they are no mere seeds.
+
+    Another setting may have been swept. Or they ran other code, and then only their paths say so.
+    """
+    labels_by_path = defaultdict(set)
+    for item in labelled:
+        labels_by_path[path_labels[item]].add(item.label)
+    for group in grouped(labelled, lambda item: (item.row, run_settings.hyperparameters(item.run))):
+        start = min(item.run.span[0] for item in group)
+        fresh = [item for item in group if item.run.span[0] == start]  # the others were resumed
+        paths = {path_labels[item] for item in fresh}
+        changeable = [item for item in group if not item.label_is_fixed]
+        swept = _swept_settings(fresh)
+        if swept and len(paths) != len(_by_values(fresh, swept)):
+            for item in changeable:
+                item.label = run_settings.label_with(item.label, item.run, swept)
+        elif len(paths) > 1 and not _each_path_is_a_seed(paths, fresh):
+            for item in changeable:
+                path = path_labels[item]
+                if path and len(labels_by_path[path]) == 1:
                     item.label = path
-                else:
+                elif path:
                     item.label = f"{item.label} {path}"
 
 
-def _swept_settings(group: list[Placed]) -> list[str]:
+def _each_path_is_a_seed(paths: set[str], group: list[LabelledRun]) -> bool:
+    """Whether each run has a path and a seed of its own, and all paths name the same optimizers."""
+    seeds = {item.seed for item in group} - {None}
+    optimizers = {names.optimizers_in(path) for path in paths}
+    return len(optimizers) == 1 and len(paths) == len(seeds) == len(group)
+
+
+def _swept_settings(group: list[LabelledRun]) -> list[str]:
     """The settings, of any name, for each of whose values the same seeds were run again."""
-    seeds = [x.seed for x in group]
-    if None in seeds or len(set(seeds)) == len(seeds) or not all(x.label for x in group):
+    seeds = {item.seed for item in group}
+    if None in seeds or len(seeds) == len(group) or not all(item.label for item in group):
         return []
-    varied = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))
-    parts = grouped(group, partial(_values, settings=varied))
-    if len(parts) > 1 and all(len({x.seed for x in part}) > 1 for part in parts):
+    varied = run_settings.differing([item.run for item in group], run_settings.may_matter)
+    parts = _by_values(group, varied)
+    seeds_per_part = [len({item.seed for item in part}) for part in parts]
+    if len(parts) > 1 and min(seeds_per_part) > 1:
         return varied
     return []
 
 
-def _values(item: Placed, settings: Sequence[str]) -> Hashable:
-    return tuple(_plain(item.run.settings.get(name, "")) for name in settings)
+def _by_values(group: list[LabelledRun], settings: list[str]) -> list[list[LabelledRun]]:
+    return grouped(group, lambda item: run_settings.values_of(item.run, settings))
 
 
-def with_settings(label: str, run: LoggedRun, settings: Sequence[str]) -> str:
-    own = (f"{x.rpartition('.')[2]}={_plain(run.settings.get(x, 'unset'))}" for x in settings)
-    return " ".join([label, *own])
-
-
-def _label_the_nameless(found: list[Placed], root: Path) -> None:
+def _label_the_nameless(labelled: list[LabelledRun], root: Path) -> None:
     """Ids and dates do not say that two runs had the same optimizer. Seeds of their own do."""
-    nameless = [x for x in found if not x.label]
-    seeds = {x.seed for x in nameless} - {None}
-    alike = len(seeds) == len(nameless) or all(x.run.repeats_its_folder for x in nameless)
+    nameless = [item for item in labelled if not item.label]
+    seeds = {item.seed for item in nameless} - {None}
+    known_repeats = all(item.run.repeats_its_folder for item in nameless)
     for item in nameless:
-        if alike:
+        if known_repeats or len(seeds) == len(nameless):
             item.label = root.name
         else:
             item.label = item.name
 
 
-def _split_by_settings(found: list[Placed]) -> None:
+def _warn_of_epochs_beside_steps(labelled: list[LabelledRun]) -> None:
+    for group in grouped(labelled, lambda item: item.workload):
+        labels = {item.label for item in group}
+        in_epochs = {item.label for item in group if item.run.in_epochs}
+        if in_epochs and in_epochs != labels:
+            message = f"{some(sorted(in_epochs))} counts epochs and the others count steps"
+            warn("mixed_conditions", f"{message}; if all have both, add `--rename epoch=step`")
+
+
+def _split_by_hyperparameters(labelled: list[LabelledRun]) -> None:
     """Two learning rates are not two seeds."""
-    for group in grouped(found, lambda x: (x.workload, x.label, x.trial)):
-        runs, label = [x.run for x in group], group[0].label
-        if group[0].chosen:
-            tuned = []
-        else:
-            tuned = _differing(runs, _TUNED.fullmatch)
+    for group in grouped(labelled, lambda item: (item.row, item.trial)):
+        if group[0].label_is_fixed:
+            continue
+        runs = [item.run for item in group]
+        tuned = run_settings.differing(runs, run_settings.is_hyperparameter)
         for item in group:
-            item.label = with_settings(label, item.run, tuned)
-    for group in grouped(found, lambda x: (x.workload, x.label, x.trial)):
-        others = _differing([x.run for x in group], lambda name: not _INCIDENTAL.search(name))
-        if others and not group[0].trial:
+            item.label = run_settings.label_with(item.label, item.run, tuned)
+
+
+def _warn_of_unlike_seeds(labelled: list[LabelledRun]) -> None:
+    for group in grouped(labelled, lambda item: (item.row, item.trial)):
+        differing = run_settings.differing([item.run for item in group], run_settings.may_matter)
+        if differing and not group[0].trial:
+            settings = listing([f"`{name}`" for name in differing[:5]])
             warn(
                 "mixed_conditions",
                 f"The runs of {group[0].label} count as seeds, but their settings differ in "
-                f"{listing([f'`{name}`' for name in others[:5]])}; if that matters, tell them "
-                "apart with `--pattern` or `--rename THEIRS=optimizer`",
+                f"{settings}; if that matters, tell them apart with `--pattern` or "
+                "`--rename THEIRS=optimizer`",
                 group[0].workload or None,
             )

@@ -4,7 +4,7 @@ import pandas as pd
 
 from optbench.common.metrics import guess_goal
 from optbench.logs import columns
-from optbench.logs.delimited import column_name
+from optbench.logs.columns import column_name
 from optbench.logs.sheet import Sheet
 
 

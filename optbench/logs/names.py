@@ -48,8 +48,10 @@ def seed_in(name: str) -> str | None:
     return str(int(seeds[-1]))
 
 
-def read_names(names: Sequence[str], stated: Sequence[str | None], split: bool) -> list[Name]:
-    """`names` are paths below the folder that holds all runs. `split` looks for workloads too.
+def read_names(
+    names: Sequence[str], stated: Sequence[str | None], find_workloads: bool
+) -> list[Name]:
+    """`names` are paths below the folder that holds all runs.
 
     `stated` has the optimizer in each run's settings, if there is one.
     """
@@ -66,10 +68,10 @@ def read_names(names: Sequence[str], stated: Sequence[str | None], split: bool) 
     if all(stated) and _are_pet_names([label.rpartition("/")[2] for label in labels]):
         labels = [label.rpartition("/")[0] for label in labels]
     labels = _without_shared(labels)
-    if split and all(stated) and _are_workloads(labels, stated):
+    if find_workloads and all(stated) and _are_workloads(labels, stated):
         return [Name("", seed, label) for label, seed in zip(labels, seeds, strict=True)]
     workloads = {}
-    if split:
+    if find_workloads:
         workloads = _workloads(labels, names[0])
     parts = [workloads.get(label, (label, None)) for label in labels]
     return [

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from optbench.common import limits
 from optbench.common.errors import InputError
 from optbench.logs.columns import is_whole_loss
-from optbench.logs.paths import partitions
+from optbench.logs.partitions import partitions
 
 
 def read_parquet(path: Path, data: bytes) -> pd.DataFrame:

@@ -6,21 +6,20 @@ from optbench.common.grouping import grouped
 from optbench.common.phrases import natural, some
 from optbench.common.warnings import warn
 from optbench.logs import columns, resumes
-from optbench.logs.formats.interface import LoggedRun
-from optbench.logs.grouping import Placed
 from optbench.logs.likeness import TELLING_DIGITS, TELLING_VALUES, significant_digits
+from optbench.logs.logged_run import LabelledRun, LoggedRun
 
 
-def independent(found: list[Placed], earliest: bool) -> list[Placed]:
+def independent(found: list[LabelledRun], earliest: bool) -> list[LabelledRun]:
     """`earliest` takes the first of two whole runs with one label and seed, and not the last."""
     ordered = sorted(found, key=lambda x: natural(x.name))
     alike = grouped(ordered, lambda x: (x.workload, x.label, x.seed, x.trial))
     return [x for group in alike for x in _distinct(_resumed(_without_copies(group)), earliest)]
 
 
-def _without_copies(group: list[Placed]) -> list[Placed]:
+def _without_copies(group: list[LabelledRun]) -> list[LabelledRun]:
     """Two loggers may put one run into two folders, and a copy is no further sample."""
-    kept: dict[object, Placed] = {}
+    kept: dict[object, LabelledRun] = {}
     for item in group:
         losses = sorted(filter(columns.is_whole_loss, item.run.curves), key=columns.rank)
         if losses:
@@ -44,10 +43,10 @@ def _is_sure(distinct: np.ndarray) -> bool:
     return len(distinct) >= TELLING_VALUES or significant_digits(distinct) >= TELLING_DIGITS
 
 
-def _resumed(group: list[Placed]) -> list[Placed]:
+def _resumed(group: list[LabelledRun]) -> list[LabelledRun]:
     """Append each run that starts late to the one before it that had got that far."""
     spans = {item: item.run.span for item in group}
-    start, whole = min(first for first, _ in spans.values()), list[Placed]()
+    start, whole = min(first for first, _ in spans.values()), list[LabelledRun]()
     for item in group:
         first, last = spans[item]
         spacing = max(np.diff(x.steps).max(initial=1) for x in item.run.curves.values())
@@ -73,7 +72,7 @@ def _resumed(group: list[Placed]) -> list[Placed]:
     return whole
 
 
-def _distinct(group: list[Placed], earliest: bool) -> list[Placed]:
+def _distinct(group: list[LabelledRun], earliest: bool) -> list[LabelledRun]:
     """Runs with one label and one seed are no independent samples, so only one may count."""
     if len(group) == 1 or group[0].seed is None:
         return group

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from optbench.logs.logged_run import Array
+
 COARSE = "has several values at each step, and the last counts"
 _RESUMED = "repeats steps, as after a resume, and the later rows count"
 _DIVERGED = (
@@ -15,7 +16,7 @@ _DIVERGED = (
 _BLOW_UP = 10  # times
 
 
-class SearchResult(NamedTuple):
+class Kept(NamedTuple):
     kept: NDArray[np.bool_]
     note: str | None  # what was left out, if that could matter
 
@@ -33,7 +34,7 @@ def diverges_unlike(losses: Array, sound: Array) -> bool:
     return bool(losses[-1] > _BLOW_UP * max(np.abs(sound).max(), 1))
 
 
-def standing(steps: Array, values: Array, trained: float = -1, loss: bool = False) -> SearchResult:
+def kept_entries(steps: Array, values: Array, trained: float = -1, loss: bool = False) -> Kept:
     """Which entries of one metric, in the order of writing, belong to the run as it ended.
 
     The run is known to have been training at the step `trained`. `loss` says that the values are
@@ -42,7 +43,7 @@ def standing(steps: Array, values: Array, trained: float = -1, loss: bool = Fals
     kept, gaps = np.ones(len(steps), bool), np.diff(steps)
     end = len(steps) - _after_training(steps, gaps, trained)
     if end == len(steps) and (gaps > 0).all():
-        return SearchResult(kept, None)
+        return Kept(kept, None)
     kept[:end], kept[end:] = _not_rewritten(steps[:end]), False
     if loss and not _is_coarse(gaps):
         for last in np.flatnonzero(gaps[: end - 1] <= 0):
@@ -50,7 +51,7 @@ def standing(steps: Array, values: Array, trained: float = -1, loss: bool = Fals
             abandoned = gaps[last] < 0 or np.isfinite(values[0])
             if abandoned and diverges_unlike(values[: last + 1], values[kept]):
                 kept[: last + 1], kept[last + 1 :] = _not_rewritten(steps[: last + 1]), False
-                return SearchResult(kept, _DIVERGED)
+                return Kept(kept, _DIVERGED)
     # A row that was only written twice changes nothing.
     same = np.searchsorted(steps[kept], steps).clip(max=kept.sum() - 1)
     lost = (steps[kept][same] != steps) | (values[kept][same] != values)
@@ -65,7 +66,7 @@ def standing(steps: Array, values: Array, trained: float = -1, loss: bool = Fals
             note = _RESUMED
     if end < len(steps) and (values[end:] != values[end - 1]).any():
         note = "has an evaluation after its training, which may be another model's and is left out"
-    return SearchResult(kept, note)
+    return Kept(kept, note)
 
 
 def _is_coarse(gaps: Array) -> bool:

@@ -1,7 +1,6 @@
-"""A file of any format as a table under our column names."""
+"""A CSV or Parquet file as a table under our column names."""
 
 import difflib
-import io
 import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -10,10 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from optbench.common import limits
 from optbench.common.errors import InputError, logger
-from optbench.logs import columns
-from optbench.logs.delimited import column_name, read_delimited
+from optbench.logs import columns, delimited
+from optbench.logs.log_file import LogFile
 
 # Other tools' names for our columns. They are only ever suggested, never assumed.
 _USUAL_NAMES = {
@@ -30,9 +28,8 @@ class Sheet:
 
     path: Path
     cells: pd.DataFrame
-    original_names: tuple[str, ...]
-    delimiter: str | None
-    torn: dict[str, str] = field(default_factory=dict)  # what is whole of a cut-off last line
+    delimiter: str | None  # None if the file has no lines to point to
+    cut_off_row: dict[str, str] = field(default_factory=dict)  # the whole cells of such a line
     # The columns that show each decimal mark, once `numerals.py` has had to look.
     marks: dict[str | None, set[str]] = field(default_factory=dict, repr=False)
 
@@ -60,81 +57,88 @@ class Sheet:
         return self.text(name, blank_ok).str.replace(r"^(\d+)[.,]0{1,2}$", r"\1", regex=True)
 
 
-def read_sheet(
-    path: Path,
-    required: Sequence[str],
-    rename: Mapping[str, str],
-    given: Mapping[str, str] | None = None,
-) -> Sheet:
-    """Read a table that must have the `required` columns once `rename` is applied.
+def sheet_of(file: LogFile, cells: pd.DataFrame, delimiter: str | None = ",") -> Sheet:
+    """A trainer's cells under our names. A column that was renamed displaces the file's own."""
+    theirs = cells.columns.map(columns.column_name)
+    ours = cells.columns.map(file.ours)
+    renamed = theirs != ours
+    displaced = ~renamed & ours.isin(ours[renamed])
+    if displaced.any():
+        cells = cells.loc[:, ~displaced]
+    return Sheet(file.path, _under_our_names(file, cells), delimiter)
+
+
+def read_sheet(file: LogFile, required: Sequence[str], given: Mapping[str, str] = {}) -> Sheet:
+    """Read a table that must have the `required` columns once `--rename` is applied.
 
     `given` has a value for each of some columns that the file may lack.
     """
-    with limits.within_memory(str(path), limits.THIN_LOG):
-        data = _read_bytes(path)
-        if data.startswith(b"PAR1"):
-            from optbench.logs.parquet import read_parquet  # slow to import
+    with file.reading():
+        cells, delimiter, cut_off_row = _read_cells(file, required)
+    cells = _under_our_names(file, cells)
+    cells = cells.assign(**{name: value for name, value in given.items() if name not in cells})
+    progress = columns.progress(cells.columns)
+    if "step" in required and progress not in ("step", None):
+        logger.info("%s has no `step`, so its `%s` counts as the step", file.path.name, progress)
+        cells = cells.rename(columns={progress: "step"})
+    _require(file, list(cells.columns), required)
+    if cells.empty:
+        raise file.refusal("has a header but no rows", "add the data below it")
+    if cut_off_row:
+        cut_off_row = {**given, **cut_off_row}
+    return Sheet(file.path, cells, delimiter, cut_off_row)
 
-            cells, delimiter, torn = read_parquet(path, data), None, dict[str, str]()
-        else:
-            cells, delimiter, torn = read_delimited(path, data, required, rename)
-    original = tuple(column_name(header) for header in cells.columns)
-    cells.columns = pd.Index([rename.get(name, name) for name in original])
-    cells = cells.loc[:, cells.columns != ""]
+
+def _read_cells(
+    file: LogFile, required: Sequence[str]
+) -> tuple[pd.DataFrame, str | None, dict[str, str]]:
+    """The cells, their delimiter, and the whole cells of a last line that was cut off."""
+    data = file.content()
+    if data.startswith(b"PAR1"):
+        from optbench.logs.parquet import read_parquet  # slow to import
+
+        return read_parquet(file.path, data), None, {}
+    text = file.decode(data)
+    del data
+    if not text.strip("\x1a").strip():
+        raise file.refusal("is empty", f"it needs the columns {', '.join(required)}")
+    wanted = [[name] for name in required if name != "step"]
+    if "step" in required:
+        wanted.insert(0, list(columns.PROGRESS))
+    return delimited.read_table(file, text, wanted)
+
+
+def _under_our_names(file: LogFile, cells: pd.DataFrame) -> pd.DataFrame:
+    """The columns that have a name, under that name after `--rename`."""
+    ours = cells.columns.map(file.ours)
+    cells = cells.set_axis(ours, axis=1).loc[:, ours != ""]
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()][0]
         hint = "remove one, or give it another name"
-        if twice in rename.values():
+        if twice in file.options.rename.values():
             option = shlex.quote(f"{twice}=old_{twice}")
             hint = f"move the file's own out of the way with `--rename {option}`"
-        raise InputError(f"two columns are called `{twice}`", hint, str(path))
-    cells = cells.assign(**{name: x for name, x in (given or {}).items() if name not in cells})
-    if "step" in required and "step" not in cells and (other := columns.progress(cells.columns)):
-        logger.info("%s has no `step`, so its `%s` counts as the step", path.name, other)
-        cells = cells.rename(columns={other: "step"})
-    _require(path, list(cells.columns), required)
-    if cells.empty:
-        raise InputError("has a header but no rows", "add the data below it", str(path))
-    if torn:
-        torn = {**(given or {}), **torn}
-    return Sheet(path, cells, original, delimiter, torn)
+        raise file.refusal(f"two columns are called `{twice}`", hint)
+    return cells
 
 
 def rename_option(wanted: str, found: Sequence[str]) -> str:
     """The `--rename` that most likely supplies a missing column."""
     likely = [name for name in _USUAL_NAMES.get(wanted, ()) if name in found]
     likely += difflib.get_close_matches(wanted, found, n=1, cutoff=0.7)
-    return "--rename " + shlex.quote(f"{likely[0] if likely else 'THEIRS'}={wanted}")
+    likely.append("THEIRS")
+    return "--rename " + shlex.quote(f"{likely[0]}={wanted}")
 
 
-def _require(path: Path, found: list[str], required: Sequence[str]) -> None:
+def _require(file: LogFile, found: list[str], required: Sequence[str]) -> None:
     missing = [name for name in required if name not in found]
-    if missing:
-        spare = [name for name in found if name not in required]
-        raise InputError(
-            f"no column {' or '.join(f'`{name}`' for name in missing)}; "
-            f"the columns are {', '.join(name[:40] for name in found[:40]) or 'unnamed'}",
-            f"add {' '.join(rename_option(name, spare) for name in missing)}, "
-            "or add what is missing to the file",
-            str(path),
-        )
-
-
-def _read_bytes(path: Path) -> bytes:
-    """The content of a file, or of a pipe such as `<(zcat logs.csv.gz)`."""
-    where = str(path)
-    try:
-        with path.open("rb") as file:
-            if (path.is_char_device() or path.is_block_device()) and not file.isatty():
-                raise InputError("is a device, not a file", "name a CSV or Parquet file", where)
-            if path.is_file():
-                limits.LOG_BYTES.check(path.stat().st_size, where)
-                return file.read()
-            # A pipe has no size, and may have no end.
-            data = io.BytesIO()
-            while block := file.read(2**20):
-                data.write(block)
-                limits.LOG_BYTES.check(data.tell(), where, so_far=True)
-            return data.getvalue()
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", "check the path", where) from None
+    if not missing:
+        return
+    spare = [name for name in found if name not in required]
+    lacking = " or ".join(f"`{name}`" for name in missing)
+    present = ", ".join(name[:40] for name in found[:40]) or "unnamed"
+    options = " ".join(rename_option(name, spare) for name in missing)
+    raise file.refusal(
+        f"no column {lacking}; the columns are {present}",
+        f"add {options}, or add what is missing to the file",
+    )

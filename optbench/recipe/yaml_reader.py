@@ -41,11 +41,11 @@ def read_file(path: Path) -> Any:
         hint = "keep data in its own file, and name that under `data`"
         raise InputError(f"a recipe may have {MAX_BYTES // 1024} KiB at most", hint, str(path))
     try:
-        text = re.sub(r"\r\n?", "\n", to_text(data, unmarked_utf16=True))
+        text = re.sub(r"\r\n?", "\n", to_text(data))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         hint = "save the file as UTF-8"
-        raise InputError("the text is neither UTF-8 nor UTF-16", hint, f"{path}:{line}") from None
+        raise InputError("is not a text file", hint, f"{path}:{line}") from None
     real = path.resolve()
     return parse(text, lambda line: Position(f"{path}:{line + 1}", real.parent, real))
 

@@ -11,8 +11,8 @@ from logs.reading import compared, means, only, write
 
 from optbench.analysis.run_sets.load import for_comparison
 from optbench.analysis.run_sets.question import Request
-from optbench.logs import torn
-from optbench.logs.variants import swept
+from optbench.logs import cut_off
+from optbench.logs.sweeps import swept
 
 WRITTEN = Path(__file__).parents[1] / "logs" / "written"
 NOISE = [0.0113, -0.0071, 0.0032, -0.0124, 0.0057]
@@ -55,7 +55,7 @@ def test_a_torn_last_line_of_our_own_table_is_left_out(tmp_path, end):
     assert "the last line seems to be cut off" in workload["said"]
 
 
-def test_a_run_whose_only_line_is_torn_is_unfinished(tmp_path):
+def test_a_run_whose_only_line_is_cut_off_is_unfinished(tmp_path):
     workload = only(write(tmp_path, {"a.csv": own_table() + "lion,5,10"}))
     assert counts(workload) == {"adamw": (5, 0), "lion": (5, 1)}
 
@@ -67,7 +67,7 @@ def test_a_torn_label_is_no_optimizer(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "above", "cell", "is_torn"),
+    ("name", "above", "cell", "is_cut_off"),
     [
         ("val_loss", "0.5210 0.4377 0.4109", "0.41", True),
         ("val_loss", "0.5213 0.4377 0.4109", "0.4", True),
@@ -83,13 +83,13 @@ def test_a_torn_label_is_no_optimizer(tmp_path):
         ("optimizer", "adamw sgd lion", "adam", False),
     ],
 )
-def test_a_short_last_cell_is_torn_only_if_its_column_says_so(name, above, cell, is_torn):
-    assert torn.is_torn_cell(cell, above.split(), name) == is_torn
+def test_a_short_last_cell_is_cut_off_only_if_its_column_says_so(name, above, cell, is_cut_off):
+    assert cut_off.is_cut_off_cell(cell, above.split(), name) == is_cut_off
 
 
 def test_rounded_losses_are_almost_never_taken_to_be_torn():
     columns = np.random.default_rng(0).uniform(0.1, 3, (2000, 8)).round(4).astype(str)
-    assert sum(torn.is_torn_cell(x[-1], list(x[:-1]), "val_loss") for x in columns) <= 4
+    assert sum(cut_off.is_cut_off_cell(x[-1], list(x[:-1]), "val_loss") for x in columns) <= 4
 
 
 def mlflow_run(name, label, seed, points, status=3):

@@ -66,10 +66,10 @@ def test_every_way_of_saving_a_format_gives_the_same_result(tmp_path, case, vari
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "step,loss,note\n1,2,é\n".encode("cp1252"), "is not UTF-8"),
+        ("a.csv", b"step,loss,note\n1,2,\x81\x8d\n", "is not a text"),
         ("a.csv", 'step,loss,note\n1,2,"a\n2,1,\n', "a.csv:2: has a quote"),
-        ("a.csv", "step,loss\n1,2\n2,1,5\n", "a.csv:3: has a row that does not fit"),
-        ("a.csv", "step,loss\n1,2,5\n2,1,5\n", "a.csv:2: has a row that does not fit"),
+        ("a.csv", "step,loss\n1,2\n2,1,5\n", "a.csv:3: has 3 cells, but the header has 2"),
+        ("a.csv", "step,loss\n1,2,5\n2,1,5\n", "a.csv:2: has 3 cells, but the header has 2"),
         ("a.csv", "step,loss\n1,2\nTotal,2\n", "a.csv:3: `step` is `Total`"),
         ("a.csv", "update,loss\n1,2\n", "--rename update=step"),
         ("a.csv", "method,step,loss\nx,1,2\ny,1,3\n", "--rename method=optimizer"),
@@ -156,7 +156,7 @@ def test_resumes_leave_the_curve_of_an_unbroken_run():
             values += [x if x < saved else -1 for x in range(start, end)]
             start = saved
         steps, values = (np.array([*x, *range(start, 20)], float) for x in (steps, values))
-        assert list(values[resumes.standing(10 * steps, values).kept]) == list(range(20))
+        assert list(values[resumes.kept_entries(10 * steps, values).kept]) == list(range(20))
 
 
 def _state(*history, planned=2):

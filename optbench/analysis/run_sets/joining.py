@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from optbench.analysis.run_sets import logged
 from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.common.errors import InputError, logger
 from optbench.common.metrics import is_accuracy
 from optbench.common.warnings import ResultWarning, warn
-from optbench.logs import endings
 
 
 def attach(hosts: list[RunSet], logs: Sequence[RunSet]) -> list[tuple[RunSet, list[RunSet]]]:
@@ -64,7 +64,7 @@ def join(host: RunSet, logs: Sequence[RunSet], question: Question) -> RunSet:
         log = _with_metric(log, host, question.metric)
         for column in columns:
             log = _as_fraction(log, column)
-        host = _add(host, endings.settle(log, question), columns)
+        host = _add(host, logged.settle(log, question), columns)
     return host
 
 
@@ -111,7 +111,7 @@ def _add(host: RunSet, log: RunSet, columns: list[str]) -> RunSet:
         # Another program's seed 0 gives other weights and batches than ours. Numbers that no run
         # has keep the two from being paired, and still pair the log's optimizers with each other.
         seed=_next(host.runs.seed) + pd.factorize(log.runs.seed)[0],
-        planned_steps=endings.last_steps(log, metric)
+        planned_steps=logged.last_steps(log, metric)
         .groupby(labels)
         .transform("max")
         .clip(host.steps),

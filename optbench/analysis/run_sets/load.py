@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from optbench.analysis.run_sets import joining, merge, studies, targets
+from optbench.analysis.run_sets import joining, logged, merge, studies, targets
 from optbench.analysis.run_sets.question import MissingMetricError, Request
 from optbench.analysis.run_sets.run_set import Question, RunSet
 from optbench.common.errors import InputError, logger, suggest
 from optbench.common.short_paths import ShortPaths
 from optbench.common.warnings import warn
-from optbench.logs import endings, outside
-from optbench.logs.delimited import column_name
+from optbench.logs.columns import column_name
 from optbench.logs.fetching import fetching
+from optbench.logs.log_file import LogFile, ReadOptions
+from optbench.logs.pattern import Pattern
+from optbench.logs.pipeline import read_logs
 from optbench.logs.sheet import read_sheet
+from optbench.logs.tables import tables_of
 from optbench.store.location import Location, locate
 from optbench.store.results import Results, load_results, studies_in
 
@@ -50,7 +53,7 @@ def for_comparison(
             continue
         if guests:
             run_set = joining.join(run_set, guests, question)
-        asked.append((run_set if run_set.design else endings.settle(run_set, question), question))
+        asked.append((run_set if run_set.design else logged.settle(run_set, question), question))
     if missing and not asked:
         raise missing[0]
     for skipped in missing:
@@ -107,15 +110,15 @@ def _load(
     known = {name for run_set in studied for name in (run_set.name, *run_set.aliases)}
     request = replace(request, rename=names)
     with fetching() as local:
-        logged, columns = outside.read_logs([local(source) for source in others], known, request)
+        logs, columns = _logged([local(source) for source in others], known, request)
         if targets_file is not None:
-            sheet = read_sheet(local(locate(targets_file)), targets.REQUIRED, names)
+            file = LogFile(local(locate(targets_file)), ReadOptions(names), columns)
+            sheet = read_sheet(file, targets.REQUIRED)
             request = replace(request, targets=targets.parse_targets(sheet))
-            columns.update(sheet.original_names)
     if join_logs:
-        parts = joining.attach(studied, logged)
+        parts = joining.attach(studied, logs)
     else:
-        parts = [(x, []) for x in studied + logged]
+        parts = [(x, []) for x in studied + logs]
     named = merge.with_distinct_names([host for host, _ in parts], chosen)
     folder = None
     if len(stored) == 1 and not others:
@@ -126,6 +129,22 @@ def _load(
         if name not in columns:
             logger.warning("--rename %s changes nothing: no file has that column", name)
     return [(host, part[1]) for host, part in zip(named, parts, strict=True)], request, folder
+
+
+def _logged(
+    paths: list[Path], known_workloads: set[str], request: Request
+) -> tuple[list[RunSet], set[str]]:
+    """The run sets in these logs, and the names of their columns and settings."""
+    pattern = None
+    if request.pattern is not None:
+        pattern = Pattern.parse(request.pattern)
+    if not paths:
+        if pattern:
+            logger.warning("--pattern changes nothing: it applies only to outside logs")
+        return [], set()
+    options = ReadOptions(request.rename, pattern, request.earliest, known_workloads)
+    runs, names = read_logs(paths, options)
+    return logged.run_sets_of(tables_of(runs)), names
 
 
 def _once(sources: Sequence[Source]) -> list[Results | Location]:

@@ -15,7 +15,7 @@ from optbench.common.metrics import goal_of, goal_of_own, guess_goal
 from optbench.common.phrases import some
 from optbench.common.warnings import warn
 from optbench.logs import columns
-from optbench.logs.delimited import column_name
+from optbench.logs.columns import column_name
 
 
 class MissingMetricError(InputError):

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from optbench.analysis.run_sets.run_set import OptimizerInfo, RunSet
-from optbench.common.metrics import PERPLEXITIES, is_plain_cross_entropy
 from optbench.common.short_paths import ShortPaths
 from optbench.common.warnings import ResultWarning
 from optbench.store.results import Results
@@ -42,8 +41,6 @@ def run_sets_of(results: Results, paths: ShortPaths | None = None) -> list[RunSe
             mine = curves[curves.run.isin(own.index)]
         else:
             mine = curves
-        if is_plain_cross_entropy(design.settings.get("loss", {})):
-            mine = _with_perplexity(mine, own)
         entrants = {
             label: OptimizerInfo(**dict(entry)) for label, entry in design.optimizers.items()
         }
@@ -51,14 +48,3 @@ def run_sets_of(results: Results, paths: ShortPaths | None = None) -> list[RunSe
         warnings = tuple(ResultWarning("data", None, f"{text}.") for text in design.data_warnings)
         parts.append(RunSet(name, entrants, own, mine, origin, design, (study,), warnings=warnings))
     return parts
-
-
-def _with_perplexity(curves: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    """The first release did not store it for its language models."""
-    timed_as_text = "tokens_per_second" in runs and runs.tokens_per_second.notna().any()
-    for column, loss in PERPLEXITIES.items():
-        stored = curves.get(column, pd.Series(np.nan, curves.index))
-        if loss in curves and (timed_as_text or stored.notna().any()):
-            with np.errstate(over="ignore"):
-                curves = curves.assign(**{column: stored.fillna(np.exp(curves[loss]))})
-    return curves

@@ -1,1 +1,1 @@
-"""Other tools' logs, a file per format."""
+"""The formats of logs, a file for each. `registry.py` lists them."""

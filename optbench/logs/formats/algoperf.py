@@ -6,8 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from optbench.logs.formats.csv_table import blocks_of, header_of
-from optbench.logs.formats.interface import Format, LogFile, LoggedRun
-from optbench.logs.formats.table import runs_in, sheet_of
+from optbench.logs.formats.interface import Format
+from optbench.logs.formats.trainer_table import runs_in
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import LoggedRun
+from optbench.logs.sheet import sheet_of
 
 _LAYOUT = re.compile(
     r"(?P<optimizer>[^/]+?)(/study_(?P<seed>\d+))?/(?P<workload>[^/]+?)(_jax|_pytorch)?"

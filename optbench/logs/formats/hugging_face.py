@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from optbench.common.errors import InputError
 from optbench.common.warnings import warn
-from optbench.logs.formats.interface import Format, LogFile, LoggedRun
+from optbench.logs.formats.interface import Format
 from optbench.logs.formats.json_lines import DECODER, table_of
-from optbench.logs.formats.table import runs_in, sheet_of
+from optbench.logs.formats.trainer_table import runs_in
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import LoggedRun
+from optbench.logs.sheet import sheet_of
 
 _NAME = "trainer_state.json"
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")

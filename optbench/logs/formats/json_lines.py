@@ -8,9 +8,12 @@ from typing import Any
 import pandas as pd
 
 from optbench.common import limits
-from optbench.logs import columns, torn
-from optbench.logs.formats.interface import Format, LogFile, LoggedRun
-from optbench.logs.formats.table import runs_in, sheet_of
+from optbench.logs import columns, cut_off
+from optbench.logs.formats.interface import Format
+from optbench.logs.formats.trainer_table import runs_in
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import LoggedRun
+from optbench.logs.sheet import sheet_of
 
 _OBJECT = re.compile(r'(?:^|\r)[ \t]*(\{[ \t]*"[^\r\n]*\})[ \t\r]*(?=$|\r)', re.MULTILINE)
 _RECORD = re.compile(r'^\s*\{\s*"|"\s*:\s*[-\d"]')
@@ -64,7 +67,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
             except (ValueError, TypeError, RecursionError):
                 if number < len(lines):  # the last line may still be being written
                     raise file.refusal("is not JSON", "fix or delete this line", number) from None
-                torn.leave_out(file.path)
+                cut_off.warn_of_last_line(file.path)
     if records:
         yield from runs_in(file, sheet_of(file, table_of(records)))
 

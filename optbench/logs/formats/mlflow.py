@@ -12,9 +12,11 @@ import pandas as pd
 
 from optbench.common.errors import InputError
 from optbench.common.warnings import warn
-from optbench.logs import torn
-from optbench.logs.formats.interface import Curve, Format, LogFile, LoggedRun
-from optbench.logs.settings import read_settings
+from optbench.logs import cut_off
+from optbench.logs.formats.interface import Format
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import Curve, LoggedRun
+from optbench.logs.settings_files import read_settings
 
 _METRICS = """SELECT run_uuid, key, step, CASE WHEN is_nan THEN NULL ELSE value END AS value
     FROM metrics ORDER BY timestamp, rowid"""
@@ -87,7 +89,7 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
 
 def _curve(file: LogFile) -> Curve:
     """Each line is `milliseconds value step`, and perhaps the name of a data set."""
-    text = io.StringIO(_without_torn_line(file))
+    text = io.StringIO(_without_cut_off_line(file))
     try:
         rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)[[1, 2]]
     except pd.errors.EmptyDataError:
@@ -98,7 +100,7 @@ def _curve(file: LogFile) -> Curve:
     return Curve.of(rows[2], rows[1])
 
 
-def _without_torn_line(file: LogFile) -> str:
+def _without_cut_off_line(file: LogFile) -> str:
     """A line that was cut off lacks its step, or the last digits of it."""
     text = file.text()
     above, _, last = text.rpartition("\n")
@@ -107,7 +109,7 @@ def _without_torn_line(file: LogFile) -> str:
         return text
     if len(fields) > 3 or (len(fields) == 3 and len(fields[2]) >= len(before[2])):
         return text
-    torn.leave_out(file.path)
+    cut_off.warn_of_last_line(file.path)
     return above
 
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from optbench.logs import columns, torn
-from optbench.logs.formats.interface import Curve, Format, LogFile, LoggedRun
+from optbench.logs import columns, cut_off
+from optbench.logs.formats.interface import Format
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import Curve, LoggedRun
 
 # The script's own look-alike line has no digits after `step:`.
 _STEP = re.compile(
@@ -19,8 +21,8 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     runs: list[dict[str, list[tuple[int, float]]]] = []
     first, previous, finished = 0, 0, {}
     lines = file.text().split("\n")
-    if _is_torn(lines):
-        torn.leave_out(file.path)
+    if _is_cut_off(lines):
+        cut_off.warn_of_last_line(file.path)
         lines.pop()
     for number, line in enumerate(lines, 1):
         match = _STEP.match(line)
@@ -53,7 +55,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
         )
 
 
-def _is_torn(lines: list[str]) -> bool:
+def _is_cut_off(lines: list[str]) -> bool:
     """Whether the text stops before the end of a step's first figure, or within a metric."""
     last = lines[-1].lower()
     if not last.lstrip().startswith("step:"):
@@ -72,7 +74,7 @@ def _is_torn(lines: list[str]) -> bool:
     earlier = [own for own in earlier if name in own]
     if not text or (earlier and all(list(own)[-1] != name for own in earlier)):
         return True
-    return torn.is_torn_cell(text, [own[name] for own in earlier], name)
+    return cut_off.is_cut_off_cell(text, [own[name] for own in earlier], name)
 
 
 FORMAT = Format(

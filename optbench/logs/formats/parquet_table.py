@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from optbench.logs import columns
-from optbench.logs.formats.interface import Format, LogFile, LoggedRun
-from optbench.logs.formats.table import runs_in, sheet_of
+from optbench.logs.formats.interface import Format
+from optbench.logs.formats.trainer_table import runs_in
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import LoggedRun
+from optbench.logs.sheet import sheet_of
 
 
 def names_in(file: LogFile) -> list[str]:

@@ -7,6 +7,7 @@ from optbench.logs.formats import (
     json_lines,
     mlflow,
     modded_nanogpt,
+    own_table,
     parquet_table,
     tensorboard_csv,
     tensorboard_events,
@@ -15,6 +16,7 @@ from optbench.logs.formats import (
 )
 
 FORMATS = (
+    own_table.FORMAT,
     hugging_face.FORMAT,
     algoperf.FORMAT,
     mlflow.FILES,

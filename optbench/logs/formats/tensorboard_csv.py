@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from optbench.logs.delimited import column_name
+from optbench.logs.columns import column_name
 from optbench.logs.formats.csv_table import blocks_of, header_of
-from optbench.logs.formats.interface import Format, LogFile, LoggedRun
-from optbench.logs.formats.table import runs_in, sheet_of
+from optbench.logs.formats.interface import Format
+from optbench.logs.formats.trainer_table import runs_in
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import LoggedRun
+from optbench.logs.sheet import sheet_of
 
 _NAME = re.compile(r"run[-_](?P<run>.*?)-tag-(?P<tag>.+)", re.IGNORECASE)
 _HEADER = ["wall_time", "step", "value"]

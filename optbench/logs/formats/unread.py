@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NoReturn
 
-from optbench.logs.formats.interface import Format, LogFile
+from optbench.logs.formats.interface import Format
+from optbench.logs.log_file import LogFile
 
 _PRINTED = re.compile(r"\b(epoch|step|iter\w*)\W{0,3}\d+.{0,200}loss\W{0,3}\d", re.IGNORECASE)
 _SPACED = re.compile(r"^[# ]*(epoch|step) +[\w/ ]{0,200}loss[\w/ ]*\s+\d", re.I | re.MULTILINE)

@@ -8,7 +8,9 @@ import numpy as np
 from optbench.common.warnings import warn
 from optbench.logs import columns
 from optbench.logs.formats.csv_table import blocks_of, header_of
-from optbench.logs.formats.interface import Curve, Format, LogFile, LoggedRun
+from optbench.logs.formats.interface import Format
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import Curve, LoggedRun
 from optbench.logs.numerals import numbers
 from optbench.logs.sheet import Sheet
 
@@ -28,7 +30,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
             raise file.refusal(message, "export it against Step, or add `--rename THEIRS=step`")
         # W&B lets two runs have one name, so the columns are numbered.
         names = [f"{header} (column {i + 1})" for i, header in enumerate(headers)]
-        sheet = Sheet(file.path, cells.set_axis(names, axis=1), (), delimiter)
+        sheet = Sheet(file.path, cells.set_axis(names, axis=1), delimiter)
         steps, seen = numbers(sheet, names[0], counts=True).to_numpy(), Counter[str]()
         for i, header in enumerate(headers[1:], 1):
             run, _, metric = header.rpartition(" - ")

@@ -7,12 +7,16 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from optbench.common.grouping import grouped
 from optbench.logs import names
 from optbench.logs.formats import algoperf
-from optbench.logs.formats.interface import LoggedRun
-from optbench.logs.settings import settings_in
+from optbench.logs.logged_run import LoggedRun
+from optbench.logs.settings_files import settings_in
 
 Shape = tuple[str, ...]
 _VARYING = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|\d+")
@@ -39,6 +43,31 @@ def lost_runs(
         run.curves = {}
         run.settings |= settings_in(run.place)
     return list(found.values())
+
+
+def lost_seeds_of_tables(stated: Sequence[LoggedRun], unread: Iterable[Path]) -> list[LoggedRun]:
+    """A run for each unread file that is named like the tables of one optimizer's other seeds."""
+    gists = {file: names.gist(file.as_posix()) for file in {run.file for run in stated}}
+    suffixes = {file.suffix for file in gists}
+    candidates = [path for path in unread if path.suffix in suffixes]
+    if not candidates:
+        return []
+    taken = {frozenset(run.keys.items()) for run in stated}
+    lost = []
+    for path in candidates:
+        seed = names.seed_in(path.as_posix())
+        gist = names.gist(path.as_posix())
+        if seed is None or gist not in gists.values():
+            continue
+        twins = [run for run in stated if gists[run.file] == gist]
+        if len({run.keys["optimizer"] for run in twins}) > 1:
+            continue
+        for twin, *_ in grouped(twins, lambda run: (run.keys["workload"], run.keys["phase"])):
+            keys = twin.keys | {"seed": seed}
+            if frozenset(keys.items()) not in taken:
+                taken.add(frozenset(keys.items()))
+                lost.append(replace(twin, keys=keys, curves={}, row_steps=np.empty(0), status=None))
+    return lost
 
 
 def shape(path: Path) -> Shape:

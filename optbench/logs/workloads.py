@@ -61,7 +61,7 @@ def short_names(places: Sequence[str]) -> dict[str, str]:
     return names
 
 
-def point_out(setting: str, runs: Iterable[tuple[str, str]]) -> None:
+def warn_of_unlike_data(setting: str, runs: Iterable[tuple[str, str]]) -> None:
     """`runs` has each run's label and value. Say nothing if every value has all the labels."""
     pairs = list(dict.fromkeys(runs))
     places = list(dict.fromkeys(place or "not set" for _, place in pairs))

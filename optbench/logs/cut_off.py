@@ -20,22 +20,24 @@ _BLANK = ("", "na", "nan")
 _RATE = re.compile(r"(^|[/_])(lr\d?|learning_rate)([/_]|$)")
 
 
-def leave_out(where: object) -> None:
+def warn_of_last_line(where: object) -> None:
     warn("left_out", f"{where}: the last line seems to be cut off, so it is left out")
 
 
-def is_torn_row(row: Sequence[str], above: Sequence[Sequence[str]], names: Sequence[str]) -> bool:
-    """`names` are the table's columns. Some writers leave out a row's empty cells at its end."""
+def is_cut_off_row(
+    row: Sequence[str], above: Sequence[Sequence[str]], names: Sequence[str]
+) -> bool:
+    """`names` are the table's columns. Some writers leave out a row's last empty cells."""
     if len(row) < min(map(len, [names, *above])):
         return True
     last = len(row) - 1
     if last >= len(names):
         return False
     column = [cells[last] for cells in above if len(cells) > last]
-    return is_torn_cell(row[last], column, names[last])
+    return is_cut_off_cell(row[last], column, names[last])
 
 
-def is_torn_cell(cell: str, above: Sequence[str], name: str) -> bool:
+def is_cut_off_cell(cell: str, above: Sequence[str], name: str) -> bool:
     """`above` has the earlier cells of the column `name`."""
     cell = cell.strip().lower()
     others = [x.strip().lower() for x in above]

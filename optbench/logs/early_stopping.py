@@ -8,9 +8,8 @@ import pandas as pd
 
 from optbench.common.metrics import guess_goal, sign_of
 from optbench.logs import columns
-from optbench.logs.delimited import column_name
-from optbench.logs.formats.interface import LoggedRun
-from optbench.logs.resumes import Array
+from optbench.logs.columns import column_name
+from optbench.logs.logged_run import Array, LoggedRun
 
 _PATIENCE = re.compile(
     r"(.*\.)?((es|stop|stopping)_)?patience|.*early_?stop.*(patience|rounds|epochs)"
@@ -71,7 +70,7 @@ def _waits(losses: Array, least: float = 0.0) -> list[int]:
     return waits
 
 
-def shown_by_curves(curves: pd.DataFrame, short: pd.Index) -> int | None:
+def patience_shown_by_curves(curves: pd.DataFrame, short: pd.Index) -> int | None:
     """The patience that explains all of the `short` runs, in logs that record no settings.
 
     Each of them must end equally long after its best evaluation, and no run may have waited that

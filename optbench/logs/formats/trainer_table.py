@@ -10,9 +10,9 @@ import pandas as pd
 from optbench.common.errors import InputError
 from optbench.common.metrics import guess_goal
 from optbench.common.warnings import warn
-from optbench.logs import columns, problems
-from optbench.logs.delimited import column_name
-from optbench.logs.formats.interface import Curve, LogFile, LoggedRun
+from optbench.logs import columns, workloads
+from optbench.logs.log_file import LogFile
+from optbench.logs.logged_run import Curve, LoggedRun
 from optbench.logs.long_form import widened
 from optbench.logs.numerals import check_from_zero, numbers
 from optbench.logs.sheet import Sheet, rename_option
@@ -29,16 +29,6 @@ def place_of(path: Path) -> Path:
     if set(columns.words(path.stem)) <= _PLAIN:
         return path.parent
     return path.with_suffix("")
-
-
-def sheet_of(file: LogFile, cells: pd.DataFrame, delimiter: str | None = ",") -> Sheet:
-    """The cells under our names. A column that was renamed displaces the file's own."""
-    theirs, ours = cells.columns.map(column_name), cells.columns.map(file.ours)
-    kept = (ours != "") & ((theirs != ours) | ~ours.isin(ours[theirs != ours]))
-    if (twice := ours[kept].duplicated()).any():
-        message = f"two columns are called `{ours[kept][twice][0]}`"
-        raise file.refusal(message, "remove one, or give it another name")
-    return Sheet(file.path, cells.set_axis(ours, axis=1).loc[:, kept], (), delimiter)
 
 
 def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Iterator[LoggedRun]:
@@ -91,9 +81,9 @@ def _point_out_stepless(sheet: Sheet, rows: pd.DataFrame, progress: str) -> None
 def _data_named(sheet: Sheet, lines: pd.Index) -> dict[str, str]:
     """A column such as `dataset` that has one value throughout a run is a setting."""
     settings = {}
-    for name in filter(problems.names_problem, sheet.cells):
+    for name in filter(workloads.names_problem, sheet.cells):
         labels = set(sheet.text(name, blank_ok=True)[lines]) - {""}
-        if len(labels) == 1 and not any(map(problems.is_split, labels)):
+        if len(labels) == 1 and not any(map(workloads.is_split, labels)):
             settings[name] = labels.pop()
     return settings
 

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from optbench.common.grouping import grouped
-from optbench.logs.formats.interface import LoggedRun
-from optbench.logs.grouping import Placed
+from optbench.logs.logged_run import LabelledRun, LoggedRun
 
 _SECTION = r"((train|trainer|training|config|args|cfg)\.)?"
 _EPOCHS = re.compile(rf"{_SECTION}((max|num|n|num_train)_)?epochs")
 _STEPS = re.compile(rf"{_SECTION}(max|total)_(steps|iters)")
 
 
-def note_early_ends(found: Sequence[Placed]) -> None:
+def note_early_ends(found: Sequence[LabelledRun]) -> None:
     """Mark the optimizers whose runs all break off at one step, which looks like a short budget.
 
     Runs that end at different steps may have had a budget of time, and are judged by each other.

@@ -1,16 +1,11 @@
-"""The columns that a path or a run's name spells out, by `--pattern` or as `seed=3`."""
+"""`--pattern`, which takes a run's workload, label, seed and trial from its path."""
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import unquote
 
 from optbench.common.errors import InputError, suggest
-from optbench.logs.columns import KEYS
-from optbench.logs.delimited import column_name
+from optbench.logs.columns import KEYS, column_name
 
-# As Spark, Arrow, DuckDB and Polars name the parts of a table.
-_PART = re.compile(r"(part[-.]|[0-9a-f]{32}-|data_)?\d+[-._].*(?<=parquet)$")
 _EXAMPLE = "write, say, `--pattern '{optimizer}/seed{seed}'`"
 
 
@@ -57,23 +52,3 @@ class Pattern:
             "write `*` for the parts that vary, or leave that run out",
             "--pattern",
         )
-
-
-def whole_table(path: Path) -> Path:
-    """The folder that a Parquet file is one part of, or else the file."""
-    depth = len(partitions(path))
-    in_parts = depth or (_PART.match(path.name) and path.parent.suffix == ".parquet")
-    if in_parts:
-        return path.absolute().parents[depth]
-    return path
-
-
-def partitions(path: Path) -> dict[str, str]:
-    """The columns of a partitioned Parquet folder, which only its folders' names hold."""
-    found = {}
-    for part in reversed(path.parent.parts) if _PART.match(path.name) else ():
-        pair = re.fullmatch(r"([^=]+)=([^=]*)", part)
-        if not pair:
-            break
-        found[unquote(pair[1])] = unquote(pair[2]).replace("__HIVE_DEFAULT_PARTITION__", "")
-    return found
