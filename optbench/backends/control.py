@@ -31,7 +31,8 @@ class Control:
         checkpoint_seconds: float = 60.0,
         advanced: Callable[[str, int, float | None], None] = lambda run_id, step, loss: None,
     ) -> None:
-        self.checkpoint_seconds, self.advanced = checkpoint_seconds, advanced
+        self.checkpoint_seconds = checkpoint_seconds
+        self.advanced = advanced
         self.stopping = False  # a plain flag, because a signal handler sets it
         self._signals: list[float] = []  # when each came
         self._listening = False
@@ -96,7 +97,7 @@ class Control:
         self.stopping = True
 
     def _wait(self, grace: float, done: threading.Event) -> None:
-        """It polls, since a signal handler may take no lock."""
+        """Give up on runs that do not stop in time. It polls, as a handler may take no lock."""
         while not (self._signals or done.is_set()):
             done.wait(POLL_SECONDS)
         if not self._signals:

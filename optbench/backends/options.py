@@ -29,6 +29,10 @@ class Options:
     ray_resource: str = "auto"
 
     def __post_init__(self) -> None:
+        self._check_values()
+        self._check_combinations()
+
+    def _check_values(self) -> None:
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
             if value not in choices:
@@ -39,6 +43,8 @@ class Options:
             if value is not None and not 1 <= value <= _MAX_DEVICES:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} cannot be {value}", f"give 1 to {_MAX_DEVICES}")
+
+    def _check_combinations(self) -> None:
         if self.model_shards > 1 and self.parallel == "runs":
             message = (
                 "--model-shards spreads one run over the devices, and --parallel runs does not"
@@ -51,9 +57,9 @@ class Options:
         if self.coordinator and self.executor == "ray":
             raise InputError("--coordinator and --executor ray do not combine", "drop one of them")
         layout = (self.coordinator, self.hosts, self.host_id)
-        if layout not in ((None, None, None), ("auto", None, None)) and not (
-            self.coordinator and self.hosts and self.host_id in range(self.hosts)
-        ):
+        unstated = layout in ((None, None, None), ("auto", None, None))
+        complete = self.coordinator and self.hosts and self.host_id in range(self.hosts)
+        if not (unstated or complete):
             hint = "give --coordinator HOST:PORT --hosts N --host-id 0..N-1, or --coordinator auto"
             raise InputError("the hosts' layout is incomplete", hint)
         several_each = self.executor == "ray" and (self.devices or 1) > 1

@@ -31,6 +31,8 @@ class Frame(NamedTuple):
 
 @dataclass
 class Work:
+    """What one thread is doing."""
+
     name: str
     type: str  # the optimizer's
     saving: bool = False
@@ -56,7 +58,8 @@ def at_work() -> dict[int, Work]:
 @contextlib.contextmanager
 def running(name: str, type: str = "") -> Iterator[Work]:
     """Say what this thread does meanwhile."""
-    thread, work = threading.get_ident(), Work(name, type)
+    thread = threading.get_ident()
+    work = Work(name, type)
     outer = _WORK.get(thread)
     _assign(thread, work)
     try:
@@ -71,8 +74,9 @@ def _assign(thread: int, work: Work | None) -> None:
     else:
         _WORK[thread] = work
     with _TELLING:
+        everything = [(key, own.name, own.type) for key, own in at_work().items()]
         for observer in observers:
-            observer("work", [(key, x.name, x.type) for key, x in at_work().items()])
+            observer("work", everything)
 
 
 def leave_word_in(note: Path) -> None:

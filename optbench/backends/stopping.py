@@ -35,7 +35,9 @@ class Countdown:
         self._deadline = time.monotonic() + grace
 
     def seconds_overdue(self) -> float:
-        now, works = time.monotonic(), at_work().values()
+        """How long ago the grace period ended. It is negative until then."""
+        now = time.monotonic()
+        works = at_work().values()
         if any(work.saving for work in works) or _main_thread_is_storing():
             self._deadline = max(self._deadline, now + self._grace)
         for work in works:

@@ -1,6 +1,6 @@
 """Making sure that the command ends when it is asked to, and that a crash is explained.
 
-A study stops in good order by itself (`training/control.py`), but only while its main thread runs
+A study stops in good order by itself (`backends/control.py`), but only while its main thread runs
 Python. So a thread here ends a process whose main thread is stuck in native code, and the watcher,
 a process of its own, takes over where no Python runs at all. Neither exists in a notebook.
 """
@@ -48,6 +48,8 @@ def guarded() -> Iterator[None]:
 
 
 class _Guard:
+    """Forks the watcher, keeps it informed, and ends a command that does not stop."""
+
     def __init__(self, grace: float) -> None:
         self._grace = grace
         self._signals, their_signals = socket.socketpair()
@@ -114,7 +116,7 @@ class _Guard:
             os.write(self._news, line)
 
     def _heard_signal(self, timeout: float | None) -> bool:
-        """The watcher sends each back, whether or not the main thread has noticed it."""
+        """Whether a signal came. The watcher sends each back, even if no Python has noticed it."""
         ready, _, _ = select.select([self._signals], [], [], timeout)
         if ready and not self._signals.recv(64):
             raise EOFError
@@ -130,7 +132,8 @@ class _Guard:
 
     def _wait_in_vain(self) -> None:
         """Return once the command has had every chance to end by itself."""
-        signals, countdown = [time.monotonic()], Countdown(self._grace)
+        signals = [time.monotonic()]
+        countdown = Countdown(self._grace)
         while countdown.seconds_overdue() < _SECONDS_TO_UNWIND:
             self._tell("alive", True)
             if self._heard_signal(POLL_SECONDS) and not insisted(signals):

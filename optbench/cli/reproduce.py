@@ -15,6 +15,7 @@ from optbench.common.phrases import count
 
 if TYPE_CHECKING:
     from optbench.recipe.resolved import Recipe
+    from optbench.store.results import Results
 
 
 def command(
@@ -48,18 +49,17 @@ def command(
     for recipe in loaded:
         expectations.check_expectations(recipe)
     _refuse_shared_names(loaded)
-    cells, crashed = [], False
+    cells = []
+    crashed = False
     for recipe in loaded:
         try:
             stored = train(recipe, results, Options(), arguments=context.obj["arguments"])
         except MissingDataError as error:
             say(f"warning: {recipe.name} was not run: {error}")
             stored = None
-        crashed |= stored is not None and report_failures(stored)
-        for workload in stored.description.workloads.values() if stored else ():
-            for label, entry in workload.optimizers.items():
-                for doubt in entry.stale:
-                    say(f"warning [stale]: {recipe.name}: a stored run of {label} {doubt}")
+        if stored is not None:
+            crashed |= report_failures(stored)
+            _warn_of_stale_runs(recipe, stored)
         cells += expectations.cells(recipe, stored)
 
     if format == Format.table:
@@ -72,9 +72,20 @@ def command(
             place = dict.fromkeys((cell.recipe, cell.workload, cell.optimizer))
             figure = reproduction.figure_name(cell)
             say(f"miss: {', '.join(place)}, {figure}: {ours} is not {published} {tolerance}")
-    passed, missed, absent = (sum(cell.ok is ok for cell in cells) for ok in (True, False, None))
-    say(f"{count(passed, 'cell')} passed, {missed} missed, {absent} not run. Results: {folder}")
-    raise typer.Exit(1 if missed or crashed or not passed or (absent and require_all) else 0)
+    outcomes = [cell.ok for cell in cells]
+    passed = outcomes.count(True)
+    missed = outcomes.count(False)
+    not_run = outcomes.count(None)
+    say(f"{count(passed, 'cell')} passed, {missed} missed, {not_run} not run. Results: {folder}")
+    if missed or crashed or not passed or (not_run and require_all):
+        raise typer.Exit(1)
+
+
+def _warn_of_stale_runs(recipe: "Recipe", stored: "Results") -> None:
+    for workload in stored.description.workloads.values():
+        for label, entry in workload.optimizers.items():
+            for reason in entry.stale:
+                say(f"warning [stale]: {recipe.name}: a stored run of {label} {reason}")
 
 
 def _refuse_shared_names(recipes: Sequence["Recipe"]) -> None:

@@ -47,9 +47,11 @@ def read_stacks(dump: str) -> tuple[dict[int, list[Frame]], int | None]:
     stack: list[Frame] = []
     current = None
     for line in dump.splitlines():
-        thread, frame = _THREAD.match(line), _FRAME.match(line)
+        thread = _THREAD.match(line)
+        frame = _FRAME.match(line)
         if thread:
-            stack = stacks[int(thread[2], 16)] = []
+            stack = []
+            stacks[int(thread[2], 16)] = stack
             if thread[1] == "Current thread":
                 current = int(thread[2], 16)
         elif frame:
@@ -63,13 +65,19 @@ def _unescaped(text: str) -> str:
 
 
 class Watcher:
+    """`command` is the process that it watches, and `grace` the seconds that it may be silent."""
+
     def __init__(
         self, command: int, grace: float, signals: socket.socket, news: int, dumps: int
     ) -> None:
-        self._command, self._grace = command, grace
-        self._socket, self._news, self._dumps = signals, news, dumps
+        self._command = command
+        self._grace = grace
+        self._socket = signals
+        self._news = news
+        self._dumps = dumps
         self._told: dict[str, Any] = {"work": []}
-        self._unread = self._dump = b""
+        self._unread = b""  # the start of a line of news
+        self._dump = b""
         self._signals: list[float] = []  # when each came
         self._heard = 0.0  # when the command last showed that it can run Python
         self._announced = False
@@ -88,7 +96,10 @@ class Watcher:
     def _listen(self) -> bool:
         """Take in what has come. False once the command has ended or crashed."""
         channels: list[Any] = [self._news, self._dumps, self._socket]
-        ready, _, _ = select.select(channels, [], [], POLL_SECONDS if self._signals else None)
+        timeout = None
+        if self._signals:
+            timeout = POLL_SECONDS
+        ready, _, _ = select.select(channels, [], [], timeout)
         if self._news in ready:  # first, so that a crash is laid to the latest work
             return self._read_news()
         if self._dumps in ready:
@@ -124,7 +135,7 @@ class Watcher:
         return insisted(self._signals) or silence > self._grace
 
     def _stacks(self) -> tuple[dict[int, list[Frame]], int | None]:
-        """With what is still on its way."""
+        """The stacks that the command has dumped, with what is still on its way."""
         while select.select([self._dumps], [], [], 0)[0]:
             more = os.read(self._dumps, 2**16)
             if not more:

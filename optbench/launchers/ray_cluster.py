@@ -54,11 +54,16 @@ def private_settings(home: Path) -> dict[str, str]:
             (home / name).symlink_to(real)
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     hugging_face = os.environ.get("HF_HOME") or f"{caches}/huggingface"
+    data_folders = {}
+    for name in ("OPTBENCH_DATA", "TFDS_DATA_DIR"):
+        if name in os.environ:
+            data_folders[name] = os.path.expanduser(os.environ[name])
     return {
         "HOME": str(home),
         # What the workers would otherwise look for in the real home folder.
         "OPTBENCH_CACHE": str(cache_folder("").absolute()),
         "HF_HOME": os.path.expanduser(hugging_face),
+        **data_folders,
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

@@ -12,7 +12,8 @@ from optbench.store.activity import Activity, read_activity
 from optbench.store.atomic import remove
 from optbench.store.study_folder import StudyFolder
 
-_SECONDS_IN_A_FOLDER, _SECONDS_IN_A_BUCKET = 2, 15
+_SECONDS_IN_A_FOLDER = 2
+_SECONDS_IN_A_BUCKET = 15
 _PATIENCE_SECONDS = 5
 
 
@@ -22,7 +23,8 @@ class Heartbeat:
     def __init__(
         self, folder: StudyFolder, advanced: Callable[[str, int, float | None], None]
     ) -> None:
-        self._folder, self._pass_on = folder, advanced
+        self._folder = folder
+        self._pass_on = advanced
         self._steps: dict[str, int] = {}
         self._last: Activity | None = None  # what is to be left behind
 
@@ -60,11 +62,14 @@ class Heartbeat:
             thread.join(_PATIENCE_SECONDS)  # a bucket may be away
 
     def _beat(self, own: Activity, done: threading.Event) -> None:
-        local = isinstance(self._folder.path, Path)
+        interval = _SECONDS_IN_A_BUCKET
+        if isinstance(self._folder.path, Path):
+            interval = _SECONDS_IN_A_FOLDER
         while True:
             self._store(own.model_copy(update={"steps": dict(self._steps), "written": time.time()}))
-            if done.wait(_SECONDS_IN_A_FOLDER if local else _SECONDS_IN_A_BUCKET):
-                return self._store(self._last)
+            if done.wait(interval):
+                break
+        self._store(self._last)
 
     def _store(self, note: Activity | None) -> None:
         with contextlib.suppress(OptbenchError):  # the study's own writes report it

@@ -1,7 +1,8 @@
 """Runs `optbench run` on a real Ray cluster of two nodes. Needs a network of its own.
 
 With `--late GPU` or `--late TPU`, the second node claims one and joins only once the command
-waits for it. With `--planned`, the autoscaler's configuration announces that node.
+waits for it. With `--planned`, the autoscaler's configuration announces that node. With
+`--driver NAME=VALUE`, the command has a variable that the cluster was started without.
 """
 
 import argparse
@@ -31,6 +32,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--late")
     parser.add_argument("--planned", action="store_true")
+    parser.add_argument("--driver", action="append", default=[])
     given, rest = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(private_settings(Path(home)), **(TPU if given.late == "TPU" else {}))
@@ -45,7 +47,9 @@ if __name__ == "__main__":
                 cluster.add_node(**node)
             command = [sys.executable, "-m", "optbench", "run", *rest]
             command += ["--ray-address", cluster.address]
-            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            variables = os.environ | dict(pair.split("=", 1) for pair in given.driver)
+            options = {"stderr": subprocess.PIPE, "text": True, "env": variables}
+            with subprocess.Popen(command, **options) as process:
                 for line in process.stderr:
                     print(line, end="", flush=True)
                     if "the runs wait" in line:

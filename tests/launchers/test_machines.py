@@ -1,7 +1,11 @@
 """Several processes and Ray, each in a network namespace that holds only loopback."""
 
 import importlib.util
+import itertools
 import json
+import os
+import sys
+import types
 from pathlib import Path
 
 import jax
@@ -25,6 +29,7 @@ from optbench.backends.jax.devices import hosts
 from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.options import Options
 from optbench.common.errors import OptbenchError
+from optbench.launchers import ray_cluster
 from optbench.launchers.ray_cluster import private_settings
 from optbench.launchers.shipping import local_type
 from optbench.recipe import plugin_sources, plugins
@@ -49,6 +54,14 @@ def make(learning_rate):
         jax.debug.callback(note, count)
         return learning_rate(count)
     return optax.adam(rate)
+"""
+
+NOTES_VARIABLES = """
+import os
+if os.environ.get("RAY_RAYLET_PID"):
+    names = ("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE", "CUDA_VISIBLE_DEVICES")
+    with open("{folder}/variables", "w") as file:
+        file.write("\\0".join(name + "=" + os.environ[name] for name in names))
 """
 
 
@@ -83,7 +96,8 @@ def test_two_hosts_agree_with_one_device_through_a_preemption(cli, tmp_path):
 def test_a_ray_study_with_a_killed_worker_equals_the_local_one(cli, tmp_path):
     (tmp_path / "mortal.py").write_text(MORTAL.format(folder=tmp_path))
     optimizers = {"mine": {"type": "mortal.py:make", "learning_rate": {"grid": [0.01, 0.03]}}}
-    recipe = write_recipe(tmp_path, optimizers=optimizers, train={"steps": 40}, seeds=2)
+    more = {"train": {"steps": 40}, "seeds": 2, **fine_tuning(tmp_path)}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, **more)
     cli("run", recipe)
     flags = ["--executor", "ray", "--results", "ray", "--checkpoint-seconds", 0]
     assert "2 machines" in isolated(tmp_path, HERE / "ray_nodes.py", recipe, *flags)
@@ -133,16 +147,86 @@ def test_a_ray_that_is_started_here_still_finds_a_buckets_credentials(tmp_path, 
     assert {name: (home / name).read_text() for name in files} == files
 
 
-@pytest.mark.slow
-@needs_ray
-def test_an_adaptive_search_on_ray_equals_the_local_one(cli, tmp_path):
-    optimizers = {"sgd": {"learning_rate": "auto"}}
-    recipe = write_recipe(
-        tmp_path, optimizers=optimizers, tune={"trials": 18}, **fine_tuning(tmp_path)
-    )
-    cli("run", recipe)
-    isolated(tmp_path, HERE / "ray_nodes.py", recipe, "--executor", "ray", "--results", "ray")
-    pd.testing.assert_frame_equal(numbers(tmp_path, "ray"), numbers(tmp_path), check_exact=True)
+def test_a_ray_that_is_started_here_still_finds_downloaded_models_and_data(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setenv("OPTBENCH_DATA", "~/data")
+    monkeypatch.delenv("HF_HOME", raising=False)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    settings = private_settings(tmp_path)
+    assert settings["HF_HOME"] == "/home/me/.cache/huggingface"
+    assert settings["OPTBENCH_DATA"] == "/home/me/data"
+    monkeypatch.setenv("HF_HOME", "~/models")
+    assert private_settings(tmp_path)["HF_HOME"] == "/home/me/models"
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A Ray with no private parts, which notes the environment that a cluster would inherit."""
+
+    def init(*args, **settings):
+        ray.inherited = dict(os.environ)
+        raise ConnectionError("it is only a stand-in")
+
+    ray = types.SimpleNamespace(init=init, is_initialized=lambda: False)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    ray_cluster._can_stay_on_loopback.cache_clear()
+    yield ray
+    ray_cluster._can_stay_on_loopback.cache_clear()
+
+
+def test_rays_private_parts_may_go_away(cli, tmp_path, monkeypatch, stand_in):
+    assert ray_cluster.machines_planned() == []
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+    refusal = cli("run", write_recipe(tmp_path), "--executor", "ray", status=2)
+    assert "imported too early" in refusal.err and not hasattr(stand_in, "inherited")
+
+
+def test_a_plugin_on_rays_driver_leaves_the_accelerators_to_the_workers(
+    cli, tmp_path, monkeypatch, stand_in
+):
+    source = f"""
+import json, os, optax
+with open({str(tmp_path / "seen")!r}, "w") as file:
+    json.dump([os.getenv("XLA_PYTHON_CLIENT_PREALLOCATE"), os.getenv("JAX_PLATFORMS")], file)
+def make(learning_rate):
+    return optax.sgd(learning_rate)
+"""
+    (tmp_path / "mine.py").write_text(source)
+    monkeypatch.setattr("optbench.backends.jax.remote.has_tpu", lambda: True)
+    monkeypatch.delenv("JAX_PLATFORMS")
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    optimizers = {"mine": {"type": "mine.py:make", "learning_rate": "auto"}}
+    cli("run", write_recipe(tmp_path, optimizers=optimizers), "--executor", "ray", status=1)
+    assert json.loads((tmp_path / "seen").read_text()) == ["false", "cpu"]
+    guards = {"XLA_PYTHON_CLIENT_PREALLOCATE", "JAX_PLATFORMS"}
+    assert guards.isdisjoint(stand_in.inherited) and guards.isdisjoint(os.environ)
+
+
+@pytest.mark.parametrize(
+    "launchers", [["local"], pytest.param(["local", "ray"], marks=[pytest.mark.slow, needs_ray])]
+)
+def test_another_backend_gets_to_a_report_with_no_jax_in_any_process(
+    tmp_path, monkeypatch, launchers
+):
+    trap = f"open({str(tmp_path / 'imported')!r}, 'w').close()\nraise ImportError"
+    write_files(tmp_path / "traps", {f"{name}.py": trap for name in ("jax", "flax", "optax")})
+    folders = [tmp_path / "traps", ROOT / "tests", ROOT]  # Ray's workers inherit them
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
+    rates = {"adaptive": "auto", "halton": {"log_uniform": [0.001, 0.1]}}
+    for method, rate in rates.items():
+        optimizers = {name: {"learning_rate": rate} for name in ("adamw", "sgd")}
+        tune = {"method": method, "trials": 16}
+        write_recipe(tmp_path, method, optimizers=optimizers, tune=tune, seeds=3)
+    isolated(tmp_path, HERE / "without_jax.py", *launchers)
+    assert not (tmp_path / "imported").exists()
+    for launcher, method in itertools.product(launchers, rates):
+        runs = table(tmp_path, "runs", method, launcher)
+        assert (runs.phase == "final").sum() == 6 and runs.step_seconds.notna().any()
+        assert numbers(tmp_path, launcher, method).equals(numbers(tmp_path, "local", method))
+        (workload,) = json.loads((tmp_path / f"{launcher} {method}.json").read_text())["workloads"]
+        assert {row["verdict"] for row in workload["rows"]} & {"better", "worse"}
+        assert "sgd" in (tmp_path / launcher / method / "report/index.html").read_text()
 
 
 @pytest.mark.slow
@@ -158,8 +242,17 @@ def test_workers_keep_helpers_apart_and_take_the_drivers_settings(tmp_path):
     # Only the driver imports this before the built-ins train.
     with (tmp_path / "adam/opt.py").open("a") as file:
         file.write("\nimport jax; jax.config.update('jax_threefry_partitionable', False)")
+    # A worker must have the driver's flags, and a task on a CPU may see no GPU.
+    flags = f"{os.environ['XLA_FLAGS']} --xla_allow_excess_precision=false"
+    driver = {"XLA_FLAGS": flags, "NVIDIA_TF32_OVERRIDE": "0"}
+    with (tmp_path / "sgd/opt.py").open("a") as file:
+        file.write(NOTES_VARIABLES.format(folder=tmp_path))
     recipe = write_recipe(tmp_path, optimizers=optimizers, seeds=2)
-    printed = isolated(tmp_path, HERE / "ray_nodes.py", recipe, "--executor", "ray")
+    given = [f"--driver={name}={value}" for name, value in driver.items()]
+    printed = isolated(tmp_path, HERE / "ray_nodes.py", recipe, "--executor", "ray", *given)
+    on_worker = set((tmp_path / "variables").read_text().split("\0"))
+    assert {f"{name}={value}" for name, value in driver.items()} <= on_worker
+    assert "CUDA_VISIBLE_DEVICES=" in on_worker
     losses = last_losses(tmp_path)
     assert [losses.my_sgd, losses.my_adam] == pytest.approx([losses.sgd, losses.adam], rel=1e-4)
     assert "stale" not in printed and losses.sgd != pytest.approx(losses.adam, rel=1e-2)

@@ -20,7 +20,8 @@ def _slurm_devices() -> dict[str, Any]:
     visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
     if "SLURM_LOCALID" not in os.environ or "JAX_LOCAL_DEVICE_IDS" in os.environ or not visible:
         return {}
-    tasks, nodes = (os.environ.get(f"SLURM_{name}") for name in ("NTASKS", "STEP_NUM_NODES"))
+    tasks = os.environ.get("SLURM_NTASKS")
+    nodes = os.environ.get("SLURM_STEP_NUM_NODES")
     # Under --gpus-per-task a task sees only its own, from 0. One task on a node has them all.
     own = len(visible) == 1 or "SLURM_GPUS_PER_TASK" in os.environ or (tasks and tasks == nodes)
     if own:
@@ -33,17 +34,20 @@ def join(coordinator: str, hosts: int | None, host_id: int | None) -> None:
     # The hosts reach a collective by different calls. If their programs record those calls, they
     # differ, and on jax 0.12 each host then waits for the others for ever.
     jax.config.update("jax_traceback_in_locations_limit", 0)
-    local = coordinator.startswith(("127.", "localhost:", "[::1]"))
-    stated: dict[str, Any] = {
-        "coordinator_address": coordinator,
-        # JAX would listen on every interface. Other names may not be this machine's to bind.
-        "coordinator_bind_address": coordinator if local else None,
-        "num_processes": hosts,
-        "process_id": host_id,
-        "cluster_detection_method": "deactivate",
-    }
+    if coordinator == "auto":
+        settings = _slurm_devices()
+    else:
+        settings = {
+            "coordinator_address": coordinator,
+            "num_processes": hosts,
+            "process_id": host_id,
+            "cluster_detection_method": "deactivate",
+        }
+    # JAX would listen on every interface. Other names may not be this machine's to bind.
+    if coordinator.startswith(("127.", "localhost:", "[::1]")):
+        settings["coordinator_bind_address"] = coordinator
     try:
-        jax.distributed.initialize(**(_slurm_devices() if coordinator == "auto" else stated))
+        jax.distributed.initialize(**settings)
     except (RuntimeError, ValueError) as error:
         hint = "start the same command on every host, each with its own --host-id"
         raise OptbenchError(f"cannot join the other hosts: {error}", hint) from None
@@ -70,10 +74,10 @@ class AcrossHosts(Sharded):
     name = "hosts"
 
     def get(self, tree: Any) -> Any:
-        def whole(x: jax.Array) -> np.ndarray:
-            if x.is_fully_replicated:
-                return np.array(x.addressable_data(0))
-            return np.array(multihost_utils.process_allgather(x, tiled=True))
+        def whole(array: jax.Array) -> np.ndarray:
+            if array.is_fully_replicated:
+                return np.array(array.addressable_data(0))
+            return np.array(multihost_utils.process_allgather(array, tiled=True))
 
         return jax.tree.map(whole, jax.block_until_ready(tree))
 
