@@ -73,6 +73,21 @@ def drawn():
 
 
 @pytest.fixture
+def unpainted(monkeypatch):
+    """Reports have all their files, but no picture is painted, which is most of their cost."""
+    monkeypatch.setattr("optbench.report.canvas.Canvas._encoded", lambda *_, **__: b"")
+    monkeypatch.setattr("optbench.report.files._embedded", lambda *_: ("", 1, 1))
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """For a test that is not about training: its runs are a formula, and take no time."""
+    from fake_backend import FakeBackend
+
+    monkeypatch.setattr("optbench.backends.registry.BACKENDS", [FakeBackend])
+
+
+@pytest.fixture
 def estimated():
     """Ask for this to have a dry run time its steps, which takes seconds."""
 

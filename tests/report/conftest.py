@@ -17,10 +17,3 @@ def folder(tmp_path_factory):
     study(sound(**{SCRIPT: shaky}), folder)
     assert optbench("compare", folder, *RENAMED)[0] == 0
     return folder
-
-
-@pytest.fixture
-def unpainted(monkeypatch):
-    """Reports have all their files, but no picture is painted, which is most of their cost."""
-    monkeypatch.setattr("optbench.report.canvas.Canvas._encoded", lambda *_, **__: b"")
-    monkeypatch.setattr("optbench.report.files._embedded", lambda *_: ("", 1, 1))
