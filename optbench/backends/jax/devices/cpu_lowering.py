@@ -42,7 +42,8 @@ def _patches_times_kernel(x: jax.Array, w: jax.Array, params: dict[str, Any]) ->
     # The barriers keep three quick copies from being fused into one slow one.
     x = jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), *params["padding"], (0, 0))))
     for axis in (2, 1):
-        size, window = x.shape[axis], w.shape[axis - 1]
+        size = x.shape[axis]
+        window = w.shape[axis - 1]
         shifts = [jax.lax.slice_in_dim(x, i, size - window + 1 + i, 1, axis) for i in range(window)]
         x = jax.lax.optimization_barrier(jnp.concatenate(shifts, -1))
     product = jnp.dot(

@@ -112,7 +112,8 @@ class Placement:
 
     @property
     def hardware(self) -> str:
-        name, count = device_name(self.devices[0]), len(self.devices)
+        name = device_name(self.devices[0])
+        count = len(self.devices)
         if count == 1:
             return name
         return f"{count} devices ({name})"
@@ -290,7 +291,8 @@ class Sharded(Placement):
 
     def __init__(self, devices: Sequence[Any], shards: int, traits: Traits | None = None) -> None:
         super().__init__(devices, traits)
-        self.replicas, self._shards = len(devices) // shards, shards
+        self.replicas = len(devices) // shards
+        self._shards = shards
         # `Mesh` gives automatic axes; `jax.make_mesh` gives explicit ones, which refuse `Embed`.
         self._mesh = Mesh(np.array(devices).reshape(-1, shards), ("replicas", "shards"))
         self._whole = NamedSharding(self._mesh, PartitionSpec())

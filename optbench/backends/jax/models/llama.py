@@ -36,7 +36,8 @@ def _frequencies(size: int, base: float, scaling: Sequence[float] | None) -> np.
 def _rotated(x_BxLxHxK: jax.Array, frequencies: Sequence[float]) -> jax.Array:
     """Element j pairs with j + K/2, as in Hugging Face's weights."""
     angles = np.outer(np.arange(x_BxLxHxK.shape[1]), frequencies)[None, :, None]
-    cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+    cos = np.cos(angles).astype(np.float32)
+    sin = np.sin(angles).astype(np.float32)
     a, b = jnp.split(x_BxLxHxK.astype(jnp.float32), 2, -1)
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1).astype(x_BxLxHxK.dtype)
 

@@ -41,7 +41,8 @@ def _narrow_cross_entropy(logits: jax.Array, targets: jax.Array, smoothing: floa
 
 @_narrow_cross_entropy.defjvp
 def _softmax_less_label(smoothing: float, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    (logits, targets), tangent = primals, tangents[0]
+    logits, targets = primals
+    tangent = tangents[0]
 
     # JAX's own derivative would keep the exponentials, in float32, for the backward pass.
     @functools.partial(jax.checkpoint, prevent_cse=False)

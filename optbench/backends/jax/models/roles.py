@@ -38,7 +38,8 @@ class Role(str):
     @classmethod
     def of(cls, name: str, stacked: tuple[int, ...], base: tuple[int, ...] | None = None) -> Self:
         role = cls(name)
-        role.stacked, role.base = stacked, base
+        role.stacked = stacked
+        role.base = base
         return role
 
 

@@ -80,7 +80,8 @@ def build(
 
 def _with_slow_weights(optimizer: Optimizer) -> Optimizer:
     """The runner trains the fast weights. The slow ones are part of the state, and are scored."""
-    inner, report = optimizer.transformation, optimizer.diagnostics
+    inner = optimizer.transformation
+    report = optimizer.diagnostics
 
     def init(params: Tree) -> FastAndSlow:
         return FastAndSlow(inner.init(optax.LookaheadParams.init_synced(params)), params)

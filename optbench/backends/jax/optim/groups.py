@@ -55,7 +55,9 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         raise SettingError("the hyperball finds no `linear` or `conv` matrix", hint, "with")
     mup_factors = factors(settings, shapes, roles)
 
-    decays, l2s, scales = [], [], []
+    decays = []
+    l2s = []
+    scales = []
     for index, role in enumerate(tensor_roles):
         group = groups[index]
         decay, l2, scale = _stated(settings, group, _is_exempt(tensors[index], role))
@@ -86,7 +88,8 @@ def _is_exempt(tensor: Any, role: str) -> bool:
 
 def _stated(settings: OptimizerSettings, group: Group | None, exempt: bool) -> tuple[Any, Any, Any]:
     """A tensor's decay, L2 coefficient and rate scale: its group's, or else the optimizer's."""
-    decay, l2 = settings.weight_decay, settings.l2
+    decay = settings.weight_decay
+    l2 = settings.l2
     if exempt:
         decay = l2 = 0.0
     own = {key: value for key, value in dict(group or {}).items() if value is not None}

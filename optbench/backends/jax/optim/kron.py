@@ -90,9 +90,11 @@ def _refit(
 
     def moved(q: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
         if q.ndim == 1:
-            aa, bb = jnp.sum(a**2, axis=1), jnp.sum(b**2, axis=1)
+            aa = jnp.sum(a**2, axis=1)
+            bb = jnp.sum(b**2, axis=1)
             return q - step * (aa - bb) / _nonzero(jnp.max(aa + bb)) * q
-        aa, bb = product(a, a.T), product(b, b.T)
+        aa = product(a, a.T)
+        bb = product(b, b.T)
         return q - step * product(jnp.triu(aa - bb) / _nonzero(_spectral_bound(aa + bb)), q)
 
     return _balanced(tuple(moved(q, _rows(a, i), _rows(b, i)) for i, q in enumerate(factors)))

@@ -14,7 +14,9 @@ from optbench.backends.jax.optim.stacks import per_layer
 from optbench.backends.jax.optim.two_rules import Rule, hidden_and_rest, hidden_only
 
 # The authors' quintic. It trades exact convergence for speed: singular values end near 1.
-_A, _B, _C = 3.4445, -4.7750, 2.0315
+_A = 3.4445
+_B = -4.7750
+_C = 2.0315
 
 
 def orthogonalize(matrix: jax.Array, steps: int) -> jax.Array:

@@ -38,7 +38,8 @@ class Stacks:
     """Between the model's trees and split ones, in which a stack is a list of its layers."""
 
     def __init__(self, shapes: Tree, roles: Tree) -> None:
-        self._shapes, self._roles = shapes, roles
+        self._shapes = shapes
+        self._roles = roles
 
     def _map(self, change: Callable[..., Any], tree: Tree) -> Tree:
         """The tree with `change(value, stacked axes, their sizes)` in the place of each stack."""

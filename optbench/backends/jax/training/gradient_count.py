@@ -126,7 +126,8 @@ def _replay(program: Any, arguments: Sequence[Any]) -> Counted:
 
 
 def _replay_equation(equation: Any, operands: list[Any]) -> Counted:
-    primitive, params = equation.primitive, equation.params
+    primitive = equation.primitive
+    params = equation.params
     if primitive is _mark:
         return operands, _GRADIENTS[params["kind"]] * params["copies"]
     if primitive.name in _CONSTRUCTS and _has_marks(equation):
@@ -157,11 +158,13 @@ def _cond(equation: Any, operands: list[Any]) -> Counted:
 
 
 def _scan(equation: Any, operands: list[Any]) -> Counted:
-    params, body = equation.params, equation.params["jaxpr"]
+    params = equation.params
+    body = equation.params["jaxpr"]
     # JAX's versions describe the three kinds of operand differently, but the shapes always tell.
     carried = _unstacked(equation.outvars, body.out_avals)
     whole = _unstacked(equation.invars, body.in_avals)
-    constants, start = operands[: whole - carried], operands[whole - carried : whole]
+    constants = operands[: whole - carried]
+    start = operands[whole - carried : whole]
 
     def turn(carry: list[Any], row: list[Any]) -> tuple[list[Any], Any]:
         results, count = _replay(body, [*constants, *carry, *row])

@@ -183,7 +183,8 @@ class _Training:
 
     def _settle(self, control: Control, work: Work) -> Ended:
         """Store the runs that have reached their last step, run out of patience or diverged."""
-        diverged, finished = [], []
+        diverged = []
+        finished = []
         for run in self._stack.runs:
             if run.ended:
                 continue

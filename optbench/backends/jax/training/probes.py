@@ -46,7 +46,8 @@ class TracedProbe(Probe):
         self, ways: Sequence[tuple[Exercise, Any]], shapes: Tree, numbers: Numbers
     ) -> None:
         super().__init__(numbers)
-        self._ways, self._shapes = ways, shapes
+        self._ways = ways
+        self._shapes = shapes
         self._traced: tuple[Any, Any] | None = None
 
     def _trace(self) -> tuple[Any, Any]:

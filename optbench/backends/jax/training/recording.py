@@ -119,7 +119,8 @@ def record_of(
     """A run's record. If it was resumed, the hardware and libraries in `earlier` count too."""
     chains = stack.compiled.chains
     placement = stack.placement
-    hardware, versions = [], []
+    hardware = []
+    versions = []
     if earlier:
         hardware = earlier.device
         versions = earlier.versions

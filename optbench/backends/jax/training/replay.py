@@ -14,7 +14,8 @@ from optbench.store.spec import RunSpec
 
 _MOST_SECONDS = 60
 # Shares of the first loss: what rounding can do to it, and the least progress that proves anything.
-_ROUNDING, _LEAST_PROGRESS = 1e-3, 0.02
+_ROUNDING = 1e-3
+_LEAST_PROGRESS = 0.02
 _TOLERANCE = 0.05  # a share of the progress
 
 

@@ -79,7 +79,8 @@ def _listed(what: str, items: list[str]) -> str:
 
 def _check_fit(tensors: Arrays, wanted: dict[str, Any]) -> None:
     """Refuse stored tensors that are not exactly the wanted ones, and list the differences."""
-    misshapen, missing = [], []
+    misshapen = []
+    missing = []
     for name, needed in wanted.items():
         if name not in tensors:
             missing.append(name)

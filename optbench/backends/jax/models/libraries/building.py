@@ -14,7 +14,10 @@ from optbench.backends.jax.models.libraries.network import Network
 from optbench.common.errors import logger
 from optbench.recipe.arguments import SettingError, bind, parameters, takes_any_keyword
 
-_LINEN, _NNX, _EQUINOX, _PYTORCH = "flax.linen", "flax.nnx", "equinox", "torch.nn"
+_LINEN = "flax.linen"
+_NNX = "flax.nnx"
+_EQUINOX = "equinox"
+_PYTORCH = "torch.nn"
 _SEEDS = {_NNX: "rngs", _EQUINOX: "key"}  # the argument from which a constructor draws weights
 
 

@@ -154,9 +154,11 @@ class Equinox:
             self.call(self.module(arrays), inputs, jax.random.PRNGKey(0), False)
         except (TypeError, ValueError) as error:
             if self._per_example:
-                cut, what = (1, "one example")
+                cut = 1
+                what = "one example"
             else:
-                cut, what = (0, "a batch")
+                cut = 0
+                what = "a batch"
             given = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[cut:])}", inputs)
             hint = (
                 "a module that takes `train` is given a batch, and any other is given one example. "

@@ -72,7 +72,8 @@ class _Norm(eqx.nn.BatchNorm):
         return new, state.set(self.ema_state_index, _like(old, new))
 
     def _move_batch(self, moments: Any, state: Any) -> tuple[Any, eqx.nn.State]:
-        count, old = state.get(self.batch_counter) + 1, state.get(self.batch_state_index)
+        count = state.get(self.batch_counter) + 1
+        old = state.get(self.batch_state_index)
         if self.setting.afresh:  # evaluation divides by this, to correct the average's bias
             new = jax.tree.map(lambda x: x * (1 - self.momentum**count), moments)
         else:

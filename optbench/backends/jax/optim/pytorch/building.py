@@ -95,7 +95,8 @@ class _Member(NamedTuple):
 
 def build(setup: Setup, form: Form, params: Sequence[torch.Tensor]) -> list[Any]:
     """The class's optimizer, and then an AdamW if it leaves tensors to one."""
-    for_class, for_adamw = [], []
+    for_class = []
+    for_adamw = []
     for tensor, param, own in zip(setup.tensors, params, by_own_rule(setup, form), strict=True):
         if not tensor.scale:  # frozen
             continue

@@ -52,7 +52,8 @@ class Layout:
     """With `vectors_last`, the tensors that are usually decayed lie side by side."""
 
     def __init__(self, shapes: Tree, roles: Tree, vectors_last: bool = False) -> None:
-        self._shapes, self._roles = shapes, jax.tree.leaves(roles)
+        self._shapes = shapes
+        self._roles = jax.tree.leaves(roles)
         self._paths = tensor_paths(shapes)
         pieces = []
         for leaf, layers in enumerate(jax.eval_shape(self._layers, shapes)):

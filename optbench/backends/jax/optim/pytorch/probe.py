@@ -179,7 +179,8 @@ class ClassProbe:
         for form in (replace(self.form, takes="hidden"), replace(self.form, takes="matrices")):
             end = self.tried(form)
             if end.isfinite().all() and not self.alike(end, self.start):
-                self.form, self.end = form, end
+                self.form = form
+                self.end = end
                 return
 
     def ignores_use_muon(self) -> bool:
@@ -207,7 +208,8 @@ class ClassProbe:
             if not end.isfinite().all() or same(end, self.end):
                 continue
             if option != "closure" or not self._closure_only_overwrites(richer):
-                self.form, self.end = richer, end
+                self.form = richer
+                self.end = end
 
     def _closure_only_overwrites(self, form: Form) -> bool:
         """A class may edit `p.grad`, and then pass on a closure that no training loop gives it."""

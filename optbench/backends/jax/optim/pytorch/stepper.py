@@ -169,7 +169,8 @@ class Stepper:
             if torch.equal(now, start):
                 if self.closure_keeps_grads:
                     return first.new_tensor(problem.loss)
-                loss, grads = problem.loss, first.clone()
+                loss = problem.loss
+                grads = first.clone()
             else:
                 loss, grads = problem.evaluate(now)
                 if torch.is_grad_enabled():
