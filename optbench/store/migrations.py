@@ -30,7 +30,8 @@ def migrated_study(study: Json, runs: "pd.DataFrame") -> Json:
             continue
         runs_by_label = defaultdict(list)
         columns = ["optimizer", "phase", "repeat", "trial", "status"]
-        for run in runs.loc[runs.workload == name, columns].itertuples():
+        from_searches = (runs.workload == name) & runs.trial.notna()
+        for run in runs.loc[from_searches, columns].itertuples():
             runs_by_label[run.optimizer].append(run)
         for label, entry in optimizers.items():
             entry.setdefault("winners", _winners(entry, runs_by_label[label], study["complete"]))

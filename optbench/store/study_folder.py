@@ -93,21 +93,21 @@ class StudyFolder:
         except OSError as error:
             raise atomic.write_failure(run.path, error) from error
 
-    def _earlier(self, run_id: str, mark: str) -> Location:
-        return self.path / "earlier" / run_id / mark
+    def _earlier(self, run_id: str, result_hash: str) -> Location:
+        return self.path / "earlier" / run_id / result_hash
 
     def earlier(self, run_id: str) -> list[RunFolder]:
         """The trainings of a run that were set aside."""
         found: Iterable[Location] = self._earlier(run_id, "").glob("*/")
         return [RunFolder(path) for path in sorted(found, key=str)]
 
-    def reject(self, run_id: str, mark: str) -> None:
+    def reject(self, run_id: str, result_hash: str) -> None:
         """Keep a result that was set aside, or that lies elsewhere, from ever counting here."""
-        if not self.is_rejected(run_id, mark):
-            atomic.write_bytes(self._earlier(run_id, mark) / "rejected", b"")
+        if not self.is_rejected(run_id, result_hash):
+            atomic.write_bytes(self._earlier(run_id, result_hash) / "rejected", b"")
 
-    def is_rejected(self, run_id: str, mark: str) -> bool:
-        return (self._earlier(run_id, mark) / "rejected").exists()
+    def is_rejected(self, run_id: str, result_hash: str) -> bool:
+        return (self._earlier(run_id, result_hash) / "rejected").exists()
 
     def keep_shared_files(self) -> Location:
         """Copy the three files to where no later command writes."""
