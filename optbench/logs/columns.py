@@ -34,6 +34,7 @@ def words(name: str) -> list[str]:
 
 
 def progress(names: Collection[str]) -> str | None:
+    """The column that counts steps or epochs, if there is one."""
     return next((name for name in PROGRESS if name in names), None)
 
 
@@ -48,7 +49,11 @@ def is_housekeeping(name: str) -> bool:
 
 def rank(name: str) -> int:
     """A metric's place as the default: validation first, then the test set, then the rest."""
-    return next((i for i, split in enumerate(_HELD_OUT) if split in words(name)), len(_HELD_OUT))
+    own_words = words(name)
+    for place, split in enumerate(_HELD_OUT):
+        if split in own_words:
+            return place
+    return len(_HELD_OUT)
 
 
 def is_held_out(name: str) -> bool:

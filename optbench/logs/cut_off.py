@@ -40,8 +40,8 @@ def is_cut_off_row(
 def is_cut_off_cell(cell: str, above: Sequence[str], name: str) -> bool:
     """`above` has the earlier cells of the column `name`."""
     cell = cell.strip().lower()
-    others = [x.strip().lower() for x in above]
-    others = [x for x in others if x not in _BLANK]
+    others = [other.strip().lower() for other in above]
+    others = [other for other in others if other not in _BLANK]
     if cell in _BLANK or cell in others:
         return False
     numbers = [match for match in map(_DECIMAL.fullmatch, others) if match]
@@ -49,25 +49,25 @@ def is_cut_off_cell(cell: str, above: Sequence[str], name: str) -> bool:
         return True
     number = _DECIMAL.fullmatch(cell)
     if number and number["decimals"] == "":  # NumPy prints 1.0 as `1.`, and would do so above
-        return not any(x["decimals"] == "" for x in numbers)
-    if number and any(x["decimals"] for x in numbers):
+        return not any(other["decimals"] == "" for other in numbers)
+    if number and any(other["decimals"] for other in numbers):
         # A schedule may well end at a round rate.
         return not _RATE.search(name) and _lacks_digits(number, numbers, name)
     return _begins_a_label(cell, others)
 
 
 def _lacks_digits(number: re.Match[str], others: list[re.Match[str]], name: str) -> bool:
-    lengths = [_digits(x) for x in others]
+    lengths = [_digits(other) for other in others]
     if _digits(number) >= min(lengths):
         return _lacks_exponent(number, others)
     # A writer that keeps a closing zero gives every number the same digits.
-    padded = any((x["decimals"] or "").endswith("0") for x in others)
+    padded = any((other["decimals"] or "").endswith("0") for other in others)
     if padded and len(set(lengths)) == 1 and lengths[0] > 3:
         return True
     if guess_goal(name) == "max" and number[0] in ("1", "1.0", "100", "100.0"):
         return False
     if number["decimals"] is None:
-        shorter = len(number["whole"]) < min(len(x["whole"]) for x in others)
+        shorter = len(number["whole"]) < min(len(other["whole"]) for other in others)
         if number[0] == "0" or (shorter and min(lengths) > 2):
             return True
     # One whole number in a thousand ends in three zeros that its writer dropped.

@@ -60,10 +60,13 @@ def _watched(names: Iterable[str]) -> list[str]:
 
 def _waits(losses: Array, least: float = 0.0) -> list[int]:
     """At each evaluation, how many have passed since one improved on the best by over `least`."""
-    best, wait, waits = np.inf, 0, []
+    best = np.inf
+    wait = 0
+    waits = []
     for loss in losses:
         if loss < best - least:
-            best, wait = loss, 0
+            best = loss
+            wait = 0
         else:
             wait += 1
         waits.append(wait)

@@ -54,9 +54,12 @@ def _copy(location: BucketPath, into: Path) -> Path:
         return bool(_MAY_BE_A_LOG.search(f"{location}/{name}"))
 
     copy = fetch(location, into, wanted)
-    for name in (name for name in names if name.endswith(_NAMED_ONLY)):
-        write_bytes(copy / name, b"")
-    for name in settings_files(location.parent) if copy.is_file() else ():
-        if (settings := location.parent / name).is_file():
-            fetch(settings, (into / name).parent, wanted)
+    for name in names:
+        if name.endswith(_NAMED_ONLY):
+            write_bytes(copy / name, b"")
+    if copy.is_file():  # its settings lie beside it
+        for name in settings_files(location.parent):
+            settings = location.parent / name
+            if settings.is_file():
+                fetch(settings, (into / name).parent, wanted)
     return copy

@@ -16,30 +16,41 @@ _REPORT = {"comparison.tex": "comparison.csv", "scores.tex": "scores.csv"}
 
 def files_in(folder: Path) -> Iterator[Path]:
     """Every file and empty folder once. Links come last, so no run is named after `latest`."""
-    waiting, seen = [folder], set()
+    waiting = [folder]
+    seen = set()
     while waiting:
-        for root, folders, names in os.walk(waiting.pop(0), onerror=_unlisted):
+        for root, folders, names in os.walk(waiting.pop(0), onerror=_warn_of_unlisted):
             here = Path(root)
             real = here.resolve()
-            if real in seen or any((here / x).exists() for x in _STUDY):
+            if real in seen or any((here / name).exists() for name in _STUDY):
                 folders.clear()
                 continue
             seen.add(real)
             if not folders and not names:
                 yield here
-            visible = (x for x in folders if not x.startswith(".") and x not in _NOT_LOGS)
-            folders[:] = sorted(visible, key=natural)
+            visible = [name for name in folders if not name.startswith(".")]
+            folders[:] = sorted(set(visible) - _NOT_LOGS, key=natural)
             waiting += [here / name for name in folders if (here / name).is_symlink()]
-            figures = {x.removesuffix(".pdf") + FIGURE_DATA for x in names if x.endswith(".pdf")}
-            for name in sorted(set(names) - set(map(_REPORT.get, names)) - figures, key=natural):
-                path = here / name
-                if not name.startswith((".", "~$")) and not _is_link_within(path, folder):
-                    yield path
+            for name in _possible_logs(names):
+                if not _is_link_within(here / name, folder):
+                    yield here / name
+
+
+def _possible_logs(names: list[str]) -> list[str]:
+    """One folder's files, without hidden ones and the tables of a report or a figure."""
+    ours = set()
+    for name in names:
+        if name in _REPORT:
+            ours.add(_REPORT[name])
+        elif name.endswith(".pdf"):
+            ours.add(name.removesuffix(".pdf") + FIGURE_DATA)
+    visible = [name for name in names if not name.startswith((".", "~$"))]
+    return sorted(set(visible) - ours, key=natural)
 
 
 def _is_link_within(path: Path, folder: Path) -> bool:
     return path.is_symlink() and Path(os.path.realpath(path)).is_relative_to(folder.resolve())
 
 
-def _unlisted(error: OSError) -> None:
+def _warn_of_unlisted(error: OSError) -> None:
     warn("left_out", f"Left out {error.filename}: cannot be read: {error.strerror}")

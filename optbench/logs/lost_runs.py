@@ -20,6 +20,7 @@ from optbench.logs.settings_files import settings_in
 
 Shape = tuple[str, ...]
 _VARYING = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|\d+")
+_WORD_OR_NUMBER = re.compile(r"[^\W_]+|#")
 
 
 def lost_runs(
@@ -29,20 +30,27 @@ def lost_runs(
     files = [Path(os.path.abspath(path)) for path in unread]
     listed = [run for run in empty if _is_listed_like_a_run(run, measured)]
     places = {run.place for run in measured}
-    around = {folder for place in places for folder in place.parents}
+    above_measured = _folders_above(places)
     found = {(run.place, *run.keys.items()): run for run in listed}
     for run in (*_by_files(measured, files), *_by_folders(measured, files)):
-        if run.place in around or not places.isdisjoint((run.place, *run.place.parents)):
+        if run.place in above_measured or not places.isdisjoint((run.place, *run.place.parents)):
             continue
         if run.tool == algoperf.FORMAT.tool:
             run.keys = algoperf.keys_of(run.place)
         found.setdefault((run.place, *run.keys.items()), run)
-    outer = {folder for run in found.values() for folder in run.place.parents}
-    found = {key: run for key, run in found.items() if run.place not in outer}
-    for run in found.values():
+    above_lost = _folders_above(run.place for run in found.values())
+    innermost = [run for run in found.values() if run.place not in above_lost]
+    for run in innermost:
         run.curves = {}
         run.settings |= settings_in(run.place)
-    return list(found.values())
+    return innermost
+
+
+def _folders_above(paths: Iterable[Path]) -> set[Path]:
+    folders: set[Path] = set()
+    for path in paths:
+        folders.update(path.parents)
+    return folders
 
 
 def lost_seeds_of_tables(stated: Sequence[LoggedRun], unread: Iterable[Path]) -> list[LoggedRun]:
@@ -70,7 +78,7 @@ def lost_seeds_of_tables(stated: Sequence[LoggedRun], unread: Iterable[Path]) ->
     return lost
 
 
-def shape(path: Path) -> Shape:
+def _shape(path: Path) -> Shape:
     """A path without the numbers and ids in which one run differs from the next."""
     if "tfevents" in path.name:
         name = "tfevents"
@@ -96,18 +104,18 @@ class _Likeness:
     """Looks up the run whose path differs from a given one in its numbers, and one part at most."""
 
     def __init__(self, runs: Iterable[tuple[Path, LoggedRun]]) -> None:
-        self.same = {shape(path): run for path, run in runs}
+        self.same = {_shape(path): run for path, run in runs}
         self.near: dict[tuple[int, Shape], list[Shape]] = defaultdict(list)
         for own in self.same:
             for i in range(len(own)):
                 self.near[i, own[:i] + own[i + 1 :]].append(own)
 
     def twin(self, path: Path) -> LoggedRun | None:
-        return self.same.get(shape(path))
+        return self.same.get(_shape(path))
 
     def sibling(self, path: Path, free: Collection[int] = ()) -> LoggedRun | None:
         """The part that differs must name a run, unless its index is `free`."""
-        own = shape(path)
+        own = _shape(path)
         for i, part in enumerate(path.parts):
             for other in self.near.get((i, own[:i] + own[i + 1 :]), ()):
                 if i in free or _names_another_run(part, other[i]):
@@ -117,7 +125,8 @@ class _Likeness:
 
 def _names_another_run(part: str, other: str) -> bool:
     """True of `lion` beside `adamw`, and not of `adamw_predictions.csv` beside `adamw.csv`."""
-    own, theirs = (re.findall(r"[^\W_]+|#", x) for x in (_VARYING.sub("#", part), other))
+    own = _WORD_OR_NUMBER.findall(_VARYING.sub("#", part))
+    theirs = _WORD_OR_NUMBER.findall(other)
     if len(own) != len(theirs):
         return False
     differing = [word for word, their in zip(own, theirs, strict=True) if word != their]
@@ -148,8 +157,7 @@ def _by_folders(measured: Sequence[LoggedRun], files: list[Path]) -> Iterator[Lo
     for run in measured:
         known += [(folder, run) for folder in run.place.parents if names.seed_in(folder.name)]
     likeness = _Likeness(known)
-    holders = {path if path.is_dir() else path.parent for path in files}
-    folders = {folder for holder in holders for folder in (holder, *holder.parents)}
+    folders = _folders_above(files) | {path for path in files if path.is_dir()}
     for folder in sorted(folders - {folder for folder, _ in known}):
         twin = likeness.twin(folder)
         model = twin or likeness.sibling(folder, free=[len(folder.parts) - 1])
@@ -163,6 +171,6 @@ def _by_folders(measured: Sequence[LoggedRun], files: list[Path]) -> Iterator[Lo
 def _has_settings_like(folder: Path, model: LoggedRun) -> bool:
     own = settings_in(folder).keys()
     if not own and not model.settings:  # Lightning writes hparams.yaml even if it has none
-        return all((x / "hparams.yaml").is_file() for x in (folder, model.place))
+        return (folder / "hparams.yaml").is_file() and (model.place / "hparams.yaml").is_file()
     shared = own & model.settings.keys()
     return len(shared) > len(own | model.settings.keys()) / 2

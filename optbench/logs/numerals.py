@@ -50,7 +50,10 @@ def numbers(sheet: Sheet, name: str, counts: bool = False) -> pd.Series:
 
 def check_from_zero(sheet: Sheet, name: str, values: pd.Series, blank_ok: bool) -> None:
     """Steps, evaluations and seconds are finite and not negative."""
-    if (bad := np.isinf(values) | (values < 0) | (values.isna() & (not blank_ok))).any():
+    bad = np.isinf(values) | (values < 0)
+    if not blank_ok:
+        bad |= values.isna()
+    if bad.any():
         line = bad.idxmax()
         message = f"`{name}` is `{sheet.cells[name][line]}`, not a number from 0 up"
         raise InputError(message, "fix or delete this row", sheet.where(line))
@@ -78,6 +81,7 @@ def _tidy(cell: str) -> str:
 
 
 def _number(cell: str, point: str | None) -> float | None:
+    """The value of a cell whose decimal mark is `point`. None if it is no number."""
     if _SPELLINGS[point or "."].fullmatch(cell) and (point or not _EITHER.fullmatch(cell)):
         if point == ",":
             plain = cell.replace(".", "").replace(",", ".")
@@ -122,7 +126,9 @@ def _mark_from_elsewhere(sheet: Sheet, name: str, cells: list[str], counts: bool
         if name == "train_seconds":
             return "."
         return None
-    return _only(elsewhere, "," if sheet.delimiter == ";" else None)
+    if sheet.delimiter == ";":
+        return _only(elsewhere, ",")
+    return _only(elsewhere, None)
 
 
 def _marks_beside(sheet: Sheet, name: str) -> set[str | None]:
@@ -141,7 +147,8 @@ def _only(marks: set[str | None], otherwise: str | None) -> str | None:
 
 
 def _unreadable(sheet: Sheet, name: str, cell: str, line: object, point: str | None) -> InputError:
-    shown, where = f"`{name}` is `{cell[:40]}`", sheet.where(line)
+    shown = f"`{name}` is `{cell[:40]}`"
+    where = sheet.where(line)
     if point is None and _EITHER.fullmatch(_tidy(cell)):
         return InputError(
             f"{shown}, whose mark could be a decimal mark or separate thousands",

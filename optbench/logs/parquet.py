@@ -54,8 +54,11 @@ def _undamaged(path: Path) -> Iterator[None]:
 def _ranges(schema: pa.Schema) -> dict[str, range]:
     """pandas stores an evenly spaced index as a note, and not as a column."""
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-    named = [x for x in indexes if isinstance(x, dict) and x["name"]]
-    return {str(x["name"]): range(x["start"], x["stop"], x["step"]) for x in named}
+    ranges = {}
+    for index in indexes:
+        if isinstance(index, dict) and index["name"]:
+            ranges[str(index["name"])] = range(index["start"], index["stop"], index["step"])
+    return ranges
 
 
 def _with_lost_losses(table: pa.Table) -> pa.Table:
@@ -63,14 +66,16 @@ def _with_lost_losses(table: pa.Table) -> pa.Table:
 
     pandas takes NaN for a missing value, and some writers do mean that by it.
     """
-    lost = {
-        i: pc.is_nan(table[i].cast(pa.float64())).fill_null(False)
-        for i, field in enumerate(table.schema)
-        if pa.types.is_floating(field.type) and is_whole_loss(field.name)
-    }
-    first = next(iter(lost.values()), None)
-    if first and 0 < pc.mean(first).as_py() < 1 / 3 and all(x == first for x in lost.values()):
-        for i in lost:
+    is_nan = {}
+    for i, field in enumerate(table.schema):
+        if pa.types.is_floating(field.type) and is_whole_loss(field.name):
+            is_nan[i] = pc.is_nan(table[i].cast(pa.float64())).fill_null(False)
+    first = next(iter(is_nan.values()), None)
+    if not first:
+        return table
+    is_seldom = 0 < pc.mean(first).as_py() < 1 / 3
+    if is_seldom and all(rows == first for rows in is_nan.values()):
+        for i in is_nan:
             losses = pc.if_else(first, float("inf"), table[i].cast(pa.float64()))
             table = table.set_column(i, table.column_names[i], losses)
     return table
@@ -114,7 +119,8 @@ def _decoded_sizes(
     leaves: dict[int, pq.ColumnSchema],
 ) -> Iterator[int]:
     """The bytes that the columns decode to, in parts, beginning with what the metadata tells."""
-    coded, prefixed = [], []
+    coded = []
+    prefixed = []
     for i, leaf in leaves.items():
         chunks = [group.column(i) for group in groups]
         yield sum(max(x.total_uncompressed_size, x.num_values * leaf.length) for x in chunks)
@@ -127,7 +133,9 @@ def _decoded_sizes(
     # where the encoding has no dictionary, are made a few at a time.
     file = pq.ParquetFile(data, metadata=metadata, read_dictionary=coded)
     for names, rows in ((coded, 2**16), (prefixed, 2**8)):
-        for batch in file.iter_batches(rows, columns=names, use_threads=False) if names else ():
+        if not names:
+            continue
+        for batch in file.iter_batches(rows, columns=names, use_threads=False):
             yield sum(map(_text_bytes, batch.columns))
 
 

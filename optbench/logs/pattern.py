@@ -17,19 +17,18 @@ class Pattern:
     @classmethod
     def parse(cls, text: str) -> "Pattern":
         """`{name}` takes a column and `*` anything, both within one part of a path."""
-        pieces, fields = [], []
+        pieces = []
+        fields = []
         for piece in re.split(r"(\{[^{}]*\}|\*)", text.replace("\\", "/").strip().strip("/")):
             if piece in ("*", "{}"):
                 pieces.append("[^/]*")
             elif piece.startswith("{") and piece.endswith("}"):
                 name = column_name(piece[1:-1])
-                if name not in KEYS or name in fields:
-                    fault = "comes twice" if name in fields else "is not a column"
-                    if name in fields:
-                        hint = "write `*` for one of them"
-                    else:
-                        hint = suggest(name, KEYS)
-                    raise InputError(f"`{piece}` {fault}", hint, "--pattern")
+                if name in fields:
+                    hint = "write `*` for one of them"
+                    raise InputError(f"`{piece}` comes twice", hint, "--pattern")
+                if name not in KEYS:
+                    raise InputError(f"`{piece}` is not a column", suggest(name, KEYS), "--pattern")
                 fields.append(name)
                 pieces.append(f"(?P<{name}>[^/]+)")
             elif {"{", "}"} & set(piece):

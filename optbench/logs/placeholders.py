@@ -9,18 +9,20 @@ from optbench.logs import columns
 
 
 def without_placeholders(curves: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """The curves with NaN, which means not logged, in place of each placeholder."""
     for name in filter(columns.is_metric, curves):
         for mark, word in ((np.inf, "NaN"), (0.0, "0")):
             marked = curves[name] == mark
             if not marked.any() or (mark == 0 and not _is_never_zero(curves[name][~marked], name)):
                 continue
             blank = _habitual(marked[curves[name].notna()], curves.run, runs)
-            workloads = runs.workload[curves.run[blank].unique()].unique()
+            if columns.is_held_out(name):
+                for workload in runs.workload[curves.run[blank].unique()].unique():
+                    message = f"`{name}` is {word} between its values, so that means not evaluated"
+                    warn("assumed", f"{workload}: {message}", workload)
             curves = curves.assign(**{name: curves[name].mask(blank)})
-            curves = curves[~blank | curves.drop(columns=["run", "step"]).notna().any(axis=1)]
-            for workload in workloads if columns.is_held_out(name) else ():
-                message = f"`{name}` is {word} between its values, so that means not evaluated"
-                warn("assumed", f"{workload}: {message}", workload)
+            has_a_value = curves.drop(columns=["run", "step"]).notna().any(axis=1)
+            curves = curves[~blank | has_a_value]
     return curves
 
 

@@ -18,8 +18,8 @@ def note_early_ends(found: Sequence[LabelledRun]) -> None:
 
     Runs that end at different steps may have had a budget of time, and are judged by each other.
     """
-    for group in grouped(found, lambda x: (x.workload, x.label)):
-        runs = [x.run for x in group]
+    for group in grouped(found, lambda item: item.row):
+        runs = [item.run for item in group]
         if all(map(_stops_short, runs)) and len({run.span[1] for run in runs}) == 1:
             for run in runs:
                 run.finished = False
@@ -30,9 +30,12 @@ def _stops_short(run: LoggedRun) -> bool:
         setting = _EPOCHS
     else:
         setting = _STEPS
-    plans = [x for name, x in run.settings.items() if setting.fullmatch(name) and x.isdecimal()]
+    plans = []
+    for name, value in run.settings.items():
+        if setting.fullmatch(name) and value.isdecimal():
+            plans.append(int(value))
     if run.finished is not None or not plans:
         return False
     steps = np.unique(np.concatenate([curve.steps for curve in run.curves.values()]))
     spacing = np.diff(steps, prepend=-1).max()
-    return bool(steps[-1] + spacing < min(map(int, plans)))
+    return bool(steps[-1] + spacing < min(plans))

@@ -9,6 +9,10 @@ from optbench.logs.logged_run import Array
 
 COARSE = "has several values at each step, and the last counts"
 _RESUMED = "repeats steps, as after a resume, and the later rows count"
+_STARTED_OVER = "starts over, and only its last attempt counts"
+_AFTER_TRAINING = (
+    "has an evaluation after its training, which may be another model's and is left out"
+)
 _DIVERGED = (
     "diverges and then goes back to an earlier step. The divergence counts; delete its rows if "
     "the optimizer was not the cause"
@@ -40,33 +44,34 @@ def kept_entries(steps: Array, values: Array, trained: float = -1, loss: bool = 
     The run is known to have been training at the step `trained`. `loss` says that the values are
     a loss, by which an abandoned attempt shows that it diverged.
     """
-    kept, gaps = np.ones(len(steps), bool), np.diff(steps)
+    kept = np.ones(len(steps), bool)
+    gaps = np.diff(steps)
     end = len(steps) - _after_training(steps, gaps, trained)
     if end == len(steps) and (gaps > 0).all():
         return Kept(kept, None)
-    kept[:end], kept[end:] = _not_rewritten(steps[:end]), False
+    kept[:end] = _not_rewritten(steps[:end])
+    kept[end:] = False
+    attempt_ends = np.flatnonzero(gaps[: end - 1] <= 0)
     if loss and not _is_coarse(gaps):
-        for last in np.flatnonzero(gaps[: end - 1] <= 0):
+        for last in attempt_ends:
             # A NaN before any value, and then a value at the same step, is a placeholder.
             abandoned = gaps[last] < 0 or np.isfinite(values[0])
             if abandoned and diverges_unlike(values[: last + 1], values[kept]):
-                kept[: last + 1], kept[last + 1 :] = _not_rewritten(steps[: last + 1]), False
+                kept[: last + 1] = _not_rewritten(steps[: last + 1])
+                kept[last + 1 :] = False
                 return Kept(kept, _DIVERGED)
-    # A row that was only written twice changes nothing.
-    same = np.searchsorted(steps[kept], steps).clip(max=kept.sum() - 1)
-    lost = (steps[kept][same] != steps) | (values[kept][same] != values)
-    note = None
-    if lost[:end].any() and _is_coarse(gaps) and (gaps >= 0).all():
-        note = COARSE
-    elif lost[:end].any():
-        again = steps[1:end][gaps[: end - 1] <= 0].min()
-        if again <= steps[0]:
-            note = "starts over, and only its last attempt counts"
-        else:
-            note = _RESUMED
     if end < len(steps) and (values[end:] != values[end - 1]).any():
-        note = "has an evaluation after its training, which may be another model's and is left out"
-    return Kept(kept, note)
+        return Kept(kept, _AFTER_TRAINING)
+    # A row that was only written twice changes nothing.
+    nearest = np.searchsorted(steps[kept], steps).clip(max=kept.sum() - 1)
+    replaced = (steps[kept][nearest] != steps) | (values[kept][nearest] != values)
+    if not replaced[:end].any():
+        return Kept(kept, None)
+    if _is_coarse(gaps) and (gaps >= 0).all():
+        return Kept(kept, COARSE)
+    if steps[attempt_ends + 1].min() <= steps[0]:
+        return Kept(kept, _STARTED_OVER)
+    return Kept(kept, _RESUMED)
 
 
 def _is_coarse(gaps: Array) -> bool:
@@ -82,9 +87,15 @@ def _after_training(steps: Array, gaps: Array, trained: float) -> int:
     """
     if _is_coarse(gaps):
         return 0
-    count = int(np.argmax(np.append(gaps[::-1] > 0, True)))
+    rose = np.append(gaps[::-1] > 0, True)  # from the last entry backwards
+    count = int(np.argmax(rose))
     last = len(gaps) - count
     if last >= 1 and gaps[last - 1] == 1 and steps[last] > trained:
-        before = gaps[: last - 1][gaps[: last - 1] > 0]
-        count += bool(np.median(before) > 2 if len(before) else steps[0] > 2)
+        earlier_gaps = gaps[: last - 1][gaps[: last - 1] > 0]
+        if len(earlier_gaps):
+            usual_gap = np.median(earlier_gaps)
+        else:
+            usual_gap = steps[0]
+        if usual_gap > 2:
+            count += 1
     return count

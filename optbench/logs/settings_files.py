@@ -15,13 +15,15 @@ from optbench.store.location import Location
 
 _NAMES = ("settings", "flags", "config", "params", "opt", "args", "hparams")
 _FILE = re.compile(rf"(?:\w+[_-])?({'|'.join(_NAMES)})\.(?:json|ya?ml)", re.IGNORECASE)
-_MOST_BYTES, _DEEPEST, _MOST_SETTINGS = 2**20, 4, 10_000
+_MOST_BYTES = 2**20
+_MOST_SETTINGS = 10_000
+_DEEPEST = 4
 
 
 def settings_files(folder: Location) -> list[str]:
     """Their names in a run's folder. A later one outranks an earlier one."""
     matches = filter(None, (_FILE.fullmatch(path.name) for path in folder.glob("*.*")))
-    ranked = sorted((_NAMES.index(x[1].lower()), x[0]) for x in matches)
+    ranked = sorted((_NAMES.index(match[1].lower()), match[0]) for match in matches)
     return [*(name for _, name in ranked), ".hydra/config.yaml"]
 
 
@@ -56,7 +58,8 @@ def _flatten(content: Any, names: tuple[str, ...], flat: dict[str, str]) -> None
             if len(names) < _DEEPEST and len(flat) < _MOST_SETTINGS:
                 _flatten(value, (*names, str(name)), flat)
     elif names and isinstance(content, list):
-        flat[".".join(names)] = ",".join(str(x) for x in content if not isinstance(x, dict | list))
+        plain = [str(item) for item in content if not isinstance(item, dict | list)]
+        flat[".".join(names)] = ",".join(plain)
         for item in content:  # Lightning's command line keeps its callbacks in a list
             if isinstance(item, dict) and "EarlyStopping" in str(item.get("class_path")):
                 _flatten(item.get("init_args", {}), ("early_stopping",), flat)

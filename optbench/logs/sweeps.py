@@ -5,15 +5,16 @@ from collections.abc import Iterable
 
 from optbench.common.grouping import grouped
 
-_START, _END = r"(?<![^\W_])(?<!\d\.)", r"(?![^\W_]|\.\d)"
+_START = r"(?<![^\W_])(?<!\d\.)"
+_END = r"(?![^\W_]|\.\d)"
 _NAME = (
     r"(?:base|max|peak)?[-_]?lr0?|blr|learning[-_ ]?rate|wd|weight[-_ ]?decay|eps(?:ilon)?|rho"
     r"|mom(?:entum)?|b(?:eta)?[12]|beta|bs|batch(?:[-_]?size)?|warmup|clip|dropout"
 )
 _NUMBER = r"(?:\d+(?:[.p]\d+)?|\.\d+)(?:e[-+]?\d+)?"
 _SETTING = re.compile(
-    # As `grouping.py` writes them, then by a usual name, and then a bare rate. A bare whole
-    # number may be a seed or a size.
+    # As `run_settings.label_with` writes them, then by a usual name, and then a bare rate.
+    # A bare whole number may be a seed or a size.
     rf" [\w/]+=.*|{_START}(?:(?:{_NAME})[-_=: ]?{_NUMBER}|0[.p]\d+|\d(?:\.\d+)?e-\d+){_END}",
     re.IGNORECASE,
 )

@@ -53,7 +53,12 @@ def name_of(place: str) -> str:
 
 def short_names(places: Sequence[str]) -> dict[str, str]:
     """For each place, as much of its end as tells it from the others."""
-    names = {place: place if _HUB_NAME.fullmatch(place) else name_of(place) for place in places}
+    names = {}
+    for place in places:
+        if _HUB_NAME.fullmatch(place):
+            names[place] = place
+        else:
+            names[place] = name_of(place)
     length = 1
     while len(set(names.values())) < len(names):
         length += 1

@@ -28,6 +28,7 @@ ANY_TEXT = {
     "CR": lambda text: text.replace("\n", "\r"),
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
     "no last line end": str.rstrip,
     "empty lines": lambda text: text.replace("\n", "\n\n"),
 }
@@ -39,6 +40,7 @@ ANY_TABLE = {
     "capitals": _header(str.upper),
     "padded": lambda text: text.replace(",", ",   "),
     "title": lambda text: "Loss per epoch, second try\n\n" + text,
+    "Windows-1252": lambda text: f"Résumé ± 1\n{text}".encode("cp1252"),
     "empty rows": lambda text: text.replace("\n", "\n,,\n"),
 }
 VARIANTS = [(case, name) for case in TEXTS for name in ANY_TEXT]

@@ -59,7 +59,8 @@ def _check_labels(others: list[RunSet], log: RunSet) -> None:
 def join(host: RunSet, logs: Sequence[RunSet], question: Question) -> RunSet:
     """Move the logs' runs in. It needs the question, which decides how their runs ended."""
     columns = list(dict.fromkeys([question.metric, host.curve_metric(question.metric)]))
-    host = replace(host, final_only=frozenset(x for x in columns if not host.has_curve(x)))
+    without_curve = [column for column in columns if not host.has_curve(column)]
+    host = replace(host, final_only=frozenset(without_curve))
     for log in logs:
         log = _with_metric(log, host, question.metric)
         for column in columns:
@@ -70,7 +71,10 @@ def join(host: RunSet, logs: Sequence[RunSet], question: Question) -> RunSet:
 
 def _with_metric(log: RunSet, host: RunSet, metric: str) -> RunSet:
     # `value` does not say what it is, so it may stand for the recipe's metric and no other.
-    for column in (metric, *(["value"] if host.design and metric == host.design.metric else [])):
+    candidates = [metric]
+    if host.design and metric == host.design.metric:
+        candidates.append("value")
+    for column in candidates:
         if column in log.unreadable:
             raise log.unreadable[column]
         if log.measures(column):
@@ -106,15 +110,16 @@ def _as_fraction(log: RunSet, column: str) -> RunSet:
 
 
 def _add(host: RunSet, log: RunSet, columns: list[str]) -> RunSet:
-    offset, metric, labels = _next(host.runs.index), columns[0], log.runs.optimizer
+    """The study's run set with the log's runs in it. The first of `columns` is the metric."""
+    offset = _next(host.runs.index)
+    metric = columns[0]
+    labels = log.runs.optimizer
+    longest = logged.last_steps(log, metric).groupby(labels).transform("max")
     runs = log.runs.assign(
         # Another program's seed 0 gives other weights and batches than ours. Numbers that no run
         # has keep the two from being paired, and still pair the log's optimizers with each other.
         seed=_next(host.runs.seed) + pd.factorize(log.runs.seed)[0],
-        planned_steps=logged.last_steps(log, metric)
-        .groupby(labels)
-        .transform("max")
-        .clip(host.steps),
+        planned_steps=longest.clip(host.steps),
     )
     # Seconds stay behind: they are from another clock, on a machine that we know nothing of.
     runs = runs.drop(columns=["trial", "clock", "train_seconds", "step_seconds"])
@@ -122,22 +127,23 @@ def _add(host: RunSet, log: RunSet, columns: list[str]) -> RunSet:
     seen = curves.run[curves[metric].notna() & curves.run.isin(runs.planned_steps.dropna().index)]
     followed = set(labels[seen[seen.duplicated()]])
     # Logs that show no search may still have had one.
-    entrants = {
-        label: e.model_copy(update={"effort_known": bool(e.trials), "followed": label in followed})
-        for label, e in log.optimizers.items()
-    }
-    doubt = (
-        f"is from the logs in {log.origin}. optbench cannot check that its data, model and tuning "
-        "match the study's. Its seeds are not paired with the study's, and its seconds are left "
-        "out. To be sure, run it in the recipe, as a plug-in."
-    )
-    doubts = [ResultWarning("mixed_conditions", label, f"{label} {doubt}") for label in entrants]
+    optimizers = {}
+    warnings = []
+    for label, optimizer in log.optimizers.items():
+        known = {"effort_known": bool(optimizer.trials), "followed": label in followed}
+        optimizers[label] = optimizer.model_copy(update=known)
+        message = (
+            f"{label} is from the logs in {log.origin}. optbench cannot check that its data, model "
+            "and tuning match the study's. Its seeds are not paired with the study's, and its "
+            "seconds are left out. To be sure, run it in the recipe, as a plug-in."
+        )
+        warnings.append(ResultWarning("mixed_conditions", label, message))
     return replace(
         host,
-        optimizers=host.optimizers | entrants,
+        optimizers=host.optimizers | optimizers,
         runs=pd.concat([host.runs.astype({"steps": float}), runs.set_axis(runs.index + offset)]),
         curves=pd.concat([host.curves, curves.assign(run=curves.run + offset)], ignore_index=True),
-        warnings=(*host.warnings, *doubts, *log.warnings),
+        warnings=(*host.warnings, *warnings, *log.warnings),
     )
 
 

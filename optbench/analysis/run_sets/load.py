@@ -26,13 +26,15 @@ _RESULTS = Path("results")
 
 def parse_renames(options: Sequence[str]) -> dict[str, str]:
     """`THEIRS=OURS` options as a mapping."""
-    pairs = [option.rpartition("=") for option in options]
-    for option, (theirs, _, ours) in zip(options, pairs, strict=True):
+    renames = {}
+    for option in options:
+        theirs, _, ours = option.rpartition("=")
         if not theirs.strip() or not ours.strip():
             raise InputError(
                 f"`{option}` is not THEIRS=OURS", "write, say, `--rename epoch=step`", "--rename"
             )
-    return {theirs: ours for theirs, _, ours in pairs}
+        renames[theirs] = ours
+    return renames
 
 
 def for_comparison(
@@ -40,20 +42,26 @@ def for_comparison(
 ) -> tuple[list[tuple[RunSet, Question]], Location | None]:
     """The run sets, and the folder of the study if there is one study and nothing else."""
     parts, request, folder = _load(sources, targets_file, request, join_logs=True)
-    labels = {label for host, guests in parts for x in (host, *guests) for label in x.optimizers}
+    labels: set[str] = set()
+    for run_set, logs in parts:
+        labels.update(run_set.optimizers, *(log.optimizers for log in logs))
     if request.baseline is not None and request.baseline not in labels:
         message = f"no optimizer is called `{request.baseline}`"
         raise InputError(message, suggest(request.baseline, labels), "--baseline")
-    asked, missing = [], []
-    for run_set, guests in parts:
+    asked = []
+    missing = []
+    for run_set, logs in parts:
+        joining_labels = [label for log in logs for label in log.optimizers]
         try:
-            question = request.question(run_set, [x for log in guests for x in log.optimizers])
+            question = request.question(run_set, joining_labels)
         except MissingMetricError as error:
             missing.append(error)
             continue
-        if guests:
-            run_set = joining.join(run_set, guests, question)
-        asked.append((run_set if run_set.design else logged.settle(run_set, question), question))
+        if logs:
+            run_set = joining.join(run_set, logs, question)
+        if not run_set.design:
+            run_set = logged.settle(run_set, question)
+        asked.append((run_set, question))
     if missing and not asked:
         raise missing[0]
     for skipped in missing:
@@ -70,7 +78,7 @@ def for_score(
     """
     parts, request, _ = _load(sources, targets_file, request, join_logs=False)
     listed: dict[str, RunSet] = {}
-    for run_set, _guests in parts:
+    for run_set, _logs in parts:
         name = request.target_name(run_set)
         if name is not None and listed.setdefault(name, run_set) is not run_set:
             both = f"{listed[name].origin} and {run_set.origin}"
@@ -82,13 +90,18 @@ def for_score(
                 "those of outside logs",
                 "score them apart, or use `optbench compare`, which joins them by steps",
             )
-    return {name: (x, request.question(x)) for name, x in listed.items()}, request.targets
+    asked = {name: (run_set, request.question(run_set)) for name, run_set in listed.items()}
+    return asked, request.targets
 
 
 def _load(
     sources: Sequence[Source], targets_file: str | Path | None, request: Request, join_logs: bool
 ) -> tuple[list[tuple[RunSet, list[RunSet]]], Request, Location | None]:
-    """Read studies, outside logs and targets. No source means every study in `results/`."""
+    """Read studies, outside logs and targets. No source means every study in `results/`.
+
+    Returns each run set with the logs that are to join it, the request with its targets, and the
+    folder of the study if there is one study and nothing else.
+    """
     names = {column_name(theirs): column_name(ours) for theirs, ours in request.rename.items()}
     stored: list[Results] = []
     others: list[Location] = []
@@ -118,7 +131,7 @@ def _load(
     if join_logs:
         parts = joining.attach(studied, logs)
     else:
-        parts = [(x, []) for x in studied + logs]
+        parts = [(run_set, []) for run_set in studied + logs]
     named = merge.with_distinct_names([host for host, _ in parts], chosen)
     folder = None
     if len(stored) == 1 and not others:
@@ -128,7 +141,8 @@ def _load(
     for name in names:
         if name not in columns:
             logger.warning("--rename %s changes nothing: no file has that column", name)
-    return [(host, part[1]) for host, part in zip(named, parts, strict=True)], request, folder
+    joined_logs = [own_logs for _, own_logs in parts]
+    return list(zip(named, joined_logs, strict=True)), request, folder
 
 
 def _logged(
@@ -154,7 +168,8 @@ def _once(sources: Sequence[Source]) -> list[Results | Location]:
             distinct.setdefault(id(source), source)
         elif isinstance(source, str | Location):
             try:
-                (location := locate(source)).exists()
+                location = locate(source)
+                location.exists()  # fails for a path that cannot be opened
                 distinct.setdefault(location.resolve(), location)
             except (OSError, ValueError, RuntimeError) as error:
                 raise InputError(

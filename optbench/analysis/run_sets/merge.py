@@ -30,7 +30,7 @@ def merged(studies: Sequence[list[RunSet]], chosen: bool) -> list[RunSet]:
                 open_groups.remove(alike[0])
             else:
                 groups.append([part])
-    return [group[0] if len(group) == 1 else _join(group) for group in groups]
+    return [_join(group) for group in groups]
 
 
 def _id(run_set: RunSet) -> str | None:
@@ -44,14 +44,16 @@ def with_distinct_names(run_sets: list[RunSet], chosen: bool) -> list[RunSet]:
     counts = Counter(run_set.name for run_set in run_sets)
     named: dict[str, RunSet] = {}
     for run_set in run_sets:
-        name, warnings = run_set.name, run_set.warnings
+        name = run_set.name
+        warnings = run_set.warnings
         if counts[name] > 1:
             message = (
                 f"Another workload is also called {name}, but is not known to have the same "
                 "data, model, loss and training, so the two are compared apart. To compare "
                 "their optimizers, run them from one recipe."
             )
-            warnings += (ResultWarning("mixed_conditions", None, message),) if chosen else ()
+            if chosen:
+                warnings += (ResultWarning("mixed_conditions", None, message),)
             name = f"{name} ({run_set.origin})"
         while name in named:
             name += "'"
@@ -79,19 +81,21 @@ def _fits(group: list[RunSet], part: RunSet, chosen: bool) -> bool:
 
 
 def _join(parts: list[RunSet]) -> RunSet:
-    offsets = np.cumsum([0, *(np.max(part.runs.index.to_numpy(), initial=0) + 1 for part in parts)])
-    shifted = list(zip(parts, offsets, strict=False))
-    runs = pd.concat(
-        [
-            part.runs.set_axis(part.runs.index + offset).assign(part=number, clock=number)
-            for number, (part, offset) in enumerate(shifted)
-        ]
-    )
-    curves = pd.concat(
-        [part.curves.assign(run=part.curves.run + offset) for part, offset in shifted],
-        ignore_index=True,
-    )
-    optimizers, kept, warnings = {}, [], []
+    if len(parts) == 1:
+        return parts[0]
+    run_parts = []
+    curve_parts = []
+    offset = 0
+    for number, part in enumerate(parts):
+        renumbered = part.runs.set_axis(part.runs.index + offset)
+        run_parts.append(renumbered.assign(part=number, clock=number))
+        curve_parts.append(part.curves.assign(run=part.curves.run + offset))
+        offset += np.max(part.runs.index.to_numpy(), initial=0) + 1
+    runs = pd.concat(run_parts)
+    curves = pd.concat(curve_parts, ignore_index=True)
+    optimizers = {}
+    kept = []
+    warnings = []
     for label in dict.fromkeys(label for part in parts for label in part.optimizers):
         optimizers[label], index, left_out = _one_search(
             label, parts, runs[runs.optimizer == label]
@@ -143,9 +147,10 @@ def _one_search(
     ]
     tuning = runs[(runs.phase == "tune") & (runs.part == main)]
     # One machine on which a shipped run came out differently is enough for doubt.
-    checks = sorted((x.retrained for x in entries.values() if x.retrained), key=lambda x: x.agrees)
+    checks = [entry.retrained for entry in entries.values() if entry.retrained]
+    checks.sort(key=lambda check: check.agrees)
     if checks:
-        entrant = entries[main].model_copy(update={"retrained": checks[0]})
+        optimizer = entries[main].model_copy(update={"retrained": checks[0]})
     else:
-        entrant = entries[main]
-    return entrant, [*tuning.index, *pooled.index], warnings
+        optimizer = entries[main]
+    return optimizer, [*tuning.index, *pooled.index], warnings

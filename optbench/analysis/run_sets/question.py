@@ -41,39 +41,52 @@ class Request:
 
     def question(self, run_set: RunSet, joining: Collection[str] = ()) -> Question:
         """Fill in whatever the options leave open. `joining` are labels that it is yet to get."""
-        design, listed = run_set.design, self.targets.get(self.target_name(run_set) or "")
-        listed_column = listed and _listed_column(run_set, self._column(run_set, listed.metric))
+        design = run_set.design
+        listed = self.targets.get(self.target_name(run_set) or "")
+        listed_column = None
+        if listed:
+            listed_column = _listed_column(run_set, self._column(run_set, listed.metric))
         if self.metric:
             column = self._column(run_set, self.metric)
-        else:
+        elif listed_column:
             column = listed_column
-        column = column or (design.metric if design else _default(run_set))
-        # A goal and a target belong to their metric, and a target to its goal.
-        stated: list[tuple[str, float | None]] = []
-        if listed and listed_column == column:
-            stated.append((listed.goal, listed.value))
-        if design and design.metric == column:
-            stated.append((design.goal, design.target))
+        elif design:
+            column = design.metric
         else:
+            column = _default(run_set)
+        is_recipes_metric = design is not None and design.metric == column
+        if not is_recipes_metric:
             _check_measured(run_set, column)
-        goal = self.goal or (stated[0][0] if stated else _goal_by_name(column, run_set))
-        target, baseline, labels = self.target, self.baseline, run_set.optimizers
-        if target is None and stated and stated[0][0] == goal:
-            target = stated[0][1]
-        if baseline not in (*labels, *joining):
-            if "baseline" in labels:
-                first = "baseline"
-            else:
-                first = next(iter(labels))
-            if design:
-                own = design.baseline
-            else:
-                own = first
-            if baseline is not None:
-                message = f"{run_set.name} has no `{baseline}`; its baseline is `{own}`"
-                warn("assumed", message, run_set.name)
-            baseline = own
-        return Question(column, goal or "min", str(baseline), target, goal_assumed=goal is None)
+
+        # A goal and a target belong to their metric, and a target to its goal.
+        stated_goal = None
+        stated_target = None
+        if listed and listed_column == column:
+            stated_goal = listed.goal
+            stated_target = listed.value
+        elif design and is_recipes_metric:
+            stated_goal = design.goal
+            stated_target = design.target
+        goal = self.goal or stated_goal or _goal_by_name(column, run_set)
+        target = self.target
+        if target is None and goal == stated_goal:
+            target = stated_target
+        baseline = self._baseline(run_set, joining)
+        return Question(column, goal or "min", baseline, target, goal_assumed=goal is None)
+
+    def _baseline(self, run_set: RunSet, joining: Collection[str]) -> str:
+        if self.baseline in (*run_set.optimizers, *joining):
+            return str(self.baseline)
+        if run_set.design:
+            own = str(run_set.design.baseline)
+        elif "baseline" in run_set.optimizers:
+            own = "baseline"
+        else:
+            own = next(iter(run_set.optimizers))
+        if self.baseline is not None:
+            message = f"{run_set.name} has no `{self.baseline}`; its baseline is `{own}`"
+            warn("assumed", message, run_set.name)
+        return own
 
     def _column(self, run_set: RunSet, metric: str) -> str:
         """The column that holds a metric, as a user or a targets file names it."""
@@ -95,20 +108,23 @@ def _never_finite(run_set: RunSet, column: str) -> bool:
 
 
 def _measured(run_set: RunSet) -> list[str]:
-    names = [x for x in run_set.curves.columns if columns.is_metric(x) and run_set.measures(x)]
-    names = [x for x in names if not columns.is_housekeeping(x)] or names
-    return [x for x in names if not _never_finite(run_set, x)] or names
+    """The metrics to choose from. Rates and empty columns count only if there is nothing else."""
+    names = [name for name in run_set.curves if columns.is_metric(name) and run_set.measures(name)]
+    names = [name for name in names if not columns.is_housekeeping(name)] or names
+    return [name for name in names if not _never_finite(run_set, name)] or names
 
 
 def _default(run_set: RunSet) -> str:
+    """The metric on which logs are compared if nothing names one."""
     measured = _measured(run_set)
     name = _likeliest(run_set, measured)
-    empty = [x for x in run_set.curves if columns.is_whole_loss(x) and _never_finite(run_set, x)]
+    losses = filter(columns.is_whole_loss, run_set.curves)
+    empty = [loss for loss in losses if _never_finite(run_set, loss)]
     best = min([name, *empty], key=columns.rank)
     if best != name:
         message = f"{run_set.name}: `{best}` never has a value, so `{name}` is compared"
         warn("assumed", message, run_set.name)
-    others = [x for x in measured if x != name and guess_goal(x)]
+    others = [other for other in measured if other != name and guess_goal(other)]
     if others and columns.is_whole_loss(name) and not columns.is_held_out(name):
         message = f"{run_set.name}: comparing `{name}`, which is likely the training loss"
         warn("assumed", f"{message}; `--metric` can choose {some(others)}", run_set.name)
@@ -123,8 +139,10 @@ def _likeliest(run_set: RunSet, measured: list[str]) -> str:
             return name
     held_out = [name for name in names if columns.is_held_out(name)]
     # Lightning adds `_step` and `_epoch` to a metric that it logs both ways.
-    losses = [x for x in held_out or names if columns.is_whole_loss(x) and not x.endswith("_step")]
-    best = [x for x in losses if columns.rank(x) == min(map(columns.rank, losses))]
+    candidates = [name for name in held_out or names if not name.endswith("_step")]
+    losses = list(filter(columns.is_whole_loss, candidates))
+    best_rank = min(map(columns.rank, losses), default=0)
+    best = [loss for loss in losses if columns.rank(loss) == best_rank]
     if len(best) == 1:
         return best[0]
     # With another loss that failed to parse, the only readable one may not be the one meant.
@@ -140,7 +158,9 @@ def _likeliest(run_set: RunSet, measured: list[str]) -> str:
             "choose one with `--metric NAME`",
             run_set.origin,
         )
-    raise next(iter(run_set.unreadable.values()), None) or InputError(
+    if run_set.unreadable:
+        raise next(iter(run_set.unreadable.values()))
+    raise InputError(
         f"has no metric for {run_set.name}; the columns of numbers are "
         f"{', '.join(name for name in run_set.curves.columns if name != 'run')}",
         "add a column such as `val_loss`, or `--rename THEIRS=value`",
@@ -159,9 +179,12 @@ def _check_measured(run_set: RunSet, column: str) -> None:
             run_set.origin,
         )
     if column == "run" or not run_set.measures(column):
+        hint = "wait for a run to end"
+        if measured:
+            hint = suggest(column, measured)
         raise MissingMetricError(
             f"{run_set.name} has no `{column}`; it measured {', '.join(measured) or 'nothing'}",
-            suggest(column, measured) if measured else "wait for a run to end",
+            hint,
             run_set.origin,
         )
 

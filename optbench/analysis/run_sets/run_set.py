@@ -94,7 +94,11 @@ class RunSet:
     @property
     def retrained(self) -> dict[str, Retraining]:
         """The checks of its shipped baselines, by label."""
-        return {label: x.retrained for label, x in self.optimizers.items() if x.retrained}
+        checks = {}
+        for label, optimizer in self.optimizers.items():
+            if optimizer.retrained:
+                checks[label] = optimizer.retrained
+        return checks
 
     @property
     def step_unit(self) -> str:
@@ -150,7 +154,8 @@ class RunSet:
 
     @cached_property
     def from_logs(self) -> pd.Series:
-        return self.runs.optimizer.isin([x for x, e in self.optimizers.items() if e.log])
+        labels = [label for label, optimizer in self.optimizers.items() if optimizer.log]
+        return self.runs.optimizer.isin(labels)
 
     @cached_property
     def stopped_early(self) -> pd.Series:
@@ -200,7 +205,11 @@ class RunSet:
     @cached_property
     def losses(self) -> list[str]:
         """The columns that hold a whole loss, of any split."""
-        return [x for x in self.curves if columns.is_whole_loss(x) or _NAMED_LOSS.fullmatch(x)]
+        losses = []
+        for name in self.curves:
+            if columns.is_whole_loss(name) or _NAMED_LOSS.fullmatch(name):
+                losses.append(name)
+        return losses
 
     def extents(self, column: str) -> list[dict[int, float]]:
         """By final run: a column's highest value, and the first and last steps that have one."""
@@ -209,7 +218,7 @@ class RunSet:
         curves = self.final_curves
         by_run = curves.loc[np.isfinite(curves[column]), ["run", "step", column]].groupby("run")
         highest = by_run.max()
-        return [x.to_dict() for x in (highest[column], by_run.step.min(), highest.step)]
+        return [highest[column].to_dict(), by_run.step.min().to_dict(), highest.step.to_dict()]
 
     def has_curve(self, column: str) -> bool:
         """Whether a column is measured along the way, as test metrics are not."""

@@ -10,6 +10,7 @@ from optbench.logs.numerals import numbers
 from optbench.logs.sheet import Sheet
 
 REQUIRED = ("workload", "metric", "goal", "target")
+_NONE = ("na", "n/a", "nan", "none", "null", "-")
 _GOALS = {
     **dict.fromkeys(("min", "minimize", "minimise", "lower"), "min"),
     **dict.fromkeys(("max", "maximize", "maximise", "higher"), "max"),
@@ -38,13 +39,8 @@ def parse_targets(sheet: Sheet) -> dict[str, Target]:
         table["base"] = sheet.text("variant_of", blank_ok=True)
     else:
         table["base"] = ""
-    names = set(table.workload)
-    table["base"] = [
-        ""
-        if base not in names and base.lower() in ("na", "n/a", "nan", "none", "null", "-")
-        else base
-        for base in table.base
-    ]
+    is_named = table.base.isin(table.workload)
+    table.loc[table.base.str.lower().isin(_NONE) & ~is_named, "base"] = ""
     bases = set(table.workload[table.base == ""])
     targets: dict[str, Target] = {}
     for line, workload, metric, goal, value, base in table.itertuples():

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,11 +30,11 @@ def _folder(path: Path) -> Path:
 def _read(file: LogFile) -> Iterator[LoggedRun]:
     """Each checkpoint holds an earlier copy, so only the state that got furthest is read."""
     folder = _folder(file.path)
-    saved = {
-        int(number[1]): path
-        for path in folder.glob(f"checkpoint-*/{_NAME}")
-        if path in file.among and (number := _CHECKPOINT.fullmatch(path.parent.name))
-    }
+    saved = {}
+    for path in folder.glob(f"checkpoint-*/{_NAME}"):
+        checkpoint = _CHECKPOINT.fullmatch(path.parent.name)
+        if checkpoint and path in file.among:
+            saved[int(checkpoint[1])] = path
     latest = saved.get(max(saved, default=0))
     if file.path.parent != folder and (file.path != latest or folder / _NAME in file.among):
         return
@@ -49,7 +49,8 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
         sheet = sheet_of(state.file, table_of(records), delimiter=None)
         runs = list(runs_in(state.file, sheet))
     for run in runs:
-        run.place, run.settings = folder, state.trial
+        run.place = folder
+        run.settings = state.trial
         run.finished = state.finished and bool(records)
         run.has_patience = bool(state.early_stopping)
         run.out_of_patience = run.has_patience and state.finished and state.step < state.planned
@@ -76,8 +77,9 @@ def _state(file: LogFile) -> _State:
         state = dict(DECODER.decode(file.text()))
         history = [dict(record) for record in state["log_history"]]
         _mark_lost_losses(history)
-        step, planned = (float(state.get(name) or 0) for name in ("global_step", "max_steps"))
-        trial = {name: str(x) for name, x in dict(state.get("trial_params") or {}).items()}
+        step = float(state.get("global_step") or 0)
+        planned = float(state.get("max_steps") or 0)
+        trial = {name: str(value) for name, value in dict(state.get("trial_params") or {}).items()}
         return _State(file, history, step, planned, trial, _early_stopping(state))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise file.refusal(
@@ -88,7 +90,9 @@ def _state(file: LogFile) -> _State:
 def _early_stopping(state: dict[str, Any]) -> list[bool]:
     used_up = []
     for saved in dict(state.get("stateful_callbacks") or {}).values():
-        for callback in saved if isinstance(saved, list) else [saved]:
+        if not isinstance(saved, list):
+            saved = [saved]
+        for callback in saved:
             own = dict(callback)
             patience = dict(own.get("args") or {}).get("early_stopping_patience")
             waited = dict(own.get("attributes") or {}).get("early_stopping_patience_counter", 0)
@@ -135,13 +139,15 @@ def _continues(later: _State, earlier: _State) -> bool:
 
 
 def _losses(state: _State) -> set[tuple[str, str, str]]:
-    training = takewhile(lambda record: "train_runtime" not in record, state.history)
-    return {
-        (str(record["step"]), name, str(value))
-        for record in training
-        for name, value in record.items()
-        if name.endswith("loss") and record.get("step")
-    }
+    """The step, name and value of each loss that was logged during training."""
+    losses = set()
+    for record in state.history:
+        if "train_runtime" in record:
+            break
+        for name, value in record.items():
+            if name.endswith("loss") and record.get("step"):
+                losses.add((str(record["step"]), name, str(value)))
+    return losses
 
 
 def _leave_out(state: _State, kept: _State) -> None:
@@ -155,13 +161,17 @@ def _leave_out(state: _State, kept: _State) -> None:
 def _mark_lost_losses(history: list[dict[str, Any]]) -> None:
     """The Trainer leaves NaN out of its running loss, so a diverged run logs exactly zero."""
     before = math.inf
-    for record in (record for record in history if "loss" in record):
+    for record in history:
+        if "loss" not in record:
+            continue
         # Older releases log no gradient norm, and a small loss is rounded to zero too.
         if "grad_norm" in record:
             lost = record["grad_norm"] == math.inf
         else:
             lost = before > 0.01
-        before = record["loss"] = math.inf if lost and record["loss"] == 0 else record["loss"]
+        if lost and record["loss"] == 0:
+            record["loss"] = math.inf
+        before = record["loss"]
 
 
 def _during_training(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -172,18 +182,23 @@ def _during_training(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
     kept: list[dict[str, Any]] = []
     closed = False
     for record in history:
-        closed = "train_runtime" in record or (closed and "loss" not in record)
-        if "train_runtime" not in record and not (closed and any(_same(record, x) for x in kept)):
+        if "train_runtime" in record:
+            closed = True
+            continue
+        if "loss" in record:  # training went on
+            closed = False
+        if not (closed and any(_shares_a_loss(record, earlier) for earlier in kept)):
             kept.append(record)
     return kept
 
 
-def _same(record: dict[str, Any], earlier: dict[str, Any]) -> bool:
-    pairs = [(x, earlier.get(name)) for name, x in record.items() if name.endswith("_loss")]
-    return any(
-        isinstance(a, float) and isinstance(b, float) and math.isclose(a, b, rel_tol=1e-7)
-        for a, b in pairs
-    )
+def _shares_a_loss(record: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    for name, value in record.items():
+        before = earlier.get(name)
+        if name.endswith("_loss") and isinstance(value, float) and isinstance(before, float):
+            if math.isclose(value, before, rel_tol=1e-7):
+                return True
+    return False
 
 
 FORMAT = Format("Hugging Face's Trainer", lambda file: file.path.name == _NAME, _read, _folder)

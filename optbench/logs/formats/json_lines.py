@@ -18,6 +18,7 @@ from optbench.logs.sheet import sheet_of
 _OBJECT = re.compile(r'(?:^|\r)[ \t]*(\{[ \t]*"[^\r\n]*\})[ \t\r]*(?=$|\r)', re.MULTILINE)
 _RECORD = re.compile(r'^\s*\{\s*"|"\s*:\s*[-\d"]')
 _KEY = re.compile(r'"([^"]{1,80})"\s*:\s*"?-?\d')
+_SCALARS = {int, float, str, type(None)}
 
 
 def _recognises(file: LogFile) -> bool:
@@ -25,20 +26,20 @@ def _recognises(file: LogFile) -> bool:
         return False
     lines = _OBJECT.findall(file.head[:20_000])[:20]
     # One object alone in a .json file is a summary or settings.
-    enough = len(lines) > file.ends_in(".json")
-    return enough and bool(columns.progress({file.ours(x) for x in _KEY.findall("".join(lines))}))
+    if len(lines) == 1 and file.ends_in(".json"):
+        return False
+    names = {file.ours(key) for key in _KEY.findall("".join(lines))}
+    return columns.progress(names) is not None
 
 
 def table_of(records: dict[int, dict[str, Any]]) -> pd.DataFrame:
     """Objects as rows. `{"val": {"loss": 1}}` gives the column `val/loss`."""
-    rows = [
-        _flat(record) if not _SCALARS.issuperset(map(type, record.values())) else record
-        for record in records.values()
-    ]
+    rows = []
+    for record in records.values():
+        if not _SCALARS.issuperset(map(type, record.values())):
+            record = _flat(record)
+        rows.append(record)
     return pd.DataFrame(rows, index=list(records))
-
-
-_SCALARS = {int, float, str, type(None)}
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -51,14 +52,20 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-# pandas would take NaN for a missing value, and cannot hold an integer of any length.
-DECODER = json.JSONDecoder(
-    parse_constant=lambda _: float("inf"), parse_int=lambda x: int(x) if len(x) < 19 else x
-)
+def _integer(text: str) -> int | str:
+    """pandas cannot hold an integer of any length."""
+    if len(text) < 19:
+        return int(text)
+    return text
+
+
+# pandas would take NaN for a missing value.
+DECODER = json.JSONDecoder(parse_constant=lambda _: float("inf"), parse_int=_integer)
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:
-    lines, records = file.text().split("\n"), {}
+    lines = file.text().split("\n")
+    records = {}
     limits.LOG_ROWS.check(len(lines), str(file.path))
     for number, line in enumerate(lines, 1):
         if _RECORD.search(line, 0, 60):  # any other line is a title or printed text

@@ -37,8 +37,10 @@ def _place(store: Path, experiment: str, name: str, run_id: str) -> Path:
 
 def _run(place: Path, status: str) -> LoggedRun:
     """FINISHED says nothing, since MLflow writes it when a script dies outside a `with` block."""
-    finished = False if status in ("RUNNING", "SCHEDULED", *_INTERRUPTED) else None
-    return LoggedRun(place, {}, finished=finished, status=_INTERRUPTED.get(status))
+    run = LoggedRun(place, {}, status=_INTERRUPTED.get(status))
+    if status in ("RUNNING", "SCHEDULED", *_INTERRUPTED):
+        run.finished = False
+    return run
 
 
 def _is_blank(run: LoggedRun) -> bool:
@@ -56,13 +58,17 @@ def _has_run_files(file: LogFile) -> bool:
 def _files(file: LogFile, folder: str) -> dict[str, LogFile]:
     """A name with slashes is a file in folders."""
     root = file.path.parent / folder
-    paths = sorted(x for x in root.rglob("*") if x.is_file() and not x.name.startswith("."))
-    return {path.relative_to(root).as_posix(): replace(file, path=path) for path in paths}
+    files = {}
+    for path in sorted(root.rglob("*")):
+        if path.is_file() and not path.name.startswith("."):
+            files[path.relative_to(root).as_posix()] = replace(file, path=path)
+    return files
 
 
 def _read_files(file: LogFile) -> Iterator[LoggedRun]:
     folder = file.path.parent
-    run, experiment = read_settings(file.path), read_settings(folder.parent / "meta.yaml")
+    run = read_settings(file.path)
+    experiment = read_settings(folder.parent / "meta.yaml")
     if "deleted" in (run.get("lifecycle_stage"), experiment.get("lifecycle_stage")):
         return
     if "model_id" in run:  # MLflow 3 keeps a logged model like a run, with its run's metrics
@@ -78,8 +84,9 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
     status = run.get("status", "")
     found = _run(place, _STATUSES.get(status, status))
     found.settings = {name: value.text().strip() for name, value in _files(file, "params").items()}
+    metrics = _files(file, "metrics")
     try:
-        found.curves = {file.ours(name): _curve(x) for name, x in _files(file, "metrics").items()}
+        found.curves = {file.ours(name): _curve(metric) for name, metric in metrics.items()}
     except InputError as error:  # its settings still say whose run it was
         warn("left_out", f"Left out {error.where}: {error.message}; {error.hint}")
         found.finished = False
@@ -104,7 +111,8 @@ def _without_cut_off_line(file: LogFile) -> str:
     """A line that was cut off lacks its step, or the last digits of it."""
     text = file.text()
     above, _, last = text.rpartition("\n")
-    fields, before = last.split(), above.rstrip().rpartition("\n")[2].split()
+    fields = last.split()
+    before = above.rstrip().rpartition("\n")[2].split()
     if not fields or (len(fields) > 2 and len(before) < 3):
         return text
     if len(fields) > 3 or (len(fields) == 3 and len(fields[2]) >= len(before[2])):
@@ -138,18 +146,11 @@ def _read_database(file: LogFile) -> Iterator[LoggedRun]:
     yield from (run for run in found.values() if not _is_blank(run))
 
 
-FILES = Format(
-    "MLflow",
-    _has_run_files,
-    _read_files,
-    owns=lambda path: path.parent,
-)
-DATABASE = Format(
-    "MLflow",
-    lambda file: (
-        file.ends_in(".db", ".sqlite", ".sqlite3")
-        and file.head.startswith("SQLite format")
-        and ("run_uuid" in file.head or "mlflow" in file.path.name)
-    ),
-    _read_database,
-)
+def _is_database(file: LogFile) -> bool:
+    if not file.ends_in(".db", ".sqlite", ".sqlite3") or not file.head.startswith("SQLite format"):
+        return False
+    return "run_uuid" in file.head or "mlflow" in file.path.name
+
+
+FILES = Format("MLflow", _has_run_files, _read_files, owns=lambda path: path.parent)
+DATABASE = Format("MLflow", _is_database, _read_database)

@@ -1,7 +1,9 @@
 """modded-nanogpt's text: the script, then lines such as `step:125/1750 val_loss:4.63 ...`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from optbench.logs import columns, cut_off
 from optbench.logs.formats.interface import Format
@@ -14,45 +16,70 @@ _STEP = re.compile(
 )
 _FIGURE = re.compile(r"(\w+): ?(\S*)")
 _METRICS = ("loss", "acc", "bpb")
-_SECONDS = {"ms": 1e-3, "s": 1.0}
+
+
+@dataclass
+class _Printed:
+    """The lines of one run. A file may hold many runs."""
+
+    first_step: int
+    last_step: int = 0
+    planned_steps: int = 0
+    points: dict[str, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def finished(self) -> bool | None:
+        """None if it may have been killed between its last step and its last evaluation."""
+        if self.last_step < self.planned_steps:
+            return False
+        ends = {name: points[-1][0] for name, points in self.points.items()}
+        evaluated = [step for name, step in ends.items() if columns.is_held_out(name)]
+        if evaluated and max(evaluated) < max(ends.values()):
+            return None
+        return True
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:
-    runs: list[dict[str, list[tuple[int, float]]]] = []
-    first, previous, finished = 0, 0, {}
+    runs = _printed_runs(file)
+    for number, run in enumerate(runs):
+        curves = {}
+        for name, points in run.points.items():
+            steps, values = zip(*points, strict=True)
+            curves[file.ours(name)] = Curve.of(steps, values)
+        place = file.path.with_suffix("")
+        if len(runs) > 1:
+            place /= f"version_{number}"
+        yield LoggedRun(place, curves, finished=run.finished, repeats_its_folder=True)
+
+
+def _printed_runs(file: LogFile) -> list[_Printed]:
     lines = file.text().split("\n")
     if _is_cut_off(lines):
         cut_off.warn_of_last_line(file.path)
         lines.pop()
+    runs: list[_Printed] = []
     for number, line in enumerate(lines, 1):
         match = _STEP.match(line)
         if not match:
             continue
         step = int(match[1])
-        if not runs or first >= step < previous:  # one file may hold many runs
-            runs.append({})
-            first = step
-        previous, finished[len(runs) - 1] = step, step >= int(match[2])
+        if not runs or (step <= runs[-1].first_step and step < runs[-1].last_step):
+            runs.append(_Printed(step))
+        run = runs[-1]
+        run.last_step = step
+        run.planned_steps = int(match[2])
         for name, text in _FIGURE.findall(match[3].lower()):
             try:
-                if name == "train_time" and (unit := re.fullmatch(r"(.*?)(m?s)", text)):
-                    seconds = float(unit[1]) * _SECONDS[unit[2]]
-                    runs[-1].setdefault("train_seconds", []).append((step, seconds))
+                if name == "train_time" and text.endswith("ms"):
+                    run.points["train_seconds"].append((step, float(text[:-2]) * 1e-3))
+                elif name == "train_time" and text.endswith("s"):
+                    run.points["train_seconds"].append((step, float(text[:-1])))
                 elif name.endswith(_METRICS):
-                    runs[-1].setdefault(name, []).append((step, float(text)))
+                    run.points[name].append((step, float(text)))
             except ValueError:
                 message = f"`{name}` is `{text[:40]}`, which is not a number"
                 raise file.refusal(message, "fix or delete this line", number) from None
-    for i, figures in enumerate(runs):
-        curves = {file.ours(name): Curve.of(*zip(*x, strict=True)) for name, x in figures.items()}
-        place = file.path.with_suffix("") / (f"version_{i}" * (len(runs) > 1))
-        evaluated = [x[-1][0] for name, x in figures.items() if columns.is_held_out(name)]
-        last = max((x[-1][0] for x in figures.values()), default=0)
-        # It may have been killed between its last step and its last evaluation.
-        unsure = finished[i] and max(evaluated, default=last) < last
-        yield LoggedRun(
-            place, curves, finished=None if unsure else finished[i], repeats_its_folder=True
-        )
+    return runs
 
 
 def _is_cut_off(lines: list[str]) -> bool:

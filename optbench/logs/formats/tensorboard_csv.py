@@ -22,8 +22,11 @@ def _recognises(file: LogFile) -> bool:
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:
     name = _NAME.fullmatch(file.path.stem)
+    metric = "value"
+    if name:
+        metric = name["tag"]
     for cells, delimiter in blocks_of(file):
-        cells = cells.iloc[:, 1:].set_axis(["step", name["tag"] if name else "value"], axis=1)
+        cells = cells.iloc[:, 1:].set_axis(["step", metric], axis=1)
         for run in runs_in(file, sheet_of(file, cells, delimiter)):
             if name:
                 run.place = file.path.parent / name["run"]

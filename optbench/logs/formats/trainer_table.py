@@ -33,7 +33,6 @@ def place_of(path: Path) -> Path:
 
 def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Iterator[LoggedRun]:
     """`aliases` gives our names for the format's columns, unless `--rename` gave them away."""
-    values, unreadable = {}, {}
     names = [name for name in sheet.cells if name not in (*columns.KEYS, "run", "eval")]
     progress = columns.progress(names)
     if progress is None:
@@ -41,10 +40,36 @@ def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Ite
             f"has no column of steps or epochs; the columns are {', '.join(names[:40])}",
             f"add `{rename_option('step', names)}`",
         )
+    table, unreadable = _numbers(sheet, names, progress, aliases)
+    texts = [name for name in unreadable if name in names]
+    keys = {name: sheet.key(name) for name in (*columns.KEYS, "run") if name in sheet.cells}
+    table = widened(table, sheet, pd.DataFrame(keys or {"run": 0}, table.index))
+    table = _with_split_of_file(table, file.path)
+    rows_by_run = [table]
+    if keys:
+        rows_by_run = [rows for _, rows in table.groupby(list(keys.values()), sort=False)]
+    for rows in rows_by_run:
+        line = rows.index[0] if keys else None
+        run_keys = {name: key[line] for name, key in keys.items() if key[line]}
+        place = place_of(file.path) / run_keys.pop("run", "").lstrip("/")
+        steps = _steps(sheet, rows, progress)
+        _warn_of_stepless(sheet, rows[np.isnan(steps)], progress)
+        curves = _curves(rows.drop(columns=progress), steps)
+        _refuse_hidden_runs(sheet, rows, steps, texts, curves)
+        settings = _data_named(sheet, rows.index)
+        in_epochs = progress == "epoch"
+        yield LoggedRun(place, curves, run_keys, settings, unreadable, in_epochs=in_epochs)
+
+
+def _numbers(
+    sheet: Sheet, names: list[str], progress: str, aliases: Mapping[str, str]
+) -> tuple[pd.DataFrame, dict[str, InputError]]:
+    """Those of the named columns that hold numbers, and the fault of each other one."""
+    values = {}
+    unreadable = {}
     for name in names:
-        if aliases.get(name) in names:
-            ours = name
-        else:
+        ours = name
+        if aliases.get(name) not in names:
             ours = aliases.get(name, name)
         try:
             values[ours] = numbers(sheet, name, counts=name in columns.PROGRESS)
@@ -52,25 +77,21 @@ def runs_in(file: LogFile, sheet: Sheet, aliases: Mapping[str, str] = {}) -> Ite
             if name == progress:
                 raise
             unreadable[ours] = error
-    table = pd.DataFrame(values)
-    keys = {name: sheet.key(name) for name in (*columns.KEYS, "run") if name in sheet.cells}
-    table = widened(table, sheet, pd.DataFrame(keys or {"run": 0}, table.index))
-    split = [word for word in columns.words(file.path.stem) if word in columns.SPLITS]
-    if place_of(file.path) == file.path.parent and split and columns.is_held_out(split[0]):
-        table = table.rename(columns=lambda name: columns.in_split(split[0], name))
-    for _, rows in table.groupby(list(keys.values()), sort=False) if keys else [(0, table)]:
-        own = {name: key[rows.index[0]] for name, key in keys.items() if key[rows.index[0]]}
-        place = place_of(file.path) / own.pop("run", "").lstrip("/")
-        steps = _steps(sheet, rows, progress)
-        _point_out_stepless(sheet, rows[np.isnan(steps)], progress)
-        curves = _curves(rows.drop(columns=progress), steps)
-        _refuse_hidden_runs(sheet, rows, steps, [x for x in unreadable if x in names], curves)
-        settings = _data_named(sheet, rows.index)
-        yield LoggedRun(place, curves, own, settings, unreadable, in_epochs=progress == "epoch")
+    return pd.DataFrame(values), unreadable
 
 
-def _point_out_stepless(sheet: Sheet, rows: pd.DataFrame, progress: str) -> None:
-    for name in rows if len(rows) else ():
+def _with_split_of_file(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """In a file such as `val.csv`, the column `loss` is `val_loss`."""
+    splits = [word for word in columns.words(path.stem) if word in columns.SPLITS]
+    if place_of(path) == path.parent and splits and columns.is_held_out(splits[0]):
+        return table.rename(columns=lambda name: columns.in_split(splits[0], name))
+    return table
+
+
+def _warn_of_stepless(sheet: Sheet, rows: pd.DataFrame, progress: str) -> None:
+    if rows.empty:
+        return
+    for name in rows:
         line = rows[name].first_valid_index()
         if line is not None and guess_goal(name):
             message = f"`{name}` has no `{progress}` in this row, so it is left out"
@@ -102,15 +123,16 @@ def _steps(sheet: Sheet, rows: pd.DataFrame, progress: str) -> np.ndarray:
 
 
 def _curves(rows: pd.DataFrame, steps: np.ndarray) -> dict[str, Curve]:
-    table, names = rows.to_numpy(float, copy=True)[steps >= 0], list(rows.columns)
-    steps = steps[steps >= 0]
-    _mark_lost_losses(table, [columns.is_whole_loss(name) for name in names])
-    logged = ~np.isnan(table)
-    return {
-        name: Curve.of(steps[logged[:, i]], table[logged[:, i], i])
-        for i, name in enumerate(names)
-        if logged[:, i].any()
-    }
+    has_step = steps >= 0
+    table = rows.to_numpy(float, copy=True)[has_step]
+    steps = steps[has_step]
+    _mark_lost_losses(table, [columns.is_whole_loss(name) for name in rows.columns])
+    curves = {}
+    for name, values in zip(rows.columns, table.T, strict=True):
+        logged = ~np.isnan(values)
+        if logged.any():
+            curves[name] = Curve.of(steps[logged], values[logged])
+    return curves
 
 
 def _mark_lost_losses(table: np.ndarray, losses: list[bool]) -> None:
@@ -130,10 +152,13 @@ def _refuse_hidden_runs(
     sheet: Sheet, rows: pd.DataFrame, steps: np.ndarray, texts: list[str], curves: dict[str, Curve]
 ) -> None:
     """Steps that repeat while a label, fold or rate changes are several runs, and no restart."""
-    if all((np.diff(x.steps) > 0).all() for name, x in curves.items() if columns.is_metric(name)):
+    metrics = [curve for name, curve in curves.items() if columns.is_metric(name)]
+    if all((np.diff(curve.steps) > 0).all() for curve in metrics):
         return
     found = []
-    for name in (x for x in texts if x not in (*columns.SPLIT_COLUMNS, *columns.TAG_COLUMNS)):
+    for name in texts:
+        if name in (*columns.SPLIT_COLUMNS, *columns.TAG_COLUMNS):
+            continue
         labels = sheet.text(name, blank_ok=True)[rows.index]
         few = 1 < labels.nunique() <= max(len(labels) // 2, 12)
         if few and not labels.str.match(r"[\d.+-]|$").any():

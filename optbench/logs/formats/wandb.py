@@ -31,7 +31,8 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
         # W&B lets two runs have one name, so the columns are numbered.
         names = [f"{header} (column {i + 1})" for i, header in enumerate(headers)]
         sheet = Sheet(file.path, cells.set_axis(names, axis=1), delimiter)
-        steps, seen = numbers(sheet, names[0], counts=True).to_numpy(), Counter[str]()
+        steps = numbers(sheet, names[0], counts=True).to_numpy()
+        seen: Counter[str] = Counter()
         for i, header in enumerate(headers[1:], 1):
             run, _, metric = header.rpartition(" - ")
             if metric.lower().endswith(_BANDS) or metric == "_step":
@@ -45,7 +46,8 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
                     "switch off the chart's grouping and smoothing, and export it again",
                 )
             place = file.path.parent / run.replace("/", "_")
-            place /= f"version_{seen[header]}" if headers.count(header) > 1 else ""
+            if headers.count(header) > 1:
+                place /= f"version_{seen[header]}"
             seen[header] += 1
             logged = ~np.isnan(values) & np.isfinite(steps)
             yield LoggedRun(place, {file.ours(metric): Curve.of(steps[logged], values[logged])})
