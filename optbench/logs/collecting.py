@@ -78,8 +78,8 @@ def collect(sources: Sequence[Path], options: ReadOptions) -> Collected:
 def _logs_in(source: Path, options: ReadOptions, found: Collected) -> list[_Log]:
     """The files of a source that have a format. The others go into `found.unread`."""
     if not source.is_dir():
-        format = _format_of_named(LogFile(source, options, found.names))
-        return [_Log(format, source, named=True)]
+        file = LogFile(source, options, found.names)
+        return [_Log(_format_of_named(file), source, named=True)]
     logs = []
     faults_before = len(found.faults)
     for path in files_in(source):

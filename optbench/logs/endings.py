@@ -185,6 +185,8 @@ def _ending_empty(curves: pd.DataFrame, metric: str, losses: list[str]) -> pd.In
     row with no loss, unless it has columns of its own, as a test after training has.
     """
     values = curves[metric]
+    if values.notna().all():
+        return curves.index[:0]
     is_finite = np.isfinite(values)
     is_evaluation = values.notna() | curves.step.isin(curves.step[is_finite])
     has_no_loss = curves[[metric, *losses]].isna().all(axis=1)

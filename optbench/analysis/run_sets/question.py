@@ -194,6 +194,7 @@ def _goal_by_name(column: str, run_set: RunSet) -> str | None:
     if run_set.design:
         own = run_set.design.settings.get("metrics", {})
     name = column.partition("_")[2]
+    goal: str | None
     if name in own:
         judged = run_set.design and run_set.design.metric.partition("_")[2] == name
         if judged:
