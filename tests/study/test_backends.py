@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from fake_backend import FakeBackend
 from support import write_files, write_recipe
 
 from optbench import load_recipe
@@ -20,9 +21,9 @@ from optbench.study.stored_runs import StoredRuns
 
 
 class Least(Backend):
-    """It plans, and has none of the optional abilities."""
+    """It has none of the optional abilities."""
 
-    runner = None
+    worker = FakeBackend.worker
 
     @classmethod
     def accepts(cls, recipe):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import fake_backend
 import pandas as pd
 import pytest
 from support import SHARED, table, write_recipe
@@ -13,29 +14,50 @@ from optbench.store.results import load_results, write_results
 
 RECIPE = {
     "optimizers": {
-        "adamw": {"learning_rate": 0.01},
+        "adamw": {"learning_rate": 0.004},
         "sgd": {"learning_rate": 1e-4},
-        "quick": {"type": "adamw", "learning_rate": 0.04},
+        "quick": {"type": "adamw", "learning_rate": 0.015},
     },
     "workloads": {"narrow": {}, "wide": {"model": {"hidden": [16]}}},
     "seeds": 5,
 }
-DOUBTS = {"stale", "mixed_conditions", "baselines_differ", "unchecked_baselines"}
-NEW = ("--set", "optimizers.new={type: rmsprop, learning_rate: 0.004}")
+WARNINGS = {"stale", "mixed_conditions", "baselines_differ", "unchecked_baselines"}
+NEW = ("--set", "optimizers.new={type: rmsprop, learning_rate: 0.03}")
 
 
-@pytest.fixture(scope="module")
-def tuned(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
+def tune(folder):
     return optbench.run(write_recipe(folder, "lab", **RECIPE), results=folder, devices=1).path
 
 
-@pytest.fixture
-def recipe(tuned, tmp_path):
-    (tmp_path / "shipped").mkdir()
+def ship(tuned, folder):
+    """A recipe whose baselines are that study's three files."""
+    (folder / "shipped").mkdir()
     for name in SHARED:
-        shutil.copy(tuned / name, tmp_path / "shipped")
-    return write_recipe(tmp_path, tuned_baselines="shipped", **RECIPE)
+        shutil.copy(tuned / name, folder / "shipped")
+    return write_recipe(folder, tuned_baselines="shipped", **RECIPE)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return tune(tmp_path_factory.mktemp("lab"))
+
+
+@pytest.fixture
+def real_recipe(trained, tmp_path):
+    return ship(trained, tmp_path)
+
+
+@pytest.fixture
+def recipe(fake, tmp_path, tmp_path_factory, monkeypatch):
+    """With the fake backend, whose noise must not follow the new id of a run that is repeated."""
+    evaluation = fake_backend.evaluation
+
+    def repeatable(spec, step):
+        same_run = f"{spec.task.id} {spec.optimizer} {spec.seed}"
+        return evaluation(spec.model_copy(update={"run_id": same_run}), step)
+
+    monkeypatch.setattr(fake_backend, "evaluation", repeatable)
+    return ship(tune(tmp_path_factory.mktemp("lab")), tmp_path)
 
 
 def reship(folder, change):
@@ -49,13 +71,13 @@ def codes(outcome):
     return {w["code"] for x in outcome.json["workloads"] for w in x["warnings"]}
 
 
-def test_only_the_newcomer_and_a_sample_are_trained_and_only_once(cli, recipe, tmp_path):
-    outcome = cli("run", recipe, *NEW)
+def test_only_the_newcomer_and_a_sample_are_trained_and_only_once(cli, real_recipe, tmp_path):
+    outcome = cli("run", real_recipe, *NEW)
     # Five seeds on two workloads; then AdamW on both, and each other baseline on one.
     assert outcome.trained == 10 + 4
     assert "4 baseline runs repeated here, with results within 0.0" in " ".join(outcome.out.split())
     assert len(table(tmp_path, "runs")) == 4 * 10
-    assert cli("run", recipe, *NEW).trained == 0
+    assert cli("run", real_recipe, *NEW).trained == 0
 
 
 def test_the_ranking_leads_and_agrees_with_compare_on_each_baseline(cli, recipe, tmp_path):
@@ -99,13 +121,15 @@ def test_other_baselines_keep_their_shipped_ratio_to_a_step_timed_here(cli, reci
     assert "(scaled)" in cli("compare", "--format", "markdown").out
 
 
-def test_another_machine_and_other_libraries_are_no_fault_if_the_runs_repeat(cli, recipe, tmp_path):
+def test_another_machine_and_other_libraries_are_no_fault_if_the_runs_repeat(
+    cli, real_recipe, tmp_path
+):
     def elsewhere(runs, metrics):
         runs["device"], runs["versions"] = "Other CPU, 64 cores", "jax 0.1.0, optax 0.1.0"
         metrics[["train_loss", "val_loss"]] *= 1 + 1e-5
 
     reship(tmp_path, elsewhere)
-    assert not codes(cli("run", recipe, *NEW, "--format", "json")) & DOUBTS
+    assert not codes(cli("run", real_recipe, *NEW, "--format", "json")) & WARNINGS
 
 
 @pytest.mark.slow
@@ -133,9 +157,9 @@ def test_a_failed_check_survives_a_merge_with_a_good_one(cli, recipe, tmp_path):
     assert "baselines_differ" in codes(cli("compare", "good/study", "bad/study", "--format=json"))
 
 
-def test_a_check_that_crashed_is_a_warning(cli, recipe, monkeypatch):
+def test_a_check_that_crashed_is_a_warning(cli, real_recipe, monkeypatch):
     monkeypatch.setattr("optbench.backends.jax.training.loop._Training", None)
-    assert "unchecked_baselines" in codes(cli("run", recipe, "--format", "json"))
+    assert "unchecked_baselines" in codes(cli("run", real_recipe, "--format", "json"))
 
 
 def test_a_twin_of_a_baseline_is_still_a_newcomer(cli, recipe):
@@ -154,9 +178,9 @@ def test_baselines_of_another_workload_are_not_used(cli, recipe, tmp_path):
     assert outcome.json["across"]["ranking"] == []
 
 
-def test_a_rerun_baseline_stays_in_the_ranking_with_runs_of_its_own(cli, recipe, tmp_path):
-    cli("run", recipe)
-    ranking = cli("run", recipe, "--rerun", "--only", "sgd", "--format", "json").json["across"]
+def test_a_rerun_baseline_stays_in_the_ranking_with_runs_of_its_own(cli, real_recipe, tmp_path):
+    cli("run", real_recipe)
+    ranking = cli("run", real_recipe, "--rerun", "--only", "sgd", "--format", "json").json["across"]
     assert [x["optimizer"] for x in ranking["ranking"] if x["shipped"]] == ["quick", "adamw", "sgd"]
     study = json.loads((tmp_path / "results/study/study.json").read_text())
     entries = study["workloads"]["narrow"]["optimizers"]
@@ -184,7 +208,7 @@ def test_another_study_keeps_its_own_table_beside_the_ranking(cli, recipe, tmp_p
 
 
 def test_an_optimizer_that_lacks_a_workload_has_no_rank(cli, recipe):
-    wide_only = "workloads.wide.optimizers={new: {type: rmsprop, learning_rate: 0.004}}"
+    wide_only = "workloads.wide.optimizers={new: {type: rmsprop, learning_rate: 0.03}}"
     across = cli("run", recipe, "--set", wide_only, "--format", "json").json["across"]
     ranks = {entry["optimizer"]: entry["rank"] for entry in across["ranking"]}
     assert ranks == {"quick": 1, "adamw": 2, "sgd": 3, "new": None}

@@ -54,6 +54,7 @@ def test_a_ladder_starts_each_search_from_the_last_winner_and_resumes(cli, tmp_p
     assert transfer["lost"] is not None
 
 
+@pytest.mark.usefixtures("fake")
 def test_one_workloads_winners_are_applied_to_all(cli, tmp_path):
     tune = {"workload": "hidden_8"}
     recipe = write_recipe(tmp_path, vary=WIDTHS, optimizers=GRID, tune=tune, seeds=2)
@@ -71,6 +72,7 @@ def test_one_workloads_winners_are_applied_to_all(cli, tmp_path):
     )
 
 
+@pytest.mark.usefixtures("fake")
 def test_the_trouble_of_a_search_follows_its_winners(cli, tmp_path):
     optimizers = {
         "adamw": {"learning_rate": {"grid": [1e-6, 1e-5, 1e-4]}},
@@ -83,6 +85,7 @@ def test_the_trouble_of_a_search_follows_its_winners(cli, tmp_path):
     assert {("diverged", "sgd"), ("edge_optimum", "adamw")} <= set(carried)
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_searched_warm_up_is_not_carried_to_a_shorter_run(cli, tmp_path):
     optimizers = {"adamw": {"learning_rate": "auto", "schedule": {"warmup": "auto"}}}
     vary, tune = {"train.steps": [200, 8]}, {"workload": "steps_200"}
@@ -90,6 +93,7 @@ def test_a_searched_warm_up_is_not_carried_to_a_shorter_run(cli, tmp_path):
     assert "may not fit steps_8" in cli("run", recipe, status=2).err
 
 
+@pytest.mark.usefixtures("fake")
 def test_each_setting_of_the_baseline_has_its_own_law(cli, tmp_path):
     twins = [{x: {"type": "adamw", "learning_rate": rate} for x in "ab"} for rate in (3e-3, 6e-3)]
     vary = {"optimizers": twins, "train.steps": [40, 80, 160]}

@@ -100,6 +100,7 @@ def test_a_sweep_over_an_integer_and_a_float(cli, tmp_path):
     assert table(tmp_path).unclipped_share.dropna().between(0, 1).all()
 
 
+@pytest.mark.usefixtures("fake")
 def test_repeats_search_independently_and_share_the_seeds(cli, tmp_path):
     cli("run", write_recipe(tmp_path, optimizers=PAIR, tune={"trials": 2, "repeats": 2}, seeds=4))
     runs = table(tmp_path, "runs").query("optimizer == 'sgd'")
@@ -129,6 +130,7 @@ def test_workloads_and_folders_merge_by_content(cli, tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_search_in_which_every_trial_diverges_keeps_its_row(cli, tmp_path):
     optimizers = {
         "adamw": {"learning_rate": 0.01},
@@ -176,6 +178,7 @@ def test_a_dry_run_shows_muons_routing_and_writes_nothing(cli, tmp_path):
     assert not (tmp_path / "results").exists()
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_dry_run_honours_every_format_and_names_what_it_ignores(cli, tmp_path):
     recipe = write_recipe(tmp_path, optimizers=PAIR, tune={"trials": 3}, seeds=2)
     outcome = cli("run", recipe, "--dry-run", "--format", "csv", "--rerun")

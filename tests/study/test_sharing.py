@@ -55,11 +55,13 @@ def test_it_can_be_extended(cli, tmp_path, recipe, only):
     assert table(tmp_path, "runs").query("phase == 'final'").step_seconds.notna().all()
 
 
+@pytest.mark.usefixtures("fake")
 def test_its_runs_outlive_another_recipe_of_the_same_name(cli, tmp_path, recipe):
     cli("run", recipe, "--set", "train.steps=5", "--only", "sophia_h")
     assert cli("run", recipe).trained == 0
 
 
+@pytest.mark.usefixtures("fake")
 def test_files_copied_over_a_study_add_their_runs_to_it(cli, tmp_path, recipe):
     cli("run", recipe, *LION, "--results", "mine", "--only", "lion")
     send(tmp_path / "lab/study", tmp_path / "mine/study")
@@ -68,6 +70,7 @@ def test_files_copied_over_a_study_add_their_runs_to_it(cli, tmp_path, recipe):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SHARED)
+@pytest.mark.usefixtures("fake")
 def test_an_incomplete_copy_is_kept(cli, tmp_path, recipe, name):
     (tmp_path / "results/study" / name).unlink()
     assert "the files are kept in" in cli("run", recipe, "--only", "sophia_h").err
@@ -76,6 +79,7 @@ def test_an_incomplete_copy_is_kept(cli, tmp_path, recipe, name):
     assert cli("run", recipe).trained == 0
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_damaged_record_is_restored_from_the_tables(cli, tmp_path, recipe):
     next(tmp_path.glob("lab/study/runs/*/record.json")).write_text("{")
     assert cli("run", recipe, "--results", "lab").trained == 0
@@ -113,6 +117,7 @@ def test_reuse_trains_only_the_newcomer(cli, tmp_path, recipe, source):
         assert optbench.load_params(tmp_path / "new/study", "sgd")
 
 
+@pytest.mark.usefixtures("fake")
 def test_the_reuse_key_is_relative_to_its_recipe(cli, tmp_path, recipe):
     (tmp_path / "recipes").mkdir()
     renamed = {"baseline": {"type": "sgd", **OPTIMIZERS["sgd"]}}
@@ -133,6 +138,7 @@ def test_an_adaptive_search_is_reused_whole(tmp_path):
     pd.testing.assert_frame_equal(again.metrics, first.metrics)
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_study_that_cannot_be_reused_is_named(cli, tmp_path, recipe):
     error = cli("run", recipe, "--results", "new", "--reuse", "nowhere", status=2).err
     assert "--reuse: there is no study to reuse in nowhere" in error

@@ -88,6 +88,7 @@ def test_the_printed_remedy_keeps_the_trials_and_mends_the_result(cli, tmp_path,
     assert rows(mended)["adamw"]["mean"] < rows(narrow)["adamw"]["mean"] - 0.5
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_grid_beside_a_range_is_lengthened_under_a_second_label(cli, tmp_path):
     adamw = {"learning_rate": {"grid": [1e-4, 1e-3, 1e-2]}, "eps": {"log_uniform": [1e-9, 1e-8]}}
     recipe = write_recipe(tmp_path, optimizers={"my adam": {"type": "adamw", **adamw}}, seeds=3)
@@ -142,6 +143,7 @@ def test_auto_works_on_every_numeric_key_of_the_runner(cli, tmp_path):
         assert len({point[key] for point in settings}) > 5
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_grid_stays_a_list_of_choices(cli, tmp_path):
     optimizers = {"sgd": {"learning_rate": {"grid": [0.01, 0.1]}}}
     optimizers["adamw"] = {"learning_rate": "auto", "b1": {"grid": [0.5, 0.9]}}
@@ -215,6 +217,7 @@ def test_the_methods_paragraph_has_the_steps_that_were_taken(cli, tmp_path, draw
     assert "at every second decade" in page and "a searched decay" not in page
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_grid_is_lengthened_in_its_own_workload_alone(cli, tmp_path):
     grids = {"a": [0.003, 0.03, 3.0], "b.1": [1e-4, 1e-3, 1e-2]}
     workloads = {
@@ -284,8 +287,10 @@ def test_auto_that_stays_text_in_place_of_none_is_pointed_out(tmp_path, caplog):
     assert "`momentum` gets the text `auto`" in caplog.text
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_terminal_shows_each_searchs_trials_and_best_result(tmp_path):
     frames = []
+    after_trials = []  # final runs may end between two trials
 
     class Filmed(Bars):
         def finished(self, run, record):
@@ -293,6 +298,8 @@ def test_a_terminal_shows_each_searchs_trials_and_best_result(tmp_path):
             screen = Console(record=True, file=io.StringIO(), width=80)
             screen.print(self)
             frames.append(screen.export_text())
+            if run.phase == "tune":
+                after_trials.append(frames[-1])
 
     optimizers = {"adamw": {"learning_rate": "auto"}, "sgd": {"learning_rate": {"grid": [0.1, 1]}}}
     recipe = load_recipe(write_recipe(tmp_path, optimizers=optimizers, tune={"trials": 12}))
@@ -300,7 +307,7 @@ def test_a_terminal_shows_each_searchs_trials_and_best_result(tmp_path):
     trials = results.metrics.query("phase == 'tune' and step == 20").groupby("optimizer").val_loss
     for label, count in (("adamw", 12), ("sgd", 2)):
         line = f"{label} .* {count}/{count} trials +best val_loss {trials.min()[label]:.4f}"
-        assert re.search(line, frames[13])
+        assert re.search(line, after_trials[13])
     assert "/12 trials" in frames[0] and "trials" not in frames[-1]
 
 
