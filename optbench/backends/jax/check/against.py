@@ -135,7 +135,7 @@ def _describe_agreement(largest_share: float, blind: np.ndarray) -> Finding:
     closeness = "to rounding"
     if largest_share:
         closeness = f"to {largest_share:.0e} of a step"
-    hidden = [path for path, is_blind in zip(ROLES, blind.any(0), strict=True) if is_blind]
+    hidden = [path for column, path in enumerate(ROLES) if blind[:, column].any()]
     if not hidden:
         return True, f"{STEPS} steps agree on all {len(ROLES)} tensors, {closeness}"
     first_step = int(blind.any(1).argmax()) + 1
