@@ -67,7 +67,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_architecture_names_files_that_exist_and_every_package():
-    named = set(re.findall(r"`([\w/]+\.py|\w+/)`", PAGES["architecture"]))
-    homes = (ROOT / "optbench", ROOT)
+    named = set(re.findall(r"`([\w/]+\.py|\w+/)`", PAGES["architecture"] + PAGES["contributing"]))
+    homes = (ROOT / "optbench", ROOT / "optbench/backends/jax", ROOT)
     assert [name for name in named if not any((home / name).exists() for home in homes)] == []
     assert {f"{path.parent.name}/" for path in homes[0].glob("*/__init__.py")} <= named
