@@ -84,7 +84,8 @@ def test_every_product_of_the_suite_is_lowered_at_the_highest_precision(
         assert workload != "cnn" or ("convolution", True) in found
 
 
-def test_a_recipe_without_baselines_keeps_the_default_precision(tmp_path):
+def test_a_recipe_without_baselines_keeps_the_default_precision(tmp_path, monkeypatch):
+    """With `monkeypatch` it shares no program, and later tests could not run this one."""
     plan = Plan(optbench.load_recipe(write_recipe(tmp_path)))
     match_precision(plan, [])
     (spec,) = plan.runs()
