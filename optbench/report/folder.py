@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-import optbench
 from optbench.analysis.comparison import Comparison
 from optbench.analysis.score import Scores
+from optbench.common.version import __version__
 from optbench.report.methods import methods
 from optbench.report.presentation import PLAIN, Presentation
 from optbench.store.location import Location
@@ -41,7 +41,7 @@ def write_scores(scores: Scores, folder: Location, presentation: Presentation = 
 
 def _fingerprint(comparison: Comparison, presentation: Presentation) -> str:
     """A digest of all that the report shows, and of the code that draws it."""
-    facts = [optbench.__version__, comparison.to_dict(), asdict(presentation)]
+    facts = [__version__, comparison.to_dict(), asdict(presentation)]
     digest = hashlib.sha256(json.dumps(facts).encode())
     for source in sorted(Path(__file__).parent.rglob("*")):
         if source.suffix in (".py", ".html"):

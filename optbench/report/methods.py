@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-import optbench
 from optbench.analysis.finding import Finding
 from optbench.analysis.wording import direction
 from optbench.common.phrases import count, listing
+from optbench.common.version import __version__
 from optbench.report.cells import settings_text
 from optbench.report.methods_tuning import search_noise, tuning
 from optbench.report.remarks import outside_logs
@@ -41,7 +41,7 @@ def _design(finding: Finding) -> list[str]:
     verb = "evaluated"
     if len(labels) > 1:
         verb = "compared"
-    opening = f"We {verb} {listing(labels)} on {run_set.name} with optbench {optbench.__version__}"
+    opening = f"We {verb} {listing(labels)} on {run_set.name} with optbench {__version__}"
     design = run_set.design
     if design is None:
         return [f"{opening}, from the logs in {run_set.origin}."]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jinja2
 
-import optbench
+from optbench.common.version import __version__
 from optbench.report import arranging, tables
 from optbench.report.document import Document
 
@@ -25,7 +25,7 @@ class Picture(NamedTuple):
 def render(document: Document, pictures: Mapping[str, Sequence[Picture]]) -> str:
     """The whole page. `pictures` has the figures that were drawn, by their section's name."""
     template = _templates().get_template("page.html")
-    page = template.render(document=document, pictures=pictures, version=optbench.__version__)
+    page = template.render(document=document, pictures=pictures, version=__version__)
     return page.strip()
 
 
