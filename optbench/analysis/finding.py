@@ -92,7 +92,7 @@ class Finding:
     @cached_property
     def _logged_lengths(self) -> dict[str, set[float]]:
         """The steps at which each optimizer's finished final runs end."""
-        finals = self.run_set.finals
+        finals = self.run_set.final_runs
         lengths: dict[str, set[float]] = {}
         for label, status, steps in zip(finals.optimizer, finals.status, finals.steps, strict=True):
             if status == "finished":
@@ -121,7 +121,7 @@ class Finding:
     def _adamw_step_seconds(self, baseline: Row) -> float | None:
         """The seconds per step of an Adam or AdamW that was timed along with the baseline."""
         candidates = [baseline]
-        if self.run_set.finals.clock.nunique() <= 1:
+        if self.run_set.final_runs.clock.nunique() <= 1:
             candidates += self.rows
         for row in candidates:
             if self.run_set.optimizers[row.optimizer].type in ("adam", "adamw"):
@@ -160,7 +160,7 @@ class Finding:
         run_set = self.run_set
         if not run_set.steps:
             return
-        finished = run_set.finals[run_set.finals.status == "finished"]
+        finished = run_set.final_runs[run_set.final_runs.status == "finished"]
         finished = finished[~run_set.stopped_early[finished.index]]
         for label, optimizer in run_set.optimizers.items():
             steps = finished.steps[finished.optimizer == label]
@@ -181,7 +181,7 @@ class Finding:
         """Sentences on where its runs were scored and ended, if not at their last step."""
         run_set = self.run_set
         sentences = []
-        if run_set.selects_best and len(run_set.finals):
+        if run_set.selects_best and len(run_set.final_runs):
             selection_metric, _ = run_set.selection
             sentence = f"Each run is scored at its best {selection_metric}"
             from_logs = list(run_set.runs.optimizer[run_set.from_logs].unique())
@@ -189,9 +189,9 @@ class Finding:
                 sentence += f", but {listing(from_logs)} at the end of its log"
             sentences.append(f"{sentence}.")
         if run_set.design:
-            stopped = run_set.stopped_early[run_set.finals.index].sum()
+            stopped = run_set.stopped_early[run_set.final_runs.index].sum()
             if stopped:
-                total = count(len(run_set.finals), "run")
+                total = count(len(run_set.final_runs), "run")
                 sentences.append(f"Patience ended {stopped} of {total} early.")
         return sentences
 

@@ -147,7 +147,7 @@ class Row:
 @once_per_run_set
 def final_values(run_set: RunSet, metric: str) -> dict[str, pd.DataFrame]:
     """Each optimizer's finished final runs, with the metric in a `value` column."""
-    finals = run_set.finals[["optimizer", "seed", "repeat"]]
+    finals = run_set.final_runs[["optimizer", "seed", "repeat"]]
     finals = finals.assign(value=run_set.last(metric).reindex(finals.index))
     finals = finals[finals.value.notna()].sort_values("seed")
     labels = finals.optimizer.to_numpy()
@@ -256,7 +256,7 @@ def _count_fields(run_set: RunSet) -> dict[str, dict[str, Any]]:
 
 def _cost_fields(run_set: RunSet) -> dict[str, dict[str, Any]]:
     """The fields of each optimizer's row that say what its final runs cost."""
-    finals = run_set.finals
+    finals = run_set.final_runs
     labels = finals.optimizer.to_numpy()
     is_finished = finals.status.to_numpy() == "finished"
     columns = {name: numbers(finals, name) for name in (*_COSTS, *_COUNTS, "skipped_steps")}
@@ -285,7 +285,7 @@ def _median(values: Array) -> float | None:
 
 def _selected_settings(run_set: RunSet) -> dict[str, list[dict[str, Any]]]:
     """The settings of each optimizer's final runs, once for each of its searches."""
-    winners = run_set.finals[["optimizer", "repeat", "hyperparameters"]]
+    winners = run_set.final_runs[["optimizer", "repeat", "hyperparameters"]]
     winners = winners.sort_values("repeat", kind="stable").drop_duplicates(["optimizer", "repeat"])
     settings: dict[str, list[dict[str, Any]]] = {label: [] for label in run_set.optimizers}
     for label, text in zip(winners.optimizer, winners.hyperparameters, strict=True):

@@ -156,7 +156,7 @@ def _is_whole(finding: Finding, row: Row) -> bool:
         return False
     if not run_set.stopped_early.any():
         return True
-    own_runs = run_set.finals.index[run_set.finals.optimizer == row.optimizer]
+    own_runs = run_set.final_runs.index[run_set.final_runs.optimizer == row.optimizer]
     return not run_set.stopped_early[own_runs].any()
 
 

@@ -57,7 +57,7 @@ def find_header(file: LogFile, text: str, wanted: Sequence[Collection[str]]) -> 
             if delimiter not in line:
                 break
             cells = _cells_of(line, delimiter)
-            names = [file.ours(cell) for cell in cells]
+            names = [file.renamed(cell) for cell in cells]
             found = [not set(names).isdisjoint(column) for column in wanted]
             fits_below = _fits(len(cells), lines[number + 1 :], delimiter)
             names_a_metric = _names_a_metric(names)
@@ -156,7 +156,7 @@ def _lines(file: LogFile, text: str, skipped: int) -> Iterator[str]:
 
 def _header_lines(file: LogFile, lines: list[str], header: Header) -> list[int]:
     """The numbers of the lines that name the header's column of progress, or else its first."""
-    telling = max(header.cells, key=lambda cell: file.ours(cell) in columns.PROGRESS).strip()
+    telling = max(header.cells, key=lambda cell: file.renamed(cell) in columns.PROGRESS).strip()
     candidates = [number for number, line in enumerate(lines) if telling in line]
     found = []
     for number in candidates:
@@ -176,7 +176,7 @@ def _cut_off_row(
             rows.append(line)
     if not rows or rows[-1] != lines[-1]:
         return None
-    names = [file.ours(cell) for cell in header]
+    names = [file.renamed(cell) for cell in header]
     last = _cells_of(rows[-1], delimiter)
     if rows[-1].count('"') % 2:  # which is whole if it closes a cell of several lines
         is_cut_off = sum(row.count('"') for row in rows) % 2 == 1
@@ -206,7 +206,9 @@ def _parse_quickly(
     # A spreadsheet that chose another delimiter may have chosen another decimal mark.
     types: type | dict[int, type] = str
     if delimiter == ",":
-        types = {i: str for i, name in enumerate(header) if file.ours(name) in ("run", "workload")}
+        types = {
+            i: str for i, name in enumerate(header) if file.renamed(name) in ("run", "workload")
+        }
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             cells = pd.read_csv(

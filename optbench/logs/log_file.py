@@ -32,7 +32,7 @@ class LogFile:
     seen: set[str]  # collects the names given to `ours`, to tell which renames changed nothing
     among: Container[Path] = ()  # all the files that are being read
 
-    def ours(self, name: object) -> str:
+    def renamed(self, name: object) -> str:
         """A column's name after `--rename`."""
         theirs = column_name(name)
         self.seen.add(theirs)

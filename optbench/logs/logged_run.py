@@ -35,7 +35,9 @@ class LoggedRun:
     A format must give `place` and `curves`. It gives the rest only where the log states it.
     """
 
-    place: Path  # its folder or its file without the suffix, and then any name that the log gives
+    # Its folder or its file without the suffix, and then any name that the log gives. Its label
+    # and seed are taken from this path, unless `keys` or `settings` state them.
+    place: Path
     curves: dict[str, Curve]
     keys: dict[str, str] = field(default_factory=dict)  # the `columns.KEYS` that the log states
     settings: dict[str, str] = field(default_factory=dict)

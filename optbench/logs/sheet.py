@@ -60,7 +60,7 @@ class Sheet:
 def sheet_of(file: LogFile, cells: pd.DataFrame, delimiter: str | None = ",") -> Sheet:
     """A trainer's cells under our names. A column that was renamed displaces the file's own."""
     theirs = cells.columns.map(columns.column_name)
-    ours = cells.columns.map(file.ours)
+    ours = cells.columns.map(file.renamed)
     renamed = theirs != ours
     displaced = ~renamed & ours.isin(ours[renamed])
     if displaced.any():
@@ -110,7 +110,7 @@ def _read_cells(
 
 def _under_our_names(file: LogFile, cells: pd.DataFrame) -> pd.DataFrame:
     """The columns that have a name, under that name after `--rename`."""
-    ours = cells.columns.map(file.ours)
+    ours = cells.columns.map(file.renamed)
     cells = cells.set_axis(ours, axis=1).loc[:, ours != ""]
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()][0]

@@ -32,7 +32,7 @@ class Band:
 
 def bands(finding: Finding, column: str) -> dict[str, Band]:
     """Each optimizer's band of one column of the final runs' curves."""
-    finals = finding.run_set.finals
+    finals = finding.run_set.final_runs
     curves = finding.run_set.final_curves
     points = curves.reindex(columns=["run", "step", "train_seconds"])
     points = points.assign(value=curves.get(column, np.nan))

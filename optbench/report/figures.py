@@ -116,7 +116,7 @@ def _caption_facts(finding: Finding, style: Style) -> dict[str, str]:
     seeds = str(finished[0])
     if len(finished) > 1:
         seeds += f" to {finished[-1]}"
-    devices = distinct(finding.run_set.finals, "device")
+    devices = distinct(finding.run_set.final_runs, "device")
     hardware = ""
     if devices:
         hardware = f" Seconds are on {', '.join(devices)}."

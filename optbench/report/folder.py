@@ -49,7 +49,7 @@ def _fingerprint(comparison: Comparison, presentation: Presentation) -> str:
     for finding in comparison.findings:
         run_set = finding.run_set
         names = [study.name for study in run_set.studies]
-        runs = run_set.finals[["optimizer", "status", "seed"]].to_json()
+        runs = run_set.final_runs[["optimizer", "status", "seed"]].to_json()
         tried = []
         for search in finding.searches.values():
             tried.append((search.settings.to_json(), search.values.to_json()))

@@ -231,14 +231,14 @@ def _conditions(finding: Finding) -> list[str]:
     """How steps were timed, and the hardware and software of the final runs."""
     timings = [study.timing for study in finding.run_set.studies if study.timing]
     sentences = list(dict.fromkeys(timings))
-    devices = distinct(finding.run_set.finals, "device")
+    devices = distinct(finding.run_set.final_runs, "device")
     if devices:
         runs = "Runs"
         if outside_logs(finding):
             runs = "Runs trained with optbench"
         sentences.append(f"{runs} used {listing(devices)}.")
     versions = []
-    for line in distinct(finding.run_set.finals, "versions"):
+    for line in distinct(finding.run_set.final_runs, "versions"):
         versions += line.split(", ")
     if any(versions):
         sentences.append(f"Software: {', '.join(dict.fromkeys(versions))}.")

@@ -121,6 +121,7 @@ def test_another_machines_command_is_judged_by_its_last_note(cli, tmp_path):
     assert status(cli)["state"] == "interrupted"
 
 
+@pytest.mark.usefixtures("fake")
 def test_open_searches_and_waiting_workloads_give_an_upper_bound(cli, tmp_path, stopped):
     workloads = {"small": {}, "long": {"train": {"steps": 30}}}
     tune = {"trials": 3, "workload": "small"}

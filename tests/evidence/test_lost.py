@@ -101,6 +101,7 @@ def test_scores_replace_only_scores(cli, sketched, tmp_path):
     assert contents(out) == before
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_run_gives_its_verdict_beside_a_users_report(cli, drawn, sketched, tmp_path):
     recipe, report = write_recipe(tmp_path), tmp_path / "results/study/report"
     cli("run", recipe)
@@ -141,6 +142,7 @@ def test_a_users_files_stay_in_a_study_that_is_trained_again(cli, tmp_path):
     assert len(list(study.glob("earlier/*/*/params.npz"))) == 1
 
 
+@pytest.mark.usefixtures("fake")
 def test_an_edited_file_of_a_study_is_kept_before_it_is_rebuilt(cli, tmp_path):
     recipe, study = write_recipe(tmp_path), tmp_path / "results/study"
     cli("run", recipe)
@@ -166,6 +168,7 @@ def vision(cli, tmp_path):
     return recipe
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_second_recipe_of_one_name_is_refused_and_the_hint_works(cli, tmp_path, vision):
     before = contents(tmp_path / "results")
     expect = [{"optimizer": "adamw", "metric": "val_loss", "value": 2, "tolerance": 9}]
@@ -182,6 +185,7 @@ def test_a_second_recipe_of_one_name_is_refused_and_the_hint_works(cli, tmp_path
     assert cli("run", other, "--set", "name=recipe_2", "--reuse", "results/recipe").trained == 1
 
 
+@pytest.mark.usefixtures("fake")
 def test_an_edited_recipe_keeps_its_study_wherever_the_project_goes(
     cli, tmp_path, vision, monkeypatch
 ):
@@ -195,6 +199,7 @@ def test_an_edited_recipe_keeps_its_study_wherever_the_project_goes(
     assert cli("run", "link.yaml", "--set", "name=recipe", "--set", "seeds=2").trained == 1
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_moved_recipe_takes_its_study_along(cli, tmp_path, vision):
     moved = vision.rename(tmp_path / "recipe.yaml")
     other = write_recipe(tmp_path / "signals", "recipe", optimizers=LION)
@@ -203,6 +208,7 @@ def test_a_moved_recipe_takes_its_study_along(cli, tmp_path, vision):
     cli("run", write_recipe(tmp_path / "vision", "recipe"), status=2)
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_copy_continues_a_study_only_until_it_is_edited(cli, tmp_path, vision):
     copy = shutil.copy(vision, tmp_path / "signals")
     assert cli("run", copy).trained == 0
@@ -210,6 +216,7 @@ def test_a_copy_continues_a_study_only_until_it_is_edited(cli, tmp_path, vision)
     assert cli("run", vision).trained == 0
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_recipe_joins_the_study_that_it_extends_only_by_naming_it(cli, tmp_path, vision):
     child = {"extends": "../vision/recipe.yaml", "seeds": 2}
     (tmp_path / "signals/recipe.yaml").write_text(json.dumps(child))
@@ -219,6 +226,7 @@ def test_a_recipe_joins_the_study_that_it_extends_only_by_naming_it(cli, tmp_pat
     assert cli("run", vision).trained == 0
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_users_file_does_not_take_a_bundled_recipes_study(cli, tmp_path, monkeypatch):
     (bundled := tmp_path / "installed").mkdir()
     for module in ("recipe.bundled", "study.origin"):
@@ -232,6 +240,7 @@ def test_a_users_file_does_not_take_a_bundled_recipes_study(cli, tmp_path, monke
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["earlier release", "three files"])
+@pytest.mark.usefixtures("fake")
 def test_a_study_that_names_no_recipe_is_known_by_what_it_holds(cli, tmp_path, whole):
     stored = ROOT / "tests/promises/format_1"
     study = shutil.copytree(stored, tmp_path / "results/format_1")

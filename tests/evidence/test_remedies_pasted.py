@@ -233,6 +233,7 @@ def test_other_data_reaches_a_workload_that_names_its_own(cli, tmp_path):
     cli("run", recipe, "--dry-run", *pasted(error))
 
 
+@pytest.mark.usefixtures("fake")
 def test_the_command_that_status_prints_resumes_the_study(cli, tmp_path, monkeypatch):
     recipe = write_recipe(tmp_path, "my study", optimizers={"it's 0.9": TOO_LOW})
     label = 'optimizers."it\'s 0.9"'

@@ -109,7 +109,7 @@ class _Trap:
         return pytest.fail, ("a pickle was loaded",)
 
 
-def test_what_lies_beside_the_logs_is_ignored(tmp_path, drawn):
+def test_what_lies_beside_the_logs_is_ignored(tmp_path, drawn, unpainted):
     run = shutil.copytree(CASES / "hf_trainer/out", tmp_path / "out") / "lion-seed0"
     beside = {
         **dict.fromkeys(["training_args.bin", "last.ckpt", "a.pkl"], pickle.dumps(_Trap())),

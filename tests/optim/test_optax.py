@@ -13,7 +13,7 @@ from support import last_losses, table, write_files, write_recipe
 
 from optbench.backends.jax.optim.calling import find_manner, with_extras
 from optbench.backends.jax.optim.functions import optimizer_function
-from optbench.backends.jax.training.chains import stand_in_extras
+from optbench.backends.jax.training.chain_factory import stand_in_extras
 from optbench.common.errors import InputError
 
 STEPS, WARMUP, RATE = 12, 3, 0.05

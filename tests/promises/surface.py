@@ -18,7 +18,7 @@ from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.models.registry import LOSSES, MODELS
 from optbench.backends.jax.optim.chain import SUPPLIED
 from optbench.backends.jax.optim.registry import OPTIMIZERS
-from optbench.backends.jax.training.chains import stand_in_extras
+from optbench.backends.jax.training.chain_factory import stand_in_extras
 from optbench.backends.jax.training.stack import Stack
 from optbench.cli.main import app
 from optbench.data.batches import ORDERS, Batches

@@ -44,6 +44,7 @@ def test_a_study_in_a_bucket_has_a_local_ones_files_and_no_credentials(
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("fake")
 def test_compare_and_score_take_urls(cli, tmp_path, bucket, s3, drawn):
     recipe = write_recipe(tmp_path, optimizers=TWO)
     optbench.run(recipe, results=f"{bucket}/results", devices=1)
@@ -118,6 +119,7 @@ def test_init_from_takes_a_study_or_a_file_in_a_bucket(cli, tmp_path, bucket, s3
     assert "no such file or study" in cli("run", own, status=2).err
 
 
+@pytest.mark.usefixtures("fake")
 def test_reproduce_stores_in_a_bucket(cli, tmp_path, bucket):
     expect = [
         {"optimizer": "adamw", "metric": "val_loss", "value": 2, "tolerance": 2, "source": "x"}

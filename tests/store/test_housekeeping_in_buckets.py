@@ -35,6 +35,7 @@ def test_status_and_clean_take_urls(cli, tmp_path, bucket, s3):
     assert not stored("params.npz") and cli("run", recipe, "--results", bucket).trained == 0
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_bucket_keeps_a_users_objects_and_each_recipes_study(
     cli, tmp_path, bucket, s3, monkeypatch
 ):

@@ -209,7 +209,7 @@ def test_a_plug_in_that_starts_jax_when_imported_leaves_the_devices_to_the_flags
     assert "2 simulated devices" in outcome.err and rows(outcome)["mine"]["trials"] == 2
 
 
-def test_the_methods_paragraph_has_the_steps_that_were_taken(cli, tmp_path, drawn):
+def test_the_methods_paragraph_has_the_steps_that_were_taken(cli, tmp_path, drawn, unpainted):
     cli("run", write_recipe(tmp_path, optimizers=NARROW, tune={"trials": 9, "method": "adaptive"}))
     page = (tmp_path / "results/study/report/index.html").read_text()
     assert "9 adaptive trials (not converged) over learning_rate (at first log-uniform" in page

@@ -69,7 +69,7 @@ def test_selection_never_looks_at_the_test_split(cli, tmp_path, noisy):
     assert list(a.selected_step) == list(b.selected_step)
 
 
-def test_a_verdict_on_the_split_that_selected_has_a_warning(cli, tmp_path, noisy, drawn):
+def test_a_verdict_on_the_split_that_selected_has_a_warning(cli, tmp_path, noisy, drawn, unpainted):
     (found,) = cli("run", noisy(), "--format", "json").json["workloads"]
     lowest = table(tmp_path).groupby("seed").val_loss.min().mean()
     assert found["rows"][0]["mean"] == pytest.approx(lowest)

@@ -110,7 +110,7 @@ def _timed(finding: Finding, label: str, target: float) -> tuple[Point, pd.Serie
     """
     run_set = finding.run_set
     question = finding.question
-    runs = run_set.finals[run_set.finals.optimizer == label]
+    runs = run_set.final_runs[run_set.final_runs.optimizer == label]
     curves = run_set.final_curves
     hits = first_hits(runs, curves, question.metric, question.goal, target)
     run_of_row = numbers(curves, "run")

@@ -137,7 +137,7 @@ def _step_cost_ratio(findings: Sequence[Finding], label: str) -> float | None:
     ratios = []
     for finding in findings:
         row = finding.row(label)
-        if not row or not row.step_seconds or finding.run_set.finals.clock.nunique() != 1:
+        if not row or not row.step_seconds or finding.run_set.final_runs.clock.nunique() != 1:
             continue
         baseline_seconds = finding.baseline_step_seconds(row)
         if baseline_seconds:

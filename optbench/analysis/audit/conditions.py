@@ -78,7 +78,7 @@ def trained_here(run_set: RunSet, runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _unlike_machines(run_set: RunSet) -> Iterator[ResultWarning]:
-    finals = trained_here(run_set, run_set.finals)
+    finals = trained_here(run_set, run_set.final_runs)
     for column, what, effect in (
         ("device", "hardware", "Their seconds cannot be compared."),
         ("devices", "numbers of devices", "Their seconds may not be comparable."),
@@ -93,7 +93,7 @@ def _unlike_machines(run_set: RunSet) -> Iterator[ResultWarning]:
 
 def _unlike_products(run_set: RunSet) -> Iterator[ResultWarning]:
     """Shipped runs may be from other hardware, but not from other arithmetic."""
-    finals = run_set.finals
+    finals = run_set.final_runs
     if "device" not in finals or not _shipped_labels(run_set):
         return
     known = finals.dropna(subset="device")

@@ -71,7 +71,7 @@ def selected_on_split(finding: Finding) -> Iterator[ResultWarning]:
     """Results on the same split that picked each run's weights."""
     run_set = finding.run_set
     metric = finding.question.metric
-    if not run_set.selects_best or not metric.startswith("val_") or run_set.finals.empty:
+    if not run_set.selects_best or not metric.startswith("val_") or run_set.final_runs.empty:
         return
     test_metric = metric.replace("val_", "test_", 1)
     remedy = "Give the data a test split to judge them on."
@@ -91,7 +91,7 @@ def untrained(finding: Finding) -> Iterator[ResultWarning]:
     run_set = finding.run_set
     if not run_set.selects_best:
         return
-    for label, own in run_set.finals.groupby("optimizer"):
+    for label, own in run_set.final_runs.groupby("optimizer"):
         seeds = int((own.selected_step == 0).sum())
         if seeds:
             yield ResultWarning(
@@ -110,7 +110,7 @@ def mostly_clipped(finding: Finding) -> Iterator[ResultWarning]:
     curves = run_set.final_curves
     # The curvature estimate starts at zero, so the first steps are always clipped.
     late = curves[curves.step >= curves.groupby("run").step.transform("max") / 2]
-    shares = late.unclipped_share.groupby(late.run.map(run_set.finals.optimizer)).mean()
+    shares = late.unclipped_share.groupby(late.run.map(run_set.final_runs.optimizer)).mean()
     for label, share in shares[shares < LEAST_UNCLIPPED].items():
         yield ResultWarning(
             "mostly_clipped",

@@ -155,7 +155,7 @@ def unlike_lengths(finding: Finding) -> Iterator[ResultWarning]:
             f"{ends}, so their final values had unequal budgets. Train it for the same length, or, "
             "if its `step` counts epochs, convert it to updates made.",
         )
-    finals = finding.run_set.finals
+    finals = finding.run_set.final_runs
     lengths = finals.steps[finals.status == "finished"].dropna()
     if finding.run_set.design is None and lengths.nunique() > 1:
         yield ResultWarning(

@@ -12,7 +12,7 @@ _SAME_LENGTH = "train both for the same length"
 def unlike_units(claim: Claim) -> Flaw | None:
     """One side counts epochs and the other steps, so their lengths cannot be compared."""
     for side, other in ((claim.winner, claim.loser), (claim.loser, claim.winner)):
-        if claim.lead is None or not side.finals[0].in_epochs or other.finals[0].in_epochs:
+        if claim.lead is None or not side.final_runs[0].in_epochs or other.final_runs[0].in_epochs:
             continue
         if abs(side.length - other.length) > 1:
             reason = f"{side.name} counts epochs and {other.name} steps, so lengths may differ"
@@ -35,8 +35,8 @@ def trained_longer(claim: Claim) -> Flaw | None:
 
 def _may_count_from_zero(claim: Claim) -> bool:
     """Lightning and most hand-written loops give the first update the number 0."""
-    ours = claim.winner.finals[0]
-    theirs = claim.loser.finals[0]
+    ours = claim.winner.final_runs[0]
+    theirs = claim.loser.final_runs[0]
     if claim.run_set.design or ours.end <= MATERIAL * theirs.end:
         return True
     return theirs.start < theirs.end and ours.start == theirs.start + 1
@@ -45,7 +45,7 @@ def _may_count_from_zero(claim: Claim) -> bool:
 def _allowed(claim: Claim, side: Side) -> float:
     """How long a side could have trained, since early stopping is its own choice."""
     run_set = claim.run_set
-    if any(final.had_patience for final in side.finals):
+    if any(final.had_patience for final in side.final_runs):
         return float("inf")
     if not side.optimizer.log and "patience" in run_set.training:
         return run_set.planned_steps(side.row.optimizer) or side.length

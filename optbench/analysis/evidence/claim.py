@@ -32,14 +32,14 @@ class Claim:
         logged = [bool(side.optimizer.log) for side in (self.winner, self.loser)]
         if not any(logged):
             return bool(self.run_set.seconds)
-        seconds = [final.seconds for final in self.winner.finals + self.loser.finals]
+        seconds = [final.seconds for final in self.winner.final_runs + self.loser.final_runs]
         return all(logged) and bool(np.max(seconds) < _SAME_SECONDS * np.min(seconds))
 
     def mean_at(self, side: Side, step: float) -> float:
         """A side's mean at a step, on straight lines between its evaluations."""
         metric = self.question.metric
         curves = self.run_set.final_curves
-        curves = curves[curves.run.isin([final.run for final in side.finals])]
+        curves = curves[curves.run.isin([final.run for final in side.final_runs])]
         curves = curves[np.isfinite(curves[metric])]
         values = [np.interp(step, curve.step, curve[metric]) for _, curve in curves.groupby("run")]
         return float(np.mean(values))

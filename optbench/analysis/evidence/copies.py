@@ -42,7 +42,7 @@ def with_copies_counted_once(run_set: RunSet, question: Question) -> RunSet:
 
 def _copied_seeds(run_set: RunSet, metric: str) -> dict[str, list[int | str]]:
     """By optimizer, the seeds whose run repeats that of an earlier seed."""
-    finals = run_set.finals[["optimizer", "seed"]].assign(value=run_set.last(metric))
+    finals = run_set.final_runs[["optimizer", "seed"]].assign(value=run_set.last(metric))
     finals = finals[finals.value.notna()]
     tied = finals[finals.duplicated(["optimizer", "value"], keep=False)]
     if tied.empty:

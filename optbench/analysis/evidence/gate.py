@@ -111,7 +111,7 @@ class Gate:
             return []
         labels = []
         for label, side in self._sides.items():
-            if any(final.value > 1 for final in side.finals):
+            if any(final.value > 1 for final in side.final_runs):
                 labels.append(label)
         return labels
 

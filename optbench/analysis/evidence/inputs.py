@@ -18,7 +18,7 @@ def unlike_studies(claim: Claim) -> Flaw | None:
     run_set = claim.run_set
     if len(run_set.studies) < 2:
         return None
-    runs = [final.run for final in claim.winner.finals + claim.loser.finals]
+    runs = [final.run for final in claim.winner.final_runs + claim.loser.final_runs]
     if run_set.runs.clock[runs].nunique() < 2:  # each study has a clock of its own
         return None
     by_label = differing_inputs(run_set)

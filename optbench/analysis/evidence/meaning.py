@@ -20,7 +20,7 @@ def mixed_units(claim: Claim) -> Flaw | None:
     sides = claim.winner, claim.loser
     if not may_be_per_cent(metric) or not any(side.optimizer.log for side in sides):
         return None
-    finals = claim.winner.finals + claim.loser.finals
+    finals = claim.winner.final_runs + claim.loser.final_runs
     highest = 1
     if claim.question.goal != "max":
         highest = 2  # a word error rate may start above 1

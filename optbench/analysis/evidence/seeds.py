@@ -43,7 +43,7 @@ def crashed(claim: Claim) -> Flaw | None:
 def unfinished(claim: Claim) -> Flaw | None:
     side = claim.winner
     row = side.row
-    lacking = row.planned_seeds - len(side.finals) + _cut_short(claim)
+    lacking = row.planned_seeds - len(side.final_runs) + _cut_short(claim)
     if not lacking:
         return None
     reason = f"{side.name} did not finish {lacking} of {count(row.planned_seeds, 'seed')}"
@@ -54,13 +54,13 @@ def _cut_short(claim: Claim) -> int:
     """The winner's logs that end here and there, while all the loser's go on to one end."""
     winner = claim.winner
     loser = claim.loser
-    if not winner.optimizer.log or any(final.had_patience for final in winner.finals):
+    if not winner.optimizer.log or any(final.had_patience for final in winner.final_runs):
         return 0
-    ours = {final.end for final in winner.finals}
-    theirs = {final.end for final in loser.finals}
-    if len(ours) < 2 or len(theirs) != 1 or len(loser.finals) < 2 or claim.has_equal_time:
+    ours = {final.end for final in winner.final_runs}
+    theirs = {final.end for final in loser.final_runs}
+    if len(ours) < 2 or len(theirs) != 1 or len(loser.final_runs) < 2 or claim.has_equal_time:
         return 0
-    return sum(_NEARLY * final.end < min(theirs) - 1 for final in winner.finals)
+    return sum(_NEARLY * final.end < min(theirs) - 1 for final in winner.final_runs)
 
 
 def vanished(claim: Claim) -> Flaw | None:
@@ -101,7 +101,7 @@ def overwritten(claim: Claim) -> Flaw | None:
     copied = side.optimizer.copied_seeds
     if not copied or copied == claim.loser.optimizer.copied_seeds:
         return None
-    if len(side.finals) == 1:
+    if len(side.final_runs) == 1:
         return Flaw("one_run", _copies(side), _OWN_SEEDS)
     return Flaw("lost_seeds", _copies(side), "train those seeds, or delete copies that are spare")
 
@@ -109,14 +109,14 @@ def overwritten(claim: Claim) -> Flaw | None:
 def one_run(claim: Claim) -> Flaw | None:
     """All the seeds of one side are copies of a single run."""
     for side in (claim.winner, claim.loser):
-        if side.optimizer.copied_seeds and len(side.finals) == 1:
+        if side.optimizer.copied_seeds and len(side.final_runs) == 1:
             return Flaw("one_run", _copies(side), _OWN_SEEDS)
     return None
 
 
 def _copies(side: Side) -> str:
-    seeds = len(side.finals) + len(side.optimizer.copied_seeds)
-    runs = count(len(side.finals), "distinct run")
+    seeds = len(side.final_runs) + len(side.optimizer.copied_seeds)
+    runs = count(len(side.final_runs), "distinct run")
     return f"{side.name} has only {runs} under {seeds} seeds, and the rest are copies"
 
 

@@ -42,7 +42,7 @@ class Side:
     optimizer: OptimizerInfo
     is_baseline: bool
     seeds: frozenset[int | str]  # of all its final runs, however they ended
-    finals: list[Final]
+    final_runs: list[Final]
     tuning: Tuning
 
     @property
@@ -54,7 +54,7 @@ class Side:
 
     @property
     def length(self) -> float:
-        return float(np.mean([final.end for final in self.finals]))
+        return float(np.mean([final.end for final in self.final_runs]))
 
 
 def sides_of(run_set: RunSet, question: Question, rows: list[Row]) -> dict[str, Side]:
@@ -70,7 +70,7 @@ def sides_of(run_set: RunSet, question: Question, rows: list[Row]) -> dict[str, 
             optimizer=run_set.optimizers[label],
             is_baseline=label == question.baseline,
             seeds=frozenset(seeds[label]),
-            finals=finals.get(label, []),
+            final_runs=finals.get(label, []),
             tuning=tunings[label],
         )
     return sides
@@ -90,7 +90,7 @@ def _final_seeds(run_set: RunSet) -> dict[str, set[int | str]]:
 @once_per_run_set
 def _finals(run_set: RunSet, metric: str) -> dict[str, list[Final]]:
     """Each optimizer's final runs that have a value of the metric."""
-    runs = run_set.finals
+    runs = run_set.final_runs
     peaks, starts, ends = run_set.extents(metric)
     values = run_set.last(metric).to_dict()
     labels = runs.optimizer.tolist()
@@ -98,7 +98,7 @@ def _finals(run_set: RunSet, metric: str) -> dict[str, list[Final]]:
     seconds = numbers(runs, "train_seconds")
     in_epochs = _flags(runs, "in_epochs")
     had_patience = _flags(runs, "ended_by_patience")
-    finals: dict[str, list[Final]] = {}
+    final_runs: dict[str, list[Final]] = {}
     for place, run in enumerate(runs.index):
         if np.isnan(values[run]):
             continue

@@ -166,13 +166,13 @@ class RunSet:
         return ~self.from_logs & short & (self.runs.status == "finished")
 
     @cached_property
-    def finals(self) -> pd.DataFrame:
+    def final_runs(self) -> pd.DataFrame:
         """The final runs that have ended, by finishing or by diverging."""
         return self.runs[(self.runs.phase == "final") & self.runs.status.isin(ENDED)]
 
     @cached_property
     def final_curves(self) -> pd.DataFrame:
-        return self.curves[self.curves.run.isin(self.finals.index)]
+        return self.curves[self.curves.run.isin(self.final_runs.index)]
 
     @cached_property
     def _sparse(self) -> pd.Index:

@@ -26,7 +26,7 @@ from optbench.store.records import Fingerprint, Record
 from optbench.store.spec import RunSpec
 
 if TYPE_CHECKING:
-    from optbench.backends.jax.training.chains import ChainFactory
+    from optbench.backends.jax.training.chain_factory import ChainFactory
     from optbench.backends.jax.training.compiler import Compiler
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from optbench.backends.jax.optim.groups import Coefficients, coefficients, tensor_paths
-from optbench.backends.jax.training.chains import ChainFactory
+from optbench.backends.jax.training.chain_factory import ChainFactory
 from optbench.recipe.optimizers import OptimizerEntry
 
 

@@ -10,7 +10,7 @@ from optbench.recipe.resolved import Recipe
 from optbench.store.spec import RunSpec
 
 if TYPE_CHECKING:
-    from optbench.backends.jax.training.chains import ChainFactory
+    from optbench.backends.jax.training.chain_factory import ChainFactory
     from optbench.backends.jax.training.compiler import Compiler
 
 

@@ -24,7 +24,7 @@ def header_of(file: LogFile) -> delimited.Header | None:
     header = delimited.find_header(file, file.head, [columns.PROGRESS, ["optimizer"]])
     if header is None:
         return None
-    names = [file.ours(cell) for cell in header.cells]
+    names = [file.renamed(cell) for cell in header.cells]
     named_as_a_table = file.ends_in(".csv", ".tsv")
     if columns.progress(names):
         is_log = named_as_a_table or header.fits_below or "optimizer" in names

@@ -28,7 +28,7 @@ def _recognises(file: LogFile) -> bool:
     # One object alone in a .json file is a summary or settings.
     if len(lines) == 1 and file.ends_in(".json"):
         return False
-    names = {file.ours(key) for key in _KEY.findall("".join(lines))}
+    names = {file.renamed(key) for key in _KEY.findall("".join(lines))}
     return columns.progress(names) is not None
 
 

@@ -86,7 +86,7 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
     found.settings = {name: value.text().strip() for name, value in _files(file, "params").items()}
     metrics = _files(file, "metrics")
     try:
-        found.curves = {file.ours(name): _curve(metric) for name, metric in metrics.items()}
+        found.curves = {file.renamed(name): _curve(metric) for name, metric in metrics.items()}
     except InputError as error:  # its settings still say whose run it was
         warn("left_out", f"Left out {error.where}: {error.message}; {error.hint}")
         found.finished = False
@@ -142,7 +142,7 @@ def _read_database(file: LogFile) -> Iterator[LoggedRun]:
     metrics["value"] = metrics.value.mask(metrics.value.abs() > _LARGEST)
     for (run_id, name), rows in metrics.groupby(["run_uuid", "key"], sort=False):
         if run_id in found:
-            found[run_id].curves[file.ours(name)] = Curve.of(rows.step, rows.value)
+            found[run_id].curves[file.renamed(name)] = Curve.of(rows.step, rows.value)
     yield from (run for run in found.values() if not _is_blank(run))
 
 

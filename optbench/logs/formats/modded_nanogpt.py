@@ -45,7 +45,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
         curves = {}
         for name, points in run.points.items():
             steps, values = zip(*points, strict=True)
-            curves[file.ours(name)] = Curve.of(steps, values)
+            curves[file.renamed(name)] = Curve.of(steps, values)
         place = file.path.with_suffix("")
         if len(runs) > 1:
             place /= f"version_{number}"

@@ -36,7 +36,7 @@ def _recognises(file: LogFile) -> bool:
     if parquet_table.FORMAT.recognises(file):
         return "optimizer" in parquet_table.names_in(file)
     header = csv_table.header_of(file)
-    return header is not None and "optimizer" in map(file.ours, header.cells)
+    return header is not None and "optimizer" in map(file.renamed, header.cells)
 
 
 def _read(*files: LogFile) -> Iterator[LoggedRun]:

@@ -15,7 +15,7 @@ def names_in(file: LogFile) -> list[str]:
     from optbench.logs.parquet import column_names  # slow to import
 
     with file.reading():
-        return [file.ours(name) for name in column_names(file.path)]
+        return [file.renamed(name) for name in column_names(file.path)]
 
 
 def _read(file: LogFile) -> Iterator[LoggedRun]:

@@ -60,7 +60,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
     curves = {}
     for tag, own_points in points.items():
         steps, values = zip(*own_points, strict=True)
-        curves[file.ours(names[tag])] = Curve.of(steps, values)
+        curves[file.renamed(names[tag])] = Curve.of(steps, values)
     # `add_hparams` makes a folder that is named after the time, and repeats final values in it.
     if settings and folder.name.replace(".", "").isdigit() and "." in folder.name:
         place = folder.parent

@@ -25,7 +25,7 @@ def _recognises(file: LogFile) -> bool:
 def _read(file: LogFile) -> Iterator[LoggedRun]:
     for cells, delimiter in blocks_of(file):
         headers = [str(name).strip() for name in cells.columns]
-        if not columns.progress([file.ours(headers[0])]):
+        if not columns.progress([file.renamed(headers[0])]):
             message = f"is charted against `{headers[0]}`, which counts no steps"
             raise file.refusal(message, "export it against Step, or add `--rename THEIRS=step`")
         # W&B lets two runs have one name, so the columns are numbered.
@@ -50,7 +50,7 @@ def _read(file: LogFile) -> Iterator[LoggedRun]:
                 place /= f"version_{seen[header]}"
             seen[header] += 1
             logged = ~np.isnan(values) & np.isfinite(steps)
-            yield LoggedRun(place, {file.ours(metric): Curve.of(steps[logged], values[logged])})
+            yield LoggedRun(place, {file.renamed(metric): Curve.of(steps[logged], values[logged])})
 
 
 FORMAT = Format("W&B's export", _recognises, _read)

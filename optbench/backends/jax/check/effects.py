@@ -12,7 +12,7 @@ from optbench.backends.jax.check.rig import Rig
 from optbench.backends.jax.optim.chain import SUPPLIED
 from optbench.backends.jax.optim.functions import optimizer_function
 from optbench.backends.jax.optim.interface import is_pytorch
-from optbench.backends.jax.training.chains import seed_key
+from optbench.backends.jax.training.chain_factory import seed_key
 from optbench.recipe.arguments import parameters
 
 _STEPS = 25

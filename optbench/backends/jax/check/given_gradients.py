@@ -16,7 +16,7 @@ from optbench.backends.jax.optim.calling import Manner, find_manner
 from optbench.backends.jax.optim.chain import Chain, ChainState, resolve
 from optbench.backends.jax.optim.functions import optimizer_function
 from optbench.backends.jax.optim.interface import Tree, is_pytorch
-from optbench.backends.jax.training.chains import seed_key, stand_in_extras
+from optbench.backends.jax.training.chain_factory import seed_key, stand_in_extras
 from optbench.recipe.schema import OptimizerSettings, Train
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from optbench.backends.jax.check.rig import LANGUAGE_MODEL, Rig, stored_checkpoi
 from optbench.backends.jax.devices.compile_cache import repairing_cache
 from optbench.backends.jax.devices.placement import DataParallel
 from optbench.backends.jax.devices.startup import configure_jax
-from optbench.backends.jax.training.chains import StateChangeError, seed_key, stand_in_extras
+from optbench.backends.jax.training.chain_factory import StateChangeError, seed_key, stand_in_extras
 from optbench.backends.jax.training.precision import all_finite
 from optbench.backends.jax.training.start import start_stack
 from optbench.backends.jax.training.timing import adamw_like, step_seconds

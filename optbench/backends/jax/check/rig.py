@@ -9,7 +9,7 @@ import jax
 from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.optim.functions import optimizer_function
 from optbench.backends.jax.optim.interface import is_pytorch
-from optbench.backends.jax.training.chains import ChainFactory
+from optbench.backends.jax.training.chain_factory import ChainFactory
 from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.stack import Stack
 from optbench.backends.jax.training.start import start_stack

@@ -14,7 +14,11 @@ import optax
 from optbench.backends.jax.optim.chain import ChainState
 from optbench.backends.jax.optim.interface import Tree
 from optbench.backends.jax.training import step
-from optbench.backends.jax.training.chains import DROPOUT_STREAM, OPTIMIZER_STREAM, ChainFactory
+from optbench.backends.jax.training.chain_factory import (
+    DROPOUT_STREAM,
+    OPTIMIZER_STREAM,
+    ChainFactory,
+)
 from optbench.backends.jax.training.compiled import CompiledStep, CompiledTask, Recompute, RunArgs
 from optbench.backends.jax.training.objective import Objective
 from optbench.backends.jax.training.step import TrainState

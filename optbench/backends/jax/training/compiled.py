@@ -13,7 +13,7 @@ from optbench.backends.jax.models.kernels import Kernels
 from optbench.backends.jax.models.libraries.network import stats_of
 from optbench.backends.jax.optim.groups import named_arrays
 from optbench.backends.jax.training import step
-from optbench.backends.jax.training.chains import (
+from optbench.backends.jax.training.chain_factory import (
     DROPOUT_STREAM,
     INIT_STREAM,
     ChainFactory,
@@ -137,7 +137,7 @@ class CompiledStep:
         return step.initial_state(self.task, self.chains.chain(*args), variables, self._passes)
 
     def _train_steps(
-        self, state: TrainState, args: RunArgs, loaded: Any, order: Any, resident: Any
+        self, state: TrainState, args: RunArgs, loaded: Any, count_and_period: Any, resident: Any
     ) -> TrainState:
         def batch_at(index: jax.Array) -> Any:
             return self.shared.feeder.assemble(resident, jax.tree.map(lambda x: x[index], loaded))
@@ -145,7 +145,9 @@ class CompiledStep:
         key = jax.random.fold_in(args.key, DROPOUT_STREAM)
         # The chain is built under the trace, so a run's learning rate is an argument of the step.
         chain = self.chains.chain(args.key, args.numbers)
-        return step.train_steps(self.task, chain, state, batch_at, order, key, self._passes)
+        return step.train_steps(
+            self.task, chain, state, batch_at, count_and_period, key, self._passes
+        )
 
     def _evaluation_weights(self, state: TrainState, args: RunArgs) -> tuple[Variables, Any]:
         """The variables to score, and the optimizer's diagnostics."""

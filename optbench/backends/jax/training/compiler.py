@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.training.bridged_step import BridgedStep
-from optbench.backends.jax.training.chains import ChainFactory, structure
+from optbench.backends.jax.training.chain_factory import ChainFactory, structure
 from optbench.backends.jax.training.compiled import CompiledStep, CompiledTask, Recompute
 from optbench.backends.jax.training.task import Task
 from optbench.data.load import Datasets

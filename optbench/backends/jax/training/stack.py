@@ -73,8 +73,10 @@ class Stack:
     def prepare(self) -> None:
         """Compile the step now, so that no clock is running while it happens."""
         loaded = self._feeder.feed([(self._batches(self.runs[0].spec.seed), 0)], 1)
-        order = self.placement.put(np.zeros(2, np.int32))
-        self.compiled.steps.prepare(self.state, self._args, loaded, order, self._resident)
+        count_and_period = self.placement.put(np.zeros(2, np.int32))
+        self.compiled.steps.prepare(
+            self.state, self._args, loaded, count_and_period, self._resident
+        )
 
     def advance(self, until: int, every: int = _NO_LIMIT, most: int = _NO_LIMIT) -> int:
         """Take up to `most` steps toward step `until` in one compiled call, and return how many.
@@ -111,9 +113,9 @@ class Stack:
         return count, self._loader.submit(self._feeder.feed, rows, count)
 
     def _stepped(self, loaded: Any, count: int, every: int) -> TrainState:
-        order = self.placement.put(np.array([count, every], np.int32))
+        count_and_period = self.placement.put(np.array([count, every], np.int32))
         state: TrainState = self.compiled.steps(
-            self.state, self._args, loaded, order, self._resident
+            self.state, self._args, loaded, count_and_period, self._resident
         )
         return state
 

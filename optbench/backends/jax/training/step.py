@@ -188,11 +188,11 @@ def train_steps(
     chain: Chain,
     state: TrainState,
     batch_at: Callable[[jax.Array], Any],
-    order: jax.Array,
+    count_and_period: jax.Array,
     key: jax.Array,
     passes: Passes,
 ) -> TrainState:
-    """`order[0]` steps, with new sums if they begin at a multiple of `order[1]`.
+    """`count` steps, with new sums if they begin at a multiple of `period`.
 
     The count is an argument, so a call of any length runs the same compiled step, and where a
     run was cut into calls leaves no trace in its numbers. Divergence ends the steps. In a stack,
@@ -201,7 +201,7 @@ def train_steps(
 
     def more(carry: tuple[jax.Array, TrainState]) -> jax.Array:
         index, current = carry
-        return (index < order[0]) & in_any_run(~current.tally.diverged)
+        return (index < count_and_period[0]) & in_any_run(~current.tally.diverged)
 
     def step(carry: tuple[jax.Array, TrainState]) -> tuple[jax.Array, TrainState]:
         index, before = carry
@@ -209,6 +209,6 @@ def train_steps(
         tally = optax.tree.where(before.tally.diverged, before.tally, after.tally)
         return index + 1, after._replace(tally=tally)
 
-    start = (jnp.int32(0), with_sums_from(state, order[1]))
+    start = (jnp.int32(0), with_sums_from(state, count_and_period[1]))
     _, state = jax.lax.while_loop(more, step, start)
     return state
