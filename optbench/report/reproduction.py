@@ -32,12 +32,12 @@ def numbers(cell: Cell) -> list[str]:
     digits = 0
     for given in (cell.published, cell.tolerance):
         digits = max(digits, -int(Decimal(f"{given:g}").as_tuple().exponent))
-    if cell.renamed is None:
+    if cell.ours is None:
         ours = "–"
     elif digits:
-        ours = f"{cell.renamed:.{digits + 1}f}"
+        ours = f"{cell.ours:.{digits + 1}f}"
     else:
-        ours = f"{cell.renamed:.0f}"
+        ours = f"{cell.ours:.0f}"
     return [ours, f"{cell.published:.{digits}f}", f"±{cell.tolerance:g}"]
 
 

@@ -1,5 +1,6 @@
 """`status` and `clean` on a study in a bucket, and what no command replaces there."""
 
+import pytest
 from support import ROOT, write_recipe
 
 from optbench.store.lease import claimed

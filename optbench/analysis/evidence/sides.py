@@ -98,7 +98,7 @@ def _finals(run_set: RunSet, metric: str) -> dict[str, list[Final]]:
     seconds = numbers(runs, "train_seconds")
     in_epochs = _flags(runs, "in_epochs")
     had_patience = _flags(runs, "ended_by_patience")
-    final_runs: dict[str, list[Final]] = {}
+    finals: dict[str, list[Final]] = {}
     for place, run in enumerate(runs.index):
         if np.isnan(values[run]):
             continue
