@@ -17,7 +17,7 @@ from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
 from optbench.study.dispatch import Dispatcher, Ended
 from optbench.study.plan import Key, Plan, RecordOf
-from optbench.study.schedule import Schedule
+from optbench.study.run_queue import RunQueue
 
 
 @dataclasses.dataclass
@@ -39,13 +39,13 @@ class Refusals:
         plan: Plan,
         folder: StudyFolder,
         record_of: RecordOf,
-        schedule: Schedule,
+        queue: RunQueue,
         dispatcher: Dispatcher,
     ) -> None:
         self._plan = plan
         self._folder = folder
         self._record = record_of
-        self._schedule = schedule
+        self._queue = queue
         self._dispatcher = dispatcher
         self._suspects: dict[str, RunSpec] = {}  # until they are tried again
         self._attempts: list[_SecondAttempt] = []
@@ -64,7 +64,7 @@ class Refusals:
         is_suspect = spec.phase == "tune" and isinstance(record, SuspectedRefusal)
         if is_suspect:
             self._suspects[spec.run_id] = spec
-            self._schedule.undecided.add(spec.run_id)
+            self._queue.undecided.add(spec.run_id)
         if (spec.label, record.error) in self._shown:
             return
         self._shown.add((spec.label, record.error))
@@ -75,22 +75,22 @@ class Refusals:
 
     def try_again(self) -> None:
         """Start the suspects again, for each optimizer whose other trials are in."""
-        busy = {_key(spec) for spec in self._schedule.trials_in_training()}
+        busy = {_key(spec) for spec in self._queue.trials_in_training()}
         for suspects in grouped(self._suspects.values(), _key):
             if _key(suspects[0]) in busy:
                 continue
             run_ids = [spec.run_id for spec in suspects]
             witness = self._witness(_key(suspects[0]))
             if witness is None:  # the search goes on, and a later round may bring one
-                self._schedule.undecided.difference_update(run_ids)
+                self._queue.undecided.difference_update(run_ids)
                 continue
             attempt = _SecondAttempt(witness, len(suspects))
             self._attempts.append(attempt)
             for run_id in run_ids:
                 del self._suspects[run_id]
                 self.repeated[run_id] = attempt
-            self._schedule.undecided.update(run_ids)
-            self._schedule.begin(suspects)
+            self._queue.undecided.update(run_ids)
+            self._queue.begin(suspects)
             self._dispatcher.start(suspects, self._plan.sizes["tune"])
 
     def decide(self) -> Iterator[Ended]:
@@ -107,7 +107,7 @@ class Refusals:
                     self._folder.run(spec.run_id).finish(record, None)
                 elif is_settled(record):
                     logger.info("%s trial %s worked at the second attempt", spec.label, spec.trial)
-                self._schedule.undecided.discard(spec.run_id)
+                self._queue.undecided.discard(spec.run_id)
                 yield spec, record
 
     def _witness(self, key: Key) -> RunSpec | None:

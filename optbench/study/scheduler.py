@@ -13,7 +13,7 @@ from optbench.study.plan import Plan
 from optbench.study.progress import Progress
 from optbench.study.refusals import Refusals
 from optbench.study.remaining_work import announce
-from optbench.study.schedule import Schedule
+from optbench.study.run_queue import RunQueue
 from optbench.study.stored_runs import StoredRuns
 
 
@@ -43,9 +43,9 @@ class Scheduler:
     ended: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self._schedule = Schedule(self.plan, self.stored.record)
+        self._queue = RunQueue(self.plan, self.stored.record)
         self._refusals = Refusals(
-            self.plan, self.folder, self.stored.record, self._schedule, self.dispatcher
+            self.plan, self.folder, self.stored.record, self._queue, self.dispatcher
         )
         self._awaited_by_tables: set[str] = set()
 
@@ -58,12 +58,12 @@ class Scheduler:
                     self._end(spec, record)
                 if self._may_advance():
                     self._advance(rerun)
-        return bool(self._schedule.begun)
+        return bool(self._queue.begun)
 
     def _may_advance(self) -> bool:
         if self.dispatcher.is_idle:
             return True
-        if not (self._schedule.a_round_is_in() and self.dispatcher.has_room()):
+        if not (self._queue.a_round_is_in() and self.dispatcher.has_room()):
             return False
         # Which runs share a stack changes their rounding, so it must not depend on who was quick.
         stacks = self.dispatcher.resources(self.plan.sizes["tune"]).stack != 1
@@ -76,19 +76,19 @@ class Scheduler:
         self._refusals.try_again()
         if rerun:
             self._set_aside_stored()
-        wanted = self._schedule.wanted()
-        missing = self._schedule.missing(wanted)
+        wanted = self._queue.wanted()
+        missing = self._queue.missing(wanted)
         self.stored.tell()
         if missing:
             self.begin_work(missing)
             self._start(self._without_early_finals(missing), wanted)
-        self._schedule.note_rounds([*wanted, *self._schedule.trials_in_training()])
+        self._queue.note_rounds([*wanted, *self._queue.trials_in_training()])
 
     def _set_aside_stored(self) -> None:
         """For `--rerun`: make room for each known run that this command has not begun."""
         specs = []
         for spec in self.plan.runs(self.stored.record):
-            if spec.label in self.plan.labels and spec.run_id not in self._schedule.begun:
+            if spec.label in self.plan.labels and spec.run_id not in self._queue.begun:
                 specs.append(spec)
         self.check(specs)  # nothing is set aside until the recipe has passed its checks
         for spec in specs:
@@ -97,7 +97,7 @@ class Scheduler:
     def _without_early_finals(self, missing: list[RunSpec]) -> list[RunSpec]:
         """Final runs wait for all the trials if they share the devices in another way."""
         trials = [spec for spec in missing if spec.phase == "tune"]
-        if not (trials or self._schedule.trials_in_training()):
+        if not (trials or self._queue.trials_in_training()):
             return missing
         tune = self.dispatcher.resources(self.plan.sizes["tune"])
         final = self.dispatcher.resources(self.plan.sizes["final"])
@@ -108,32 +108,32 @@ class Scheduler:
     def _start(self, specs: list[RunSpec], wanted: list[RunSpec]) -> None:
         if not specs:
             return
-        is_first = not self._schedule.begun
+        is_first = not self._queue.begun
         # Tables are slow to write, so they wait for all the runs that were training last time.
-        with_tables = self._awaited_by_tables.isdisjoint(self._schedule.training)
+        with_tables = self._awaited_by_tables.isdisjoint(self._queue.training)
         if is_first:
             self.publish(True)  # by the plan, a worker knows that it sees the study's folder
-        self._schedule.begin(specs)
+        self._queue.begin(specs)
         self._announce(wanted)
         for phase in ("tune", "final"):
             own = [spec for spec in specs if spec.phase == phase]
             if own:
                 self.dispatcher.start(own, self.plan.sizes[phase])
         if with_tables:
-            self._awaited_by_tables = set(self._schedule.training)
+            self._awaited_by_tables = set(self._queue.training)
         if not is_first:
             self.publish(with_tables)
 
     def _announce(self, wanted: list[RunSpec]) -> None:
         # With the shipped runs, the progress bar would be nearly full from the start.
         own = [spec for spec in wanted if not self.baselines.holds(spec)]
-        training = self._schedule.training.values()
+        training = self._queue.training.values()
         pending = [spec for spec in training if spec.run_id not in self._refusals.repeated]
-        announce(self.progress, self.plan, self._schedule.record, own, pending)
+        announce(self.progress, self.plan, self._queue.record, own, pending)
 
     def _end(self, spec: RunSpec, record: Record) -> None:
         self.ended(spec.run_id)
-        self._schedule.end(spec)
+        self._queue.end(spec)
         self.stored.remember(spec.run_id, record)
         self._refusals.note(spec, record)
         if spec.run_id not in self._refusals.repeated:

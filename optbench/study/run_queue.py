@@ -9,7 +9,7 @@ from optbench.store.spec import RunSpec
 from optbench.study.plan import Plan, RecordOf
 
 
-class Schedule:
+class RunQueue:
     """The runs of one command. It begins each once, so one that fails waits for the next."""
 
     def __init__(self, plan: Plan, stored: RecordOf) -> None:
