@@ -1,10 +1,13 @@
-"""A JAX, Flax or XLA that lacks a private part of today's gives the same numbers."""
+"""A library that lacks a private part of today's gives the same numbers, or a clear error."""
 
 import functools
+import inspect
 import subprocess
 import sys
+import types
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +16,14 @@ from support import specs, train, write_files
 from training.agreement import FOUR, ONE, assert_same_steps, optimizer
 
 from optbench.backends.jax.devices import cpu_lowering, placement, stacked, topology
-from optbench.backends.jax.models.libraries import device_mean
+from optbench.backends.jax.models.libraries import (
+    device_mean,
+    equinox,
+    equinox_norm,
+    equinox_state,
+    seeded,
+)
+from optbench.backends.jax.models.libraries.building import build_network
 from optbench.backends.jax.training import bridged_step, counting
 from optbench.backends.jax.training.stack import Stack
 from optbench.backends.jax.training.start import start_stack
@@ -205,8 +215,6 @@ def test_an_nnx_module_keeps_its_plain_arrays(remove_internals, monkeypatch):
     from flax import nnx
     from flax.nnx import pytreelib
 
-    from optbench.backends.jax.models.libraries.building import build_network
-
     class Scaled(nnx.Module):
         def __init__(self, rngs):
             self.gain = jnp.arange(2.0)
@@ -235,3 +243,127 @@ def test_a_topology_that_jax_cannot_describe_is_refused(remove_internals, monkey
     remove_internals()
     with pytest.raises(InputError, match="does not work with JAX"):
         topology.absent_tpus("v5e:2x2", Options())
+
+
+ROWS = np.sin(np.arange(12, dtype="f")).reshape(4, 3)
+KEY = jax.random.PRNGKey(0)
+
+
+class Masked(eqx.Module):
+    layer: eqx.nn.Linear
+    mask: jax.Array
+
+    def __init__(self, key, random=False):
+        self.layer = eqx.nn.Linear(3, 2, key=key)
+        self.mask = jax.random.bernoulli(key, 0.999, (3,)) if random else jnp.arange(3) > 0
+
+    def __call__(self, x):
+        return self.layer(x * self.mask)
+
+
+def traced(model, **arguments):
+    network = build_network(model, arguments, {})
+    network.trace(lambda: jnp.asarray(ROWS))
+    return network
+
+
+def predicted_without_state(random):
+    network = traced(Masked, random=random)
+    return jax.jit(lambda: network.predict({"params": network.init(KEY, ROWS)["params"]}, ROWS))()
+
+
+@pytest.mark.parametrize("fields", [[], ["invars", "outvars"]], ids=["gone", "without equations"])
+def test_seeded_state_is_found_in_a_jaxpr_that_cannot_be_read(monkeypatch, fields):
+    usual, make_jaxpr = predicted_without_state(random=False), jax.make_jaxpr
+
+    def changed(function, **options):
+        def trace(*args):
+            program, shapes = make_jaxpr(function, return_shape=True)(*args)
+            kept = {name: getattr(program.jaxpr, name) for name in fields}
+            program = types.SimpleNamespace(jaxpr=types.SimpleNamespace(eqns=[], **kept))
+            return (program, shapes) if options else program
+
+        return trace
+
+    monkeypatch.setattr(jax, "make_jaxpr", changed)
+    np.testing.assert_array_equal(predicted_without_state(random=False), usual)
+    with pytest.raises(InputError, match="the model needs mask"):
+        predicted_without_state(random=True)
+    monkeypatch.setattr(seeded, "_by_vmap", None)
+    with pytest.raises(InputError, match=f"with JAX {jax.__version__}"):
+        predicted_without_state(random=False)
+
+
+@pytest.fixture
+def change_equinox(monkeypatch):
+    """Call it with replacements in the source of Equinox's state and batch normalisation."""
+    modules = [inspect.getmodule(x) for x in (eqx.nn.StateIndex, eqx.nn.BatchNorm, equinox_norm)]
+
+    def change(replacements):
+        for module in modules:
+            source = inspect.getsource(module)
+            if module is not equinox_norm:
+                for old, new in replacements.items():
+                    source = source.replace(old, new)
+            copy = types.ModuleType(module.__name__)
+            copy.__package__ = module.__package__
+            monkeypatch.setitem(sys.modules, module.__name__, copy)
+            exec(source, vars(copy))
+            for user in (eqx.nn, equinox):
+                for name in vars(user).keys() & vars(copy).keys():
+                    if getattr(getattr(user, name), "__module__", None) == module.__name__:
+                        monkeypatch.setattr(user, name, getattr(copy, name))
+        equinox_state.indices_work.cache_clear()
+
+    yield change
+    equinox_state.indices_work.cache_clear()
+
+
+class Normed(eqx.Module):
+    norm: eqx.Module
+
+    def __init__(self, key, mode):
+        self.norm = eqx.nn.BatchNorm(3, "batch", momentum=0.5, mode=mode)
+
+    def __call__(self, x, state):
+        return self.norm(x, state)
+
+
+def normed_outputs(mode):
+    network = traced(Normed, mode=mode)
+
+    def outputs():
+        variables = network.init(KEY, ROWS)
+        found = [network.predict(variables, ROWS)]
+        for rows in (ROWS, ROWS**2):
+            trained, moved = network.forward(variables, rows, KEY)
+            variables |= moved
+            found += [trained, network.predict(variables, ROWS)]
+        return found
+
+    return jax.jit(outputs)()
+
+
+@pytest.mark.parametrize("mode", ["ema", "batch"])
+def test_equinox_may_rename_the_fields_of_its_state(change_equinox, mode):
+    usual = normed_outputs(mode)
+    names = {"marker": "tag", "_state_index": "_moments", "ema_first_time": "is_new"}
+    names |= {"batch_counter": "seen", ".init": ".start", "    init: ": "    start: "}
+    change_equinox(names)
+    assert not hasattr(eqx.nn.StateIndex(0), "marker")
+    np.testing.assert_array_equal(normed_outputs(mode), usual)
+
+
+@pytest.mark.parametrize(
+    ("part", "replacements"),
+    [
+        ("StateIndex", {"str = field(static=True)": "str"}),
+        ("BatchNorm", {"momentum = self.momentum": "momentum = 1 - self.momentum"}),
+        ("BatchNorm", {"channelwise_affine": "affine"}),
+    ],
+    ids=["another marker", "another rule", "a lost field"],
+)
+def test_an_equinox_that_works_in_another_way_is_refused(change_equinox, part, replacements):
+    change_equinox(replacements)
+    with pytest.raises(InputError, match=f"`{part}` of Equinox {eqx.__version__}"):
+        traced(Normed, mode="ema")

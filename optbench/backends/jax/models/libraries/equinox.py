@@ -1,5 +1,6 @@
 """Equinox modules. This is imported only for a plug-in that has imported Equinox itself."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,18 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from optbench.backends.jax.models.libraries.equinox_norm import Setting, adapt
+from optbench.backends.jax.models.libraries.equinox_norm import (
+    Setting,
+    adapt,
+    follows_our_rules,
+    start_statistics,
+)
+from optbench.backends.jax.models.libraries.equinox_state import (
+    indices_work,
+    is_index,
+    refilled,
+    require,
+)
 from optbench.backends.jax.models.libraries.keywords import Keywords
 from optbench.backends.jax.models.libraries.library import (
     Arrays,
@@ -29,51 +41,44 @@ _KINDS: tuple[tuple[Any, str], ...] = (
 )
 
 
-def _is_index(node: Any) -> bool:
-    return isinstance(node, eqx.nn.StateIndex)
-
-
 def _holding(module: Any, state: eqx.nn.State) -> Any:
     """The module with each value of the state in its index, where it is a leaf like any other."""
 
     def filled(node: Any) -> Any:
-        if not _is_index(node):
+        if not is_index(node):
             return node
-        index = eqx.nn.StateIndex(state.get(node))
-        object.__setattr__(index, "marker", node.marker)
-        return index
+        return refilled(node, state.get(node))
 
-    return jax.tree.map(filled, module, is_leaf=_is_index)
+    return jax.tree.map(filled, module, is_leaf=is_index)
 
 
 def _leaves(module: Any) -> Iterator[tuple[Place, str | None, Any]]:
     """Each leaf with its place, and with its collection if it is part of the state."""
     layers = dict(Equinox.layers(module))
-    for keys, node in jax.tree.leaves_with_path(module, is_leaf=_is_index):
+    for keys, node in jax.tree.leaves_with_path(module, is_leaf=is_index):
         place = place_of(keys)
-        if not _is_index(node):
+        if not is_index(node):
             yield place, None, node
             continue
         collection = "state"
         if isinstance(layers.get(place[:-1]), eqx.nn.BatchNorm):
             collection = "batch_stats"
-        for within, leaf in jax.tree.leaves_with_path(node.init):
-            yield (*place, *place_of(within)), collection, leaf
+        for within, leaf in jax.tree.leaves_with_path(node):
+            yield (*place, *place_of(within[1:])), collection, leaf
 
 
 def whole(built: Any) -> Any:
     """One module, from a constructor's result, which may be a pair from `make_with_state`."""
+    if any(map(is_index, jax.tree.leaves(built, is_leaf=is_index))):
+        require(indices_work, "StateIndex")
     if isinstance(built, tuple):
         module = _holding(*built)
     else:
         module = _holding(built, eqx.nn.State(built))
-    for _, layer in Equinox.layers(module):
-        if getattr(layer, "ema_state_index", None) is not None:
-            # Equinox leaves them empty until the first batch, so step 0's loss could overflow.
-            unset = layer.ema_first_time_index.init[..., None]
-            mean, var = layer.ema_state_index.init
-            start = (jnp.where(unset, 0, mean), jnp.where(unset, 1, var))
-            object.__setattr__(layer.ema_state_index, "init", start)
+    for _, layer in list(Equinox.layers(module)):
+        if isinstance(layer, eqx.nn.BatchNorm):
+            require(functools.partial(follows_our_rules, layer), "BatchNorm")
+            start_statistics(layer)
     return module
 
 
@@ -89,7 +94,7 @@ class Equinox:
     def _name_of_state(self, module: eqx.Module) -> str | None:
         """The argument in which the module's call takes its state, if it takes one."""
         unfilled = self.keywords.unfilled(["key"])
-        if not any(_is_index(layer) for _, layer in self.layers(module)):
+        if not any(is_index(layer) for _, layer in self.layers(module)):
             if "state" in unfilled:
                 return "state"
             return None

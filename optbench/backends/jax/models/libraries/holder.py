@@ -15,6 +15,7 @@ from optbench.backends.jax.models.libraries.library import (
     tracer_class,
 )
 from optbench.backends.jax.models.libraries.network import Variables
+from optbench.backends.jax.models.libraries.seeded import depend_on_key
 from optbench.backends.jax.models.libraries.slots import Slot, Slots, names_of
 from optbench.backends.jax.models.roles import Role, Traced
 from optbench.common import limits
@@ -58,10 +59,9 @@ class Holder:
 
         with constructing():
             key = jax.eval_shape(jax.random.PRNGKey, 0)
-            program, shapes = jax.make_jaxpr(survey, return_shape=True)(key)
+            _, shapes = jax.make_jaxpr(survey, return_shape=True)(key)
         self._shapes = dict(zip(self._collections, shapes, strict=True))
-        seeded = zip(self._collections, _depend_on_arguments(program.jaxpr), strict=True)
-        self._varying = {place for place, depends in seeded if depends}
+        self._moved: set[Place] = set()
 
     def _read_layers(self, layers: dict[Place, Any]) -> None:
         limits.MODEL_MODULES.check(len(layers), None)
@@ -107,7 +107,8 @@ class Holder:
             return function(dict(zip(self._shapes, arrays, strict=True)))
 
         program, shapes = jax.make_jaxpr(of_list, return_shape=True)(*self._shapes.values())
-        if any(isinstance(x, tracer_class()) for x in program.consts):  # left by the constructor
+        constants = getattr(program, "consts", ())  # without them, JAX reports the leak later
+        if any(isinstance(x, tracer_class()) for x in constants):  # left by the constructor
             message = "the model keeps a JAX array in a closure or a static field"
             hint = "make it an ordinary attribute of the module, or a NumPy array"
             raise SettingError(message, hint, "type")
@@ -119,7 +120,7 @@ class Holder:
         def both_modes(arrays: Arrays) -> Any:
             self._library.check(arrays, example())
             _, moved = self._train(arrays, example(), jax.random.PRNGKey(0), axis_name=None)
-            self._varying |= {place for place, x in moved.items() if x is not arrays[place]}
+            self._moved |= {place for place, x in moved.items() if x is not arrays[place]}
             return self._evaluate(arrays, example())
 
         outputs = self._trace(both_modes)
@@ -165,11 +166,21 @@ class Holder:
     def adopted(self, tensors: dict[str, Any]) -> dict[str, Any]:
         return self._slots.adopted(tensors)
 
+    def _varying(self, places: list[Place]) -> list[Place]:
+        """Those of these places whose arrays differ from run to run."""
+
+        def make(key: jax.Array) -> list[jax.Array]:
+            held = self._library.arrays(self._construct(key))
+            return [held[place].value for place in places]
+
+        found = zip(places, depend_on_key(make), strict=True)
+        return [place for place, seeded in found if seeded or place in self._moved]
+
     def predict(self, variables: Variables, inputs: Any) -> jax.Array:
         state = self._places("state")
         if state and "state" not in variables:
             # `optbench.predict` is given none. A mask or a table is the same in every run.
-            varying = [place for place in state if place in self._varying]
+            varying = self._varying(state)
             if varying:
                 name = "/".join(names_of(varying[0]))
                 message = f"the model needs {name}, which is neither a weight nor a batch statistic"
@@ -183,12 +194,3 @@ class Holder:
     ) -> tuple[jax.Array, Variables]:
         outputs, moved = self._train(self._slots.arrays(variables), inputs, key, **batch_norm)
         return outputs, self._slots.variables(moved)
-
-
-def _depend_on_arguments(program: Any) -> list[bool]:
-    """For each of a jaxpr's results, whether any argument may reach it."""
-    reached = set(map(id, program.invars))  # by identity, since a literal cannot be hashed
-    for equation in program.eqns:
-        if reached.intersection(map(id, equation.invars)):
-            reached.update(map(id, equation.outvars))
-    return [id(result) in reached for result in program.outvars]
