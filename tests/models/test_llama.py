@@ -51,7 +51,8 @@ def test_the_output_projections_start_smaller():
 
 
 def test_every_kernel_and_format_gives_the_same_gradient():
-    params = jax.tree.map(lambda x: 5 * x, Llama(20).init(jax.random.PRNGKey(0), TOKENS))
+    start = jax.jit(Llama(20).init)(jax.random.PRNGKey(0), TOKENS)
+    params = jax.tree.map(lambda x: 5 * np.asarray(x), start)
 
     def gradient(chosen=None, dtype=jnp.float32, **settings):
         def loss(params):

@@ -58,6 +58,7 @@ ARGUMENTS = {
 }
 
 
+@jax.jit  # so that it is traced and differentiated once, for all the cases
 def loss(params, step):
     outputs = jnp.asarray(INPUTS)[step] @ (params["w"] + params["k"].reshape(4, 3) / 2)
     return jnp.mean((outputs + params["b"] - TARGETS) ** 2)

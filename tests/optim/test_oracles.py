@@ -3,6 +3,7 @@
 The files must never be regenerated from the code that they test.
 """
 
+import functools
 import json
 from pathlib import Path
 
@@ -50,8 +51,13 @@ def arrays(tree):
     return {name: jnp.array(value) for name, value in tree.items()}
 
 
-def loss_of(problem):
-    def loss(p, rows=slice(None), labels=None):
+@functools.cache
+def loss_of(problem_as_json):
+    """Traced and differentiated once, for all the oracles that share the problem."""
+    problem = json.loads(problem_as_json)
+
+    @jax.jit
+    def loss(p, rows=None, labels=None):
         if problem["kind"] == "separable":
             a, c, q, s = (arrays(problem[name]) for name in "acqs")
             gap = {k: p[k] - c[k] for k in p}
@@ -59,6 +65,7 @@ def loss_of(problem):
                 a[k] * gap[k] ** 2 / 2 + q[k] * gap[k] ** 4 / 4 + s[k] * jnp.cos(p[k]) for k in p
             ]
             return sum(term.sum() for term in terms)
+        rows = slice(None) if rows is None else rows
         x, y = jnp.array(problem["x"])[rows], jnp.array(problem["y"])[rows]
         out = jnp.tanh(x @ p["w1"] + p["b1"]) @ p["w2"] + p["b2"]
         if problem["kind"] == "mlp_regressor":
@@ -75,14 +82,14 @@ def test_the_chain_follows_the_original(name, bits):
     oracle = ORACLES[name]
     problem, tolerance = oracle["problem"], oracle["atol"] if bits == 64 else 2e-5
     with jax.enable_x64(bits == 64), jax.default_matmul_precision("highest"):
-        loss, params = loss_of(problem), arrays(problem["init"])
-        assert jax.jit(loss)(params) == pytest.approx(oracle["initial_loss"], rel=1e-6)
+        loss, params = loss_of(json.dumps(problem)), arrays(problem["init"])
+        assert loss(params) == pytest.approx(oracle["initial_loss"], rel=1e-6)
         chain = make_chain(params, **settings_of(oracle))
 
         @jax.jit
         def step(params, state, rows, labels):
             updates, state = chain.update(
-                jax.grad(loss)(params, slice(None) if rows is None else rows),
+                jax.grad(loss)(params, rows),
                 state,
                 params,
                 obj_fn=loss,

@@ -1,5 +1,7 @@
 """A frozen layer trains the rest as if it were a constant of the model."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -7,7 +9,9 @@ from support import specs, write_files
 from training.agreement import FOUR, ONE, optimizer
 
 from optbench.backends.jax.optim.registry import OPTIMIZERS
+from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.start import start_stack
+from optbench.data.load import Datasets
 
 PLUGINS = """
 import flax.linen as nn
@@ -39,10 +43,17 @@ CASES |= {
 RANDOM = {"sophia_h", "schedule_free_sophia", "kron"}
 
 
-def trained(folder, settings, constant, placement=ONE):
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """All the cases train the same two models, so they share a folder and a compiler."""
+    folder = tmp_path_factory.mktemp("freezing")
     write_files(folder, {"net.py": PLUGINS})
+    return functools.partial(train_in, folder, Compiler(Datasets()))
+
+
+def train_in(folder, compiler, settings, constant, placement=ONE):
     groups = [] if constant else [{"match": "z", "frozen": True}]
-    compiler, found = specs(
+    _, found = specs(
         folder,
         model={"type": "net.py:Net", "constant": constant},
         roles={} if constant else {"z": "linear"},
@@ -55,20 +66,20 @@ def trained(folder, settings, constant, placement=ONE):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_a_frozen_tensor_is_as_good_as_a_constant(tmp_path, case):
+def test_a_frozen_tensor_is_as_good_as_a_constant(trained, case):
     if case == "pytorch":
         pytest.importorskip("torch")
-    before, after, size = trained(tmp_path, CASES[case], constant=False)
+    before, after, size = trained(CASES[case], constant=False)
     np.testing.assert_array_equal(after.pop("params/z"), before["params/z"])
     assert np.abs(after["params/hidden/kernel"] - before["params/hidden/kernel"]).max() > 1e-5
     if case not in RANDOM:
-        _, expected, least = trained(tmp_path, CASES[case], constant=True)
+        _, expected, least = trained(CASES[case], constant=True)
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), after, expected)
         assert size - least < 0.1 * before["params/z"].nbytes or case == "pytorch"
 
 
-def test_a_probe_on_each_device_leaves_it_alone(tmp_path):
+def test_a_probe_on_each_device_leaves_it_alone(trained):
     settings = CASES["sophia_h"] | {"probe_per_device": True}
-    before, after, _ = trained(tmp_path, settings, False, FOUR)
+    before, after, _ = trained(settings, False, FOUR)
     moved = {name for name in after if not np.array_equal(after[name], before[name])}
     assert moved == after.keys() - {"params/z"}
