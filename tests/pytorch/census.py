@@ -4,6 +4,7 @@
 """
 
 import collections
+import functools
 import inspect
 import multiprocessing
 import pkgutil
@@ -19,8 +20,10 @@ from pytorch import twin
 from support import specs, write_files
 
 from optbench.backends.jax.devices.placement import Placement
+from optbench.backends.jax.training.compiler import Compiler
 from optbench.backends.jax.training.start import start_stack
 from optbench.common.errors import InputError
+from optbench.data.load import Datasets
 
 AGREES, AMPLIFIES, REFUSED, WRONG = "agree", "amplify rounding", "are refused", "are WRONG"
 TOLERANCE = 1e-3  # of the distance travelled
@@ -33,6 +36,12 @@ def classes(module):
     return sorted(f"{module.__name__}:{kind.__name__}" for kind in optimizers)
 
 
+@functools.cache
+def shared_compiler():
+    """Every class trains the same network on the same data, so that is traced once."""
+    return Compiler(Datasets())
+
+
 def started(kind, folder, warmup=0):
     found = pkgutil.resolve_name(kind)
     write_files(folder, {"net.py": twin.PLUG_IN})
@@ -41,14 +50,15 @@ def started(kind, folder, warmup=0):
     for key in {"base_optimizer", "optimizer"} & twin.named(found).keys():
         settings[key] = "torch.optim:AdamW"
     schedule = {"type": "cosine", "end": 0.1, "warmup": warmup}
-    compiler, runs = specs(
+    _, runs = specs(
         folder,
         data={"type": "net.py:data"},
         model={"type": "net.py:Net"},
         train={"steps": twin.STEPS, "eval_every": 4, "schedule": schedule},
         optimizers={"it": {"type": kind, **settings}},
     )
-    return start_stack([runs["it"]], compiler.step(runs["it"], Placement(jax.devices()[:1])))
+    step = shared_compiler().step(runs["it"], Placement(jax.devices()[:1]))
+    return start_stack([runs["it"]], step)
 
 
 def outcome(kind, folder):

@@ -205,7 +205,7 @@ def make(learning_rate):
 
 
 @pytest.mark.slow
-def test_a_stacked_sweep_that_is_killed_resumes_in_any_company(tmp_path):
+def test_a_stacked_sweep_that_is_killed_resumes_in_any_company(cli, tmp_path):
     optimizers = {"sgd": {"learning_rate": {"grid": [0.003, 0.01, 0.02, 3e38]}, "momentum": 0.5}}
     model = {"type": "mlp", "hidden": [], "dropout": 0.2}
     train = {"steps": 1500, "eval_every": 70}
@@ -213,7 +213,7 @@ def test_a_stacked_sweep_that_is_killed_resumes_in_any_company(tmp_path):
     recipe = write_recipe(
         tmp_path, data=data, model=model, optimizers=optimizers, train=train, seeds=3
     )
-    finish(start(tmp_path, "run", recipe, "--results", "alone"))
+    cli("run", recipe, "--results", "alone")
     command = ["run", recipe, "--checkpoint-seconds", 0]
 
     def unfinished():
