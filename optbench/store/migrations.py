@@ -41,17 +41,20 @@ def migrated_study(study: Json, runs: "pd.DataFrame") -> Json:
 def _winners(entry: Json, runs: list[Any], study_is_complete: bool) -> list[Json]:
     """The winners of an optimizer's searches, once all are over.
 
-    A final run has the number of the trial that won, and is planned only after its search.
+    A final run has the number of the trial that won. In a study that was interrupted, it may have
+    been planned before a failed trial was trained again.
     """
+    if not study_is_complete:
+        return []
     winners = []
     for repeat in range(entry.get("repeats", 1)):
         trials = [run for run in runs if run.repeat == repeat and run.phase == "tune"]
         finals = [run for run in runs if run.repeat == repeat and run.phase == "final"]
-        if not trials:
+        if not trials or any(run.status == "failed" for run in trials):
             return []
         if finals:
             number = int(finals[0].trial)
-        elif study_is_complete and all(run.status == "diverged" for run in trials):
+        elif all(run.status == "diverged" for run in trials):
             number = None
         else:
             return []

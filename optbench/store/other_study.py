@@ -31,6 +31,7 @@ class StoredTrial(NamedTuple):
 class StoredSearch(NamedTuple):
     """A search that a study has finished."""
 
+    workload_name: str
     workload: WorkloadDescription
     optimizer: OptimizerDescription
     trials: list[StoredTrial]
@@ -57,7 +58,7 @@ class OtherStudy:
     def result_hashes(self) -> dict[str, str]:
         """Which training of each run its tables hold, by the run's id."""
         return {
-            run_id: result_hash(row["status"], row["steps"], row["wall_seconds"])
+            run_id: result_hash(row["status"], row["steps"], row.get("wall_seconds", 0.0))
             for run_id, row in self._rows.items()
         }
 
@@ -105,7 +106,7 @@ class OtherStudy:
             for label, optimizer in workload.optimizers.items():
                 for winner in optimizer.winners:
                     own_trials = trials[name, label, winner.repeat]
-                    searches.append(StoredSearch(workload, optimizer, own_trials, winner))
+                    searches.append(StoredSearch(name, workload, optimizer, own_trials, winner))
         return searches
 
     def seeds_like(self, run_id: str) -> list[Record]:

@@ -149,7 +149,7 @@ def _optimizer(
         averaging_factors=sorted(factors) or USUAL_FACTORS,
         shares=shares,
         stale=list(dict.fromkeys(stale)),
-        winners=stored_winners(searches[key]),
+        winners=stored_winners(plan, key, searches[key], record_of),
         **baselines.facts(specs, optimizer_id),
         **_time_budget_facts(plan, key),
         **_search_facts(plan, key, searches),

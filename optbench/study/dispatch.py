@@ -9,7 +9,7 @@ from optbench.backends.control import Control, StoppedError
 from optbench.backends.interface import Backend
 from optbench.backends.jobs import Job, JobKind, Resources, Timing, single_jobs
 from optbench.backends.options import Options
-from optbench.common.errors import TooLargeError, logger
+from optbench.common.errors import StorageError, TooLargeError, logger
 from optbench.launchers import registry
 from optbench.launchers.handles import read_handles, write_handles
 from optbench.launchers.interface import Handle, JobEnded, JobLost, Launcher, RunEnded
@@ -238,10 +238,17 @@ class Dispatcher:
         (ending,) = self._ask([Job(kind=kind, specs=list(specs), phase_size=phase_size)])
         return _answer(ending)
 
-    def try_out(self, spec: RunSpec, phase_size: int) -> None:
-        """Take some steps of a run where it would train, and raise whatever that raises."""
+    def works(self, spec: RunSpec, phase_size: int) -> bool:
+        """Whether a run can take some steps where it would train."""
         (ending,) = self._ask_each("try", [spec], phase_size)
-        _answer(ending)
+        try:
+            _answer(ending)
+        except (StoppedError, StorageError):
+            raise
+        except (Exception, SystemExit):
+            logger.debug("a run failed when it was tried", exc_info=True)
+            return False
+        return True
 
     def _ask_each(
         self, kind: JobKind, specs: Sequence[RunSpec], phase_size: int

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from optbench.backends import registry
 from optbench.backends.interface import Backend, OptimizerArguments, Staleness
@@ -29,6 +29,13 @@ from optbench.study.search.trials import Loss, SearchResult, Trial, tuning_seed
 RecordOf = Callable[[str], Record | None]  # finds a run's record by its id
 Key = tuple[str, str]  # a workload's name and an optimizer's label
 Searches = dict[Key, list[SearchResult]]
+
+
+class FinishedSearch(NamedTuple):
+    """A search that a study has stored, with the losses from which its winner was chosen."""
+
+    result: SearchResult
+    losses: list[float | None]
 
 
 class Plan:
@@ -59,7 +66,7 @@ class Plan:
         self.labels = _labels_to_train(only, {label for _, label in self.entries})
         self.coverage: dict[Key, spaces.Coverage] = {}
         self.step_costs: Mapping[str, StepCost] = {}
-        self.finished: dict[tuple[Key, int], SearchResult] = {}
+        self.finished: dict[tuple[Key, int], FinishedSearch] = {}
         self.planned: dict[str, RunSpec] = {}
         self._specs: dict[tuple[Key, str, int], RunSpec] = {}  # each is asked for many times
         self._count_runs()  # before any data is loaded for a recipe that is too large
@@ -291,15 +298,25 @@ class Plan:
                 continue
             warm_starts = self.warm_starts(key)
             for repeat in range(self.recipe.tune.repeats):
-                loss = functools.partial(self._loss, record_of, key, repeat)
-                result = self.finished.get((key, repeat))
-                if result is None or any(loss(trial) is None for trial in result.trials):
-                    earlier = [found[start][repeat] for start in warm_starts]
-                    result = self.search(key, repeat, loss, earlier)
-                found[key].append(result)
+                loss = functools.partial(self.loss, record_of, key, repeat)
+                earlier = [found[start][repeat] for start in warm_starts]
+                result = self._stored_result(key, repeat, loss, earlier)
+                found[key].append(result or self.search(key, repeat, loss, earlier))
         return found
 
-    def _loss(self, record_of: RecordOf, key: Key, repeat: int, trial: Trial) -> float | None:
+    def _stored_result(
+        self, key: Key, repeat: int, loss: Loss, earlier: list[SearchResult]
+    ) -> SearchResult | None:
+        """A finished search's result, unless this command has since changed what it rests on."""
+        kept = self.finished.get((key, repeat))
+        if kept is None or kept.losses != [loss(trial) for trial in kept.result.trials]:
+            return None
+        if earlier != [self.finished[start, repeat].result for start in self.warm_starts(key)]:
+            return None
+        return kept.result
+
+    def loss(self, record_of: RecordOf, key: Key, repeat: int, trial: Trial) -> float | None:
+        """What the search minimises, or None if the trial has no result yet."""
         spec = self.spec(key, repeat, trial)
         return trial_loss(record_of(spec.run_id), self.recipe.workloads[spec.workload])
 

@@ -8,9 +8,8 @@ import dataclasses
 import time
 from collections.abc import Iterator
 
-from optbench.backends.control import StoppedError
 from optbench.backends.faults import SuspectedRefusal
-from optbench.common.errors import StorageError, logger
+from optbench.common.errors import logger
 from optbench.common.grouping import grouped
 from optbench.store.records import Record, is_settled
 from optbench.store.spec import RunSpec
@@ -99,7 +98,8 @@ class Refusals:
         for attempt in over:
             self._attempts.remove(attempt)
             failed_again = any(isinstance(record, SuspectedRefusal) for _, record in attempt.ended)
-            confirmed = failed_again and self._works_now(attempt.witness)
+            phase_size = self._plan.sizes["tune"]
+            confirmed = failed_again and self._dispatcher.works(attempt.witness, phase_size)
             facts = self._record(attempt.witness.run_id)
             for spec, record in attempt.ended:
                 if confirmed and facts and isinstance(record, SuspectedRefusal):
@@ -119,16 +119,6 @@ class Refusals:
             if record and record.status == "finished":
                 return spec
         return None
-
-    def _works_now(self, witness: RunSpec) -> bool:
-        try:
-            self._dispatcher.try_out(witness, self._plan.sizes["tune"])
-        except (StoppedError, StorageError):
-            raise
-        except (Exception, SystemExit):
-            logger.debug("a trial that had worked fails now", exc_info=True)
-            return False
-        return True
 
 
 def _key(spec: RunSpec) -> Key:

@@ -1,7 +1,8 @@
 """Finished searches, which keep their stored trials and winner whatever today's search would try.
 
 A stored search is kept if it had the same settings as the one that the plan asks for, if its trials
-are the very runs that the plan would make of their values, and if their results still count.
+are the very runs that the plan would make of their values, if their results still count, and if the
+searches from whose winners it started are kept too.
 """
 
 import json
@@ -12,12 +13,13 @@ from typing import Any, NamedTuple
 from optbench.store.description import Winner
 from optbench.store.ids import content_id
 from optbench.store.other_study import OtherStudy, StoredSearch
+from optbench.store.records import is_settled
 from optbench.study.former_ids import run_ids_of
-from optbench.study.plan import Key, Plan, RecordOf, trial_loss
+from optbench.study.plan import FinishedSearch, Key, Plan, RecordOf
 from optbench.study.search import halton
 from optbench.study.search.trials import Scales, SearchResult, Trial, tuning_seed
 
-Finished = dict[tuple[Key, int], SearchResult]  # by workload and label, and by repeat
+Finished = dict[tuple[Key, int], FinishedSearch]  # by workload and label, and by repeat
 
 
 class _Settings(NamedTuple):
@@ -32,10 +34,15 @@ class _Settings(NamedTuple):
     warm_start: list[str]
 
 
-def stored_winners(results: Sequence[SearchResult]) -> list[Winner]:
-    """What study.json says of an optimizer's searches: the winner of each that is over."""
+def stored_winners(
+    plan: Plan, key: Key, results: Sequence[SearchResult], record_of: RecordOf
+) -> list[Winner]:
+    """What study.json says of an optimizer's searches: the winner of each that is over for good."""
     winners = []
     for repeat, result in enumerate(results):
+        records = [record_of(plan.spec(key, repeat, trial).run_id) for trial in result.trials]
+        if not all(map(is_settled, records)):
+            continue  # a trial that failed is trained again, and may then win
         if result.winner:
             winners.append(
                 Winner(repeat=repeat, trial=result.winner.number, converged=result.converged)
@@ -58,14 +65,20 @@ def finished_searches(
             candidates[content_id(_stored_settings(stored))].append((study, stored))
 
     finished: Finished = {}
+    sources: dict[tuple[Key, int], tuple[OtherStudy, str]] = {}  # the study, and its workload
     for key, entry in plan.entries.items():
         if not entry.space or plan.searched_at(key) != key or key[1] in anew:
             continue
+        starts = plan.warm_starts(key)
         for repeat in range(plan.recipe.tune.repeats):
             for study, stored in candidates[content_id(_planned_settings(plan, key, repeat))]:
+                if any(sources.get((start, repeat)) != (study, start[0]) for start in starts):
+                    continue
                 trials = _as_planned(plan, key, stored)
                 if trials and _results_count(plan, key, stored, trials, study, record_of):
-                    finished[key, repeat] = _result(trials, stored.winner)
+                    losses = [plan.loss(record_of, key, repeat, trial) for trial in trials]
+                    finished[key, repeat] = FinishedSearch(_result(trials, stored.winner), losses)
+                    sources[key, repeat] = (study, stored.workload_name)
                     break
     _add_scales(plan, finished, record_of)
     return finished
@@ -146,15 +159,13 @@ def _add_scales(plan: Plan, finished: Finished, record_of: RecordOf) -> None:
     if it comes to the stored trials. Otherwise the later search does without.
     """
     starts = {start for key in plan.entries for start in plan.warm_starts(key)}
-    for (key, repeat), result in finished.items():
+    for (key, repeat), kept in finished.items():
         if key not in starts:
             continue
-        earlier = [finished.get((start, repeat)) for start in plan.warm_starts(key)]
-        scales = None
-        if all(earlier):
-            known = [search for search in earlier if search]
-            scales = _replayed(plan, key, repeat, result.trials, known, record_of).scales
-        finished[key, repeat] = result._replace(scales=scales or Scales(None, {}))
+        earlier = [finished[start, repeat].result for start in plan.warm_starts(key)]
+        scales = _replayed(plan, key, repeat, kept.result.trials, earlier, record_of).scales
+        result = kept.result._replace(scales=scales or Scales(None, {}))
+        finished[key, repeat] = kept._replace(result=result)
 
 
 def _replayed(
@@ -170,7 +181,6 @@ def _replayed(
     def loss(trial: Trial) -> float | None:
         if trial not in trials:
             return None
-        record = record_of(plan.spec(key, repeat, trial).run_id)
-        return trial_loss(record, plan.recipe.workloads[key[0]])
+        return plan.loss(record_of, key, repeat, trial)
 
     return plan.search(key, repeat, loss, earlier)

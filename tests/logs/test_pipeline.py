@@ -33,6 +33,12 @@ def test_valid_utf8_is_always_utf8(text):
     assert to_text(text.encode()) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_colours_and_progress_bars_do_not_hide_the_encoding(encoding):
+    text = "\x1b[32mmünz\x1b[0m 1/2\b\b\b2/2 loss 0.5\n" * 5
+    assert to_text(text.encode(encoding)) == text
+
+
 def test_a_special_character_far_into_a_file_decides_its_encoding():
     text = "adam,1,0.5\n" * 50_000 + "münz,1,0.5\n"
     assert to_text(text.encode("cp1252")) == to_text(text.encode()) == text

@@ -1,12 +1,17 @@
 """A finished search keeps its trials and its winner, whatever today's search would choose."""
 
 import shutil
+import threading
+from time import sleep
 
 import pandas as pd
 import pytest
-from support import ROOT, SHARED
+from fake_backend import FACTS, FakeWorker
+from support import ROOT, SHARED, table, write_recipe
 
 import optbench
+from optbench.backends.faults import SuspectedRefusal
+from optbench.common.errors import OptbenchError
 from optbench.store.atomic import read_sealed
 from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record
@@ -119,11 +124,96 @@ def test_a_rerun_keeps_no_search():
     assert kept_labels(anew={"sgd"}) == {"mine"}
 
 
-def test_an_interrupted_study_has_winners_only_where_final_runs_are_planned():
+def test_an_interrupted_study_of_an_earlier_release_has_no_winners():
     study = optbench.load_results(ROOT / "tests/promises/interrupted_2").description
     optimizers = study.workloads["interrupted_2"].optimizers
-    assert [winner.trial for winner in optimizers["adamw"].winners] == [1]
-    assert optimizers["sophia_h"].winners == []
+    assert optimizers["adamw"].winners == optimizers["sophia_h"].winners == []
+
+
+def winning(folder, results="results"):
+    finals = table(folder, "runs", results=results).query("phase == 'final'")
+    return list(zip(finals.workload, finals.optimizer, finals.hyperparameters, strict=True))
+
+
+def spoil_trials_at(monkeypatch, rate, record):
+    usual = FakeWorker.record
+
+    def spoilt(self, spec, control):
+        if spec.phase == "tune" and spec.optimizer.learning_rate == rate:
+            return record
+        return usual(self, spec, control)
+
+    monkeypatch.setattr(FakeWorker, "record", spoilt)
+
+
+GRID = {"type": "adamw", "learning_rate": {"grid": [1e-4, 1e-2]}}
+
+
+@pytest.mark.usefixtures("fake")
+def test_no_winner_is_stored_while_a_failed_trial_may_yet_win(cli, tmp_path, monkeypatch):
+    def stored():
+        study = read_sealed(tmp_path / "results/study/study.json")
+        return [x["trial"] for x in study["workloads"]["study"]["optimizers"]["a"]["winners"]]
+
+    recipe = write_recipe(tmp_path, optimizers={"a": GRID})
+    with monkeypatch.context() as patch:
+        spoil_trials_at(patch, 1e-2, Record.failure("out of memory"))
+        cli("run", recipe, status=1)
+    assert stored() == []
+    cli("run", recipe)
+    assert stored() == [1]
+
+
+@pytest.mark.usefixtures("fake")
+def test_a_winner_goes_when_another_label_trains_its_trials_again(cli, tmp_path, monkeypatch):
+    recipe = write_recipe(tmp_path, optimizers={"b": GRID, "a": GRID})
+    cli("run", recipe)
+    assert all("0.01" in settings for *_, settings in winning(tmp_path))
+    rows = [{"step": 0, "examples": 0, "wall_seconds": 0.0, "val_loss": None}]
+    spoil_trials_at(monkeypatch, 1e-2, Record(status="diverged", steps=0, metrics=rows, **FACTS))
+    cli("run", recipe, "--rerun", "--only", "a")
+    cli("run", recipe)
+    assert [("0.0001" in settings) for *_, settings in winning(tmp_path)] == [True, True]
+
+
+@pytest.mark.usefixtures("fake")
+def test_a_search_goes_with_the_one_from_whose_winner_it_started(cli, tmp_path):
+    def ladder(steps):
+        big = {"train": {"steps": 50}, "warm_start": ["small"]}
+        return write_recipe(
+            tmp_path,
+            optimizers={"adamw": {"learning_rate": "auto"}},
+            workloads={"small": {"train": {"steps": steps}}, "big": big},
+        )
+
+    cli("run", ladder(20))
+    before = winning(tmp_path)
+    cli("run", ladder(30))
+    cli("run", ladder(30), "--results", "fresh")
+    assert winning(tmp_path) == winning(tmp_path, "fresh") and winning(tmp_path)[1] != before[1]
+
+
+@pytest.mark.usefixtures("fake")
+def test_another_runs_error_is_shown_although_a_trial_is_being_tried(cli, tmp_path, monkeypatch):
+    trying, usual = threading.Event(), FakeWorker.record
+
+    def record(self, spec, control):
+        if spec.label == "sgd":
+            assert trying.wait(60)
+            raise OptbenchError("the real error")
+        if spec.optimizer.learning_rate == 1e-2:
+            return SuspectedRefusal.failure("refused")
+        return usual(self, spec, control)
+
+    def time(self, job, lane, control):
+        trying.set()
+        while not control.stopping:
+            sleep(0.01)
+
+    monkeypatch.setattr(FakeWorker, "record", record)
+    monkeypatch.setattr(FakeWorker, "time", time)
+    recipe = write_recipe(tmp_path, optimizers={"a": GRID, "sgd": {"learning_rate": 0.1}})
+    assert "the real error" in cli("run", recipe, status=1).err
 
 
 @pytest.mark.slow
