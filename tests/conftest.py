@@ -1,11 +1,13 @@
 """Every test is offline, leaves the user's cache alone, and sees four CPU devices."""
 
 import atexit
+import functools
 import gc
 import importlib.metadata
 import inspect
 import logging
 import os
+import re
 import shutil
 import tempfile
 
@@ -28,14 +30,27 @@ os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:9", AWS_EC2_METADATA_DISABL
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 os.environ.update(FSSPEC_CONFIG_DIR=_CACHE)
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# Each worker has about one core, and threads would only spin or hand work to each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
 # The tests' programs are tiny, so nearly all their time would go into optimising them.
-_OLD_JAX = importlib.metadata.version("jaxlib").startswith("0.10.")
-_HASTY = "--xla_cpu_use_fusion_emitters=false" if _OLD_JAX else "--xla_cpu_opt_preset=fast_compile"
+_HASTY = "--xla_cpu_opt_preset=fast_compile"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    _HASTY = (
+        "--xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true "
+        "--xla_cpu_parallel_codegen_split_count=1"
+    )
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_HASTY}")
 os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "false")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+# glibc would hand freed memory back to the system, and fault it in again a moment later.
+for _name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"):
+    os.environ.setdefault(_name, str(2**25))
 # At Python's default, a tenth of the time goes into scanning the imported modules for cycles.
-gc.set_threshold(20_000)
+gc.set_threshold(50_000)
+# No test outlives the machine, so none need wait for the disk.
+os.fsync = lambda descriptor: None
 
 from optbench.backends.jax import nnx_import  # noqa: E402
 from optbench.backends.jax.devices.startup import configure_jax  # noqa: E402
@@ -48,15 +63,29 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest and Python would each scan all the kept programs before they exit
+
+
 @pytest.fixture(autouse=True)
 def _shared_programs(request):
     """A test that patches something compiles its own programs, so that the patch is in them."""
-    from shared_programs import share_programs
+    from shared_programs import forget_if_many, share_programs
 
+    forget_if_many()
     with pytest.MonkeyPatch.context() as patch:
-        if "monkeypatch" not in inspect.signature(request.function).parameters:
+        if not _patches_code(request.function):
             share_programs(patch)
         yield
+
+
+@functools.cache
+def _patches_code(test):
+    """Whether it may use `monkeypatch` for more than the environment."""
+    if "monkeypatch" not in inspect.signature(test).parameters:
+        return False
+    uses = re.findall(r"monkeypatch(?!\.(?:setenv|delenv|chdir))", inspect.getsource(test))
+    return len(uses) > 1
 
 
 @pytest.fixture(autouse=True)

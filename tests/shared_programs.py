@@ -1,20 +1,41 @@
 """Commands in one process share what they trace and compile from built-ins alone.
 
-Most tests train the same tiny model, and tracing it again took half of their time. Nothing that
-comes from a plug-in or a file is shared, since a test may change those between two commands.
+Most tests train the same tiny model, and tracing it again took half of their time. Whatever comes
+from a plug-in or a file is traced anew, since a test may change those between two commands. Only
+if that gives the very same program is its lowered form shared.
 """
 
+import gc
+import itertools
 import os
+import types
+from pathlib import Path
+
+import jax
 
 from optbench.backends.jax.devices import numerics
+from optbench.backends.jax.devices.placement import Placement
 from optbench.backends.jax.training.compiler import Compiler
+from optbench.backends.jax.training.programs import Digester, calls_out
 from optbench.data.load import Datasets
 from optbench.recipe.plugin_sources import is_plugin
 
 _INSTALLED_DATA = ("digits", "prose", "mnist5k", "mnist1d", "quadratic")
+_MOST_MAPS = 30_000  # Linux allows 65,530 by default
+_TESTS = itertools.count()
 _KEEPERS = {}  # for each task and environment, a compiler that outlives the command
 _KEPT_BY = {}  # the keeper of each task and chain factory
+_LOWERED = {}
 _task, _chains, _once = Compiler.task, Compiler.chains, Compiler._once
+_jit = Placement._jit
+
+
+def _circumstances():
+    """All else that a program may depend on."""
+    prefixes = ("OPTBENCH_CPU", "OPTBENCH_DATA", "OPTBENCH_FUSED", "XLA_", "NVIDIA_")
+    switches = [(name, os.environ[name]) for name in os.environ if name.startswith(prefixes)]
+    settings = [getattr(numerics._config(name), name, None) for name in numerics._USUAL]
+    return repr((sorted(switches), settings))
 
 
 def _keeper(task):
@@ -23,8 +44,7 @@ def _keeper(task):
         return None
     if any(is_plugin(part.type) for part in parts):
         return None
-    switches = sorted(item for item in os.environ.items() if item[0].startswith("OPTBENCH_"))
-    key = repr((task, switches, numerics.described()))
+    key = repr((task, _circumstances()))
     if key not in _KEEPERS:
         _KEEPERS[key] = Compiler(Datasets())
     return _KEEPERS[key]
@@ -55,7 +75,36 @@ def _shared_once(compiler, key, build):
     return _once(compiler, key, build)
 
 
+def _shared_jit(placement, function, donate, args):
+    def lower(*arguments):
+        traced = _jit(placement, function, donate, args).trace(*arguments)
+        program = traced.jaxpr
+        if program.effects or calls_out(program):
+            return traced.lower()
+        trees = jax.tree.structure(arguments), jax.tree.structure(traced.out_info)
+        digest = Digester(exact=True).digest(program)
+        key = digest, *trees, tuple(program.in_avals), placement.key, donate, _circumstances()
+        if key not in _LOWERED:
+            _LOWERED[key] = traced.lower()
+        return _LOWERED[key]
+
+    return types.SimpleNamespace(lower=lower)
+
+
+def forget_if_many():
+    """Each program takes some hundred of a process's memory maps, and XLA crashes at the limit."""
+    maps = Path("/proc/self/maps")
+    if next(_TESTS) % 10 or not maps.exists() or maps.read_bytes().count(b"\n") < _MOST_MAPS:
+        return
+    _KEEPERS.clear()
+    _KEPT_BY.clear()
+    _LOWERED.clear()
+    jax.clear_caches()
+    gc.collect()
+
+
 def share_programs(monkeypatch):
+    monkeypatch.setattr(Placement, "_jit", _shared_jit)
     monkeypatch.setattr(Compiler, "task", _shared_task)
     monkeypatch.setattr(Compiler, "chains", _shared_chains)
     monkeypatch.setattr(Compiler, "_once", _shared_once)

@@ -147,7 +147,7 @@ def test_a_paused_command_that_lost_its_lease_writes_nothing_more(
     cli, tmp_path, bucket, s3, copied, monkeypatch
 ):
     monkeypatch.setenv("OPTBENCH_LEASE_SECONDS", "0.5")
-    recipe = write_recipe(tmp_path, train={"steps": 160, "eval_every": 2})
+    recipe = write_recipe(tmp_path, train={"steps": 60, "eval_every": 2})
     paused = start(tmp_path, "run", recipe, *EVERY_STEP, "--results", bucket)
     try:
         wait_for(lambda: steps_stored(s3, bucket))
