@@ -100,5 +100,5 @@ def _equations(jaxpr: Jaxpr) -> Iterator[Any]:
 
 def calls_out(program: ClosedJaxpr) -> bool:
     """Whether it takes values from Python or native code, of which its digest says nothing."""
-    kinds = ("pure_callback", "io_callback", "ffi_call")
+    kinds = ("pure_callback", "io_callback", "buffer_callback", "ffi_call")
     return any(x.primitive.name in kinds and x.outvars for x in _equations(program.jaxpr))
