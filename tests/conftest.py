@@ -12,6 +12,7 @@ import shutil
 import tempfile
 
 import pytest
+import typer.main
 
 _CACHE = tempfile.mkdtemp(prefix="optbench-tests-")
 atexit.register(shutil.rmtree, _CACHE, ignore_errors=True)
@@ -47,16 +48,32 @@ os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 # glibc would hand freed memory back to the system, and fault it in again a moment later.
 for _name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"):
     os.environ.setdefault(_name, str(2**25))
+os.environ.setdefault("MALLOC_TOP_PAD_", str(2**26))
+os.environ.setdefault("MALLOC_ARENA_MAX", "1")
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
 # At Python's default, a tenth of the time goes into scanning the imported modules for cycles.
 gc.set_threshold(50_000)
 # No test outlives the machine, so none need wait for the disk.
 os.fsync = lambda descriptor: None
+# Typer would build all the commands from their signatures again for each call.
+typer.main.get_command = functools.cache(typer.main.get_command)
 
 from optbench.backends.jax import nnx_import  # noqa: E402
 from optbench.backends.jax.devices.startup import configure_jax  # noqa: E402
 
 configure_jax(cpu_devices=4)
 nnx_import.allow()  # some tests import it before any plug-in does
+
+
+def pytest_configure(config):
+    """Give each worker its own cores. The slow tests start several processes, which need all."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if not worker or config.option.markexpr != "not slow" or not hasattr(os, "sched_setaffinity"):
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    workers = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    if workers <= len(cores):
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: workers])
 
 
 def pytest_collection_finish():

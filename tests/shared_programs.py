@@ -21,7 +21,7 @@ from optbench.data.load import Datasets
 from optbench.recipe.plugin_sources import is_plugin
 
 _INSTALLED_DATA = ("digits", "prose", "mnist5k", "mnist1d", "quadratic")
-_MOST_MAPS = 30_000  # Linux allows 65,530 by default
+_MOST_MAPS = 42_000  # Linux allows 65,530 by default
 _TESTS = itertools.count()
 _KEEPERS = {}  # for each task and environment, a compiler that outlives the command
 _KEPT_BY = {}  # the keeper of each task and chain factory
