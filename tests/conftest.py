@@ -58,22 +58,30 @@ os.fsync = lambda descriptor: None
 # Typer would build all the commands from their signatures again for each call.
 typer.main.get_command = functools.cache(typer.main.get_command)
 
-from optbench.backends.jax import nnx_import  # noqa: E402
-from optbench.backends.jax.devices.startup import configure_jax  # noqa: E402
-
-configure_jax(cpu_devices=4)
-nnx_import.allow()  # some tests import it before any plug-in does
-
 
 def pytest_configure(config):
-    """Give each worker its own cores. The slow tests start several processes, which need all."""
     worker = os.environ.get("PYTEST_XDIST_WORKER")
-    if not worker or config.option.markexpr != "not slow" or not hasattr(os, "sched_setaffinity"):
+    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+        return  # this process only hands out the tests
+    # The slow tests start several processes each, which need all the cores.
+    if worker and config.option.markexpr == "not slow":
+        _take_own_cores(int(worker.removeprefix("gw")))
+
+    from optbench.backends.jax import nnx_import
+    from optbench.backends.jax.devices.startup import configure_jax
+
+    configure_jax(cpu_devices=4)
+    nnx_import.allow()  # some tests import it before any plug-in does
+
+
+def _take_own_cores(worker):
+    """Threads that stay on one core hand work to each other sooner."""
+    if not hasattr(os, "sched_setaffinity"):
         return
     cores = sorted(os.sched_getaffinity(0))
     workers = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     if workers <= len(cores):
-        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: workers])
+        os.sched_setaffinity(0, cores[worker::workers])
 
 
 def pytest_collection_finish():
@@ -86,13 +94,15 @@ def pytest_sessionfinish():
 
 @pytest.fixture(autouse=True)
 def _shared_programs(request):
-    """A test that patches something compiles its own programs, so that the patch is in them."""
-    from shared_programs import forget_if_many, share_programs
+    """A test that patches something traces its own programs, so that the patch is in them."""
+    import shared_programs
 
-    forget_if_many()
+    shared_programs.forget_if_many(slow=bool(request.node.get_closest_marker("slow")))
     with pytest.MonkeyPatch.context() as patch:
         if not _patches_code(request.function):
-            share_programs(patch)
+            shared_programs.share_tracing(patch)
+        if not _patches_compiling(request.function):
+            shared_programs.share_lowering(patch)
         yield
 
 
@@ -103,6 +113,14 @@ def _patches_code(test):
         return False
     uses = re.findall(r"monkeypatch(?!\.(?:setenv|delenv|chdir))", inspect.getsource(test))
     return len(uses) > 1
+
+
+@functools.cache
+def _patches_compiling(test):
+    """Whether its patches may concern what becomes of a program once it is traced."""
+    if not _patches_code(test):
+        return False
+    return bool(re.search("lower|compil|placement|rewrit", inspect.getsource(test), re.IGNORECASE))
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,9 @@ from optbench.data.load import Datasets
 from optbench.recipe.plugin_sources import is_plugin
 
 _INSTALLED_DATA = ("digits", "prose", "mnist5k", "mnist1d", "quadratic")
-_MOST_MAPS = 42_000  # Linux allows 65,530 by default
+# Linux allows 65,530 by default, and a slow test may take thousands.
+_MOST_MAPS = 58_000
+_MOST_MAPS_IF_SLOW = 30_000
 _TESTS = itertools.count()
 _KEEPERS = {}  # for each task and environment, a compiler that outlives the command
 _KEPT_BY = {}  # the keeper of each task and chain factory
@@ -91,10 +93,12 @@ def _shared_jit(placement, function, donate, args):
     return types.SimpleNamespace(lower=lower)
 
 
-def forget_if_many():
+def forget_if_many(slow):
     """Each program takes some hundred of a process's memory maps, and XLA crashes at the limit."""
     maps = Path("/proc/self/maps")
-    if next(_TESTS) % 10 or not maps.exists() or maps.read_bytes().count(b"\n") < _MOST_MAPS:
+    if next(_TESTS) % 10 or not maps.exists():
+        return
+    if maps.read_bytes().count(b"\n") < (_MOST_MAPS_IF_SLOW if slow else _MOST_MAPS):
         return
     _KEEPERS.clear()
     _KEPT_BY.clear()
@@ -103,8 +107,11 @@ def forget_if_many():
     gc.collect()
 
 
-def share_programs(monkeypatch):
+def share_lowering(monkeypatch):
     monkeypatch.setattr(Placement, "_jit", _shared_jit)
+
+
+def share_tracing(monkeypatch):
     monkeypatch.setattr(Compiler, "task", _shared_task)
     monkeypatch.setattr(Compiler, "chains", _shared_chains)
     monkeypatch.setattr(Compiler, "_once", _shared_once)

@@ -1,7 +1,9 @@
 """The two tables of a study, built from its runs' records."""
 
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -56,11 +58,12 @@ METRIC_COLUMNS = {
 }
 
 
-def _typed(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
-    """The frame with these columns and types first. Any other column holds real numbers."""
-    extra = dict.fromkeys(frame.columns.difference(list(columns), sort=False), "float64")
-    types = {**columns, **extra}
-    return frame.reindex(columns=list(types)).astype(types)
+def _table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.DataFrame:
+    """The rows' values in these columns, with these types."""
+    arrays = {}
+    for name, kind in columns.items():
+        arrays[name] = pd.array([row.get(name) for row in rows], dtype=kind)
+    return pd.DataFrame(arrays, copy=False)
 
 
 def build_tables(
@@ -79,12 +82,15 @@ def build_tables(
         cost = costs.get(planned.cost_id)
         if cost and cost.step_seconds is not None:
             row |= cost.dump() | {"train_seconds": record.steps * cost.step_seconds}
-        runs.append({name: row.get(name) for name in RUN_COLUMNS})
+        runs.append(row)
         evaluations += record.metrics
         owners += [position] * len(record.metrics)
-    run_table = _typed(pd.DataFrame(runs), RUN_COLUMNS)
-    owner = run_table[[*_KEYS, "step_seconds"]].iloc[owners].reset_index(drop=True)
-    metrics = pd.concat([owner[list(_KEYS)], pd.DataFrame(evaluations)], axis=1)
-    if evaluations:
-        metrics["train_seconds"] = metrics["step"] * owner["step_seconds"]
-    return run_table, _typed(metrics, METRIC_COLUMNS)
+    run_table = _table(runs, RUN_COLUMNS)
+
+    # Any column that is not named above holds real numbers.
+    names = dict.fromkeys(itertools.chain(METRIC_COLUMNS, *evaluations))
+    measures = {name: METRIC_COLUMNS.get(name, "float64") for name in names if name not in _KEYS}
+    owner = run_table[[*_KEYS, "step_seconds"]].take(owners).reset_index(drop=True)
+    metrics = pd.concat([owner[list(_KEYS)], _table(evaluations, measures)], axis=1)
+    metrics["train_seconds"] = metrics["step"] * owner["step_seconds"]
+    return run_table, metrics

@@ -353,7 +353,7 @@ def test_one_sided_tuning_withholds_only_better():
     assert verdict(fixed, "muon") == "worse" and "unequal_tuning" in codes(fixed)
 
 
-def test_a_label_for_each_rate_is_a_sweep_too(cli, tmp_path):
+def test_a_label_for_each_rate_is_a_sweep_too(cli, tmp_path, fake):
     rivals = {f"adamw{x}": {"type": "adamw", "learning_rate": x / 100} for x in (1, 2, 3)}
     optimizers = {"sgd": {"learning_rate": 1e-4}, **rivals}
     recipe = write_recipe(tmp_path, optimizers=optimizers, train={"steps": 100}, seeds=5)
