@@ -10,6 +10,8 @@ PYTEST := $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 -
 
 # The tests start hundreds of processes, and each would otherwise compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
+# What the tests compile is kept for the next time.
+export OPTBENCH_TEST_COMPILED ?= $(abspath $(VENV))/compiled
 
 .PHONY: install models baselines demo test test-slow lint notebooks reproduce tables soak simulations pytorch bench bench-gpu tpu tuning
 

@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 
 import pytest
 import typer.main
@@ -53,6 +54,10 @@ os.environ.setdefault("MALLOC_ARENA_MAX", "1")
 os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
 # At Python's default, a tenth of the time goes into scanning the imported modules for cycles.
 gc.set_threshold(50_000)
+# CPython maps and unmaps 16 KB whenever its stack crosses a chunk's end, which tracing does all the
+# time. A huge frame at the bottom of the stack gets a chunk with room for all the others.
+for _entry in (pytest.Function.runtest, threading.Thread.run):
+    _entry.__code__ = _entry.__code__.replace(co_stacksize=2**16)
 # No test outlives the machine, so none need wait for the disk.
 os.fsync = lambda descriptor: None
 # Typer would build all the commands from their signatures again for each call.

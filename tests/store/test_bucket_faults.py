@@ -235,6 +235,7 @@ def test_writes_whose_answers_are_lost_are_repeated(bucket, s3, monkeypatch):
             raise ConnectionResetError
 
     monkeypatch.setattr(type(s3), "_pipe_file", unanswered)
+    monkeypatch.setattr("optbench.store.bucket._FIRST_PAUSE", 0.01)
     with (folder := writer(bucket)).locked():
         (folder.path / "file").write_bytes(b"data")
     assert s3.cat_file(f"{bucket}/file") == b"data" and len(calls) > len(set(calls)) == 2
