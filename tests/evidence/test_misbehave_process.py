@@ -143,7 +143,12 @@ import pathlib, subprocess, sys, time
 
 command = [sys.executable, "-m", "optbench", "run", "study.yaml", "--executor", "ray"]
 process = subprocess.Popen(command, stderr=subprocess.STDOUT)
-while process.poll() is None and not pathlib.Path("stuck").exists():
+
+def is_stuck_and_refused():
+    records = pathlib.Path().glob("results/study/runs/*/record.json")
+    return pathlib.Path("stuck").exists() and any("diverged" in x.read_text() for x in records)
+
+while process.poll() is None and not is_stuck_and_refused():
     time.sleep(0.1)
 time.sleep(1)
 process.terminate()
