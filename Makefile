@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST := $(BIN)/python -m pytest --quiet --maxprocesses 4 --dist worksteal
 
 # The tests start hundreds of processes, and each would otherwise compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -60,10 +60,11 @@ demo: install
 	$(BIN)/optbench run recipes/sophia_lm.yaml
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) --numprocesses auto -m 'not slow'
 
+# One worker more than there are cores, since many of these tests wait for other processes.
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1)) -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
