@@ -110,8 +110,10 @@ def _read_cells(
 
 def _under_our_names(file: LogFile, cells: pd.DataFrame) -> pd.DataFrame:
     """The columns that have a name, under that name after `--rename`."""
-    ours = cells.columns.map(file.renamed)
-    cells = cells.set_axis(ours, axis=1).loc[:, ours != ""]
+    ours = [file.renamed(name) for name in cells.columns]
+    cells = cells.set_axis(ours, axis=1)
+    if "" in ours:
+        cells = cells.drop(columns="")
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()][0]
         hint = "remove one, or give it another name"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from optbench.common.errors import InputError
@@ -98,13 +99,14 @@ def _curve(file: LogFile) -> Curve:
     """Each line is `milliseconds value step`, and perhaps the name of a data set."""
     text = io.StringIO(_without_cut_off_line(file))
     try:
-        rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)[[1, 2]]
+        rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)
+        values, steps = rows[1].to_numpy(), rows[2].to_numpy()
     except pd.errors.EmptyDataError:
         return Curve.of([], [])
     except (ValueError, KeyError):
         raise file.refusal("is not lines of a time, a value and a step", "fix it") from None
-    rows = rows[rows[2].abs() < float("inf")]
-    return Curve.of(rows[2], rows[1])
+    has_step = np.isfinite(steps)
+    return Curve.of(steps[has_step], values[has_step])
 
 
 def _without_cut_off_line(file: LogFile) -> str:
