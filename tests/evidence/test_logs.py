@@ -265,6 +265,15 @@ def test_a_run_that_mlflow_saw_fail_is_no_result(tmp_path, status, word, points)
     assert (row["seeds"], row[word]) == (3, 1)
 
 
+@pytest.mark.parametrize("text", ["", "\n", "17 1.4 100\n17 nan\n17 1.2 300\n"])
+def test_an_empty_or_damaged_metric_of_mlflows_is_an_unfinished_run(tmp_path, text):
+    logs(tmp_path, "mlflow")
+    name = run_id("lion", 3)
+    files = mlflow_run(name, "lion", 3, [])
+    files[f"mlruns/1/{name}/metrics/val_loss"] = text
+    assert counts(only(write(tmp_path, files))) == {"adamw": (3, 0), "lion": (3, 1)}
+
+
 def test_mlflows_logged_models_and_parent_runs_are_no_runs(tmp_path):
     logs(tmp_path, "mlflow")
     plain = only(tmp_path)

@@ -97,13 +97,12 @@ def _read_files(file: LogFile) -> Iterator[LoggedRun]:
 
 def _curve(file: LogFile) -> Curve:
     """Each line is `milliseconds value step`, and perhaps the name of a data set."""
-    text = io.StringIO(_without_cut_off_line(file))
-    try:
-        rows = pd.read_csv(text, sep=r"\s+", header=None, usecols=[1, 2], dtype=float)
-        values, steps = rows[1].to_numpy(), rows[2].to_numpy()
-    except pd.errors.EmptyDataError:
+    text = _without_cut_off_line(file)
+    if not text.strip():
         return Curve.of([], [])
-    except (ValueError, KeyError):
+    try:
+        values, steps = np.loadtxt(io.StringIO(text), usecols=(1, 2), comments=None, ndmin=2).T
+    except ValueError:
         raise file.refusal("is not lines of a time, a value and a step", "fix it") from None
     has_step = np.isfinite(steps)
     return Curve.of(steps[has_step], values[has_step])
