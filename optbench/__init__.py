@@ -10,7 +10,7 @@ from optbench.common.errors import InputError, OptbenchError
 from optbench.common.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from optbench.backends.jax.optim.declarations import sensitive
+    from optbench.backends.jax.optim.declarations import sensitive, within
     from optbench.backends.jax.optim.interface import Optimizer
     from optbench.backends.jax.prediction import predict
     from optbench.recipe.load import load_recipe
@@ -29,6 +29,7 @@ __all__ = [
     "predict",
     "run",
     "sensitive",
+    "within",
 ]
 
 # Imported on first use, so that `--help` and `compare` never wait for JAX.
@@ -41,6 +42,7 @@ _HOMES = {
     "predict": "backends.jax.prediction",
     "run": "study.study",
     "sensitive": "backends.jax.optim.declarations",
+    "within": "backends.jax.optim.declarations",
 }
 
 

@@ -4,7 +4,7 @@ description: Four unlike workloads with eight tuned baselines. Add yours with --
 tuned_baselines: baselines/suite
 
 train:
-  schedule: {type: cosine, warmup: 10%}
+  schedule: auto
   clip: {global_norm: 1.0}
 
 workloads:

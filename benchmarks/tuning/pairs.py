@@ -11,24 +11,21 @@ import pandas as pd
 
 import optbench
 from benchmarks.measure import Figure
+from benchmarks.tuning.rescaled import rescaled
 from benchmarks.tuning.workloads import write_recipe
 from optbench.store.results import Results
 
 # Each study has its own tuning seed and final seeds. Its five copies make ten pairs.
 STUDIES, COPIES, SEEDS = 8, 5, 5
 GAP = 3  # seed deviations
-_PLUG_IN = Path(__file__).with_name("rescaled.py")
+_FIXED_SCHEDULE = {"eval_every": "100%", "schedule": {"type": "cosine", "warmup": "10%"}}
 _RATE_ALONE = {"learning_rate": "auto"}
 
 Copy = Callable[[np.random.RandomState], dict[str, Any]]
 
 
 def _rescaled(kind: str, **settings: Any) -> Copy:
-    return lambda random: {
-        "type": f"{_PLUG_IN}:{kind}",
-        "factor": 10 ** random.uniform(-3, 3),
-        **settings,
-    }
+    return lambda random: rescaled(kind, 10 ** random.uniform(-3, 3)) | settings
 
 
 def _shifted(kind: str, **middles: float) -> Copy:
@@ -84,11 +81,13 @@ def _pairs(folder: Path, workload: str, copy: Copy) -> pd.DataFrame:
     studies = []
     for number in range(STUDIES):
         random = np.random.RandomState(number)
-        keys = {
+        keys: dict[str, Any] = {
             "optimizers": {f"copy_{index}": copy(random) for index in range(COPIES)},
             "tune": {"seed": 100 + number},
             "seeds": list(range(SEEDS * number, SEEDS * (number + 1))),
         }
+        if all("learning_rate" in entry for entry in keys["optimizers"].values()):
+            keys["train"] = _FIXED_SCHEDULE
         recipe = write_recipe(folder / f"study_{number}.yaml", workload, **keys)
         studies.append(optbench.run(recipe, results=folder))
     tables = [optbench.compare(results).to_frame() for results in studies]

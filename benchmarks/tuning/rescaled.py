@@ -8,13 +8,17 @@ from optbench.backends.jax.optim import muon as built_in
 from optbench.backends.jax.optim.schedules import LearningRate
 
 
-@optbench.sensitive("b1")
-def adamw(learning_rate: LearningRate, factor: float, b1: float = 0.9) -> Any:
+def rescaled(kind: str, factor: float) -> dict[str, Any]:
+    """A recipe's entry for one of the optimizers below."""
+    return {"type": f"{__file__}:{kind}", "factor": factor}
+
+
+def adamw(learning_rate: LearningRate, factor: float, b1: float = 0.9, b2: float = 0.999) -> Any:
     """The runner decays at the rate that it knows, so the best decay moves with the factor."""
-    return first_order.adam(learning_rate.with_peak(factor * learning_rate.peak), b1)
+    return first_order.adam(learning_rate.with_peak(factor * learning_rate.peak), b1, b2)
 
 
-@optbench.sensitive("beta", adam_learning_rate=(3e-4, 1e-1))
+@optbench.sensitive("beta", "adam_b1", "adam_b2", adam_learning_rate=(3e-4, 1e-1))
 def muon(
     learning_rate: LearningRate,
     roles: Any,
@@ -22,7 +26,10 @@ def muon(
     factor: float,
     beta: float = 0.95,
     adam_learning_rate: float = 3e-4,
+    adam_b1: float = 0.9,
+    adam_b2: float = 0.95,
 ) -> Any:
     """It decays at its own, rescaled rate, so the best decay stays where it was."""
     rate = learning_rate.with_peak(factor * learning_rate.peak)
-    return built_in.muon(rate, roles, decay_rates, beta, adam_learning_rate=adam_learning_rate)
+    for_adam = {"adam_learning_rate": adam_learning_rate, "adam_b1": adam_b1, "adam_b2": adam_b2}
+    return built_in.muon(rate, roles, decay_rates, beta, **for_adam)

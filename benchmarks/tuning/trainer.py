@@ -1,55 +1,69 @@
-"""Final losses from optbench's own training step, without a study's files around each run."""
+"""Searches and runs in optbench's own training loop, without a study's files around them."""
 
-import json
 import math
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import optbench
+from benchmarks.tuning.problem import Found, Problem
 from benchmarks.tuning.workloads import write_recipe
+from optbench.backends.control import Control
 from optbench.backends.jax.devices.startup import Devices
-from optbench.backends.jax.training.recording import evaluate
-from optbench.backends.jax.training.stack import Stack
+from optbench.backends.jax.training.loop import train
 from optbench.backends.options import Options
-from optbench.recipe.schema import MAX_SEED, OptimizerSettings
+from optbench.store.records import Record
+from optbench.store.spec import RunSpec
 from optbench.study.plan import Plan
+from optbench.study.search.trials import Point, Trial
 
-Point = dict[str, Any]
 
+class Trainer(Problem):
+    """One optimizer on one workload. Each of its searches is one of the recipe's repeats."""
 
-class Trainer:
-    """One optimizer on one workload. Results are kept in `folder`, so a repeat costs nothing."""
+    def __init__(self, folder: Path, workload: str, optimizer: dict[str, Any], **keys: Any) -> None:
+        path = write_recipe(folder / "recipe.yaml", workload, optimizers={"it": optimizer}, **keys)
+        self._plan = Plan(optbench.load_recipe(path))
+        (self._key,) = self._plan.entries
+        self._records: dict[str, Record] = {}
+        self._task = self._plan.task(self._key)
+        self._placement = Devices.start(Options(devices=1)).placement(self._task.train, 1)
+        self.axes = self._plan.coverage[self._key].axes
 
-    def __init__(self, folder: Path, workload: str, optimizer: str) -> None:
-        self.optimizer = optimizer
-        self._file = folder / f"{workload}_{optimizer}.jsonl"
-        path = write_recipe(
-            self._file.with_suffix(".yaml"), workload, optimizers={optimizer: {"learning_rate": 1}}
-        )
-        plan, devices = Plan(optbench.load_recipe(path)), Devices.start(Options())
-        self._spec, self._compiler = plan.runs()[0], plan.backend.compiler
-        self._placement = devices.placement(self._spec.task.train, len(devices.all))
-        self._lanes = devices.lanes(len(devices.all))
-        self._file.touch()
-        self._known = dict(map(json.loads, self._file.read_text().splitlines()))
+    def search(self, number: int, cap: int) -> Found:
+        recipe = self._plan.recipe
+        self._plan.recipe = replace(recipe, tune=recipe.tune.model_copy(update={"trials": cap}))
 
-    def losses(self, runs: Iterable[tuple[Point, int]]) -> list[float]:
-        """The last `val_loss` of each point with its seed, or infinity if it diverged."""
-        keys = [json.dumps(run, sort_keys=True) for run in runs]
-        missing = [key for key in dict.fromkeys(keys) if key not in self._known]
-        with ThreadPoolExecutor(self._lanes) as pool, self._file.open("a") as file:
-            for key, loss in zip(missing, pool.map(self._train, missing), strict=True):
-                self._known[key] = loss
-                print(json.dumps([key, loss]), file=file)
-        return [self._known[key] for key in keys]
+        def outcome_of(trial: Trial) -> Any:
+            self._record(self._plan.spec(self._key, number, trial))
+            return self._plan.outcome(self._records.get, self._key, number, trial)
 
-    def _train(self, key: str) -> float:
-        point, seed = json.loads(key)
-        settings = OptimizerSettings(type=self.optimizer, **point)
-        # A tuning seed, since a final run would score the test split as well.
-        spec = self._spec.model_copy(update={"optimizer": settings, "seed": MAX_SEED + 1 + seed})
-        stack = Stack([spec], self._compiler.step(spec, self._placement))
-        (row,), _ = evaluate(stack.advance_to(spec.task.steps), stack.runs)
-        return math.inf if row["val_loss"] is None else row["val_loss"]
+        result = self._plan.search(self._key, number, outcome_of, [])
+        specs = [self._plan.spec(self._key, number, trial) for trial in result.trials]
+        records = [self._records[spec.run_id] for spec in specs]
+        cost = sum(record.steps for record in records) / self._task.steps
+        pairs = zip(result.trials, records, strict=True)
+        start = next(trial.point for trial, record in pairs if record.status != "stopped")
+        assert result.winner is not None
+        return Found(result.winner.point, cost, bool(result.converged), start)
+
+    def losses(self, point: Point, seeds: Iterable[int]) -> list[float]:
+        losses = []
+        for seed in seeds:
+            # The seed of a trial that no search comes to. A final run would score the test split.
+            trial = Trial(1_000_000 + seed, point, own_seed=True)
+            result = self._record(self._plan.spec(self._key, 0, trial)).result("val_loss")
+            if result is None:
+                result = math.inf
+            losses.append(result)
+        return losses
+
+    def _record(self, spec: RunSpec) -> Record:
+        if spec.run_id not in self._records:
+            compiler = self._plan.backend.compiler
+            ((_, record),) = train([spec], 1, compiler, self._placement, None, Control())
+            if record.status == "failed":
+                raise RuntimeError(record.error)
+            self._records[spec.run_id] = record
+        return self._records[spec.run_id]

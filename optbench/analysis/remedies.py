@@ -1,11 +1,13 @@
 """The options that fix a study's tuning. Each keeps the trials that were run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from optbench.analysis.edges import Edge
 from optbench.analysis.run_sets.run_set import OptimizerInfo, RunSet
 from optbench.recipe.keys import name_in_key, quoted, set_options
 from optbench.recipe.schema import ADAPTIVE_CAP, START_TRIALS
+from optbench.recipe.setting_kinds import DECAY_LENGTH
 from optbench.recipe.spaces import runs_in_full
 from optbench.store.description import OptimizerDescription
 
@@ -55,9 +57,17 @@ def standard_copy(run_set: RunSet, label: str) -> str:
     return _options(_setting(run_set, label, f"{label}_standard", copy))
 
 
-def tuning_for(run_set: RunSet, label: str) -> str:
-    """What gives an optimizer with one setting a search of its learning rate."""
-    overrides = _setting(run_set, label, label, ".learning_rate=auto")
+def tuning_for(run_set: RunSet, label: str, keys: Sequence[str]) -> str:
+    """What has an optimizer search these settings too."""
+    changed = []
+    for key in keys:
+        # Not every shape has a decay, and a list that the recipe lacks has no places to set.
+        if key.startswith("betas.") or (key.startswith("schedule.") and DECAY_LENGTH in keys):
+            key = key.partition(".")[0]
+        changed.append(key)
+    overrides = []
+    for key in dict.fromkeys(changed):
+        overrides += _setting(run_set, label, label, f".{key}=auto")
     # `auto` alone would clash with a stated `halton`, or take its few trials for a cap.
     if not any(optimizer.adaptive for optimizer in run_set.optimizers.values()):
         overrides += _turning_adaptive(run_set)

@@ -86,6 +86,8 @@ class Row:
     shipped_cost_ratio: float | None = None
     timing_error: float | None = None
     withheld: str | None = None
+    stopped_trials: int = 0
+    search_cost: float | None = None
 
     @property
     def gradients_per_step(self) -> float | None:
@@ -141,7 +143,8 @@ class Row:
         if self.diverged:
             return True
         planned_trials = (self.trials or 0) * self.repeats
-        return self.diverged_trials > 0 and self.diverged_trials >= planned_trials
+        without_result = self.diverged_trials + self.stopped_trials
+        return self.diverged_trials > 0 and without_result >= planned_trials
 
 
 @once_per_run_set
@@ -228,6 +231,7 @@ def build_rows(run_set: RunSet, question: Question) -> tuple[list[Row], float | 
             exceptions=list(optimizer.exceptions),
             outside=optimizer.log is not None,
             converged=optimizer.converged,
+            search_cost=_search_cost(run_set, label),
             not_searched=optimizer.not_searched,
             parameter_shares=dict(optimizer.shares) or None,
             **counts[label],
@@ -238,14 +242,25 @@ def build_rows(run_set: RunSet, question: Question) -> tuple[list[Row], float | 
     return rows, target
 
 
+def _search_cost(run_set: RunSet, label: str) -> float | None:
+    """The steps of all an optimizer's trials here, in whole runs."""
+    optimizer = run_set.optimizers[label]
+    steps = run_set.planned_steps(label)
+    if optimizer.log or optimizer.tuned_on or not steps:
+        return None
+    runs = run_set.runs
+    is_trial = ((runs.optimizer == label) & (runs.phase == "tune")).to_numpy(bool)
+    return float(np.nansum(numbers(runs, "steps")[is_trial])) / steps
+
+
 def _count_fields(run_set: RunSet) -> dict[str, dict[str, Any]]:
     """The fields of each optimizer's row that count its runs."""
-    names = ("seeds", "diverged", "unfinished", "failed", "diverged_trials")
+    names = ("seeds", "diverged", "unfinished", "failed", "diverged_trials", "stopped_trials")
     fields = {label: dict.fromkeys(names, 0) for label in run_set.optimizers}
     for (label, phase, status), number in run_counts(run_set).items():
         if phase != "final":
-            if status == "diverged":
-                fields[label]["diverged_trials"] += number
+            if status in ("diverged", "stopped"):
+                fields[label][f"{status}_trials"] += number
             continue
         if status in ENDED:
             fields[label]["seeds"] += number

@@ -18,7 +18,7 @@ from optbench.store.records import ENDED
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """An optimizer's ended trials. `values` are the selection metric, NaN where one diverged."""
+    """An optimizer's ended trials. `values` are the selection metric, NaN unless one finished."""
 
     optimizer: str
     space: dict[str, dict[str, Any]]
@@ -27,13 +27,17 @@ class Search:
     sign: int
     averaging_factors: Sequence[str] = ()  # the settings that must stay below 1
     adaptive: bool = False
-    # Each trial's `repeat` and `trial` number, and whether it was `selected` for the final runs.
+    # Each trial's `repeat` and `trial` number, and whether it was `stopped` early or `selected`.
     order: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @cached_property
     def losses(self) -> pd.Series:
         """The values as something to minimise, with diverged trials worst."""
         return (self.sign * self.values).fillna(np.inf)
+
+    @property
+    def diverged(self) -> pd.Series:
+        return self.values.isna() & ~self.order.stopped
 
     @property
     def unvaried(self) -> list[str]:
@@ -88,19 +92,19 @@ def searches_of(run_set: RunSet) -> dict[str, Search]:
 
 
 def _order(runs: pd.DataFrame, label: str, trials: pd.Index) -> pd.DataFrame:
-    """Each trial's `repeat` and `trial` number, and whether it was `selected`."""
+    """Each trial's `repeat` and `trial` number, and whether it was `stopped` or `selected`."""
     places = np.stack([numbers(runs, "repeat"), numbers(runs, "trial")], axis=-1)
     is_final = ((runs.optimizer == label) & (runs.phase == "final")).to_numpy(bool)
     tried = places[runs.index.get_indexer(trials)]
     # A final run has the numbers of the trial that gave its settings.
     matches = np.isclose(tried[:, None], places[is_final], rtol=0, equal_nan=True).all(axis=-1)
     columns = {"repeat": tried[:, 0], "trial": tried[:, 1], "selected": matches.any(axis=1)}
-    return pd.DataFrame(columns, trials)
+    return pd.DataFrame(columns, trials).assign(stopped=runs.status[trials] == "stopped")
 
 
 @once_per_run_set
 def idle_searches(run_set: RunSet) -> set[str]:
-    """The optimizers of a study whose trials all ended at one loss, as if they were one setting.
+    """The optimizers of a study whose trials with one seed all ended at the same loss.
 
     Accuracies can tie by chance, while losses cannot. So a study that logs no loss has none.
     """
@@ -112,6 +116,9 @@ def idle_searches(run_set: RunSet) -> set[str]:
     losses = run_set.last(logged[0])
     idle = set()
     for label, trials in ended_trials(run_set).items():
+        seeds = run_set.runs.seed[trials]
+        if run_set.optimizers[label].adaptive and seeds.duplicated().any():
+            trials = trials[seeds.duplicated(keep=False)]
         own = losses[trials].to_numpy()
         if len(own) and (own == own[0]).all():
             idle.add(label)

@@ -10,6 +10,8 @@ from optbench.backends.jobs import Job, RemainingRuns, StackSizes, Worker, singl
 from optbench.backends.options import Options
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe, Workload
+from optbench.recipe.schema import OptimizerSettings
+from optbench.recipe.setting_kinds import OUTER_RATE
 from optbench.store.records import Record
 from optbench.store.spec import RunSpec, TaskSpec
 
@@ -25,6 +27,9 @@ class OptimizerArguments:
         sensitive: The settings that are declared worth tuning, each with its range if it has one.
         standard: The settings of the standard search.
         factors: The settings that cannot exceed 1.
+        bounds: The values that a setting may not go beyond.
+        useless: The shared settings that do nothing for it, or of which it has its own form.
+        second_rate: Its own setting for the rate of the tensors that are not hidden matrices.
     """
 
     named: Mapping[str, Any] = field(default_factory=dict)
@@ -33,6 +38,9 @@ class OptimizerArguments:
     sensitive: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
     standard: Sequence[str] = ("learning_rate",)
     factors: Sequence[str] = ()
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    useless: Sequence[str] = (OUTER_RATE,)
+    second_rate: str | None = None
 
 
 class Judgement(NamedTuple):
@@ -80,6 +88,8 @@ class Backend(abc.ABC):
     timing_method = ""
     # What a seed makes the same for every optimizer, such as "batches".
     seed_fixes: Sequence[str] = ()
+    # Whether a trial reports the size of its first updates when its `stop` asks for that.
+    measures_updates = False
 
     def __init__(self, before_import: Callable[[], None] = lambda: None) -> None:
         self.before_import = before_import
@@ -105,6 +115,16 @@ class Backend(abc.ABC):
 
     def optimizer_arguments(self, entry: OptimizerEntry, identity: str) -> OptimizerArguments:
         return OptimizerArguments()
+
+    def with_shared_settings(
+        self,
+        arguments: OptimizerArguments,
+        settings: OptimizerSettings,
+        identity: str,
+        task: TaskSpec,
+    ) -> OptimizerArguments:
+        """The arguments with `useless` and `second_rate`, found by trying out these settings."""
+        return arguments
 
     # Checks before any training.
 

@@ -42,8 +42,8 @@ def command(
         screen.print(table)
         if title == "optimizers":
             screen.print(
-                "Each also takes learning_rate, weight_decay, l2, groups, layer_decay, schedule, "
-                "clip, with and like. Give no learning_rate for the standard search, which no "
-                "range limits."
+                "Each also takes learning_rate, weight_decay, l2, outer_rate_scale, groups, "
+                "layer_decay, schedule, clip, with and like. Give no learning_rate for the "
+                "standard search, which adds outer_rate_scale unless there is a second rate."
             )
         screen.print()

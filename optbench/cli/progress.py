@@ -63,6 +63,8 @@ def _outcome(record: Record) -> str:
         if record.selected_step is not None:
             outcome += f" at step {record.selected_step:,}"
         return outcome
+    if record.status == "stopped":
+        return f"stopped at step {record.steps:,}"
     if record.error:
         return "failed"
     return f"diverged at step {record.steps}"

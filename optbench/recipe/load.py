@@ -65,7 +65,7 @@ def resolve(document: Located, name: str, overrides: tuple[str, ...] = ()) -> Re
     if study.tuned_baselines:
         stated["tuned_baselines"] = absolute(document, "tuned_baselines", study.tuned_baselines)
     recipe = Recipe(workloads=workloads, overrides=overrides, source=document, **stated)
-    needs_adaptive = any(entry.standard or entry.auto_keys for entry in recipe.entries)
+    needs_adaptive = any(entry.needs_adaptive_search for entry in recipe.entries)
     if needs_adaptive or recipe.tune.method == "adaptive":
         return made_adaptive(recipe)
     return recipe

@@ -14,8 +14,10 @@ from optbench.recipe.validation import SYNONYMS, suggest_key, validate
 from optbench.recipe.yaml_reader import MAX_DEPTH
 
 # The runner's keys that hold a number, wherever they are nested.
+_TOP_LEVEL_NUMERIC = ("learning_rate", "weight_decay", "l2", "outer_rate_scale", "layer_decay")
 _NUMERIC = (
-    *("learning_rate", "weight_decay", "l2", "layer_decay", "learning_rate_scale"),
+    *_TOP_LEVEL_NUMERIC,
+    "learning_rate_scale",
     *("warmup", "decay_steps", "end", "global_norm", "value", *USUAL_MODIFIERS),
 )
 
@@ -31,6 +33,11 @@ class OptimizerEntry:
     def standard(self) -> bool:
         """Whether it asks for its type's standard search, by giving no rate."""
         return "learning_rate" not in self.settings
+
+    @property
+    def needs_adaptive_search(self) -> bool:
+        has_auto_space = any(space.kind == "auto" for space in self.space.values())
+        return self.standard or has_auto_space or bool(self.auto_keys)
 
     @property
     def auto_keys(self) -> list[str]:
@@ -107,9 +114,12 @@ def resolve_likes(optimizers: Located) -> Located:
 
 
 def read_entry(
-    source: Located, label: str, schedule: Schedule, auto_warmup: bool
+    source: Located, label: str, schedule: Schedule, tuned_lengths: dict[str, Any]
 ) -> OptimizerEntry:
-    """Check one optimizer of the workload in `source`, whose own schedule is `schedule`."""
+    """Check one optimizer of the workload in `source`, whose own schedule is `schedule`.
+
+    `tuned_lengths` are the keys of that schedule which every optimizer is to search.
+    """
     path: tuple[Key, ...] = ("optimizers", label)
     settings = plain(source["optimizers"][label])
     if settings.get("learning_rate") is None:
@@ -119,7 +129,7 @@ def read_entry(
         settings["clip"] = "none"
     if "with" in settings:
         settings["with"] = switched_on(settings["with"])
-    _inherit_schedule(settings, schedule, auto_warmup)
+    _inherit_schedule(settings, schedule, tuned_lengths)
     entry = OptimizerEntry(settings, _spaces(settings, source, path))
 
     # What a search will fill in gets a valid stand-in, so that the rest can be checked now.
@@ -134,15 +144,35 @@ def read_entry(
     return OptimizerEntry({**settings, "type": checked.type}, entry.space)
 
 
-def _inherit_schedule(settings: dict[str, Any], schedule: Schedule, auto_warmup: bool) -> None:
+def lengths_to_tune(schedule: Any) -> dict[str, Any]:
+    """The lengths that a schedule, as a recipe writes it, leaves to the search."""
+    if not isinstance(schedule, dict):
+        schedule = {"type": schedule}
+    lengths = {}
+    for key in ("warmup", "decay_steps"):
+        value = schedule.get(key)
+        if is_auto(value) or (is_space(value) and value.keys() & {"auto", "within"}):
+            lengths[key] = value
+        elif value is None and is_auto(schedule.get("type")):
+            lengths[key] = "auto"
+    return lengths
+
+
+def _inherit_schedule(
+    settings: dict[str, Any], schedule: Schedule, tuned_lengths: dict[str, Any]
+) -> None:
     """An optimizer's `schedule` that has no `type` only changes keys of the workload's."""
-    inherited = schedule.model_dump(exclude_defaults=True)
-    if auto_warmup:
-        inherited["warmup"] = "auto"
-        settings.setdefault("schedule", {})
     own = settings.get("schedule")
-    if isinstance(own, dict) and "type" not in own and not is_space(own):
-        settings["schedule"] = inherited | own
+    if own is None and tuned_lengths:
+        own = {}
+    if is_auto(own):
+        own = {"type": "auto"}
+    if not isinstance(own, dict) or is_space(own):
+        return
+    if "type" in own:
+        settings["schedule"] = own | lengths_to_tune(own)
+    else:
+        settings["schedule"] = schedule.model_dump(exclude_defaults=True) | tuned_lengths | own
 
 
 def _spaces(settings: dict[str, Any], source: Located, path: tuple[Key, ...]) -> dict[str, Space]:
@@ -161,8 +191,7 @@ def _spaces(settings: dict[str, Any], source: Located, path: tuple[Key, ...]) ->
             raise InputError(message, hint, source.where(*path, *inner)) from None
 
     for key, value in settings.items():
-        numeric = key in ("learning_rate", "weight_decay", "l2", "layer_decay")
-        if numeric and isinstance(value, dict) and not is_space(value):
+        if key in _TOP_LEVEL_NUMERIC and isinstance(value, dict) and not is_space(value):
             message = f"`{dotted((*path, key))}` is neither a number nor a search space"
             first_key = next(iter(value), "")
             raise InputError(message, suggest(first_key, KINDS), source.where(*path, key))

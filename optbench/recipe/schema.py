@@ -40,6 +40,14 @@ def _duration(value: Any) -> int | str:
     raise ValueError("should be a whole number of steps, or a percentage such as 10%")
 
 
+def _duration_or_share(value: Any) -> int | str | float:
+    if isinstance(value, float) and 0 < value < 1:
+        return value
+    if isinstance(value, float) and value == 1:
+        raise ValueError("could be one step or the whole run, so write 1 or 100%")
+    return _duration(value)
+
+
 def _lower_case(value: Any) -> Any:
     if isinstance(value, str):
         return value.lower()
@@ -58,16 +66,20 @@ Count = Annotated[Whole, Field(ge=1, lt=2**31)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Duration = Annotated[Any, PlainValidator(_duration)]
+DurationOrShare = Annotated[Any, PlainValidator(_duration_or_share)]
 _ANY_CASE = BeforeValidator(_lower_case)
 _ONE_OR_MORE = BeforeValidator(_as_list)
 RoleName = Annotated[
     Literal["linear", "conv", "head", "embedding", "norm", "bias", "other"], _ANY_CASE
 ]
+ScheduleType = Literal["constant", "cosine", "linear", "noam", "wsd", "linear_from_zero", "auto"]
 MupRule = Literal["adam", "sgd", "muon", "soap"]
 
 
-def in_steps(duration: int | str, total_steps: int) -> int:
-    """A duration as a number of steps."""
+def in_steps(duration: int | str | float, total_steps: int) -> int:
+    """A number of steps, a percentage or a share of the run, as a number of steps."""
+    if isinstance(duration, float):
+        return max(round(duration * total_steps), 1)
     if isinstance(duration, str):
         return round(float(duration.removesuffix("%")) * total_steps / 100)
     return duration
@@ -105,9 +117,11 @@ class Component(Settings):
 
 
 class Schedule(Settings):
-    type: Literal["constant", "cosine", "linear", "noam", "wsd", "linear_from_zero"] = "constant"
-    warmup: Duration = 0
-    decay_steps: Duration | None = None
+    """`auto` has the shape of `wsd`. Each optimizer tunes the lengths that it does not state."""
+
+    type: ScheduleType = "constant"
+    warmup: DurationOrShare = 0
+    decay_steps: DurationOrShare | None = None
     end: Annotated[Real, Field(ge=0, le=1)] = 0.0
 
     @model_validator(mode="after")
@@ -279,6 +293,7 @@ class OptimizerSettings(_Modifiable):
     learning_rate: NonNegative
     weight_decay: NonNegative = 0.0
     l2: NonNegative = 0.0
+    outer_rate_scale: Positive | None = None  # for the tensors that are not hidden matrices
     layer_decay: Annotated[Real, Field(gt=0, le=1)] | None = None
     groups: list[Group] = []
     schedule: Schedule | None = None

@@ -3,12 +3,13 @@
 import difflib
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from optbench.common.errors import InputError, suggest
 from optbench.common.metrics import Goal, goal_of, goal_of_own
 from optbench.recipe.located import Located, plain
 from optbench.recipe.merge import merge
-from optbench.recipe.optimizers import read_entry, resolve_likes
+from optbench.recipe.optimizers import lengths_to_tune, read_entry, resolve_likes
 from optbench.recipe.paths import anchored, with_absolute_paths
 from optbench.recipe.resolved import Workload
 from optbench.recipe.schema import StudySection, WorkloadSection
@@ -152,18 +153,25 @@ def _check_bases(workloads: Iterable[Workload]) -> None:
                 )
 
 
-def _take_auto_warmup(source: Located) -> bool:
-    """Whether the workload's warm-up says `auto`. If so, it becomes where the searches start."""
+def _take_tuned_lengths(source: Located) -> dict[str, Any]:
+    """The lengths of the workload's schedule that each optimizer tunes. They get stand-ins here."""
     train = source.get("train")
     if not isinstance(train, Located):
-        return False
-    schedule = train.get("schedule")
-    if not isinstance(schedule, Located) or not is_auto(schedule.get("warmup")):
-        return False
+        return {}
+    lengths = lengths_to_tune(plain(train.get("schedule")))
+    if not isinstance(train.get("schedule"), Located):
+        return lengths
+    schedule = train["schedule"].clone()
+    for key in lengths:
+        if schedule.get(key) is None:
+            continue
+        if key == "warmup" and not is_auto(schedule.get("type")):
+            schedule[key] = "10%"
+        else:
+            del schedule[key]
     source["train"] = train.clone()
-    source["train"]["schedule"] = schedule.clone()
-    source["train"]["schedule"]["warmup"] = "10%"
-    return True
+    source["train"]["schedule"] = schedule
+    return lengths
 
 
 def _goal(section: WorkloadSection, source: Located) -> Goal:
@@ -188,7 +196,7 @@ def _goal(section: WorkloadSection, source: Located) -> Goal:
 
 def _workload(name: str, source: Located) -> Workload:
     source = with_absolute_paths(source)
-    auto_warmup = _take_auto_warmup(source)
+    tuned_lengths = _take_tuned_lengths(source)
     section = validate(WorkloadSection, plain(source), source)
     optimizers = resolve_likes(source["optimizers"])
     source["optimizers"] = optimizers
@@ -203,7 +211,7 @@ def _workload(name: str, source: Located) -> Workload:
         mup_base = section.parametrization.base
     entries = {}
     for label in optimizers:
-        entries[label] = read_entry(source, label, section.train.schedule, auto_warmup)
+        entries[label] = read_entry(source, label, section.train.schedule, tuned_lengths)
     return Workload(
         name=name,
         data=section.data,

@@ -9,6 +9,8 @@ from optbench.common.phrases import count, listing
 from optbench.recipe.spaces import runs_in_full
 from optbench.report.remarks import not_searched, outside_logs
 from optbench.study.search import adaptive, rounds
+from optbench.study.search.history import HOPELESS_LAG
+from optbench.study.search.trials import PROTOCOL
 
 _OUTCOMES = {True: "converged", False: "not converged", None: "unfinished"}
 
@@ -83,13 +85,20 @@ def _search(info: OptimizerInfo) -> str:
         trials = count(number, "grid point")
     if info.repeats > 1:
         trials = f"{info.repeats} independent searches of {trials}"
-    axes = [_axis(key, axis, info.adaptive) for key, axis in info.space.items()]
+    axes = []
+    for key, axis in info.space.items():
+        text = _axis(key, axis, info.adaptive)
+        if key in info.bounds:
+            text += " within [{:g}, {:g}]".format(*info.bounds[key])
+        axes.append(text)
     return f"{trials} over {listing(axes)}"
 
 
 def _axis(key: str, axis: dict[str, Any], only_a_start: bool) -> str:
     if "auto" in axis:
-        return f"{key} (from {axis['auto'][0]:g})"
+        if axis["auto"] is None:
+            return key
+        return f"{key} (from {axis['auto']:g})"
     if "grid" in axis:
         return f"{key} in {{{', '.join(map(str, axis['grid']))}}}"
     kind = "uniform"
@@ -104,60 +113,57 @@ def _axis(key: str, axis: dict[str, Any], only_a_start: bool) -> str:
 
 def _protocol(searches: list[OptimizerInfo], metric: str) -> str:
     """The steps of the adaptive search that these searches had, without the last full stop."""
-    opening = _first_trials(searches)
-    stop = f"{adaptive.STOP}"
-    warm = [info for info in searches if info.warm_start]
-    if warm:
-        workloads: list[str] = []
-        for info in warm:
-            workloads += info.warm_start
-        warm_start = (
-            f"first tried the winners of {listing(list(dict.fromkeys(workloads)))}, and rates half "
-            "a decade apart around the best of those, on one tuning seed. "
-        )
-        if len(warm) == len(searches):
-            opening = f"An adaptive search {warm_start}"
-            stop = f"{adaptive.CONVERGED}"
-        else:
-            opening += f"One with a warm start instead {warm_start}"
-            stop += f" ({adaptive.CONVERGED} after a warm start)"
     cap = " or ".join(dict.fromkeys(count(info.cap or 0, "trial") for info in searches))
+    winner = (
+        f"The trial with the best fitted value, at least {rounds.CLIFF_MARGIN} decades from any "
+        "that blew up, was trained again on fresh seeds"
+    )
+    protocols = {found.protocol for info in searches for found in info.winners}
+    if protocols - {PROTOCOL}:
+        return (
+            "An adaptive search, in the form that an earlier optbench had, chose its trials with a "
+            f"Gaussian process fitted to the final {metric}, up to a cap of {cap}. {winner}"
+        )
     cap_for_one = adaptive.most_for_one_setting(searches[0].start_trials or 0)
     return (
-        f"{opening}Trials with a seed each followed: a Latin hypercube of all searched settings, "
-        f"and then rounds of {rounds.ROUND}, chosen by the knowledge gradient of a Gaussian "
-        f"process (Matérn 5/2) fitted to the final {metric}. Every search stopped when the process "
-        f"expected under {stop} seed standard deviations more to be gained, or at the "
-        f"cap of {cap} (at most {cap_for_one} for a single setting), "
-        f"and counts as converged if under {adaptive.CONVERGED} were left. The trial with the best "
-        f"fitted value, at least {rounds.CLIFF_MARGIN} decades from any that blew up, was trained "
-        "again on fresh seeds"
+        f"{_first_trials(searches)}Trials with a seed each followed: a Latin hypercube of all "
+        f"searched settings, and then rounds of up to {rounds.ROUND}, chosen with a Gaussian "
+        f"process fitted to the final {metric}. Such a trial was stopped if the better half of the "
+        f"earlier ones had all done better in {HOPELESS_LAG:.0%} of its steps. Every search ended "
+        f"when the process expected under {adaptive.STOP} seed standard deviations more to be "
+        f"gained, or at the cap of {cap} (at most {cap_for_one} for a single setting), and counts "
+        f"as converged if under {adaptive.CONVERGED} were left. {winner}"
     )
 
 
 def _first_trials(searches: list[OptimizerInfo]) -> str:
-    """The sentence on how searches with no warm start began, with a space after it."""
+    """The sentence on how the searches began, with a space after it."""
     has_ranges = False
     free = set()
+    earlier: list[str] = []
     for info in searches:
+        earlier += info.warm_start
         for key, axis in info.space.items():
-            if "auto" not in axis:
+            if "auto" not in axis and not info.warm_start:
                 has_ranges = True
             if "grid" not in axis:
                 free.add(key.rpartition(".")[2])
     steps = []
+    if earlier:
+        steps.append(f"any winners of {listing(list(dict.fromkeys(earlier)))}")
+    guides = [info.guided_by for info in searches if info.guided_by]
+    if guides:
+        whose = listing(list(dict.fromkeys(guides)))
+        steps.append(f"for a new optimizer, the settings that were tuned beforehand for {whose}")
     if has_ranges:
         steps.append(f"{searches[0].start_trials or 0} quasi-random points of any ranges and grids")
     if "learning_rate" in free:
-        steps.append(
-            "a searched learning rate at every second decade from 1e-7 to 1e3, and then one and "
-            "half a decade around the best"
-        )
+        steps.append("a searched learning rate, until a worse one lay within a decade on each side")
     if free & {"weight_decay", "l2"}:
-        steps.append("a searched decay, zero until then, by decades until it harmed")
+        steps.append("a searched decay of unknown scale, by decades until it harmed")
     if not steps:
         return ""
-    return f"On one tuning seed, an adaptive search first tried {'; '.join(steps)}. "
+    return f"An adaptive search first tried {'; '.join(steps)}. "
 
 
 def search_noise(finding: Finding) -> list[str]:

@@ -30,8 +30,10 @@ _FIELDS = (
     "value",
     "diverged",
     "selected",
+    "stopped",
 )
 _RANGE_END: Line = {"color": "#999999", "linestyle": ":", "lw": 1}
+_STOPPED = "|"
 _OFF_THE_SCALE = {1: "^", -1: "v"}  # the marker, by the metric's sign
 
 
@@ -161,7 +163,9 @@ def _legend(scales: dict[Search, Limits], style: Style) -> list[Key]:
     if off_the_scale:
         sign = next(iter(scales)).sign
         keys.append(canvas.key("off the scale", marker=_OFF_THE_SCALE[sign], **grey))
-    if any(search.values.isna().any() for search in scales):
+    if any(search.order.stopped.any() for search in scales):
+        keys.append(canvas.key("stopped early", marker=_STOPPED, **grey))
+    if any(search.diverged.any() for search in scales):
         keys.append(canvas.key("diverged", marker="x", **grey))
     return keys
 
@@ -238,7 +242,7 @@ def _record(sheet: Canvas, ax: Axes, panel: _Panel, places: pd.Series) -> None:
     """Note the trials that have a place in a panel."""
     search, key, kind = panel
     table = search.order.assign(
-        setting=search.settings[key], value=search.values, diverged=search.values.isna()
+        setting=search.settings[key], value=search.values, diverged=search.diverged
     )
     facts = {"optimizer": search.optimizer, "panel": kind, "hyperparameter": key}
     sheet.record(ax, **facts, **table[places.notna()])
@@ -259,7 +263,8 @@ def _draw_path(sheet: Canvas, ax: Axes, panel: _Panel, limits: Limits) -> None:
     opacity = 1 - 0.85 * ((search.losses[~lost] - best) / (worst - best)).clip(0, 1)
     shades = to_rgba_array([colour] * len(opacity), opacity)
     ax.scatter(numbers[~lost], places[~lost], 12 * stroke**2, shades, lw=0)
-    ax.plot(numbers[lost], places[lost], "x", color=colour, markersize=4 * stroke)
+    for chosen, marker in ((search.diverged, "x"), (search.order.stopped, _STOPPED)):
+        ax.plot(numbers[chosen], places[chosen], marker, color=colour, markersize=4 * stroke)
     _mark_winners(ax, search, numbers, places, stroke)
     ax.set_xlim(-1, numbers.max() + 2)
 
@@ -278,7 +283,7 @@ def _draw_results(sheet: Canvas, ax: Axes, panel: _Panel, limits: Limits) -> Non
 
     values = search.settings[key]
     if search.adaptive and key == "learning_rate" and is_numeric(values) and limits:
-        # The scan's ten decades would squeeze the valley to a line. The path still has them all.
+        # The first trials' decades would squeeze the valley to a line. The path still has them all.
         good = values[on_scale]
         values = values.where(values.between(good.min() / 4, good.max() * 4))
     places = _placed(ax.xaxis, panel, values, sheet.style)
@@ -290,7 +295,12 @@ def _draw_results(sheet: Canvas, ax: Axes, panel: _Panel, limits: Limits) -> Non
     if search.adaptive:
         dot_size = 3 * stroke
     ax.plot(places[on_scale], sign * losses[on_scale], "o", color=colour, markersize=dot_size)
-    for chosen, marker in ((off_scale, _OFF_THE_SCALE[sign]), (lost, "x")):
+    at_poor_end = {
+        _OFF_THE_SCALE[sign]: off_scale,
+        "x": search.diverged,
+        _STOPPED: search.order.stopped,
+    }
+    for marker, chosen in at_poor_end.items():
         ax.plot(places[chosen], np.full(chosen.sum(), poor_end), marker, color=colour)
     _mark_winners(ax, search, places, sign * losses, stroke)
     ax.set_ylim(*sorted((sign * (best - 0.08 * span), sign * (worst + 0.17 * span))))

@@ -34,6 +34,7 @@ class Winner(Stored):
     repeat: int
     trial: int | None  # None if no trial gave a result
     converged: bool | None  # None if its method cannot tell
+    protocol: int = 1  # which of optbench's ways of searching found it
 
 
 class OptimizerDescription(Stored):
@@ -54,11 +55,16 @@ class OptimizerDescription(Stored):
     shipped: bool = False  # whether the recipe's `tuned_baselines` has it, with this label
     shipped_seeds: int = 0  # its final runs that came from there
     retrained: Retraining | None = None
+    useless: list[str] = []  # the shared settings that it cannot use, or has its own form of
+    second_rate: str | None = None  # its own setting for a rate of the outer tensors
+    bounds: dict[str, tuple[float, float]] = {}  # that its searched settings were kept within
+    declared_ranges: dict[str, tuple[float, float]] = {}  # by a plug-in, as a start
     winners: list[Winner] = []  # of its searches that are over
     # The rest are those of an adaptive search.
     cap: int | None = None
     start_trials: int | None = None
     warm_start: list[str] = []  # the workloads from whose winners it started
+    guided_by: str | None = None  # the tuned baseline from whose winner it started
     converged: bool | None = None  # None until it is over
     not_searched: list[str] | None = None
     at_default: list[str] = []  # settings of the standard search that are not even stated

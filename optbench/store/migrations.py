@@ -26,6 +26,10 @@ def migrated_study(study: Json, runs: "pd.DataFrame") -> Json:
         # Those releases trained only in JAX.
         workload.setdefault("seed_fixes", ["initial parameters", "batches"])
         optimizers = workload["optimizers"]
+        for entry in optimizers.values():
+            for space in entry.get("space", {}).values():
+                if isinstance(space.get("auto"), list):  # a start that no recipe had stated
+                    space["auto"] = None
         if all("winners" in entry for entry in optimizers.values()):
             continue
         runs_by_label = defaultdict(list)

@@ -32,6 +32,7 @@ class StoredSearch(NamedTuple):
     """A search that a study has finished."""
 
     workload_name: str
+    label: str
     workload: WorkloadDescription
     optimizer: OptimizerDescription
     trials: list[StoredTrial]
@@ -106,8 +107,19 @@ class OtherStudy:
             for label, optimizer in workload.optimizers.items():
                 for winner in optimizer.winners:
                     own_trials = trials[name, label, winner.repeat]
-                    searches.append(StoredSearch(name, workload, optimizer, own_trials, winner))
+                    searches.append(
+                        StoredSearch(name, label, workload, optimizer, own_trials, winner)
+                    )
         return searches
+
+    def update_sizes(self, search: StoredSearch) -> list[tuple[StoredTrial, float]]:
+        """Those of a search's trials that measured the size of their first updates, with that."""
+        sizes = []
+        for trial in search.trials:
+            size = self._rows.get(trial.run_id, {}).get("update_size")
+            if size:
+                sizes.append((trial, size))
+        return sizes
 
     def seeds_like(self, run_id: str) -> list[Record]:
         """The final runs of the optimizer and workload that a run belongs to."""

@@ -10,8 +10,8 @@ from optbench.store.ids import content_id
 from optbench.store.location import Location
 from optbench.store.migrations import value_in
 
-Status = Literal["finished", "diverged", "failed", "unfinished"]
-ENDED = ("finished", "diverged")
+Status = Literal["finished", "diverged", "stopped", "failed", "unfinished"]
+ENDED = ("finished", "diverged", "stopped")
 Evaluation = dict[str, int | float | None]  # a row of metrics.parquet
 _TOLERANCE = 0.01
 
@@ -123,6 +123,7 @@ class Record(RunFacts):
     status: Status
     steps: int
     selected_step: int | None = None
+    update_size: float | None = None
     wall_seconds: float = 0.0
     gradient_evaluations: float | None = None
     skipped_steps: int | None = None

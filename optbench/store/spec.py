@@ -54,6 +54,15 @@ class TaskSpec(Settings):
         return {"loss": self.loss, **{f"metrics.{name}": x for name, x in self.metrics.items()}}
 
 
+class EarlyStop(Settings):
+    """When a trial is to end early, with the status `stopped`. It is in no id."""
+
+    # The size of its first updates is measured, and it goes on only if that lies between these.
+    update_sizes: tuple[float, float] | None = None
+    # Steps, each with the worst that its best result so far may be. Lower is better.
+    limits: tuple[tuple[int, float], ...] = ()
+
+
 class RunSpec(Settings):
     """The unit of work: one optimizer's settings on one task, with one seed."""
 
@@ -69,6 +78,7 @@ class RunSpec(Settings):
     trial: int | None = None
     point: dict[str, Any] = {}  # the searched values
     cost_id: str = ""
+    stop: EarlyStop | None = None
 
     @property
     def phase(self) -> Literal["tune", "final"]:

@@ -44,6 +44,7 @@ RUN_COLUMNS = {
     "selected_step": "Int64",
     "shipped_cost_ratio": "float64",
     "timing_error": "float64",
+    "update_size": "float64",
 }
 METRIC_COLUMNS = {
     **_KEYS,

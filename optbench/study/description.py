@@ -9,8 +9,10 @@ from optbench.common import credentials
 from optbench.common.grouping import grouped
 from optbench.recipe.located import dotted
 from optbench.recipe.optimizers import OptimizerEntry
+from optbench.recipe.plugin_sources import is_plugin
 from optbench.recipe.resolved import Workload
-from optbench.recipe.spaces import leaves
+from optbench.recipe.setting_kinds import DECAY_LENGTH, RATE, WARMUP, is_second_rate
+from optbench.recipe.spaces import leaves, substitute
 from optbench.store.description import (
     FORMAT_VERSION,
     USUAL_FACTORS,
@@ -159,10 +161,17 @@ def _optimizer(
 def _own_settings(workload: Workload, entry: OptimizerEntry) -> list[str]:
     """An exception for the schedule and for the clipping, if they are not the workload's."""
     settings = entry.at(next(entry.extremes()))
+    searched = set(entry.space)
+    shared = workload.train.schedule
+    if shared.type == "auto":  # tuning its lengths is then the rule
+        lengths = {WARMUP: shared.warmup, DECAY_LENGTH: shared.decay_steps}
+        tuned = {key: stated for key, stated in lengths.items() if key in searched and not stated}
+        settings = substitute(settings, tuned)
+        searched -= tuned.keys()
     exceptions = []
     for part in ("schedule", "clip"):
         differs = getattr(settings, part) not in (None, getattr(workload.train, part))
-        is_searched = any(name.partition(".")[0] == part for name in entry.space)
+        is_searched = any(name.partition(".")[0] == part for name in searched)
         if differs or is_searched:
             exceptions.append(f"uses its own {part}")
     return exceptions
@@ -186,6 +195,9 @@ def _search_facts(plan: Plan, key: Key, searches: Searches) -> dict[str, Any]:
         facts["warm_start"] = [name for name, _ in warm_starts]
     if key not in plan.coverage:
         return facts
+    coverage = plan.coverage[key]
+    if key in plan.guides:
+        facts["guided_by"] = plan.guides[key].label
     outcomes = {search.converged for search in searches[plan.searched_at(key)]}
     converged = None
     if outcomes and None not in outcomes:
@@ -195,9 +207,24 @@ def _search_facts(plan: Plan, key: Key, searches: Searches) -> dict[str, Any]:
         "cap": plan.recipe.tune.trials,
         "start_trials": plan.recipe.tune.start_trials,
         "converged": converged,
-        "not_searched": plan.coverage[key].left_out,
-        "at_default": plan.coverage[key].at_default,
+        "not_searched": coverage.left_out,
+        "at_default": coverage.at_default,
+        "useless": list(coverage.arguments.useless),
+        "second_rate": coverage.arguments.second_rate,
+        "bounds": {axis.key: axis.limits for axis in coverage.axes if axis.key in coverage.bounds},
+        "declared_ranges": _declared_ranges(plan, key),
     }
+
+
+def _declared_ranges(plan: Plan, key: Key) -> dict[str, tuple[float, float]]:
+    """The ranges from which a plug-in's own arguments were searched."""
+    if not is_plugin(plan.entries[key].settings["type"]):
+        return {}
+    ranges = {}
+    for axis in plan.coverage[key].axes:
+        if axis.usual and axis.key != RATE and not is_second_rate(axis.key):
+            ranges[axis.key] = axis.usual
+    return ranges
 
 
 def _workload(

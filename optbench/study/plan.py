@@ -1,8 +1,7 @@
 """The runs that a recipe asks for, given what has been stored so far."""
 
 import functools
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from optbench.backends import registry
@@ -11,11 +10,10 @@ from optbench.backends.lengths import lasting
 from optbench.backends.locating import located
 from optbench.backends.running import running
 from optbench.common.errors import InputError, logger, suggest
-from optbench.common.metrics import sign_of
 from optbench.recipe import plugins
 from optbench.recipe.load import made_adaptive
 from optbench.recipe.optimizers import OptimizerEntry
-from optbench.recipe.resolved import Recipe, Workload
+from optbench.recipe.resolved import Recipe
 from optbench.recipe.schema import MAX_RUNS
 from optbench.recipe.spaces import runs_in_full, substitute
 from optbench.store.ids import content_id
@@ -23,8 +21,10 @@ from optbench.store.records import Record, StepCost
 from optbench.store.spec import RunSpec, TaskSpec
 from optbench.study import search_checks, spaces
 from optbench.study.identity import cost_id, hashed_settings
+from optbench.study.outcomes import outcome_of
 from optbench.study.search import adaptive, halton
-from optbench.study.search.trials import Loss, SearchResult, Trial, tuning_seed
+from optbench.study.search.trials import Outcome, OutcomeOf, SearchResult, Trial, tuning_seed
+from optbench.study.setting_axes import usual_rate
 
 RecordOf = Callable[[str], Record | None]  # finds a run's record by its id
 Key = tuple[str, str]  # a workload's name and an optimizer's label
@@ -32,10 +32,19 @@ Searches = dict[Key, list[SearchResult]]
 
 
 class FinishedSearch(NamedTuple):
-    """A search that a study has stored, with the losses from which its winner was chosen."""
+    """A search that a study has stored, with the outcomes from which its winner was chosen."""
 
     result: SearchResult
-    losses: list[float | None]
+    outcomes: list[Outcome | None]
+
+
+class _Followed(NamedTuple):
+    """Where a search stood, and all that this rested on."""
+
+    result: SearchResult
+    run_ids: list[str]
+    records: list[Record | None]
+    earlier: list[SearchResult]
 
 
 class Plan:
@@ -50,6 +59,7 @@ class Plan:
         sizes: The most runs that each phase can have.
         step_costs: Under `train.seconds`, the costs that set the runs' lengths, by `budget_id`.
         finished: The searches whose results are stored, by key and repeat.
+        guides: For an optimizer that the recipe's tuned baselines lack, where its search starts.
         planned: Every run that has been planned so far, by id.
     """
 
@@ -68,7 +78,10 @@ class Plan:
         self.step_costs: Mapping[str, StepCost] = {}
         self.finished: dict[tuple[Key, int], FinishedSearch] = {}
         self.planned: dict[str, RunSpec] = {}
-        self._specs: dict[tuple[Key, str, int], RunSpec] = {}  # each is asked for many times
+        self.guides: dict[Key, adaptive.Guide] = {}
+        # Each of these is asked for many times.
+        self._specs: dict[Hashable, RunSpec] = {}
+        self._followed: dict[tuple[Key, int], _Followed] = {}
         self._count_runs()  # before any data is loaded for a recipe that is too large
 
         self.tasks: dict[str, TaskSpec] = {}
@@ -122,12 +135,17 @@ class Plan:
         if self.recipe.tune.method != "adaptive":
             return
         coverage = {}
-        for name, label in self.entries:
+        for key in self.entries:
+            name, label = key
             workload = self.recipe.workloads[name]
-            arguments = self._arguments((name, label))
-            with located(workload, "optimizers", label):
-                task = self.task((name, label))
-                coverage[name, label] = spaces.cover(workload.optimizers[label], arguments, task)
+            entry = workload.optimizers[label]
+            task = self.task(key)
+            arguments = self._arguments(key)
+            with located(workload, "optimizers", label), running(label):
+                example = spaces.example(entry, arguments, task.steps)
+                identity = self.types[key]
+                arguments = self.backend.with_shared_settings(arguments, example, identity, task)
+                coverage[key] = spaces.cover(entry, arguments, task.steps)
         self.coverage = coverage
         self.entries = {key: covered.entry for key, covered in coverage.items()}
 
@@ -177,6 +195,7 @@ class Plan:
         """Give each optimizer the steps that `seconds` allow. Until then it has a stand-in."""
         self.step_costs = step_costs
         self._specs = {}
+        self._followed = {}
         self.planned = {}
         self._cover_searches()
 
@@ -259,9 +278,11 @@ class Plan:
 
     def spec(self, key: Key, repeat: int, trial: Trial, seed: int | None = None) -> RunSpec:
         """A trial's own run, or with `seed` a final run at its settings."""
+        stop = None
         if seed is None:
             seed = tuning_seed(self.recipe.tune, repeat, trial)
-        cache_key = (key, repr((repeat, trial)), seed)
+            stop = trial.stop
+        cache_key = (key, repeat, trial.number, repr(trial.point), seed, stop)
         if cache_key in self._specs:
             return self._specs[cache_key]
         name, label = key
@@ -280,6 +301,7 @@ class Plan:
             trial=trial.number if trial.point else None,
             point=trial.point,
             cost_id=cost_id(task.id, hashed),
+            stop=stop,
         )
         self._specs[cache_key] = spec
         # Two labels may ask for one run, which then goes by a label that is being trained.
@@ -298,47 +320,80 @@ class Plan:
                 continue
             warm_starts = self.warm_starts(key)
             for repeat in range(self.recipe.tune.repeats):
-                loss = functools.partial(self.loss, record_of, key, repeat)
                 earlier = [found[start][repeat] for start in warm_starts]
-                result = self._stored_result(key, repeat, loss, earlier)
-                found[key].append(result or self.search(key, repeat, loss, earlier))
+                found[key].append(self._follow(key, repeat, record_of, earlier))
         return found
 
+    def guide_by(self, guides: dict[Key, adaptive.Guide]) -> None:
+        self.guides = guides
+        self._followed = {}
+
+    def keep_finished(self, finished: dict[tuple[Key, int], FinishedSearch]) -> None:
+        self.finished = finished
+        self._followed = {}
+
+    def _follow(
+        self, key: Key, repeat: int, record_of: RecordOf, earlier: list[SearchResult]
+    ) -> SearchResult:
+        """Where one search stands. It is replayed only if one of its records has changed."""
+        last = self._followed.get((key, repeat))
+        if last and last.earlier == earlier:
+            records = map(record_of, last.run_ids)
+            if all(now is then for now, then in zip(records, last.records, strict=True)):
+                return last.result
+        outcome = functools.partial(self.outcome, record_of, key, repeat)
+        result = self._stored_result(key, repeat, outcome, earlier)
+        result = result or self.search(key, repeat, outcome, earlier)
+        run_ids = [self.spec(key, repeat, trial).run_id for trial in result.trials]
+        records_now = [record_of(run_id) for run_id in run_ids]
+        self._followed[key, repeat] = _Followed(result, run_ids, records_now, earlier)
+        return result
+
     def _stored_result(
-        self, key: Key, repeat: int, loss: Loss, earlier: list[SearchResult]
+        self, key: Key, repeat: int, outcome: OutcomeOf, earlier: list[SearchResult]
     ) -> SearchResult | None:
         """A finished search's result, unless this command has since changed what it rests on."""
         kept = self.finished.get((key, repeat))
-        if kept is None or kept.losses != [loss(trial) for trial in kept.result.trials]:
+        if kept is None or kept.outcomes != [outcome(trial) for trial in kept.result.trials]:
             return None
         if earlier != [self.finished[start, repeat].result for start in self.warm_starts(key)]:
             return None
         return kept.result
 
-    def loss(self, record_of: RecordOf, key: Key, repeat: int, trial: Trial) -> float | None:
-        """What the search minimises, or None if the trial has no result yet."""
+    def outcome(self, record_of: RecordOf, key: Key, repeat: int, trial: Trial) -> Outcome | None:
+        """What the search learns from a trial, or None if that has not ended."""
         spec = self.spec(key, repeat, trial)
-        return trial_loss(record_of(spec.run_id), self.recipe.workloads[spec.workload])
+        return outcome_of(record_of(spec.run_id), self.recipe.workloads[spec.workload].selection)
 
     def search(
-        self, key: Key, repeat: int, loss: Loss, earlier: list[SearchResult]
+        self, key: Key, repeat: int, outcome: OutcomeOf, earlier: list[SearchResult]
     ) -> SearchResult:
         """Follow one search as far as its trials have results. `earlier` are its warm starts."""
         tune = self.recipe.tune
         space = self.entries[key].space
         seed = tuning_seed(tune, repeat)
         if tune.method != "adaptive":
-            return halton.search(halton.trial_points(space, tune.trials, str(seed)), loss)
+            return halton.search(halton.trial_points(space, tune.trials, str(seed)), outcome)
         if self._is_run_in_full(key):
             points = halton.trial_points(space, 0, "")
-            result = halton.search(points[: tune.trials], loss)
+            result = halton.search(points[: tune.trials], outcome)
             if result.winner and len(points) > tune.trials:
                 return result._replace(converged=False)
             return result
         # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
         stated = {name: part for name, part in space.items() if part.kind != "auto"}
         starts = halton.trial_points(stated, tune.start_trials, str(seed))[: tune.start_trials]
-        return adaptive.search(self.coverage[key].axes, starts, tune.trials, seed, loss, earlier)
+        axes = self.coverage[key].axes
+        return adaptive.search(axes, starts, tune.trials, seed, outcome, earlier, self._guide(key))
+
+    def _guide(self, key: Key) -> adaptive.Guide:
+        """What is known before the first trial: a tuned baseline's settings, or else a guess."""
+        steps = self.task(key).steps
+        guide = self.guides.get(key, adaptive.Guide())
+        if not self.backend.measures_updates or steps < adaptive.FEWEST_STEPS_TO_SIZE:
+            return guide._replace(update_size=None)
+        usual_size = adaptive.ADAMS_UPDATE_SIZE * usual_rate(steps)
+        return guide._replace(update_size=guide.update_size or usual_size)
 
     def warm_starts(self, key: Key) -> list[Key]:
         """The searches over the same settings from whose winners this one starts."""
@@ -377,14 +432,3 @@ def _labels_to_train(only: Iterable[str], known: set[str]) -> set[str]:
         message = f"the recipe has no optimizer `{unknown[0]}`"
         raise InputError(message, suggest(unknown[0], known), "--only")
     return labels
-
-
-def trial_loss(record: Record | None, workload: Workload) -> float | None:
-    """What a search minimises: a trial's result on the validation split, or None until it ends."""
-    if record is None or record.status == "unfinished":
-        return None
-    metric, goal = workload.selection
-    value = record.result(metric)
-    if value is None:
-        return math.inf
-    return value * sign_of(goal)

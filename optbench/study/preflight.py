@@ -5,7 +5,6 @@ from collections.abc import Container, Sequence
 from optbench.backends.options import Options
 from optbench.store.spec import RunSpec
 from optbench.study.plan import Key, Plan
-from optbench.study.search.trials import Trial
 
 
 def check_settings(plan: Plan, trained: Container[str] = ()) -> None:
@@ -21,19 +20,8 @@ def check_settings(plan: Plan, trained: Container[str] = ()) -> None:
         for label in workload.optimizers:
             specs = first_runs[name, label]
             if label in plan.labels and not all(spec.run_id in trained for spec in specs):
-                to_check += [*specs, *_with_decay(plan, specs[0])]
+                to_check += specs
         plan.backend.check(workload, plan.tasks[name], to_check)
-
-
-def _with_decay(plan: Plan, first: RunSpec) -> list[RunSpec]:
-    """A trial with decay, if that is searched. A search starts without, and some refuse any."""
-    key = (first.workload, first.label)
-    if key not in plan.coverage:
-        return []
-    decays = {axis.key: 0.1 for axis in plan.coverage[key].axes if axis.scale == "decay"}
-    if not decays:
-        return []
-    return [plan.spec(key, 0, Trial(0, first.point | decays))]
 
 
 def check_options(plan: Plan, options: Options) -> None:

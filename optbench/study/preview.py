@@ -16,6 +16,7 @@ from optbench.store.study_folder import StudyFolder
 from optbench.study import estimate, time_budgets
 from optbench.study.baselines import match_precision, open_baselines, shipped_ids
 from optbench.study.dispatch import dispatching
+from optbench.study.guides import guides
 from optbench.study.origin import check_folder
 from optbench.study.plan import Key, Plan
 from optbench.study.preflight import check_settings
@@ -23,7 +24,7 @@ from optbench.study.stored_runs import StoredRuns, studies_to_reuse
 
 # XLA aborts the process when its threads find no room, and login nodes often set such a cap.
 _ADDRESS_SPACE = 8 * 2**30
-_SCANNING = 12  # the suite's 32 searches each spent 11 to 13 trials on their scans
+_SCANNING = 7  # about the trials that a search of the suite spends on its scans
 
 
 def preview(
@@ -34,6 +35,7 @@ def preview(
     folder = StudyFolder(results / recipe.name)
     shipped = open_baselines(recipe, folder.path)
     match_precision(plan, shipped)
+    plan.guide_by(guides(plan, shipped))
     check_folder(plan, folder)
     staleness = plan.staleness()
     others = shipped + studies_to_reuse(recipe, reuse)

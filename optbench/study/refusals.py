@@ -132,6 +132,7 @@ def _bad_trial(error: str | None, witness: Record, seconds: float) -> Record:
         "error": error,
         "steps": 0,
         "selected_step": None,
+        "update_size": None,
         "wall_seconds": seconds,
         "gradient_evaluations": None,
         "skipped_steps": None,

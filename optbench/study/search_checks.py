@@ -11,8 +11,8 @@ from optbench.store.spec import TaskSpec
 def warmup_fits(entry: OptimizerEntry, task: TaskSpec, tuned_on: TaskSpec) -> bool:
     """Whether any warm-up that wins on `tuned_on` is short enough for `task`."""
     warmup = entry.space.get("schedule.warmup")
-    if warmup is None or all(isinstance(value, str) for value in warmup.values):
-        return True  # a percentage fits any length
+    if warmup is None or all(isinstance(value, str) or value < 1 for value in warmup.values):
+        return True  # a share of the run fits any length
     length = (task.steps, task.train.seconds or 0)
     tuned_length = (tuned_on.steps, tuned_on.train.seconds or 0)
     return length >= tuned_length

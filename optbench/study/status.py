@@ -296,4 +296,4 @@ def _has_no_winner(entry: OptimizerDescription, runs: list[_Run]) -> bool:
     """Whether the search is over and every trial diverged, so that no final run will follow."""
     trials = [run for run in runs if run.phase == "tune"]
     over = bool(trials) and _most_trials(entry, runs)[1]
-    return over and all(run.status == "diverged" for run in trials)
+    return over and all(run.status in ("diverged", "stopped") for run in trials)

@@ -13,12 +13,13 @@ from optbench.recipe.resolved import Recipe
 from optbench.store.atomic import DamagedFileError, is_file
 from optbench.store.location import Location, locate
 from optbench.store.other_study import OtherStudy
-from optbench.store.records import Record, is_settled, row_at
+from optbench.store.records import Record, is_settled
 from optbench.store.results import read_results, read_stored, rebuild, studies_in
 from optbench.store.run_folder import RunFolder
 from optbench.store.spec import RunSpec
 from optbench.store.study_folder import SHARED_FILES, StudyFolder
 from optbench.study.former_ids import run_ids_of
+from optbench.study.outcomes import outline
 from optbench.study.plan import Plan
 from optbench.study.winners import finished_searches
 
@@ -97,7 +98,7 @@ class StoredRuns:
         """Look for every run that can be planned so far, and return them all."""
         self._judge_curves_first()
         studies = [*self._own_tables, *self._sources]
-        self._plan.finished = finished_searches(self._plan, studies, self.record, self._anew)
+        self._plan.keep_finished(finished_searches(self._plan, studies, self.record, self._anew))
         specs = self._plan.runs(self.record)
         for spec in specs:
             self.record(spec.run_id)
@@ -112,7 +113,7 @@ class StoredRuns:
         return specs
 
     def record(self, run_id: str) -> Record | None:
-        """A planned run's record, with only the evaluation that gives its result."""
+        """A planned run's record, with only the evaluations that a search needs."""
         if run_id not in self._records:
             spec = self._plan.planned[run_id]
             record = self._own_record(spec)
@@ -323,8 +324,8 @@ class StoredRuns:
 
 
 def _without_curve(record: Record | None) -> Record | None:
-    """A record with only the evaluation that gives its result. Only the tables need the rest."""
+    """A record with only the evaluations that a search needs. Only the tables need the rest."""
     if not record or not record.metrics:
         return record
-    rows = [row_at(record.metrics, record.selected_step)]
+    rows = outline(record)
     return record.model_copy(update={"metrics": rows, "job": None})

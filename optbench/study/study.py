@@ -27,6 +27,7 @@ from optbench.study.costs import measure_or_scale
 from optbench.study.description import describe
 from optbench.study.device_checks import check_batches, check_memory
 from optbench.study.dispatch import Dispatcher, dispatching
+from optbench.study.guides import guides
 from optbench.study.heartbeat import Heartbeat
 from optbench.study.origin import check_folder
 from optbench.study.plan import Plan
@@ -154,6 +155,7 @@ class Study:
         locate(self._home)
         self._shipped = open_baselines(self._recipe, self._home)
         match_precision(plan, self._shipped)
+        plan.guide_by(guides(plan, self._shipped))
         check_folder(plan, self._folder)
         others = self._shipped + studies_to_reuse(self._recipe, self._reuse)
         staleness = plan.staleness()

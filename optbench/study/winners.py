@@ -17,7 +17,7 @@ from optbench.store.records import is_settled
 from optbench.study.former_ids import run_ids_of
 from optbench.study.plan import FinishedSearch, Key, Plan, RecordOf
 from optbench.study.search import halton
-from optbench.study.search.trials import Scales, SearchResult, Trial, tuning_seed
+from optbench.study.search.trials import SearchResult, Trial, tuning_seed
 
 Finished = dict[tuple[Key, int], FinishedSearch]  # by workload and label, and by repeat
 
@@ -44,11 +44,13 @@ def stored_winners(
         if not all(map(is_settled, records)):
             continue  # a trial that failed is trained again, and may then win
         if result.winner:
-            winners.append(
-                Winner(repeat=repeat, trial=result.winner.number, converged=result.converged)
-            )
+            number = result.winner.number
         elif result.converged is not None:
-            winners.append(Winner(repeat=repeat, trial=None, converged=result.converged))
+            number = None
+        else:
+            continue
+        facts = {"converged": result.converged, "protocol": result.protocol}
+        winners.append(Winner(repeat=repeat, trial=number, **facts))
     return winners
 
 
@@ -76,11 +78,10 @@ def finished_searches(
                     continue
                 trials = _as_planned(plan, key, stored)
                 if trials and _results_count(plan, key, stored, trials, study, record_of):
-                    losses = [plan.loss(record_of, key, repeat, trial) for trial in trials]
-                    finished[key, repeat] = FinishedSearch(_result(trials, stored.winner), losses)
+                    outcomes = [plan.outcome(record_of, key, repeat, trial) for trial in trials]
+                    finished[key, repeat] = FinishedSearch(_result(trials, stored.winner), outcomes)
                     sources[key, repeat] = (study, stored.workload_name)
                     break
-    _add_scales(plan, finished, record_of)
     return finished
 
 
@@ -149,38 +150,4 @@ def _result(trials: list[Trial], winner: Winner) -> SearchResult:
     best = None
     if winner.trial is not None:
         best = trials[winner.trial]
-    return SearchResult(trials, len(trials), best, winner.converged)
-
-
-def _add_scales(plan: Plan, finished: Finished, record_of: RecordOf) -> None:
-    """Give their scales to the finished searches from whose winners others start.
-
-    Scales are the search's own business, so no study stores them. Today's search finds them again
-    if it comes to the stored trials. Otherwise the later search does without.
-    """
-    starts = {start for key in plan.entries for start in plan.warm_starts(key)}
-    for (key, repeat), kept in finished.items():
-        if key not in starts:
-            continue
-        earlier = [finished[start, repeat].result for start in plan.warm_starts(key)]
-        scales = _replayed(plan, key, repeat, kept.result.trials, earlier, record_of).scales
-        result = kept.result._replace(scales=scales or Scales(None, {}))
-        finished[key, repeat] = kept._replace(result=result)
-
-
-def _replayed(
-    plan: Plan,
-    key: Key,
-    repeat: int,
-    trials: Sequence[Trial],
-    earlier: list[SearchResult],
-    record_of: RecordOf,
-) -> SearchResult:
-    """Where today's search gets with the results of these trials alone."""
-
-    def loss(trial: Trial) -> float | None:
-        if trial not in trials:
-            return None
-        return plan.loss(record_of, key, repeat, trial)
-
-    return plan.search(key, repeat, loss, earlier)
+    return SearchResult(trials, len(trials), best, winner.converged, winner.protocol)

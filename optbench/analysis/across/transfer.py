@@ -85,6 +85,7 @@ def _of_study(finding: Finding, label: str) -> _Sweep | None:
             "selected": search.order.selected,
         }
     )
+    trials = trials[~search.order.stopped]
     metric = finding.run_set.selection[0]
     return _Sweep(finding, label, trials, metric, search.sign, len(search.space) == 1)
 

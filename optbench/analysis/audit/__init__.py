@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from optbench.analysis.audit import conditions, curves, runs, searches
+from optbench.analysis.audit import bounds, conditions, curves, runs, searches
 from optbench.analysis.finding import Finding
 from optbench.common.warnings import ResultWarning
 
@@ -20,9 +20,10 @@ _CHECKS = (
     searches.unequal_tuning,
     searches.unequal_sweeps,
     searches.narrower_search,
-    searches.untuned_momentum,
     searches.idle_search,
     searches.edge_optimum,
+    bounds.on_bound,
+    bounds.outside_range,
     searches.not_converged,
     runs.few_seeds,
     searches.tuning_noise,

@@ -27,7 +27,7 @@ def diverged(finding: Finding) -> Iterator[ResultWarning]:
         search = finding.searches.get(label)
         if row.diverged:
             yield ResultWarning("diverged", label, _diverged_seeds(finding, row))
-        elif search and not row.seeds and search.values.isna().all():
+        elif search and not row.seeds and search.values.isna().all() and row.diverged_trials:
             optimizer = finding.run_set.optimizers[label]
             if not remedies.is_sampled(optimizer):
                 remedy = _LOWER_RATE
@@ -37,7 +37,7 @@ def diverged(finding: Finding) -> Iterator[ResultWarning]:
                 remedy = (
                     f"Search beyond its range with {remedies.adaptive_tuning(finding.run_set)}."
                 )
-            trials = count(len(search.values), "tuning trial")
+            trials = count(row.diverged_trials, "tuning trial")
             message = f"{label} diverged in all {trials} that ended. {remedy}"
             yield ResultWarning("diverged", label, message)
 

@@ -8,8 +8,6 @@ from optbench.analysis.tuning import idle_searches
 from optbench.common.phrases import count, listing
 from optbench.common.warnings import ResultWarning
 
-_MOMENTA = {"b1", "beta", "beta1", "betas.0", "momentum"}
-
 
 def unequal_tuning(finding: Finding) -> Iterator[ResultWarning]:
     """Optimizers that had different numbers of trials."""
@@ -67,7 +65,7 @@ def idle_search(finding: Finding) -> Iterator[ResultWarning]:
             yield ResultWarning(
                 "idle_search",
                 label,
-                f"All {len(search.values)} trials of {label} ended at the same loss, so "
+                f"The trials of {label} that shared a seed all ended at the same loss, so "
                 f"{listing(varied)} had no effect and it was not tuned. Test it "
                 "with `optbench check`, or search other settings.",
             )
@@ -111,35 +109,6 @@ def narrower_search(finding: Finding) -> Iterator[ResultWarning]:
         f"would tune ({kept}). Add a fully tuned {first} with "
         f"{remedies.standard_copy(finding.run_set, first)}.",
     )
-
-
-def untuned_momentum(finding: Finding) -> Iterator[ResultWarning]:
-    """Plug-ins that kept their default momentum, which the search knows of only if declared."""
-    optimizers = finding.run_set.optimizers
-    with_tuned_momentum = set()
-    for label, optimizer in optimizers.items():
-        if optimizer.adaptive and _MOMENTA & optimizer.space.keys():
-            with_tuned_momentum.add(label)
-    if not with_tuned_momentum:
-        return
-    for row in finding.rows:
-        optimizer = optimizers[row.optimizer]
-        is_plugin = ":" in optimizer.type
-        had_standard_search = "weight_decay" in optimizer.space and not optimizer.at_default
-        if not is_plugin or not had_standard_search or row.optimizer in with_tuned_momentum:
-            continue
-        at_default = _MOMENTA.intersection(optimizer.not_searched or ())
-        for stated in row.hyperparameters:
-            at_default -= stated.keys()
-        if at_default:
-            momentum = min(at_default)
-            yield ResultWarning(
-                "narrower_search",
-                row.optimizer,
-                f"{row.optimizer} kept its default {momentum}, while others had their momentum "
-                f'tuned. Declare it with `@optbench.sensitive("{momentum}")`, or give it '
-                f"`{momentum}: auto`.",
-            )
 
 
 def not_converged(finding: Finding) -> Iterator[ResultWarning]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from optbench.analysis.evidence import budgets, inputs, meaning, seeds, tuning
+from optbench.analysis.evidence import budgets, freedom, inputs, meaning, seeds, tuning
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
 from optbench.analysis.evidence.sides import Side, sides_of
@@ -32,6 +32,7 @@ _CHECKS = (
     tuning.broken_search,
     tuning.best_of_trials,
     tuning.untuned_baseline,
+    freedom.unequal_freedom,
     seeds.one_run,
 )
 # These take seeds from the test, so they may also be why it found nothing.

@@ -5,7 +5,9 @@ import math
 from optbench.analysis import remedies
 from optbench.analysis.evidence.claim import Claim
 from optbench.analysis.evidence.flaw import Flaw
+from optbench.analysis.evidence.freedom import keys_left_at_default
 from optbench.common.phrases import count
+from optbench.recipe.setting_kinds import RATE
 
 # The best of n normal draws lies about 1.25·ln(n) of its own standard deviations above their mean.
 _GAIN_PER_LOG_TRIAL = 1.25
@@ -43,7 +45,8 @@ def untuned_baseline(claim: Claim) -> Flaw | None:
     elif baseline.optimizer.space:
         remedy = "search settings of the baseline that change its result"
     else:
-        option = remedies.tuning_for(claim.run_set, baseline.row.optimizer)
+        keys = [RATE, *keys_left_at_default(claim)]
+        option = remedies.tuning_for(claim.run_set, baseline.row.optimizer, keys)
         remedy = f"tune the baseline too, with {option}"
     return Flaw("unequal_tuning", reason, remedy)
 

@@ -7,6 +7,7 @@ from optbench.backends.interface import OptimizerArguments
 from optbench.backends.jax.optim.chain import SUPPLIED
 from optbench.backends.jax.optim.declarations import (
     averaging_factors,
+    declared_bounds,
     sensitive_settings,
     standard_search,
 )
@@ -30,13 +31,16 @@ def read_arguments(kind: str, identity: str) -> OptimizerArguments:
     lists = {}
     if is_pytorch(function) and isinstance(named.get("betas"), tuple | list):
         lists["betas"] = list(named["betas"])
+    bounds = declared_bounds(function)
+    sensitive = sensitive_settings(function) | dict.fromkeys(bounds)
     return OptimizerArguments(
         named=named,
         numbers=_numeric_defaults(function, lists),
         lists=lists,
-        sensitive=sensitive_settings(function),
+        sensitive=sensitive,
         standard=standard_search(function),
         factors=averaging_factors(function),
+        bounds=bounds,
     )
 
 

@@ -15,11 +15,13 @@ from optbench.data.dataset import Dataset
 from optbench.data.load import Datasets
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe, Workload
+from optbench.recipe.schema import OptimizerSettings
 from optbench.store.device_names import rounds_products
 from optbench.store.spec import RunSpec, TaskSpec
 
 if TYPE_CHECKING:
     from optbench.backends.jax.training.compiler import Compiler
+    from optbench.backends.jax.training.task import Task
 
 
 class JaxBackend(Backend):
@@ -31,10 +33,13 @@ class JaxBackend(Backend):
         "turns. Compilation and evaluation are not counted."
     )
     seed_fixes = ("initial parameters", "batches")
+    measures_updates = True
 
     def __init__(self, before_import: Callable[[], None] = lambda: None) -> None:
         super().__init__(before_import)
         self.datasets = Datasets()
+        # Not the compiler's, whose tasks may yet be given another precision.
+        self._planning_tasks: dict[str, Task] = {}
 
     @functools.cached_property
     def compiler(self) -> "Compiler":
@@ -71,6 +76,23 @@ class JaxBackend(Backend):
         from optbench.backends.jax.arguments import read_arguments
 
         return read_arguments(entry.settings["type"], identity)
+
+    def with_shared_settings(
+        self,
+        arguments: OptimizerArguments,
+        settings: OptimizerSettings,
+        identity: str,
+        task: TaskSpec,
+    ) -> OptimizerArguments:
+        from optbench.backends.jax.shared_settings import with_shared_settings
+        from optbench.backends.jax.training.task import Task
+
+        if task.id not in self._planning_tasks:
+            try:
+                self._planning_tasks[task.id] = Task(task, self.datasets.get(task.data, task.model))
+            except (Exception, SystemExit):  # the checks before training will say why
+                return arguments
+        return with_shared_settings(arguments, settings, identity, self._planning_tasks[task.id])
 
     def check(self, workload: Workload, task: TaskSpec, specs: Sequence[RunSpec]) -> None:
         self.before_import()

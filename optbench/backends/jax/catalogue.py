@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 from optbench.backends.jax.models.libraries.linen import FLAX_FIELDS
 from optbench.backends.jax.models.registry import LOSSES, MODELS
 from optbench.backends.jax.optim.chain import SUPPLIED
-from optbench.backends.jax.optim.declarations import sensitive_settings, standard_search
+from optbench.backends.jax.optim.declarations import Bounds, sensitive_settings, standard_search
 from optbench.backends.jax.optim.registry import OPTIMIZERS
 from optbench.data.registry import SOURCES
 from optbench.recipe.arguments import parameters
@@ -44,7 +44,9 @@ def _entry(name: str, function: Callable[..., Any], hidden: Collection[str]) -> 
     declared = sensitive_settings(function)
     ranges = []
     for key, ends in declared.items():
-        if ends:
+        if isinstance(ends, Bounds):
+            ranges.append(f"{key}: {{within: [{ends.low:g}, {ends.high:g}]}}")
+        elif ends:
             low, high = ends
             ranges.append(f"{key}: {{log_uniform: [{low:g}, {high:g}]}}")
     standard = ""

@@ -34,6 +34,8 @@ def stacked_jobs(
 
 def _program(spec: RunSpec, compiler: Compiler) -> Hashable:
     """A key that is equal for the runs that can share a compiled program."""
+    if spec.stop and spec.stop.update_sizes:  # it pauses after its first steps
+        return spec.run_id
     try:
         with trying(spec):
             chains = compiler.chains(spec)

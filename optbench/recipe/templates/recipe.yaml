@@ -9,11 +9,11 @@
 data: {type: digits}
 model: {type: mlp, hidden: [32]}
 
-# Every optimizer gets the same batches, schedule and clipping.
+# Every optimizer gets the same batches and clipping, and tunes its own warm-up and decay.
 train:
   steps: 100
   batch_size: 32
-  schedule: {type: cosine, warmup: 10%}
+  schedule: auto
   clip: {global_norm: 1.0}
 
 # An optimizer with no `learning_rate` gets the standard search, which needs no ranges.

@@ -6,32 +6,41 @@ sequence costs an unfinished search its stored trials, but not a finished one (s
 docs/reference/tuning.md has the protocol.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from optbench.recipe.setting_kinds import RATE
 from optbench.study.search import rounds, scans
-from optbench.study.search.axes import RATE, Axis, three_digits
+from optbench.study.search.axes import Axis
 from optbench.study.search.history import CappedError, History, WaitingError
-from optbench.study.search.surface import Array
-from optbench.study.search.trials import Loss, Point, Scales, SearchResult, Trial
+from optbench.study.search.trials import OutcomeOf, Point, SearchResult, Trial
 
 # What is left to gain, in seed deviations, when the search stops and when it has converged.
-STOP = 0.1
+STOP = 0.3
 CONVERGED = 0.5
 # This share of the loss counts as one deviation where seeds differ by less.
 LEAST_NOISE = 1e-3
+ADAMS_UPDATE_SIZE = 0.5  # in its first steps, as a share of its rate
+FEWEST_STEPS_TO_SIZE = 20
 _SOLVED = 1e-12  # of what training gains: a squared error this small is rounding
 # Trials whose rate is further from the best one's, in decades, say nothing about the valley.
 _NEAR = 1.5
 # A trial has blown up once it loses this share of what training gains.
 _BLOW_UP = 0.5
-# A strong decay lets the rate be higher, in a valley of its own that small steps would not reach.
-# These are multiples of the best rate without decay, each with a product in the decay's unit.
-_STRONG_DECAYS = ((3, 30), (6, 200))
-# How far the first spread reaches from an earlier search's winner, in positions.
-_WARM_REACH = 0.45
+_REACH = 0.5  # of the first spread, in positions
+_DECAY_START = 0.6  # the position of a decay that is a little short of the largest harmless one
+KNOBS = dict(spread=1.5, more=0, fewest=3, reach=0.5, stop=0.3, decay=0.6)
+
+
+class Guide(NamedTuple):
+    """What is known before the first trial."""
+
+    point: Point = {}  # noqa: RUF012  # a tuned baseline's values of the searched settings
+    update_size: float | None = None  # that a good rate's first updates have, if trials can tell
+    label: str | None = None  # the baseline's
 
 
 class _Advice(NamedTuple):
@@ -50,178 +59,191 @@ def search(
     starts: Sequence[Point],
     cap: int,
     seed: int,
-    loss: Loss,
+    outcome_of: OutcomeOf,
     earlier: Sequence[SearchResult] = (),
+    guide: Guide | None = None,
 ) -> SearchResult:
     """Where the search stands. `starts` are points in the recipe's ranges, which are tried first.
 
-    It waits for any `earlier` searches, whose winners then replace those points and the scans.
+    It waits for any `earlier` searches, whose winners then replace those points and the guide.
     """
     if len(axes) == 1:
         cap = min(cap, most_for_one_setting(len(starts)))
-    if any(result.scales is None for result in earlier):
+    if any(result.converged is None for result in earlier):
         return SearchResult([], cap)
-    history = History(cap, loss)
-    state = _Search(axes, seed, history)
+    winners = [result.winner.point for result in earlier if result.winner]
+    history = History(cap, outcome_of)
     try:
-        winner, converged = state.run(starts, earlier)
+        winner, converged = _Search(axes, seed, history).run(starts, winners, guide or Guide())
     except WaitingError:
         return SearchResult(history.trials, cap)
-    return SearchResult(history.trials, len(history.trials), winner, converged, state.scales())
+    return SearchResult(history.trials, len(history.trials), winner, converged)
 
 
 class _Search:
     def __init__(self, axes: Sequence[Axis], seed: int, history: History) -> None:
         # The rate comes first, if it is searched.
         self._axes = sorted(axes, key=lambda axis: (axis.key != RATE, axis.key))
-        self._scans_rate = self._axes[0].key == RATE and self._axes[0].scale == "log"
-        self._usual_units = {axis.key: axis.unit for axis in self._decays()}
+        self._walks_rate = self._axes[0].key == RATE and self._axes[0].scale == "log"
         self._seed = seed
         self._history = history
 
-    def _decays(self) -> list[Axis]:
-        return [axis for axis in self._axes if axis.scale == "decay"]
-
-    def scales(self) -> Scales:
-        units = {axis.key: axis.unit / self._usual_units[axis.key] for axis in self._decays()}
-        return Scales(self._history.untrained, units)
-
     def run(
-        self, starts: Sequence[Point], earlier: Sequence[SearchResult]
+        self, starts: Sequence[Point], winners: Sequence[Point], guide: Guide
     ) -> tuple[Trial | None, bool]:
         """The winner, and whether the search has converged."""
         history = self._history
         try:
-            warm = self._start_warm(earlier)
-            if not warm and not self._start_cold(starts):
+            centre = self._start_warm(winners) or self._start_cold(starts, guide)
+            if centre is None:
                 return history.best_trial, False
+            self._spread_around(centre)
         except CappedError:
             return history.best_trial, False
         if history.best_trial is None:
             return None, False
 
-        if warm:  # a ladder has many rungs, so each stops as soon as it has converged
-            enough = CONVERGED
-            fewest_trials = 1 + 3 * len(self._axes)
-        else:
-            enough = STOP
-            fewest_trials = 4 + 6 * len(self._axes)
+        # A surface through too few trials can be sure of itself and wrong.
+        fewest_trials = 2 + KNOBS["fewest"] * len(self._axes)
         while True:
             advice = self._advice()
-            # A surface through too few trials can be sure of itself and wrong.
-            explored = sum(trial.own_seed for trial in history.trials) >= fewest_trials
+            explored = len(history.losses) >= fewest_trials
             room = history.cap - len(history.trials)
-            if room == 0 or (explored and advice.deviations_left < enough):
+            if room == 0 or (explored and advice.deviations_left < KNOBS["stop"]):
                 return advice.best, explored and advice.deviations_left < CONVERGED
             history.try_points(advice.next_round[:room], own_seeds=True)
 
-    def _start_cold(self, starts: Sequence[Point]) -> bool:
-        """Find each setting's scale, and spread trials there. Says whether a surface can help."""
+    # Finding the scales.
+
+    def _start_cold(self, starts: Sequence[Point], guide: Guide) -> Point | None:
+        """Find the scales of the rate and the decays. None if a surface could not help."""
         history = self._history
-        base = {axis.key: axis.start for axis in self._axes}
+        base = self._first_point(guide)
         if starts:
             losses = history.try_points(base | start for start in starts)
             base |= starts[losses.index(min(losses))]
-        for axis in self._decays():
-            base[axis.key] = 0.0  # a decay could spoil the high rates
 
-        if self._scans_rate:
-            covered = [start[RATE] for start in starts if RATE in start]
-            base = scans.scan_rate(history, self._axes[0], base, covered)
-            if len(set(history.losses)) == 1:  # all diverged, or the rate has no effect
-                return False
+        if self._walks_rate:
+            rate_axis = self._axes[0]
+            at_rate = functools.partial(self._at_rate, base)
+            rate = None
+            if rate_axis.start_is_known or (starts and RATE in starts[0]):
+                rate = base[RATE]
+            elif guide.update_size:
+                rate = scans.size_rate(history, rate_axis, at_rate, guide.update_size)
+            blind = rate is None and rate_axis.usual is None
+            base = at_rate(scans.walk_rate(history, rate_axis, at_rate, rate or base[RATE], blind))
+            if self._rate_is_idle() or history.least == math.inf:
+                return None
+        else:
+            history.try_points([base])
+
         for index, axis in enumerate(self._axes):
-            if axis.scale == "decay":
-                self._axes[index] = scans.scale_decay(history, axis, base)
-        history.try_points(self._first_spread(base) + self._strong_decays(base), own_seeds=True)
-        return True
+            if axis.scale == "decay" and axis.follows_rate and not axis.start_is_known:
+                axis = scans.scale_decay(history, axis, base)
+                self._axes[index] = axis
+                base = base | {axis.key: axis.value(KNOBS["decay"], base)}
+        return base
 
-    def _start_warm(self, earlier: Sequence[SearchResult]) -> bool:
-        """Spread trials around the best earlier winner. Says whether any of them trains here."""
+    def _first_point(self, guide: Guide) -> Point:
+        """Each setting at its start. A decay of unknown scale could spoil the rate's trials."""
+        point: Point = {}
+        for index, axis in enumerate(self._axes):
+            is_guided = axis.key in guide.point and axis.key != RATE and axis.scale != "choice"
+            if axis.scale == "decay" and not axis.start_is_known:
+                point[axis.key] = axis.value(0, point)
+            elif is_guided and not axis.start_is_known:
+                point[axis.key] = axis.within_limits(guide.point[axis.key])
+            else:
+                point[axis.key] = axis.start
+            if axis.scale == "decay" and axis.start_is_known:
+                self._axes[index] = _with_unit_from(axis, point)
+        return point
+
+    def _start_warm(self, winners: Sequence[Point]) -> Point | None:
+        """The best of earlier winners, at its best rate. None if none of them trains here."""
         history = self._history
-        winners = []
-        scales = []
-        for result in earlier:
-            if result.winner and result.scales:
-                point = result.winner.point
-                winners.append(
-                    {axis.key: axis.within_limits(point[axis.key]) for axis in self._axes}
-                )
-                scales.append(result.scales)
-        if not winners:
-            return False
-
-        losses = history.try_points(winners)
-        untrained, units = scales[0]
-        history.untrained = untrained
-        base = winners[losses.index(min(losses))]
-        if self._scans_rate and base[RATE]:
-            base = scans.walk_rate(history, self._axes[0], base)
-        least = min(history.losses)
-        if least == math.inf or (untrained is not None and least >= untrained):
-            history.untrained = None
-            return False
-
-        self._axes = [replace(axis, unit=axis.unit * units.get(axis.key, 1)) for axis in self._axes]
-        centre = [axis.position(base) for axis in self._axes]
-        positions = centre + _WARM_REACH * self._cube()
-        history.try_points(map(self._point, positions.tolist()), own_seeds=True)
-        return True
-
-    def _cube(self) -> Array:
-        """Points that are spread out between -1 and 1 on every axis, one to a row."""
-        size = len(self._axes)
-        return rounds.spread_out(max(2 * size, 4), size, self._seed)
-
-    def _first_spread(self, base: Point) -> list[Point]:
-        """Trials in which all settings vary together, for the surface to start from."""
-        ranges = [_first_range(axis, base) for axis in self._axes]
         points = []
-        for row in self._cube().tolist():
+        for winner in winners:
+            points.append({axis.key: axis.within_limits(winner[axis.key]) for axis in self._axes})
+        if not points:
+            return None
+        losses = history.try_points(points)
+        base = points[losses.index(min(losses))]
+        if self._walks_rate and base[RATE]:
+            at_rate = functools.partial(self._at_rate, base)
+            base = at_rate(scans.walk_rate(history, self._axes[0], at_rate, base[RATE], False))
+        if history.least >= (history.untrained or math.inf):
+            return None
+        for index, axis in enumerate(self._axes):
+            if axis.scale != "decay" or not axis.follows_rate:
+                continue
+            # A winner with next to no decay does not say how much would matter.
+            if 0.1 < axis.position(base) < 1.5:
+                self._axes[index] = _with_unit_from(axis, base)
+            else:
+                self._axes[index] = scans.scale_decay(history, axis, base)
+        return base
+
+    def _at_rate(self, base: Point, rate: float) -> Point:
+        """The point at another rate, with decays that shrink the weights as fast as before."""
+        if rate == base[RATE]:
+            return base
+        point = base | {RATE: rate}
+        for axis in self._axes:
+            if axis.scale == "decay" and axis.follows_rate:
+                point[axis.key] = axis.value(axis.position(base), point)
+        return point
+
+    def _rate_is_idle(self) -> bool:
+        """Whether trials that share a seed all ended alike, whatever their rates."""
+        history = self._history
+        shared = [loss for i, loss in history.losses.items() if not history.trials[i].own_seed]
+        return len(shared) > 1 and len(set(shared)) == 1
+
+    # Refining.
+
+    def _spread_around(self, centre: Point) -> None:
+        """Trials in which all settings vary together, for the surface to start from."""
+        size = len(self._axes)
+        if size == 1 and self._walks_rate:
+            return
+        count = max(round(KNOBS["spread"] * size) + KNOBS["more"], 3)
+        ranges = [_first_range(axis, centre) for axis in self._axes]
+        points = []
+        for row in rounds.spread_out(count, size, self._seed).tolist():
             positions = []
             for coordinate, (low, high) in zip(row, ranges, strict=True):
                 positions.append(low + (high - low) * (coordinate + 1) / 2)
             points.append(self._point(positions))
-        return points
-
-    def _strong_decays(self, base: Point) -> list[Point]:
-        """Trials with a strong decay and a higher rate, if both are searched."""
-        if not (self._decays() and self._scans_rate):
-            return []
-        points = []
-        for times, product in _STRONG_DECAYS:
-            rate = times * base[RATE]
-            point = base | {RATE: three_digits(rate)}
-            for axis in self._decays():
-                point[axis.key] = three_digits(product * axis.unit / rate)
-            points.append(point)
-        return points
+        self._history.try_points(points, own_seeds=True)
 
     def _point(self, positions: Iterable[float]) -> Point:
         point: Point = {}
         for axis, position in zip(self._axes, positions, strict=True):
             # A decay's value depends on the rate, which is the first axis.
-            point[axis.key] = axis.value(position, point.get(RATE))
+            point[axis.key] = axis.value(position, point)
         return point
 
     def _advice(self) -> _Advice:
         """What a surface through the trials near the best one says."""
         history = self._history
-        least = min(history.losses)
+        least = history.least
         gain = history.gain
-        positions = []
-        for trial in history.trials:
-            positions.append(tuple(axis.position(trial.point) for axis in self._axes))
-        best_rate = positions[history.losses.index(least)][0]
+        positions = {}
+        for number in sorted(history.losses):
+            point = history.trials[number].point
+            positions[number] = tuple(axis.position(point) for axis in self._axes)
+        best_rate = positions[min(positions, key=history.losses.__getitem__)][0]
 
         near = []
         blown_up = []
-        for number, position in enumerate(positions):
-            if self._scans_rate and abs(position[0] - best_rate) >= _NEAR + 0.01:
+        for number, position in positions.items():
+            if self._walks_rate and abs(position[0] - best_rate) >= _NEAR + 0.01:
                 continue
             near.append(number)
             loss = history.losses[number]
-            rate_is_higher = self._scans_rate and position[0] > best_rate
+            rate_is_higher = self._walks_rate and position[0] > best_rate
             if loss == math.inf or (rate_is_higher and loss > least + _BLOW_UP * gain):
                 blown_up.append(position)
 
@@ -229,6 +251,7 @@ class _Search:
         advice = rounds.advise(
             tried=tuple(positions[number] for number in near),
             losses=tuple(min(history.losses[number], least + gain) for number in near),
+            whole=tuple(history.outcomes[number].is_whole for number in near),
             blown=tuple(blown_up),
             field=rounds.Field(lows, highs, tuple(axis.rungs for axis in self._axes)),
             seed=self._seed,
@@ -239,13 +262,21 @@ class _Search:
         return _Advice(history.trials[near[advice.best]], deviations_left, next_round)
 
 
-def _first_range(axis: Axis, base: Point) -> tuple[float, float]:
+def _with_unit_from(axis: Axis, point: Point) -> Axis:
+    """A decay's axis, on which the point's decay, which is known to work, has the usual place."""
+    if not axis.follows_rate:
+        return axis
+    return replace(axis, unit=point[axis.key] * (point.get(RATE) or 1) / 5)
+
+
+def _first_range(axis: Axis, centre: Point) -> tuple[float, float]:
     """The positions between which an axis's first trials are spread."""
-    here = axis.position(base)
-    if axis.scale == "decay":
-        return 0, 1.45
-    if axis.scale == "factor":  # short runs can want far less momentum than any default
-        return 0, here + 0.25
     if axis.scale == "choice":
         return axis.span
-    return here - 0.7, here + 0.7
+    here = axis.position(centre)
+    lowest, highest = axis.span
+    reach = KNOBS["reach"]
+    if axis.usual and axis.key != RATE:  # a wide range means that little is known
+        low, high = (axis.position({axis.key: end}) for end in axis.usual)
+        reach = max(reach, (high - low) / 3)
+    return max(here - reach, lowest), min(here + reach, highest)

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from optbench.recipe.setting_kinds import RATE
 from optbench.study.search.trials import Point
 
-RATE = "learning_rate"
 # Neighbours in a grid are taken to differ about as much as rates that are this far apart.
 _CHOICE_SPACING = 0.5
 _DECAY_STRETCH = 0.7
+_LEAST_DECAY = 1e-4  # as a position; exactly zero would be another compiled program
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Axis:
     limits: tuple[float, float] = (1e-30, 1e30)  # the lowest and highest values
     unit: float = 1.0
     choices: tuple[Any, ...] = ()
+    start_is_known: bool = False  # to work, so that its scale need not be found
+    usual: tuple[float, float] | None = None  # the range that the optimizer declares
+    follows_rate: bool = True  # for a decay; one with bounds cannot
 
     def position(self, point: Point) -> float:
         """Where a point lies on this axis."""
@@ -39,7 +43,7 @@ class Axis:
         if self.scale == "choice":
             return _CHOICE_SPACING * self.choices.index(value)
         if self.scale == "decay":
-            return _DECAY_STRETCH * math.log10(1 + value * (point.get(RATE) or 1) / self.unit)
+            return _DECAY_STRETCH * math.log10(1 + value * self._rate(point) / self.unit)
         value = min(max(value, self.limits[0]), self.limits[1])
         if self.scale == "linear":
             return value / self.unit
@@ -49,37 +53,53 @@ class Axis:
             return -math.log10(1 - value)
         return math.log10(value)
 
-    def value(self, position: float, rate: float | None = None) -> Any:
-        """The setting's value at a position. A decay's depends on the trial's `rate`."""
+    def value(self, position: float, point: Point | None = None) -> Any:
+        """The setting's value at a position. A decay's depends on the rate in `point`."""
         position = min(max(position, self.span[0]), self.span[1])
         if self.scale == "choice":
             return self.choices[round(position / _CHOICE_SPACING)]
+        if self.scale == "decay":
+            return self.decay_of(10 ** (position / _DECAY_STRETCH) - 1, point or {})
         if self.scale == "whole":
             start = self.start or 1
             value = round(start * 2.0 ** round(math.log2(10**position / start)))
-            return int(min(max(value, self.limits[0]), self.limits[1]))
-        if self.scale == "factor":
-            return round(1 - three_digits(10**-position), 12)
-        if self.scale == "decay":
-            return three_digits((10 ** (position / _DECAY_STRETCH) - 1) * self.unit / (rate or 1))
-        if self.scale == "linear":
-            return three_digits(position * self.unit)
-        return three_digits(10**position)
+        elif self.scale == "factor":
+            value = round(1 - three_digits(10**-position), 12)
+        elif self.scale == "linear":
+            value = three_digits(position * self.unit)
+        else:
+            value = three_digits(10**position)
+        return self.within_limits(value)
+
+    def decay_of(self, units: float, point: Point) -> float:
+        """The decay that is so many of its units, at the point's rate."""
+        return float(self.within_limits(three_digits(units * self.unit / self._rate(point))))
+
+    def _rate(self, point: Point) -> float:
+        if not self.follows_rate:
+            return 1.0
+        return float(point.get(RATE) or 1)
 
     def within_limits(self, value: Any) -> Any:
-        """The nearest allowed value to one from another workload, which may have more steps."""
+        """The nearest value that is allowed."""
+        if self.scale == "choice":
+            return value
+        value = min(max(value, self.limits[0]), self.limits[1])
         if self.scale == "whole":
-            return int(min(max(value, self.limits[0]), self.limits[1]))
-        return value
+            return int(value)
+        return float(value)
 
     @property
     def span(self) -> tuple[float, float]:
         """The lowest and highest positions."""
         if self.scale == "choice":
             return 0.0, _CHOICE_SPACING * (len(self.choices) - 1)
-        if self.scale == "decay":
-            return 0.01, 5.0  # a decay of exactly zero would be another compiled program
-        return self.position({self.key: self.limits[0]}), self.position({self.key: self.limits[1]})
+        low, high = (self.position({self.key: limit}) for limit in self.limits)
+        if self.scale != "decay":
+            return low, high
+        if self.follows_rate:
+            return _LEAST_DECAY, 5.0
+        return max(low, min(_LEAST_DECAY, high / 2)), high
 
     @property
     def rungs(self) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from optbench.recipe.spaces import Space
-from optbench.study.search.trials import Loss, Point, SearchResult, Trial
+from optbench.study.search.trials import OutcomeOf, Point, SearchResult, Trial
 
 _DIGITS = 20
 
@@ -71,10 +71,10 @@ def trial_points(space: Mapping[str, Space], trials: int, seed: str) -> list[Poi
     ]
 
 
-def search(points: Sequence[Point], loss: Loss) -> SearchResult:
+def search(points: Sequence[Point], outcome_of: OutcomeOf) -> SearchResult:
     """All trials are known at once. The best wins, and the earliest among equals."""
     trials = [Trial(number, point) for number, point in enumerate(points)]
-    losses = [value for value in map(loss, trials) if value is not None]
+    losses = [outcome.loss for outcome in map(outcome_of, trials) if outcome is not None]
     if len(losses) < len(trials) or min(losses) == math.inf:
         return SearchResult(trials, len(trials))
     return SearchResult(trials, len(trials), trials[losses.index(min(losses))])

@@ -61,11 +61,15 @@ def spread_out(count: int, size: int, seed: int) -> Array:
 def advise(
     tried: tuple[Position, ...],
     losses: tuple[float, ...],
+    whole: tuple[bool, ...],
     blown: tuple[Position, ...],
     field: Field,
     seed: int,
 ) -> Advice:
-    """Fit a surface through the `tried` positions, of which the `blown` ones lie on a cliff."""
+    """Fit a surface through the `tried` positions, of which the `blown` ones lie on a cliff.
+
+    Only a trial that is `whole`, having run to its end, can be the best.
+    """
     positions = np.array(tried)
     random = _random(seed + len(tried))
     surface = Surface(positions, np.array(losses))
@@ -80,9 +84,8 @@ def advise(
         moves = surface.displacements(reach * random.normal(size=(count, positions.shape[1])))
         return field.nearest(np.resize(centres, moves.shape) + moves)
 
-    leaders = np.argsort(
-        surface.mean(positions) + cliff_penalty(positions, CLIFF_MARGIN), kind="stable"
-    )
+    fitted = surface.mean(positions) + cliff_penalty(positions, CLIFF_MARGIN)
+    leaders = np.argsort(np.where(whole, fitted, np.inf), kind="stable")
     best = positions[leaders[0]]
     lowest = best  # the surface's lowest point, sought ever more closely
     for reach in (0.3, 0.1, 0.05):

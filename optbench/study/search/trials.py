@@ -1,28 +1,43 @@
 """What a search method is given, and what it returns."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from optbench.recipe.schema import MAX_SEED, Tune
+from optbench.store.spec import EarlyStop
 
 Point = dict[str, Any]  # the searched values, by dotted key
+Curve = tuple[tuple[int, float], ...]  # steps, each with a result where lower is better
+
+# Counts the ways of searching that optbench has had, since a report describes a stored search.
+PROTOCOL = 2
 
 
 class Trial(NamedTuple):
+    """One that has the shared seed never has a `stop`, since a grid may ask for the same run."""
+
     number: int
     point: Point
     own_seed: bool = False  # otherwise it has the seed that its search's trials share
+    stop: EarlyStop | None = None
 
 
-# A trial's result, where lower is better. Infinite if it gave none, and None until it ends.
-Loss = Callable[[Trial], float | None]
+class Outcome(NamedTuple):
+    """How a trial ended."""
+
+    loss: float  # lower is better; infinite if it gave no result
+    curve: Curve = ()
+    stopped: bool = False  # if so, `loss` is as far as it came
+    update_size: float | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it ran to the end and has a result."""
+        return self.loss < math.inf and not self.stopped
 
 
-class Scales(NamedTuple):
-    """What a search's scans found, which one that starts from its winner need not find again."""
-
-    untrained: float | None  # the result at the lowest rate
-    decays: dict[str, float]  # each decay's unit, as a multiple of the usual one
+OutcomeOf = Callable[[Trial], Outcome | None]  # None until the trial ends
 
 
 class SearchResult(NamedTuple):
@@ -32,7 +47,7 @@ class SearchResult(NamedTuple):
     most: int  # how many there may be in the end
     winner: Trial | None = None  # once it is over, if any trial gave a result
     converged: bool | None = None  # once it is over, if its method can tell
-    scales: Scales | None = None  # once an adaptive search is over
+    protocol: int = PROTOCOL
 
 
 def tuning_seed(tune: Tune, repeat: int, trial: Trial | None = None) -> int:

@@ -17,7 +17,7 @@ class AmsgradState(NamedTuple):
     nu_max: Tree
 
 
-@sensitive("b1", learning_rate=(1e-4, 1e-1))
+@sensitive("b1", "b2", learning_rate=(1e-4, 1e-1))
 def amsgrad(
     learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
 ) -> optax.GradientTransformation:

@@ -21,6 +21,7 @@ from optbench.backends.jax.models.roles import rank, stacked_axes
 from optbench.backends.jax.optim import modifiers, mup, optax_functions, optax_states
 from optbench.backends.jax.optim.calling import Manner, build, with_extras
 from optbench.backends.jax.optim.decay import MASKS, any_set, divide_decay
+from optbench.backends.jax.optim.declarations import refuse_out_of_bounds
 from optbench.backends.jax.optim.freezing import Frozen
 from optbench.backends.jax.optim.groups import coefficients, first_and_more, named_arrays
 from optbench.backends.jax.optim.interface import (
@@ -73,6 +74,7 @@ def resolve(
         raise SettingError("an optimizer's function must take `learning_rate`", hint, "type")
     if not is_pytorch(function):  # a PyTorch class may read keys of its own from a group
         _refuse_unknown_keys(settings.groups)
+    refuse_out_of_bounds(function, settings)
     shared = {"schedule": settings.schedule or train.schedule, "clip": settings.clip or train.clip}
     arguments = bind(function, settings.arguments, SUPPLIED, (*RUNNER_KEYS, "like"))
     return settings.model_copy(update=shared | arguments)

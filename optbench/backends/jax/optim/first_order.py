@@ -24,7 +24,7 @@ def sgd(
     return optax.chain(_momentum(momentum, nesterov), optax.scale_by_learning_rate(learning_rate))
 
 
-@sensitive("b1", learning_rate=(1e-4, 1e-1))
+@sensitive("b1", "b2", learning_rate=(1e-4, 1e-1))
 def adam(
     learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
 ) -> Transformation:
@@ -32,7 +32,7 @@ def adam(
     return optax.adam(learning_rate, b1, b2, eps)
 
 
-@sensitive("b1", learning_rate=(1e-4, 1e-1))
+@sensitive("b1", "b2", learning_rate=(1e-4, 1e-1))
 def nadamw(
     learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
 ) -> Transformation:
@@ -40,7 +40,7 @@ def nadamw(
     return optax.adam(learning_rate, b1, b2, eps, nesterov=True)
 
 
-@sensitive("momentum", learning_rate=(3e-5, 3e-2))
+@sensitive("momentum", "decay", learning_rate=(3e-5, 3e-2))
 def rmsprop(
     learning_rate: optax.Schedule,
     decay: Beta = 0.99,
@@ -96,7 +96,7 @@ def adafactor(
     )
 
 
-@sensitive("b1", learning_rate=(1e-3, 3e-1))
+@sensitive("b1", "b2", learning_rate=(1e-3, 3e-1))
 def lamb(
     learning_rate: optax.Schedule,
     decay_rates: Tree,
@@ -119,7 +119,7 @@ def lion(learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.99) -> Tran
     return optax.lion(learning_rate, b1, b2, weight_decay=0.0)
 
 
-@sensitive("b1", "b3", learning_rate=(1e-4, 1e-1))
+@sensitive("b1", "b2", "b3", learning_rate=(1e-4, 1e-1))
 def ademamix(
     learning_rate: optax.Schedule,
     b1: Beta = 0.9,

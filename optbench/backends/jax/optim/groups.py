@@ -43,7 +43,7 @@ def first_and_more(names: list[str]) -> str:
 
 
 def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coefficients:
-    """Apply an optimizer's `weight_decay`, `l2`, `groups`, `layer_decay` and μP to a model."""
+    """Apply an optimizer's decays, `groups`, rate scales and μP to a model."""
     paths = tensor_paths(shapes)
     tensors, structure = jax.tree.flatten(shapes)
     tensor_roles = jax.tree.leaves(roles)
@@ -64,6 +64,8 @@ def coefficients(settings: OptimizerSettings, shapes: Tree, roles: Tree) -> Coef
         if has_hyperball and role in HIDDEN:
             decay = 0.0
         scale = scale * depth_scales[index]
+        if settings.outer_rate_scale is not None and role not in HIDDEN:
+            scale = scale * settings.outer_rate_scale
         mup = mup_factors[index]
         if mup:
             decay = decay / mup.rate  # so that a step decays by the same share at every width

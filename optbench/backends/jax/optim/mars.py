@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from optbench.backends.jax.optim.declarations import Beta, NonNegative, Positive, sensitive
+from optbench.backends.jax.optim.declarations import Beta, NonNegative, Positive, sensitive, within
 from optbench.backends.jax.optim.interface import OwnRates, Tree, add_decay
 from optbench.backends.jax.optim.schedules import LearningRate
 from optbench.backends.jax.optim.stacks import per_layer
@@ -19,7 +19,7 @@ class MarsState(NamedTuple):
 
 
 @per_layer
-@sensitive("b1", "gamma", learning_rate=(3e-4, 1e-1))
+@sensitive("b1", "b2", learning_rate=(3e-4, 1e-1), gamma=within(0, 1))
 def mars(
     learning_rate: LearningRate,
     decay_rates: Tree,

@@ -74,7 +74,9 @@ def orthogonal_momentum(
 
 
 @per_layer
-@sensitive("beta", learning_rate=(1e-3, 1e-1), adam_learning_rate=(3e-4, 1e-1))
+@sensitive(
+    "beta", "adam_b1", "adam_b2", learning_rate=(1e-3, 1e-1), adam_learning_rate=(3e-4, 1e-1)
+)
 def muon(
     learning_rate: LearningRate,
     roles: Tree,

@@ -45,7 +45,9 @@ def _scale_by_neuron(roles: Tree, b2: float, average_over: str) -> optax.Gradien
 
 
 @per_layer
-@sensitive("beta", learning_rate=(1e-3, 1e-1), adam_learning_rate=(3e-4, 1e-1))
+@sensitive(
+    "beta", "b2", "adam_b1", "adam_b2", learning_rate=(1e-3, 1e-1), adam_learning_rate=(3e-4, 1e-1)
+)
 def normuon(
     learning_rate: LearningRate,
     roles: Tree,

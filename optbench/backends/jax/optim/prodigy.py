@@ -16,7 +16,7 @@ from optbench.backends.jax.optim.interface import (
 )
 
 
-@sensitive("b1", learning_rate=(0.1, 10))
+@sensitive("b1", "b2", learning_rate=(0.1, 10))
 def prodigy(
     learning_rate: optax.Schedule,
     decay_rates: Tree,

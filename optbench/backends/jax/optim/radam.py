@@ -10,7 +10,7 @@ from optbench.backends.jax.optim.declarations import Beta, Positive, sensitive
 from optbench.backends.jax.optim.interface import Tree
 
 
-@sensitive("b1", learning_rate=(3e-4, 3e-1))
+@sensitive("b1", "b2", learning_rate=(3e-4, 3e-1))
 def radam(
     learning_rate: optax.Schedule, b1: Beta = 0.9, b2: Beta = 0.999, eps: Positive = 1e-8
 ) -> optax.GradientTransformation:

@@ -21,6 +21,7 @@ from optbench.backends.jax.optim.declarations import (
     Interpolation,
     NonNegative,
     Positive,
+    never_decays,
     sensitive,
 )
 from optbench.backends.jax.optim.interface import Optimizer, Tree, add_decay
@@ -77,6 +78,7 @@ def _schedule_free(
     return Optimizer(transformation, eval_params=average, learning_rate=schedule)
 
 
+@never_decays
 @sensitive("b1", learning_rate=(1e-2, 10))
 def schedule_free_sgd(
     learning_rate: LearningRate,
@@ -90,7 +92,8 @@ def schedule_free_sgd(
     return _schedule_free(direction, learning_rate, decay_rates, rate_scales, b1, weight_lr_power)
 
 
-@sensitive("b1", learning_rate=(3e-4, 3e-1))
+@never_decays
+@sensitive("b1", "b2", learning_rate=(3e-4, 3e-1))
 def schedule_free_adamw(
     learning_rate: LearningRate,
     decay_rates: Tree,
@@ -105,7 +108,8 @@ def schedule_free_adamw(
     return _schedule_free(direction, learning_rate, decay_rates, rate_scales, b1, weight_lr_power)
 
 
-@sensitive("b1", learning_rate=(3e-4, 1e-1), gamma=(0.01, 100))
+@never_decays
+@sensitive("b1", "b2", learning_rate=(3e-4, 1e-1), gamma=(0.01, 100))
 def schedule_free_sophia(
     learning_rate: LearningRate,
     decay_rates: Tree,

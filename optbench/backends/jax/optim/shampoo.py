@@ -39,7 +39,7 @@ def _inverse_roots(factors: Factors, damping: float) -> Factors:
 
 
 @per_layer
-@sensitive("b1", learning_rate=(1e-4, 1e-1))
+@sensitive("b1", "b2", learning_rate=(1e-4, 1e-1))
 def shampoo(
     learning_rate: optax.Schedule,
     b1: Beta = 0.9,

@@ -46,7 +46,7 @@ def _power_iteration(nu: jax.Array, factors: Factors, bases: Factors) -> tuple[j
 
 
 @per_layer
-@sensitive("b1", learning_rate=(3e-4, 1e-1))
+@sensitive("b1", "b2", learning_rate=(3e-4, 1e-1))
 def soap(
     learning_rate: optax.Schedule,
     decay_rates: Tree,

@@ -72,7 +72,7 @@ def hutchinson(obj_fn: Callable[[Tree], jax.Array], params: Tree, key: jax.Array
     return jax.lax.fori_loop(0, n, lambda i, total: optax.tree.add(total, sample(i)), zeros)
 
 
-@sensitive("b1", learning_rate=(1e-4, 3e-2), gamma=(0.01, 100))
+@sensitive("b1", "b2", learning_rate=(1e-4, 3e-2), gamma=(0.01, 100))
 def sophia_h(
     learning_rate: optax.Schedule,
     key: jax.Array,
@@ -136,7 +136,7 @@ def sophia_h(
     )
 
 
-@sensitive("b1", learning_rate=(1e-4, 3e-2), rho=(0.01, 100))
+@sensitive("b1", "b2", learning_rate=(1e-4, 3e-2), rho=(0.01, 100))
 def sophia_g(
     learning_rate: optax.Schedule,
     key: jax.Array,

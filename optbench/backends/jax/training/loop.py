@@ -19,6 +19,7 @@ from optbench.backends.jax.training.recording import (
 from optbench.backends.jax.training.selection import Best, parted
 from optbench.backends.jax.training.stack import Run
 from optbench.backends.jax.training.start import start_stack
+from optbench.backends.jax.training.update_size import UpdateSize
 from optbench.backends.running import Work, name_of, running
 from optbench.common.errors import StorageError, describe_crash, logger
 from optbench.common.metrics import finite
@@ -97,7 +98,11 @@ class _Training:
         self._stack = stack
         fingerprints_of(stack)  # now, since what the plug-ins read may change during the run
         self._best = {run: Best(run.spec) for run in stack.runs}
+        self._sizer = None
+        if specs[0].stop and specs[0].stop.update_sizes:
+            self._sizer = UpdateSize(stack)
         self._earlier = self._resume()
+        self._update_sizes = {run: record.update_size for run, record in self._earlier.items()}
         self._rows: dict[Run, list[Evaluation]] = {run: [] for run in stack.runs}
         for run, record in self._earlier.items():
             for row in record.metrics:
@@ -156,7 +161,11 @@ class _Training:
         selected = None
         if status == "finished":
             selected = self._best[run].selected_step
-        return record_of(self._stack, self._alone, run, status, rows, earlier, selected)
+        record = record_of(self._stack, self._alone, run, status, rows, earlier, selected)
+        update_size = self._update_sizes.get(run)
+        if update_size is None:
+            return record
+        return record.model_copy(update={"update_size": update_size})
 
     def _save(self, runs: list[Run]) -> None:
         checkpoints = self._stack.checkpoints()
@@ -181,26 +190,44 @@ class _Training:
             row |= {name: finite(value) for name, value in scores[run.row].items()}
         return stack.on_host(variables)
 
+    def _has_wrong_size(self, run: Run) -> bool:
+        size = self._update_sizes.get(run)
+        if size is None or not (run.spec.stop and run.spec.stop.update_sizes):
+            return False
+        smallest, largest = run.spec.stop.update_sizes
+        return not smallest <= size <= largest
+
+    def _advance(self, total: int, every: int, most_steps: int) -> int:
+        """Take one call's steps, and return how many. A call ends where updates are measured."""
+        stack = self._stack
+        run = stack.runs[0]
+        if self._sizer is None or not run.step < self._sizer.steps < total:
+            return stack.advance(total, every, most_steps)
+        count = stack.advance(self._sizer.steps, every, most_steps)
+        if run.step == self._sizer.steps and not run.tally.diverged:
+            self._update_sizes[run] = self._sizer.measure()
+            self._sizer = None
+        return count
+
     def _settle(self, control: Control, work: Work) -> Ended:
-        """Store the runs that have reached their last step, run out of patience or diverged."""
-        diverged = []
-        finished = []
+        """Store the runs that have reached their last step, or that end before it."""
+        statuses: dict[Run, Status] = {}
         for run in self._stack.runs:
             if run.ended:
                 continue
             if self._rows[run][-1]["val_loss"] is None:
-                diverged.append(run)
+                statuses[run] = "diverged"
             elif run.step == run.spec.task.steps or self._best[run].out_of_patience:
-                finished.append(run)
+                statuses[run] = "finished"
+            elif self._best[run].is_hopeless_at(run.step) or self._has_wrong_size(run):
+                statuses[run] = "stopped"
+        finished = [run for run, status in statuses.items() if status == "finished"]
         finals = [run for run in finished if run.spec.phase == "final"]
         weights = {}
         if finals:
             by_row = self._test(finals)
             weights = {run: by_row[run.row] for run in finals}
-        for run in diverged + finished:
-            status: Status = "finished"
-            if run in diverged:
-                status = "diverged"
+        for run, status in statuses.items():
             record = self._record(run, status)
             if self._folder:
                 own = self._folder.run(run.spec.run_id)
@@ -232,17 +259,17 @@ class _Training:
                 if stop:
                     raise StoppedError
                 before = going[0].seconds
-                count = stack.advance(total, every, most_steps)
+                count = self._advance(total, every, most_steps)
                 unsaved = True
                 seconds = going[0].seconds - before
                 most_steps = max(int(_SECONDS_PER_CALL * count / seconds), 1)
-                self._evaluate([run for run in going if _needs_evaluation(run, total, every)])
+                self._evaluate([run for run in going if self._needs_evaluation(run, total, every)])
                 work.sign_of_life()
                 for run in going:
                     loss = running_mean(run, run.tally.loss_sum)
                     control.advanced(run.spec.run_id, run.step, loss)
                 yield from self._settle(control, work)
 
-
-def _needs_evaluation(run: Run, total: int, every: int) -> bool:
-    return bool(run.tally.diverged) or run.step == total or run.step % every == 0
+    def _needs_evaluation(self, run: Run, total: int, every: int) -> bool:
+        ends = bool(run.tally.diverged) or run.step == total or self._has_wrong_size(run)
+        return ends or run.step % every == 0

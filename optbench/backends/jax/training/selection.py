@@ -17,6 +17,9 @@ class Best:
         self._task = spec.task
         self.keeps_weights = spec.task.train.select == "best" and spec.phase == "final"
         self.weights: Arrays = {}
+        self._limits: dict[int, float] = {}
+        if spec.stop:
+            self._limits = dict(spec.stop.limits)
         self._step = 0
         self._loss = math.inf
         self._since = -1  # the evaluations since the best, once there is one
@@ -46,6 +49,10 @@ class Best:
     @property
     def out_of_patience(self) -> bool:
         return self._since >= (self._task.train.patience or math.inf)
+
+    def is_hopeless_at(self, step: int) -> bool:
+        """Whether its best result so far is worse than its search allows at this step."""
+        return self._loss > self._limits.get(step, math.inf)
 
     def added_to(self, checkpoint: Arrays) -> Arrays:
         return checkpoint | {_PREFIX + name: array for name, array in self.weights.items()}

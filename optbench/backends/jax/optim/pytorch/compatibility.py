@@ -152,7 +152,8 @@ def _check_groups(probe: ClassProbe) -> None:
                 unscaled[index] = tensor._replace(scale=1.0)
         if same(probe.tried(form, replace(setup, tensors=unscaled)), probe.end):
             message = "it has one rate for all its tensors, so it cannot scale some"
-            raise SettingError(message, "remove `learning_rate_scale` and `layer_decay`")
+            hint = "remove `learning_rate_scale`, `outer_rate_scale` and `layer_decay`"
+            raise SettingError(message, hint)
 
 
 def _check_resume(probe: ClassProbe) -> None:

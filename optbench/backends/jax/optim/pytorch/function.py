@@ -30,11 +30,10 @@ from optbench.backends.jax.optim.pytorch.signature import (
     Signature,
 )
 from optbench.recipe.arguments import SettingError
+from optbench.recipe.setting_kinds import MOMENTA, looks_like_factor
 from optbench.recipe.spaces import is_number
 
 _SECOND_RATES = (3e-4, 1e-1)  # where the built-in Muon's search starts
-# An argument of such a name is a momentum if its default is at least this, and below 1.
-_LOWEST_MOMENTA = {"momentum": 0, "beta": 0.5, "beta1": 0.5, "b1": 0.5}
 
 
 @functools.cache
@@ -167,19 +166,10 @@ def _searched(signature: Signature, defaults: dict[str, Any]) -> dict[str, Any]:
             searched["learning_rate"] = (rate, rate * 10)
     if signature.second_rate in defaults:
         searched[signature.second_rate] = _SECOND_RATES
-    return searched | dict.fromkeys(_momenta(defaults)) | sensitive_settings(signature.kind)
-
-
-def _momenta(defaults: dict[str, Any]) -> list[str]:
-    """The keys of the class's momenta. As for the built-ins, a second moment's is left out."""
-    keys = []
     betas = defaults.get("betas")
     if isinstance(betas, tuple | list):
-        for place, beta in enumerate(betas):
-            of_second_moment = place == 1 and "eps" in defaults
-            if is_number(beta) and not of_second_moment:
-                keys.append(f"betas.{place}")
-    for name, lowest in _LOWEST_MOMENTA.items():
-        if is_number(defaults.get(name)) and lowest <= defaults[name] < 1:
-            keys.append(name)
-    return keys
+        searched |= {f"betas.{place}": None for place, beta in enumerate(betas) if is_number(beta)}
+    for name, default in defaults.items():
+        if name in MOMENTA and is_number(default) and looks_like_factor(name, default, default):
+            searched[name] = None
+    return searched | sensitive_settings(signature.kind)
