@@ -26,7 +26,7 @@ _FEWEST_RATES = 9
 
 
 class Published(Problem):
-    """A grid of runs, with straight lines between its points."""
+    """A grid of runs, with interpolation between its points."""
 
     def __init__(self, runs: pd.DataFrame, keys: list[str]) -> None:
         steps = int(runs.steps.iloc[0])
@@ -37,14 +37,17 @@ class Published(Problem):
             values = np.unique(runs[axis.key])
             self._grid.append([axis.position({axis.key: value}) for value in values])
         table = losses.to_numpy().reshape([len(positions) for positions in self._grid])
-        self._between = RegularGridInterpolator(self._grid, table)
+        # On a plain scale, a run that blew up would spoil all the way to its neighbours.
+        self._floor = table.min() - 10 * NOISE
+        self._between = RegularGridInterpolator(self._grid, np.log(table - self._floor))
         self.known_best = [dict(runs.loc[runs.loss.idxmin(), keys])]
         self.deviation = NOISE
 
     def mean(self, point: Point) -> float:
         position = np.array([axis.position(point) for axis in self.axes])
         inside = np.clip(position, *np.array([(own[0], own[-1]) for own in self._grid]).T)
-        return float(self._between(inside)[0] + _BEYOND * np.abs(position - inside).sum())
+        loss = self._floor + np.exp(self._between(inside)[0])
+        return float(loss + _BEYOND * np.abs(position - inside).sum())
 
     def search(self, number: int, cap: int) -> Found:
         """AdamW's updates have a known size, so its first guess would pass that test."""

@@ -25,10 +25,10 @@ DESIGNED_ON: dict[str, dict[str, Any]] = {
         "train": {**_CLIPPED, "steps": 200, "batch_size": 12, "eval_examples": 384},
     },
     "autoencoder": {
-        "data": {"type": "mnist5k", "size": 7, "target": "image"},
-        "model": {"type": "mlp", "hidden": [32, 16, 8, 16, 32]},
+        "data": {"type": "mnist5k", "size": 14, "target": "image"},
+        "model": {"type": "mlp", "hidden": [24, 12, 8, 12, 24]},
         "loss": "squared_error",
-        "train": {**_CLIPPED, "steps": 300, "batch_size": 64},
+        "train": {**_CLIPPED, "steps": 300, "batch_size": 32},
     },
 }
 HELD_OUT: dict[str, dict[str, Any]] = {
@@ -38,7 +38,7 @@ HELD_OUT: dict[str, dict[str, Any]] = {
         "train": {**_TRAIN, "steps": 120, "batch_size": 16},
     },
     "deep_mlp": {
-        "data": {"type": "mnist5k", "size": 7},
+        "data": {"type": "mnist5k", "size": 14},
         "model": {"type": "mlp", "hidden": [24, 24, 24]},
         "train": {**_TRAIN, "steps": 600, "batch_size": 24},
     },

@@ -25,7 +25,7 @@ from optbench.study.search.axes import Axis, three_digits
 _FACTOR_LIMITS = (0.01, 0.99999)
 _NO_LIMITS = (-1e30, 1e30)
 _USUAL_FACTOR = 0.9
-_OUTER_RATE_SCALE = 2.0
+_OUTER_RATE_SCALE = 3.0
 
 
 def usual_rate(steps: int) -> float:
@@ -79,11 +79,12 @@ def _runner_axis(key: str, steps: int, fixed_rate: float, space: Space | None) -
         return Axis(key, 0.0, "decay", limits=(0, 1e30), unit=1 / (steps * fixed_rate))
     if key in (WARMUP, DECAY_LENGTH) and space and space.integer:
         return Axis(key, max(steps // 10, 1), "whole", (1, steps))
+    one_step = min(three_digits(1 / steps), 0.1)
     axes = {
         RATE: Axis(key, usual_rate(steps)),
         OUTER_RATE: Axis(key, _OUTER_RATE_SCALE, limits=(1e-4, 1e4)),
         "layer_decay": Axis(key, _USUAL_FACTOR, "factor", _FACTOR_LIMITS),
-        WARMUP: Axis(key, 0.1, limits=(min(three_digits(1 / steps), 0.1), 0.8)),
+        WARMUP: Axis(key, max(0.07, one_step), limits=(one_step, 0.8)),
         DECAY_LENGTH: Axis(key, 0.5, limits=(0.02, LONGEST_SHARE)),
         "schedule.end": Axis(key, 0.1, limits=(1e-4, 1)),
         "clip.global_norm": Axis(key, 1.0),
@@ -166,9 +167,10 @@ def _from_guess(axis: Axis, arguments: OptimizerArguments, steps: int) -> Axis:
         return replace(axis, start=axis.value((low + high) / 2), usual=usual)
     name = key.removeprefix("adam_")
     if name in MOMENTA and axis.scale == "factor":
-        return _with_memory(axis, math.sqrt(steps) / 3)
+        # Long runs do best with a longer memory than the usual default of 0.9 gives.
+        return _with_memory(replace(axis, start=max(axis.start, 0.95)), math.sqrt(steps) / 3)
     if name in SECOND_FACTORS and axis.scale == "factor":
-        return _with_memory(axis, 1.5 * math.sqrt(steps))
+        return _with_memory(axis, math.sqrt(steps))
     return axis
 
 

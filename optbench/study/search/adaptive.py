@@ -16,10 +16,13 @@ from optbench.recipe.setting_kinds import RATE
 from optbench.study.search import rounds, scans
 from optbench.study.search.axes import Axis
 from optbench.study.search.history import CappedError, History, WaitingError
+from optbench.study.search.priors import Prior, prior_of
 from optbench.study.search.trials import OutcomeOf, Point, SearchResult, Trial
 
-# What is left to gain, in seed deviations, when the search stops and when it has converged.
-STOP = 0.3
+# What is left to gain, in seed deviations. The search stops once this much is unknown, times the
+# square root of the number of settings, and its best trial is no more than `_CLOSE` behind.
+STOP = 0.13
+_CLOSE = 0.05
 CONVERGED = 0.5
 # This share of the loss counts as one deviation where seeds differ by less.
 LEAST_NOISE = 1e-3
@@ -30,9 +33,7 @@ _SOLVED = 1e-12  # of what training gains: a squared error this small is roundin
 _NEAR = 1.5
 # A trial has blown up once it loses this share of what training gains.
 _BLOW_UP = 0.5
-_REACH = 0.5  # of the first spread, in positions
-_DECAY_START = 0.6  # the position of a decay that is a little short of the largest harmless one
-KNOBS = dict(spread=1.5, more=0, fewest=3, reach=0.5, stop=0.3, decay=0.6)
+_DECAY_START = 0.5  # the position of a decay that is well short of the largest harmless one
 
 
 class Guide(NamedTuple):
@@ -45,7 +46,10 @@ class Guide(NamedTuple):
 
 class _Advice(NamedTuple):
     best: Trial
-    deviations_left: float  # to be gained, in seed deviations
+    # As in `rounds.Advice`, but in seed deviations.
+    behind: float
+    unknown: float
+    lowest: Point
     next_round: list[Point]
 
 
@@ -97,21 +101,11 @@ class _Search:
             centre = self._start_warm(winners) or self._start_cold(starts, guide)
             if centre is None:
                 return history.best_trial, False
-            self._spread_around(centre)
         except CappedError:
             return history.best_trial, False
         if history.best_trial is None:
             return None, False
-
-        # A surface through too few trials can be sure of itself and wrong.
-        fewest_trials = 2 + KNOBS["fewest"] * len(self._axes)
-        while True:
-            advice = self._advice()
-            explored = len(history.losses) >= fewest_trials
-            room = history.cap - len(history.trials)
-            if room == 0 or (explored and advice.deviations_left < KNOBS["stop"]):
-                return advice.best, explored and advice.deviations_left < CONVERGED
-            history.try_points(advice.next_round[:room], own_seeds=True)
+        return self._refine(centre)
 
     # Finding the scales.
 
@@ -142,7 +136,7 @@ class _Search:
             if axis.scale == "decay" and axis.follows_rate and not axis.start_is_known:
                 axis = scans.scale_decay(history, axis, base)
                 self._axes[index] = axis
-                base = base | {axis.key: axis.value(KNOBS["decay"], base)}
+                base = base | {axis.key: axis.value(_DECAY_START, base)}
         return base
 
     def _first_point(self, guide: Guide) -> Point:
@@ -203,20 +197,27 @@ class _Search:
 
     # Refining.
 
-    def _spread_around(self, centre: Point) -> None:
-        """Trials in which all settings vary together, for the surface to start from."""
-        size = len(self._axes)
-        if size == 1 and self._walks_rate:
-            return
-        count = max(round(KNOBS["spread"] * size) + KNOBS["more"], 3)
-        ranges = [_first_range(axis, centre) for axis in self._axes]
-        points = []
-        for row in rounds.spread_out(count, size, self._seed).tolist():
-            positions = []
-            for coordinate, (low, high) in zip(row, ranges, strict=True):
-                positions.append(low + (high - low) * (coordinate + 1) / 2)
-            points.append(self._point(positions))
-        self._history.try_points(points, own_seeds=True)
+    def _refine(self, centre: Point) -> tuple[Trial, bool]:
+        """Rounds on the surface until little is unknown, and then a trial at its lowest point."""
+        history = self._history
+        priors = tuple(prior_of(axis, centre) for axis in self._axes)
+        enough = STOP * math.sqrt(len(self._axes))
+        # A surface through too few trials can be sure of itself and wrong.
+        fewest_trials = 6 + 2 * len(self._axes)
+        tried_lowest = False
+        while True:
+            advice = self._advice(priors)
+            missing = fewest_trials - len(history.losses)
+            is_known = advice.unknown < enough
+            is_over = is_known and missing <= 0 and (tried_lowest or advice.behind < _CLOSE)
+            room = history.cap - len(history.trials)
+            if is_over or room == 0:
+                return advice.best, missing <= 0 and advice.unknown + advice.behind < CONVERGED
+            tried_lowest = is_known and missing <= 1
+            points = advice.next_round
+            if tried_lowest:
+                points = [advice.lowest]
+            history.try_points(points[:room], own_seeds=True)
 
     def _point(self, positions: Iterable[float]) -> Point:
         point: Point = {}
@@ -225,7 +226,7 @@ class _Search:
             point[axis.key] = axis.value(position, point)
         return point
 
-    def _advice(self) -> _Advice:
+    def _advice(self, priors: tuple[Prior, ...]) -> _Advice:
         """What a surface through the trials near the best one says."""
         history = self._history
         least = history.least
@@ -248,18 +249,23 @@ class _Search:
                 blown_up.append(position)
 
         lows, highs = zip(*(axis.span for axis in self._axes), strict=True)
+        rungs = tuple(axis.rungs for axis in self._axes)
         advice = rounds.advise(
             tried=tuple(positions[number] for number in near),
             losses=tuple(min(history.losses[number], least + gain) for number in near),
             whole=tuple(history.outcomes[number].is_whole for number in near),
-            blown=tuple(blown_up),
-            field=rounds.Field(lows, highs, tuple(axis.rungs for axis in self._axes)),
+            field=rounds.Field(lows, highs, rungs, tuple(blown_up)),
+            priors=priors,
             seed=self._seed,
         )
         noise = max(advice.noise, LEAST_NOISE * min(abs(least), gain), _SOLVED * gain)
-        next_round = [self._point(position) for position in advice.next]
-        deviations_left = float(advice.left / noise)
-        return _Advice(history.trials[near[advice.best]], deviations_left, next_round)
+        return _Advice(
+            best=history.trials[near[advice.best]],
+            behind=advice.behind / noise,
+            unknown=advice.unknown / noise,
+            lowest=self._point(advice.lowest),
+            next_round=[self._point(position) for position in advice.next],
+        )
 
 
 def _with_unit_from(axis: Axis, point: Point) -> Axis:
@@ -267,16 +273,3 @@ def _with_unit_from(axis: Axis, point: Point) -> Axis:
     if not axis.follows_rate:
         return axis
     return replace(axis, unit=point[axis.key] * (point.get(RATE) or 1) / 5)
-
-
-def _first_range(axis: Axis, centre: Point) -> tuple[float, float]:
-    """The positions between which an axis's first trials are spread."""
-    if axis.scale == "choice":
-        return axis.span
-    here = axis.position(centre)
-    lowest, highest = axis.span
-    reach = KNOBS["reach"]
-    if axis.usual and axis.key != RATE:  # a wide range means that little is known
-        low, high = (axis.position({axis.key: end}) for end in axis.usual)
-        reach = max(reach, (high - low) / 3)
-    return max(here - reach, lowest), min(here + reach, highest)

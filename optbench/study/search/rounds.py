@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optbench.study.search.priors import Prior
 from optbench.study.search.surface import Array, Surface
 
 Position = tuple[float, ...]
@@ -13,12 +14,19 @@ Position = tuple[float, ...]
 ROUND = 4  # trials
 # Distances in positions. The winner keeps the first from any trial that blew up. Trials may go
 # closer, so that they find out where the cliff is.
-CLIFF_MARGIN = 0.3
+CLIFF_MARGIN = 0.2
 _TRIAL_MARGIN = 0.1
-_CANDIDATES = 60
+_LONGEST_MOVE = 0.6
+# Distances in the bowl, where 1 matters as a decade of rate: of the points on a line through the
+# lowest point, and of the candidates for the next trials.
+_LINE = np.array([0.03, 0.07, 0.12, 0.2, 0.3, 0.45])
+_NEAREST = 0.14
+_FARTHEST = 0.48
+_CANDIDATES = 40  # for each axis
 _DRAWS = 200
 # The outcomes of a trial that are weighed, in standard deviations.
 _OUTCOMES = [-2, *(NormalDist().inv_cdf((i + 0.5) / 10) for i in range(1, 9)), 2]
+_RULED_OUT = 1e3  # an addition to a height
 
 
 class Field(NamedTuple):
@@ -27,6 +35,7 @@ class Field(NamedTuple):
     lows: Position
     highs: Position
     rungs: tuple[Position, ...]
+    blown: tuple[Position, ...]  # the trials that lie beyond a cliff
 
     def nearest(self, points: Array) -> Array:
         points = np.clip(points, self.lows, self.highs)
@@ -35,26 +44,21 @@ class Field(NamedTuple):
                 points[:, axis] = rungs[np.abs(points[:, axis, None] - rungs).argmin(1)]
         return points
 
+    def cliff_penalty(self, points: Array, margin: float) -> Array:
+        """An addition to the heights that rules out the points near a cliff, unless all are."""
+        apart = np.abs(points[:, None] - np.reshape(self.blown, (-1, points.shape[1]))).max(2)
+        return _RULED_OUT * (apart.min(1, initial=np.inf) < margin)
+
 
 class Advice(NamedTuple):
+    """The three figures are in the unit of the loss."""
+
     best: int  # the index of the trial with the lowest expected loss
-    left: float  # what the best possible settings are expected to gain over it
+    behind: float  # how far that trial is expected to lie above the surface's lowest point
+    unknown: float  # what the truly best settings are expected to gain over that point
     noise: float  # the standard deviation between seeds there
+    lowest: Position
     next: list[Position]
-
-
-def _random(seed: int) -> np.random.RandomState:
-    """Unlike NumPy's newer generators, this one is promised never to change its stream."""
-    return np.random.RandomState(seed)
-
-
-def spread_out(count: int, size: int, seed: int) -> Array:
-    """Points in (-1, 1)ˢⁱᶻᵉ: of many Latin hypercubes, the one whose nearest pair is farthest."""
-    random = _random(seed)
-    cubes = np.array([[random.permutation(count) for _ in range(size)] for _ in range(100)])
-    squares = ((cubes[..., None] - cubes[:, :, None]) ** 2).sum(1)
-    nearest = squares[:, ~np.eye(count, dtype=bool)].min(1)
-    return (2 * cubes[nearest.argmax()].T + 1) / count - 1
 
 
 @lru_cache(maxsize=20_000)  # a search is replayed from its start after every round
@@ -62,66 +66,118 @@ def advise(
     tried: tuple[Position, ...],
     losses: tuple[float, ...],
     whole: tuple[bool, ...],
-    blown: tuple[Position, ...],
     field: Field,
+    priors: tuple[Prior, ...],
     seed: int,
 ) -> Advice:
-    """Fit a surface through the `tried` positions, of which the `blown` ones lie on a cliff.
-
-    Only a trial that is `whole`, having run to its end, can be the best.
-    """
+    """Fit a surface through the `tried` positions. Only a trial that ran `whole` can be the best."""
     positions = np.array(tried)
-    random = _random(seed + len(tried))
-    surface = Surface(positions, np.array(losses))
+    # Unlike NumPy's newer generators, this one is promised never to change its stream.
+    random = np.random.RandomState(seed + len(tried))
+    surface = Surface(positions, np.array(losses), priors)
+    valley = _Valley(surface, field)
 
-    def cliff_penalty(points: Array, margin: float) -> Array:
-        """An addition to the heights that rules out the points near a cliff, unless all are."""
-        apart = np.abs(points[:, None] - np.reshape(blown, (-1, points.shape[1]))).max(2)
-        return 1e3 * (apart.min(1, initial=np.inf) < margin)
+    # The surface gives little weight to a very bad result, and may pass far beneath it.
+    fitted = valley.heights(positions) + 10 * _RULED_OUT * ~surface.is_good
+    best = int(np.where(whole, fitted, np.inf).argmin())
+    lowest = valley.descend(positions[best])
+    best_height, floor = surface.mean(np.array([positions[best], lowest]))
+    behind = max(best_height - floor, 0)
+    unknown = valley.unknown_gain(lowest, random)
+    chosen = valley.most_telling(lowest, random, with_lowest=behind > unknown)
 
-    def around(centres: Array, reach: float, count: int = _CANDIDATES) -> Array:
-        """Random points near the centres, where trials may go."""
-        moves = surface.displacements(reach * random.normal(size=(count, positions.shape[1])))
-        return field.nearest(np.resize(centres, moves.shape) + moves)
-
-    fitted = surface.mean(positions) + cliff_penalty(positions, CLIFF_MARGIN)
-    leaders = np.argsort(np.where(whole, fitted, np.inf), kind="stable")
-    best = positions[leaders[0]]
-    lowest = best  # the surface's lowest point, sought ever more closely
-    for reach in (0.3, 0.1, 0.05):
-        points = np.vstack([lowest, around(lowest, reach, 200)])
-        lowest = points[
-            (surface.mean(points) + cliff_penalty(points, CLIFF_MARGIN)).round(9).argmin()
-        ]
-    scattered = [around(lowest, reach) for reach in (0.12, 0.25, 0.5)]
-    points = np.vstack([best, lowest, *scattered, around(positions[leaders[:8]], 0.4)])
-    height = surface.mean(points[:1])[0]
-    covariance = surface.covariance(points)
-    heights = surface.mean(points) + cliff_penalty(points, CLIFF_MARGIN)
-    root = np.linalg.cholesky(covariance + 1e-6 * np.eye(len(points)))
-    draws = heights[:, None] + root @ random.normal(size=(len(points), _DRAWS))
-    chosen = _most_telling(heights, covariance, surface.noise, cliff_penalty(points, _TRIAL_MARGIN))
+    slope = surface.slope(floor)
     return Advice(
-        best=int(leaders[0]),
-        left=float((draws[0] - draws.min(0)).mean()) * surface.slope(height),
-        noise=surface.noise * surface.slope(height),
-        next=[tuple(points[index].tolist()) for index in chosen],
+        best=best,
+        behind=float(behind * slope),
+        unknown=unknown * slope,
+        noise=surface.noise * slope,
+        lowest=tuple(lowest.tolist()),
+        next=[tuple(point.tolist()) for point in chosen],
     )
 
 
-def _most_telling(heights: Array, covariance: Array, noise: float, penalty: Array) -> list[int]:
-    """The lowest point, and then those that are expected to lower the surface's minimum the most.
+class _Valley:
+    """A surface, as far as trials may go on it.
 
-    That is the knowledge gradient. Unlike expected improvement it also tries a valley's sides,
-    which is where noisy trials tell the most about its middle.
+    Gains are summed over one line for each axis, through the lowest point. In a round bowl that is
+    exact, and it needs far fewer points than a search of all directions would.
     """
-    chosen = [1]  # the first point is the best trial, and the second the lowest point
-    while len(chosen) < ROUND:
-        last = covariance[chosen[-1]]
-        covariance = covariance - np.outer(last, last) / (last[chosen[-1]] + noise**2)
-        variances = np.diag(covariance)
-        shifts = covariance / np.sqrt(variances + noise**2)
-        minima = np.mean([(heights[:, None] + z * shifts).min(0) for z in _OUTCOMES], 0)
-        # Where no trial would change the minimum, rounding must not be what decides.
-        chosen.append(int((minima + penalty - 1e-4 * variances).round(9).argmin()))
-    return chosen
+
+    def __init__(self, surface: Surface, field: Field) -> None:
+        self._surface = surface
+        self._field = field
+        self._size = len(field.lows)
+
+    def heights(self, points: Array) -> Array:
+        """Rounded, so that the last bit never decides between two points."""
+        penalty = self._field.cliff_penalty(points, CLIFF_MARGIN)
+        return (self._surface.mean(points) + penalty).round(9)
+
+    def descend(self, start: Array) -> Array:
+        lowest = start
+        for axis in 3 * list(range(self._size)):
+            line = self._line(lowest, axis)
+            lowest = line[self.heights(line).argmin()]
+        return lowest
+
+    def unknown_gain(self, lowest: Array, random: np.random.RandomState) -> float:
+        """How much lower the true surface is expected to go than it is at `lowest`."""
+        lines = self._lines(lowest)
+        root = np.linalg.cholesky(self._surface.covariance(lines) + 1e-8 * np.eye(len(lines)))
+        draws = self.heights(lines)[:, None] + root @ random.normal(size=(len(lines), _DRAWS))
+        by_line = draws.reshape(self._size, -1, _DRAWS)
+        gains = by_line[:, 0] - by_line.min(1)
+        return float(gains.mean(1).sum())
+
+    def most_telling(
+        self, lowest: Array, random: np.random.RandomState, with_lowest: bool
+    ) -> list[Array]:
+        """A round of the points that are expected to lower the surface's minimum the most.
+
+        That is the knowledge gradient. Unlike expected improvement it tries a valley's sides,
+        which is where noisy trials tell the most about its middle.
+        """
+        lines = self._lines(lowest)
+        line_heights = self.heights(lines).reshape(self._size, -1, 1)
+        directions = random.normal(size=(_CANDIDATES * self._size, self._size))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        distances = random.uniform(_NEAREST, _FARTHEST, (len(directions), 1))
+        points = np.vstack([lines, self._moved(lowest, directions * distances)])
+        penalty = self._field.cliff_penalty(points, _TRIAL_MARGIN)
+        penalty[: len(lines)] = np.inf  # a trial on a line would tell about one setting only
+        covariance = self._surface.covariance(points)
+        noise = self._surface.trial_variance(points, lowest)
+
+        chosen: list[int] = []
+        while len(chosen) < min(ROUND, self._size + 1):
+            variances = np.diag(covariance) + noise
+            if with_lowest and not chosen:
+                index = 0
+            else:
+                shifts = covariance[: len(lines)] / np.sqrt(variances)
+                shifts = shifts.reshape(self._size, -1, len(points))
+                minima = [(line_heights + z * shifts).min(1).sum(0) for z in _OUTCOMES]
+                # Where no trial would change the minimum, rounding must not be what decides.
+                reshaping = ((shifts - shifts[:, :1]) ** 2).sum((0, 1))
+                index = int((np.mean(minima, 0) + penalty - 0.01 * reshaping).round(9).argmin())
+            chosen.append(index)
+            column = covariance[index]
+            covariance = covariance - np.outer(column, column) / variances[index]
+        return [points[index] for index in chosen]
+
+    def _lines(self, centre: Array) -> Array:
+        return np.vstack([self._line(centre, axis) for axis in range(self._size)])
+
+    def _line(self, centre: Array, axis: int) -> Array:
+        """The centre, and then points to both sides of it."""
+        moves = np.zeros((2 * len(_LINE) + 1, self._size))
+        moves[1:, axis] = np.concatenate([_LINE, -_LINE])
+        return self._moved(centre, moves)
+
+    def _moved(self, centre: Array, moves: Array) -> Array:
+        """Where moves in the round bowl lead. The rate follows the valley's slant."""
+        steps = np.clip(moves / self._surface.weights, -_LONGEST_MOVE, _LONGEST_MOVE)
+        points = self._field.nearest(centre + steps)
+        points[:, 0] -= (points - centre)[:, 1:] @ self._surface.tilts
+        return self._field.nearest(points)

@@ -1,5 +1,8 @@
 """A Gaussian process through a search's trials, which sees through the noise of their seeds.
 
+It expects a bowl, of about the shape that priors.py describes. So three rates can already show
+where the best one lies, and one trial can tell about every setting at once.
+
 It is written out here because stored trials are reused only while the same results lead to the
 same choices. So nothing is left to an optimizer whose steps could change with a library's version:
 every choice is the best of a fixed, finite set.
@@ -9,104 +12,131 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
+
+from optbench.study.search.priors import Prior
 
 Array = NDArray[np.floating]
 
-# Normal priors, as (mean, standard deviation). All but the tilt's are of a logarithm.
-_FIRST_LENGTH = math.log(0.9), 0.45
-_OTHER_LENGTHS = math.log(1.25), 0.45
-_TILT = 0.0, 0.5
-_SIGNAL = math.log(1.2), 0.5
-_NOISE = math.log(0.15), 0.8
+# Heights are in the unit that a decade of rate usually costs.
+_NOISE = 0.02
+_BUMPS = 0.1
+_BUMP_LENGTH = 0.6
+_LEVEL_VARIANCE = 100
+# The standard deviations of the fitted parameters. All but the tilt's are of a logarithm.
+_WEIGHT_DOUBT = 0.3
+_TILT_DOUBT = 0.2
+_BUMPS_DOUBT = 0.7
+_NOISE_DOUBT = 0.8
+# A bowl fits only near its bottom, so a trial is less exact by these shares of the bowl's height
+# where it lies, and of its own result if that is far worse than most.
+_MISFIT = 0.1
+_OUTLIER_MISFIT = 0.15
 
 
 class Surface:
     """The loss as a smooth function of positions, the first of which is usually the rate's.
 
-    The best rate moves with other settings, as SGD's does with its momentum. A tilt for each of
-    those lets the surface have such a slanting valley, which coordinate descent cannot follow.
+    Its height is the squared distance from an unknown lowest point, plus smooth bumps. The best
+    rate moves with other settings, as SGD's does with its momentum. A tilt for each of those lets
+    the bowl have such a slanting valley.
+
+    Attributes:
+        is_good: For each trial, whether its own result is not far behind the best.
+        weights: For each axis, how much a distance along it matters.
+        tilts: For each axis but the first, how far the valley moves along the first.
+        noise: The standard deviation between seeds, as a height.
     """
 
-    def __init__(self, positions: Array, losses: Array) -> None:
+    def __init__(self, positions: Array, losses: Array, priors: tuple[Prior, ...]) -> None:
         self._positions = positions
-        self._size = positions.shape[1]
+        self._middle, self._doubts, self._usual_weights, self._usual_tilts = np.transpose(priors)
         # The logarithm keeps bad trials, which vary the most, from deciding the fit.
         excess = losses - losses.min()
-        self._knee = float(np.median(excess)) or float(excess.max()) or 1.0
-        warped = np.log1p(excess / self._knee)
-        # Where nothing was tried, results are expected to be poor.
-        self._level = float(np.quantile(warped, 0.9))
-        self._scale = float(warped.std()) or 1.0
-        self._heights = (warped - self._level) / self._scale
+        self._knee = 3 * (float(np.median(excess)) or float(excess.max()) or 1.0)
+        self._warped = np.log1p(excess / self._knee)
+        self.is_good = excess <= self._knee / 2
+        best_quarter = np.argsort(losses, kind="stable")[: len(losses) // 4 + 1]
+        self._centre = positions[best_quarter].mean(0)
+
         self._fit()
-        self._inverse = np.linalg.inv(self._factor())
-        self._weights = self._inverse.T @ self._inverse @ self._heights
+        self._inverse = np.linalg.inv(self._factor)
+        unexplained = self._scale * self._warped - self._rise(positions, self._middle)
+        self._coefficients = self._inverse.T @ self._inverse @ unexplained
 
     def _fit(self) -> None:
-        """Climb to the likeliest lengths, tilts, signal and noise, one of them at a time."""
-        others = self._size - 1
-        priors = [_FIRST_LENGTH, *[_OTHER_LENGTHS] * others, *[_TILT] * others, _SIGNAL, _NOISE]
-        means, deviations = np.transpose(priors)
-
-        def surprise(scores: Array) -> float:
-            """Set the parameters to these standard scores, and say how unlikely that is."""
-            values = means + deviations * scores
-            self._lengths = np.exp(values[: self._size])
-            self._tilts = values[self._size : -2]
-            self._signal, self.noise = np.exp(values[-2:])
-            # With the heights as one more row, the factor's last row holds them whitened.
-            factor = self._factor(self._heights)
-            whitened = factor[-1, :-1]
-            fit = whitened @ whitened + scores @ scores
-            return float(fit / 2 + np.log(np.diag(factor)[:-1]).sum())
-
-        scores = np.zeros(len(priors))
-        least = surprise(scores)
+        """Climb to the likeliest weights, tilts, bumps and noise, one of them at a time."""
+        count = 2 * len(self._middle) + 1
+        scores = np.zeros(count)
+        least = self._surprise(scores)
         for stride in (1, 0.5, 0.25):
-            for step in stride * np.kron(np.eye(len(priors)), [[1], [-1]]):
+            for step in stride * np.kron(np.eye(count), [[1], [-1]]):
                 while abs(scores + step).max() <= 5:
-                    found = surprise(scores + step)
+                    found = self._surprise(scores + step)
                     if not found < least - 1e-6:
                         break
                     scores = scores + step
                     least = found
-        surprise(scores)
+        self._surprise(scores)
 
-    def _factor(self, border: Array | None = None) -> Array:
-        """The Cholesky factor of the trials' covariance, with `border` as one more row."""
-        matrix = self._kernel(self._positions, self._positions)
-        matrix += self.noise**2 * np.eye(len(matrix))
-        if border is not None:
-            matrix = np.block([[matrix, border[:, None]], [border, 1e12]])
-        return np.linalg.cholesky(matrix)
+    def _surprise(self, scores: Array) -> float:
+        """Set the parameters to these standard scores, and say how unlikely that is."""
+        size = len(self._middle)
+        self.weights = self._usual_weights * np.exp(_WEIGHT_DOUBT * scores[:size])
+        self.tilts = self._usual_tilts[1:] + _TILT_DOUBT * scores[size:-2]
+        self._bumps = _BUMPS * math.exp(_BUMPS_DOUBT * scores[-2])
+        self.noise = _NOISE * math.exp(_NOISE_DOUBT * scores[-1])
+
+        positions = self._positions
+        outlying = np.maximum(self._warped - math.log(2), 0)
+        variances = self.trial_variance(positions, self._centre) + (_OUTLIER_MISFIT * outlying) ** 2
+        self._factor = np.linalg.cholesky(self._kernel(positions, positions) + np.diag(variances))
+        columns = np.transpose([self._warped, self._rise(positions, self._middle)])
+        warped, bowl = solve_triangular(self._factor, columns, lower=True, check_finite=False).T
+
+        # The likeliest height of one unit of the warped loss solves a quadratic equation.
+        squares = warped @ warped + 1e-12
+        overlap = warped @ bowl
+        freedom = max(len(warped) - 1, 1)
+        self._scale = (overlap + math.sqrt(overlap**2 + 4 * freedom * squares)) / (2 * squares)
+        errors = self._scale * warped - bowl
+        fit = (errors @ errors + scores @ scores) / 2 - freedom * math.log(self._scale)
+        return float(fit + np.log(np.diag(self._factor)).sum())
+
+    def _straightened(self, points: Array, origin: Array) -> Array:
+        """The points in coordinates in which the bowl is round."""
+        points = points - origin
+        points[:, 0] += points[:, 1:] @ self.tilts
+        return points * self.weights
+
+    def _rise(self, points: Array, bottom: Array) -> Array:
+        """The heights of a bowl that has its lowest point at `bottom`."""
+        return (self._straightened(points, bottom) ** 2).sum(1)
 
     def _kernel(self, first: Array, second: Array) -> Array:
-        """Matérn's, with the smoothness 5/2."""
-        a = self._straightened(first)
-        b = self._straightened(second)
+        """An unknown level, a slope that moves the bowl, and bumps of Matérn's smoothness 5/2."""
+        a = self._straightened(first, self._middle)
+        b = self._straightened(second, self._middle)
+        slopes = 2 * self._doubts * self.weights
         squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T
-        distances = np.sqrt(5 * np.maximum(squares, 0))
-        return self._signal**2 * (1 + distances + distances**2 / 3) * np.exp(-distances)
-
-    def _straightened(self, points: Array) -> Array:
-        points = points - self._positions[0]
-        points[:, 0] += points[:, 1:] @ self._tilts
-        return points / self._lengths
-
-    def displacements(self, lengths: Array) -> Array:
-        """Moves that are given in the surface's own lengths, as changes of position."""
-        moves = lengths * self._lengths
-        moves[:, 0] -= moves[:, 1:] @ self._tilts
-        return moves
+        distances = np.sqrt(5 * np.maximum(squares, 0)) / _BUMP_LENGTH
+        bumps = self._bumps**2 * (1 + distances + distances**2 / 3) * np.exp(-distances)
+        return _LEVEL_VARIANCE + (a * slopes**2) @ b.T + bumps
 
     def mean(self, points: Array) -> Array:
         """The expected heights. Like `noise` and `covariance`, they are not in the loss's unit."""
-        return self._kernel(points, self._positions) @ self._weights
+        learned = self._kernel(points, self._positions) @ self._coefficients
+        return self._rise(points, self._middle) + learned
 
     def covariance(self, points: Array) -> Array:
         explained = self._inverse @ self._kernel(self._positions, points)
         return self._kernel(points, points) - explained.T @ explained
 
+    def trial_variance(self, points: Array, bottom: Array) -> Array:
+        """How far a trial at each point may lie off the surface."""
+        return self.noise**2 + (_MISFIT * self._rise(points, bottom)) ** 2
+
     def slope(self, height: float) -> float:
         """The change in the loss for a change of 1 in height, at that height."""
-        return self._knee * self._scale * math.exp(height * self._scale + self._level)
+        warped = min(max(height / self._scale, 0), self._warped.max())
+        return float(self._knee / self._scale * math.exp(warped))

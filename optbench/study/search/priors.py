@@ -1,0 +1,46 @@
+"""What a search expects of each setting before it has varied it.
+
+The figures were read off the loss surfaces of six optimizers on four small workloads
+(`DESIGNED_ON` in benchmarks/tuning/workloads.py), on which they hardly differ. Trials correct them.
+"""
+
+from typing import NamedTuple
+
+from optbench.recipe.setting_kinds import (
+    DECAY_LENGTH,
+    MOMENTA,
+    OUTER_RATE,
+    RATE,
+    WARMUP,
+    is_second_rate,
+)
+from optbench.study.search.axes import Axis
+from optbench.study.search.trials import Point
+
+
+class Prior(NamedTuple):
+    middle: float  # the position at which the best value is expected
+    doubt: float  # the standard deviation of that
+    weight: float  # how much a distance matters, where a decade of rate has 1
+    tilt: float = 0.0  # how far the best rate falls when this position rises by 1
+
+
+def prior_of(axis: Axis, start: Point) -> Prior:
+    here = axis.position(start)
+    if axis.key == RATE:
+        return Prior(here, doubt=0.7, weight=1.0)
+    if axis.key == OUTER_RATE:  # it multiplies the rate for a part of the model
+        return Prior(here, doubt=0.3, weight=0.5, tilt=0.5)
+    if is_second_rate(axis.key):
+        return Prior(here, doubt=0.35, weight=0.7)
+    if axis.scale == "decay":
+        return Prior(here, doubt=0.5, weight=0.6)
+    if axis.key in MOMENTA:
+        return Prior(here, doubt=0.3, weight=0.6)
+    if axis.scale == "factor":
+        return Prior(here, doubt=0.35, weight=0.35)
+    if axis.key == WARMUP:
+        return Prior(here, doubt=0.5, weight=0.25)
+    if axis.key == DECAY_LENGTH:
+        return Prior(here, doubt=0.3, weight=0.4)
+    return Prior(here, doubt=0.7, weight=0.4)
