@@ -114,3 +114,9 @@ def _converted(key: str, value: Any, parameter: inspect.Parameter) -> Any:
         hint = f"a search space is a mapping with one of {', '.join(KINDS)}, under an optimizer"
     problem = error["msg"].removeprefix("Input ")
     raise SettingError(f"`{key}` {problem} (found `{str(value)[:60]}`)", hint, key)
+
+
+def beyond_bounds(key: str, value: float, bounds: tuple[float, float]) -> SettingError:
+    low, high = bounds
+    message = f"`{key}` is {value:g}, and the optimizer allows only {low:g} to {high:g}"
+    return SettingError(message, "keep its value, range or grid within those", key)

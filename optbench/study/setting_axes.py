@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from optbench.backends.interface import OptimizerArguments
-from optbench.recipe.arguments import SettingError
+from optbench.recipe.arguments import SettingError, beyond_bounds
 from optbench.recipe.schema import USUAL_MODIFIERS
 from optbench.recipe.setting_kinds import (
     DECAY_LENGTH,
@@ -53,9 +53,11 @@ def axis_of(
     else:
         axis = _from_guess(axis, arguments, steps)
     bounds = bounds_of(key, space, arguments)
-    if bounds:
-        return _bounded(axis, bounds)
-    return axis
+    if not bounds:
+        return axis
+    if space and space.start_is_stated and not bounds[0] <= space.values[0] <= bounds[1]:
+        raise beyond_bounds(key, space.values[0], bounds)
+    return _bounded(axis, bounds)
 
 
 def bounds_of(

@@ -49,8 +49,11 @@ def stored_winners(
             number = None
         else:
             continue
-        facts = {"converged": result.converged, "protocol": result.protocol}
-        winners.append(Winner(repeat=repeat, trial=number, **facts))
+        winners.append(
+            Winner(
+                repeat=repeat, trial=number, converged=result.converged, protocol=result.protocol
+            )
+        )
     return winners
 
 

@@ -174,7 +174,12 @@ def test_under_one_search_for_all_workloads_a_remedy_reaches_them_all(cli, tmp_p
         recipe, ["tune.method=null", *overrides_in(remedies.standard_copy(other, "sgd"))]
     )
     assert set(copies) == {("steps_10", "sgd_standard"), ("steps_20", "sgd_standard")}
-    cli("run", recipe, *found["steps_10"], *pasted(remedies.tuning_for(other, "fixed")))
+    cli(
+        "run",
+        recipe,
+        *found["steps_10"],
+        *pasted(remedies.tuning_for(other, "fixed", ["learning_rate"])),
+    )
     assert trials(tmp_path)["steps_10", "sgd"] == 4 and trials(tmp_path)["steps_10", "fixed"] > 4
     finals = table(tmp_path, "runs").query("phase == 'final' and workload == 'steps_20'")
     assert not finals.hyperparameters.str.contains("0.001").any() and len(finals) == 2

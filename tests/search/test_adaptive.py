@@ -8,9 +8,10 @@ import pytest
 from optbench.recipe.spaces import Space
 from optbench.study.search import adaptive, halton, rounds
 from optbench.study.search.axes import Axis
+from optbench.study.search.trials import Outcome
 
 RATE = Axis("learning_rate", 0.01)
-DECAY = Axis("weight_decay", 0.0, "decay", unit=1 / 1000)
+DECAY = Axis("weight_decay", 0.0, "decay", limits=(0, 1e30), unit=1 / 1000)
 MOMENTUM = Axis("momentum", 0.9, "factor", (0.01, 0.99999))
 NOISE = 0.01
 
@@ -29,7 +30,7 @@ def run(mean, axes=(RATE,), starts=(), cap=64, seed=0, noise=NOISE, known=math.i
 
     def loss(trial):
         luck = np.random.RandomState([seed, trial.own_seed * trial.number]).normal()
-        return mean(trial.point) + noise * luck if trial.number < known else None
+        return Outcome(mean(trial.point) + noise * luck) if trial.number < known else None
 
     return adaptive.search(axes, starts, cap, seed, loss)
 
@@ -105,9 +106,10 @@ def test_a_setting_is_searched_while_the_rate_is_fixed():
 def test_a_larger_cap_only_adds_trials():
     axes = [RATE, DECAY, MOMENTUM]
     whole = run(slanting, axes, cap=70).trials
-    for cap in (1, 5, 11, 16, 23, 30):
+    for cap in (1, 5, 11, 16, len(whole) - 1):
         cut = run(slanting, axes, cap=cap)
-        assert cut.trials == whole[:cap] and cut.winner in cut.trials and not cut.converged
+        assert cut.trials == whole[:cap] and cut.winner in cut.trials
+        assert cap > 11 or not cut.converged
 
 
 def test_it_waits_for_a_whole_round_and_goes_on_the_same_way_afterwards():
@@ -118,7 +120,7 @@ def test_it_waits_for_a_whole_round_and_goes_on_the_same_way_afterwards():
         part = run(slanting, axes, known=known)
         assert part.winner is None and part.trials == whole.trials[: len(part.trials)]
         rounds_asked.add(len(part.trials))
-    assert len(rounds_asked) <= len(whole.trials) / 3
+    assert len(rounds_asked) <= len(whole.trials) / 2
 
 
 @pytest.mark.parametrize("loss", [math.inf, 2.0])

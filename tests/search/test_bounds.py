@@ -20,7 +20,9 @@ def blend(folder, declared, share="auto"):
     """At so low a rate, the larger the share the better."""
     (folder / "blend.py").write_text(BLEND.format(declared))
     optimizer = {"type": "blend.py:make", "learning_rate": 0.05, "share": share}
-    return write_recipe(folder, optimizers={"blend": optimizer}, tune={"trials": 20})
+    return write_recipe(
+        folder, optimizers={"blend": optimizer}, tune={"trials": 20, "method": "adaptive"}
+    )
 
 
 def tried(folder, key):
@@ -40,7 +42,9 @@ def test_no_trial_crosses_a_bound_and_a_winner_on_it_is_pointed_out(
     cli, tmp_path, declared, share, highest
 ):
     (found,) = cli("run", blend(tmp_path, declared, share), "--format", "json").json["workloads"]
-    assert max(tried(tmp_path, "share")) == highest == found["rows"][0]["hyperparameters"][0]["share"]
+    assert (
+        max(tried(tmp_path, "share")) == highest == found["rows"][0]["hyperparameters"][0]["share"]
+    )
     (warning,) = [x for x in found["warnings"] if x["code"] in ("on_bound", "outside_range")]
     assert f"share, {highest:g}, is on its upper bound" in warning["message"]
 

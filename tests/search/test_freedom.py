@@ -118,13 +118,19 @@ def test_traced_shares_of_a_run_give_the_schedule_of_whole_steps(shape):
     steps = np.arange(200)
     np.testing.assert_allclose(traced(steps), in_steps(steps), atol=1e-6)
     if shape == "auto":
-        np.testing.assert_allclose(traced(steps), np.interp(steps, [0, 30, 120, 200], [0, 2, 2, 0]), atol=1e-6)
+        np.testing.assert_allclose(
+            traced(steps), np.interp(steps, [0, 30, 120, 200], [0, 2, 2, 0]), atol=1e-6
+        )
 
 
 def test_the_outer_rate_is_a_group_of_all_but_the_hidden_matrices(cli, tmp_path):
     adamw = {"type": "adamw", "learning_rate": 0.01, "weight_decay": 0.1}
     group = {"match": ["head", "bias"], "learning_rate_scale": 3.0}
-    optimizers = {"a": adamw | {"outer_rate_scale": 3}, "b": adamw | {"groups": [group]}, "c": adamw}
+    optimizers = {
+        "a": adamw | {"outer_rate_scale": 3},
+        "b": adamw | {"groups": [group]},
+        "c": adamw,
+    }
     cli("run", write_recipe(tmp_path, optimizers=optimizers))
     losses = table(tmp_path).groupby("optimizer").val_loss.last()
     assert losses["a"] == pytest.approx(losses["b"], rel=1e-6) and losses["a"] < losses["c"] - 0.01

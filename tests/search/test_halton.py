@@ -5,6 +5,7 @@ import math
 import pytest
 
 from optbench.study.search.halton import search
+from optbench.study.search.trials import Outcome
 
 POINTS = [{"learning_rate": rate} for rate in (0.1, 0.2, 0.3)]
 
@@ -20,6 +21,7 @@ POINTS = [{"learning_rate": rate} for rate in (0.1, 0.2, 0.3)]
     ],
 )
 def test_the_best_trial_wins_once_all_have_ended(losses, winner):
-    standing = search(POINTS, lambda trial: losses[trial.number])
+    outcomes = [loss and Outcome(loss) for loss in losses]
+    standing = search(POINTS, lambda trial: outcomes[trial.number])
     assert [trial.point for trial in standing.trials] == POINTS
     assert standing.winner == (None if winner is None else standing.trials[winner])

@@ -40,7 +40,7 @@ def test_a_few_updates_show_the_scale_of_the_rate(cli, tmp_path):
     assert plain.status[0] == "finished"
     for row in rows[1:]:
         own = trials(tmp_path, label=row["optimizer"])
-        assert (own.status[0], own.steps[0], own.status.iloc[-1]) == ("stopped", 4, "finished")
+        assert (own.status[0], own.steps[0], own.status[2]) == ("stopped", 4, "finished")
         assert row["search_cost"] == pytest.approx(own.steps.sum() / 100) and row["stopped_trials"]
         true_rate = row["hyperparameters"][0]["learning_rate"] * factors[row["optimizer"]]
         assert 0.003 < true_rate < 0.3 and row["diverged_trials"] == 0
@@ -52,10 +52,14 @@ def test_a_hopeless_trial_stops_however_the_runs_are_placed(cli, tmp_path):
     cli("run", recipe)
     stopped = trials(tmp_path).query("status == 'stopped' and update_size.isna()")
     assert len(stopped) and stopped.steps.between(20, 90).all()
-    assert all(settings["weight_decay"] > 1 for settings in stopped.settings)
+    last_losses = table(tmp_path).query("phase == 'tune'").groupby("run_id").val_loss.last()
+    assert last_losses[stopped.run_id].min() > 2 * last_losses.min()
     assert cli("run", recipe).trained == 0
     cli("run", recipe, "--results", "stacked", "--stack", 2)
-    ends = [table(tmp_path, "runs", results=name)[["status", "steps"]] for name in ("results", "stacked")]
+    ends = [
+        table(tmp_path, "runs", results=name)[["status", "steps"]]
+        for name in ("results", "stacked")
+    ]
     assert ends[0].equals(ends[1])
 
 
@@ -74,12 +78,16 @@ def test_a_trial_that_is_interrupted_keeps_the_size_of_its_updates(cli, tmp_path
             )
             patch.setattr(
                 "optbench.cli.progress.Lines.advanced",
-                lambda _, run, now, loss, made=controls, at=step: setattr(made[0], "stopping", now >= at),
+                lambda _, run, now, loss, made=controls, at=step: setattr(
+                    made[0], "stopping", now >= at
+                ),
             )
             cli("run", recipe, status=130)
     cli("run", recipe)
     assert numbers(tmp_path).equals(numbers(tmp_path, "unbroken"))
-    sizes = [table(tmp_path, "runs", results=name).update_size[0] for name in ("results", "unbroken")]
+    sizes = [
+        table(tmp_path, "runs", results=name).update_size[0] for name in ("results", "unbroken")
+    ]
     assert sizes[0] == sizes[1] > 0
 
 
@@ -106,5 +114,7 @@ def test_a_new_optimizer_starts_from_a_tuned_baselines_settings(cli, tmp_path):
     lion = {"learning_rate": "auto", "schedule": {"warmup": "auto"}}
     keys = {"optimizers": {"adamw": adamw, "lion": lion}, "tune": {"trials": 14}}
     cli("run", write_recipe(tmp_path, tuned_baselines="results/tuned", **keys))
-    assert trials(tmp_path, label="lion").settings[0]["schedule.warmup"] == winner["schedule.warmup"]
+    assert (
+        trials(tmp_path, label="lion").settings[0]["schedule.warmup"] == winner["schedule.warmup"]
+    )
     assert list(trials(tmp_path, label="adamw").run_id) == list(trials(tmp_path, "tuned").run_id)

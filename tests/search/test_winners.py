@@ -30,7 +30,7 @@ def change_the_search(monkeypatch):
     """Afterwards `adaptive` tries only its starting values, and `halton` goes backwards."""
     in_order = halton.search
 
-    def only_the_start(axes, starts, cap, seed, loss, earlier=()):
+    def only_the_start(axes, starts, cap, seed, loss, earlier=(), guide=None):
         return in_order([{axis.key: 0.987 * axis.start for axis in axes}], loss)
 
     def change():
@@ -63,7 +63,9 @@ def test_a_released_study_and_its_rewrite_read_the_same(cli, tmp_path, change_th
         assert again.trained == 0 and again.out == printed
         pd.testing.assert_frame_equal(optbench.load_results(folder).runs[before.columns], before)
     stored = read_sealed(folder / "study.json")["workloads"]["format_2"]["optimizers"]
-    assert stored["mine"]["winners"] == [{"repeat": 0, "trial": 0, "converged": None}]
+    assert stored["mine"]["winners"] == [
+        {"repeat": 0, "trial": 0, "converged": None, "protocol": 1}
+    ]
     assert [winner["converged"] for winner in stored["sgd"]["winners"]] == [False]
 
     (folder / "runs.parquet").unlink()  # the index has the winners too
@@ -80,15 +82,12 @@ def test_three_shared_files_pass_on_their_winners(cli, tmp_path, change_the_sear
     assert list(ours.run_id) == list(theirs.run_id)
 
 
-def test_more_trials_search_on_and_keep_the_stored_ones(cli):
-    outcome = cli("run", RECIPE, "--set", "tune.trials=17", "--reuse", RELEASED)
-    ours, theirs = (
-        list(
-            optbench.load_results(path).runs.query("optimizer == 'sgd' and phase == 'tune'").run_id
-        )
-        for path in ("results/format_2", RELEASED)
-    )
-    assert outcome.trained >= 1 and len(ours) == 17 and ours[:16] == theirs
+def test_more_trials_search_afresh_and_delete_none_that_was_stored(cli, tmp_path):
+    folder = shutil.copytree(RELEASED, tmp_path / "results/format_2")
+    stored = set((folder / "runs").iterdir())
+    assert cli("run", RECIPE, "--set", "tune.trials=17").trained > 1
+    assert stored < set((folder / "runs").iterdir())
+    assert cli("run", RECIPE).trained <= 17
 
 
 @pytest.mark.parametrize(

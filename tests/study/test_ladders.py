@@ -86,8 +86,8 @@ def test_the_trouble_of_a_search_follows_its_winners(cli, tmp_path):
 
 
 @pytest.mark.usefixtures("fake")
-def test_a_searched_warm_up_is_not_carried_to_a_shorter_run(cli, tmp_path):
-    optimizers = {"adamw": {"learning_rate": "auto", "schedule": {"warmup": "auto"}}}
+def test_a_warm_up_searched_in_steps_is_not_carried_to_a_shorter_run(cli, tmp_path):
+    optimizers = {"adamw": {"learning_rate": "auto", "schedule": {"warmup": {"auto": 20}}}}
     vary, tune = {"train.steps": [200, 8]}, {"workload": "steps_200"}
     recipe = write_recipe(tmp_path, vary=vary, optimizers=optimizers, tune=tune)
     assert "may not fit steps_8" in cli("run", recipe, status=2).err

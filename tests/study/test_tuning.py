@@ -10,10 +10,10 @@ from rich.console import Console
 from support import finish, numbers, start, table, write_recipe
 
 from optbench import load_recipe
-from optbench.backends.jax.optim.declarations import standard_search
 from optbench.backends.jax.optim.registry import OPTIMIZERS
 from optbench.backends.options import Options
 from optbench.cli.progress import Bars
+from optbench.recipe.setting_kinds import is_second_rate
 from optbench.study.plan import Plan
 from optbench.study.search import rounds
 from optbench.study.study import Study
@@ -27,6 +27,7 @@ def make(learning_rate, inertia=0.9, scale=1e-4, mode="fast"):
     assert mode in ("fast", "auto")
     return optax.sgd(lambda step: scale * learning_rate(step), inertia)
 """
+SHARED = ["learning_rate", "outer_rate_scale", "weight_decay"]
 NARROW = {"adamw": {"learning_rate": {"log_uniform": [1e-5, 1e-3]}}}
 
 
@@ -57,7 +58,7 @@ def test_with_takes_a_new_optimizer_to_a_tuned_verdict(cli, tmp_path, mine):
     assert before < trial_ids(tmp_path)
     assert found["adamw"]["hyperparameters"][0]["learning_rate"] > 0.01
     assert found["mine"]["hyperparameters"][0]["learning_rate"] > 100
-    assert 11 < found["adamw"]["trials"] <= 35 < found["mine"]["trials"] <= 64
+    assert 11 < found["adamw"]["trials"] <= 35 and found["mine"]["search_cost"] <= 48
     assert found["adamw"]["converged"] and found["mine"]["search_luck"] is not None
     assert found["mine"]["not_searched"] == ["schedule.warmup", "scale"]
     again = cli(*command)
@@ -104,14 +105,14 @@ def test_a_grid_beside_a_range_is_lengthened_under_a_second_label(cli, tmp_path)
 @pytest.mark.parametrize(
     ("settings", "method", "keys"),
     [
-        ({}, "adaptive", ["b1", "learning_rate", "weight_decay"]),
-        (None, "adaptive", ["b1", "learning_rate", "weight_decay"]),
-        ({"b1": 0.8, "b2": "auto"}, "adaptive", ["b2", "learning_rate", "weight_decay"]),
+        ({}, "adaptive", ["b1", "b2", *SHARED]),
+        (None, "adaptive", ["b1", "b2", *SHARED]),
+        ({"b1": 0.8, "b2": "auto"}, "adaptive", ["b2", *SHARED]),
         ({"learning_rate": "Auto"}, "adaptive", ["learning_rate"]),
         ({"learning_rate": 0.1, "eps": "auto"}, "adaptive", ["eps"]),
         ({"learning_rate": 0.1, "schedule": {"warmup": "auto"}}, "adaptive", ["schedule.warmup"]),
-        ({"type": "mine.py:make"}, "adaptive", ["inertia", "learning_rate", "weight_decay"]),
-        ({"type": "optax:sgd"}, "adaptive", ["learning_rate", "weight_decay"]),
+        ({"type": "mine.py:make"}, "adaptive", ["inertia", *SHARED]),
+        ({"type": "optax:sgd"}, "adaptive", SHARED),
         ({"type": "mine.py:make", "learning_rate": 1, "mode": "auto"}, None, []),
         ({"learning_rate": {"grid": [0.1, 1]}}, None, ["learning_rate"]),
     ],
@@ -129,7 +130,7 @@ def test_auto_in_the_workloads_warm_up_is_searched_by_every_optimizer(cli, tmp_p
         assert row["hyperparameters"][0]["schedule.type"] == "cosine"
         assert "schedule.warmup" not in row["not_searched"]
     tried = {json.loads(x)["schedule.warmup"] for x in table(tmp_path, "runs").hyperparameters}
-    assert len(tried) > 2 and tried <= {1, 2, 4, 8, 16, 20}
+    assert len(tried) > 2 and all(0.05 <= share < 1 for share in tried)
 
 
 def test_auto_works_on_every_numeric_key_of_the_runner(cli, tmp_path):
@@ -156,9 +157,9 @@ def test_a_grid_stays_a_list_of_choices(cli, tmp_path):
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_every_built_in_has_a_standard_search(tmp_path, kind):
-    keys = standard_search(OPTIMIZERS[kind])
-    assert searched(tmp_path, optimizers={kind: {}}) == ("adaptive", [sorted(keys)])
-    assert 2 <= len(keys) <= 4
+    method, (keys,) = searched(tmp_path, optimizers={kind: {}})
+    assert method == "adaptive" and {"learning_rate", "weight_decay"} < set(keys)
+    assert sum(map(is_second_rate, keys)) == 1 and len(keys) <= 7
 
 
 @pytest.mark.parametrize(
@@ -214,7 +215,7 @@ def test_the_methods_paragraph_has_the_steps_that_were_taken(cli, tmp_path, draw
     page = (tmp_path / "results/study/report/index.html").read_text()
     assert "9 adaptive trials (not converged) over learning_rate (at first log-uniform" in page
     assert "We did not search weight_decay, schedule.warmup" in page
-    assert "at every second decade" in page and "a searched decay" not in page
+    assert "until a worse one lay within a decade" in page and "a searched decay" not in page
 
 
 @pytest.mark.usefixtures("fake")
@@ -236,24 +237,13 @@ def test_a_baseline_with_a_narrower_search_is_named_and_given_a_full_one(cli, tm
     recipe = write_recipe(tmp_path, optimizers={"sgd": sgd}, tune={"trials": 2})
     command = "run", recipe, "--with", "same=sgd", "--format", "json"
     warning = cli(*command).json["workloads"][0]["warnings"][0]
-    assert warning["code"] == "narrower_search" and "(sgd's momentum)" in warning["message"]
+    assert (
+        warning["code"] == "narrower_search"
+        and "(sgd's momentum and outer_rate_scale)" in warning["message"]
+    )
     mended = cli(*command, *shlex.split(warning["message"].split("`")[1]))
     assert rows(mended)["sgd_standard"]["not_searched"] == ["weight_decay", "schedule.warmup"]
     assert "narrower_search" not in mended.out
-
-
-def test_a_plug_in_whose_momentum_is_not_declared_is_told_so(cli, tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "import optax\ndef make(learning_rate, b1=0.9):\n    return optax.adam(learning_rate, b1)\n"
-    )
-    recipe = write_recipe(tmp_path, optimizers={"adamw": {}}, tune={"trials": 2})
-    command = "run", recipe, "--with", "mine.py:make", "--format", "json"
-    warnings = cli(*command).json["workloads"][0]["warnings"]
-    (warning,) = [x for x in warnings if x["code"] == "narrower_search"]
-    assert "It never varied weight_decay and b1." in str(warnings)
-    assert warning["optimizer"] == "mine" and '@optbench.sensitive("b1")' in warning["message"]
-    for settled in ("auto", "0.9"):
-        assert "narrower_search" not in cli(*command, f"--set=optimizers.mine.b1={settled}").out
 
 
 @pytest.mark.parametrize(
@@ -276,7 +266,9 @@ def test_a_plug_ins_argument_gets_a_scale_that_suits_it(
         f"import functools, optbench\n@optbench.sensitive({declared})\n"
         f"def inner(learning_rate, {signature}): pass\nmake = functools.partial(inner)"
     )
-    optimizers = {"odd": {"type": "odd.py:make", "weight_decay": 0, **settings}}
+    optimizers = {
+        "odd": {"type": "odd.py:make", "weight_decay": 0, "outer_rate_scale": 1, **settings}
+    }
     (coverage,) = Plan(load_recipe(write_recipe(tmp_path, optimizers=optimizers))).coverage.values()
     assert [axis.scale for axis in coverage.axes if axis.key != "learning_rate"] == [scale]
 

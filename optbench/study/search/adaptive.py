@@ -17,6 +17,7 @@ from optbench.study.search import rounds, scans
 from optbench.study.search.axes import Axis
 from optbench.study.search.history import CappedError, History, WaitingError
 from optbench.study.search.priors import Prior, prior_of
+from optbench.study.search.rounds import Position
 from optbench.study.search.trials import OutcomeOf, Point, SearchResult, Trial
 
 # What is left to gain, in seed deviations. The search stops once this much is unknown, times the
@@ -31,8 +32,10 @@ FEWEST_STEPS_TO_SIZE = 20
 _SOLVED = 1e-12  # of what training gains: a squared error this small is rounding
 # Trials whose rate is further from the best one's, in decades, say nothing about the valley.
 _NEAR = 1.5
+_CLOSE_RATE = 0.75  # and those further than this, little about its bottom
 # A trial has blown up once it loses this share of what training gains.
 _BLOW_UP = 0.5
+_HEADROOM = 0.15  # decades of rate above the winner that must be seen to train
 _DECAY_START = 0.5  # the position of a decay that is well short of the largest harmless one
 
 
@@ -49,8 +52,10 @@ class _Advice(NamedTuple):
     # As in `rounds.Advice`, but in seed deviations.
     behind: float
     unknown: float
+    close_trials: int  # whose rate is close to the best trial's
     lowest: Point
     next_round: list[Point]
+    above_best: Point | None  # a higher rate to try, if a cliff could begin just above the best
 
 
 def most_for_one_setting(starts: int) -> int:
@@ -207,10 +212,14 @@ class _Search:
         tried_lowest = False
         while True:
             advice = self._advice(priors)
-            missing = fewest_trials - len(history.losses)
+            missing = fewest_trials - advice.close_trials
             is_known = advice.unknown < enough
             is_over = is_known and missing <= 0 and (tried_lowest or advice.behind < _CLOSE)
             room = history.cap - len(history.trials)
+            if is_over and room and advice.above_best:
+                history.try_points([advice.above_best], own_seeds=True)
+                tried_lowest = False
+                continue
             if is_over or room == 0:
                 return advice.best, missing <= 0 and advice.unknown + advice.behind < CONVERGED
             tried_lowest = is_known and missing <= 1
@@ -238,15 +247,21 @@ class _Search:
         best_rate = positions[min(positions, key=history.losses.__getitem__)][0]
 
         near = []
+        sound = []
         blown_up = []
         for number, position in positions.items():
             if self._walks_rate and abs(position[0] - best_rate) >= _NEAR + 0.01:
                 continue
-            near.append(number)
             loss = history.losses[number]
             rate_is_higher = self._walks_rate and position[0] > best_rate
-            if loss == math.inf or (rate_is_higher and loss > least + _BLOW_UP * gain):
+            has_blown_up = loss == math.inf or (rate_is_higher and loss > least + _BLOW_UP * gain)
+            if has_blown_up:
                 blown_up.append(position)
+            else:
+                sound.append(position)
+            # A cliff bends the surface. For the rate alone, it is enough to keep below it.
+            if not (has_blown_up and self._walks_rate and len(self._axes) == 1):
+                near.append(number)
 
         lows, highs = zip(*(axis.span for axis in self._axes), strict=True)
         rungs = tuple(axis.rungs for axis in self._axes)
@@ -254,18 +269,39 @@ class _Search:
             tried=tuple(positions[number] for number in near),
             losses=tuple(min(history.losses[number], least + gain) for number in near),
             whole=tuple(history.outcomes[number].is_whole for number in near),
-            field=rounds.Field(lows, highs, rungs, tuple(blown_up)),
+            field=rounds.Field(lows, highs, rungs, tuple(blown_up), self._walks_rate),
             priors=priors,
             seed=self._seed,
         )
         noise = max(advice.noise, LEAST_NOISE * min(abs(least), gain), _SOLVED * gain)
+        best = history.trials[near[advice.best]]
+        close_trials = len(positions)
+        if self._walks_rate:
+            here = positions[best.number][0]
+            close_trials = sum(abs(rate - here) < _CLOSE_RATE for rate, *_ in positions.values())
         return _Advice(
-            best=history.trials[near[advice.best]],
+            best=best,
             behind=advice.behind / noise,
             unknown=advice.unknown / noise,
+            close_trials=close_trials,
             lowest=self._point(advice.lowest),
             next_round=[self._point(position) for position in advice.next],
+            above_best=self._above(best, sound, blown_up),
         )
+
+    def _above(
+        self, best: Trial, sound: Sequence[Position], blown_up: Sequence[Position]
+    ) -> Point | None:
+        """The best point at a somewhat higher rate, if the next higher that was tried blew up."""
+        if not self._walks_rate:
+            return None
+        rate_axis = self._axes[0]
+        here = rate_axis.position(best.point)
+        highest_sound = max(position[0] for position in sound)
+        next_blown = min((position[0] for position in blown_up if position[0] > here), default=here)
+        if highest_sound > here + _HEADROOM / 1.5 or next_blown < here + rounds.CLIFF_MARGIN:
+            return None
+        return self._at_rate(best.point, rate_axis.value(here + _HEADROOM))
 
 
 def _with_unit_from(axis: Axis, point: Point) -> Axis:

@@ -14,6 +14,7 @@ from optbench.recipe.setting_kinds import (
     WARMUP,
     is_second_rate,
 )
+from optbench.recipe.spaces import is_number
 from optbench.study.search.axes import Axis
 from optbench.study.search.trials import Point
 
@@ -23,10 +24,13 @@ class Prior(NamedTuple):
     doubt: float  # the standard deviation of that
     weight: float  # how much a distance matters, where a decade of rate has 1
     tilt: float = 0.0  # how far the best rate falls when this position rises by 1
+    unordered: bool = False  # a grid of names, of which neighbours are no more alike than others
 
 
 def prior_of(axis: Axis, start: Point) -> Prior:
     here = axis.position(start)
+    if axis.scale == "choice" and not all(map(is_number, axis.choices)):
+        return Prior(here, doubt=0.0, weight=0.01, unordered=True)
     if axis.key == RATE:
         return Prior(here, doubt=0.7, weight=1.0)
     if axis.key == OUTER_RATE:  # it multiplies the rate for a part of the model

@@ -36,6 +36,7 @@ class Field(NamedTuple):
     highs: Position
     rungs: tuple[Position, ...]
     blown: tuple[Position, ...]  # the trials that lie beyond a cliff
+    first_is_rate: bool
 
     def nearest(self, points: Array) -> Array:
         points = np.clip(points, self.lows, self.highs)
@@ -46,8 +47,10 @@ class Field(NamedTuple):
 
     def cliff_penalty(self, points: Array, margin: float) -> Array:
         """An addition to the heights that rules out the points near a cliff, unless all are."""
-        apart = np.abs(points[:, None] - np.reshape(self.blown, (-1, points.shape[1]))).max(2)
-        return _RULED_OUT * (apart.min(1, initial=np.inf) < margin)
+        offsets = points[:, None] - np.reshape(self.blown, (-1, points.shape[1]))
+        if self.first_is_rate:  # a cliff goes on towards higher rates
+            offsets[..., 0] = np.minimum(offsets[..., 0], 0)
+        return _RULED_OUT * (np.abs(offsets).max(2).min(1, initial=np.inf) < margin)
 
 
 class Advice(NamedTuple):
@@ -70,7 +73,7 @@ def advise(
     priors: tuple[Prior, ...],
     seed: int,
 ) -> Advice:
-    """Fit a surface through the `tried` positions. Only a trial that ran `whole` can be the best."""
+    """Fit a surface through the `tried` positions. The best must be one that ran `whole`."""
     positions = np.array(tried)
     # Unlike NumPy's newer generators, this one is promised never to change its stream.
     random = np.random.RandomState(seed + len(tried))
@@ -81,12 +84,12 @@ def advise(
     fitted = valley.heights(positions) + 10 * _RULED_OUT * ~surface.is_good
     best = int(np.where(whole, fitted, np.inf).argmin())
     lowest = valley.descend(positions[best])
-    best_height, floor = surface.mean(np.array([positions[best], lowest]))
+    best_height, floor = valley.heights(np.array([positions[best], lowest]))
     behind = max(best_height - floor, 0)
     unknown = valley.unknown_gain(lowest, random)
     chosen = valley.most_telling(lowest, random, with_lowest=behind > unknown)
 
-    slope = surface.slope(floor)
+    slope = surface.slope(surface.mean(lowest[None])[0])
     return Advice(
         best=best,
         behind=float(behind * slope),
@@ -143,7 +146,10 @@ class _Valley:
         directions = random.normal(size=(_CANDIDATES * self._size, self._size))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         distances = random.uniform(_NEAREST, _FARTHEST, (len(directions), 1))
-        points = np.vstack([lines, self._moved(lowest, directions * distances)])
+        candidates = self._moved(lowest, directions * distances)
+        for axis in self._surface.unordered:
+            candidates[:, axis] = random.choice(self._field.rungs[axis], len(candidates))
+        points = np.vstack([lines, candidates])
         penalty = self._field.cliff_penalty(points, _TRIAL_MARGIN)
         penalty[: len(lines)] = np.inf  # a trial on a line would tell about one setting only
         covariance = self._surface.covariance(points)
@@ -172,8 +178,13 @@ class _Valley:
     def _line(self, centre: Array, axis: int) -> Array:
         """The centre, and then points to both sides of it."""
         moves = np.zeros((2 * len(_LINE) + 1, self._size))
-        moves[1:, axis] = np.concatenate([_LINE, -_LINE])
-        return self._moved(centre, moves)
+        if axis not in self._surface.unordered:
+            moves[1:, axis] = np.concatenate([_LINE, -_LINE])
+            return self._moved(centre, moves)
+        line = centre + moves
+        nearest_first = sorted(self._field.rungs[axis], key=lambda rung: abs(rung - centre[axis]))
+        line[:, axis] = np.resize(nearest_first, len(line))
+        return line
 
     def _moved(self, centre: Array, moves: Array) -> Array:
         """Where moves in the round bowl lead. The rate follows the valley's slant."""

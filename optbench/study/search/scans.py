@@ -28,7 +28,7 @@ def size_rate(history: History, axis: Axis, at_rate: AtRate, wanted: float) -> f
     """
     lowest, highest = axis.usual or axis.limits
     rate = axis.start
-    tried = []
+    tried: list[float] = []
     for _ in range(_MOST_SIZED):
         smallest = wanted / SIZE_TOLERANCE
         largest = wanted * SIZE_TOLERANCE
@@ -69,7 +69,7 @@ def walk_rate(history: History, axis: Axis, at_rate: AtRate, start: float, blind
     def try_offsets(offsets: Iterable[int]) -> None:
         # Until a trial has trained, only trials with one seed can show which way to go.
         own_seeds = len(losses) > 0 and history.has_trained
-        new = {}
+        new: dict[int, float] = {}
         for offset in offsets:
             if rate_at(offset) not in (*map(rate_at, losses), *new.values()):  # as at a bound
                 new[offset] = rate_at(offset)

@@ -23,6 +23,7 @@ _NOISE = 0.02
 _BUMPS = 0.1
 _BUMP_LENGTH = 0.6
 _LEVEL_VARIANCE = 100
+_CHOICE_VARIANCE = 0.25
 # The standard deviations of the fitted parameters. All but the tilt's are of a logarithm.
 _WEIGHT_DOUBT = 0.3
 _TILT_DOUBT = 0.2
@@ -46,11 +47,14 @@ class Surface:
         weights: For each axis, how much a distance along it matters.
         tilts: For each axis but the first, how far the valley moves along the first.
         noise: The standard deviation between seeds, as a height.
+        unordered: The axes that are grids of names.
     """
 
     def __init__(self, positions: Array, losses: Array, priors: tuple[Prior, ...]) -> None:
         self._positions = positions
-        self._middle, self._doubts, self._usual_weights, self._usual_tilts = np.transpose(priors)
+        columns = np.array(priors, float).T
+        self._middle, self._doubts, self._usual_weights, self._usual_tilts, unordered = columns
+        self.unordered = np.flatnonzero(unordered)
         # The logarithm keeps bad trials, which vary the most, from deciding the fit.
         excess = losses - losses.min()
         self._knee = 3 * (float(np.median(excess)) or float(excess.max()) or 1.0)
@@ -121,7 +125,10 @@ class Surface:
         squares = (a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * a @ b.T
         distances = np.sqrt(5 * np.maximum(squares, 0)) / _BUMP_LENGTH
         bumps = self._bumps**2 * (1 + distances + distances**2 / 3) * np.exp(-distances)
-        return _LEVEL_VARIANCE + (a * slopes**2) @ b.T + bumps
+        covariance = _LEVEL_VARIANCE + (a * slopes**2) @ b.T + bumps
+        for axis in self.unordered:  # each choice has a level of its own
+            covariance += _CHOICE_VARIANCE * (first[:, axis, None] == second[:, axis])
+        return covariance
 
     def mean(self, points: Array) -> Array:
         """The expected heights. Like `noise` and `covariance`, they are not in the loss's unit."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import Field
 
 from optbench.backends.jax.optim.interface import is_pytorch
-from optbench.recipe.arguments import SettingError, parameters
+from optbench.recipe.arguments import beyond_bounds, parameters
 from optbench.recipe.located import dotted
 from optbench.recipe.schema import OptimizerSettings
 from optbench.recipe.setting_kinds import MOMENTA, SECOND_FACTORS, looks_like_factor
@@ -85,9 +85,7 @@ def refuse_out_of_bounds(function: Callable[..., Any], settings: OptimizerSettin
     for path, value in leaves(settings.model_dump(exclude_unset=True)):
         key = dotted(path)
         if key in bounds and is_number(value) and not bounds[key].low <= value <= bounds[key].high:
-            low, high = bounds[key]
-            message = f"`{key}` is {value:g}, and the optimizer allows only {low:g} to {high:g}"
-            raise SettingError(message, "keep its value, range or grid within those", key)
+            raise beyond_bounds(key, value, bounds[key])
 
 
 def standard_search(function: Callable[..., Any]) -> list[str]:
