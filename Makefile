@@ -51,9 +51,10 @@ models: install
 	$(PIP) --editable '.[hf]'
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python tests/models/download.py
 
-# It resumes from results/baselines. FLAGS=--rerun trains every run again.
+# AdamW is tuned first, since every other search starts from it. It resumes from results/baselines.
 baselines: install
-	$(BIN)/optbench run suite --set tuned_baselines=null --results results/baselines $(FLAGS)
+	$(BIN)/optbench run suite --set tuned_baselines=null --only adamw --results results/baselines/first
+	$(BIN)/optbench run suite --set tuned_baselines=results/baselines/first/suite --results results/baselines
 	cp $(addprefix results/baselines/suite/,study.json runs.parquet metrics.parquet) recipes/baselines/suite
 
 demo: install

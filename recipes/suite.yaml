@@ -38,5 +38,8 @@ optimizers:
   sophia_h: {}
   sophia_g: {}
 
+# Most searches stop far sooner. This lets nearly all of the rest converge.
+tune: {trials: 96}
+
 # Final runs cost little beside a search, and many rivals need more than the usual five.
 seeds: 10

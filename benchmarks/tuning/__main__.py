@@ -10,7 +10,7 @@ from benchmarks.measure import Figure, report
 from benchmarks.tuning import frugality, peers
 from benchmarks.tuning.pairs import pairs
 from benchmarks.tuning.peer import PEERS
-from benchmarks.tuning.placebos import placebos
+from benchmarks.tuning.placebos import disguises, placebos
 
 CASES = ("training", "replay", "pairs", "placebos")
 
@@ -24,6 +24,9 @@ parser.add_argument(
     default=[],
     metavar="NAME=PYTHON",
     help=f"one of {', '.join(PEERS)}, with a Python that has it; repeatable",
+)
+parser.add_argument(
+    "--placebo", action="append", metavar="TYPE", help="in place of disguises.py's; repeatable"
 )
 arguments = parser.parse_args()
 if "replay" in (arguments.only or ()) and not arguments.surfaces:
@@ -40,7 +43,7 @@ def figures(started: dict[str, peers.Peer]) -> Iterator[Figure]:
     if "pairs" in chosen:
         yield from pairs(folder / "pairs")
     if "placebos" in chosen:
-        yield from placebos(folder / "placebos")
+        yield from placebos(folder / "placebos", arguments.placebo or disguises())
 
 
 with contextlib.ExitStack() as stack:

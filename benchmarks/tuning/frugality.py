@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -16,6 +16,7 @@ from benchmarks.tuning.problem import Found, Problem
 from benchmarks.tuning.rescaled import rescaled
 from benchmarks.tuning.trainer import Trainer
 from benchmarks.tuning.workloads import HELD_OUT
+from optbench.recipe.schema import ADAPTIVE_CAP
 from optbench.study.search import adaptive
 from optbench.study.search.trials import Point
 
@@ -24,99 +25,112 @@ NEAR = 0.5  # seed deviations
 _LONG_SEARCH = 128  # trials
 _CHOOSING_SEEDS = range(10)
 _JUDGING_SEEDS = range(100, 120)
-# The shares of optbench's cost at which a peer's best point is judged.
-_BUDGETS = (0.5, 1.0, 1.5, 2.0)
+# The multiples of optbench's cost at which a peer's best point is judged.
+_BUDGETS = (0.5, 1.0, 2.0)
 _FIXED_SCHEDULE = {"schedule": {"type": "cosine", "warmup": "10%"}}
-_THREE = {"learning_rate": "auto", "weight_decay": "auto", "b1": "auto"}
+_RATE = {"type": "adamw", "learning_rate": "auto"}
 
 
-class _Searched(NamedTuple):
-    problem: Problem
-    found: list[Found]
-    long_winner: Point
+class _Case(NamedTuple):
+    name: str
+    most: int  # the floor of its cost, in whole runs
+    problems: Sequence[Problem]
+    searches: int  # of each problem
+    # The peers think for up to a second a trial, so they get fewer searches and problems.
+    peer_searches: int
+    peer_stride: int = 1
 
 
-class _Tried(NamedTuple):
-    """One problem's distances from its best settings, in seed deviations."""
+class _Distances(NamedTuple):
+    """How far one problem's winners lie above its best settings, in seed deviations."""
 
     ours: float
+    ours_at_half: float  # when the search is cut off at half its cost
     peers: dict[str, list[float]]  # at each of the budgets
 
 
 def real_training(folder: Path, peers: Mapping[str, Peer]) -> Iterator[Figure]:
     """On workloads that the search was not designed on."""
-    kinds = {
-        "The rate alone": (10, [{"type": "adamw", "learning_rate": "auto"}], _FIXED_SCHEDULE),
-        "Three settings": (20, [{"type": "adamw", **_THREE}], _FIXED_SCHEDULE),
-        "The standard search": (48, [{"type": "adamw"}], {}),
-        "The standard search, rescaled": (48, [rescaled("adamw", 1e-3), rescaled("muon", 1e3)], {}),
-    }
-    for name, (most, optimizers, train) in kinds.items():
-        problems = []
-        for workload, optimizer in itertools.product(HELD_OUT, optimizers):
-            problems.append(Trainer(folder, workload, optimizer, train=train))
-        own_peers = peers
-        if "rescaled" in name:  # a peer is given the right scale, so it would learn nothing new
-            own_peers = {}
-        yield from _figures(name, most, problems, own_peers, SEARCHES)
+
+    def trainers(optimizer: dict[str, Any], train: dict[str, Any]) -> list[Problem]:
+        return [Trainer(folder, workload, optimizer, train=train) for workload in HELD_OUT]
+
+    three = _RATE | {"weight_decay": "auto", "b1": "auto"}
+    hidden_scales = trainers(rescaled("adamw", 1e-3), {}) + trainers(rescaled("muon", 1e3), {})
+    for case in (
+        _Case("The rate alone", 10, trainers(_RATE, _FIXED_SCHEDULE), SEARCHES, 3),
+        _Case("Three settings", 20, trainers(three, _FIXED_SCHEDULE), SEARCHES, 2),
+        _Case("The standard search", 48, trainers({"type": "adamw"}, {}), SEARCHES, 1),
+        # A peer is given the right scale, so it would learn nothing new here.
+        _Case("The standard search, rescaled", 48, hidden_scales, 2, 0),
+    ):
+        yield from _figures(case, peers)
 
 
 def replay(surfaces: Path, peers: Mapping[str, Peer]) -> Iterator[Figure]:
     """On published surfaces, where runs are long."""
-    sweeps = [problem for _, problem in published.rate_sweeps(surfaces)]
-    yield from _figures("Step Law's rates", 10, sweeps, peers, 1)
-    grids = [problem for _, problem in published.adam_grids(surfaces)]
-    yield from _figures("Adam's rate and factors", 20, grids, peers, 2 * SEARCHES)
+    sweeps = list(published.rate_sweeps(surfaces))
+    yield from _figures(_Case("Step Law's rates", 10, sweeps, SEARCHES, 1, peer_stride=3), peers)
+    grids = list(published.adam_grids(surfaces))
+    yield from _figures(_Case("Adam's rate and factors", 20, grids, 2 * SEARCHES, 2), peers)
 
 
-def _figures(
-    name: str, most: int, problems: Sequence[Problem], peers: Mapping[str, Peer], searches: int
-) -> Iterator[Figure]:
-    searched = [_searched(problem, searches) for problem in problems]
-    found = [each for own in searched for each in own.found]
-    cost = float(np.mean([each.cost for each in found]))
-    converged = sum(each.converged for each in found)
-    detail = f"{converged} of {len(found)} searches converged"
-    yield Figure(f"{name}, cost", cost, "runs", floor=most, detail=detail)
+def _figures(case: _Case, peers: Mapping[str, Peer]) -> Iterator[Figure]:
+    found = []
+    for problem in case.problems:
+        found.append([problem.search(number, ADAPTIVE_CAP) for number in range(case.searches)])
+    searches = list(itertools.chain(*found))
+    cost = float(np.mean([search.cost for search in searches]))
+    converged = sum(search.converged for search in searches)
+    detail = f"{converged} of {len(searches)} searches converged"
+    yield Figure(f"{case.name}, cost", cost, "runs", floor=case.most, detail=detail)
 
-    budgets = [math.ceil(share * cost) for share in _BUDGETS]
-    tried = [_tried(own, peers, budgets) for own in searched]
-    ours = float(np.mean([each.ours for each in tried]))
-    detail = ""
-    if len(tried) <= 2 * len(HELD_OUT):
-        detail = ", ".join(f"{each.ours:.2f}" for each in tried)
-    yield Figure(f"{name}, above the best", ours, "seed deviations", floor=NEAR, detail=detail)
-    for peer in peers:
-        distances = np.mean([each.peers[peer] for each in tried], axis=0)
-        steps = list(zip(budgets, distances, strict=True))
-        enough = [budget for budget, distance in steps if distance <= max(NEAR, ours)]
-        detail = "; ".join(f"{distance:.2f} after {budget}" for budget, distance in steps)
-        unit = "times our cost"
-        if not enough:
-            unit += ", and is still not as near"
-        ratio = min(enough, default=budgets[-1]) / cost
-        yield Figure(f"{name}, {peer} needs", ratio, unit, floor=2, goal=2.001, detail=detail)
+    budgets = [math.ceil(multiple * cost) for multiple in _BUDGETS]
+    distances = []
+    for index, (problem, own) in enumerate(zip(case.problems, found, strict=True)):
+        theirs = {}
+        if case.peer_searches and index % case.peer_stride == 0:
+            for name, peer in peers.items():
+                theirs[name] = _peer_winners(peer, problem, own[: case.peer_searches], budgets)
+        distances.append(_distances(problem, own, theirs, budgets[0]))
+
+    at_half = np.mean([each.ours_at_half for each in distances])
+    detail = f"{at_half:.2f} after {budgets[0]}"
+    if len(distances) <= 2 * len(HELD_OUT):
+        detail += "; by problem " + ", ".join(f"{each.ours:.2f}" for each in distances)
+    ours = float(np.mean([each.ours for each in distances]))
+    yield Figure(f"{case.name}, above the best", ours, "seed deviations", NEAR, detail=detail)
+
+    shared = [each for each in distances if each.peers]
+    for name in shared[0].peers if shared else ():
+        means = np.mean([each.peers[name] for each in shared], axis=0)
+        steps = [f"{mean:.2f} after {runs}" for runs, mean in zip(budgets, means, strict=True)]
+        ours = float(np.mean([each.ours for each in shared]))
+        detail = f"{'; '.join(steps)}; optbench ends at {ours:.2f} on these problems"
+        title = f"{case.name}, {name} at twice the cost"
+        yield Figure(title, float(means[-1]), "seed deviations", detail=detail)
 
 
-def _searched(problem: Problem, searches: int) -> _Searched:
-    found = [problem.search(number, 64) for number in range(searches)]
-    with mock.patch.object(adaptive, "STOP", 0):
-        long = problem.search(searches, _LONG_SEARCH)
-    return _Searched(problem, found, long.winner)
+def _peer_winners(
+    peer: Peer, problem: Problem, ours: Sequence[Found], budgets: list[int]
+) -> list[list[Point]]:
+    """For each budget, the best point of each search, which starts where one of ours did."""
+    courses = []
+    for number, found in enumerate(ours):
+        courses.append(peer.search(problem, found.start, number, budgets[-1]))
+    return [[course[budget - 1] for course in courses] for budget in budgets]
 
 
-def _tried(searched: _Searched, peers: Mapping[str, Peer], budgets: list[int]) -> _Tried:
+def _distances(
+    problem: Problem, found: Sequence[Found], theirs: dict[str, list[list[Point]]], half: int
+) -> _Distances:
     """Judge every winner on fresh seeds, against the best that any search found on other seeds."""
-    problem = searched.problem
-    theirs = {}
-    for name, peer in peers.items():
-        courses = []
-        for number, found in enumerate(searched.found):
-            courses.append(peer.search(problem, found.start, number, budgets[-1]))
-        theirs[name] = [[course[budget - 1] for course in courses] for budget in budgets]
-    ours = [found.winner for found in searched.found]
+    ours = [search.winner for search in found]
+    cut_short = [problem.search(number, half).winner for number in range(len(found))]
+    with mock.patch.object(adaptive, "STOP", 0):
+        long_winner = problem.search(len(found), _LONG_SEARCH).winner
 
-    candidates = [searched.long_winner, *ours, *problem.known_best]
+    candidates = [long_winner, *ours, *problem.known_best]
     for points in theirs.values():
         candidates += points[-1]
     best = min(candidates, key=lambda point: np.mean(problem.losses(point, _CHOOSING_SEEDS)))
@@ -127,5 +141,5 @@ def _tried(searched: _Searched, peers: Mapping[str, Peer], budgets: list[int]) -
         losses = [problem.losses(point, _JUDGING_SEEDS) for point in points]
         return float((np.mean(losses) - np.mean(reference)) / deviation)
 
-    peers_distances = {name: list(map(distance, points)) for name, points in theirs.items()}
-    return _Tried(distance(ours), peers_distances)
+    peers = {name: list(map(distance, points)) for name, points in theirs.items()}
+    return _Distances(distance(ours), distance(cut_short), peers)

@@ -68,18 +68,18 @@ class Published(Problem):
         return [self.mean(point) + NOISE * np.random.RandomState(seed).normal() for seed in seeds]
 
 
-def rate_sweeps(folder: Path) -> Iterator[tuple[str, Published]]:
+def rate_sweeps(folder: Path) -> Iterator[Published]:
     """For each of Step Law's models and lengths, the batch size with the lowest loss."""
     runs = pd.read_csv(folder / "steplaw.csv")
-    for name, surface in runs.groupby("surface"):
+    for _, surface in runs.groupby("surface"):
         wide = surface.groupby("batch_sequences").filter(lambda own: len(own) >= _FEWEST_RATES)
         if len(wide):
             best_batch = wide.batch_sequences[wide.loss.idxmin()]
-            yield str(name), Published(wide[wide.batch_sequences == best_batch], ["learning_rate"])
+            yield Published(wide[wide.batch_sequences == best_batch], ["learning_rate"])
 
 
-def adam_grids(folder: Path) -> Iterator[tuple[str, Published]]:
+def adam_grids(folder: Path) -> Iterator[Published]:
     """The complete grids of the rate and both of Adam's factors."""
     runs = pd.read_csv(folder / "secret_sauce.csv")
     for name in _COMPLETE_GRIDS:
-        yield name, Published(runs[runs.surface == name], ["learning_rate", "b1", "b2"])
+        yield Published(runs[runs.surface == name], ["learning_rate", "b1", "b2"])

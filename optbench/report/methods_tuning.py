@@ -154,7 +154,9 @@ def _first_trials(searches: list[OptimizerInfo]) -> str:
     guides = [info.guided_by for info in searches if info.guided_by]
     if guides:
         whose = listing(list(dict.fromkeys(guides)))
-        steps.append(f"for a new optimizer, the settings that were tuned beforehand for {whose}")
+        steps.append(
+            f"for the others, the schedule and rates that were tuned beforehand for {whose}"
+        )
     if has_ranges:
         steps.append(f"{searches[0].start_trials or 0} quasi-random points of any ranges and grids")
     if "learning_rate" in free:

@@ -1,60 +1,45 @@
-"""Where the search of a new optimizer starts, given a recipe's `tuned_baselines`.
+"""Where searches start, given a recipe's `tuned_baselines`: at what the baseline has found.
 
-Those were tuned beforehand, so no search depends on another that is still running.
+That was tuned beforehand, so no search depends on another that is still running.
 """
 
 import json
 from collections.abc import Sequence
 
-from optbench.recipe.setting_kinds import MOMENTA, RATE, SECOND_FACTORS
+from optbench.recipe.setting_kinds import DECAY_LENGTH, OUTER_RATE, RATE, WARMUP
 from optbench.store.other_study import OtherStudy, StoredSearch
 from optbench.study.plan import Key, Plan
 from optbench.study.search.adaptive import Guide
-from optbench.study.search.trials import Point
+from optbench.study.search.axes import three_digits
+from optbench.study.setting_axes import is_own_rate
 
 
 def guides(plan: Plan, studies: Sequence[OtherStudy]) -> dict[Key, Guide]:
-    """For each search that is not one of the baselines' own, the winner of the most similar."""
+    """The same guide for each of a workload's optimizers but the baseline, shipped or new."""
     found = {}
     for study in studies:
-        searches = [
-            search for search in study.finished_searches() if search.winner.trial is not None
-        ]
-        for key, coverage in plan.coverage.items():
-            same_task = [search for search in searches if search.workload.id == plan.task(key).id]
-            if not same_task or any(_is_same(plan, key, search) for search in same_task):
+        for search in study.finished_searches():
+            if search.winner.repeat or search.winner.trial is None:
                 continue
-            keys = {_common_name(axis.key) for axis in coverage.axes}
-            # Among equals the first counts, which is usually the baseline.
-            similar = max(same_task, key=lambda search: _likeness(keys, search))
-            found[key] = _guide(study, similar, [axis.key for axis in coverage.axes])
+            for key in plan.coverage:
+                name, label = key
+                baseline = plan.recipe.workloads[name].baseline
+                same_task = search.workload.id == plan.task(key).id
+                if same_task and search.label == baseline and label != baseline:
+                    found[key] = _guide(study, search, plan.coverage[key].arguments.second_rate)
     return found
 
 
-def _is_same(plan: Plan, key: Key, search: StoredSearch) -> bool:
-    """Whether it has the baseline's type and settings, and so can reuse the baseline's trials."""
-    entry = plan.entries[key]
-    same_type = search.optimizer.type == entry.settings["type"]
-    return same_type and search.optimizer.space.keys() == entry.space.keys()
-
-
-def _common_name(key: str) -> str:
-    if key in MOMENTA:
-        return MOMENTA[0]
-    if key in SECOND_FACTORS:
-        return SECOND_FACTORS[0]
-    return key
-
-
-def _likeness(keys: set[str], search: StoredSearch) -> int:
-    return len(keys & set(map(_common_name, search.optimizer.space)))
-
-
-def _guide(study: OtherStudy, search: StoredSearch, keys: Sequence[str]) -> Guide:
+def _guide(study: OtherStudy, search: StoredSearch, second_rate: str | None) -> Guide:
+    """Only the settings that mean the same to every optimizer carry over. A momentum does not."""
     assert search.winner.trial is not None
     winner = json.loads(search.trials[search.winner.trial].hyperparameters)
-    values = {_common_name(key): winner[key] for key in search.optimizer.space}
-    point: Point = {key: values[_common_name(key)] for key in keys if _common_name(key) in values}
+    point = {}
+    for key in (OUTER_RATE, WARMUP, DECAY_LENGTH):
+        if key in search.optimizer.space and isinstance(winner[key], float):
+            point[key] = winner[key]
+    if second_rate and is_own_rate(second_rate) and OUTER_RATE in point:
+        point[second_rate] = three_digits(winner[RATE] * point[OUTER_RATE])
     update_size = None
     for trial, size in study.update_sizes(search):  # the last is the nearest to the winner
         update_size = size * winner[RATE] / json.loads(trial.hyperparameters)[RATE]

@@ -59,7 +59,7 @@ class Plan:
         sizes: The most runs that each phase can have.
         step_costs: Under `train.seconds`, the costs that set the runs' lengths, by `budget_id`.
         finished: The searches whose results are stored, by key and repeat.
-        guides: For an optimizer that the recipe's tuned baselines lack, where its search starts.
+        guides: Where searches start, if the recipe has tuned baselines.
         planned: Every run that has been planned so far, by id.
     """
 

@@ -33,6 +33,11 @@ def usual_rate(steps: int) -> float:
     return three_digits(0.3 / math.sqrt(steps))
 
 
+def is_own_rate(second_rate: str) -> bool:
+    """Whether a second rate is a rate in its own right, and not a multiple of the first."""
+    return second_rate.endswith(("_learning_rate", "_lr"))
+
+
 def axis_of(
     key: str, space: Space | None, arguments: OptimizerArguments, steps: int, fixed_rate: float
 ) -> Axis:
@@ -86,8 +91,8 @@ def _runner_axis(key: str, steps: int, fixed_rate: float, space: Space | None) -
         RATE: Axis(key, usual_rate(steps)),
         OUTER_RATE: Axis(key, _OUTER_RATE_SCALE, limits=(1e-4, 1e4)),
         "layer_decay": Axis(key, _USUAL_FACTOR, "factor", _FACTOR_LIMITS),
-        WARMUP: Axis(key, max(0.07, one_step), limits=(one_step, 0.8)),
-        DECAY_LENGTH: Axis(key, 0.5, limits=(0.02, LONGEST_SHARE)),
+        WARMUP: Axis(key, 0.1, limits=(one_step, 0.8)),
+        DECAY_LENGTH: Axis(key, 0.35, limits=(0.02, LONGEST_SHARE)),
         "schedule.end": Axis(key, 0.1, limits=(1e-4, 1)),
         "clip.global_norm": Axis(key, 1.0),
         "clip.value": Axis(key, 0.1),
@@ -161,7 +166,7 @@ def _from_guess(axis: Axis, arguments: OptimizerArguments, steps: int) -> Axis:
     """The axis for a key with no start from the recipe. Defaults suit far longer runs than most."""
     key = axis.key
     usual = arguments.sensitive.get(key)
-    if usual and key.endswith(("_learning_rate", "_lr")) and key == arguments.second_rate:
+    if usual and key == arguments.second_rate and is_own_rate(key):
         start = min(max(_OUTER_RATE_SCALE * usual_rate(steps), usual[0]), usual[1])
         return replace(axis, start=three_digits(start), usual=usual)
     if usual and axis.scale != "decay":

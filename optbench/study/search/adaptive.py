@@ -22,7 +22,7 @@ from optbench.study.search.trials import OutcomeOf, Point, SearchResult, Trial
 
 # What is left to gain, in seed deviations. The search stops once this much is unknown, times the
 # square root of the number of settings, and its best trial is no more than `_CLOSE` behind.
-STOP = 0.13
+STOP = 0.125
 _CLOSE = 0.05
 CONVERGED = 0.5
 # This share of the loss counts as one deviation where seeds differ by less.
@@ -42,7 +42,7 @@ _DECAY_START = 0.5  # the position of a decay that is well short of the largest 
 class Guide(NamedTuple):
     """What is known before the first trial."""
 
-    point: Point = {}  # noqa: RUF012  # a tuned baseline's values of the searched settings
+    point: Point = {}  # noqa: RUF012  # the tuned baseline's values of some settings
     update_size: float | None = None  # that a good rate's first updates have, if trials can tell
     label: str | None = None  # the baseline's
 
@@ -148,7 +148,7 @@ class _Search:
         """Each setting at its start. A decay of unknown scale could spoil the rate's trials."""
         point: Point = {}
         for index, axis in enumerate(self._axes):
-            is_guided = axis.key in guide.point and axis.key != RATE and axis.scale != "choice"
+            is_guided = axis.key in guide.point and axis.scale not in ("choice", "whole")
             if axis.scale == "decay" and not axis.start_is_known:
                 point[axis.key] = axis.value(0, point)
             elif is_guided and not axis.start_is_known:

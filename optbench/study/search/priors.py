@@ -1,7 +1,8 @@
 """What a search expects of each setting before it has varied it.
 
 The figures were read off the loss surfaces of six optimizers on four small workloads
-(`DESIGNED_ON` in benchmarks/tuning/workloads.py), on which they hardly differ. Trials correct them.
+(`DESIGNED_ON` in benchmarks/tuning/workloads.py), on which they hardly differ, and off the suite's
+searches. Trials correct them.
 """
 
 from typing import NamedTuple
@@ -34,7 +35,7 @@ def prior_of(axis: Axis, start: Point) -> Prior:
     if axis.key == RATE:
         return Prior(here, doubt=0.7, weight=1.0)
     if axis.key == OUTER_RATE:  # it multiplies the rate for a part of the model
-        return Prior(here, doubt=0.3, weight=0.5, tilt=0.5)
+        return Prior(here, doubt=0.4, weight=0.55, tilt=0.5)
     if is_second_rate(axis.key):
         return Prior(here, doubt=0.35, weight=0.7)
     if axis.scale == "decay":
@@ -44,7 +45,7 @@ def prior_of(axis: Axis, start: Point) -> Prior:
     if axis.scale == "factor":
         return Prior(here, doubt=0.35, weight=0.35)
     if axis.key == WARMUP:
-        return Prior(here, doubt=0.5, weight=0.25)
+        return Prior(here, doubt=0.6, weight=0.25)
     if axis.key == DECAY_LENGTH:
-        return Prior(here, doubt=0.3, weight=0.4)
+        return Prior(here, doubt=0.35, weight=0.4)
     return Prior(here, doubt=0.7, weight=0.4)

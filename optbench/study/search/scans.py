@@ -16,8 +16,10 @@ _MOST_SIZED = 4  # trials
 _DECADE = 2
 _FARTHEST = 10 * _DECADE
 _FARTHEST_BLIND = 6 * _DECADE  # while no trial has trained
-# A decay harms once it loses this share of what training gains.
+# A decay harms once it loses this share of what training gains. One of the usual size or less must
+# lose more, or an unlucky seed would send the search down through decades that all act alike.
 _HARM = 0.03
+_HARM_OF_A_USUAL_DECAY = 0.15
 
 
 def size_rate(history: History, axis: Axis, at_rate: AtRate, wanted: float) -> float | None:
@@ -126,9 +128,11 @@ def scale_decay(history: History, axis: Axis, base: Point) -> Axis:
     def try_decades(*decades: int) -> None:
         decays = [axis.decay_of(10.0**decade, base) for decade in decades]
         losses = history.try_points((base | {axis.key: decay} for decay in decays), own_seeds=True)
-        limit = without_decay + _HARM * history.gain
         for decade, loss in zip(decades, losses, strict=True):
-            harms[decade] = loss >= limit
+            share = _HARM
+            if decade <= 0:
+                share = _HARM_OF_A_USUAL_DECAY
+            harms[decade] = loss >= without_decay + share * history.gain
 
     try_decades(0, 1)
     while not harms[max(harms)] and max(harms) < 5:

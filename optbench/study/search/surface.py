@@ -19,15 +19,15 @@ from optbench.study.search.priors import Prior
 Array = NDArray[np.floating]
 
 # Heights are in the unit that a decade of rate usually costs.
-_NOISE = 0.02
-_BUMPS = 0.1
+_NOISE = 0.025
+_BUMPS = 0.08
 _BUMP_LENGTH = 0.6
 _LEVEL_VARIANCE = 100
 _CHOICE_VARIANCE = 0.25
 # The standard deviations of the fitted parameters. All but the tilt's are of a logarithm.
 _WEIGHT_DOUBT = 0.3
 _TILT_DOUBT = 0.2
-_BUMPS_DOUBT = 0.7
+_BUMPS_DOUBT = 0.5
 _NOISE_DOUBT = 0.8
 # A bowl fits only near its bottom, so a trial is less exact by these shares of the bowl's height
 # where it lies, and of its own result if that is far worse than most.
