@@ -91,7 +91,7 @@ def _runner_axis(key: str, steps: int, fixed_rate: float, space: Space | None) -
         RATE: Axis(key, usual_rate(steps)),
         OUTER_RATE: Axis(key, _OUTER_RATE_SCALE, limits=(1e-4, 1e4)),
         "layer_decay": Axis(key, _USUAL_FACTOR, "factor", _FACTOR_LIMITS),
-        WARMUP: Axis(key, 0.1, limits=(one_step, 0.8)),
+        WARMUP: Axis(key, 0.1, limits=(one_step, 0.8), offset=0.02),
         DECAY_LENGTH: Axis(key, 0.35, limits=(0.02, LONGEST_SHARE)),
         "schedule.end": Axis(key, 0.1, limits=(1e-4, 1)),
         "clip.global_norm": Axis(key, 1.0),

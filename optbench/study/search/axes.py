@@ -19,7 +19,7 @@ class Axis:
 
     | Scale | Position |
     |---|---|
-    | log | The decades of the value |
+    | log | The decades of value + offset |
     | whole | The same, at the start times a power of two, since each value compiles anew |
     | factor | The decades of 1 / (1 - value), which is the length of an average's memory |
     | decay | The decades of 1 + value × rate / unit, since all small decays act alike |
@@ -32,6 +32,7 @@ class Axis:
     scale: Literal["log", "whole", "factor", "decay", "linear", "choice"] = "log"
     limits: tuple[float, float] = (1e-30, 1e30)  # the lowest and highest values
     unit: float = 1.0
+    offset: float = 0.0  # values well below it act alike
     choices: tuple[Any, ...] = ()
     start_is_known: bool = False  # to work, so that its scale need not be found
     usual: tuple[float, float] | None = None  # the range that the optimizer declares
@@ -51,7 +52,7 @@ class Axis:
             return math.log10(value or 0.4)
         if self.scale == "factor":
             return -math.log10(1 - value)
-        return math.log10(value)
+        return math.log10(value + self.offset)
 
     def value(self, position: float, point: Point | None = None) -> Any:
         """The setting's value at a position. A decay's depends on the rate in `point`."""
@@ -68,7 +69,7 @@ class Axis:
         elif self.scale == "linear":
             value = three_digits(position * self.unit)
         else:
-            value = three_digits(10**position)
+            value = three_digits(10**position - self.offset)
         return self.within_limits(value)
 
     def decay_of(self, units: float, point: Point) -> float:

@@ -45,7 +45,7 @@ def prior_of(axis: Axis, start: Point) -> Prior:
     if axis.scale == "factor":
         return Prior(here, doubt=0.35, weight=0.35)
     if axis.key == WARMUP:
-        return Prior(here, doubt=0.6, weight=0.25)
+        return Prior(here, doubt=0.5, weight=0.3)
     if axis.key == DECAY_LENGTH:
         return Prior(here, doubt=0.35, weight=0.4)
     return Prior(here, doubt=0.7, weight=0.4)
