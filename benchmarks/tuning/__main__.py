@@ -12,7 +12,7 @@ from benchmarks.tuning.pairs import pairs
 from benchmarks.tuning.peer import PEERS
 from benchmarks.tuning.placebos import disguises, placebos
 
-CASES = ("training", "replay", "pairs", "placebos")
+CASES = ("training", "replay", "adaptive-pairs", "halton-pairs", "placebos")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", action="append", choices=CASES, help="repeatable")
@@ -40,8 +40,9 @@ def figures(started: dict[str, peers.Peer]) -> Iterator[Figure]:
         yield from frugality.real_training(folder / "training", started)
     if "replay" in chosen and arguments.surfaces:
         yield from frugality.replay(arguments.surfaces, started)
-    if "pairs" in chosen:
-        yield from pairs(folder / "pairs")
+    for method in ("adaptive", "halton"):
+        if f"{method}-pairs" in chosen:
+            yield from pairs(folder / "pairs", method)
     if "placebos" in chosen:
         yield from placebos(folder / "placebos", arguments.placebo or disguises())
 

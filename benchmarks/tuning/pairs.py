@@ -108,20 +108,20 @@ def _share(pairs: pd.DataFrame, column: str) -> str:
     return f"{pairs[column].sum()} of {len(pairs)}, standard error {100 * error:.1f}"
 
 
-def pairs(folder: Path) -> Iterator[Figure]:
-    for method, cases in CASES.items():
-        tables = []
-        for number, (name, (workload, copy)) in enumerate(cases.items()):
-            tables.append(table := _pairs(folder / f"{method}_{number}", workload, copy))
-            shares = 100 * table[["false", "at_settings", "found"]].mean()
-            detail = (
-                f"{shares.at_settings:.1f} % at the settings; {shares.found:.1f} % of gaps found; "
-                f"at most {table.trials.max()} trials"
-            )
-            yield Figure(f"{method}, {name}", shares.false, "% false verdicts", detail=detail)
-        table = pd.concat(tables)
-        detail = f"{_share(table, 'false')}; at the settings {_share(table, 'at_settings')}"
-        yield Figure(method, 100 * table.false.mean(), "% false verdicts", floor=5, detail=detail)
-        floor, missed = 20 if method == "adaptive" else None, 100 * (1 - table.found.mean())
-        detail = f"found {_share(table, 'found')}"
-        yield Figure(method, missed, "% of gaps missed", floor=floor, detail=detail)
+def pairs(folder: Path, method: str) -> Iterator[Figure]:
+    tables = []
+    for number, (name, (workload, copy)) in enumerate(CASES[method].items()):
+        tables.append(table := _pairs(folder / f"{method}_{number}", workload, copy))
+        shares = 100 * table[["false", "at_settings", "found"]].mean()
+        detail = (
+            f"{shares.at_settings:.1f} % at the settings; {shares.found:.1f} % of gaps found; "
+            f"at most {table.trials.max()} trials"
+        )
+        yield Figure(f"{method}, {name}", shares.false, "% false verdicts", detail=detail)
+    table = pd.concat(tables)
+    detail = f"{_share(table, 'false')}; at the settings {_share(table, 'at_settings')}"
+    yield Figure(method, 100 * table.false.mean(), "% false verdicts", floor=5, detail=detail)
+    floor = {"adaptive": 20}.get(method)
+    missed = 100 * (1 - table.found.mean())
+    detail = f"found {_share(table, 'found')}"
+    yield Figure(method, missed, "% of gaps missed", floor=floor, detail=detail)
