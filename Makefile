@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 comma := ,
 INSTALLED := $(VENV)/.installed-$(subst $(comma),-,$(EXTRAS))
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PEERS := $(VENV)/peers/bin/python
 PYTEST := $(BIN)/python -m pytest --quiet --maxprocesses 4 --dist worksteal
 
 # The tests start hundreds of processes, and each would otherwise compile the package anew.
@@ -42,8 +43,11 @@ $(VENV)/.$(CUDA): pyproject.toml constraints.txt | $(INSTALLED)
 	$(PIP) --editable '.[$(CUDA)]'
 	@touch $@
 
-$(VENV)/.tuning: constraints.txt | $(INSTALLED)
-	$(PIP) optuna
+# The searches that ours is measured against. HEBO's own pins do not build on Python 3.11.
+$(VENV)/.peers: | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/peers
+	$(PEERS) -m pip install --quiet torch==2.13.0 optuna==5.1.0 ax-platform==1.3.1 pymoo==0.6.2 disjoint-set
+	$(PEERS) -m pip install --quiet --no-deps HEBO==0.3.6
 	@touch $@
 
 # The tests never download, so those of pretrained models skip until this has run.
@@ -111,5 +115,5 @@ tpu: | $(BIN)/python
 	$(MAKE) install VENV=$(VENV)/tpu EXTRAS=test,tpu
 	$(VENV)/tpu/bin/python -m pytest -rP tests/tpu $(FLAGS)
 
-tuning: $(VENV)/.tuning
-	$(BIN)/python -m benchmarks.tuning $(FLAGS)
+tuning: install $(VENV)/.peers
+	$(BIN)/python -m benchmarks.tuning $(foreach peer,optuna hebo ax,--peer $(peer)=$(PEERS)) $(FLAGS)

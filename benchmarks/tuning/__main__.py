@@ -10,7 +10,7 @@ from benchmarks.measure import Figure, report
 from benchmarks.tuning import frugality, peers
 from benchmarks.tuning.pairs import pairs
 from benchmarks.tuning.peer import PEERS
-from benchmarks.tuning.placebos import disguises, placebos
+from benchmarks.tuning.placebos import own_disguises, placebos
 
 CASES = ("training", "replay", "adaptive-pairs", "halton-pairs", "placebos")
 
@@ -44,7 +44,7 @@ def figures(started: dict[str, peers.Peer]) -> Iterator[Figure]:
         if f"{method}-pairs" in chosen:
             yield from pairs(folder / "pairs", method)
     if "placebos" in chosen:
-        yield from placebos(folder / "placebos", arguments.placebo or disguises())
+        yield from placebos(folder / "placebos", arguments.placebo or own_disguises())
 
 
 with contextlib.ExitStack() as stack:

@@ -1,7 +1,7 @@
 """Another library's search of the unit cube, as a process of its own. It imports no optbench.
 
 It reads the start, and then answers each loss with the next point and the best one so far, each as
-a line of JSON. The libraries ask for conflicting packages, so each may have its own environment.
+a line of JSON. The libraries ask for many packages, so they have an environment of their own.
 """
 
 import json

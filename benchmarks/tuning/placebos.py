@@ -5,15 +5,12 @@ from pathlib import Path
 
 import optbench
 from benchmarks.measure import Figure
+from benchmarks.tuning import disguises
 
-_DISGUISES = Path(__file__).with_name("disguises.py")
 
-
-def disguises() -> list[str]:
+def own_disguises() -> list[str]:
     """The types in disguises.py. Each name begins with that of the optimizer that it hides."""
-    from benchmarks.tuning.disguises import __all__ as names
-
-    return [f"{_DISGUISES}:{name}" for name in names]
+    return [f"{disguises.__file__}:{name}" for name in disguises.__all__]
 
 
 def placebos(folder: Path, types: Sequence[str]) -> Iterator[Figure]:
@@ -24,7 +21,9 @@ def placebos(folder: Path, types: Sequence[str]) -> Iterator[Figure]:
         original = "adamw"
         if label.startswith("muon"):
             original = "muon"
-        results = optbench.run("suite", add=[f"{label}={kind}"], results=folder / label)
+        # One at a time, so that no correction for several newcomers shields it.
+        recipe = optbench.load_recipe("suite", {f"optimizers.{label}": {"type": kind}})
+        results = optbench.run(recipe, results=folder)
         comparison = optbench.compare(results, baseline=original).to_dict()
         (overall,) = [row for row in comparison["across"]["overall"] if row["optimizer"] == label]
         gaps = []
