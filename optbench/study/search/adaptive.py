@@ -22,7 +22,7 @@ from optbench.study.search.trials import OutcomeOf, Point, SearchResult, Trial
 
 # What is left to gain, in seed deviations. The search stops once this much is unknown, times the
 # square root of the number of settings, and its best trial is no more than `_CLOSE` behind.
-STOP = 0.125
+STOP = 0.15
 _CLOSE = 0.05
 CONVERGED = 0.5
 # This share of the loss counts as one deviation where seeds differ by less.
