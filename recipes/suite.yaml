@@ -11,7 +11,12 @@ workloads:
   llama:
     data: {type: prose}
     model: {type: llama, layers: 2, width: 32, heads: 2, context: 32, tie_embeddings: false}
-    train: {steps: 400, batch_size: 16, eval_examples: 256}
+    train:
+      steps: 400
+      batch_size: 16
+      eval_examples: 256
+      # AdamW is at its best with a warm-up of a few steps, which a search from 10 % seldom finds.
+      schedule: {type: auto, warmup: {auto: 1%}}
   cnn:
     data: {type: mnist5k, size: 14, crop: 3}
     model: {type: cnn, channels: [16, 32], hidden: [32]}
