@@ -58,8 +58,8 @@ def real_training(folder: Path, peers: Mapping[str, Peer]) -> Iterator[Figure]:
     three = _RATE | {"weight_decay": "auto", "b1": "auto"}
     hidden_scales = trainers(rescaled("adamw", 1e-3), {}) + trainers(rescaled("muon", 1e3), {})
     for case in (
-        _Case("The rate alone", 10, trainers(_RATE, _FIXED_SCHEDULE), SEARCHES, 2),
-        _Case("Three settings", 20, trainers(three, _FIXED_SCHEDULE), SEARCHES, 2),
+        _Case("The rate alone", 10, trainers(_RATE, _FIXED_SCHEDULE), SEARCHES, 1),
+        _Case("Three settings", 20, trainers(three, _FIXED_SCHEDULE), SEARCHES, 1),
         _Case("The standard search", 48, trainers({"type": "adamw"}, {}), SEARCHES, 1),
         # A peer is given the right scale, so it would learn nothing new here.
         _Case("The standard search, rescaled", 48, hidden_scales, 2, 0),
@@ -72,7 +72,7 @@ def replay(surfaces: Path, peers: Mapping[str, Peer]) -> Iterator[Figure]:
     sweeps = list(published.rate_sweeps(surfaces))
     yield from _figures(_Case("Step Law's rates", 10, sweeps, SEARCHES, 1, peer_stride=4), peers)
     grids = list(published.adam_grids(surfaces))
-    yield from _figures(_Case("Adam's rate and factors", 20, grids, 2 * SEARCHES, 2), peers)
+    yield from _figures(_Case("Adam's rate and factors", 20, grids, 2 * SEARCHES, 1), peers)
 
 
 def _figures(case: _Case, peers: Mapping[str, Peer]) -> Iterator[Figure]:

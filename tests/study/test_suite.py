@@ -10,6 +10,7 @@ from support import ROOT
 import optbench
 from optbench.report import exports
 from optbench.study.baselines import open_baselines
+from optbench.study.guides import guides
 from optbench.study.plan import Plan
 
 SHIPPED = ROOT / "recipes/baselines/suite"
@@ -31,6 +32,7 @@ def finals(results):
 def test_the_recipe_asks_for_exactly_the_shipped_runs(results):
     plan = Plan(optbench.load_recipe("suite"))
     (study,) = open_baselines(plan.recipe)
+    plan.guide_by(guides(plan, [study]))
     records = {run_id: study.trainings(run_id)[-1][0] for run_id in study.result_hashes}
     assert {spec.run_id for spec in plan.runs(records.get)} == set(results.runs.run_id)
     assert len(results.runs.query("phase == 'final' and status == 'finished'")) == 4 * 8 * 10
