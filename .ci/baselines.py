@@ -10,4 +10,6 @@ checked = {name: e["retrained"] for name, e in entries.items() if e.get("retrain
 stale = [name for name, e in entries.items() if not e.get("shipped_seeds")]
 stale += [name for name, check in checked.items() if not check["agrees"]]
 if stale or len(checked) < len(workloads):
-    sys.exit(f"Stale baselines: {', '.join(stale)}. Run `make baselines FLAGS=--rerun`.")
+    sys.exit(
+        f"Stale baselines: {', '.join(stale)}. Delete results/baselines and run `make baselines`."
+    )

@@ -215,7 +215,7 @@ def test_the_remedies_for_the_suite_apply_to_the_bundled_recipe(tmp_path):
     overrides = overrides_in(remedies.standard_copy(cnn, "lion"))
     overrides += overrides_in(remedies.larger_cap(cnn.optimizers["lion"].cap))
     recipe = load_with("suite", ["rmsprop"], overrides)
-    assert recipe.tune.trials == 128
+    assert recipe.tune.trials == 192
     assert [x for x, own in recipe.workloads.items() if "lion_standard" in own.optimizers] == [
         "cnn"
     ]

@@ -17,6 +17,7 @@ from optbench.backends.jax.devices.stacked import Stacked
 from optbench.recipe.additions import load_with
 from optbench.store.results import load_results, write_results
 from optbench.study.baselines import match_precision, open_baselines
+from optbench.study.guides import guides
 from optbench.study.plan import Plan
 
 RECIPE = {"optimizers": {"adamw": {"learning_rate": 0.01}}, "seeds": 3}
@@ -53,6 +54,7 @@ def suite():
     recipe = load_with("suite", [], [])
     plan, shipped = Plan(recipe), open_baselines(recipe)
     match_precision(plan, shipped)
+    plan.guide_by(guides(plan, shipped))
     return plan, shipped[0]
 
 
