@@ -57,7 +57,7 @@ class Search:
 
 @once_per_run_set
 def ended_trials(run_set: RunSet) -> dict[str, pd.Index]:
-    """The labels in `runs` of each optimizer's tuning trials that finished or diverged."""
+    """The labels in `runs` of each optimizer's tuning trials that have ended, in any way."""
     runs = run_set.runs
     is_trial = (runs.phase == "tune") & runs.status.isin(ENDED)
     trials = runs.index[is_trial]

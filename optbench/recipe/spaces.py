@@ -133,7 +133,8 @@ def _auto(key: Key, start: Any, within: tuple[float, float] | None, integer: boo
         raise ValueError("needs a number to start from", "write {auto: 0.001}, or just `auto`")
     if integer and start != int(start):
         raise ValueError("is to be whole, but its start is not", "round it")
-    if integer or (key in _COUNTS and start >= 1 and start == int(start)):
+    counts_steps = start >= 1 or (start == 0 and within is not None and within[1] > 1)
+    if integer or (key in _COUNTS and counts_steps and start == int(start)):
         return Space("auto", (int(start),), integer=True, start_is_stated=True)
     return Space("auto", (start,), start_is_stated=True)
 

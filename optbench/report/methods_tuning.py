@@ -126,12 +126,13 @@ def _protocol(searches: list[OptimizerInfo], metric: str) -> str:
         )
     cap_for_one = adaptive.most_for_one_setting(searches[0].start_trials or 0)
     return (
-        f"{_first_trials(searches)}Trials with a seed each followed: a Latin hypercube of all "
-        f"searched settings, and then rounds of up to {rounds.ROUND}, chosen with a Gaussian "
+        f"{_first_trials(searches)}Trials with a seed each followed, in rounds of up to "
+        f"{rounds.ROUND}, chosen by the knowledge gradient of a Gaussian "
         f"process fitted to the final {metric}. Such a trial was stopped if the better half of the "
         f"earlier ones had all done better in {HOPELESS_LAG:.0%} of its steps. Every search ended "
         f"when the process expected under {adaptive.STOP} seed standard deviations more to be "
-        f"gained, or at the cap of {cap} (at most {cap_for_one} for a single setting), and counts "
+        "gained, times the square root of the number of settings, "
+        f"or at the cap of {cap} (at most {cap_for_one} for a single setting), and counts "
         f"as converged if under {adaptive.CONVERGED} were left. {winner}"
     )
 

@@ -211,7 +211,7 @@ def _search_facts(plan: Plan, key: Key, searches: Searches) -> dict[str, Any]:
         "at_default": coverage.at_default,
         "useless": list(coverage.arguments.useless),
         "second_rate": coverage.arguments.second_rate,
-        "bounds": {axis.key: axis.limits for axis in coverage.axes if axis.key in coverage.bounds},
+        "bounds": coverage.bounds,
         "declared_ranges": _declared_ranges(plan, key),
     }
 

@@ -144,7 +144,11 @@ class Plan:
             with located(workload, "optimizers", label), running(label):
                 example = spaces.example(entry, arguments, task.steps)
                 identity = self.types[key]
-                arguments = self.backend.with_shared_settings(arguments, example, identity, task)
+                # Every workload needs the same keys as the one whose winners it takes.
+                tuned_on = self.tasks.get(self.recipe.tune.workload or "", task)
+                arguments = self.backend.with_shared_settings(
+                    arguments, example, identity, tuned_on
+                )
                 coverage[key] = spaces.cover(entry, arguments, task.steps)
         self.coverage = coverage
         self.entries = {key: covered.entry for key, covered in coverage.items()}

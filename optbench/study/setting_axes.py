@@ -26,6 +26,7 @@ _FACTOR_LIMITS = (0.01, 0.99999)
 _NO_LIMITS = (-1e30, 1e30)
 _USUAL_FACTOR = 0.9
 _OUTER_RATE_SCALE = 3.0
+_SMALL_DECAY = 0.01
 
 
 def usual_rate(steps: int) -> float:
@@ -62,6 +63,9 @@ def axis_of(
         return axis
     if space and space.start_is_stated and not bounds[0] <= space.values[0] <= bounds[1]:
         raise beyond_bounds(key, space.values[0], bounds)
+    must_be_whole = key in (WARMUP, DECAY_LENGTH) or (space and space.integer)
+    if axis.scale == "whole" and not must_be_whole and any(end % 1 for end in bounds):
+        axis = Axis(key, float(axis.start), start_is_known=axis.start_is_known)
     return _bounded(axis, bounds)
 
 
@@ -150,8 +154,10 @@ def _from_stated(axis: Axis, space: Space) -> Axis:
     (start,) = space.values
     if start < 0:
         return Axis(axis.key, float(start), "linear", _NO_LIMITS, abs(start), start_is_known=True)
-    if start == 0:  # it says nothing of the scale
-        return axis
+    if start == 0:
+        if axis.scale in ("factor", "whole") or axis.key in (WARMUP, DECAY_LENGTH):
+            return replace(axis, start=axis.within_limits(0))
+        return axis  # a logarithm cannot start there, and zero says nothing of the scale
     if axis.scale == "whole" or space.integer:
         limits = axis.limits
         if not axis.key.startswith("schedule."):
@@ -195,11 +201,15 @@ def _bounded(axis: Axis, bounds: tuple[float, float]) -> Axis:
         bounds = (low, high)
     if axis.scale == "decay":
         # Its position cannot follow the rate, or the bounds would move too.
-        return replace(axis, limits=bounds, follows_rate=False, unit=axis.start / 5 or high / 30)
+        unit = axis.start / 5 or min(high / 30, _SMALL_DECAY)
+        return replace(axis, limits=bounds, follows_rate=False, unit=unit)
     if axis.scale == "whole":
         limits = (math.ceil(low), math.floor(high))
         if axis.key.startswith("schedule."):
             limits = (max(limits[0], 1), int(min(limits[1], axis.limits[1])))
+        if limits[0] > limits[1]:
+            message = f"`{axis.key}` can take no value within [{low:g}, {high:g}]"
+            raise SettingError(message, "allow a whole number that fits the run", axis.key)
         axis = replace(axis, limits=limits)
     elif axis.scale != "linear" and 0 <= low < axis.limits[1] and axis.limits[0] < high:
         # A logarithm cannot reach zero, for which a millionth of the start must stand.

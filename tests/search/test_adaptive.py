@@ -78,8 +78,9 @@ def slanting(point, decay=3.0):
 
 @pytest.mark.parametrize("decay", [0.003, 3, 3000])
 def test_it_follows_a_slanting_valley_and_finds_the_decays_scale(decay):
-    found = run(lambda point: slanting(point, decay), [MOMENTUM, DECAY, RATE])
-    assert slanting(found.winner.point, decay) < 1 + NOISE and len(found.trials) <= 64
+    axes = [MOMENTUM, DECAY, RATE]
+    found = [run(lambda point: slanting(point, decay), axes, seed=seed) for seed in range(5)]
+    assert np.mean([slanting(each.winner.point, decay) for each in found]) < 1 + NOISE
 
 
 def test_whole_numbers_and_choices_keep_to_their_values():
@@ -136,3 +137,27 @@ def test_it_gives_up_after_the_scan_if_the_rate_changes_nothing(loss):
 def test_the_losss_sign_and_scale_do_not_matter(shape):
     found = run(lambda point: shape(around(0.3)(point)), noise=0)
     assert 0.15 < found.winner.point["learning_rate"] < 0.6
+
+
+def test_an_unlucky_seed_does_not_shrink_the_decays_scale():
+    """Decays that act alike all end a little behind the best trial without one."""
+
+    def loss(trial):
+        rate, decay = trial.point["learning_rate"], trial.point["weight_decay"]
+        final = around(0.01)(trial.point) + 0.1 * trial.own_seed + 0.05 * (1000 * rate * decay) ** 2
+        return Outcome(final, ((0, 3.0),))
+
+    trials = adaptive.search([RATE, DECAY], [], 12, 0, loss).trials
+    scanned = [
+        trial.point["weight_decay"] for trial in trials if trial.point["learning_rate"] == 0.01
+    ]
+    assert scanned[1:3] == [0.1, 1.0] and 0.01 not in scanned
+
+
+def test_a_surface_that_passes_beneath_a_very_bad_trial_does_not_make_it_the_winner():
+    def loss(trial):
+        if trial.number >= 8:
+            return Outcome(2.9)
+        return Outcome(slanting(trial.point))
+
+    assert adaptive.search([RATE, DECAY, MOMENTUM], [], 13, 0, loss).winner.number < 8

@@ -6,6 +6,9 @@ import re
 import pytest
 from support import table, write_recipe
 
+from optbench import load_recipe
+from optbench.study.plan import Plan
+
 BLEND = """
 import optax
 import optbench
@@ -66,6 +69,7 @@ def test_a_winner_beyond_a_declared_range_is_pointed_out(cli, tmp_path):
         ("weight_decay", {"auto": 0.1}, 0.1),
         ("b1", {"auto": 0.93, "within": [0.9, 0.95]}, 0.93),
         ("period", {"auto": 12, "within": [5, 30], "integer": True}, 12),
+        ("b1", {"auto": 0}, 0.01),
         ("shift", {"auto": -0.5, "within": [-1, 1]}, -0.5),
     ],
 )
@@ -104,3 +108,24 @@ def test_a_value_beyond_its_bounds_is_refused_before_training(cli, tmp_path, sha
 def test_a_length_that_could_be_steps_or_a_share_is_refused(cli, tmp_path, length, words):
     adamw = {"learning_rate": 0.1, "schedule": {"type": "wsd", "decay_steps": length}}
     assert words in cli("run", write_recipe(tmp_path, optimizers={"adamw": adamw}), status=2).err
+
+
+def axis(folder, key, optimizer):
+    (coverage,) = Plan(
+        load_recipe(write_recipe(folder, optimizers={"it": optimizer}))
+    ).coverage.values()
+    return next(axis for axis in coverage.axes if axis.key == key)
+
+
+def test_bounds_say_whether_a_setting_is_whole(cli, tmp_path):
+    adamw = {"type": "adamw", "schedule": {"warmup": {"auto": 0, "within": [0, 2]}}}
+    warmup = axis(tmp_path, "schedule.warmup", adamw)
+    assert [warmup.start, *map(warmup.value, warmup.span)] == [1, 1, 2]
+
+    (tmp_path / "blend.py").write_text(BLEND.format("(0.1, 1)").replace("share=0.3", "share=1"))
+    share = axis(tmp_path, "share", {"type": "blend.py:make", "share": {"within": [0.2, 0.8]}})
+    assert list(map(share.value, share.span)) == [0.2, 0.8]
+
+    adamw["schedule"]["warmup"] = {"within": [50, 100]}
+    refusal = cli("run", write_recipe(tmp_path, optimizers={"it": adamw}), status=2).err
+    assert "no value within [50, 100]" in refusal

@@ -186,3 +186,10 @@ def test_a_factor_that_the_baseline_states_is_its_owners_choice(cli, tmp_path):
     assert rival["verdict"] == "inconclusive" and "optimizers.adamw.b2=auto" in rival["withheld"]
     _, rival = cli(*command, "--set", "optimizers.adamw.b2=0.95").json["workloads"][0]["rows"]
     assert rival["verdict"] == "better"
+
+
+def test_a_workload_takes_the_keys_of_the_one_that_is_tuned_for_it(tmp_path):
+    workloads = {"flat": {"model": {"hidden": []}}, "deep": {"model": {"hidden": [8, 8]}}}
+    keys = {"workloads": workloads, "optimizers": {"sgd": {}}, "tune": {"workload": "flat"}}
+    entries = Plan(load_recipe(write_recipe(tmp_path, **keys))).entries.values()
+    assert [set(entry.space) for entry in entries] == [BOTH | {"momentum"}] * 2

@@ -118,3 +118,12 @@ def test_a_new_optimizer_starts_from_a_tuned_baselines_settings(cli, tmp_path):
         trials(tmp_path, label="lion").settings[0]["schedule.warmup"] == winner["schedule.warmup"]
     )
     assert list(trials(tmp_path, label="adamw").run_id) == list(trials(tmp_path, "tuned").run_id)
+
+
+def test_a_search_ends_with_a_result_even_if_its_only_stored_trial_was_stopped(cli, tmp_path):
+    optimizers = {"adamw": {"learning_rate": "auto"}}
+    recipe = write_recipe(tmp_path, optimizers=optimizers, train=TRAIN, tune={"trials": 3})
+    cli("run", recipe)
+    assert trials(tmp_path).status[0] == "stopped"
+    cli("run", recipe, "--set", "tune.trials=1")
+    assert list(table(tmp_path, "runs").status) == ["finished", "finished"]

@@ -15,7 +15,7 @@ def on_bound(finding: Finding) -> Iterator[ResultWarning]:
         if bounds is None:
             continue
         for side, bound in zip(("lower", "upper"), bounds, strict=True):
-            if math.isclose(value, bound, rel_tol=0.01) and _is_nearer(value, bound, bounds):
+            if _is_on(value, bound, bounds[1] - bounds[0]):
                 yield ResultWarning(
                     "on_bound",
                     label,
@@ -24,9 +24,10 @@ def on_bound(finding: Finding) -> Iterator[ResultWarning]:
                 )
 
 
-def _is_nearer(value: float, bound: float, bounds: tuple[float, float]) -> bool:
-    """Whether the value is at this end, where the two lie close together."""
-    return abs(value - bound) <= 0.01 * (bounds[1] - bounds[0])
+def _is_on(value: float, bound: float, width: float) -> bool:
+    """Trials have three digits, and on a logarithmic scale they only come close to zero."""
+    is_close = math.isclose(value, bound, rel_tol=0.01, abs_tol=1e-6 * width)
+    return is_close and abs(value - bound) <= 0.01 * width
 
 
 def outside_range(finding: Finding) -> Iterator[ResultWarning]:

@@ -30,7 +30,7 @@ class _Shared(NamedTuple):
 
 
 def unequal_freedom(claim: Claim) -> Flaw | None:
-    """Plain AdamW beats itself this way. A value that the recipe states is the user's choice."""
+    """Plain AdamW beats itself this way."""
     missing = _left_at_default(claim)
     if not missing:
         return None
@@ -52,9 +52,10 @@ def _left_at_default(claim: Claim) -> list[_Shared]:
     if claim.winner.is_baseline or rival.log or baseline.optimizer.log:
         return []
     chosen = _chosen_keys(baseline)
+    varied = [key for key, space in rival.space.items() if len(space.get("grid", ())) != 1]
     missing = []
     for theirs, ours in zip(_shared(rival), _shared(baseline.optimizer), strict=True):
-        was_tuned = any(map(theirs.goes_by, rival.space))
+        was_tuned = any(map(theirs.goes_by, varied))
         if was_tuned and ours.key and not any(map(ours.goes_by, chosen)):
             missing.append(ours)
     return missing

@@ -215,7 +215,7 @@ class _Search:
             missing = fewest_trials - advice.close_trials
             is_known = advice.unknown < enough
             is_over = is_known and missing <= 0 and (tried_lowest or advice.behind < _CLOSE)
-            room = history.cap - len(history.trials)
+            room = history.room
             if is_over and room and advice.above_best:
                 history.try_points([advice.above_best], own_seeds=True)
                 tried_lowest = False

@@ -54,15 +54,13 @@ class History:
 
     def try_sized(self, point: Point, lowest: float, highest: float) -> Outcome:
         """Add a trial that goes on only if the size of its first updates lies between these."""
-        sizes = (lowest, highest)
-        if len(self.trials) == self.cap - 1:  # the search must end with a result
-            sizes = (0.0, 1e30)
-        number = self._add(point, True, EarlyStop(update_sizes=sizes))
-        if number is None:
-            raise CappedError
+        number = len(self.trials)
+        self._add(point, True, EarlyStop(update_sizes=(lowest, highest)))
         self._wait()
         outcome = self.outcomes[number]
-        if outcome.update_size is None or lowest <= outcome.update_size <= highest:
+        # A stored trial may have been stopped, or not, by other limits than these.
+        fits = outcome.update_size is None or lowest <= outcome.update_size <= highest
+        if fits and not outcome.stopped:
             self.losses[number] = outcome.loss
         return outcome
 
@@ -102,6 +100,11 @@ class History:
             worst = max(_worst_from(curve, HOPELESS_LAG * step) for curve in good)
             limits.append((int(step), worst))
         return EarlyStop(limits=tuple(limits))
+
+    @property
+    def room(self) -> int:
+        """How many more trials the cap allows."""
+        return self.cap - len(self.trials)
 
     @property
     def best_trial(self) -> Trial | None:

@@ -32,6 +32,8 @@ def size_rate(history: History, axis: Axis, at_rate: AtRate, wanted: float) -> f
     rate = axis.start
     tried: list[float] = []
     for _ in range(_MOST_SIZED):
+        if history.room <= 1:  # the search must end with a result
+            return rate
         smallest = wanted / SIZE_TOLERANCE
         largest = wanted * SIZE_TOLERANCE
         if rate >= highest:
