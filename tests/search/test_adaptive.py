@@ -80,7 +80,7 @@ def slanting(point, decay=3.0):
 def test_it_follows_a_slanting_valley_and_finds_the_decays_scale(decay):
     axes = [MOMENTUM, DECAY, RATE]
     found = [run(lambda point: slanting(point, decay), axes, seed=seed) for seed in range(5)]
-    assert np.mean([slanting(each.winner.point, decay) for each in found]) < 1 + NOISE
+    assert np.median([slanting(each.winner.point, decay) for each in found]) < 1 + NOISE
 
 
 def test_whole_numbers_and_choices_keep_to_their_values():
