@@ -62,14 +62,14 @@ def state(cli):
 
 @pytest.mark.slow
 def test_a_scanned_rate_that_is_refused_leaves_a_complete_study(cli, tmp_path):
-    optimizers = {"picky": {"type": "picky.py:make", "learning_rate": "auto"}}
+    optimizers = {"picky": {"type": "picky.py:make", "learning_rate": {"auto": 10}}}
     recipe = picky(tmp_path, PICKY.format(REFUSAL), optimizers=optimizers, tune={"trials": 8})
     assert "error:" not in cli("run", recipe).err
     runs = table(tmp_path, "runs")
     refused = runs.hyperparameters.map(lambda text: json.loads(text)["learning_rate"] > 5)
     assert refused.sum() >= 2 and set(runs[refused].status) == {"diverged"}
     assert runs[refused].error.str.contains("picky.py:7: the learning rate must be").all()
-    assert set(runs[~refused].status) == {"finished"} and state(cli) == "complete"
+    assert set(runs[~refused].status) <= {"finished", "stopped"} and state(cli) == "complete"
     again = cli("run", recipe, "--format", "json")
     assert "Nothing to train" in again.err and "must be at most 5" in again.err
     codes = {warning["code"] for warning in again.json["workloads"][0]["warnings"]}

@@ -245,7 +245,7 @@ def test_the_standard_search_covers_its_momenta(cli, tmp_path):
     tried = {k: [*map(json.loads, x.hyperparameters)] for k, x in trials.groupby("optimizer")}
     assert len({x["momentum"] for x in tried["Momentum"]}) > 1
     assert len({x["betas.0"] for x in tried["theirs"]}) > 1
-    assert {x["betas.1"] for x in tried["theirs"]} == {0.999}
+    assert len({x["betas.1"] for x in tried["theirs"]}) > 1
     assert len({x["weight_decay"] for x in tried["theirs"]}) > 1
 
 

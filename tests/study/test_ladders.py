@@ -48,7 +48,7 @@ def test_a_ladder_starts_each_search_from_the_last_winner_and_resumes(cli, tmp_p
     first = runs.query("workload == 'hidden_16' and phase == 'tune' and trial < 2")
     winners = [row["hyperparameters"][0] for row in rows]
     assert settings(first)[0] == winners[1] and winners[0] in settings(first)
-    assert max(row["trials"] for row in rows[1:]) < rows[0]["trials"]
+    assert runs.query("workload != 'hidden_4'").update_size.isna().all()  # the scale is known
     (transfer,) = found["across"]["transfer"]
     assert [x["best_rate"] for x in transfer["points"]] == [x["learning_rate"] for x in winners]
     assert transfer["lost"] is not None
