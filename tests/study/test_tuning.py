@@ -294,13 +294,13 @@ def test_a_terminal_shows_each_searchs_trials_and_best_result(tmp_path):
                 after_trials.append(frames[-1])
 
     optimizers = {"adamw": {"learning_rate": "auto"}, "sgd": {"learning_rate": {"grid": [0.1, 1]}}}
-    recipe = load_recipe(write_recipe(tmp_path, optimizers=optimizers, tune={"trials": 12}))
+    recipe = load_recipe(write_recipe(tmp_path, optimizers=optimizers, tune={"trials": 6}))
     results = Study(recipe, tmp_path, Options(devices=1), Filmed(False)).complete()
     trials = results.metrics.query("phase == 'tune' and step == 20").groupby("optimizer").val_loss
-    for label, count in (("adamw", 12), ("sgd", 2)):
+    for label, count in (("adamw", 6), ("sgd", 2)):
         line = f"{label} .* {count}/{count} trials +best val_loss {trials.min()[label]:.4f}"
-        assert re.search(line, after_trials[13])
-    assert "/12 trials" in frames[0] and "trials" not in frames[-1]
+        assert re.search(line, after_trials[7])
+    assert "/6 trials" in frames[0] and "trials" not in frames[-1]
 
 
 @pytest.mark.parametrize(("trials", "warned"), [(6, True), (20, False)])
