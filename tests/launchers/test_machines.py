@@ -225,7 +225,7 @@ def test_another_backend_gets_to_a_report_with_no_jax_in_any_process(
         assert (runs.phase == "final").sum() == 6 and runs.step_seconds.notna().any()
         assert numbers(tmp_path, launcher, method).equals(numbers(tmp_path, "local", method))
         (workload,) = json.loads((tmp_path / f"{launcher} {method}.json").read_text())["workloads"]
-        assert {row["verdict"] for row in workload["rows"]} & {"better", "worse"}
+        assert {row["verdict_at_settings"] for row in workload["rows"]} & {"better", "worse"}
         assert "sgd" in (tmp_path / launcher / method / "report/index.html").read_text()
 
 
