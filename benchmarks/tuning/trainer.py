@@ -37,9 +37,9 @@ class Trainer(Problem):
 
         def outcome_of(trial: Trial) -> Any:
             self._record(self._plan.spec(self._key, number, trial))
-            return self._plan.outcome(self._records.get, self._key, number, trial)
+            return self._plan.searches.outcome(self._records.get, self._key, number, trial)
 
-        result = self._plan.search(self._key, number, outcome_of, [])
+        result = self._plan.searches.search(self._key, number, outcome_of, [])
         specs = [self._plan.spec(self._key, number, trial) for trial in result.trials]
         records = [self._records[spec.run_id] for spec in specs]
         cost = sum(record.steps for record in records) / self._task.steps

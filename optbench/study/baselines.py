@@ -13,7 +13,8 @@ from optbench.store.other_study import OtherStudy
 from optbench.store.records import Record, StepCost, is_settled
 from optbench.store.results import load_results
 from optbench.store.spec import RunSpec
-from optbench.study.plan import Key, Plan, RecordOf
+from optbench.study.plan import Plan
+from optbench.study.searches import Key, RecordOf
 from optbench.study.stored_runs import open_studies
 
 # How far another machine's rounding may move a run. docs/reference/suite.md has the measurements.

@@ -27,7 +27,8 @@ from optbench.store.records import PlanRow, Record, RunFacts, StepCost
 from optbench.store.sharing import shared_inputs
 from optbench.store.spec import RunSpec
 from optbench.study.baselines import Baselines
-from optbench.study.plan import Key, Plan, RecordOf, Searches
+from optbench.study.plan import Plan
+from optbench.study.searches import Key, RecordOf, Standing
 from optbench.study.winners import stored_winners
 
 WarningsOf = Callable[[RunSpec], list[str]]  # why a run that counts may be out of date
@@ -48,7 +49,7 @@ def describe(
     baselines: Baselines,
 ) -> Index:
     """The index of a study that shows these runs, from which its three files are written."""
-    searches = plan.searches(record_of)
+    searches = plan.searches.standing(record_of)
     optimizers: dict[str, dict[str, OptimizerDescription]] = {name: {} for name in plan.tasks}
     for runs in grouped(specs, lambda spec: (spec.workload, spec.label)):
         described = _optimizer(plan, runs, searches, record_of, warnings_of, baselines)
@@ -110,7 +111,7 @@ def _plan_row(spec: RunSpec) -> PlanRow:
 def _optimizer(
     plan: Plan,
     specs: list[RunSpec],
-    searches: Searches,
+    searches: Standing,
     record_of: RecordOf,
     warnings_of: WarningsOf,
     baselines: Baselines,
@@ -184,20 +185,20 @@ def _time_budget_facts(plan: Plan, key: Key) -> dict[str, Any]:
     return {"paces": {plan.budget_id(key): cost}, "steps": plan.task(key).steps}
 
 
-def _search_facts(plan: Plan, key: Key, searches: Searches) -> dict[str, Any]:
+def _search_facts(plan: Plan, key: Key, searches: Standing) -> dict[str, Any]:
     """Only those that apply, so that the others are not stored."""
     facts: dict[str, Any] = {}
     tuned_on, _ = plan.searched_at(key)
     if plan.searched_at(key) != key:
         facts["tuned_on"] = tuned_on
-    warm_starts = plan.warm_starts(key)
+    warm_starts = plan.searches.warm_starts(key)
     if warm_starts:
         facts["warm_start"] = [name for name, _ in warm_starts]
     if key not in plan.coverage:
         return facts
     coverage = plan.coverage[key]
-    if key in plan.guides:
-        facts["guided_by"] = plan.guides[key].label
+    if key in plan.searches.guides:
+        facts["guided_by"] = plan.searches.guides[key].label
     outcomes = {search.converged for search in searches[plan.searched_at(key)]}
     converged = None
     if outcomes and None not in outcomes:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from optbench.backends.jobs import RemainingRuns
-from optbench.study.plan import Key, Plan
+from optbench.study.plan import Plan
+from optbench.study.searches import Key
 
 
 def seconds_left(plan: Plan, runs: Mapping[Key, int]) -> float | None:

@@ -6,7 +6,8 @@ from optbench.recipe.spaces import substitute
 from optbench.store.ids import content_id
 from optbench.store.spec import RunSpec
 from optbench.study.identity import cost_id, stated
-from optbench.study.plan import Key, Plan
+from optbench.study.plan import Plan
+from optbench.study.searches import Key
 
 
 def run_ids_of(plan: Plan, spec: RunSpec) -> list[str]:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from optbench.recipe.setting_kinds import DECAY_LENGTH, OUTER_RATE, RATE, WARMUP
 from optbench.store.other_study import OtherStudy, StoredSearch
-from optbench.study.plan import Key, Plan
+from optbench.study.plan import Plan
 from optbench.study.search.adaptive import Guide
 from optbench.study.search.axes import three_digits
+from optbench.study.searches import Key
 from optbench.study.setting_axes import is_own_rate
 
 

@@ -1,8 +1,7 @@
 """The runs that a recipe asks for, given what has been stored so far."""
 
-import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any
 
 from optbench.backends import registry
 from optbench.backends.interface import Backend, OptimizerArguments, Staleness
@@ -15,36 +14,15 @@ from optbench.recipe.load import made_adaptive
 from optbench.recipe.optimizers import OptimizerEntry
 from optbench.recipe.resolved import Recipe
 from optbench.recipe.schema import MAX_RUNS
-from optbench.recipe.spaces import runs_in_full, substitute
+from optbench.recipe.spaces import substitute
 from optbench.store.ids import content_id
-from optbench.store.records import Record, StepCost
+from optbench.store.records import StepCost
 from optbench.store.spec import RunSpec, TaskSpec
 from optbench.study import search_checks, spaces
 from optbench.study.identity import cost_id, hashed_settings
-from optbench.study.outcomes import outcome_of
-from optbench.study.search import adaptive, halton
-from optbench.study.search.trials import Outcome, OutcomeOf, SearchResult, Trial, tuning_seed
-from optbench.study.setting_axes import usual_rate
-
-RecordOf = Callable[[str], Record | None]  # finds a run's record by its id
-Key = tuple[str, str]  # a workload's name and an optimizer's label
-Searches = dict[Key, list[SearchResult]]
-
-
-class FinishedSearch(NamedTuple):
-    """A search that a study has stored, with the outcomes from which its winner was chosen."""
-
-    result: SearchResult
-    outcomes: list[Outcome | None]
-
-
-class _Followed(NamedTuple):
-    """Where a search stood, and all that this rested on."""
-
-    result: SearchResult
-    run_ids: list[str]
-    records: list[Record | None]
-    earlier: list[SearchResult]
+from optbench.study.search import halton
+from optbench.study.search.trials import SearchResult, Trial, tuning_seed
+from optbench.study.searches import Key, RecordOf, Searches
 
 
 class Plan:
@@ -58,8 +36,7 @@ class Plan:
         coverage: What each adaptive search covers.
         sizes: The most runs that each phase can have.
         step_costs: Under `train.seconds`, the costs that set the runs' lengths, by `budget_id`.
-        finished: The searches whose results are stored, by key and repeat.
-        guides: Where searches start, if the recipe has tuned baselines.
+        searches: Where the searches stand.
         planned: Every run that has been planned so far, by id.
     """
 
@@ -76,12 +53,9 @@ class Plan:
         self.labels = _labels_to_train(only, {label for _, label in self.entries})
         self.coverage: dict[Key, spaces.Coverage] = {}
         self.step_costs: Mapping[str, StepCost] = {}
-        self.finished: dict[tuple[Key, int], FinishedSearch] = {}
         self.planned: dict[str, RunSpec] = {}
-        self.guides: dict[Key, adaptive.Guide] = {}
-        # Each of these is asked for many times.
-        self._specs: dict[Hashable, RunSpec] = {}
-        self._followed: dict[tuple[Key, int], _Followed] = {}
+        self.searches = Searches(self)
+        self._specs: dict[Hashable, RunSpec] = {}  # each is asked for many times
         self._count_runs()  # before any data is loaded for a recipe that is too large
 
         self.tasks: dict[str, TaskSpec] = {}
@@ -199,7 +173,7 @@ class Plan:
         """Give each optimizer the steps that `seconds` allow. Until then it has a stand-in."""
         self.step_costs = step_costs
         self._specs = {}
-        self._followed = {}
+        self.searches.forget()
         self.planned = {}
         self._cover_searches()
 
@@ -236,7 +210,7 @@ class Plan:
 
     def runs(self, record_of: RecordOf = lambda run_id: None) -> list[RunSpec]:
         """Every run that is known so far, trials first. A search ends before its final runs."""
-        searches = self.searches(record_of)
+        searches = self.searches.standing(record_of)
         trials = []
         finals = []
         for key in self.entries:
@@ -312,118 +286,6 @@ class Plan:
         if label in self.labels or spec.run_id not in self.planned:
             self.planned[spec.run_id] = spec
         return spec
-
-    # The searches.
-
-    def searches(self, record_of: RecordOf) -> Searches:
-        """Where each optimizer's independent searches stand. It has none if none is made there."""
-        found: Searches = {}
-        for key, entry in self.entries.items():
-            found[key] = []
-            if not entry.space or self.searched_at(key) != key:
-                continue
-            warm_starts = self.warm_starts(key)
-            for repeat in range(self.recipe.tune.repeats):
-                earlier = [found[start][repeat] for start in warm_starts]
-                found[key].append(self._follow(key, repeat, record_of, earlier))
-        return found
-
-    def guide_by(self, guides: dict[Key, adaptive.Guide]) -> None:
-        self.guides = guides
-        self._followed = {}
-
-    def keep_finished(self, finished: dict[tuple[Key, int], FinishedSearch]) -> None:
-        self.finished = finished
-        self._followed = {}
-
-    def _follow(
-        self, key: Key, repeat: int, record_of: RecordOf, earlier: list[SearchResult]
-    ) -> SearchResult:
-        """Where one search stands. It is replayed only if one of its records has changed."""
-        last = self._followed.get((key, repeat))
-        if last and last.earlier == earlier:
-            records = map(record_of, last.run_ids)
-            if all(now is then for now, then in zip(records, last.records, strict=True)):
-                return last.result
-        outcome = functools.partial(self.outcome, record_of, key, repeat)
-        result = self._stored_result(key, repeat, outcome, earlier)
-        result = result or self.search(key, repeat, outcome, earlier)
-        run_ids = [self.spec(key, repeat, trial).run_id for trial in result.trials]
-        records_now = [record_of(run_id) for run_id in run_ids]
-        self._followed[key, repeat] = _Followed(result, run_ids, records_now, earlier)
-        return result
-
-    def _stored_result(
-        self, key: Key, repeat: int, outcome: OutcomeOf, earlier: list[SearchResult]
-    ) -> SearchResult | None:
-        """A finished search's result, unless this command has since changed what it rests on."""
-        kept = self.finished.get((key, repeat))
-        if kept is None or kept.outcomes != [outcome(trial) for trial in kept.result.trials]:
-            return None
-        if earlier != [self.finished[start, repeat].result for start in self.warm_starts(key)]:
-            return None
-        return kept.result
-
-    def outcome(self, record_of: RecordOf, key: Key, repeat: int, trial: Trial) -> Outcome | None:
-        """What the search learns from a trial, or None if that has not ended."""
-        spec = self.spec(key, repeat, trial)
-        return outcome_of(record_of(spec.run_id), self.recipe.workloads[spec.workload].selection)
-
-    def search(
-        self, key: Key, repeat: int, outcome: OutcomeOf, earlier: list[SearchResult]
-    ) -> SearchResult:
-        """Follow one search as far as its trials have results. `earlier` are its warm starts."""
-        tune = self.recipe.tune
-        space = self.entries[key].space
-        seed = tuning_seed(tune, repeat)
-        if tune.method != "adaptive":
-            return halton.search(halton.trial_points(space, tune.trials, str(seed)), outcome)
-        if self._is_run_in_full(key):
-            points = halton.trial_points(space, 0, "")
-            result = halton.search(points[: tune.trials], outcome)
-            if result.winner and len(points) > tune.trials:
-                return result._replace(converged=False)
-            return result
-        # These are `halton`'s first points, so a study that turns adaptive keeps its trials.
-        stated = {name: part for name, part in space.items() if part.kind != "auto"}
-        starts = halton.trial_points(stated, tune.start_trials, str(seed))[: tune.start_trials]
-        axes = self.coverage[key].axes
-        return adaptive.search(axes, starts, tune.trials, seed, outcome, earlier, self._guide(key))
-
-    def _guide(self, key: Key) -> adaptive.Guide:
-        """What is known before the first trial: a tuned baseline's settings, or else a guess."""
-        steps = self.task(key).steps
-        guide = self.guides.get(key, adaptive.Guide())
-        if not self.backend.measures_updates or steps < adaptive.FEWEST_STEPS_TO_SIZE:
-            return guide._replace(update_size=None)
-        usual_size = adaptive.ADAMS_UPDATE_SIZE * usual_rate(steps)
-        return guide._replace(update_size=guide.update_size or usual_size)
-
-    def warm_starts(self, key: Key) -> list[Key]:
-        """The searches over the same settings from whose winners this one starts."""
-        tune = self.recipe.tune
-        if tune.method != "adaptive" or tune.workload:
-            return []
-        if not self.entries[key].space or self._is_run_in_full(key):
-            return []
-        name, label = key
-        starts = []
-        for earlier_name in self.recipe.workloads[name].warm_start:
-            start = (earlier_name, label)
-            if start in self.entries and self._search_kind(start) == self._search_kind(key):
-                starts.append(start)
-        return starts
-
-    def _search_kind(self, key: Key) -> object:
-        """Equal for searches that move one optimizer's settings on the same scales, to one end."""
-        name, _ = key
-        axes = {axis.key: (axis.scale, axis.choices) for axis in self.coverage[key].axes}
-        return self.types[key], axes, self.recipe.workloads[name].selection
-
-    def _is_run_in_full(self, key: Key) -> bool:
-        """Whether the space is so small a grid that an adaptive search tries all of it."""
-        parts = [part.to_dict() for part in self.entries[key].space.values()]
-        return runs_in_full(parts, self.recipe.tune.start_trials)
 
 
 def _labels_to_train(only: Iterable[str], known: set[str]) -> set[str]:

@@ -4,7 +4,8 @@ from collections.abc import Container, Sequence
 
 from optbench.backends.options import Options
 from optbench.store.spec import RunSpec
-from optbench.study.plan import Key, Plan
+from optbench.study.plan import Plan
+from optbench.study.searches import Key
 
 
 def check_settings(plan: Plan, trained: Container[str] = ()) -> None:

@@ -18,8 +18,9 @@ from optbench.study.baselines import match_precision, open_baselines, shipped_id
 from optbench.study.dispatch import dispatching
 from optbench.study.guides import guides
 from optbench.study.origin import check_folder
-from optbench.study.plan import Key, Plan
+from optbench.study.plan import Plan
 from optbench.study.preflight import check_settings
+from optbench.study.searches import Key
 from optbench.study.stored_runs import StoredRuns, studies_to_reuse
 
 # XLA aborts the process when its threads find no room, and login nodes often set such a cap.
@@ -35,7 +36,7 @@ def preview(
     folder = StudyFolder(results / recipe.name)
     shipped = open_baselines(recipe, folder.path)
     match_precision(plan, shipped)
-    plan.guide_by(guides(plan, shipped))
+    plan.searches.guide_by(guides(plan, shipped))
     check_folder(plan, folder)
     staleness = plan.staleness()
     others = shipped + studies_to_reuse(recipe, reuse)
@@ -48,7 +49,7 @@ def preview(
         if is_settled(stored_runs.record(spec.run_id)):
             stored[spec.workload, spec.label] += 1
     trials = {}
-    for key, searches in plan.searches(stored_runs.record).items():
+    for key, searches in plan.searches.standing(stored_runs.record).items():
         trials[key] = sum(search.most for search in searches)
     _warn_of_small_cap(plan)
 
@@ -128,7 +129,7 @@ def _distinct(plan: Plan) -> list[Key]:
         _, label = key
         if label not in plan.labels:
             continue
-        search = (plan.warm_starts(key), plan.searched_at(key) == key)
+        search = (plan.searches.warm_starts(key), plan.searched_at(key) == key)
         keys.setdefault(repr((plan.task(key).id, entry.settings, search)), key)
     return list(keys.values())
 

@@ -15,8 +15,9 @@ from optbench.store.records import Record, is_settled
 from optbench.store.spec import RunSpec
 from optbench.store.study_folder import StudyFolder
 from optbench.study.dispatch import Dispatcher, Ended
-from optbench.study.plan import Key, Plan, RecordOf
+from optbench.study.plan import Plan
 from optbench.study.run_queue import RunQueue
+from optbench.study.searches import Key, RecordOf
 
 
 @dataclasses.dataclass

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from optbench.store.spec import RunSpec
-from optbench.study.plan import Key, Plan, RecordOf
+from optbench.study.plan import Plan
 from optbench.study.progress import Progress, SearchState
+from optbench.study.searches import Key, RecordOf
 
 
 def announce(
@@ -32,7 +33,7 @@ def announce(
             stored[spec.phase].add(spec.run_id)
 
     # The later trials and final runs of open searches are not known yet, but their number is.
-    searches = plan.searches(record_of)
+    searches = plan.searches.standing(record_of)
     most = {key: sum(search.most for search in own) for key, own in searches.items()}
     waiting = {(spec.workload, spec.label) for spec in wanted if spec.run_id in pending_ids}
     for key, own in searches.items():

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from optbench.store.records import Record, is_settled
 from optbench.store.spec import RunSpec
-from optbench.study.plan import Plan, RecordOf
+from optbench.study.plan import Plan
+from optbench.study.searches import RecordOf
 
 
 class RunQueue:

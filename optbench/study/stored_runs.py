@@ -98,7 +98,9 @@ class StoredRuns:
         """Look for every run that can be planned so far, and return them all."""
         self._judge_curves_first()
         studies = [*self._own_tables, *self._sources]
-        self._plan.keep_finished(finished_searches(self._plan, studies, self.record, self._anew))
+        self._plan.searches.keep_finished(
+            finished_searches(self._plan, studies, self.record, self._anew)
+        )
         specs = self._plan.runs(self.record)
         for spec in specs:
             self.record(spec.run_id)

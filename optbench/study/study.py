@@ -155,7 +155,7 @@ class Study:
         locate(self._home)
         self._shipped = open_baselines(self._recipe, self._home)
         match_precision(plan, self._shipped)
-        plan.guide_by(guides(plan, self._shipped))
+        plan.searches.guide_by(guides(plan, self._shipped))
         check_folder(plan, self._folder)
         others = self._shipped + studies_to_reuse(self._recipe, self._reuse)
         staleness = plan.staleness()

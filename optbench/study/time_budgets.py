@@ -17,7 +17,8 @@ from optbench.store.results import read_stored
 from optbench.store.study_folder import StudyFolder
 from optbench.study.dispatch import Dispatcher
 from optbench.study.former_ids import former_budget_id
-from optbench.study.plan import Key, Plan
+from optbench.study.plan import Plan
+from optbench.study.searches import Key
 
 Costs = dict[str, StepCost]  # by `Plan.budget_id`
 

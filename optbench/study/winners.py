@@ -15,9 +15,10 @@ from optbench.store.ids import content_id
 from optbench.store.other_study import OtherStudy, StoredSearch
 from optbench.store.records import is_settled
 from optbench.study.former_ids import run_ids_of
-from optbench.study.plan import FinishedSearch, Key, Plan, RecordOf
+from optbench.study.plan import Plan
 from optbench.study.search import halton
 from optbench.study.search.trials import SearchResult, Trial, tuning_seed
+from optbench.study.searches import FinishedSearch, Key, RecordOf
 
 Finished = dict[tuple[Key, int], FinishedSearch]  # by workload and label, and by repeat
 
@@ -74,14 +75,16 @@ def finished_searches(
     for key, entry in plan.entries.items():
         if not entry.space or plan.searched_at(key) != key or key[1] in anew:
             continue
-        starts = plan.warm_starts(key)
+        starts = plan.searches.warm_starts(key)
         for repeat in range(plan.recipe.tune.repeats):
             for study, stored in candidates[content_id(_planned_settings(plan, key, repeat))]:
                 if any(sources.get((start, repeat)) != (study, start[0]) for start in starts):
                     continue
                 trials = _as_planned(plan, key, stored)
                 if trials and _results_count(plan, key, stored, trials, study, record_of):
-                    outcomes = [plan.outcome(record_of, key, repeat, trial) for trial in trials]
+                    outcomes = [
+                        plan.searches.outcome(record_of, key, repeat, trial) for trial in trials
+                    ]
                     finished[key, repeat] = FinishedSearch(_result(trials, stored.winner), outcomes)
                     sources[key, repeat] = (study, stored.workload_name)
                     break
@@ -111,7 +114,7 @@ def _planned_settings(plan: Plan, key: Key, repeat: int) -> _Settings:
         method="halton",
         trials=halton.count_trials(space, tune.trials),
         start_trials=None,
-        warm_start=[name for name, _ in plan.warm_starts(key)],
+        warm_start=[name for name, _ in plan.searches.warm_starts(key)],
     )
     if tune.method != "adaptive":
         return settings

@@ -54,7 +54,7 @@ def suite():
     recipe = load_with("suite", [], [])
     plan, shipped = Plan(recipe), open_baselines(recipe)
     match_precision(plan, shipped)
-    plan.guide_by(guides(plan, shipped))
+    plan.searches.guide_by(guides(plan, shipped))
     return plan, shipped[0]
 
 

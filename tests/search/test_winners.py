@@ -223,7 +223,7 @@ def test_the_suite_asks_for_its_shipped_runs_under_another_search(change_the_sea
     records = records_of(study)
     plan = Plan(optbench.load_recipe("suite"))
     assert not {spec.run_id for spec in plan.runs(records.get)} & records.keys()
-    plan.keep_finished(finished_searches(plan, [study], records.get))
+    plan.searches.keep_finished(finished_searches(plan, [study], records.get))
     planned = [(x.run_id, x.workload, x.label, x.trial) for x in plan.runs(records.get)]
     columns = shipped.runs[["run_id", "workload", "optimizer", "trial"]]
     assert planned == list(columns.itertuples(index=False, name=None))

@@ -32,7 +32,7 @@ def finals(results):
 def test_the_recipe_asks_for_exactly_the_shipped_runs(results):
     plan = Plan(optbench.load_recipe("suite"))
     (study,) = open_baselines(plan.recipe)
-    plan.guide_by(guides(plan, [study]))
+    plan.searches.guide_by(guides(plan, [study]))
     records = {run_id: study.trainings(run_id)[-1][0] for run_id in study.result_hashes}
     assert {spec.run_id for spec in plan.runs(records.get)} == set(results.runs.run_id)
     assert len(results.runs.query("phase == 'final' and status == 'finished'")) == 4 * 8 * 10
