@@ -30,8 +30,6 @@ DESIGNED_ON: dict[str, dict[str, Any]] = {
         "loss": "squared_error",
         "train": {**_CLIPPED, "steps": 300, "batch_size": 32},
     },
-}
-HELD_OUT: dict[str, dict[str, Any]] = {
     "cnn": {
         "data": "digits",
         "model": {"type": "cnn", "channels": [8], "hidden": [16]},
@@ -46,6 +44,24 @@ HELD_OUT: dict[str, dict[str, Any]] = {
         "data": "prose",
         "model": {"type": "llama", "layers": 1, "width": 16, "heads": 2, "context": 8},
         "train": {**_CLIPPED, "steps": 300, "batch_size": 8, "eval_examples": 256},
+    },
+}
+HELD_OUT: dict[str, dict[str, Any]] = {
+    "vit": {
+        "data": "digits",
+        "model": {"type": "vit", "layers": 1, "width": 16, "heads": 2, "patch": 4, "mlp_width": 32},
+        "train": {**_CLIPPED, "steps": 200, "batch_size": 16},
+    },
+    "shifted_mlp": {
+        "data": {"type": "mnist5k", "size": 14, "crop": 1},
+        "model": {"type": "mlp", "hidden": [32, 16]},
+        "train": {**_TRAIN, "steps": 150, "batch_size": 64},
+    },
+    "deep_gpt": {
+        "data": "prose",
+        "model": {"type": "gpt", "layers": 2, "width": 12, "heads": 1, "context": 6}
+        | {"tie_embeddings": False},
+        "train": {**_CLIPPED, "steps": 400, "batch_size": 8, "eval_examples": 384},
     },
 }
 WORKLOADS = DESIGNED_ON | HELD_OUT

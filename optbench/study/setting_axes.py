@@ -95,8 +95,8 @@ def _runner_axis(key: str, steps: int, fixed_rate: float, space: Space | None) -
         RATE: Axis(key, usual_rate(steps)),
         OUTER_RATE: Axis(key, _OUTER_RATE_SCALE, limits=(1e-4, 1e4)),
         "layer_decay": Axis(key, _USUAL_FACTOR, "factor", _FACTOR_LIMITS),
-        WARMUP: Axis(key, 0.1, limits=(one_step, 0.8), offset=0.02),
-        DECAY_LENGTH: Axis(key, 0.35, limits=(0.02, LONGEST_SHARE)),
+        WARMUP: Axis(key, 0.07, limits=(one_step, 0.8), offset=0.02),
+        DECAY_LENGTH: Axis(key, 0.45, limits=(0.02, LONGEST_SHARE)),
         "schedule.end": Axis(key, 0.1, limits=(1e-4, 1)),
         "clip.global_norm": Axis(key, 1.0),
         "clip.value": Axis(key, 0.1),
@@ -181,7 +181,7 @@ def _from_guess(axis: Axis, arguments: OptimizerArguments, steps: int) -> Axis:
     name = key.removeprefix("adam_")
     if name in MOMENTA and axis.scale == "factor":
         # Long runs do best with a longer memory than the usual default of 0.9 gives.
-        return _with_memory(replace(axis, start=max(axis.start, 0.95)), math.sqrt(steps) / 3)
+        return _with_memory(replace(axis, start=max(axis.start, 0.95)), math.sqrt(steps) / 4)
     if name in SECOND_FACTORS and axis.scale == "factor":
         return _with_memory(axis, math.sqrt(steps))
     return axis

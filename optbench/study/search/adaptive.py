@@ -20,9 +20,10 @@ from optbench.study.search.priors import Prior, prior_of
 from optbench.study.search.rounds import Position
 from optbench.study.search.trials import OutcomeOf, Point, SearchResult, Trial
 
-# What is left to gain, in seed deviations. The search stops once this much is unknown, times the
-# square root of the number of settings, and its best trial is no more than `_CLOSE` behind.
-STOP = 0.15
+# What is left to gain, in seed deviations. A search of one setting stops once this much is unknown
+# and its best trial is no more than `_CLOSE` behind. The first grows with the number of settings.
+STOP = 0.16
+_STOP_POWER = 0.4
 _CLOSE = 0.05
 CONVERGED = 0.5
 # This share of the loss counts as one deviation where seeds differ by less.
@@ -36,7 +37,7 @@ _CLOSE_RATE = 0.75  # and those further than this, little about its bottom
 # A trial has blown up once it loses this share of what training gains.
 _BLOW_UP = 0.5
 _HEADROOM = 0.15  # decades of rate above the winner that must be seen to train
-_DECAY_START = 0.5  # the position of a decay that is well short of the largest harmless one
+_DECAY_START = 0.35  # the position of a decay that is well short of the largest harmless one
 
 
 class Guide(NamedTuple):
@@ -206,7 +207,7 @@ class _Search:
         """Rounds on the surface until little is unknown, and then a trial at its lowest point."""
         history = self._history
         priors = tuple(prior_of(axis, centre) for axis in self._axes)
-        enough = STOP * math.sqrt(len(self._axes))
+        enough = STOP * len(self._axes) ** _STOP_POWER
         # A surface through too few trials can be sure of itself and wrong.
         fewest_trials = 6 + 2 * len(self._axes)
         tried_lowest = False

@@ -1,8 +1,8 @@
 """What a search expects of each setting before it has varied it.
 
-The figures were read off the loss surfaces of six optimizers on four small workloads
-(`DESIGNED_ON` in benchmarks/tuning/workloads.py), on which they hardly differ, and off the suite's
-searches. Trials correct them.
+The figures here and in surface.py were chosen by replaying searches on the loss surfaces of five
+optimizers on small workloads (`DESIGNED_ON` in benchmarks/tuning/workloads.py), and on published
+ones. Trials correct them.
 """
 
 from typing import NamedTuple
@@ -32,20 +32,22 @@ def prior_of(axis: Axis, start: Point) -> Prior:
     here = axis.position(start)
     if axis.scale == "choice" and not all(map(is_number, axis.choices)):
         return Prior(here, doubt=0.0, weight=0.01, unordered=True)
-    if axis.key == RATE:
-        return Prior(here, doubt=0.7, weight=1.0)
+    if axis.key == RATE:  # a walk in half decades tends to end below the best rate
+        return Prior(here + 0.15, doubt=0.7, weight=1.0)
     if axis.key == OUTER_RATE:  # it multiplies the rate for a part of the model
-        return Prior(here, doubt=0.4, weight=0.55, tilt=0.5)
+        return Prior(here, doubt=0.7, weight=0.6, tilt=0.5)
     if is_second_rate(axis.key):
-        return Prior(here, doubt=0.35, weight=0.7)
+        return Prior(here, doubt=0.5, weight=0.9)
     if axis.scale == "decay":
-        return Prior(here, doubt=0.5, weight=0.6)
+        return Prior(here, doubt=1.0, weight=0.5)
+    if axis.key == "momentum":  # by this name it usually sums gradients, and so lengthens steps
+        return Prior(here, doubt=0.3, weight=0.75, tilt=0.4)
     if axis.key in MOMENTA:
-        return Prior(here, doubt=0.3, weight=0.6)
+        return Prior(here, doubt=0.3, weight=0.75)
     if axis.scale == "factor":
-        return Prior(here, doubt=0.35, weight=0.35)
+        return Prior(here, doubt=0.25, weight=0.45)
     if axis.key == WARMUP:
-        return Prior(here, doubt=0.5, weight=0.3)
+        return Prior(here, doubt=0.7, weight=0.4)
     if axis.key == DECAY_LENGTH:
-        return Prior(here, doubt=0.35, weight=0.4)
+        return Prior(here, doubt=0.3, weight=0.55)
     return Prior(here, doubt=0.7, weight=0.4)

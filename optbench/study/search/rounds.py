@@ -16,17 +16,18 @@ ROUND = 4  # trials
 # closer, so that they find out where the cliff is.
 CLIFF_MARGIN = 0.2
 _TRIAL_MARGIN = 0.1
-_LONGEST_MOVE = 0.6
+_LONGEST_MOVE = 0.35
 # Distances in the bowl, where 1 matters as a decade of rate: of the points on a line through the
 # lowest point, and of the candidates for the next trials.
 _LINE = np.array([0.03, 0.07, 0.12, 0.2, 0.3, 0.45])
-_NEAREST = 0.14
+_NEAREST = 0.07
 _FARTHEST = 0.48
 _CANDIDATES = 40  # for each axis
 _DRAWS = 200
 # The outcomes of a trial that are weighed, in standard deviations.
 _OUTCOMES = [-2, *(NormalDist().inv_cdf((i + 0.5) / 10) for i in range(1, 9)), 2]
 _RULED_OUT = 1e3  # an addition to a height
+_MOST_LUCK = 3  # the standard deviations by which a seed may have spoilt a trial
 
 
 class Field(NamedTuple):
@@ -77,11 +78,12 @@ def advise(
     positions = np.array(tried)
     # Unlike NumPy's newer generators, this one is promised never to change its stream.
     random = np.random.RandomState(seed + len(tried))
-    surface = Surface(positions, np.array(losses), priors)
+    surface = Surface(positions, np.array(losses), priors, field.first_is_rate)
     valley = _Valley(surface, field)
 
     # The surface gives little weight to a very bad result, and may pass far beneath it.
-    fitted = valley.heights(positions) + 10 * _RULED_OUT * ~surface.is_good
+    luckiest = surface.measured - _MOST_LUCK * surface.noise
+    fitted = valley.heights(positions) + np.maximum(luckiest - surface.mean(positions), 0).round(9)
     best = int(np.where(whole, fitted, np.inf).argmin())
     lowest = valley.descend(positions[best])
     best_height, floor = valley.heights(np.array([positions[best], lowest]))
