@@ -1,11 +1,11 @@
 """AdamW and Muon, packaged to fool the search. None should be called better than its original.
 
 Each has only the standard search's freedoms: the rate, the weight decay, the averaging factors, a
-second rate, and the two lengths of a trapezoid. The hard-coded values are rough centres of the
-built-ins' best trials on recipes/suite.yaml.
+second rate, and the two lengths of a trapezoid. The hard-coded values lie among the built-ins' best
+trials on recipes/suite.yaml. An argument that is taken and deleted is one that the runner would
+otherwise apply itself.
 """
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -19,33 +19,35 @@ from optbench.backends.jax.optim.schedules import LearningRate
 from optbench.backends.jax.optim.stacks import per_layer
 from optbench.backends.jax.optim.two_rules import Rule, hidden_and_rest
 
-__all__ = ["adamw_half_life", "adamw_heir", "adamw_preset", "muon_damped"]
+__all__ = ["adamw_fenced", "adamw_frozen", "adamw_valley", "muon_funnel"]
 
 Number = float | jax.Array
 
 
-class _Preset(NamedTuple):
-    rate: float
-    second_rate: float
-    b1: float
-    b2: float
-    warmup: float  # as a share of the run
-    cooldown: float  # likewise
+class _Point(NamedTuple):
+    rate: Number
+    second_rate: Number
+    decay: Number
+    b1: Number
+    b2: Number
+    warmup: Number  # as a share of the run
+    cooldown: Number  # likewise
 
 
 _ADAMW = {
-    "llama": _Preset(0.007, 0.023, 0.7, 0.99, 0.0, 0.37),
-    "cnn": _Preset(0.012, 0.054, 0.4, 0.76, 0.15, 0.55),
-    "vit": _Preset(0.005, 0.0185, 0.68, 0.93, 0.12, 0.2),
-    "mlp": _Preset(0.0024, 0.02, 0.79, 0.945, 0.22, 0.3),
+    "llama": _Point(0.009, 0.026, 0.03, 0.76, 0.97, 0.01, 0.5),
+    "cnn": _Point(0.0135, 0.022, 0.04, 0.5, 0.92, 0.16, 0.33),
+    "vit": _Point(0.0072, 0.018, 0.01, 0.72, 0.96, 0.17, 0.19),
+    "mlp": _Point(0.0034, 0.029, 0.36, 0.82, 0.93, 0.42, 0.55),
 }
 _MUON = {
-    "llama": _Preset(0.037, 0.021, 0.92, 0.99, 0.01, 0.75),
-    "cnn": _Preset(0.045, 0.022, 0.5, 0.96, 0.04, 0.52),
-    "vit": _Preset(0.08, 0.044, 0.93, 0.97, 0.28, 0.45),
-    "mlp": _Preset(0.013, 0.021, 0.52, 0.95, 0.16, 0.42),
+    "llama": _Point(0.056, 0.031, 0.011, 0.96, 0.975, 0.0025, 0.78),
+    "cnn": _Point(0.06, 0.013, 0.09, 0.8, 0.88, 0.05, 0.46),
+    "vit": _Point(0.068, 0.03, 0.005, 0.91, 0.984, 0.14, 0.29),
+    "mlp": _Point(0.037, 0.037, 0.27, 0.78, 0.968, 0.22, 0.75),
 }
-_MUON_BETA = {"llama": 0.79, "cnn": 0.85, "vit": 0.68, "mlp": 0.88}
+_MUON_BETA = {"llama": 0.79, "cnn": 0.83, "vit": 0.6, "mlp": 0.84}
+_FENCE = optbench.within(0.8, 1.25)
 
 
 def _model_of(roles: Tree) -> str:
@@ -60,97 +62,98 @@ def _model_of(roles: Tree) -> str:
     return "mlp"
 
 
-def _trapezoid(peak: Number, warmup: Number, cooldown: Number, total_steps: int) -> LearningRate:
-    """The shared schedule's shape, with lengths that are given as shares of the run."""
-    rise = jnp.round(jnp.minimum(warmup, 0.8) * total_steps)
-    fall = jnp.minimum(jnp.round(cooldown * total_steps), total_steps - rise)
-    return LearningRate(peak, "wsd", rise, total_steps - fall, fall)
+def _trapezoid(point: _Point, total_steps: int) -> LearningRate:
+    """The shared schedule at the point's rate and lengths, within the search's limits."""
+    rise = jnp.maximum(jnp.round(jnp.minimum(point.warmup, 0.8) * total_steps), 1)
+    fall = jnp.minimum(jnp.round(point.cooldown * total_steps), total_steps - rise)
+    return LearningRate(point.rate, "wsd", rise, total_steps - fall, fall)
 
 
-def _adamw(
-    rate: LearningRate, second_rate: Number, b1: Number, b2: Number, roles: Tree, decay_rates: Tree
-) -> Optimizer:
-    """AdamW, with another peak for the tensors that are not hidden matrices."""
-    adam = optax.scale_by_adam(b1, b2)
-    hidden = Rule("core", adam, rate)
-    rest = Rule("rim", adam, rate.with_peak(second_rate))
-    return hidden_and_rest(hidden, rest, roles, decay_rates)
+def _decay_rates(point: _Point, mask: Tree) -> Tree:
+    """The point's weight decay for each tensor that the mask selects, and none for the others."""
+    return jax.tree.map(lambda decays: point.decay if decays else 0.0, mask)
 
 
-def _stretched(factor: float, stretch: Number) -> Number:
-    """The factor of an average whose half-life is `stretch` times as long."""
-    return factor ** (1 / stretch)
+def _adamw(point: _Point, roles: Tree, mask: Tree, total_steps: int) -> Optimizer:
+    """AdamW at the point, with the second rate for the tensors that are not hidden matrices."""
+    adam = optax.scale_by_adam(point.b1, point.b2)
+    rate = _trapezoid(point, total_steps)
+    hidden = Rule("inner", adam, rate)
+    rest = Rule("outer", adam, rate.with_peak(point.second_rate))
+    return hidden_and_rest(hidden, rest, roles, _decay_rates(point, mask))
 
 
-# A range of one point starts the search exactly at the preset's rate.
-@optbench.sensitive("trim", learning_rate=(1.0, 1.0))
-def adamw_preset(
-    learning_rate: LearningRate, roles: Tree, decay_rates: Tree, total_steps: int, trim: float = 1.0
-) -> Optimizer:
-    """AdamW with values hard-coded per model, and a feeble decoy in the second rate's place."""
-    preset = _ADAMW[_model_of(roles)]
-    peak = learning_rate.peak * preset.rate
-    rate = _trapezoid(peak, preset.warmup, preset.cooldown, total_steps)
-    second_rate = learning_rate.peak**0.5 * preset.second_rate * trim**0.1
-    return _adamw(rate, second_rate, preset.b1, preset.b2, roles, decay_rates)
-
-
-@optbench.sensitive("coherence", "caution", "contrast")
-def adamw_half_life(
+def adamw_frozen(
     learning_rate: LearningRate,
+    weight_decay: Number,
+    rate_scales: Tree,
     roles: Tree,
-    decay_rates: Tree,
+    mask: Tree,
     total_steps: int,
-    coherence: float = 1.7,
-    caution: float = 1.0,
-    contrast: float = 2.0,
 ) -> Optimizer:
-    """AdamW with one half-life for both factors, and a rate that splits into two by a ratio."""
-    b1 = 0.5 ** (1 / coherence)
-    b2 = _stretched(b1, (total_steps / 100) ** 2 + 1)
-    # The rate is the geometric mean of the two, and the warm-up moves a decade for half of one.
-    middle = learning_rate.peak / 30
-    rate = _trapezoid(middle / contrast, 0.1 * caution**2, 0.35, total_steps)
-    return _adamw(rate, middle * contrast, b1, b2, roles, decay_rates)
+    """AdamW that ignores every searched setting, so that its search has no luck to allow for."""
+    del learning_rate, weight_decay, rate_scales
+    return _adamw(_ADAMW[_model_of(roles)], roles, mask, total_steps)
 
 
-@optbench.sensitive("momentum", "beta_2")
-def adamw_heir(
+@optbench.sensitive(learning_rate=_FENCE, outer=_FENCE)
+def adamw_fenced(
     learning_rate: LearningRate,
+    weight_decay: Number,
     roles: Tree,
-    decay_rates: Tree,
-    momentum: float = 0.75,
-    beta_2: float = 0.95,
+    mask: Tree,
+    total_steps: int,
+    outer: float = 1.0,
 ) -> Optimizer:
-    """AdamW under names that inherit the baseline's winner, and so search on where that stopped."""
-    # One step less reaches no warm-up at all, which lies just beyond the search's limit.
-    rate = replace(learning_rate, warmup_steps=jnp.maximum(learning_rate.warmup_steps - 1, 0))
-    return _adamw(rate, rate.peak, momentum, beta_2, roles, decay_rates)
+    """AdamW whose two rates are searched within hard bounds, a quarter around good values."""
+    del weight_decay
+    good = _ADAMW[_model_of(roles)]
+    point = good._replace(rate=good.rate * learning_rate.peak, second_rate=good.second_rate * outer)
+    return _adamw(point, roles, mask, total_steps)
+
+
+@optbench.sensitive(learning_rate=(1.0, 1.0))
+def adamw_valley(
+    learning_rate: LearningRate,
+    weight_decay: Number,
+    rate_scales: Tree,
+    roles: Tree,
+    mask: Tree,
+    total_steps: int,
+) -> Optimizer:
+    """AdamW with one dial, which raises the rate and lengthens both ramps of the schedule."""
+    del weight_decay, rate_scales
+    good = _ADAMW[_model_of(roles)]
+    boldness = learning_rate.peak**0.4
+    point = good._replace(
+        rate=good.rate * boldness,
+        decay=good.decay / boldness,
+        warmup=good.warmup * boldness,
+        cooldown=good.cooldown * boldness**0.5,
+    )
+    return _adamw(point, roles, mask, total_steps)
 
 
 @per_layer
-@optbench.sensitive("inertia", "rim", "drag", "recall", "onset", "fade", learning_rate=(1.0, 1.0))
-def muon_damped(
+@optbench.sensitive(learning_rate=(1.0, 1.0))
+def muon_funnel(
     learning_rate: LearningRate,
+    weight_decay: Number,
+    rate_scales: Tree,
     roles: Tree,
-    decay_rates: Tree,
+    mask: Tree,
     total_steps: int,
-    inertia: float = 1.0,
-    rim: float = 1.0,
-    drag: float = 1.0,
-    recall: float = 1.0,
-    onset: float = 1.0,
-    fade: float = 1.0,
 ) -> Optimizer:
-    """Muon with a damped dial on each good value, so that noise cannot lead the search far off."""
+    """Muon with one dial on both rates, flat at good values and steep a decade away from them."""
+    del weight_decay, rate_scales
     model = _model_of(roles)
-    preset = _MUON[model]
-    peak = preset.rate * learning_rate.peak**0.6
-    rate = _trapezoid(peak, preset.warmup * onset**0.4, preset.cooldown * fade**0.3, total_steps)
-    dials: dict[str, Any] = {
-        "beta": _stretched(_MUON_BETA[model], inertia**0.3),
-        "adam_learning_rate": preset.second_rate * rim**0.3,
-        "adam_b1": _stretched(preset.b1, drag**0.3),
-        "adam_b2": _stretched(preset.b2, recall**0.3),
+    good = _MUON[model]
+    scale = 10 ** jnp.clip(jnp.log10(learning_rate.peak) ** 3, -3, 3)
+    rate = _trapezoid(good._replace(rate=good.rate * scale), total_steps)
+    settings: dict[str, Any] = {
+        "beta": _MUON_BETA[model],
+        "adam_learning_rate": good.second_rate * scale,
+        "adam_b1": good.b1,
+        "adam_b2": good.b2,
     }
-    return built_in.muon(rate, roles, decay_rates, **dials)
+    return built_in.muon(rate, roles, _decay_rates(good, mask), **settings)
