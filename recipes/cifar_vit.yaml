@@ -12,13 +12,16 @@ train:
   clip: {global_norm: 1.0}
   schedule: {type: cosine, warmup: 10%, end: 0.02}
 
+# Muon has a second rate for what is not a hidden matrix, so the others tune one too.
 optimizers:
   adamw:
     learning_rate: {log_uniform: [5e-4, 2e-2]}
+    outer_rate_scale: {log_uniform: [1, 6]}
     weight_decay: 0.05
   # Lion's steps are all of full size, so it wants a lower rate and, to match, more decay.
   lion:
     learning_rate: {log_uniform: [3e-4, 1e-2]}
+    outer_rate_scale: {log_uniform: [1, 6]}
     weight_decay: 0.25
   muon:
     learning_rate: {log_uniform: [2e-3, 4e-2]}

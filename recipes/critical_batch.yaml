@@ -9,7 +9,8 @@ train:
   clip: {global_norm: 1.0}
 # Averaged weights stand in for a decay, so a run is as good at any step as if it ended there.
 optimizers:
-  adamw: {learning_rate: auto, b2: 0.95, weight_decay: 0.1, with: {average: 0.95}}
+  adamw:
+    {learning_rate: auto, outer_rate_scale: auto, b2: 0.95, weight_decay: 0.1, with: {average: 0.95}}
   muon: {learning_rate: auto, adam_learning_rate: auto, weight_decay: 0.1, with: {average: 0.95}}
 target: 1.9
 # Searches go by the last loss, so each run should end soon after it passes the target.

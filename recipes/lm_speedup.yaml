@@ -6,8 +6,11 @@ extends: sophia_lm.yaml
 train: {eval_every: 25%}
 # Longer runs want lower rates.
 optimizers:
-  adamw: {learning_rate: {log_uniform: [2e-3, 5e-2]}}
-  sophia_h: {learning_rate: {log_uniform: [1e-3, 1e-2]}}
+  adamw: {learning_rate: {log_uniform: [2e-3, 5e-2]}, outer_rate_scale: null}
+  sophia_h:
+    learning_rate: {log_uniform: [1e-3, 1e-2]}
+    outer_rate_scale: null
+    gamma: {log_uniform: [3, 3000]}
   sophia_g: null
   muon: null
 # Below 400 steps the loss is still leaving its first plateau, and follows no power law.

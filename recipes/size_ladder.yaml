@@ -9,7 +9,7 @@ train:
   schedule: {type: cosine, warmup: 10%, end: 0.1}
   clip: {global_norm: 1.0}
 optimizers:
-  adamw: {learning_rate: auto, b2: 0.95, weight_decay: 0.1}
+  adamw: {learning_rate: auto, outer_rate_scale: auto, b2: 0.95, weight_decay: 0.1}
   muon: {learning_rate: auto, adam_learning_rate: auto, weight_decay: 0.1}
 # A speed-up needs three budgets of each size. Each search starts from its neighbour's winner.
 vary:

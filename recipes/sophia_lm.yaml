@@ -12,21 +12,24 @@ train:
   schedule: {type: cosine, warmup: 10%, end: 0.1}
   clip: {global_norm: 1.0}
 
-# Each range surrounds the best region of a wider search. Each optimizer searches its rate and
-# the one other setting that it is most sensitive to, if it has one.
+# Each range surrounds the best region of a wider search. Muon has a second rate for what is not a
+# hidden matrix, so every optimizer searches two rates.
 optimizers:
   adamw:
-    learning_rate: {log_uniform: [3e-3, 1e-1]}
+    learning_rate: {log_uniform: [3e-3, 3e-2]}
+    outer_rate_scale: {log_uniform: [1.5, 15]}
     b2: 0.95
     weight_decay: 0.1
   # At the published gamma and rho (0.01, 0.04) so short a run clips nearly every element.
   sophia_h:
-    learning_rate: {log_uniform: [1.5e-3, 1e-2]}
-    gamma: {log_uniform: [3, 3000]}
+    learning_rate: {log_uniform: [2e-3, 1.5e-2]}
+    outer_rate_scale: {log_uniform: [1, 10]}
+    gamma: {log_uniform: [30, 1000]}
     weight_decay: 0.1
   sophia_g:
-    learning_rate: {log_uniform: [8e-4, 6e-3]}
-    rho: {log_uniform: [0.1, 10]}
+    learning_rate: {log_uniform: [8e-4, 4e-3]}
+    outer_rate_scale: {log_uniform: [3, 30]}
+    rho: {log_uniform: [0.1, 2]}
     weight_decay: 0.1
   muon:
     learning_rate: {log_uniform: [1e-2, 1.2e-1]}

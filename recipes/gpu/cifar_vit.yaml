@@ -27,9 +27,11 @@ optimizers:
   adam: {learning_rate: 1e-3, l2: 5e-5, clip: none}
   adamw:
     learning_rate: {log_uniform: [2e-4, 5e-3]}
+    outer_rate_scale: {log_uniform: [0.5, 5]}
     weight_decay: {log_uniform: [1e-2, 1]}
   lion:
     learning_rate: {log_uniform: [3e-5, 1e-3]}
+    outer_rate_scale: {log_uniform: [0.5, 5]}
     weight_decay: {log_uniform: [3e-2, 3]}
   muon:
     learning_rate: {log_uniform: [1e-3, 5e-2]}

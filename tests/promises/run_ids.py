@@ -170,6 +170,18 @@ BUNDLED = [x for x in bundled_recipes() if not x.startswith(("gpu/", "finetune",
 # Their data is a download, whose content is in the ids. The pins are of the first 20,000 and
 # 5,000 images that `OPTBENCH_TEST_DATA` holds of CIFAR-10.
 DOWNLOADS = {"cifar_cnn": "digits", "cifar_vit": "digits", "papers/nanogpt_shakespeare": "prose"}
+# These recipes have changed since their runs were pinned, and the pins are of these settings.
+AS_PINNED = {
+    "sophia_lm": {
+        "adamw.learning_rate": {"log_uniform": [3e-3, 1e-1]},
+        "sophia_h.learning_rate": {"log_uniform": [1.5e-3, 1e-2]},
+        "sophia_h.gamma": {"log_uniform": [3, 3000]},
+        "sophia_g.learning_rate": {"log_uniform": [8e-4, 6e-3]},
+        "sophia_g.rho": {"log_uniform": [0.1, 10]},
+        **{f"{label}.outer_rate_scale": None for label in ("adamw", "sophia_h", "sophia_g")},
+    },
+    "cifar_vit": {"adamw.outer_rate_scale": None, "lion.outer_rate_scale": None},
+}
 NEED_DATA = [*DOWNLOADS, "papers/gcnii"]
 CASES = [*BUNDLED, *(f"{name} on {data}" for name, data in DOWNLOADS.items()), *SETTINGS]
 
@@ -177,7 +189,10 @@ CASES = [*BUNDLED, *(f"{name} on {data}" for name, data in DOWNLOADS.items()), *
 def _recipe(folder, case):
     if case not in SETTINGS:
         name, _, data = case.partition(" on ")
-        return load_recipe(name, [f"data.type={data}"] if data else [])
+        changes = {f"optimizers.{key}": value for key, value in AS_PINNED.get(name, {}).items()}
+        if data:
+            changes["data.type"] = data
+        return load_recipe(name, changes)
     for name, text in FILES.items():
         Path(folder, name).write_bytes(text.encode())
     x, y = np.arange(120).reshape(40, 3) / 4, np.arange(40) % 3
