@@ -215,7 +215,7 @@ def test_another_backend_gets_to_a_report_with_no_jax_in_any_process(
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
     rates = {"adaptive": "auto", "halton": {"log_uniform": [0.001, 0.1]}}
     for method, rate in rates.items():
-        optimizers = {name: {"learning_rate": rate} for name in ("adamw", "sgd")}
+        optimizers = {name: {"learning_rate": rate} for name in ("adamw", "lion")}
         tune = {"method": method, "trials": 16}
         write_recipe(tmp_path, method, optimizers=optimizers, tune=tune, seeds=3)
     isolated(tmp_path, HERE / "without_jax.py", *launchers)
@@ -225,8 +225,8 @@ def test_another_backend_gets_to_a_report_with_no_jax_in_any_process(
         assert (runs.phase == "final").sum() == 6 and runs.step_seconds.notna().any()
         assert numbers(tmp_path, launcher, method).equals(numbers(tmp_path, "local", method))
         (workload,) = json.loads((tmp_path / f"{launcher} {method}.json").read_text())["workloads"]
-        assert {row["verdict_at_settings"] for row in workload["rows"]} & {"better", "worse"}
-        assert "sgd" in (tmp_path / launcher / method / "report/index.html").read_text()
+        assert [row["verdict"] for row in workload["rows"]] == ["baseline", "better"]
+        assert "lion" in (tmp_path / launcher / method / "report/index.html").read_text()
 
 
 @pytest.mark.slow
