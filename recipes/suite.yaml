@@ -17,6 +17,11 @@ workloads:
       eval_examples: 256
       # AdamW is at its best with a warm-up of a few steps, which a search from 10 % seldom finds.
       schedule: {type: auto, warmup: {auto: 1%}}
+    optimizers:
+      # That dip is so narrow that the search's smooth surface can lead out of it again.
+      adamw: {schedule: {warmup: {auto: 1%, within: [0, 1.5%]}}}
+      # It has that dip too, but is better still with a long warm-up.
+      schedule_free_adamw: {schedule: {warmup: {auto: 50%}}}
   cnn:
     data: {type: mnist5k, size: 14, crop: 3}
     model: {type: cnn, channels: [16, 32], hidden: [32]}

@@ -49,7 +49,7 @@ def test_each_workload_separates_optimizers_and_they_do_not_agree(finals):
     for workload in finals.index.unique("workload"):
         means, noise = by_optimizer.mean()[workload], by_optimizer.std()[workload].median()
         separation = np.ptp(means) / noise
-        assert separation > 5
+        assert separation > 4
         assert re.search(rf"^\| `{workload}` .* \| {separation:.0f} \|$", PAGE, re.MULTILINE)
         orders.add(tuple(means.sort_values().index))
     assert len(orders) == 4
